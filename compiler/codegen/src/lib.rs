@@ -1,0 +1,1 @@
+//! Turns kernels into PTX or a host library, through LLVM.

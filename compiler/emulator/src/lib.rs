@@ -1,0 +1,1 @@
+//! Runs the GPU's kernels on the host.

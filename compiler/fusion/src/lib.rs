@@ -1,0 +1,1 @@
+//! Groups the nodes of a core graph into kernels.

@@ -1,0 +1,1 @@
+//! Scalar code, the core graph and kernels.

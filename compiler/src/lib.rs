@@ -1,0 +1,1 @@
+//! Compiles dataflow graphs of array operations to PTX, ahead of time.

@@ -1,0 +1,201 @@
+//! The host program that runs one target's kernels.
+//!
+//! It computes with `i64` registers and names device memory by buffers. It knows nothing of nodes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Scalar;
+
+/// A host variable. It holds an integer extended by its own signedness, a `bool` as 0 or 1, or a float's bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Register(pub u32);
+
+/// An index into [`Program::buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct BufferId(pub u32);
+
+/// An index into [`Program::kernels`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct KernelId(pub u32);
+
+/// An index into [`Program::faults`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct FaultId(pub u32);
+
+/// The layout of the control block, 64-bit words of device memory that are all zero before a run.
+pub mod control {
+    /// One more than the [`FaultId`](super::FaultId) of the first fault, or zero.
+    pub const FAULT: usize = 0;
+    /// The first of the fault's values.
+    pub const VALUES: usize = 1;
+    pub const MOST_VALUES: usize = 4;
+    /// Counts the blocks that have finished. The kernel that uses it sets it back to zero.
+    pub const TICKET: usize = VALUES + MOST_VALUES;
+    pub const WORDS: usize = 8;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub registers: u32,
+    pub buffers: Vec<Buffer>,
+    pub kernels: Vec<Kernel>,
+    pub faults: Vec<Fault>,
+    /// Where each size of the signature goes.
+    pub sizes: Vec<Register>,
+    /// Where each leaf of each input goes: a register if its rank is 0, else a buffer, and nowhere if nothing reads it.
+    pub inputs: Vec<Vec<Option<Place>>>,
+    pub outputs: Vec<OutputPlaces>,
+    /// Runs once for each binding of the inputs, and only changes their layout.
+    pub prepare: Vec<Step>,
+    pub run: Vec<Step>,
+    /// Runs before outputs are fetched: it reads the counts that only their shapes need.
+    pub finish: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Buffer {
+    pub name: String,
+    pub element: Scalar,
+}
+
+/// On a GPU, an entry point with one 64-bit parameter for each argument. On the CPU, an
+/// `extern "C" fn(arguments: *const u64, block: u64, blocks: u64)`. A block may wait for one with a lower number, so
+/// blocks start in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kernel {
+    pub name: String,
+    pub parameters: u32,
+    /// Threads in a block: 1 on the CPU.
+    pub threads: u32,
+    /// Dynamic shared memory for each block.
+    pub shared_bytes: u32,
+}
+
+/// The message of a run-time error, which a kernel or a [`Step::Fail`] completes with values.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fault(pub Vec<FaultPart>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum FaultPart {
+    Text(String),
+    /// The next value, as an `i64`.
+    Signed,
+    /// The next value, as a `u64`.
+    Unsigned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Place {
+    Register(Register),
+    Buffer(BufferId),
+}
+
+/// Where an output is after `finish`. A buffer may be longer than the shape needs, or be an input's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputPlaces {
+    pub shape: Vec<Expr>,
+    pub leaves: Vec<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    Let(Register, Expr),
+    /// Gives a buffer room for `len` elements. Its contents are undefined.
+    Alloc { buffer: BufferId, len: Expr },
+    /// Lets later allocations reuse a buffer's memory.
+    Free(BufferId),
+    /// Sets every byte of a buffer.
+    Fill { buffer: BufferId, byte: u8 },
+    Copy { from: BufferId, to: BufferId, len: Expr },
+    /// Makes each first place name what the second did, all at once. Buffers share memory; nothing is copied.
+    Rebind(Vec<(Place, Place)>),
+    /// Does nothing for zero blocks. `traffic` is the elements that it moves to or from each buffer, for profiles.
+    Launch { kernel: KernelId, blocks: Expr, arguments: Vec<Argument>, traffic: Vec<(BufferId, Expr)> },
+    /// Waits for the device once, reports any fault, and reads the first element of each buffer.
+    Read(Vec<(Register, BufferId)>),
+    If { condition: Expr, then: Vec<Step>, otherwise: Vec<Step> },
+    /// Runs `test`, and then `body` and all this again if `condition` holds.
+    Loop { test: Vec<Step>, condition: Expr, body: Vec<Step> },
+    /// Ends the run. A fault that a kernel has recorded is reported instead, since it may be the cause.
+    Fail { fault: FaultId, values: Vec<Expr> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Argument {
+    Value(Expr),
+    Buffer(BufferId),
+    /// The address of the [`control`] block.
+    Control,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Expr {
+    Int(i64),
+    Get(Register),
+    Apply(Operator, Box<Expr>, Box<Expr>),
+    /// How many blocks of this kernel the device runs at once: at least 1, and the same in every run.
+    Resident(KernelId),
+    /// 1 if the buffer starts at a multiple of 16 bytes, else 0.
+    Aligned(BufferId),
+}
+
+impl Expr {
+    pub fn apply(self, operator: Operator, right: impl Into<Expr>) -> Self {
+        Self::Apply(operator, Box::new(self), Box::new(right.into()))
+    }
+}
+
+impl From<i64> for Expr {
+    fn from(value: i64) -> Self {
+        Self::Int(value)
+    }
+}
+
+/// Arithmetic wraps, as in scalar code. Comparisons give 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Operator {
+    Add,
+    Sub,
+    Mul,
+    /// Stops at `i64::MAX`, so that an impossible number of elements is seen as one.
+    SaturatingMul,
+    /// Truncates. By zero it gives 0.
+    Div,
+    /// By zero it gives 0.
+    Rem,
+    /// Rounds up a quotient of positive numbers. By zero it gives 0.
+    DivCeil,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Equal,
+    Less,
+}
+
+impl Operator {
+    pub fn apply(self, a: i64, b: i64) -> i64 {
+        match self {
+            Self::Add => a.wrapping_add(b),
+            Self::Sub => a.wrapping_sub(b),
+            Self::Mul => a.wrapping_mul(b),
+            Self::SaturatingMul => a.saturating_mul(b),
+            Self::Div | Self::Rem | Self::DivCeil if b == 0 => 0,
+            Self::Div => a.wrapping_div(b),
+            Self::Rem => a.wrapping_rem(b),
+            Self::DivCeil => a.wrapping_div(b) + i64::from(a.wrapping_rem(b) > 0),
+            Self::Min => a.min(b),
+            Self::Max => a.max(b),
+            Self::And => a & b,
+            Self::Or => a | b,
+            Self::Xor => a ^ b,
+            Self::Equal => i64::from(a == b),
+            Self::Less => i64::from(a < b),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The types of a graph's inputs and outputs.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The type of one leaf. A `Bool` is stored as one byte, 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Scalar {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    F32,
+    F64,
+}
+
+impl Scalar {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::F16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// The bits that carry the value: one for a `Bool`.
+    pub fn bits(self) -> u32 {
+        if self == Self::Bool { 1 } else { 8 * self.bytes() as u32 }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::F32 | Self::F64)
+    }
+
+    pub fn is_integer(self) -> bool {
+        self != Self::Bool && !self.is_float()
+    }
+
+    /// Whether this is a signed integer.
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The type of one element of an array.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Element {
+    Scalar(Scalar),
+    Tuple(Vec<Element>),
+    Record(Vec<(String, Element)>),
+}
+
+impl Element {
+    /// The scalars in written order. Each is stored as an array of its own.
+    pub fn leaves(&self) -> Vec<Scalar> {
+        match self {
+            Self::Scalar(scalar) => vec![*scalar],
+            Self::Tuple(fields) => fields.iter().flat_map(Self::leaves).collect(),
+            Self::Record(fields) => fields.iter().flat_map(|(_, field)| field.leaves()).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Scalar(scalar) => write!(f, "{scalar}"),
+            Self::Tuple(fields) if fields.len() == 1 => write!(f, "({},)", fields[0]),
+            Self::Tuple(fields) => write!(f, "({})", fields.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
+            Self::Record(fields) => {
+                let fields: Vec<_> = fields.iter().map(|(name, field)| format!("{name}: {field}")).collect();
+                write!(f, "{{{}}}", fields.join(", "))
+            }
+        }
+    }
+}
+
+/// An extent of an input, as it is declared: `3`, `n` or `n + 1`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Extent {
+    /// An index into the graph's sizes.
+    pub size: Option<usize>,
+    pub plus: i64,
+}

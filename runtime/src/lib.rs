@@ -1,0 +1,1 @@
+//! Runs compiled graphs on the GPU or the CPU.
