@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Packs gc-run and the artifacts of the benchmark into a folder, for a GPU machine with no Rust or LLVM.
+set -euo pipefail
+shopt -s nullglob
+
+usage() {
+  echo "usage: bench/pack.sh DIR [--cases] [--cpu] [--arch sm_NN]" >&2
+  exit 2
+}
+
+folder='' cases=false target=ptx arch=()
+while (($#)); do
+  case $1 in
+    --cases) cases=true ;;
+    --cpu) target=ptx,cpu ;;
+    --arch) (($# > 1)) || usage; arch=(--arch "$2"); shift ;;
+    -*) usage ;;
+    *) [[ -z $folder ]] || usage; folder=$1 ;;
+  esac
+  shift
+done
+[[ -n $folder ]] || usage
+
+mkdir -p "$folder"
+folder=$(realpath "$folder")
+if [[ -n $(ls -A "$folder") && ! (-f $folder/gc-run && -d $folder/fused) ]]; then
+  echo "error: $folder holds other files; name a new folder, or one that this script made" >&2
+  exit 1
+fi
+
+cd "$(dirname "$0")/.."
+cargo build --release -p gc -p gc-run
+programs=${CARGO_TARGET_DIR:-target}/release
+
+rm -rf "$folder"/{fused,unfused,cases}
+mkdir "$folder"/{fused,unfused}
+cp "$programs/gc-run" "$folder/"
+
+# What fails to build is reported, and the rest is still packed.
+status=0
+for graph in bench/graphs/*.ron; do
+  workload=$(basename "$graph" .ron)
+  build=("$programs/gc" build "$graph" --target "$target" "${arch[@]}")
+  "${build[@]}" -o "$folder/fused/$workload" || status=1
+  "${build[@]}" -o "$folder/unfused/$workload" --no-fuse || status=1
+done
+if $cases; then
+  build=(python3 tests/conformance/run.py tests/conformance --gc "$programs/gc" --target "$target" --jobs "$(nproc)")
+  "${build[@]}" --build "$folder/cases" || status=1
+  "${build[@]}" --build "$folder/cases" --no-fuse || status=1
+fi
+du -sh "$folder"
+exit $status
