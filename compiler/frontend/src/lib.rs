@@ -1,1 +1,4 @@
 //! Reads, checks and lowers graphs.
+
+pub mod checked;
+pub mod limits;
