@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Installs what is missing, and runs every lint and every test.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/needs.sh
+
+need_to_build
+need "python3 python3-venv" "Python 3.11 or later, with venv" \
+  python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
+install_missing
+cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
+cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
+[[ -x .venv/bin/pip ]] || python3 -m venv --clear .venv
+.venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt
+
+# With PTXAS set, the tests that need it fail rather than being skipped.
+PTXAS=$(realpath .venv/lib/python*/site-packages/nvidia/cuda_nvcc/bin/ptxas)
+export PTXAS
+
+set -x
+cargo fmt --all --check
+.venv/bin/ruff format --check bench tests
+.venv/bin/ruff check bench tests
+.venv/bin/mypy bench
+.venv/bin/mypy tests/conformance
+cargo clippy --locked --workspace --all-targets -- -D warnings
+cargo test --locked --workspace --no-fail-fast
