@@ -1,7 +1,17 @@
 //! The artifact format: the one crate that the compiler and the runtime share.
 
+mod artifact;
+mod plan;
 mod program;
+mod signature;
 mod types;
+mod validate;
+mod value;
 
+pub use artifact::*;
+pub use plan::*;
 pub use program::*;
+pub use signature::*;
 pub use types::*;
+pub use validate::*;
+pub use value::*;

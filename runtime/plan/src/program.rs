@@ -105,23 +105,49 @@ pub struct OutputPlaces {
 pub enum Step {
     Let(Register, Expr),
     /// Gives a buffer room for `len` elements. Its contents are undefined.
-    Alloc { buffer: BufferId, len: Expr },
+    Alloc {
+        buffer: BufferId,
+        len: Expr,
+    },
     /// Lets later allocations reuse a buffer's memory.
     Free(BufferId),
     /// Sets every byte of a buffer.
-    Fill { buffer: BufferId, byte: u8 },
-    Copy { from: BufferId, to: BufferId, len: Expr },
+    Fill {
+        buffer: BufferId,
+        byte: u8,
+    },
+    Copy {
+        from: BufferId,
+        to: BufferId,
+        len: Expr,
+    },
     /// Makes each first place name what the second did, all at once. Buffers share memory; nothing is copied.
     Rebind(Vec<(Place, Place)>),
     /// Does nothing for zero blocks. `traffic` is the elements that it moves to or from each buffer, for profiles.
-    Launch { kernel: KernelId, blocks: Expr, arguments: Vec<Argument>, traffic: Vec<(BufferId, Expr)> },
+    Launch {
+        kernel: KernelId,
+        blocks: Expr,
+        arguments: Vec<Argument>,
+        traffic: Vec<(BufferId, Expr)>,
+    },
     /// Waits for the device once, reports any fault, and reads the first element of each buffer.
     Read(Vec<(Register, BufferId)>),
-    If { condition: Expr, then: Vec<Step>, otherwise: Vec<Step> },
+    If {
+        condition: Expr,
+        then: Vec<Step>,
+        otherwise: Vec<Step>,
+    },
     /// Runs `test`, and then `body` and all this again if `condition` holds.
-    Loop { test: Vec<Step>, condition: Expr, body: Vec<Step> },
+    Loop {
+        test: Vec<Step>,
+        condition: Expr,
+        body: Vec<Step>,
+    },
     /// Ends the run. A fault that a kernel has recorded is reported instead, since it may be the cause.
-    Fail { fault: FaultId, values: Vec<Expr> },
+    Fail {
+        fault: FaultId,
+        values: Vec<Expr>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

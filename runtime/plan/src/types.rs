@@ -48,6 +48,12 @@ impl Scalar {
     pub fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
+
+    /// The low bits of `bits` as a register holds them: sign-extended for a signed integer, else zero-extended.
+    pub fn extend(self, bits: u64) -> i64 {
+        let spare = 64 - self.bits();
+        if self.is_signed() { (bits << spare) as i64 >> spare } else { (bits << spare >> spare) as i64 }
+    }
 }
 
 impl fmt::Display for Scalar {
@@ -71,6 +77,18 @@ impl Element {
             Self::Scalar(scalar) => vec![*scalar],
             Self::Tuple(fields) => fields.iter().flat_map(Self::leaves).collect(),
             Self::Record(fields) => fields.iter().flat_map(|(_, field)| field.leaves()).collect(),
+        }
+    }
+
+    /// The path of each leaf, such as `.position.0`. A scalar's is empty.
+    pub fn leaf_paths(&self) -> Vec<String> {
+        fn within(name: impl fmt::Display, field: &Element) -> impl Iterator<Item = String> {
+            field.leaf_paths().into_iter().map(move |path| format!(".{name}{path}"))
+        }
+        match self {
+            Self::Scalar(_) => vec![String::new()],
+            Self::Tuple(fields) => fields.iter().enumerate().flat_map(|(index, field)| within(index, field)).collect(),
+            Self::Record(fields) => fields.iter().flat_map(|(name, field)| within(name, field)).collect(),
         }
     }
 }

@@ -1,0 +1,183 @@
+//! An artifact as a folder: `plan.ron` and the code of each target.
+//!
+//! A build writes its files under staged names, renames the plan into place, and then renames the code. The loader
+//! looks under both names, so the folder holds a whole artifact, old or new, wherever the build stops.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::plan::{HEADER, checksum};
+use crate::{CodeFile, CpuTarget, FORMAT_VERSION, Plan, PlanError, Program, PtxTarget, Signature};
+
+pub const PLAN_FILE: &str = "plan.ron";
+const STAGED: &str = ".gc-staged-";
+
+/// A plan with the code that it names.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Artifact {
+    plan: Plan,
+    ptx: Vec<u8>,
+    library: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ArtifactError {
+    #[error("`{0}` is not an artifact, which is a folder with a `{PLAN_FILE}`\n  help: `gc build GRAPH.ron` makes one")]
+    Missing(PathBuf),
+    #[error("cannot use the artifact's plan `{path}`: {cause}\n  help: build the artifact again with `gc build`")]
+    Plan { path: PathBuf, cause: PlanError },
+    #[error("the artifact is damaged: `{0}` does not match its checksum\n  help: build it again with `gc build`")]
+    Code(PathBuf),
+    #[error("cannot read the artifact's file `{path}`: {cause}")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write `{path}`: {cause}")]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("cannot write the plan: {0}")]
+    Unwritable(PlanError),
+    #[error("`{0}` exists and is not part of an artifact\n  help: remove it, or choose another folder with `-o`")]
+    Occupied(PathBuf),
+}
+
+impl CodeFile {
+    fn new(file: String, code: &[u8]) -> Self {
+        Self { file, checksum: checksum(code) }
+    }
+
+    fn staged_path(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{STAGED}{:016x}", checksum(self.file.as_bytes()) ^ self.checksum))
+    }
+
+    fn load(&self, folder: &Path) -> Result<Vec<u8>, ArtifactError> {
+        let read = |path: PathBuf| match read_file(&path) {
+            Ok(code) if checksum(&code) == self.checksum => Ok(code),
+            Ok(_) => Err(ArtifactError::Code(path)),
+            Err(cause) => Err(ArtifactError::Read { path, cause }),
+        };
+        read(self.staged_path(folder)).or_else(|_| read(folder.join(&self.file)))
+    }
+}
+
+impl Artifact {
+    /// An artifact with no targets yet. `name` is the stem of its files.
+    pub fn new(name: &str, signature: Signature) -> Self {
+        let plan = Plan { version: FORMAT_VERSION, name: name.to_owned(), signature, ptx: None, cpu: None };
+        Self { plan, ptx: Vec::new(), library: Vec::new() }
+    }
+
+    pub fn set_ptx(&mut self, ptx: String, arch: &str, isa: (u32, u32), program: Program) {
+        let code = CodeFile::new(format!("{}.ptx", self.plan.name), ptx.as_bytes());
+        self.plan.ptx = Some(PtxTarget { code, arch: arch.to_owned(), isa, program });
+        self.ptx = ptx.into_bytes();
+    }
+
+    pub fn set_cpu(&mut self, library: Vec<u8>, triple: &str, features: Vec<String>, program: Program) {
+        let code = CodeFile::new(format!("{}.so", self.plan.name), &library);
+        self.plan.cpu = Some(CpuTarget { code, triple: triple.to_owned(), features, program });
+        self.library = library;
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The PTX target and its text.
+    pub fn ptx(&self) -> Option<(&PtxTarget, &[u8])> {
+        Some((self.plan.ptx.as_ref()?, &self.ptx))
+    }
+
+    /// The CPU target and its shared library.
+    pub fn cpu(&self) -> Option<(&CpuTarget, &[u8])> {
+        Some((self.plan.cpu.as_ref()?, &self.library))
+    }
+
+    /// Reads and validates the artifact in a folder.
+    pub fn load(folder: &Path) -> Result<Self, ArtifactError> {
+        let _lock = File::open(folder.join(".")).inspect(|folder| drop(folder.lock_shared()));
+        let plan = load_plan(folder)?;
+        let load = |code: Option<&CodeFile>| code.map_or(Ok(Vec::new()), |code| code.load(folder));
+        let ptx = load(plan.ptx.as_ref().map(|target| &target.code))?;
+        let library = load(plan.cpu.as_ref().map(|target| &target.code))?;
+        Ok(Self { plan, ptx, library })
+    }
+
+    /// Writes the artifact into a folder, in place of any earlier one. Other files there stay as they are.
+    pub fn save(&self, folder: &Path) -> Result<(), ArtifactError> {
+        let text = self.plan.to_text().map_err(ArtifactError::Unwritable)?;
+        fs::create_dir_all(folder).map_err(cannot_write(folder))?;
+        // Builds into one folder take turns, where the file system has locks.
+        let _lock = File::open(folder).inspect(|folder| drop(folder.lock()));
+        let earlier = self.earlier_files(folder)?;
+
+        let plan = CodeFile::new(PLAN_FILE.to_owned(), text.as_bytes());
+        let mut files = vec![(&plan, text.as_bytes())];
+        files.extend(self.ptx().map(|(target, code)| (&target.code, code)));
+        files.extend(self.cpu().map(|(target, code)| (&target.code, code)));
+        for (file, bytes) in &files {
+            stage(&file.staged_path(folder), bytes).map_err(cannot_write(&folder.join(&file.file)))?;
+        }
+        for (file, _) in &files {
+            let path = folder.join(&file.file);
+            fs::rename(file.staged_path(folder), &path).map_err(cannot_write(&path))?;
+        }
+
+        for entry in fs::read_dir(folder).map_err(cannot_write(folder))?.flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let replaced = earlier.contains(&name) && files.iter().all(|(file, _)| file.file != name);
+            if replaced || name.starts_with(STAGED) {
+                fs::remove_file(entry.path()).map_err(cannot_write(&entry.path()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The code files of the artifact that is in the folder. Fails if saving would replace anything else.
+    fn earlier_files(&self, folder: &Path) -> Result<Vec<String>, ArtifactError> {
+        let names = |plan: &Plan| plan.code_files().map(|code| code.file.clone()).collect();
+        let path = folder.join(PLAN_FILE);
+        let is_ours = |text: Vec<u8>| text.iter().zip(HEADER.bytes()).all(|(&found, expected)| found == expected);
+        let earlier: Vec<String> = match load_plan(folder) {
+            Ok(plan) => names(&plan),
+            Err(_) if !path.exists() => Vec::new(),
+            // A damaged plan cannot say which files were its own.
+            Err(_) if read_file(&path).is_ok_and(is_ours) => names(&self.plan),
+            Err(_) => return Err(ArtifactError::Occupied(path)),
+        };
+        for code in self.plan.code_files() {
+            let path = folder.join(&code.file);
+            if path.is_dir() || (path.exists() && !earlier.contains(&code.file) && code.load(folder).is_err()) {
+                return Err(ArtifactError::Occupied(path));
+            }
+        }
+        Ok(earlier)
+    }
+}
+
+fn load_plan(folder: &Path) -> Result<Plan, ArtifactError> {
+    let path = folder.join(PLAN_FILE);
+    match read_file(&path) {
+        Ok(text) => {
+            Plan::from_text(&String::from_utf8_lossy(&text)).map_err(|cause| ArtifactError::Plan { path, cause })
+        }
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Err(ArtifactError::Missing(folder.to_owned()))
+        }
+        Err(cause) => Err(ArtifactError::Read { path, cause }),
+    }
+}
+
+/// Refuses pipes and devices, which may never end.
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    if fs::metadata(path)?.is_file() { fs::read(path) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Makes `path` appear whole, since an artifact whose build was killed may be relying on it.
+fn stage(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let partial = path.with_extension("partial");
+    let written = File::create(&partial).and_then(|mut file| file.write_all(bytes));
+    written.and_then(|()| fs::rename(&partial, path)).inspect_err(|_| drop(fs::remove_file(&partial)))
+}
+
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> ArtifactError {
+    move |cause| ArtifactError::Write { path: path.to_owned(), cause }
+}

@@ -1,0 +1,134 @@
+//! What `plan.ron` holds, and its text.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{InvalidPlan, MOST_NESTING, Program, Signature};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The first line of every plan, by which a build knows a folder as an artifact.
+pub(crate) const HEADER: &str = "// The plan of a gc artifact. Do not edit: the last line is a checksum.\n";
+const FOOTER: &str = "// checksum: ";
+
+/// Room for `ron` to recurse through the deepest plan allowed.
+const STACK_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub version: u32,
+    pub name: String,
+    pub signature: Signature,
+    pub ptx: Option<PtxTarget>,
+    pub cpu: Option<CpuTarget>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PtxTarget {
+    pub code: CodeFile,
+    /// The oldest GPU that runs it, such as `sm_80`.
+    pub arch: String,
+    /// The PTX ISA version, as major and minor.
+    pub isa: (u32, u32),
+    pub program: Program,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CpuTarget {
+    pub code: CodeFile,
+    pub triple: String,
+    /// What the processor must have, by LLVM's names without a sign, such as `avx2`.
+    pub features: Vec<String>,
+    pub program: Program,
+}
+
+/// A file beside the plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CodeFile {
+    pub file: String,
+    pub checksum: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error("it has format version {0}, but this program reads version {FORMAT_VERSION}")]
+    Version(u64),
+    #[error("it does not match its checksum, so it was changed or cut short")]
+    Checksum,
+    #[error("{0}")]
+    Syntax(Box<ron::error::SpannedError>),
+    #[error("{0}")]
+    Encoding(ron::Error),
+    #[error(transparent)]
+    Invalid(#[from] InvalidPlan),
+}
+
+pub(crate) fn checksum(bytes: &[u8]) -> u64 {
+    xxhash_rust::xxh64::xxh64(bytes, 0)
+}
+
+fn footer(body: &str) -> String {
+    format!("{FOOTER}{:016x}\n", checksum(body.as_bytes()))
+}
+
+fn ron_options() -> ron::Options {
+    // `ron` counts several levels for each of ours.
+    ron::Options::default().with_recursion_limit(8 * MOST_NESTING)
+}
+
+impl Plan {
+    /// The text of `plan.ron`, if the plan is valid.
+    pub fn to_text(&self) -> Result<String, PlanError> {
+        let style = ron::ser::PrettyConfig::new().depth_limit(4).new_line("\n");
+        let text = stacker::grow(STACK_BYTES, || {
+            self.validate()?;
+            ron_options().to_string_pretty(self, style).map_err(PlanError::Encoding)
+        })?;
+        let body = format!("{HEADER}{text}\n");
+        Ok(format!("{body}{}", footer(&body)))
+    }
+
+    /// Reads and validates the text of `plan.ron`.
+    pub fn from_text(text: &str) -> Result<Self, PlanError> {
+        // The version comes first, since another version may differ in all else.
+        let version = text.lines().find_map(|line| line.trim().strip_prefix("version:"));
+        let version = version.and_then(|rest| rest.trim_matches([' ', ',']).parse::<u64>().ok());
+        if let Some(version) = version.filter(|&version| version != u64::from(FORMAT_VERSION)) {
+            return Err(PlanError::Version(version));
+        }
+        let (body, last_line) = text.split_at(text.rfind(FOOTER).unwrap_or(0));
+        if last_line != footer(body) {
+            return Err(PlanError::Checksum);
+        }
+        stacker::grow(STACK_BYTES, || {
+            let plan: Self = ron_options().from_str(body).map_err(|error| PlanError::Syntax(error.into()))?;
+            plan.validate()?;
+            Ok(plan)
+        })
+    }
+
+    pub(crate) fn code_files(&self) -> impl Iterator<Item = &CodeFile> {
+        self.ptx.iter().map(|target| &target.code).chain(self.cpu.iter().map(|target| &target.code))
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} (format version {})\n{}\ntargets:", self.name, self.version, self.signature)?;
+        let kernels = |program: &Program| match program.kernels.len() {
+            1 => "1 kernel".to_owned(),
+            count => format!("{count} kernels"),
+        };
+        if let Some(PtxTarget { code, arch, isa: (major, minor), program }) = &self.ptx {
+            write!(f, "\n  ptx: {}, {}, for {arch} (PTX ISA {major}.{minor})", code.file, kernels(program))?;
+        }
+        if let Some(CpuTarget { code, triple, features, program }) = &self.cpu {
+            write!(f, "\n  cpu: {}, {}, for {triple}", code.file, kernels(program))?;
+            if !features.is_empty() {
+                write!(f, " with {}", features.join(", "))?;
+            }
+        }
+        Ok(())
+    }
+}

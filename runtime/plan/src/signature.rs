@@ -1,0 +1,182 @@
+//! What a graph takes and gives, and how its inputs bind its sizes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Element, Extent, Value};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    pub sizes: Vec<String>,
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub name: String,
+    pub element: Element,
+    pub extents: Vec<Extent>,
+    pub default: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    pub name: String,
+    pub element: Element,
+    pub rank: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum BindError {
+    #[error("the graph has {expected} inputs, but {found} values were given")]
+    Count { expected: usize, found: usize },
+    #[error("input `{input}` is `{declared}`, but its value holds another type")]
+    Element { input: String, declared: String },
+    #[error("input `{input}` is `{declared}`, but its value has shape {shape:?}")]
+    Shape { input: String, declared: String, shape: Vec<usize> },
+    #[error("input `{input}` is `{declared}`, but its value has shape {shape:?}, which makes `{size}` {value}")]
+    Size { input: String, declared: String, shape: Vec<usize>, size: String, value: i128 },
+    #[error(
+        "input `{input}` is `{declared}` and has shape {shape:?}, which makes `{size}` {value}, \
+         but input `{other}` makes it {other_value}"
+    )]
+    Disagreement {
+        input: Box<str>,
+        declared: Box<str>,
+        shape: Box<[usize]>,
+        size: Box<str>,
+        value: i64,
+        other: Box<str>,
+        other_value: i64,
+    },
+}
+
+impl Signature {
+    /// An input's type as it is declared, such as `f32[n + 1, 3]`.
+    pub fn input_type(&self, input: &Input) -> String {
+        let extent = |extent: &Extent| match (extent.size.map(|size| &self.sizes[size]), extent.plus) {
+            (None, plus) => plus.to_string(),
+            (Some(size), 0) => size.clone(),
+            (Some(size), plus) => format!("{size} {} {}", if plus < 0 { '-' } else { '+' }, plus.unsigned_abs()),
+        };
+        array_type(&input.element, input.extents.iter().map(extent).collect())
+    }
+
+    /// Checks one value for each input, and gives the value of each size.
+    ///
+    /// An empty value may have a shape that ends early, at a 0, as that of `[]` does. The extents that it hides are
+    /// filled in: from the type, from another input, or else with the least that they can be.
+    pub fn bind(&self, values: &mut [Value]) -> Result<Vec<i64>, BindError> {
+        let sizes = self.bind_sizes(values)?;
+        for (input, value) in self.inputs.iter().zip(values) {
+            value.shape = input.extents.iter().map(|extent| extent.evaluate(&sizes) as usize).collect();
+        }
+        Ok(sizes)
+    }
+
+    /// As [`bind`](Self::bind), but leaves the shapes as they are.
+    pub fn bind_sizes(&self, values: &[Value]) -> Result<Vec<i64>, BindError> {
+        if values.len() != self.inputs.len() {
+            return Err(BindError::Count { expected: self.inputs.len(), found: values.len() });
+        }
+        let mut bound = vec![None; self.sizes.len()];
+        for (input, value) in self.inputs.iter().zip(values) {
+            self.bind_input(input, value, &mut bound)?;
+        }
+        let least = |size| {
+            let uses = self.inputs.iter().flat_map(|input| &input.extents).filter(|extent| extent.size == Some(size));
+            uses.map(|extent| extent.plus.saturating_neg()).fold(0, i64::max)
+        };
+        let sizes: Vec<_> =
+            bound.iter().enumerate().map(|(size, bound)| bound.map_or_else(|| least(size), |bound| bound.0)).collect();
+        for (input, value) in self.inputs.iter().zip(values) {
+            if input.extents.iter().any(|extent| extent.evaluate(&sizes) < 0) {
+                return Err(self.wrong_shape(input, value));
+            }
+        }
+        Ok(sizes)
+    }
+
+    /// `bound` holds the value of each size so far, and the input that gave it.
+    fn bind_input<'a>(
+        &self,
+        input: &'a Input,
+        value: &Value,
+        bound: &mut [Option<(i64, &'a str)>],
+    ) -> Result<(), BindError> {
+        let hides_extents = value.shape.len() < input.extents.len() && value.shape.last() == Some(&0);
+        if value.shape.len() != input.extents.len() && !hides_extents {
+            return Err(self.wrong_shape(input, value));
+        }
+        if !value.holds(&input.element) {
+            return Err(BindError::Element { input: input.name.clone(), declared: self.input_type(input) });
+        }
+        for (extent, &found) in input.extents.iter().zip(&value.shape) {
+            let rest = found as i128 - i128::from(extent.plus);
+            let Some(size) = extent.size else {
+                if rest != 0 {
+                    return Err(self.wrong_shape(input, value));
+                }
+                continue;
+            };
+            let Ok(rest @ 0..) = i64::try_from(rest) else {
+                return Err(BindError::Size {
+                    input: input.name.clone(),
+                    declared: self.input_type(input),
+                    shape: value.shape.clone(),
+                    size: self.sizes[size].clone(),
+                    value: rest,
+                });
+            };
+            let (other_value, other) = *bound[size].get_or_insert((rest, &input.name));
+            if other_value != rest {
+                return Err(BindError::Disagreement {
+                    input: input.name.as_str().into(),
+                    declared: self.input_type(input).into(),
+                    shape: value.shape.as_slice().into(),
+                    size: self.sizes[size].as_str().into(),
+                    value: rest,
+                    other: other.into(),
+                    other_value,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn wrong_shape(&self, input: &Input, value: &Value) -> BindError {
+        BindError::Shape { input: input.name.clone(), declared: self.input_type(input), shape: value.shape.clone() }
+    }
+}
+
+impl Extent {
+    fn evaluate(&self, sizes: &[i64]) -> i64 {
+        self.size.map_or(0, |size| sizes[size]).wrapping_add(self.plus)
+    }
+}
+
+impl Output {
+    /// The type with `_` for each extent, such as `f32[_, _]`.
+    pub fn type_name(&self) -> String {
+        array_type(&self.element, vec!["_".into(); self.rank])
+    }
+}
+
+/// Writes the type of an array, or of a scalar if there are no extents.
+pub fn array_type(element: &Element, extents: Vec<String>) -> String {
+    if extents.is_empty() { element.to_string() } else { format!("{element}[{}]", extents.join(", ")) }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "inputs:{}", if self.inputs.is_empty() { " none" } else { "" })?;
+        for input in &self.inputs {
+            let default = if input.default.is_some() { " (has a default)" } else { "" };
+            writeln!(f, "  {}: {}{default}", input.name, self.input_type(input))?;
+        }
+        write!(f, "outputs:")?;
+        self.outputs.iter().try_for_each(|output| write!(f, "\n  {}: {}", output.name, output.type_name()))
+    }
+}

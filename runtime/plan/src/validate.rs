@@ -1,0 +1,195 @@
+//! The rules of a plan that its types cannot state. The runtime relies on them.
+
+use std::path::Path;
+
+use crate::{
+    Argument, BufferId, Expr, FaultPart, KernelId, PLAN_FILE, Place, Plan, Program, Register, Scalar, Signature, Step,
+};
+
+/// How deep steps and expressions may nest.
+pub const MOST_NESTING: usize = 2000;
+const MOST_REGISTERS: u32 = 1 << 24;
+const MOST_RANK: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum InvalidPlan {
+    #[error("{kind} {id} does not exist")]
+    Id { kind: &'static str, id: usize },
+    #[error("it has {found} {what} in place of {expected}")]
+    Count { what: String, expected: usize, found: usize },
+    #[error("it has more than {limit} {what}")]
+    Limit { what: &'static str, limit: usize },
+    #[error("buffer `{buffer}` holds `{found}`, but is used for `{expected}`")]
+    BufferType { buffer: String, expected: Scalar, found: Scalar },
+    #[error("{0} mixes up a register and a buffer")]
+    PlaceKind(String),
+    #[error("the default of input `{0}` has the wrong type")]
+    Default(String),
+    #[error("kernel `{0}` has no threads")]
+    NoThreads(String),
+    #[error("{0:?} cannot name a file of an artifact")]
+    FileName(String),
+}
+
+type Checked = Result<(), InvalidPlan>;
+
+fn exists(kind: &'static str, id: usize, count: usize) -> Checked {
+    if id < count { Ok(()) } else { Err(InvalidPlan::Id { kind, id }) }
+}
+
+fn count(found: usize, expected: usize, what: impl FnOnce() -> String) -> Checked {
+    if found == expected { Ok(()) } else { Err(InvalidPlan::Count { what: what(), expected, found }) }
+}
+
+fn at_most(found: usize, limit: usize, what: &'static str) -> Checked {
+    if found <= limit { Ok(()) } else { Err(InvalidPlan::Limit { what, limit }) }
+}
+
+impl Plan {
+    pub fn validate(&self) -> Checked {
+        for code in self.code_files() {
+            if Path::new(&code.file).file_name() != Some(code.file.as_ref()) || code.file == PLAN_FILE {
+                return Err(InvalidPlan::FileName(code.file.clone()));
+            }
+        }
+        self.signature.validate()?;
+        self.ptx.iter().try_for_each(|target| target.program.validate(&self.signature))?;
+        self.cpu.iter().try_for_each(|target| target.program.validate(&self.signature))
+    }
+}
+
+impl Signature {
+    fn validate(&self) -> Checked {
+        for input in &self.inputs {
+            at_most(input.extents.len(), MOST_RANK, "axes in an input")?;
+            let mut sizes = input.extents.iter().filter_map(|extent| extent.size);
+            sizes.try_for_each(|size| exists("size", size, self.sizes.len()))?;
+            if input.default.as_ref().is_some_and(|default| !default.holds(&input.element)) {
+                return Err(InvalidPlan::Default(input.name.clone()));
+            }
+        }
+        self.outputs.iter().try_for_each(|output| at_most(output.rank, MOST_RANK, "axes in an output"))
+    }
+}
+
+impl Program {
+    /// Checks that every id exists, that every count is right, and that the places suit the signature.
+    pub fn validate(&self, signature: &Signature) -> Checked {
+        at_most(self.registers as usize, MOST_REGISTERS as usize, "registers")?;
+        if let Some(kernel) = self.kernels.iter().find(|kernel| kernel.threads == 0) {
+            return Err(InvalidPlan::NoThreads(kernel.name.clone()));
+        }
+        count(self.sizes.len(), signature.sizes.len(), || "sizes".into())?;
+        self.sizes.iter().try_for_each(|&size| self.check_register(size))?;
+
+        count(self.inputs.len(), signature.inputs.len(), || "inputs".into())?;
+        for (places, input) in self.inputs.iter().zip(&signature.inputs) {
+            let leaves = input.element.leaves();
+            count(places.len(), leaves.len(), || format!("leaves for input `{}`", input.name))?;
+            for (place, leaf) in places.iter().zip(leaves) {
+                place.map_or(Ok(()), |place| self.check_leaf(place, leaf, input.extents.len(), &input.name))?;
+            }
+        }
+
+        count(self.outputs.len(), signature.outputs.len(), || "outputs".into())?;
+        for (places, output) in self.outputs.iter().zip(&signature.outputs) {
+            let leaves = output.element.leaves();
+            count(places.shape.len(), output.rank, || format!("extents for output `{}`", output.name))?;
+            count(places.leaves.len(), leaves.len(), || format!("leaves for output `{}`", output.name))?;
+            places.shape.iter().try_for_each(|extent| self.check_expr(extent, 0))?;
+            for (&place, leaf) in places.leaves.iter().zip(leaves) {
+                self.check_leaf(place, leaf, output.rank, &output.name)?;
+            }
+        }
+        [&self.prepare, &self.run, &self.finish].into_iter().try_for_each(|steps| self.check_steps(steps, 0))
+    }
+
+    fn check_register(&self, register: Register) -> Checked {
+        exists("register", register.0 as usize, self.registers as usize)
+    }
+
+    fn check_buffer(&self, buffer: BufferId) -> Checked {
+        exists("buffer", buffer.0 as usize, self.buffers.len())
+    }
+
+    fn check_kernel(&self, kernel: KernelId) -> Checked {
+        exists("kernel", kernel.0 as usize, self.kernels.len())
+    }
+
+    fn check_buffer_holds(&self, buffer: BufferId, expected: Scalar) -> Checked {
+        self.check_buffer(buffer)?;
+        let buffer = &self.buffers[buffer.0 as usize];
+        if buffer.element.bytes() == expected.bytes() {
+            return Ok(());
+        }
+        Err(InvalidPlan::BufferType { buffer: buffer.name.clone(), expected, found: buffer.element })
+    }
+
+    fn check_alike(&self, from: BufferId, to: BufferId) -> Checked {
+        self.check_buffer(from)?;
+        self.check_buffer_holds(to, self.buffers[from.0 as usize].element)
+    }
+
+    fn check_leaf(&self, place: Place, leaf: Scalar, rank: usize, name: &str) -> Checked {
+        match place {
+            Place::Register(_) if rank > 0 => Err(InvalidPlan::PlaceKind(format!("`{name}`"))),
+            Place::Register(register) => self.check_register(register),
+            Place::Buffer(buffer) => self.check_buffer_holds(buffer, leaf),
+        }
+    }
+
+    fn check_expr(&self, expr: &Expr, depth: usize) -> Checked {
+        at_most(depth, MOST_NESTING, "levels of nesting")?;
+        match expr {
+            Expr::Int(_) => Ok(()),
+            Expr::Get(register) => self.check_register(*register),
+            Expr::Apply(_, left, right) => [left, right].iter().try_for_each(|side| self.check_expr(side, depth + 1)),
+            Expr::Resident(kernel) => self.check_kernel(*kernel),
+            Expr::Aligned(buffer) => self.check_buffer(*buffer),
+        }
+    }
+
+    fn check_steps(&self, steps: &[Step], depth: usize) -> Checked {
+        at_most(depth, MOST_NESTING, "levels of nesting")?;
+        steps.iter().try_for_each(|step| self.check_step(step, depth + 1))
+    }
+
+    fn check_step(&self, step: &Step, depth: usize) -> Checked {
+        let expr = |expr| self.check_expr(expr, depth);
+        match step {
+            Step::Let(register, value) => self.check_register(*register).and(expr(value)),
+            Step::Alloc { buffer, len } => self.check_buffer(*buffer).and(expr(len)),
+            Step::Free(buffer) | Step::Fill { buffer, .. } => self.check_buffer(*buffer),
+            Step::Copy { from, to, len } => self.check_alike(*from, *to).and(expr(len)),
+            Step::Rebind(pairs) => pairs.iter().try_for_each(|pair| match *pair {
+                (Place::Register(to), Place::Register(from)) => self.check_register(to).and(self.check_register(from)),
+                (Place::Buffer(to), Place::Buffer(from)) => self.check_alike(from, to),
+                _ => Err(InvalidPlan::PlaceKind("a `Rebind`".into())),
+            }),
+            Step::Launch { kernel, blocks, arguments, traffic } => {
+                self.check_kernel(*kernel).and(expr(blocks))?;
+                let kernel = &self.kernels[kernel.0 as usize];
+                count(arguments.len(), kernel.parameters as usize, || format!("arguments for `{}`", kernel.name))?;
+                arguments.iter().try_for_each(|argument| match argument {
+                    Argument::Value(value) => expr(value),
+                    Argument::Buffer(buffer) => self.check_buffer(*buffer),
+                    Argument::Control => Ok(()),
+                })?;
+                traffic.iter().try_for_each(|(buffer, len)| self.check_buffer(*buffer).and(expr(len)))
+            }
+            Step::Read(reads) => reads
+                .iter()
+                .try_for_each(|&(register, buffer)| self.check_register(register).and(self.check_buffer(buffer))),
+            Step::If { condition, then: first, otherwise: second }
+            | Step::Loop { test: first, condition, body: second } => {
+                expr(condition).and(self.check_steps(first, depth)).and(self.check_steps(second, depth))
+            }
+            Step::Fail { fault, values } => {
+                exists("fault", fault.0 as usize, self.faults.len())?;
+                let holes = self.faults[fault.0 as usize].0.iter().filter(|part| !matches!(part, FaultPart::Text(_)));
+                count(values.len(), holes.count(), || format!("values for fault {}", fault.0))?;
+                values.iter().try_for_each(expr)
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Arrays in host memory.
+
+use std::fmt;
+
+use bytemuck::Pod;
+use serde::{Deserialize, Serialize};
+
+use crate::{Element, Scalar};
+
+/// A scalar or an array: one row-major column for each leaf of its element type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Value {
+    pub shape: Vec<usize>,
+    pub columns: Vec<Column>,
+}
+
+impl Value {
+    /// A value of rank 0 with one leaf.
+    pub fn scalar(scalar: Scalar, bits: u64) -> Self {
+        Self { shape: Vec::new(), columns: vec![Column::from_bits(scalar, [bits])] }
+    }
+
+    /// The number of elements. It stops at `usize::MAX`.
+    pub fn len(&self) -> usize {
+        self.shape.iter().fold(1, |len, &extent| len.saturating_mul(extent))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the columns are those of `element`, and as long as the shape says.
+    pub fn holds(&self, element: &Element) -> bool {
+        self.columns.iter().map(Column::scalar).eq(element.leaves())
+            && self.columns.iter().all(|column| column.len() == self.len())
+    }
+}
+
+/// The values of one leaf, in the machine's byte order, from a multiple of 64 bytes. Equality compares bits.
+#[derive(Serialize, Deserialize)]
+#[serde(from = "StoredColumn", into = "StoredColumn")]
+pub struct Column {
+    scalar: Scalar,
+    len: usize,
+    /// Plain bytes with room to align: the allocator zeroes only those without touching their pages.
+    storage: Vec<u8>,
+}
+
+const ALIGNMENT: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("too little memory for {len} elements of `{scalar}`")]
+pub struct ColumnTooLong {
+    pub scalar: Scalar,
+    pub len: usize,
+}
+
+impl Column {
+    pub fn new(scalar: Scalar) -> Self {
+        Self::with_capacity(scalar, 0)
+    }
+
+    pub fn with_capacity(scalar: Scalar, capacity: usize) -> Self {
+        Self { scalar, len: 0, storage: vec![0; capacity * scalar.bytes() + ALIGNMENT] }
+    }
+
+    /// `len` zeros, whose pages take no memory until they are written.
+    pub fn zeroed(scalar: Scalar, len: usize) -> Result<Self, ColumnTooLong> {
+        let bytes = len.saturating_mul(scalar.bytes()).saturating_add(ALIGNMENT);
+        let storage = bytemuck::try_zeroed_vec(bytes).map_err(|()| ColumnTooLong { scalar, len })?;
+        Ok(Self { scalar, len, storage })
+    }
+
+    pub fn from_bits(scalar: Scalar, bits: impl IntoIterator<Item = u64>) -> Self {
+        let bits = bits.into_iter();
+        let mut column = Self::with_capacity(scalar, bits.size_hint().0);
+        bits.for_each(|bits| column.push(bits));
+        column
+    }
+
+    /// Copies `values`, whose type must be as wide as `scalar`.
+    pub fn from_slice<T: Pod>(scalar: Scalar, values: &[T]) -> Self {
+        let mut column = Self::with_capacity(scalar, values.len());
+        column.len = values.len();
+        column.as_mut_slice().copy_from_slice(values);
+        column
+    }
+
+    pub fn scalar(&self) -> Scalar {
+        self.scalar
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    fn start(&self) -> usize {
+        self.storage.as_ptr().addr().wrapping_neg() % ALIGNMENT
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.storage[self.start()..][..self.len * self.scalar.bytes()]
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let start = self.start();
+        &mut self.storage[start..][..self.len * self.scalar.bytes()]
+    }
+
+    /// The values as `T`, which must be as wide as the column's type.
+    pub fn as_slice<T: Pod>(&self) -> &[T] {
+        assert_eq!(size_of::<T>(), self.scalar.bytes());
+        bytemuck::cast_slice(self.bytes())
+    }
+
+    /// The values as `T`, which must be as wide as the column's type.
+    pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
+        assert_eq!(size_of::<T>(), self.scalar.bytes());
+        bytemuck::cast_slice_mut(self.bytes_mut())
+    }
+
+    /// An element's bits, zero-extended. [`Scalar::extend`] gives a signed integer its sign.
+    #[inline]
+    pub fn get(&self, index: usize) -> u64 {
+        match self.scalar.bytes() {
+            1 => self.bytes()[index].into(),
+            2 => self.as_slice::<u16>()[index].into(),
+            4 => self.as_slice::<u32>()[index].into(),
+            _ => self.as_slice()[index],
+        }
+    }
+
+    /// Stores the low bits of `bits`.
+    #[inline]
+    pub fn set(&mut self, index: usize, bits: u64) {
+        match self.scalar.bytes() {
+            1 => self.bytes_mut()[index] = bits as u8,
+            2 => self.as_mut_slice()[index] = bits as u16,
+            4 => self.as_mut_slice()[index] = bits as u32,
+            _ => self.as_mut_slice()[index] = bits,
+        }
+    }
+
+    /// Appends the low bits of `bits`.
+    #[inline]
+    pub fn push(&mut self, bits: u64) {
+        if (self.len + 1) * self.scalar.bytes() + ALIGNMENT > self.storage.len() {
+            *self = self.copy_with_capacity(2 * self.len + 8);
+        }
+        self.len += 1;
+        self.set(self.len - 1, bits);
+    }
+
+    /// The bits of each element, zero-extended.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = u64> + DoubleEndedIterator {
+        (0..self.len).map(|index| self.get(index))
+    }
+
+    fn copy_with_capacity(&self, capacity: usize) -> Self {
+        let mut copy = Self::with_capacity(self.scalar, capacity);
+        copy.len = self.len;
+        copy.bytes_mut().copy_from_slice(self.bytes());
+        copy
+    }
+}
+
+impl Clone for Column {
+    fn clone(&self) -> Self {
+        self.copy_with_capacity(self.len)
+    }
+}
+
+impl PartialEq for Column {
+    fn eq(&self, other: &Self) -> bool {
+        self.scalar == other.scalar && self.bytes() == other.bytes()
+    }
+}
+
+impl fmt::Debug for Column {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} bits ", self.scalar)?;
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredColumn {
+    scalar: Scalar,
+    bits: Vec<u64>,
+}
+
+impl From<Column> for StoredColumn {
+    fn from(column: Column) -> Self {
+        Self { scalar: column.scalar, bits: column.iter().collect() }
+    }
+}
+
+impl From<StoredColumn> for Column {
+    fn from(stored: StoredColumn) -> Self {
+        Self::from_bits(stored.scalar, stored.bits)
+    }
+}

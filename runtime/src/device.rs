@@ -1,0 +1,78 @@
+//! What the executor needs from a device.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use gc_plan::KernelId;
+
+/// A place in a device's memory, as its kernels see it.
+pub type Address = u64;
+
+/// A point in a device's queue of work, for [`Device::intervals`].
+#[derive(Clone, Copy, Debug)]
+pub struct Mark(pub u64);
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    /// An allocation does not fit in the bytes that are still `available`.
+    #[error("the device has only {available} bytes of memory left")]
+    OutOfMemory { available: u64 },
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl DeviceError {
+    pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(cause.into())
+    }
+}
+
+/// A device with one program's kernels loaded. Work takes effect in the order of the calls, perhaps after they return.
+///
+/// The caller passes only ranges within live allocations, and never an empty one. Dropping a device frees its memory.
+pub trait Device {
+    /// What users know it by, such as `cpu (16 threads)`.
+    fn name(&self) -> String;
+
+    /// Memory with undefined contents, at a multiple of 256 bytes.
+    fn allocate(&mut self, bytes: usize) -> Result<Address, DeviceError>;
+
+    /// Frees an allocation once the work before this call has finished with it.
+    fn free(&mut self, address: Address);
+
+    /// Says that an allocation, new or reused, now holds a buffer of `bytes` bytes, perhaps none, with undefined
+    /// contents. A device that checks its kernels can poison it and narrow its bounds.
+    fn renew(&mut self, _address: Address, _bytes: usize) {}
+
+    fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<(), DeviceError>;
+
+    /// Fills each slice from its address, and waits for the device once if they are small.
+    fn download(&mut self, parts: &mut [(Address, &mut [u8])]) -> Result<(), DeviceError>;
+
+    fn fill(&mut self, to: Address, byte: u8, bytes: usize) -> Result<(), DeviceError>;
+
+    /// The two ranges do not overlap.
+    fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), DeviceError>;
+
+    /// Runs one or more blocks of a kernel.
+    fn launch(&mut self, kernel: KernelId, blocks: u64, arguments: &[u64]) -> Result<(), DeviceError>;
+
+    /// How many blocks of this kernel run at once: at least 1.
+    fn resident_blocks(&self, kernel: KernelId) -> u64;
+
+    /// Waits for all work so far. The default suits a device whose calls finish their work.
+    fn synchronize(&mut self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
+    /// Notes the time at which the work so far finishes, without waiting. The default reads the host's clock.
+    fn mark(&mut self) -> Result<Mark, DeviceError> {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Ok(Mark(START.elapsed().as_nanos() as u64))
+    }
+
+    /// Waits, and gives the time from each mark to the next. No mark made so far is valid afterwards.
+    fn intervals(&mut self, marks: &[Mark]) -> Result<Vec<Duration>, DeviceError> {
+        Ok(marks.windows(2).map(|pair| Duration::from_nanos(pair[1].0 - pair[0].0)).collect())
+    }
+}
