@@ -1,0 +1,353 @@
+//! Scalar code, in structured SSA.
+
+use std::sync::Arc;
+
+use crate::{ArrayId, FaultId, Inner, Prefix, Scalar, Sink, SizeId, id};
+
+id! {
+    /// A value, assigned once. It is visible in the rest of its block.
+    Var => Scalar
+}
+
+/// Closed code: beyond its parameters it sees only sizes and arrays.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Function {
+    pub types: Vec<Scalar>,
+    pub parameters: Vec<Var>,
+    pub body: Block,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Block {
+    pub statements: Vec<Statement>,
+    pub results: Vec<Var>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Statement {
+    Let(Var, Op),
+    If {
+        condition: Var,
+        then: Block,
+        otherwise: Block,
+        results: Vec<Var>,
+    },
+    /// Runs `body` at least once. It gives whether to go again, then the next state. `results` is the last state.
+    Loop {
+        state: Vec<Var>,
+        init: Vec<Var>,
+        body: Block,
+        results: Vec<Var>,
+    },
+    /// Records a run-time error with 64-bit values, and goes on. It lives only as long as the statement around it has a
+    /// result in use, so the branch that fails also gives the stand-in for what could not be computed.
+    Fail {
+        fault: FaultId,
+        values: Vec<Var>,
+    },
+    /// Only in kernels.
+    Inner(Box<Inner>),
+    /// Only at the top of a kernel.
+    Prefix(Box<Prefix>),
+    /// Only in kernels, and never under an `If` or in a `Loop`. Elements whose `mask` is false leave no trace.
+    Sink {
+        mask: Var,
+        values: Vec<Var>,
+        sink: Box<Sink>,
+    },
+}
+
+/// An operation with no effect. The type of its result is that of the variable it defines.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The value's bits, extended with zeros.
+    Const(u64),
+    /// An `i64`.
+    Size(SizeId),
+    Unary(Unary, Var),
+    /// Both operands have one type, but for the count of a shift or rotation, which is any integer.
+    Binary(Binary, Var, Var),
+    /// Floats compare as in IEEE 754: only `NotEqual` holds for a NaN.
+    Compare(Compare, Var, Var),
+    Math(Math, Vec<Var>),
+    Select(Var, Var, Var),
+    /// The language's `as`.
+    Cast(Var),
+    Bitcast(Var),
+    /// Whether an `i64` is at least 0 and less than an extent.
+    InRange(Var, SizeId),
+    /// An entry of a table of constants, at an `i64` that is in range.
+    Lookup(Arc<[u64]>, Var),
+    /// Only in the core graph: an element at `i64` indices that are in range.
+    Read(ArrayId, Vec<Var>),
+    /// Only in the core graph, in the top block of a node's `element`: the array's element at that function's own
+    /// indices. The array has the same rank and, perhaps but for a longer axis 0, the same extents at run time.
+    Current(ArrayId),
+    /// Only in kernels: a stored element at a row-major position that is in range. A scalar has no position.
+    Load(ArrayId, Option<Var>),
+    /// Only in the top block of a kernel or an `Inner`: the stored element at `start + shift` plus the position there.
+    /// `start` is the same for all positions. Neighbouring positions are loaded together. With `reaches_out` it may lie
+    /// outside the array, and then the value is arbitrary.
+    Stream {
+        array: ArrayId,
+        start: Var,
+        shift: i64,
+        reaches_out: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unary {
+    Neg,
+    Not,
+    Abs,
+    Floor,
+    Ceil,
+    Round,
+    Trunc,
+    CountOnes,
+    LeadingZeros,
+    TrailingZeros,
+}
+
+/// As the language defines them. An integer divided by zero is an arbitrary value: the code around it reports that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Shl,
+    Shr,
+    RotateLeft,
+    RotateRight,
+}
+
+impl Binary {
+    pub fn commutes(self) -> bool {
+        matches!(self, Self::Add | Self::Mul | Self::Min | Self::Max | Self::And | Self::Or | Self::Xor)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Compare {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+}
+
+/// Functions of floats of one type, `f16` included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Math {
+    Fma,
+    Sqrt,
+    Rsqrt,
+    Cbrt,
+    Exp,
+    Exp2,
+    Expm1,
+    Log,
+    Log2,
+    Log10,
+    Log1p,
+    Pow,
+    Hypot,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Atan2,
+    Sinh,
+    Cosh,
+    Tanh,
+    Erf,
+}
+
+impl Op {
+    /// The same operation on other operands.
+    pub fn map(&self, mut f: impl FnMut(Var) -> Var) -> Self {
+        let mut op = self.clone();
+        match &mut op {
+            Self::Const(_) | Self::Size(_) | Self::Current(_) | Self::Load(_, None) => {}
+            Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::InRange(a, _) | Self::Lookup(_, a) => {
+                *a = f(*a)
+            }
+            Self::Load(_, Some(a)) | Self::Stream { start: a, .. } => *a = f(*a),
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => (*a, *b) = (f(*a), f(*b)),
+            Self::Select(c, a, b) => (*c, *a, *b) = (f(*c), f(*a), f(*b)),
+            Self::Math(_, all) | Self::Read(_, all) => all.iter_mut().for_each(|a| *a = f(*a)),
+        }
+        op
+    }
+
+    pub fn operands(&self) -> Vec<Var> {
+        let mut operands = Vec::new();
+        self.map(|var| {
+            operands.push(var);
+            var
+        });
+        operands
+    }
+
+    /// The array that it reads.
+    pub fn array(&self) -> Option<ArrayId> {
+        match *self {
+            Self::Read(array, _) | Self::Current(array) | Self::Load(array, _) | Self::Stream { array, .. } => {
+                Some(array)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn size(&self) -> Option<SizeId> {
+        match *self {
+            Self::Size(size) | Self::InRange(_, size) => Some(size),
+            _ => None,
+        }
+    }
+
+    /// Roughly, in instructions.
+    fn cost(&self, ty: Scalar) -> u64 {
+        match self {
+            Self::Const(_) | Self::Size(_) | Self::Bitcast(_) => 0,
+            Self::Binary(Binary::Div | Binary::Rem, ..) | Self::Math(Math::Sqrt | Math::Rsqrt, _) => {
+                2 * ty.bytes() as u64
+            }
+            Self::Math(Math::Fma, _) => 1,
+            Self::Math(Math::Exp | Math::Exp2, _) if ty != Scalar::F64 => 12,
+            Self::Math(..) => 8 * ty.bytes() as u64,
+            _ => 1,
+        }
+    }
+}
+
+impl Statement {
+    /// The variables that it reads itself, outside its blocks.
+    pub fn operands(&self) -> Vec<Var> {
+        match self {
+            Self::Let(_, op) => op.operands(),
+            Self::If { condition, .. } => vec![*condition],
+            Self::Loop { init: values, .. } | Self::Fail { values, .. } => values.clone(),
+            Self::Inner(_) => Vec::new(),
+            Self::Prefix(prefix) => prefix.values.clone(),
+            Self::Sink { mask, values, .. } => [&[*mask], &values[..]].concat(),
+        }
+    }
+
+    /// The variables that it defines for the rest of its block.
+    pub fn results(&self) -> &[Var] {
+        match self {
+            Self::Let(var, _) => std::slice::from_ref(var),
+            Self::If { results, .. } | Self::Loop { results, .. } => results,
+            Self::Inner(inner) => &inner.results,
+            Self::Prefix(prefix) => &prefix.results,
+            Self::Fail { .. } | Self::Sink { .. } => &[],
+        }
+    }
+
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::If { then, otherwise, .. } => vec![then, otherwise],
+            Self::Loop { body, .. } => vec![body],
+            Self::Inner(inner) => vec![&inner.body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The combiners and the like that it holds.
+    pub fn functions(&self) -> Vec<&Function> {
+        match self {
+            Self::Inner(inner) => inner.folds.iter().map(|fold| &fold.monoid.combine).collect(),
+            Self::Prefix(prefix) => vec![&prefix.monoid.combine],
+            Self::Sink { sink, .. } => sink.functions(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Visits this statement and all those in its blocks and functions.
+    pub fn visit<'a>(&'a self, f: &mut impl FnMut(&'a Statement)) {
+        f(self);
+        self.blocks().into_iter().for_each(|block| block.visit(f));
+        self.functions().into_iter().for_each(|function| function.body.visit(f));
+    }
+}
+
+impl Block {
+    pub fn visit<'a>(&'a self, f: &mut impl FnMut(&'a Statement)) {
+        self.statements.iter().for_each(|statement| statement.visit(f));
+    }
+
+    pub fn any(&self, test: impl Fn(&Statement) -> bool) -> bool {
+        let mut found = false;
+        self.visit(&mut |statement| found |= test(statement));
+        found
+    }
+
+    pub fn ops(&self) -> Vec<&Op> {
+        let mut ops = Vec::new();
+        self.visit(&mut |statement| {
+            if let Statement::Let(_, op) = statement {
+                ops.push(op);
+            }
+        });
+        ops
+    }
+
+    /// Whether it may run on values that it was never meant to see: it cannot fail, loop or read at a computed index.
+    pub fn is_total(&self) -> bool {
+        !self.any(|statement| match statement {
+            Statement::Let(_, Op::Read(_, indices)) => !indices.is_empty(),
+            Statement::Let(_, op) => matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..)),
+            Statement::If { .. } => false,
+            _ => true,
+        })
+    }
+
+    pub fn may_fail(&self) -> bool {
+        self.any(|statement| matches!(statement, Statement::Fail { .. }))
+    }
+
+    pub fn loops(&self) -> bool {
+        self.any(|statement| matches!(statement, Statement::Loop { .. } | Statement::Inner(_)))
+    }
+
+    /// Roughly how many instructions it holds, each loop counted once and no function counted at all.
+    pub fn cost(&self, types: &[Scalar]) -> u64 {
+        let cost = |statement: &Statement| match statement {
+            Statement::Let(var, op) => op.cost(types[var.index()]),
+            _ => 1 + statement.blocks().into_iter().map(|block| block.cost(types)).sum::<u64>(),
+        };
+        self.statements.iter().map(cost).sum()
+    }
+}
+
+impl Function {
+    pub fn results(&self) -> &[Var] {
+        &self.body.results
+    }
+
+    pub fn result_types(&self) -> Vec<Scalar> {
+        self.results().iter().map(|&var| self.types[var]).collect()
+    }
+
+    pub fn cost(&self) -> u64 {
+        self.body.cost(&self.types)
+    }
+
+    /// The operation that defines a variable of the top block.
+    pub fn definition(&self, var: Var) -> Option<&Op> {
+        self.body.statements.iter().find_map(|statement| match statement {
+            Statement::Let(defined, op) if *defined == var => Some(op),
+            _ => None,
+        })
+    }
+}

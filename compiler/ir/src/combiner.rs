@@ -1,0 +1,105 @@
+//! The `f` of a fold, scan or scatter, and what is known about it.
+
+use crate::prune::retain;
+use crate::{Binary, Builder, Function, Inliner, Op, Scalar};
+
+/// An associative function from the leaves of a left operand, then those of a right one, to the leaves of a result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Combiner {
+    pub function: Function,
+    pub commutative: bool,
+}
+
+/// How a value can be combined into memory that other threads share.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Atomicity {
+    /// Each leaf by itself, with this operator.
+    Leafwise(Vec<Binary>),
+    /// One leaf, by compare-and-swap.
+    Swap,
+    /// Several leaves that must change together.
+    Lock,
+}
+
+impl Combiner {
+    /// It commutes if it is `declared` to, or if swapping the operands gives the very same code.
+    pub fn new(function: Function, declared: bool) -> Self {
+        let mut builder = Builder::new(&function.result_types().repeat(2));
+        let mut operands = builder.parameters();
+        let forward = builder.inline(&function, &operands);
+        operands.rotate_left(forward.len());
+        let commutative = declared || builder.inline(&function, &operands) == forward;
+        Self { function, commutative }
+    }
+
+    /// One operator for each leaf.
+    pub fn leafwise(leaves: &[(Scalar, Binary)]) -> Self {
+        let types: Vec<_> = leaves.iter().map(|leaf| leaf.0).collect();
+        let mut builder = Builder::new(&types.repeat(2));
+        let operands = builder.parameters();
+        let (left, right) = operands.split_at(leaves.len());
+        let results =
+            itertools::izip!(leaves, left, right).map(|(leaf, &a, &b)| builder.binary(leaf.1, a, b)).collect();
+        Self::new(builder.finish(results), false)
+    }
+
+    pub fn types(&self) -> Vec<Scalar> {
+        self.function.result_types()
+    }
+
+    /// The operator of each leaf, if each is combined by itself with one that commutes.
+    pub fn operators(&self) -> Option<Vec<Binary>> {
+        let (left, right) = self.function.parameters.split_at(self.function.results().len());
+        let operator = |(&result, &a, &b)| match *self.function.definition(result)? {
+            Op::Binary(binary, x, y) if binary.commutes() && ((x, y) == (a, b) || (x, y) == (b, a)) => Some(binary),
+            _ => None,
+        };
+        itertools::izip!(self.function.results(), left, right).map(operator).collect()
+    }
+
+    /// The bits of a value that changes nothing on either side, if one is known.
+    pub fn identity(&self) -> Option<Vec<u64>> {
+        Some(self.types().into_iter().zip(self.operators()?).map(|(ty, operator)| identity(ty, operator)).collect())
+    }
+
+    pub fn atomicity(&self) -> Atomicity {
+        match self.operators() {
+            Some(operators) => Atomicity::Leafwise(operators),
+            None if self.function.results().len() == 1 => Atomicity::Swap,
+            None => Atomicity::Lock,
+        }
+    }
+
+    /// The combiner of the `wanted` leaves and those that they depend on, which are added to `wanted`.
+    pub fn restrict(&self, wanted: &mut [bool]) -> Self {
+        loop {
+            let mut function = self.function.with_results(wanted);
+            let used = function.used_parameters();
+            match (0..used.len()).find(|&parameter| used[parameter] && !wanted[parameter % wanted.len()]) {
+                Some(parameter) => wanted[parameter % wanted.len()] = true,
+                None => {
+                    retain(&mut function.parameters, &wanted.repeat(2));
+                    return Self::new(function, self.commutative);
+                }
+            }
+        }
+    }
+}
+
+fn identity(ty: Scalar, operator: Binary) -> u64 {
+    let all = u64::MAX >> (64 - ty.bits());
+    let sign = all - (all >> 1);
+    match (operator, ty) {
+        // Only -0.0 leaves both zeros as they are, and a NaN loses to any number.
+        (Binary::Add, _) if ty.is_float() => sign,
+        (Binary::Min | Binary::Max, _) if ty.is_float() => all >> 1,
+        (Binary::Mul, Scalar::F16) => 0x3c00,
+        (Binary::Mul, Scalar::F32) => 1f32.to_bits().into(),
+        (Binary::Mul, Scalar::F64) => 1f64.to_bits(),
+        (Binary::Mul, _) => 1,
+        (Binary::Min, _) if ty.is_signed() => all >> 1,
+        (Binary::Max, _) if ty.is_signed() => sign,
+        (Binary::Min | Binary::And, _) => all,
+        _ => 0,
+    }
+}

@@ -1,0 +1,221 @@
+//! The core graph: the few kinds of node that all of the language is lowered to.
+//!
+//! A node's `element` is a function of one `i64` index for each axis of its `shape`.
+
+use indexmap::IndexSet;
+
+use crate::{Combiner, Fault, FaultId, Function, Scalar, SizeId, Sizes, id};
+
+id!(ArrayId => Array);
+id!(NodeId => Node);
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub symbols: Symbols,
+    pub nodes: Vec<Node>,
+    /// The nodes outside any `If` or `Loop`, each after all that it needs.
+    pub body: Vec<NodeId>,
+}
+
+/// What the core graph and its schedule have in common.
+#[derive(Clone, Debug, Default)]
+pub struct Symbols {
+    pub arrays: Vec<Array>,
+    pub sizes: Sizes,
+    pub faults: IndexSet<Fault>,
+    /// The names of the signature's sizes.
+    pub size_names: Vec<String>,
+    /// The leaves of each input.
+    pub inputs: Vec<Vec<ArrayId>>,
+    pub outputs: Vec<Output>,
+    pub fast_math: bool,
+}
+
+/// One leaf of an input or of a node's result. Rank 0 is a scalar.
+#[derive(Clone, Debug)]
+pub struct Array {
+    /// The user's path to it, such as `rows.price`.
+    pub name: String,
+    pub ty: Scalar,
+    pub shape: Vec<SizeId>,
+    /// `None` for an input.
+    pub node: Option<NodeId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub shape: Vec<SizeId>,
+    pub leaves: Vec<ArrayId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// The user's node that it is, or is a part of.
+    pub name: String,
+    /// The space that `element` ranges over. Empty for a kind that has none.
+    pub shape: Vec<SizeId>,
+    /// Empty for a kind that has none.
+    pub element: Function,
+    pub results: Vec<ArrayId>,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// The results are `element` at every index: all maps, values, stencils and changes of shape.
+    Generate,
+    /// `element` gives whether to keep it, then the leaves. The results' one extent is `Size::Scalar(count)`.
+    Filter {
+        count: ArrayId,
+    },
+    /// Folds one axis, or else everything in row-major order.
+    Fold {
+        axis: Option<usize>,
+        combiner: Combiner,
+        start: Start,
+    },
+    Scan(Scan),
+    /// `element` gives whether to send it, a row-major position in the results that is in range if so, then the leaves.
+    Scatter(Scatter),
+    /// The results are the columns, in the stable order of the keys.
+    Sort(Sort),
+    /// Fails the run unless `condition` is other than 0. It is never dead, and runs as soon as its sizes are known.
+    /// The nodes that come after a `gate` wait for it.
+    Require {
+        condition: SizeId,
+        fault: FaultId,
+        values: Vec<SizeId>,
+        gate: bool,
+    },
+    /// The results, and the node's carried sizes, are what the chosen branch gives.
+    If {
+        condition: SizeId,
+        then: Region,
+        otherwise: Region,
+    },
+    /// The results and the node's carried sizes are the state: `init` at first, and then what `body` gives. The body sees
+    /// them too. It runs if `enter` holds, and once more if `again` does, which is computed within it.
+    Loop {
+        init: Carried,
+        enter: SizeId,
+        body: Region,
+        again: SizeId,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Start {
+    /// A function of nothing, used once for each result, on the left.
+    Init(Function),
+    /// There is no `init`: folding nothing is this fault, which takes no values.
+    NonEmpty(FaultId),
+}
+
+/// Running results over all elements in row-major order.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub combiner: Combiner,
+    /// A function of nothing. An exclusive scan has one.
+    pub init: Option<Function>,
+    pub exclusive: bool,
+    /// Starts at the far end, with `init` on the right.
+    pub reverse: bool,
+    /// Floats must be grouped alike in every run, because a `Fold` is made of it.
+    pub repeatable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Scatter {
+    /// What the results start as. With `None` they start undefined, and no two elements go to one position.
+    pub into: Option<Vec<ArrayId>>,
+    /// With `None`, one of the values sent to a position is stored, whole.
+    pub combiner: Option<Combiner>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sort {
+    /// Of rank 1 and one length.
+    pub columns: Vec<ArrayId>,
+    /// The most significant first.
+    pub keys: Vec<Key>,
+    /// Only so many are wanted: from 0 to the columns' length. It is the results' extent.
+    pub limit: Option<SizeId>,
+}
+
+/// Floats are ordered as the language's keys: both zeros equal, all NaNs equal and greatest.
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    pub column: usize,
+    pub descending: bool,
+}
+
+/// Nodes that run together or not at all, each after all that it needs. They see everything before their owner.
+#[derive(Clone, Debug, Default)]
+pub struct Region {
+    pub nodes: Vec<NodeId>,
+    pub gives: Carried,
+}
+
+/// What leaves a branch, or passes from one round of a loop to the next.
+#[derive(Clone, Debug, Default)]
+pub struct Carried {
+    pub arrays: Vec<ArrayId>,
+    pub sizes: Vec<SizeId>,
+}
+
+impl Symbols {
+    pub fn add_array(&mut self, array: Array) -> ArrayId {
+        self.arrays.push(array);
+        ArrayId(self.arrays.len() as u32 - 1)
+    }
+
+    pub fn add_fault(&mut self, fault: Fault) -> FaultId {
+        FaultId(self.faults.insert_full(fault).0 as u32)
+    }
+
+    /// Whether the host holds it, and passes it to kernels by value.
+    pub fn is_scalar_input(&self, array: ArrayId) -> bool {
+        self.arrays[array].node.is_none() && self.arrays[array].shape.is_empty()
+    }
+}
+
+impl Node {
+    /// `element`, and any combiner and `init`.
+    pub fn functions(&self) -> Vec<&Function> {
+        let (combiner, init) = match &self.kind {
+            Kind::Fold { combiner, start: Start::Init(init), .. } => (Some(combiner), Some(init)),
+            Kind::Fold { combiner, .. } => (Some(combiner), None),
+            Kind::Scan(scan) => (Some(&scan.combiner), scan.init.as_ref()),
+            Kind::Scatter(scatter) => (scatter.combiner.as_ref(), None),
+            _ => (None, None),
+        };
+        [Some(&self.element), combiner.map(|combiner| &combiner.function), init].into_iter().flatten().collect()
+    }
+
+    pub fn regions(&self) -> Vec<&Region> {
+        match &self.kind {
+            Kind::If { then, otherwise, .. } => vec![then, otherwise],
+            Kind::Loop { body, .. } => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The arrays that it takes as they are stored, outside its functions and regions.
+    pub fn stored_operands(&self) -> &[ArrayId] {
+        match &self.kind {
+            Kind::Scatter(Scatter { into: Some(arrays), .. }) | Kind::Sort(Sort { columns: arrays, .. }) => arrays,
+            Kind::Loop { init, .. } => &init.arrays,
+            _ => &[],
+        }
+    }
+
+    /// The sizes that the host needs for it, beyond shapes and outside its regions.
+    pub fn host_sizes(&self) -> Vec<SizeId> {
+        match &self.kind {
+            Kind::Require { condition, values, .. } => [&[*condition], &values[..]].concat(),
+            Kind::If { condition, .. } => vec![*condition],
+            Kind::Loop { init, enter, .. } => [&[*enter], &init.sizes[..]].concat(),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Copies a function into code that is being built.
+
+use crate::{Block, Builder, Function, Op, Scalar, Statement, Var};
+
+/// Inlines functions of the core graph. An implementation may replace operations on the way.
+pub trait Inliner: Sized {
+    fn builder(&mut self) -> &mut Builder;
+
+    /// The operands are already those of the new code.
+    fn emit(&mut self, ty: Scalar, op: Op) -> Var;
+
+    fn inline(&mut self, function: &Function, arguments: &[Var]) -> Vec<Var> {
+        let mut copy = Copy { function, renamed: vec![None; function.types.len()] };
+        copy.bind(&function.parameters, arguments);
+        copy.statements(self, &function.body)
+    }
+}
+
+impl Inliner for Builder {
+    fn builder(&mut self) -> &mut Builder {
+        self
+    }
+
+    fn emit(&mut self, ty: Scalar, op: Op) -> Var {
+        self.op(ty, op)
+    }
+}
+
+struct Copy<'a> {
+    function: &'a Function,
+    renamed: Vec<Option<Var>>,
+}
+
+impl Copy<'_> {
+    fn bind(&mut self, old: &[Var], new: &[Var]) {
+        for (old, &new) in itertools::zip_eq(old, new) {
+            self.renamed[old.index()] = Some(new);
+        }
+    }
+
+    fn get(&self, old: Var) -> Var {
+        self.renamed[old.index()].expect("a variable is defined before its use")
+    }
+
+    fn get_all(&self, old: &[Var]) -> Vec<Var> {
+        old.iter().map(|&var| self.get(var)).collect()
+    }
+
+    fn statements(&mut self, into: &mut impl Inliner, block: &Block) -> Vec<Var> {
+        for statement in &block.statements {
+            let results = self.statement(into, statement);
+            self.bind(statement.results(), &results);
+        }
+        self.get_all(&block.results)
+    }
+
+    fn block(&mut self, into: &mut impl Inliner, block: &Block) -> Block {
+        into.builder().open();
+        let results = self.statements(into, block);
+        into.builder().close(results)
+    }
+
+    fn statement(&mut self, into: &mut impl Inliner, statement: &Statement) -> Vec<Var> {
+        match statement {
+            Statement::Let(var, op) => vec![into.emit(self.function.types[*var], op.map(|var| self.get(var)))],
+            Statement::If { condition, then, otherwise, .. } => {
+                match into.builder().as_constant(self.get(*condition)) {
+                    Some(0) => self.statements(into, otherwise),
+                    Some(_) => self.statements(into, then),
+                    None => {
+                        let (then, otherwise) = (self.block(into, then), self.block(into, otherwise));
+                        into.builder().branch(self.get(*condition), then, otherwise)
+                    }
+                }
+            }
+            Statement::Loop { state, init, body, .. } => {
+                let init = self.get_all(init);
+                let new_state = into.builder().begin_loop(&init);
+                self.bind(state, &new_state);
+                let next = self.statements(into, body);
+                into.builder().end_loop(init, new_state, next[0], &next[1..])
+            }
+            Statement::Fail { fault, values } => into.builder().fail(*fault, self.get_all(values), &[]),
+            Statement::Inner(_) | Statement::Prefix(_) | Statement::Sink { .. } => {
+                unreachable!("kernels are not inlined")
+            }
+        }
+    }
+}

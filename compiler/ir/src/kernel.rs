@@ -1,0 +1,155 @@
+//! Kernels: a tree of scalar code, inner spaces, prefixes and sinks over one index space.
+//!
+//! A filter is a mask here. The code behind it is an `If`, and prefixes and sinks, which all threads must reach together,
+//! take the mask instead.
+
+use crate::{ArrayId, Block, Combiner, Function, Scalar, SizeId, Statement, Var, id};
+
+id!(KernelId => Kernel);
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// An identifier that no other kernel has.
+    pub name: String,
+    /// The user's nodes that it computes.
+    pub nodes: Vec<String>,
+    pub shape: Vec<SizeId>,
+    /// The number of elements in `shape`.
+    pub count: SizeId,
+    /// Whether prefixes and folds meet the elements last to first.
+    pub reversed: bool,
+    /// Takes the row-major position, then an index for each axis, and gives nothing.
+    pub function: Function,
+}
+
+/// A combiner with an identity, which is all that a skeleton needs: it pads and masks with the identity.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Monoid {
+    pub combine: Function,
+    pub identity: Vec<u64>,
+    pub commutative: bool,
+}
+
+/// How to fold a long run of values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reduction {
+    pub monoid: Monoid,
+    /// For float sums: `monoid` serves only for small trees, whose results are cast to this one's types.
+    pub wide: Option<Monoid>,
+}
+
+/// A loop over an inner space. The target decides how many threads share it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inner {
+    pub extent: SizeId,
+    pub position: Var,
+    /// Gives the values for each of `folds` in turn.
+    pub body: Block,
+    pub folds: Vec<Reduction>,
+    /// The totals of each of `folds` in turn.
+    pub results: Vec<Var>,
+    /// Whether neighbours in memory are neighbours in this space, and not in the one around it.
+    pub contiguous: bool,
+}
+
+/// The fold of the values of all earlier elements.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prefix {
+    pub monoid: Monoid,
+    pub values: Vec<Var>,
+    /// Whether an element's own values count.
+    pub inclusive: bool,
+    /// Whether operands must be grouped alike in every run.
+    pub repeatable: bool,
+    pub results: Vec<Var>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Sink {
+    /// The first value is a start that all positions share. Stores each other value there plus the position.
+    Store(Vec<ArrayId>),
+    /// Stores the values that the mask keeps, in order, and their number.
+    Compact { arrays: Vec<ArrayId>, count: ArrayId },
+    /// `finish` takes the total and gives the scalars to store.
+    Fold { reduction: Reduction, finish: Function, arrays: Vec<ArrayId> },
+    /// The first value is a position in arrays of `len` elements. Without a combiner, one sender's values are stored;
+    /// `distinct` says that there is never more than one.
+    Scatter { arrays: Vec<ArrayId>, len: SizeId, combiner: Option<Combiner>, distinct: bool },
+}
+
+impl Monoid {
+    pub fn types(&self) -> Vec<Scalar> {
+        self.combine.result_types()
+    }
+}
+
+impl Reduction {
+    /// The monoid of the total.
+    pub fn total(&self) -> &Monoid {
+        self.wide.as_ref().unwrap_or(&self.monoid)
+    }
+}
+
+impl Inner {
+    pub fn has_sinks(&self) -> bool {
+        self.body.any(|statement| matches!(statement, Statement::Sink { .. }))
+    }
+}
+
+impl Sink {
+    pub fn functions(&self) -> Vec<&Function> {
+        match self {
+            Self::Fold { reduction, finish, .. } => vec![&reduction.monoid.combine, finish],
+            Self::Scatter { combiner: Some(combiner), .. } => vec![&combiner.function],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn writes(&self) -> Vec<ArrayId> {
+        match self {
+            Self::Compact { arrays, count } => [&arrays[..], &[*count]].concat(),
+            Self::Store(arrays) | Self::Fold { arrays, .. } | Self::Scatter { arrays, .. } => arrays.clone(),
+        }
+    }
+}
+
+impl Kernel {
+    pub fn position(&self) -> Var {
+        self.function.parameters[0]
+    }
+
+    pub fn sinks(&self) -> Vec<&Sink> {
+        let mut sinks = Vec::new();
+        self.function.body.visit(&mut |statement| {
+            if let Statement::Sink { sink, .. } = statement {
+                sinks.push(&**sink);
+            }
+        });
+        sinks
+    }
+
+    /// The arrays that it loads, scalar inputs included.
+    pub fn reads(&self) -> Vec<ArrayId> {
+        sorted(self.function.body.ops().into_iter().filter_map(|op| op.array()))
+    }
+
+    pub fn writes(&self) -> Vec<ArrayId> {
+        sorted(self.sinks().into_iter().flat_map(Sink::writes))
+    }
+
+    /// The sizes that its code names, which the host passes to it.
+    pub fn sizes(&self) -> Vec<SizeId> {
+        let mut sizes = [&[self.count], &self.shape[..]].concat();
+        self.function.body.visit(&mut |statement| match statement {
+            Statement::Let(_, op) => sizes.extend(op.size()),
+            Statement::Inner(inner) => sizes.push(inner.extent),
+            Statement::Sink { sink, .. } if let Sink::Scatter { len, .. } = **sink => sizes.push(len),
+            _ => {}
+        });
+        sorted(sizes)
+    }
+}
+
+fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    items.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}

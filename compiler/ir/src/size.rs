@@ -1,0 +1,99 @@
+//! Symbolic sizes: the `i64` values that the host can compute.
+//!
+//! They are interned, so extents with one id are equal without any check.
+
+use std::ops::Index;
+
+use indexmap::IndexSet;
+
+use crate::{ArrayId, NodeId, Operator, id};
+
+id!(SizeId);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Size {
+    Const(i64),
+    /// One of the signature's sizes.
+    Input(usize),
+    /// A rank-0 array of an integer or `bool` type, `as i64`. The host waits for it, unless it is an input.
+    Scalar(ArrayId),
+    /// The size with this number that an `If` or `Loop` node gives.
+    Carried(NodeId, usize),
+    Apply(Operator, SizeId, SizeId),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sizes(IndexSet<Size>);
+
+impl Sizes {
+    pub fn intern(&mut self, size: Size) -> SizeId {
+        SizeId(self.0.insert_full(size).0 as u32)
+    }
+
+    pub fn constant(&mut self, value: i64) -> SizeId {
+        self.intern(Size::Const(value))
+    }
+
+    pub fn as_constant(&self, id: SizeId) -> Option<i64> {
+        if let Size::Const(value) = self[id] { Some(value) } else { None }
+    }
+
+    /// Simplifies as it goes, so that common spellings of one size get one id.
+    pub fn apply(&mut self, operator: Operator, a: SizeId, b: SizeId) -> SizeId {
+        use Operator::*;
+        let commutes = matches!(operator, Add | Mul | SaturatingMul | Min | Max | And | Or | Xor | Equal);
+        let rank = |id| (self.as_constant(id).is_some(), id);
+        let (a, b) = if commutes && rank(a) > rank(b) { (b, a) } else { (a, b) };
+        match (operator, self[a], self[b]) {
+            (_, Size::Const(x), Size::Const(y)) => self.constant(operator.apply(x, y)),
+            (Add | Or | Xor, _, Size::Const(0)) | (Mul | SaturatingMul | Div | DivCeil, _, Size::Const(1)) => a,
+            (Mul | SaturatingMul | And, _, Size::Const(0)) => b,
+            (Sub, _, Size::Const(y)) => self.apply_constant(Add, a, y.wrapping_neg()),
+            (Add, Size::Apply(Add, inner, x), Size::Const(y)) if let Size::Const(x) = self[x] => {
+                self.apply_constant(Add, inner, x.wrapping_add(y))
+            }
+            (Min | Max | And | Or, ..) if a == b => a,
+            (Sub | Xor | Less | Equal, ..) if a == b => self.constant(i64::from(operator == Equal)),
+            _ => self.intern(Size::Apply(operator, a, b)),
+        }
+    }
+
+    pub fn apply_constant(&mut self, operator: Operator, a: SizeId, b: i64) -> SizeId {
+        let b = self.constant(b);
+        self.apply(operator, a, b)
+    }
+
+    /// The number of elements in a shape.
+    pub fn product(&mut self, shape: &[SizeId]) -> SizeId {
+        let one = self.constant(1);
+        shape.iter().fold(one, |count, &extent| self.apply(Operator::SaturatingMul, count, extent))
+    }
+
+    /// All that `roots` are computed from, themselves included, operands first.
+    pub fn closure(&self, roots: impl IntoIterator<Item = SizeId>) -> Vec<SizeId> {
+        let mut found: IndexSet<SizeId> = roots.into_iter().collect();
+        let mut next = 0;
+        while let Some(&id) = found.get_index(next) {
+            if let Size::Apply(_, a, b) = self[id] {
+                found.extend([a, b]);
+            }
+            next += 1;
+        }
+        found.sort();
+        found.into_iter().collect()
+    }
+
+    /// The scalar arrays that `roots` are computed from.
+    pub fn scalars(&self, roots: impl IntoIterator<Item = SizeId>) -> Vec<ArrayId> {
+        let scalar = |id| if let Size::Scalar(array) = self[id] { Some(array) } else { None };
+        self.closure(roots).into_iter().filter_map(scalar).collect()
+    }
+}
+
+impl Index<SizeId> for Sizes {
+    type Output = Size;
+
+    fn index(&self, id: SizeId) -> &Size {
+        &self.0[id.index()]
+    }
+}
