@@ -1,0 +1,201 @@
+; Math functions that replace libclc's, which the build script renames from `@NAME` to `@libclc.NAME`.
+; The polynomials are minimax fits. Nothing here may depend on the target.
+
+; ---- exp, exp2: libclc flushes subnormal results to zero.
+
+; Adding 1.5 * 2^23 rounds a float to an integer n and leaves n in the low bits of the sum, which is `rounded`.
+; Gives x * 2^n in two steps, so that it overflows, or rounds to a subnormal, only in the last.
+define internal float @scale(float %x, float %rounded) alwaysinline {
+  %n = bitcast float %rounded to i32
+  %half = lshr i32 %n, 1
+  %rest = sub i32 %n, %half
+  %half.shifted = shl i32 %half, 23
+  %rest.shifted = shl i32 %rest, 23
+  %half.bits = add i32 %half.shifted, u0x3F800000
+  %rest.bits = add i32 %rest.shifted, u0x3F800000
+  %first = bitcast i32 %half.bits to float
+  %second = bitcast i32 %rest.bits to float
+  %partly = fmul float %x, %first
+  %result = fmul float %partly, %second
+  ret float %result
+}
+
+; A NaN stays one.
+define internal float @clamp(float %x, float %low, float %high) alwaysinline {
+  %below = fcmp olt float %x, %low
+  %raised = select i1 %below, float %low, float %x
+  %above = fcmp ogt float %raised, %high
+  %result = select i1 %above, float %high, float %raised
+  ret float %result
+}
+
+; 2^(x - n), for the integer n nearest to x.
+define internal float @exp2.fraction(float %x, float %rounded) alwaysinline {
+  %n = fsub float %rounded, 12582912.0
+  %r = fsub float %x, %n
+  %p5 = call float @llvm.fma.f32(float 0x3F2416B520000000, float %r, float 0x3F55F082E0000000)
+  %p4 = call float @llvm.fma.f32(float %p5, float %r, float 0x3F83B2DE00000000)
+  %p3 = call float @llvm.fma.f32(float %p4, float %r, float 0x3FAC6AF7C0000000)
+  %p2 = call float @llvm.fma.f32(float %p3, float %r, float 0x3FCEBFBDC0000000)
+  %p1 = call float @llvm.fma.f32(float %p2, float %r, float 0x3FE62E4300000000)
+  %p0 = call float @llvm.fma.f32(float %p1, float %r, float 1.0)
+  ret float %p0
+}
+
+define float @_Z4exp2f(float %any) alwaysinline {
+  %x = call float @clamp(float %any, float -152.0, float 129.0)
+  %rounded = fadd float %x, 12582912.0
+  %fraction = call float @exp2.fraction(float %x, float %rounded)
+  %result = call float @scale(float %fraction, float %rounded)
+  ret float %result
+}
+
+; e^r * 2^n, where r = x - n ln 2 takes ln 2 in two parts.
+define float @_Z3expf(float %any) alwaysinline {
+  %x = call float @clamp(float %any, float -105.0, float 89.0)
+  %rounded = call float @llvm.fma.f32(float %x, float 0x3FF7154760000000, float 12582912.0)
+  %n = fsub float %rounded, 12582912.0
+  %rough = call float @llvm.fma.f32(float %n, float 0xBFE62E4300000000, float %x)
+  %r = call float @llvm.fma.f32(float %n, float 0x3E205C6100000000, float %rough)
+  %p5 = call float @llvm.fma.f32(float 0x3F56A4B620000000, float %r, float 0x3F81239940000000)
+  %p4 = call float @llvm.fma.f32(float %p5, float %r, float 0x3FA5558B20000000)
+  %p3 = call float @llvm.fma.f32(float %p4, float %r, float 0x3FC5554920000000)
+  %p2 = call float @llvm.fma.f32(float %p3, float %r, float 0x3FDFFFFFC0000000)
+  %p1 = call float @llvm.fma.f32(float %p2, float %r, float 1.0)
+  %p0 = call float @llvm.fma.f32(float %p1, float %r, float 1.0)
+  %result = call float @scale(float %p0, float %rounded)
+  ret float %result
+}
+
+; ---- log, erf: without libclc's tables and branches they are faster on a GPU, and vectorise on a CPU.
+
+; n ln 2 + ln(1 + f), where x = (1 + f) * 2^n and |f| <= 1/3.
+define float @_Z3logf(float %x) alwaysinline {
+  %subnormal = fcmp olt float %x, 0x3810000000000000
+  %enlarged = fmul float %x, 8388608.0
+  %normal = select i1 %subnormal, float %enlarged, float %x
+  %correction = select i1 %subnormal, float -23.0, float 0.0
+  %bits = bitcast float %normal to i32
+  %from.two.thirds = sub i32 %bits, u0x3F2AAAAB
+  %exponent = and i32 %from.two.thirds, u0xFF800000
+  %mantissa.bits = sub i32 %bits, %exponent
+  %mantissa = bitcast i32 %mantissa.bits to float
+  %n.shifted = sitofp i32 %exponent to float
+  %n = call float @llvm.fma.f32(float %n.shifted, float 0x3E80000000000000, float %correction)
+  %f = fsub float %mantissa, 1.0
+  %p7 = call float @llvm.fma.f32(float 0xBFC07D5F40000000, float %f, float 0x3FC1E72A00000000)
+  %p6 = call float @llvm.fma.f32(float %p7, float %f, float 0xBFBF328600000000)
+  %p5 = call float @llvm.fma.f32(float %p6, float %f, float 0x3FC1ED4520000000)
+  %p4 = call float @llvm.fma.f32(float %p5, float %f, float 0xBFC559CE60000000)
+  %p3 = call float @llvm.fma.f32(float %p4, float %f, float 0x3FC99D05C0000000)
+  %p2 = call float @llvm.fma.f32(float %p3, float %f, float 0xBFCFFFEF60000000)
+  %p1 = call float @llvm.fma.f32(float %p2, float %f, float 0x3FD5555060000000)
+  %p0 = call float @llvm.fma.f32(float %p1, float %f, float 0xBFE0000000000000)
+  %pf = fmul float %p0, %f
+  %near.one = call float @llvm.fma.f32(float %pf, float %f, float %f)
+  %usual = call float @llvm.fma.f32(float %n, float 0x3FE62E4300000000, float %near.one)
+  %unusual = icmp uge i32 %bits, u0x7F800000
+  %nan.if.negative = select i1 %subnormal, float 0x7FF8000000000000, float %x
+  %nonzero = select i1 %unusual, float %nan.if.negative, float %usual
+  %zero = fcmp oeq float %x, 0.0
+  %result = select i1 %zero, float 0xFFF0000000000000, float %nonzero
+  ret float %result
+}
+
+; x + x p(x^2) near zero, and 1 - 2^(t q(t)) for a larger t = |x|. From 4 on, that rounds to 1.
+define float @_Z3erff(float %x) alwaysinline {
+  %square = fmul float %x, %x
+  %p4 = call float @llvm.fma.f32(float 0xBF43A48E20000000, float %square, float 0x3F7474A0E0000000)
+  %p3 = call float @llvm.fma.f32(float %p4, float %square, float 0xBF9B68E660000000)
+  %p2 = call float @llvm.fma.f32(float %p3, float %square, float 0x3FBCE1AB40000000)
+  %p1 = call float @llvm.fma.f32(float %p2, float %square, float 0xBFD8126E80000000)
+  %p0 = call float @llvm.fma.f32(float %p1, float %square, float 0x3FC06EBA60000000)
+  %near = call float @llvm.fma.f32(float %p0, float %x, float %x)
+  %size = call float @llvm.fabs.f32(float %x)
+  %below.four = fcmp olt float %size, 4.0
+  %t = select i1 %below.four, float %size, float 4.0
+  %q5 = call float @llvm.fma.f32(float 0xBEF53894A0000000, float %t, float 0x3F407D4F80000000)
+  %q4 = call float @llvm.fma.f32(float %q5, float %t, float 0xBF761AF680000000)
+  %q3 = call float @llvm.fma.f32(float %q4, float %t, float 0x3FA1B1F4C0000000)
+  %q2 = call float @llvm.fma.f32(float %q3, float %t, float 0xBFC3A82EA0000000)
+  %q1 = call float @llvm.fma.f32(float %q2, float %t, float 0xBFED512C00000000)
+  %q0 = call float @llvm.fma.f32(float %q1, float %t, float 0xBFFA0DA900000000)
+  %power = fmul float %q0, %t
+  %rounded = fadd float %power, 12582912.0
+  %fraction = call float @exp2.fraction(float %power, float %rounded)
+  %n = bitcast float %rounded to i32
+  %n.shifted = shl i32 %n, 23
+  %minus.scale.bits = add i32 %n.shifted, u0xBF800000
+  %minus.scale = bitcast i32 %minus.scale.bits to float
+  %far.size = call float @llvm.fma.f32(float %fraction, float %minus.scale, float 1.0)
+  %far = call float @llvm.copysign.f32(float %far.size, float %x)
+  %is.far = fcmp ogt float %size, 0.921875
+  %result = select i1 %is.far, float %far, float %near
+  ret float %result
+}
+
+; ---- fmod: libclc's is wrong for subnormals.
+
+; The biased exponent of a finite size, which is 1 for a subnormal.
+define internal i64 @exponent(i64 %bits) alwaysinline {
+  %field = lshr i64 %bits, 52
+  %result = call i64 @llvm.umax.i64(i64 %field, i64 1)
+  ret i64 %result
+}
+
+define internal i64 @mantissa(i64 %bits, i64 %exponent) alwaysinline {
+  %above.leading.one = sub i64 %exponent, 1
+  %shifted = shl i64 %above.leading.one, 52
+  %result = sub i64 %bits, %shifted
+  ret i64 %result
+}
+
+; Long division of the mantissas, by the 11 bits at a time that an i64 has to spare.
+define double @_Z4fmoddd(double %x, double %y) {
+start:
+  %x.size = call double @llvm.fabs.f64(double %x)
+  %y.size = call double @llvm.fabs.f64(double %y)
+  %finite = fcmp olt double %x.size, 0x7FF0000000000000
+  %nonzero = fcmp ogt double %y.size, 0.0
+  %defined = and i1 %finite, %nonzero
+  %large = fcmp oge double %x.size, %y.size
+  %needed = and i1 %defined, %large
+  br i1 %needed, label %split, label %trivial
+trivial:
+  %same = select i1 %defined, double %x, double 0x7FF8000000000000
+  ret double %same
+split:
+  %x.bits = bitcast double %x.size to i64
+  %y.bits = bitcast double %y.size to i64
+  %x.exponent = call i64 @exponent(i64 %x.bits)
+  %y.exponent = call i64 @exponent(i64 %y.bits)
+  %dividend = call i64 @mantissa(i64 %x.bits, i64 %x.exponent)
+  %divisor = call i64 @mantissa(i64 %y.bits, i64 %y.exponent)
+  %distance = sub i64 %x.exponent, %y.exponent
+  br label %divide
+divide:
+  %before = phi i64 [ %dividend, %split ], [ %remainder, %divide ]
+  %places = phi i64 [ %distance, %split ], [ %places.left, %divide ]
+  %step = call i64 @llvm.umin.i64(i64 %places, i64 11)
+  %shifted = shl i64 %before, %step
+  %remainder = urem i64 %shifted, %divisor
+  %places.left = sub i64 %places, %step
+  %done = icmp eq i64 %places.left, 0
+  br i1 %done, label %join, label %divide
+join:
+  %whole = sitofp i64 %remainder to double
+  %fraction = fmul double %whole, 0x3CB0000000000000
+  %scale.bits = shl i64 %y.exponent, 52
+  %scale = bitcast i64 %scale.bits to double
+  %size = fmul double %fraction, %scale
+  %result = call double @llvm.copysign.f64(double %size, double %x)
+  ret double %result
+}
+
+define float @_Z4fmodff(float %x, float %y) {
+  %x.wide = fpext float %x to double
+  %y.wide = fpext float %y to double
+  %wide = call double @_Z4fmoddd(double %x.wide, double %y.wide)
+  %result = fptrunc double %wide to float
+  ret float %result
+}
