@@ -1,1 +1,40 @@
-//! What a checked graph means.
+//! What a checked graph means. It is written to be obviously right, and shares nothing with the compiler past the
+//! type checker: every node is computed whole, one element after another, when something needs it.
+
+mod array;
+mod combine;
+mod error;
+mod item;
+mod machine;
+mod nodes;
+mod number;
+mod operations;
+mod scalar;
+
+pub use error::{Error, Fault};
+use gc_frontend::checked::{Graph, Input};
+use gc_plan::Value;
+
+use crate::array::Array;
+use crate::machine::{Machine, with_stack};
+use crate::scalar::Scope;
+
+/// The graph's outputs. The inputs and sizes are as [`gc_plan::Signature::bind`] leaves and gives them.
+pub fn run(graph: &Graph, inputs: &[Value], sizes: &[i64]) -> Result<Vec<Value>, Error> {
+    with_stack(|| {
+        let outputs = Machine::new(graph, inputs, sizes).outputs()?;
+        Ok(outputs.into_iter().map(Array::into_value).collect())
+    })
+}
+
+/// The value of an input's default, if it has one.
+pub fn default(graph: &Graph, input: &Input) -> Result<Option<Value>, Error> {
+    let scope = Scope { graph, values: &[], window: None };
+    let evaluate = |default| with_stack(|| nodes::value(scope, default, &input.element)).map(Array::into_value);
+    input
+        .default
+        .as_ref()
+        .map(evaluate)
+        .transpose()
+        .map_err(|fault| Error::Default { input: input.name.clone(), fault })
+}

@@ -1,0 +1,39 @@
+//! What can go wrong while a graph runs.
+
+/// A run-time error.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("in node `{node}`: {fault}")]
+    Node { node: String, fault: Fault },
+    #[error("in the check \"{message}\": {fault}")]
+    InCheck { message: String, fault: Fault },
+    #[error("check failed: {message}")]
+    FalseCheck { message: String },
+    #[error("in the default of input `{input}`: {fault}")]
+    Default { input: String, fault: Fault },
+}
+
+/// The cause of a run-time error, without its place.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    #[error("index {index} is out of range for `{array}`, whose axis {axis} has extent {extent}")]
+    OutOfRange { array: String, axis: usize, index: i128, extent: usize },
+    #[error("integer division by zero")]
+    DivisionByZero,
+    #[error("the extent {0} is negative")]
+    NegativeExtent(i128),
+    #[error("the count {0} is negative")]
+    NegativeCount(i128),
+    #[error("the shapes do not agree: `{}` has {:?}, but `{}` has {:?}", .0[0].0, .0[0].1, .0[1].0, .0[1].1)]
+    Shapes(Box<[(String, Vec<usize>); 2]>),
+    #[error("cannot reshape {count} elements to the shape {shape:?}")]
+    Reshape { count: usize, shape: Vec<usize> },
+    #[error("there is nothing to fold, and no `init`")]
+    EmptyFold,
+    #[error("the offsets `{offsets}` must start at 0, never fall and end at {len}")]
+    Segments { offsets: String, len: usize },
+    #[error("out of memory for `{element}{shape:?}`: the interpreter stores every array whole")]
+    OutOfMemory { element: String, shape: Vec<usize> },
+    #[error("the extent {0} does not fit an `i64`")]
+    HugeExtent(i128),
+}

@@ -1,0 +1,179 @@
+//! Evaluates scalar code.
+
+use gc_frontend::checked::{BinaryOp, Boundary, Closure, Code, Expr, ExprKind, Graph, Ref};
+
+use crate::array::{Array, Column};
+use crate::item::Item;
+use crate::number::Number;
+use crate::{Fault, operations};
+
+/// What a node's code can see.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub graph: &'a Graph,
+    /// The value of each node. Those that the code names have one.
+    pub values: &'a [Option<Array>],
+    pub window: Option<&'a Window<'a>>,
+}
+
+/// The arrays of a stencil, seen from one index.
+pub struct Window<'a> {
+    pub arrays: &'a [Array],
+    pub centre: &'a [usize],
+    pub boundary: &'a Boundary,
+}
+
+/// Why an expression has no value.
+enum Stop {
+    Break,
+    Fault(Box<Fault>),
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(Box::new(fault))
+    }
+}
+
+impl Scope<'_> {
+    pub fn array(&self, source: &Ref) -> Array {
+        let (shape, column) = self.find(source);
+        Array { shape: shape.to_vec(), column: column.clone() }
+    }
+
+    pub fn evaluate(&self, code: &Code) -> Result<Item, Fault> {
+        self.enter(code, Vec::new())
+    }
+
+    pub fn call(&self, f: &Closure, values: impl IntoIterator<Item = Item>, index: &[usize]) -> Result<Item, Fault> {
+        let mut arguments = Vec::with_capacity(f.code.locals.len());
+        arguments.extend(values);
+        arguments.extend(index[..f.indices].iter().copied().map(Item::index));
+        self.enter(&f.code, arguments)
+    }
+
+    fn find(&self, source: &Ref) -> (&[usize], &Column) {
+        let array = self.values[source.node.index()].as_ref().expect("a node runs after those that it reads");
+        (&array.shape, array.column.field(&source.path))
+    }
+
+    /// Evaluates code whose first locals are `arguments`.
+    fn enter(&self, code: &Code, arguments: Vec<Item>) -> Result<Item, Fault> {
+        let mut locals = arguments;
+        locals.resize(code.locals.len(), false.into());
+        self.expr(&code.body, &mut locals).map_err(|stop| match stop {
+            Stop::Fault(fault) => *fault,
+            Stop::Break => unreachable!("the graph was checked: `break` is in a loop"),
+        })
+    }
+
+    fn expr(&self, expr: &Expr, locals: &mut [Item]) -> Result<Item, Stop> {
+        Ok(match &expr.kind {
+            ExprKind::Literal(bits) => Number { ty: expr.scalar(), bits: *bits }.into(),
+            ExprKind::Local(local) => locals[local.index()].clone(),
+            ExprKind::Read(source) => self.find(source).1.get(0),
+            ExprKind::Index(source, index) => {
+                let (shape, column) = self.find(source);
+                column.get(position(&source.name, shape, &self.all(index, locals)?)?)
+            }
+            ExprKind::Neighbour { array, offsets } => self.neighbour(*array, &self.all(offsets, locals)?)?,
+            ExprKind::Len(source) => Item::index(crate::array::count(self.find(source).0)),
+            ExprKind::Dim(source, axis) => Item::index(self.find(source).0[*axis]),
+            ExprKind::Fields(fields) => Item::Fields(self.all(fields, locals)?.into()),
+            ExprKind::Field(whole, field) => self.expr(whole, locals)?.fields()[*field].clone(),
+            ExprKind::Unary(op, a) => operations::unary(*op, &self.expr(a, locals)?),
+            ExprKind::Binary(op, a, b) => match (op, self.expr(a, locals)?) {
+                (BinaryOp::And, a) if !a.is_true() => a,
+                (BinaryOp::Or, a) if a.is_true() => a,
+                (_, a) => operations::binary(*op, &a, &self.expr(b, locals)?)?,
+            },
+            ExprKind::Cast(a) => self.expr(a, locals)?.number().cast(expr.scalar()).into(),
+            ExprKind::Builtin(f, arguments) => operations::builtin(*f, &self.all(arguments, locals)?)?,
+            ExprKind::Call(f, arguments) => self.enter(&self.graph[*f].code, self.all(arguments, locals)?)?,
+            ExprKind::If(condition, then, otherwise) => {
+                let branch = if self.expr(condition, locals)?.is_true() { then } else { otherwise };
+                self.expr(branch, locals)?
+            }
+            ExprKind::Block(statements, result) => {
+                for statement in statements {
+                    self.statement(statement, locals)?;
+                }
+                self.expr(result, locals)?
+            }
+            ExprKind::Let(..) | ExprKind::Assign(..) | ExprKind::For { .. } | ExprKind::While(..) => {
+                self.statement(expr, locals)?;
+                Item::Fields([].into())
+            }
+            ExprKind::Break => return Err(Stop::Break),
+        })
+    }
+
+    /// Evaluates an expression for its effects.
+    fn statement(&self, expr: &Expr, locals: &mut [Item]) -> Result<(), Stop> {
+        match &expr.kind {
+            ExprKind::Let(local, value) => locals[local.index()] = self.expr(value, locals)?,
+            ExprKind::Assign(local, path, value) => {
+                *locals[local.index()].field_mut(path) = self.expr(value, locals)?
+            }
+            ExprKind::For { variable, from, to, body } => {
+                for value in self.expr(from, locals)?.int()..self.expr(to, locals)?.int() {
+                    locals[variable.index()] = Number::wrapped(from.scalar(), value).into();
+                    if !self.round(body, locals)? {
+                        break;
+                    }
+                }
+            }
+            ExprKind::While(condition, body) => {
+                while self.expr(condition, locals)?.is_true() && self.round(body, locals)? {}
+            }
+            _ => drop(self.expr(expr, locals)?),
+        }
+        Ok(())
+    }
+
+    /// Runs a loop's body, and tells whether it reached its end.
+    fn round(&self, body: &Expr, locals: &mut [Item]) -> Result<bool, Stop> {
+        match self.statement(body, locals) {
+            Err(Stop::Break) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    fn all(&self, exprs: &[Expr], locals: &mut [Item]) -> Result<Vec<Item>, Stop> {
+        exprs.iter().map(|expr| self.expr(expr, locals)).collect()
+    }
+
+    fn neighbour(&self, array: usize, offsets: &[Item]) -> Result<Item, Fault> {
+        let window = self.window.expect("the graph was checked: this is in a stencil");
+        let Array { shape, column } = &window.arrays[array];
+        let mut position = 0;
+        for (axis, offset) in offsets.iter().enumerate() {
+            let (index, extent) = (window.centre[axis] as i128 + offset.int(), shape[axis] as i128);
+            let inside = match window.boundary {
+                _ if (0..extent).contains(&index) => index,
+                Boundary::Clamp => index.clamp(0, extent - 1),
+                Boundary::Wrap => index.rem_euclid(extent),
+                Boundary::Mirror => {
+                    let period = (2 * extent - 2).max(1);
+                    index.rem_euclid(period).min((-index).rem_euclid(period))
+                }
+                Boundary::Constant(values) => return self.evaluate(&values[array]),
+            };
+            position = position * extent + inside;
+        }
+        Ok(column.get(position as usize))
+    }
+}
+
+/// Where the element at an index is, in row-major order.
+pub fn position(array: &str, shape: &[usize], index: &[Item]) -> Result<usize, Fault> {
+    let mut position = 0_usize;
+    for (axis, (&extent, index)) in shape.iter().zip(index.iter().map(Item::int)).enumerate() {
+        if !(0..extent as i128).contains(&index) {
+            return Err(Fault::OutOfRange { array: array.to_owned(), axis, index, extent });
+        }
+        // This can wrap only if a later extent is 0, which then fails.
+        position = position.wrapping_mul(extent).wrapping_add(index as usize);
+    }
+    Ok(position)
+}
