@@ -80,11 +80,15 @@ def table(machine: Machine, rows: list[Row], candidates: list[str]) -> str:
     present = {family(peer) for row in rows for peer in row.measurements}
     cells = [row.cells(machine, present, candidates) for row in rows]
     lines = [[heading for heading, _ in cells[0]], *([text for _, text in row] for row in cells)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
     title = f"{machine.device}, {machine.date}; {machine.software}; copy {machine.copy_gb_per_s:.0f} GB/s. Times in ms."
-    body = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
-    return "\n".join([title, "", *body])
+    return f"{title}\n\n{markdown(lines)}"
+
+
+def markdown(lines: list[list[str]]) -> str:
+    """A table whose first line is its header."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines = [lines[0], ["-" * width for width in widths], *lines[1:]]
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
 
 
 def _digits(ms: float) -> str:

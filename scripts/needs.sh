@@ -25,7 +25,8 @@ need_to_build() {
   fi
   need "gcc libc6-dev" "a C compiler as \`cc\`, for linking" has_c_compiler
   need llvm-22-dev "LLVM 22 with its headers, as \`llvm-config-22\` or under \$LLVM_SYS_221_PREFIX" has_llvm
-  need libclc-22 "libclc 22 for NVPTX" test -e /usr/lib/clc/nvptx64--.bc
+  need libclc-22 "libclc 22, with the path of its nvptx64--.bc in \$GC_LIBCLC" \
+    test -e "${GC_LIBCLC:-/usr/lib/clc/nvptx64--.bc}"
 }
 
 install_missing() {
