@@ -69,18 +69,17 @@ fn build_math() -> Result<(), Error> {
 
 /// Rewrites a line of libclc's IR so that it means the same on every target, or drops it.
 fn adapt(line: &str) -> Option<String> {
-    if ["target ", "declare ", "!llvm.", "!opencl."].iter().any(|start| line.starts_with(start)) {
+    if ["target ", "declare ", "!llvm.", "!opencl.", "@__CLC_SUBNORMAL"].iter().any(|start| line.starts_with(start)) {
         return None;
     }
     if line.starts_with("attributes ") {
         // The quoted attributes, which come last, belong to libclc's target.
         return Some(line.split_once('"').map_or(line.into(), |(portable, _)| format!("{portable}}}")));
     }
-    // libclc converts floats that are out of range and ignores the result. Frozen, it cannot poison a table's index.
+    // libclc converts floats that are out of range, and `sinh` and `cosh` index a table with the result.
     if let Some((result, conversion)) = line.split_once(" = fptosi ") {
-        let (_, integer) = conversion.rsplit_once(' ')?;
-        let wild = result.trim().replace('%', "%wild.");
-        return Some(format!("  {wild} = fptosi {conversion}\n{result} = freeze {integer} {wild}"));
+        let (value, integer) = conversion.split_once(" to ").expect("a conversion names its type");
+        return Some(format!("{result} = call {integer} @llvm.fptosi.sat({value})"));
     }
     let edits = [
         // A GPU's constant memory serves one address at a time, so tables are several times faster in global memory.

@@ -199,3 +199,30 @@ define float @_Z4fmodff(float %x, float %y) {
   %result = fptrunc double %wide to float
   ret float %result
 }
+
+; ---- These of libclc's give 0 for -0.
+
+define internal double @keep.zero(double %x, ptr %function) alwaysinline {
+  %value = call double %function(double %x)
+  %zero = fcmp oeq double %x, 0.0
+  %result = select i1 %zero, double %x, double %value
+  ret double %result
+}
+
+define double @_Z5expm1d(double %x) { %y = call double @keep.zero(double %x, ptr @libclc._Z5expm1d) ret double %y }
+define double @_Z3sind(double %x) { %y = call double @keep.zero(double %x, ptr @libclc._Z3sind) ret double %y }
+define double @_Z3tand(double %x) { %y = call double @keep.zero(double %x, ptr @libclc._Z3tand) ret double %y }
+define double @_Z4asind(double %x) { %y = call double @keep.zero(double %x, ptr @libclc._Z4asind) ret double %y }
+define double @_Z4atand(double %x) { %y = call double @keep.zero(double %x, ptr @libclc._Z4atand) ret double %y }
+define double @_Z3erfd(double %x) { %y = call double @keep.zero(double %x, ptr @libclc._Z3erfd) ret double %y }
+
+; ---- pow: libclc's overflows inside for a huge exponent. Past 2^63 all exponents are even and give the same.
+
+define double @_Z3powdd(double %x, double %y) {
+  %size = call double @llvm.fabs.f64(double %y)
+  %huge = fcmp ogt double %size, 0x43E0000000000000
+  %limit = call double @llvm.copysign.f64(double 0x43E0000000000000, double %y)
+  %exponent = select i1 %huge, double %limit, double %y
+  %result = call double @libclc._Z3powdd(double %x, double %exponent)
+  ret double %result
+}

@@ -1,5 +1,7 @@
 //! Everything between a finished LLVM module and bytes: targets, optimisation, math and linking.
 
+mod emulation;
+mod hooks;
 mod link;
 mod math;
 mod symbols;
@@ -10,6 +12,7 @@ use std::io;
 use std::sync::Once;
 
 use inkwell::OptimizationLevel;
+use inkwell::builder::BuilderError;
 use inkwell::context::Context;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
@@ -18,6 +21,7 @@ use inkwell::support::LLVMString;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
 use itertools::Itertools;
 
+pub use emulation::{emulated, emulated_from_text};
 pub use math::math_symbol;
 
 /// Each GPU architecture, with the lowest PTX version that has it and `nanosleep`.
@@ -51,6 +55,12 @@ pub enum Error {
 impl From<LLVMString> for Error {
     fn from(message: LLVMString) -> Self {
         Self::Llvm(message.to_string())
+    }
+}
+
+impl From<BuilderError> for Error {
+    fn from(error: BuilderError) -> Self {
+        Self::Llvm(error.to_string())
     }
 }
 
@@ -125,6 +135,15 @@ impl Toolchain {
     /// The shared library of a host's module, which stays as it is.
     pub fn library(&self, module: &Module) -> Result<Vec<u8>, Error> {
         link::shared_library(self.emit(module, FileType::Object)?.as_slice())
+    }
+
+    /// An optimised module for this target, from the text of its IR.
+    fn parse<'ctx>(&self, context: &'ctx Context, text: &str) -> Result<Module<'ctx>, Error> {
+        let module =
+            context.create_module_from_ir(MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), "ir"))?;
+        self.adopt(&module);
+        self.optimise(&module)?;
+        Ok(module)
     }
 
     fn emit(&self, module: &Module, file: FileType) -> Result<MemoryBuffer<'static>, Error> {

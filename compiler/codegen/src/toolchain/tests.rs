@@ -3,22 +3,14 @@ use gc_plan::Scalar;
 use super::symbols::FUNCTIONS;
 use super::*;
 
-fn optimised<'ctx>(toolchain: &Toolchain, context: &'ctx Context, text: &str) -> Module<'ctx> {
-    let module = context.create_module_from_ir(MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), "test"));
-    let module = module.unwrap();
-    toolchain.adopt(&module);
-    toolchain.optimise(&module).unwrap();
-    module
-}
-
 fn ptx(arch: u32, text: &str) -> String {
     let toolchain = Toolchain::gpu(arch).unwrap();
-    toolchain.ptx(&optimised(&toolchain, &Context::create(), text)).unwrap()
+    toolchain.ptx(&toolchain.parse(&Context::create(), text).unwrap()).unwrap()
 }
 
 fn library(text: &str) -> Result<Vec<u8>, Error> {
     let toolchain = Toolchain::host().unwrap();
-    toolchain.library(&optimised(&toolchain, &Context::create(), text))
+    toolchain.library(&toolchain.parse(&Context::create(), text).unwrap())
 }
 
 /// One function of the math library in one width.

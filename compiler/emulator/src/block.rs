@@ -1,0 +1,154 @@
+//! The threads of one block, and which of them wait for which.
+
+use std::array;
+
+use crate::Fault;
+use crate::memory::Access;
+use crate::operations::Operation;
+use crate::thread::{Call, Thread};
+use crate::warp::{Collective, LANES, members};
+
+/// A thread that polls one place this often, while no thread ends or writes anything new, is in a deadlock.
+const MOST_IDLE_POLLS: u32 = 1 << 16;
+
+/// Whether a block may have this many threads.
+pub fn fits(threads: u32) -> bool {
+    (32..=1024).contains(&threads) && threads.is_multiple_of(32)
+}
+
+#[derive(Default)]
+pub struct Lane {
+    /// Made when it first runs, so that threads that never wait share one stack.
+    pub thread: Option<Thread>,
+    /// The atomic store that it makes when it goes on.
+    pub storing: Option<Access>,
+    pub polls: Polls,
+}
+
+/// A thread's polls since the launch last made progress.
+#[derive(Default)]
+pub struct Polls {
+    progress: u64,
+    count: u64,
+    /// Chosen anew ever more rarely, so that a cycle of any length comes back to it and a long search does not.
+    anchor: u64,
+    repeats: u32,
+}
+
+impl Polls {
+    pub fn note(&mut self, address: u64, progress: u64) -> Result<(), Fault> {
+        if progress != self.progress {
+            *self = Self { progress, ..Self::default() };
+        }
+        self.count += 1;
+        if address == self.anchor {
+            self.repeats += 1;
+        } else if self.count.is_power_of_two() {
+            self.anchor = address;
+        }
+        if self.repeats < MOST_IDLE_POLLS { Ok(()) } else { Err(Fault::Deadlock) }
+    }
+}
+
+/// The masks have a bit for each lane. A lane that is in none of them has ended.
+pub struct Warp {
+    pub ready: u32,
+    at_collective: u32,
+    at_barrier: u32,
+    pub lanes: [Lane; LANES],
+    /// What each waiting lane has asked.
+    calls: [Call; LANES],
+    /// What each ready lane is told when it goes on.
+    pub replies: [u64; LANES],
+}
+
+impl Warp {
+    fn new() -> Self {
+        let (lanes, calls) = (array::from_fn(|_| Lane::default()), [Call::default(); LANES]);
+        Self { ready: u32::MAX, at_collective: 0, at_barrier: 0, lanes, calls, replies: [0; LANES] }
+    }
+
+    /// Makes a lane wait until all the lanes that it names have made the same call.
+    pub fn join(&mut self, lane: usize, call: Call, name: &'static str, collective: Collective) -> Result<(), Fault> {
+        let mask = collective.mask(&call);
+        if mask & 1 << lane == 0 {
+            return Err(Fault::NotInMask { operation: name, mask });
+        }
+        self.calls[lane] = call;
+        self.ready &= !(1 << lane);
+        self.at_collective |= 1 << lane;
+        if self.at_collective & mask == mask && self.absent(&call, collective).is_none() {
+            collective.apply(mask, &self.calls, &mut self.replies);
+            self.at_collective &= !mask;
+            self.ready |= mask;
+        }
+        Ok(())
+    }
+
+    /// A lane that a call names, but that has not made it.
+    fn absent(&self, call: &Call, collective: Collective) -> Option<usize> {
+        let mask = collective.mask(call);
+        members(mask).find(|&lane| {
+            let theirs = &self.calls[lane];
+            self.at_collective & 1 << lane == 0 || theirs.operation != call.operation || collective.mask(theirs) != mask
+        })
+    }
+}
+
+pub struct Block {
+    pub index: u64,
+    /// Its place among the resident blocks.
+    pub slot: usize,
+    pub warps: Vec<Warp>,
+    at_barrier: usize,
+    /// The first thread at the barrier, and the instruction at which all the others must join it.
+    first_at_barrier: Option<(usize, u32)>,
+}
+
+impl Block {
+    pub fn new(index: u64, slot: usize, threads: u32) -> Self {
+        let warps = (0..threads as usize / LANES).map(|_| Warp::new()).collect();
+        Self { index, slot, warps, at_barrier: 0, first_at_barrier: None }
+    }
+
+    /// A bit for each warp that has a lane that can run.
+    pub fn ready_warps(&self) -> u32 {
+        self.warps.iter().rev().fold(0, |mask, warp| mask << 1 | u32::from(warp.ready != 0))
+    }
+
+    /// Makes a thread wait until all have reached the same barrier.
+    pub fn arrive(&mut self, thread: usize, call: Call) -> Result<(), Fault> {
+        let (first, site) = *self.first_at_barrier.get_or_insert((thread, call.site));
+        if site != call.site {
+            return Err(Fault::Barrier { absent: first });
+        }
+        let warp = &mut self.warps[thread / LANES];
+        warp.ready &= !(1 << (thread % LANES));
+        warp.at_barrier |= 1 << (thread % LANES);
+        self.at_barrier += 1;
+        if self.at_barrier == self.warps.len() * LANES {
+            (self.at_barrier, self.first_at_barrier) = (0, None);
+            for warp in &mut self.warps {
+                (warp.ready, warp.at_barrier) = (u32::MAX, 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// Of a block in which no thread can run: one that has not ended, and why it never will.
+    pub fn stuck(&self, operations: &[(&'static str, Operation)]) -> Option<(usize, Fault)> {
+        let warps = || self.warps.iter().enumerate().map(|(index, warp)| (index * LANES, warp));
+        let at_collective = warps().find_map(|(first, warp)| {
+            let lane = members(warp.at_collective).next()?;
+            let call = &warp.calls[lane];
+            let (operation, Operation::Warp(collective)) = operations[call.operation as usize] else { return None };
+            let (mask, absent) = (collective.mask(call), warp.absent(call, collective)?);
+            Some((first + lane, Fault::Warp { operation, mask, absent }))
+        });
+        at_collective.or_else(|| {
+            let (waiting, _) = self.first_at_barrier?;
+            let absent = warps().find_map(|(first, warp)| Some(first + members(!warp.at_barrier).next()?))?;
+            Some((waiting, Fault::Barrier { absent }))
+        })
+    }
+}

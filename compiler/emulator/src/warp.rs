@@ -1,0 +1,82 @@
+//! What the lanes of a warp compute together, as the PTX manual defines it.
+
+use std::iter;
+
+use crate::memory::POISON;
+use crate::thread::Call;
+
+pub const LANES: usize = 32;
+
+#[derive(Clone, Copy)]
+pub enum Collective {
+    /// Each lane takes the value of the lane that this gives, or else keeps its own.
+    Shuffle(fn(Shuffle) -> Option<u32>),
+    /// A function of the lanes that say yes and of all that take part.
+    Vote(fn(u32, u32) -> u32),
+    /// Each lane learns which have the same value.
+    Match,
+    Reduce(fn(u32, u32) -> u32),
+}
+
+/// One lane's operands of a shuffle.
+#[derive(Clone, Copy)]
+pub struct Shuffle {
+    pub lane: u32,
+    pub operand: u32,
+    /// The farthest lane that it may read.
+    pub limit: u32,
+    segment_mask: u32,
+}
+
+impl Shuffle {
+    fn new(lane: usize, [_, _, operand, clamp]: [u64; 4]) -> Self {
+        let [operand, segment_mask, clamp] = [operand, clamp >> 8, clamp].map(|field| field as u32 % 32);
+        let shuffle = Self { lane: lane as u32, operand, limit: 0, segment_mask };
+        Self { limit: shuffle.in_segment(clamp), ..shuffle }
+    }
+
+    pub fn in_segment(self, position: u32) -> u32 {
+        self.lane & self.segment_mask | position & !self.segment_mask
+    }
+
+    pub fn up_to_limit(self, from: u32) -> Option<u32> {
+        (from <= self.limit).then_some(from)
+    }
+}
+
+impl Collective {
+    /// The lanes that a call says take part.
+    pub fn mask(self, call: &Call) -> u32 {
+        call.arguments[usize::from(matches!(self, Self::Reduce(_)))] as u32
+    }
+
+    /// Sets the reply of each lane of `mask`, all of which have made this call.
+    pub fn apply(self, mask: u32, calls: &[Call; LANES], replies: &mut [u64; LANES]) {
+        let value = |lane: usize| calls[lane].arguments[usize::from(!matches!(self, Self::Reduce(_)))];
+        let holding = |wanted| members(mask).filter(|&lane| value(lane) == wanted).map(|lane| 1 << lane).sum::<u32>();
+        let common = match self {
+            Self::Vote(result) => Some(result(holding(1), mask)),
+            Self::Reduce(combine) => members(mask).map(|lane| value(lane) as u32).reduce(combine),
+            Self::Shuffle(_) | Self::Match => None,
+        };
+        for lane in members(mask) {
+            replies[lane] = match (self, common) {
+                (_, Some(common)) => common.into(),
+                (Self::Shuffle(source), _) => {
+                    let from = source(Shuffle::new(lane, calls[lane].arguments)).map_or(lane, |from| from as usize);
+                    if mask & 1 << from == 0 { u64::from_le_bytes([POISON; 8]) } else { value(from) }
+                }
+                _ => holding(value(lane)).into(),
+            };
+        }
+    }
+}
+
+/// The positions of the bits that are set.
+pub fn members(mut mask: u32) -> impl Iterator<Item = usize> {
+    iter::from_fn(move || {
+        let member = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        member
+    })
+}
