@@ -224,15 +224,20 @@ impl Builder {
                     Compare::LessOrEqual => a <= b,
                 }))
             }
+            Op::Binary(binary, a, b) if binary.identity(ty).is_some_and(|id| self.as_constant(b) == Some(id)) => {
+                Some(a)
+            }
+            Op::Binary(binary, a, b) if binary.identity(ty).is_some_and(|id| self.as_constant(a) == Some(id)) => {
+                Some(b)
+            }
             Op::Binary(binary, a, b) if !ty.is_float() => {
                 let (a, b) = if binary.commutes() && self.as_constant(a).is_some() { (b, a) } else { (a, b) };
                 match (binary, self.as_integer(a), self.as_integer(b)?) {
                     (Binary::Add, Some(x), y) => Some(self.constant(ty, (x + y) as u64)),
                     (Binary::Sub, Some(x), y) => Some(self.constant(ty, (x - y) as u64)),
                     (Binary::Mul, Some(x), y) => Some(self.constant(ty, x.wrapping_mul(y) as u64)),
-                    (Binary::Add | Binary::Sub | Binary::Or, _, 0) | (Binary::Mul | Binary::Div, _, 1) => Some(a),
+                    (Binary::Sub, _, 0) | (Binary::Div, _, 1) => Some(a),
                     (Binary::Mul | Binary::And, _, 0) => Some(b),
-                    (Binary::And, _, 1) if ty == Scalar::Bool => Some(a),
                     (Binary::Or, _, 1) if ty == Scalar::Bool => Some(b),
                     _ => None,
                 }

@@ -57,9 +57,25 @@ impl Combiner {
         itertools::izip!(self.function.results(), left, right).map(operator).collect()
     }
 
-    /// The bits of a value that changes nothing on either side, if one is known.
+    /// The bits of a value that changes nothing on either side, if one can be guessed and proved.
     pub fn identity(&self) -> Option<Vec<u64>> {
-        Some(self.types().into_iter().zip(self.operators()?).map(|(ty, operator)| identity(ty, operator)).collect())
+        let types = self.types();
+        let (left, right) = self.function.parameters.split_at(types.len());
+        let ops = self.function.body.ops();
+        let guess = |(&ty, &a, &b)| {
+            let direct = |op: &&Op| match **op {
+                Op::Binary(binary, x, y) if (x, y) == (a, b) || (x, y) == (b, a) => binary.identity(ty),
+                _ => None,
+            };
+            ops.iter().find_map(direct).unwrap_or(0)
+        };
+        let bits: Vec<u64> = itertools::izip!(&types, left, right).map(guess).collect();
+
+        let mut builder = Builder::new(&types);
+        let value = builder.parameters();
+        let identity: Vec<_> = types.iter().zip(&bits).map(|(&ty, &bits)| builder.constant(ty, bits)).collect();
+        let mut keeps = |a: &[_], b: &[_]| builder.inline(&self.function, &[a, b].concat()) == value;
+        (self.function.body.is_total() && keeps(&identity, &value) && keeps(&value, &identity)).then_some(bits)
     }
 
     pub fn atomicity(&self) -> Atomicity {
@@ -86,20 +102,24 @@ impl Combiner {
     }
 }
 
-fn identity(ty: Scalar, operator: Binary) -> u64 {
-    let all = u64::MAX >> (64 - ty.bits());
-    let sign = all - (all >> 1);
-    match (operator, ty) {
-        // Only -0.0 leaves both zeros as they are, and a NaN loses to any number.
-        (Binary::Add, _) if ty.is_float() => sign,
-        (Binary::Min | Binary::Max, _) if ty.is_float() => all >> 1,
-        (Binary::Mul, Scalar::F16) => 0x3c00,
-        (Binary::Mul, Scalar::F32) => 1f32.to_bits().into(),
-        (Binary::Mul, Scalar::F64) => 1f64.to_bits(),
-        (Binary::Mul, _) => 1,
-        (Binary::Min, _) if ty.is_signed() => all >> 1,
-        (Binary::Max, _) if ty.is_signed() => sign,
-        (Binary::Min | Binary::And, _) => all,
-        _ => 0,
+impl Binary {
+    /// The bits of the operand that leaves any other as it is, on either side.
+    pub fn identity(self, ty: Scalar) -> Option<u64> {
+        let all = u64::MAX >> (64 - ty.bits());
+        let sign = all - (all >> 1);
+        Some(match (self, ty) {
+            // Only -0.0 leaves both zeros as they are, and a NaN loses to any number.
+            (Self::Add, _) if ty.is_float() => sign,
+            (Self::Min | Self::Max, _) if ty.is_float() => all >> 1,
+            (Self::Mul, Scalar::F16) => 0x3c00,
+            (Self::Mul, Scalar::F32) => 1f32.to_bits().into(),
+            (Self::Mul, Scalar::F64) => 1f64.to_bits(),
+            (Self::Mul, _) => 1,
+            (Self::Min, _) if ty.is_signed() => all >> 1,
+            (Self::Max, _) if ty.is_signed() => sign,
+            (Self::Min | Self::And, _) => all,
+            (Self::Add | Self::Max | Self::Or | Self::Xor, _) => 0,
+            _ => return None,
+        })
     }
 }

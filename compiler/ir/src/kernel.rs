@@ -3,7 +3,7 @@
 //! A filter is a mask here. The code behind it is an `If`, and prefixes and sinks, which all threads must reach together,
 //! take the mask instead.
 
-use crate::{ArrayId, Block, Combiner, Function, Scalar, SizeId, Statement, Var, id};
+use crate::{ArrayId, Block, Combiner, Function, Scalar, SizeId, Sizes, Statement, Var, id};
 
 id!(KernelId => Kernel);
 
@@ -68,8 +68,8 @@ pub struct Prefix {
 pub enum Sink {
     /// The first value is a start that all positions share. Stores each other value there plus the position.
     Store(Vec<ArrayId>),
-    /// Stores the values that the mask keeps, in order, and their number.
-    Compact { arrays: Vec<ArrayId>, count: ArrayId },
+    /// Stores the values that the mask keeps, in order, and perhaps their number.
+    Compact { arrays: Vec<ArrayId>, count: Option<ArrayId> },
     /// `finish` takes the total and gives the scalars to store.
     Fold { reduction: Reduction, finish: Function, arrays: Vec<ArrayId> },
     /// The first value is a position in arrays of `len` elements. Without a combiner, one sender's values are stored;
@@ -91,6 +91,13 @@ impl Reduction {
 }
 
 impl Inner {
+    /// A constant extent up to this is never worth sharing among threads.
+    pub const SHORT: i64 = 16;
+
+    pub fn is_short(extent: SizeId, sizes: &Sizes) -> bool {
+        sizes.as_constant(extent).is_some_and(|extent| extent <= Self::SHORT)
+    }
+
     pub fn has_sinks(&self) -> bool {
         self.body.any(|statement| matches!(statement, Statement::Sink { .. }))
     }
@@ -107,7 +114,7 @@ impl Sink {
 
     pub fn writes(&self) -> Vec<ArrayId> {
         match self {
-            Self::Compact { arrays, count } => [&arrays[..], &[*count]].concat(),
+            Self::Compact { arrays, count } => arrays.iter().chain(count).copied().collect(),
             Self::Store(arrays) | Self::Fold { arrays, .. } | Self::Scatter { arrays, .. } => arrays.clone(),
         }
     }

@@ -18,15 +18,15 @@ pub enum Step {
         len: SizeId,
     },
     Free(ArrayId),
-    Copy {
+    /// `to` names the memory of `from` too.
+    Share {
         from: ArrayId,
         to: ArrayId,
-        len: SizeId,
     },
-    /// `to` takes over the memory of `from`, which nothing needs any more.
-    Reuse {
-        from: ArrayId,
-        to: ArrayId,
+    /// Makes an array safe to change: it is copied only if another still shares its memory.
+    Own {
+        array: ArrayId,
+        len: SizeId,
     },
     Launch(KernelId),
     /// The results have been allocated. A column whose result is `None` is only a key.
@@ -53,10 +53,60 @@ pub enum Step {
         then: Vec<Step>,
         otherwise: Vec<Step>,
     },
-    /// Runs `body` while the last of the node's `sizes` carried sizes is other than 0.
+    /// Runs `body` while `condition`, a carried size, is other than 0.
     Loop {
-        node: NodeId,
-        sizes: usize,
+        condition: SizeId,
         body: Vec<Step>,
     },
+}
+
+impl Step {
+    pub fn branches(&self) -> Vec<&[Step]> {
+        match self {
+            Self::If { then, otherwise, .. } => vec![then, otherwise],
+            Self::Loop { body, .. } => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Visits this step and all those within it.
+    pub fn visit<'a>(&'a self, f: &mut impl FnMut(&'a Step)) {
+        f(self);
+        self.branches().into_iter().flatten().for_each(|step| step.visit(f));
+    }
+
+    /// The sizes that the host needs for it, outside its branches.
+    pub fn sizes(&self, kernels: &[Kernel], symbols: &Symbols) -> Vec<SizeId> {
+        match self {
+            Self::Alloc { len, .. } | Self::Own { len, .. } => vec![*len],
+            Self::Launch(kernel) => kernels[kernel.index()].sizes(),
+            Self::Sort { sort, .. } => {
+                symbols.arrays[sort.columns[0]].shape.iter().copied().chain(sort.limit).collect()
+            }
+            Self::Require { condition, values, .. } => [&[*condition], &values[..]].concat(),
+            Self::Carry { from, .. } => from.sizes.clone(),
+            Self::If { condition, .. } | Self::Loop { condition, .. } => vec![*condition],
+            Self::Free(_) | Self::Share { .. } | Self::Read(_) => Vec::new(),
+        }
+    }
+
+    /// The arrays that must have memory before it, outside its branches.
+    pub fn uses(&self, kernels: &[Kernel]) -> Vec<ArrayId> {
+        match self {
+            Self::Share { from: array, .. } | Self::Own { array, .. } | Self::Free(array) => vec![*array],
+            Self::Launch(kernel) => [kernels[kernel.index()].reads(), kernels[kernel.index()].writes()].concat(),
+            Self::Sort { sort, results, .. } => sort.columns.iter().chain(results.iter().flatten()).copied().collect(),
+            Self::Read(arrays) | Self::Carry { from: Carried { arrays, .. }, .. } => arrays.clone(),
+            Self::Alloc { .. } | Self::Require { .. } | Self::If { .. } | Self::Loop { .. } => Vec::new(),
+        }
+    }
+
+    /// The arrays that it gives memory, outside its branches.
+    pub fn defines(&self) -> &[ArrayId] {
+        match self {
+            Self::Alloc { array, .. } | Self::Share { to: array, .. } => std::slice::from_ref(array),
+            Self::Carry { to, .. } => to,
+            _ => &[],
+        }
+    }
 }
