@@ -1,1 +1,36 @@
-//! Groups the nodes of a core graph into kernels.
+//! Groups the nodes of a core graph into kernels, orders them and gives them memory. It knows nothing of LLVM.
+
+mod dataflow;
+mod emit;
+mod explain;
+mod facts;
+mod groups;
+mod memory;
+mod placement;
+mod prune;
+mod steps;
+mod waits;
+
+pub use explain::Explanation;
+use gc_ir::{Graph, Schedule};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fusion {
+    On,
+    /// Every node is stored, by a kernel of its own.
+    Off,
+}
+
+pub fn fuse(graph: &Graph, fusion: Fusion) -> Schedule {
+    let graph = prune::prune(graph);
+    let dataflow = dataflow::Dataflow::new(&graph);
+    let mut schedule = steps::schedule(&dataflow, fusion);
+    waits::insert_reads(&mut schedule);
+    memory::insert_frees(&mut schedule);
+    schedule
+}
+
+/// Runs one level of a recursion along a chain of nodes, which may be of any length.
+fn deeper<T>(level: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(1 << 20, 16 << 20, level)
+}

@@ -1,0 +1,251 @@
+//! Who reads whom, and how.
+
+use std::collections::{BTreeSet, HashMap};
+
+use gc_ir::*;
+use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::EdgeRef;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The reader's own position.
+    Current,
+    /// The reader's own indices but the last.
+    Row,
+    /// Other positions, none of them twice.
+    Once,
+    /// Any position, perhaps many times.
+    Repeated,
+    /// As it lies in memory.
+    Stored,
+    /// The host needs it, or a `Filter`'s count.
+    Size,
+}
+
+/// Edges run from producer to reader, one for each place that reads. Both ends lie in one region: a read from within an
+/// `If` or `Loop` counts as a read by that node.
+pub struct Dataflow<'a> {
+    pub graph: &'a Graph,
+    edges: DiGraph<(), Access>,
+    /// All nodes, each after what it needs.
+    pub order: Vec<NodeId>,
+    owners: HashMap<NodeId, NodeId>,
+}
+
+impl<'a> Dataflow<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let mut dataflow = Self { graph, edges: DiGraph::new(), order: Vec::new(), owners: HashMap::new() };
+        for _ in &graph.nodes {
+            dataflow.edges.add_node(());
+        }
+        dataflow.add_nodes(&graph.body, None);
+        dataflow
+    }
+
+    pub fn node(&self, id: NodeId) -> &'a Node {
+        &self.graph.nodes[id]
+    }
+
+    pub fn producers(&self, reader: NodeId) -> impl Iterator<Item = (NodeId, Access)> {
+        self.edges.edges_directed(index(reader), Incoming).map(|edge| (id(edge.source()), *edge.weight()))
+    }
+
+    pub fn readers(&self, producer: NodeId) -> impl Iterator<Item = (NodeId, Access)> {
+        self.edges.edges_directed(index(producer), Outgoing).map(|edge| (id(edge.target()), *edge.weight()))
+    }
+
+    /// The `If` or `Loop` that a node lies in.
+    pub fn owner(&self, node: NodeId) -> Option<NodeId> {
+        self.owners.get(&node).copied()
+    }
+
+    /// The `Filter` whose count this size is.
+    pub fn counted_filter(&self, size: SizeId) -> Option<NodeId> {
+        let Size::Scalar(array) = self.graph.symbols.sizes[size] else { return None };
+        let node = self.graph.symbols.arrays[array].node?;
+        matches!(self.node(node).kind, Kind::Filter { count } if count == array).then_some(node)
+    }
+
+    /// The `Filter` in the same region over whose results a node ranges.
+    pub fn filter_of(&self, node: NodeId) -> Option<NodeId> {
+        let [extent] = self.node(node).shape[..] else { return None };
+        self.counted_filter(extent).filter(|&filter| self.owner(filter) == self.owner(node))
+    }
+
+    fn add_nodes(&mut self, nodes: &[NodeId], owner: Option<NodeId>) {
+        for &id in nodes {
+            self.owners.extend(owner.map(|owner| (id, owner)));
+            self.add_node(id);
+            self.order.push(id);
+        }
+    }
+
+    fn add_node(&mut self, id: NodeId) {
+        let (node, symbols) = (self.node(id), &self.graph.symbols);
+        let mut reads = Vec::new();
+        for (number, function) in node.functions().into_iter().enumerate() {
+            Reads::new(node, function, symbols).collect(&function.body, number > 0, &mut reads);
+        }
+        let mut places = BTreeSet::new();
+        for (array, access, indices) in reads {
+            let Some(producer) = symbols.arrays[array].node else { continue };
+            // The leaves of one element come from one evaluation.
+            if places.insert((producer, access as u8, indices)) {
+                self.add_edge(producer, id, access);
+            }
+        }
+        self.add_stored(node.stored_operands(), id);
+        let own_shape = if self.filter_of(id).is_some() { &[] } else { &node.shape[..] };
+        self.add_sizes([&sizes_of(node, symbols)[..], own_shape].concat(), id);
+
+        for region in node.regions() {
+            self.add_nodes(&region.nodes, Some(id));
+            self.add_stored(&region.gives.arrays, id);
+            self.add_sizes(region.gives.sizes.clone(), id);
+        }
+        if let Kind::Loop { again, .. } = node.kind {
+            self.add_sizes(vec![again], id);
+        }
+    }
+
+    fn add_stored(&mut self, arrays: &[ArrayId], reader: NodeId) {
+        for producer in arrays.iter().filter_map(|&array| self.graph.symbols.arrays[array].node) {
+            self.add_edge(producer, reader, Access::Stored);
+        }
+    }
+
+    fn add_sizes(&mut self, sizes: Vec<SizeId>, reader: NodeId) {
+        for producer in size_producers(&self.graph.symbols, sizes) {
+            self.add_edge(producer, reader, Access::Size);
+        }
+    }
+
+    fn add_edge(&mut self, producer: NodeId, mut reader: NodeId, mut access: Access) {
+        // What a region gives is read by its owner, so there the reader lies outside.
+        while self.owner(reader) != self.owner(producer) && self.owner(producer) != Some(reader) {
+            let Some(owner) = self.owner(reader) else { return };
+            reader = owner;
+            if !matches!(access, Access::Stored | Access::Size) {
+                access = Access::Repeated;
+            }
+        }
+        if producer != reader {
+            self.edges.add_edge(index(producer), index(reader), access);
+        }
+    }
+}
+
+fn index(node: NodeId) -> NodeIndex {
+    NodeIndex::new(node.index())
+}
+
+fn id(index: NodeIndex) -> NodeId {
+    NodeId(index.index() as u32)
+}
+
+/// The nodes that must have run before these sizes are known.
+pub fn size_producers(symbols: &Symbols, sizes: impl IntoIterator<Item = SizeId>) -> Vec<NodeId> {
+    let producer = |size| match symbols.sizes[size] {
+        Size::Scalar(array) => symbols.arrays[array].node,
+        Size::Carried(node, _) => Some(node),
+        _ => None,
+    };
+    symbols.sizes.closure(sizes).into_iter().filter_map(producer).collect()
+}
+
+/// The sizes that a node needs as values, beyond its own shape.
+pub fn sizes_of(node: &Node, symbols: &Symbols) -> Vec<SizeId> {
+    let mut sizes = node.host_sizes();
+    for op in node.functions().into_iter().flat_map(|function| function.body.ops()) {
+        sizes.extend(op.size());
+        if let Op::Read(array, _) = op {
+            sizes.extend(symbols.arrays[*array].shape.iter().skip(1));
+        }
+    }
+    if let Kind::Scatter(_) | Kind::Sort(_) = node.kind {
+        sizes.extend(node.results.iter().chain(node.stored_operands()).flat_map(|&array| &symbols.arrays[array].shape));
+    }
+    sizes
+}
+
+/// Classifies the reads of one function.
+struct Reads<'a> {
+    node: &'a Node,
+    function: &'a Function,
+    symbols: &'a Symbols,
+    definitions: HashMap<Var, &'a Op>,
+}
+
+impl<'a> Reads<'a> {
+    fn new(node: &'a Node, function: &'a Function, symbols: &'a Symbols) -> Self {
+        let mut definitions = HashMap::new();
+        function.body.visit(&mut |statement| {
+            if let Statement::Let(var, op) = statement {
+                definitions.insert(*var, op);
+            }
+        });
+        Self { node, function, symbols, definitions }
+    }
+
+    fn collect(&self, block: &Block, repeats: bool, reads: &mut Vec<(ArrayId, Access, Vec<Var>)>) {
+        for statement in &block.statements {
+            match statement {
+                Statement::Let(_, Op::Current(array)) => reads.push((*array, Access::Current, Vec::new())),
+                Statement::Let(_, Op::Read(array, indices)) => {
+                    reads.push((*array, self.access(*array, indices, repeats), indices.clone()));
+                }
+                _ => {}
+            }
+            let repeats = repeats || matches!(statement, Statement::Loop { .. });
+            statement.blocks().into_iter().for_each(|block| self.collect(block, repeats, reads));
+        }
+    }
+
+    fn access(&self, array: ArrayId, indices: &[Var], repeats: bool) -> Access {
+        let (own, shape) = (&self.function.parameters, &self.node.shape);
+        let rank = indices.len();
+        if repeats {
+            Access::Repeated
+        } else if rank == 0 && own.is_empty() {
+            Access::Current
+        } else if rank > 0
+            && own.len() == rank + 1
+            && own.starts_with(indices)
+            && shape.starts_with(&self.symbols.arrays[array].shape)
+        {
+            Access::Row
+        } else if self.is_injective(indices) {
+            Access::Once
+        } else {
+            Access::Repeated
+        }
+    }
+
+    /// A guess that errs only in speed: every own index reaches `indices`, through arithmetic that loses nothing.
+    fn is_injective(&self, indices: &[Var]) -> bool {
+        let mut reached: BTreeSet<Var> = indices.iter().copied().collect();
+        let mut pending = indices.to_vec();
+        let (mut quotients, mut remainders) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(var) = pending.pop() {
+            let operands = match self.definitions.get(&var) {
+                Some(&&Op::Binary(binary @ (Binary::Div | Binary::Rem), a, b)) => {
+                    if binary == Binary::Div { &mut quotients } else { &mut remainders }.insert((a, b));
+                    if quotients.contains(&(a, b)) && remainders.contains(&(a, b)) { vec![a] } else { vec![] }
+                }
+                Some(
+                    op @ (Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Xor, ..)
+                    | Op::Unary(Unary::Neg, _)),
+                ) => op.operands(),
+                _ => Vec::new(),
+            };
+            pending.extend(operands.into_iter().filter(|&operand| reached.insert(operand)));
+        }
+        let single = |extent| self.symbols.sizes.as_constant(extent) == Some(1);
+        self.function
+            .parameters
+            .iter()
+            .zip(&self.node.shape)
+            .all(|(own, &extent)| reached.contains(own) || single(extent))
+    }
+}

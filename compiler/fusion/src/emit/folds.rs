@@ -1,0 +1,114 @@
+//! Scans, as prefixes, and folds along an axis, as inner spaces.
+
+use gc_ir::*;
+
+use super::{Emitter, Site};
+
+impl<'a> Emitter<'a> {
+    pub(super) fn scan(&mut self, id: NodeId, scan: &'a Scan, site: &Site) -> Vec<Var> {
+        let lifted = self.lift(&scan.combiner, scan.reverse, false);
+        let monoid = &lifted.reduction.monoid;
+        let element = self.element(id, site);
+        let element = self.enter(&lifted, &element);
+        let identity: Vec<_> =
+            monoid.types().iter().zip(&monoid.identity).map(|(&ty, &bits)| self.builder.constant(ty, bits)).collect();
+        let values = self.choose(site.mask, &element, &identity);
+        let mut running = self.prefix(monoid.clone(), values, !scan.exclusive, scan.repeatable);
+        if !scan.exclusive {
+            running.truncate(scan.combiner.types().len());
+        }
+        let Some(init) = &scan.init else { return running };
+        let (start, present) = (Start::Init(init.clone()), self.builder.boolean(true));
+        self.masked(site.mask, &[init, &scan.combiner.function], |this| this.leave(&lifted, &running, &start, present))
+    }
+
+    /// Also computes the folds that can share its pass.
+    pub(super) fn fold_axis(&mut self, id: NodeId, axis: usize, site: &Site) -> Vec<Var> {
+        let folds = if site.depth == 0 && site.start.is_some() { self.siblings(id) } else { vec![id] };
+        let totals = self.when(site.mask, |this| this.fold_together(&folds, axis, site));
+        let mut totals = totals.into_iter();
+        for &fold in &folds {
+            let values = totals.by_ref().take(self.node(fold).results.len()).collect();
+            self.computed.insert((fold, site.indices.clone()), values);
+        }
+        self.computed[&(id, site.indices.clone())].clone()
+    }
+
+    /// The folds in this kernel that run over the same space as `id`, and that wait for no fold that it does not.
+    fn siblings(&self, id: NodeId) -> Vec<NodeId> {
+        let class = |node| {
+            let Node { kind: Kind::Fold { axis: Some(axis), .. }, shape, .. } = self.node(node) else { return None };
+            Some((shape, *axis, self.placement.facts(node, self.group.level).folds))
+        };
+        let mut siblings = self.cone();
+        siblings.retain(|&other| class(other) == class(id));
+        siblings.insert(id);
+        siblings.into_iter().collect()
+    }
+
+    fn fold_together(&mut self, folds: &[NodeId], axis: usize, site: &Site) -> Vec<Var> {
+        let extent = self.node(folds[0]).shape[axis];
+        let long = !Inner::is_short(extent, &self.symbols.sizes);
+        let mut lifted = Vec::new();
+        for &fold in folds {
+            let Kind::Fold { combiner, start, .. } = &self.node(fold).kind else { unreachable!("siblings are folds") };
+            lifted.push((self.lift_fold(combiner, false, false, long), start));
+        }
+        let streams = folds.iter().any(|&fold| self.placement.facts(fold, self.group.level).streams);
+        let reductions = lifted.iter().map(|(lifted, _)| lifted.reduction.clone()).collect();
+        let totals = self.inner(site, &self.node(folds[0]).shape, axis, streams, reductions, |this, site| {
+            let mut values = Vec::new();
+            for (&fold, (lifted, _)) in folds.iter().zip(&lifted) {
+                let element = this.element(fold, site);
+                values.extend(this.enter(lifted, &element));
+            }
+            values
+        });
+
+        let (zero, length) = (self.builder.int(0), self.size(extent));
+        let present = self.builder.compare(Compare::Less, zero, length);
+        let mut totals = totals.into_iter();
+        let mut results = Vec::new();
+        for (lifted, start) in &lifted {
+            let total: Vec<_> = totals.by_ref().take(lifted.reduction.monoid.identity.len()).collect();
+            results.extend(self.leave(lifted, &total, start, present));
+        }
+        results
+    }
+
+    /// An inner space along `axis` of `shape`, whose other axes are those of `outer`.
+    pub(super) fn inner(
+        &mut self,
+        outer: &Site,
+        shape: &[SizeId],
+        axis: usize,
+        streams: bool,
+        folds: Vec<Reduction>,
+        body: impl FnOnce(&mut Self, &Site) -> Vec<Var>,
+    ) -> Vec<Var> {
+        let (extent, is_last) = (shape[axis], axis == outer.indices.len());
+        let length = self.size(extent);
+        let start = is_last.then(|| self.builder.binary(Binary::Mul, outer.position, length));
+        self.builder.open();
+        let runner = self.builder.variables(&[Scalar::I64])[0];
+        let mut indices = outer.indices.clone();
+        indices.insert(axis, runner);
+        let position = match start {
+            Some(start) => self.builder.binary(Binary::Add, start, runner),
+            None => self.flatten(shape, &indices),
+        };
+        let (depth, mask) = (self.builder.depth(), self.builder.boolean(true));
+        let site = Site { shape: shape.to_vec(), position, indices, start, depth, mask };
+
+        self.spaces.push((site.clone(), runner));
+        let values = body(self, &site);
+        self.spaces.pop();
+
+        let body = self.builder.close(values);
+        let results = self.builder.variables(&folds.iter().flat_map(|fold| fold.total().types()).collect::<Vec<_>>());
+        let inner =
+            Inner { extent, position: runner, body, folds, results: results.clone(), contiguous: is_last && streams };
+        self.builder.push(Statement::Inner(Box::new(inner)));
+        results
+    }
+}

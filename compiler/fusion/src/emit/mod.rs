@@ -1,0 +1,284 @@
+//! Writes a group's kernel: each target pulls its elements, and a node is computed once at each place.
+
+mod folds;
+mod loads;
+mod monoid;
+mod sinks;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use gc_ir::*;
+
+use crate::dataflow::Access;
+use crate::facts::{CHEAP, Walks};
+use crate::groups::{Group, Target};
+use crate::placement::Placement;
+
+/// Stores only the leaves that are `needed`.
+pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, symbols: &mut Symbols) -> Kernel {
+    let count = symbols.sizes.product(&group.shape);
+    let mut builder = Builder::new(&vec![Scalar::I64; 1 + group.shape.len()]);
+    let (parameters, zero) = (builder.parameters(), builder.int(0));
+    let position = parameters[0];
+    let indices = if group.shape.len() == 1 { vec![position] } else { parameters[1..].to_vec() };
+    let root = Site {
+        shape: group.shape.clone(),
+        position,
+        indices,
+        start: Some(zero),
+        depth: 0,
+        mask: builder.boolean(true),
+    };
+    let reversed = group.walks == Walks::BACKWARD;
+    let mut emitter = Emitter {
+        placement,
+        group,
+        symbols,
+        builder,
+        reversed,
+        spaces: vec![(root, position)],
+        site: None,
+        masked: HashMap::new(),
+        computed: HashMap::new(),
+        nodes: BTreeSet::new(),
+    };
+    emitter.sinks(needed);
+
+    let names = placement.dataflow.order.iter().filter(|node| emitter.nodes.contains(node));
+    let nodes: Vec<_> =
+        itertools::Itertools::unique(names.map(|&node| placement.dataflow.node(node).name.clone())).collect();
+    let name = nodes.last().cloned().unwrap_or_default();
+    Kernel { name, nodes, shape: group.shape.clone(), count, reversed, function: emitter.builder.finish(Vec::new()) }
+}
+
+/// A place at which elements are computed.
+#[derive(Clone)]
+struct Site {
+    shape: Vec<SizeId>,
+    /// Row-major.
+    position: Var,
+    indices: Vec<Var>,
+    /// If this is a space of the kernel and lies in one piece: where it starts.
+    start: Option<Var>,
+    /// The block in which its elements are computed.
+    depth: usize,
+    /// Whether the element exists.
+    mask: Var,
+}
+
+struct Emitter<'a> {
+    placement: &'a Placement<'a>,
+    group: &'a Group,
+    symbols: &'a mut Symbols,
+    builder: Builder,
+    reversed: bool,
+    /// The kernel's space and the open inner ones, each with the variable that runs through it.
+    spaces: Vec<(Site, Var)>,
+    /// Where the `element` that is being inlined is computed.
+    site: Option<Site>,
+    /// The site behind each filter's mask.
+    masked: HashMap<NodeId, Site>,
+    computed: HashMap<(NodeId, Vec<Var>), Vec<Var>>,
+    nodes: BTreeSet<NodeId>,
+}
+
+impl Inliner for Emitter<'_> {
+    fn builder(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+
+    fn emit(&mut self, ty: Scalar, op: Op) -> Var {
+        match op {
+            Op::Current(array) => self.current(array, &self.site.clone().expect("only an element has a position")),
+            Op::Read(array, indices) => self.read(array, indices),
+            Op::Size(size) => self.size(size),
+            Op::InRange(index, extent) => self.in_range(index, extent),
+            op => self.builder.op(ty, op),
+        }
+    }
+}
+
+impl<'a> Emitter<'a> {
+    fn node(&self, id: NodeId) -> &'a Node {
+        self.placement.dataflow.node(id)
+    }
+
+    fn root(&self) -> Site {
+        self.spaces[0].0.clone()
+    }
+
+    /// The node to compute `array` with, unless it is to be loaded.
+    fn producer(&self, array: ArrayId) -> Option<NodeId> {
+        let node = self.symbols.arrays[array].node?;
+        let inlined = if self.placement.dataflow.owner(node) == self.group.owner {
+            self.placement.is_inlined(node, Access::Current, self.group.level)
+        } else {
+            !self.placement.is_stored(node)
+        };
+        (inlined && self.node(node).results.contains(&array)).then_some(node)
+    }
+
+    fn leaf(&mut self, node: NodeId, array: ArrayId, site: &Site) -> Var {
+        let leaf = self.node(node).results.iter().position(|&result| result == array);
+        self.compute(node, site)[leaf.expect("an array is a result of its node")]
+    }
+
+    fn current(&mut self, array: ArrayId, site: &Site) -> Var {
+        match self.producer(array) {
+            Some(node) => self.leaf(node, array, site),
+            None => self.at_depth(site.depth, |this| this.load_current(array, site)),
+        }
+    }
+
+    fn read(&mut self, array: ArrayId, indices: Vec<Var>) -> Var {
+        let Some(node) = self.producer(array) else { return self.load(array, &indices) };
+        let shape = self.symbols.arrays[array].shape.clone();
+        // At the indices of a space around us it is computed out there, once.
+        let own = self.spaces.iter().map(|(site, _)| site).find(|site| site.indices == indices && site.shape == shape);
+        let site = own.cloned().unwrap_or_else(|| {
+            let (position, mask) = (self.flatten(&shape, &indices), self.builder.boolean(true));
+            let depth = if indices.is_empty() { 0 } else { self.builder.depth() };
+            Site { shape, position, indices, start: None, depth, mask }
+        });
+        self.leaf(node, array, &site)
+    }
+
+    fn at_depth<T>(&mut self, depth: usize, emit: impl FnOnce(&mut Self) -> T) -> T {
+        let suspended = self.builder.suspend(depth);
+        let inner_spaces = self.spaces.split_off(self.spaces.partition_point(|(site, _)| site.depth <= depth));
+        let result = emit(self);
+        self.spaces.extend(inner_spaces);
+        self.builder.resume(suspended);
+        result
+    }
+
+    /// A node's results at a site.
+    fn compute(&mut self, id: NodeId, site: &Site) -> Vec<Var> {
+        let key = (id, site.indices.clone());
+        if let Some(values) = self.computed.get(&key).filter(|all| all.iter().all(|&var| self.builder.is_visible(var)))
+        {
+            return values.clone();
+        }
+        let values = crate::deeper(|| {
+            self.at_depth(site.depth, |this| match &this.node(id).kind {
+                Kind::Generate => this.element(id, site),
+                Kind::Scan(scan) => this.scan(id, scan, site),
+                Kind::Fold { axis: Some(axis), .. } => this.fold_axis(id, *axis, site),
+                _ => unreachable!("a filter's results are known with its site, and other kinds are stored"),
+            })
+        });
+        self.computed.insert(key, values.clone());
+        values
+    }
+
+    /// What a node's `element` gives. Where the site's mask is false the values mean nothing.
+    fn element(&mut self, id: NodeId, site: &Site) -> Vec<Var> {
+        self.nodes.insert(id);
+        let element = &self.node(id).element;
+        // What it reads may hold prefixes, which cannot lie under the mask.
+        for op in element.body.ops() {
+            if let Op::Current(array) = op {
+                self.current(*array, site);
+            }
+        }
+        let outer = self.site.replace(site.clone());
+        let values = self.masked(site.mask, &[element], |this| this.inline(element, &site.indices));
+        self.site = outer;
+        values
+    }
+
+    /// Emits code made of `functions`, under the mask unless it is cheaper to run it everywhere.
+    fn masked(&mut self, mask: Var, functions: &[&Function], code: impl FnOnce(&mut Self) -> Vec<Var>) -> Vec<Var> {
+        if functions.iter().all(|function| function.body.is_total() && function.cost() <= CHEAP / 2) {
+            return code(self);
+        }
+        self.when(mask, code)
+    }
+
+    /// Gives zeros where `condition` is false.
+    fn when(&mut self, condition: Var, code: impl FnOnce(&mut Self) -> Vec<Var>) -> Vec<Var> {
+        self.either(condition, code, |this, types| this.builder.zeros(types))
+    }
+
+    /// The second branch is told the types that the first gave.
+    fn either(
+        &mut self,
+        condition: Var,
+        then: impl FnOnce(&mut Self) -> Vec<Var>,
+        otherwise: impl FnOnce(&mut Self, &[Scalar]) -> Vec<Var>,
+    ) -> Vec<Var> {
+        if self.builder.as_constant(condition) == Some(1) {
+            return then(self);
+        }
+        self.builder.open();
+        let results = then(self);
+        let types = self.builder.types(&results);
+        let then = self.builder.close(results);
+        self.builder.open();
+        let results = otherwise(self, &types);
+        let otherwise = self.builder.close(results);
+        self.builder.branch(condition, then, otherwise)
+    }
+
+    /// Builds a closed function, such as a combiner, in which reads are resolved as in the kernel.
+    fn function(&mut self, parameters: &[Scalar], body: impl FnOnce(&mut Self, &[Var]) -> Vec<Var>) -> Function {
+        let outer = std::mem::replace(&mut self.builder, Builder::new(parameters));
+        let context = (std::mem::take(&mut self.spaces), std::mem::take(&mut self.computed));
+        let parameters = self.builder.parameters();
+        let results = body(self, &parameters);
+        (self.spaces, self.computed) = context;
+        std::mem::replace(&mut self.builder, outer).finish(results)
+    }
+
+    /// Where a node's `element` runs, if not in an inner space.
+    fn site_of(&mut self, node: NodeId) -> Site {
+        match self.placement.facts(node, self.group.level).behind {
+            Some(filter) => self.behind(filter),
+            None => self.root(),
+        }
+    }
+
+    /// The site of a filter's results. Its position is a prefix, which is dropped unless something uses it.
+    fn behind(&mut self, filter: NodeId) -> Site {
+        if let Some(site) = self.masked.get(&filter) {
+            return site.clone();
+        }
+        let before = crate::deeper(|| self.site_of(filter));
+        let values = self.element(filter, &before);
+        let mask = self.builder.binary(Binary::And, before.mask, values[0]);
+        let one_if_kept = self.builder.cast(mask, Scalar::I64);
+        let position = self.prefix(monoid::counting(), vec![one_if_kept], false, false)[0];
+        let Kind::Filter { count } = self.node(filter).kind else { unreachable!("only a filter has a mask") };
+        let shape = vec![self.symbols.sizes.intern(Size::Scalar(count))];
+        let site = Site { shape, position, indices: vec![position], start: None, depth: 0, mask };
+        self.computed.insert((filter, site.indices.clone()), values[1..].to_vec());
+        self.masked.insert(filter, site.clone());
+        site
+    }
+
+    fn prefix(&mut self, monoid: Monoid, values: Vec<Var>, inclusive: bool, repeatable: bool) -> Vec<Var> {
+        let results = self.builder.variables(&monoid.types());
+        self.builder.push(Statement::Prefix(Box::new(Prefix {
+            monoid,
+            values,
+            inclusive,
+            repeatable,
+            results: results.clone(),
+        })));
+        results
+    }
+
+    /// The nodes that the group's targets are computed from in this kernel.
+    fn cone(&self) -> BTreeSet<NodeId> {
+        let mut pending: Vec<_> =
+            self.group.targets.iter().map(|&(Target::Results(node) | Target::Count(node))| node).collect();
+        let mut cone: BTreeSet<_> = pending.iter().copied().collect();
+        while let Some(node) = pending.pop() {
+            let inlined =
+                |&(producer, access): &(NodeId, Access)| self.placement.is_inlined(producer, access, self.group.level);
+            let producers = self.placement.dataflow.producers(node).filter(inlined);
+            pending.extend(producers.map(|(producer, _)| producer).filter(|&producer| cone.insert(producer)));
+        }
+        cone
+    }
+}

@@ -1,0 +1,131 @@
+//! Turns any combiner into a monoid, so that skeletons need to know nothing of masks, `init` or missing values.
+//!
+//! Where no identity is known, a value is `(leaves…, present)`, and the combiner runs only on two present values.
+
+use gc_ir::*;
+
+use super::Emitter;
+
+pub fn counting() -> Monoid {
+    leafwise(&[(Scalar::I64, Binary::Add)])
+}
+
+fn leafwise(leaves: &[(Scalar, Binary)]) -> Monoid {
+    let identity = leaves.iter().filter_map(|&(ty, operator)| operator.identity(ty)).collect();
+    Monoid { combine: Combiner::leafwise(leaves).function, identity, commutative: true }
+}
+
+/// A combiner as a monoid.
+pub struct Lifted<'a> {
+    pub combiner: &'a Combiner,
+    pub reduction: Reduction,
+    /// Whether a last leaf says that there is a value.
+    pub tracks_presence: bool,
+    /// Whether the later operand goes on the left.
+    flipped: bool,
+}
+
+impl<'a> Emitter<'a> {
+    /// With `tell_empty`, the total shows whether there were any elements.
+    pub(super) fn lift(&mut self, combiner: &'a Combiner, flipped: bool, tell_empty: bool) -> Lifted<'a> {
+        let types = combiner.types();
+        let known = combiner.identity();
+        let tracks_presence = known.is_none() || tell_empty;
+        let leaves = [&types[..], if tracks_presence { &[Scalar::Bool] } else { &[] }].concat();
+        let combine = self.function(&leaves.repeat(2), |this, operands| {
+            let (a, b) = operands.split_at(leaves.len());
+            let (a, b) = if flipped { (b, a) } else { (a, b) };
+            let ((a, a_present), (b, b_present)) = (a.split_at(types.len()), b.split_at(types.len()));
+            let apply = |this: &mut Self| this.inline(&combiner.function, &[a, b].concat());
+            let mut values = if known.is_some() {
+                apply(this)
+            } else {
+                let both = this.builder.binary(Binary::And, a_present[0], b_present[0]);
+                let values = this.masked(both, &[&combiner.function], apply);
+                let one = this.choose(a_present[0], a, b);
+                this.choose(both, &values, &one)
+            };
+            values.extend(a_present.iter().zip(b_present).map(|(&a, &b)| this.builder.binary(Binary::Or, a, b)));
+            values
+        });
+        let mut identity = known.unwrap_or_default();
+        identity.resize(leaves.len(), 0);
+        let monoid = Monoid { combine, identity, commutative: combiner.commutative };
+        Lifted { combiner, reduction: Reduction { monoid, wide: None }, tracks_presence, flipped }
+    }
+
+    /// As `lift`, but sums of narrow floats are carried in `f64` if they are `long`.
+    pub(super) fn lift_fold(
+        &mut self,
+        combiner: &'a Combiner,
+        flipped: bool,
+        tell_empty: bool,
+        long: bool,
+    ) -> Lifted<'a> {
+        let mut lifted = self.lift(combiner, flipped, tell_empty);
+        let Some(operators) = combiner.operators() else { return lifted };
+        let presence = lifted.tracks_presence.then_some((Scalar::Bool, Binary::Or));
+        let leaves: Vec<_> = combiner.types().into_iter().zip(operators).chain(presence).collect();
+        let at_least = |least: Scalar| -> Vec<_> {
+            let widen = |&(ty, operator): &(Scalar, Binary)| ty.is_float() && operator == Binary::Add && ty < least;
+            leaves.iter().map(|leaf| if widen(leaf) { (least, Binary::Add) } else { *leaf }).collect()
+        };
+        let (narrow, wide) = (at_least(Scalar::F32), at_least(Scalar::F64));
+        lifted.reduction =
+            Reduction { monoid: leafwise(&narrow), wide: (long && wide != narrow).then(|| leafwise(&wide)) };
+        lifted
+    }
+
+    /// An element as a value of the monoid.
+    pub(super) fn enter(&mut self, lifted: &Lifted, values: &[Var]) -> Vec<Var> {
+        let present = lifted.tracks_presence.then(|| self.builder.boolean(true));
+        let types = lifted.reduction.monoid.types();
+        values.iter().copied().chain(present).zip(types).map(|(value, ty)| self.builder.cast(value, ty)).collect()
+    }
+
+    /// The result, from a total of the monoid. `present` tells whether it had any elements, unless the total does.
+    pub(super) fn leave(&mut self, lifted: &Lifted, total: &[Var], start: &Start, present: Var) -> Vec<Var> {
+        let types = lifted.combiner.types();
+        let present = total.get(types.len()).copied().unwrap_or(present);
+        let total = &total[..types.len()];
+        let narrowed = |this: &mut Self, values: &[Var]| -> Vec<Var> {
+            values.iter().zip(&types).map(|(&value, &ty)| this.builder.cast(value, ty)).collect()
+        };
+        match start {
+            Start::NonEmpty(fault) => self.either(
+                present,
+                |this| narrowed(this, total),
+                |this, _| this.builder.fail(*fault, Vec::new(), &types),
+            ),
+            Start::Init(init) => {
+                let init = self.inline(init, &[]);
+                let values = match lifted.combiner.operators() {
+                    // At the total's width, so that a wide sum is rounded once.
+                    Some(operators) => {
+                        let combine = |(operator, &init, &total)| {
+                            let init = self.builder.cast(init, self.builder.ty(total));
+                            self.builder.binary(operator, init, total)
+                        };
+                        let wide: Vec<_> = itertools::izip!(operators, &init, total).map(combine).collect();
+                        return narrowed(self, &wide);
+                    }
+                    None if lifted.flipped => [total, &init].concat(),
+                    None => [&init, total].concat(),
+                };
+                let present = if lifted.tracks_presence { present } else { self.builder.boolean(true) };
+                self.either(present, |this| this.inline(&lifted.combiner.function, &values), |_, _| init)
+            }
+        }
+    }
+
+    pub(super) fn choose(&mut self, condition: Var, a: &[Var], b: &[Var]) -> Vec<Var> {
+        a.iter().zip(b).map(|(&a, &b)| self.builder.select(condition, a, b)).collect()
+    }
+}
+
+impl Lifted<'_> {
+    /// A fold's `init` is on the left, whichever way its elements were met.
+    pub fn unflipped(self) -> Self {
+        Self { flipped: false, ..self }
+    }
+}

@@ -1,0 +1,113 @@
+//! The sinks of a kernel: where its targets leave it.
+
+use std::collections::HashSet;
+
+use gc_ir::*;
+use indexmap::IndexMap;
+
+use super::{Emitter, Site, monoid};
+use crate::groups::Target;
+
+/// What is stored behind one filter's mask.
+#[derive(Default)]
+struct Compacted {
+    leaves: Vec<(ArrayId, Var)>,
+    count: Option<ArrayId>,
+}
+
+impl<'a> Emitter<'a> {
+    pub(super) fn sinks(&mut self, needed: &HashSet<ArrayId>) {
+        let mut compacted: IndexMap<NodeId, Compacted> = IndexMap::new();
+        let mut rows: IndexMap<&[SizeId], Vec<NodeId>> = IndexMap::new();
+        for &target in &self.group.targets {
+            let (Target::Results(id) | Target::Count(id)) = target;
+            let (node, facts) = (self.node(id), self.placement.facts(id, self.group.level));
+            let filter = if let Kind::Filter { .. } = node.kind { Some(id) } else { facts.behind };
+            match (target, &node.kind) {
+                (Target::Count(_), &Kind::Filter { count }) => {
+                    compacted.entry(id).or_default().count = needed.get(&count).copied()
+                }
+                _ if !node.results.iter().any(|array| needed.contains(array)) => {}
+                _ if facts.in_row => rows.entry(&node.shape).or_default().push(id),
+                _ if let Some(filter) = filter.filter(|_| self.placement.can_be_inlined(id)) => {
+                    let site = self.behind(filter);
+                    compacted.entry(filter).or_default().leaves.extend(self.needed_leaves(id, &site, needed));
+                }
+                _ => {
+                    let site = self.site_of(id);
+                    self.sink(id, &site, needed);
+                }
+            }
+        }
+        for (shape, nodes) in rows {
+            self.inner(&self.root(), shape, shape.len() - 1, true, Vec::new(), |this, site| {
+                nodes.into_iter().for_each(|node| this.sink(node, site, needed));
+                Vec::new()
+            });
+        }
+        compacted.into_iter().for_each(|(filter, compacted)| self.compact(filter, compacted));
+    }
+
+    fn needed_leaves(&mut self, id: NodeId, site: &Site, needed: &HashSet<ArrayId>) -> Vec<(ArrayId, Var)> {
+        let leaves = self.node(id).results.iter().copied().zip(self.compute(id, site));
+        leaves.filter(|(array, _)| needed.contains(array)).collect()
+    }
+
+    fn push_sink(&mut self, mask: Var, values: Vec<Var>, sink: Sink) {
+        self.builder.push(Statement::Sink { mask, values, sink: Box::new(sink) });
+    }
+
+    fn sink(&mut self, id: NodeId, site: &Site, needed: &HashSet<ArrayId>) {
+        let node = self.node(id);
+        match &node.kind {
+            Kind::Fold { axis: None, combiner, start } => self.fold(id, combiner, start, site),
+            Kind::Scatter(scatter) => self.scatter(id, scatter, site),
+            _ => {
+                let (arrays, values): (Vec<_>, Vec<_>) = self.needed_leaves(id, site, needed).into_iter().unzip();
+                let start = site.start.expect("a space that is stored lies in one piece");
+                self.push_sink(site.mask, [vec![start], values].concat(), Sink::Store(arrays));
+            }
+        }
+    }
+
+    fn fold(&mut self, id: NodeId, combiner: &'a Combiner, start: &Start, site: &Site) {
+        let is_masked = self.builder.as_constant(site.mask) != Some(1);
+        let tell_empty = is_masked && matches!(start, Start::NonEmpty(_));
+        let lifted = self.lift_fold(combiner, self.reversed, tell_empty, true).unflipped();
+        let element = self.element(id, site);
+        let values = self.enter(&lifted, &element);
+        let count = self.symbols.sizes.product(if is_masked { &self.group.shape } else { &site.shape });
+        let finish = self.function(&lifted.reduction.total().types(), |this, total| {
+            let (zero, count) = (this.builder.int(0), this.size(count));
+            let present = this.builder.compare(Compare::Less, zero, count);
+            this.leave(&lifted, total, start, present)
+        });
+        let arrays = self.node(id).results.clone();
+        self.push_sink(site.mask, values, Sink::Fold { reduction: lifted.reduction, finish, arrays });
+    }
+
+    fn scatter(&mut self, id: NodeId, scatter: &Scatter, site: &Site) {
+        let mut values = self.element(id, site);
+        let mask = self.builder.binary(Binary::And, site.mask, values.remove(0));
+        let combiner = scatter.combiner.as_ref().map(|combiner| Combiner {
+            function: self
+                .function(&combiner.types().repeat(2), |this, operands| this.inline(&combiner.function, operands)),
+            commutative: true,
+        });
+        let arrays = self.node(id).results.clone();
+        let len = self.symbols.sizes.product(&self.symbols.arrays[arrays[0]].shape);
+        self.push_sink(mask, values, Sink::Scatter { arrays, len, combiner, distinct: scatter.into.is_none() });
+    }
+
+    fn compact(&mut self, filter: NodeId, Compacted { leaves, count }: Compacted) {
+        if !leaves.is_empty() {
+            let (mask, (arrays, values)) = (self.behind(filter).mask, leaves.into_iter().unzip());
+            self.push_sink(mask, values, Sink::Compact { arrays, count });
+        } else if let Some(count) = count {
+            let (mask, one) = (self.behind(filter).mask, self.builder.int(1));
+            let finish = self.function(&[Scalar::I64], |_, total| total.to_vec());
+            let reduction = Reduction { monoid: monoid::counting(), wide: None };
+            self.push_sink(mask, vec![one], Sink::Fold { reduction, finish, arrays: vec![count] });
+        }
+    }
+}

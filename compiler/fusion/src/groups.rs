@@ -1,0 +1,115 @@
+//! Shares out what must be stored among kernels: one for each level and space, up to a budget of registers.
+
+use std::collections::HashMap;
+
+use gc_ir::*;
+
+use crate::Fusion;
+use crate::facts::{MOST_PREFIXES, Walks};
+use crate::placement::Placement;
+
+/// The leaves that one kernel may produce for unrelated targets.
+const MOST_LEAVES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Results(NodeId),
+    /// How many elements a `Filter` keeps.
+    Count(NodeId),
+}
+
+/// The makings of one kernel.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub owner: Option<NodeId>,
+    pub level: u32,
+    pub shape: Vec<SizeId>,
+    pub walks: Walks,
+    pub targets: Vec<Target>,
+    leaves: usize,
+    prefixes: u32,
+}
+
+impl Group {
+    fn takes(&self, other: &Self) -> bool {
+        self.walks.allows(other.walks)
+            && self.leaves + other.leaves <= MOST_LEAVES
+            && (self.prefixes + other.prefixes <= MOST_PREFIXES || other.prefixes == 0)
+    }
+}
+
+impl Placement<'_> {
+    pub fn group(&mut self) -> Vec<Group> {
+        self.count_filters_in_use();
+        let mut groups: Vec<Group> = Vec::new();
+        let mut by_space: HashMap<_, Vec<usize>> = HashMap::new();
+        for (region, node) in self.nodes_by_region() {
+            let Some(group) = self.group_of(node) else { continue };
+            let candidates = by_space.entry((region, group.level, group.shape.clone())).or_default();
+            // Looking only at the newest keeps this linear.
+            let host = candidates.iter().rev().take(4).find(|&&host| groups[host].takes(&group));
+            match host.filter(|_| self.fusion == Fusion::On) {
+                Some(&host) => {
+                    let host = &mut groups[host];
+                    host.walks = host.walks & group.walks;
+                    host.leaves += group.leaves;
+                    host.prefixes += group.prefixes;
+                    host.targets.extend(group.targets);
+                }
+                None => {
+                    candidates.push(groups.len());
+                    groups.push(group);
+                }
+            }
+        }
+        groups
+    }
+
+    /// Each node, with a number that tells its region from all others.
+    fn nodes_by_region(&self) -> Vec<(usize, NodeId)> {
+        let graph = self.dataflow.graph;
+        let inner =
+            self.dataflow.order.iter().flat_map(|&node| graph.nodes[node].regions()).map(|region| &region.nodes);
+        let regions = [&graph.body].into_iter().chain(inner).enumerate();
+        regions.flat_map(|(region, nodes)| nodes.iter().map(move |&node| (region, node))).collect()
+    }
+
+    /// A node that ranges over a filter's results may have to do so without the mask.
+    fn count_filters_in_use(&mut self) {
+        for &node in &self.dataflow.order {
+            let is_filter = matches!(self.dataflow.node(node).kind, Kind::Filter { .. });
+            if is_filter && self.is_stored(node) {
+                self.counted.insert(node);
+            }
+            let Some(filter) = self.dataflow.filter_of(node) else { continue };
+            let compacted = self.is_stored(node) && self.can_be_inlined(node) && !is_filter;
+            if compacted || self.facts(node, self.levels[&node]).behind.is_none() || self.is_stored(filter) {
+                self.counted.insert(filter);
+            }
+        }
+    }
+
+    fn group_of(&self, id: NodeId) -> Option<Group> {
+        let (node, level) = (self.dataflow.node(id), self.levels[&id]);
+        let has_kernel = self.can_be_inlined(id) || matches!(node.kind, Kind::Fold { .. } | Kind::Scatter(_));
+        let results = (has_kernel && self.is_stored(id)).then_some(Target::Results(id));
+        let targets: Vec<_> =
+            results.into_iter().chain(self.counted.contains(&id).then_some(Target::Count(id))).collect();
+        if targets.is_empty() {
+            return None;
+        }
+        let facts = self.facts(id, level);
+        let mut root = id;
+        while let Some(filter) = self.facts(root, level).behind {
+            root = filter;
+        }
+        let mut shape = self.dataflow.node(root).shape.clone();
+        match node.kind {
+            Kind::Fold { axis: Some(axis), .. } => drop(shape.remove(axis)),
+            _ if facts.in_row => drop(shape.pop()),
+            _ => {}
+        }
+        let (owner, walks, leaves) = (self.dataflow.owner(id), facts.walks, node.results.len());
+        Some(Group { owner, level, shape, walks, targets, leaves, prefixes: facts.prefixes })
+    }
+}

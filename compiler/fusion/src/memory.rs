@@ -1,0 +1,64 @@
+//! Frees each array after its last use, which is also what lets a scatter work in place.
+
+use std::collections::BTreeSet;
+
+use gc_ir::*;
+
+type Arrays = BTreeSet<ArrayId>;
+
+pub fn insert_frees(schedule: &mut Schedule) {
+    let steps = std::mem::take(&mut schedule.steps);
+    let mut live = schedule.symbols.outputs.iter().flat_map(|output| &output.leaves).copied().collect();
+    schedule.steps = Memory(schedule).steps(steps, &mut live);
+}
+
+struct Memory<'a>(&'a Schedule);
+
+impl Memory<'_> {
+    /// `live` comes as what is needed after the steps, and leaves as what is needed before them.
+    fn steps(&self, steps: Vec<Step>, live: &mut Arrays) -> Vec<Step> {
+        let mut reversed = Vec::new();
+        for mut step in steps.into_iter().rev() {
+            let (needs, defines) = self.effects(std::slice::from_ref(&step));
+            let mut touched = needs.clone();
+            touched.extend(step.defines());
+            let dead = touched.into_iter().filter(|&array| !live.contains(&array) && self.is_worth_freeing(array));
+            reversed.extend(dead.map(Step::Free));
+            match &mut step {
+                Step::If { then, otherwise, .. } => {
+                    for branch in [then, otherwise] {
+                        *branch = self.steps(std::mem::take(branch), &mut (&*live | &needs));
+                    }
+                }
+                Step::Loop { body, .. } => *body = self.steps(std::mem::take(body), &mut (&*live | &needs)),
+                _ => {}
+            }
+            live.retain(|array| !defines.contains(array));
+            live.extend(needs);
+            reversed.push(step);
+        }
+        reversed.reverse();
+        reversed
+    }
+
+    /// The arrays that steps take from before them, and those that they are sure to define.
+    fn effects(&self, steps: &[Step]) -> (Arrays, Arrays) {
+        let (mut needs, mut defines) = (Arrays::new(), Arrays::new());
+        for step in steps {
+            let branches: Vec<_> = step.branches().into_iter().map(|branch| self.effects(branch)).collect();
+            let uses =
+                step.uses(&self.0.kernels).into_iter().chain(branches.iter().flat_map(|branch| branch.0.clone()));
+            needs.extend(uses.filter(|array| !defines.contains(array)));
+            defines.extend(step.defines());
+            if let [(_, then), (_, otherwise)] = &branches[..] {
+                defines.extend(then & otherwise);
+            }
+        }
+        (needs, defines)
+    }
+
+    fn is_worth_freeing(&self, array: ArrayId) -> bool {
+        let array = &self.0.symbols.arrays[array];
+        array.node.is_some() && !array.shape.is_empty()
+    }
+}

@@ -1,0 +1,242 @@
+//! Decides which nodes are stored, and at which level each can run.
+//!
+//! A node's level is the most barriers on any path to it. All nodes start inlined; each round stores those that cannot
+//! be, until a round finds none.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use gc_ir::*;
+
+use crate::Fusion;
+use crate::dataflow::{Access, Dataflow, size_producers};
+use crate::facts::{CHEAP, Facts};
+use crate::groups::{Group, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Output,
+    /// Its kind is never computed in a reader.
+    Whole,
+    Unfused,
+    Indexed(NodeId),
+    OtherOrder(NodeId),
+    Operand(NodeId),
+    Size(NodeId),
+    Costly,
+}
+
+pub struct Placement<'a> {
+    pub dataflow: &'a Dataflow<'a>,
+    pub fusion: Fusion,
+    pub stored: BTreeMap<NodeId, Reason>,
+    /// Stored nodes that every reader waits for. The others are also computed in readers of their own level.
+    barriers: HashSet<NodeId>,
+    /// Filters whose count is needed.
+    pub counted: BTreeSet<NodeId>,
+    /// Nodes that may be computed row by row, and those that hold a fold along an axis.
+    row_readers: HashSet<NodeId>,
+    folded: HashSet<NodeId>,
+    pub levels: HashMap<NodeId, u32>,
+    pub groups: Vec<Group>,
+    pub known: RefCell<HashMap<(NodeId, u32), Facts>>,
+    cuts: RefCell<Vec<(NodeId, Reason)>>,
+}
+
+impl<'a> Placement<'a> {
+    /// `rows` lets folds of a row share a kernel with the maps that use them.
+    pub fn new(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool) -> Self {
+        let mut placement = Self {
+            dataflow,
+            fusion,
+            stored: BTreeMap::new(),
+            barriers: HashSet::new(),
+            counted: BTreeSet::new(),
+            row_readers: HashSet::new(),
+            folded: HashSet::new(),
+            levels: HashMap::new(),
+            groups: Vec::new(),
+            known: RefCell::default(),
+            cuts: RefCell::default(),
+        };
+        placement.store_what_must_be();
+        if rows {
+            placement.find_row_readers();
+        }
+        loop {
+            placement.assign_levels();
+            placement.groups = placement.group();
+            if !placement.apply_cuts() && !placement.store_what_is_repeated() {
+                return placement;
+            }
+        }
+    }
+
+    pub fn is_stored(&self, node: NodeId) -> bool {
+        self.stored.contains_key(&node)
+    }
+
+    pub fn is_stored_at(&self, node: NodeId, level: u32) -> bool {
+        self.is_stored(node) && self.levels.get(&node).is_none_or(|&own| own == level)
+    }
+
+    /// Whether two nodes lie in one region.
+    pub fn is_beside(&self, a: NodeId, b: NodeId) -> bool {
+        self.dataflow.owner(a) == self.dataflow.owner(b)
+    }
+
+    /// Whether an element of the node can be computed apart from the whole.
+    pub fn can_be_inlined(&self, node: NodeId) -> bool {
+        matches!(
+            self.dataflow.node(node).kind,
+            Kind::Generate | Kind::Filter { .. } | Kind::Scan(_) | Kind::Fold { axis: Some(_), .. }
+        )
+    }
+
+    /// Whether a reader in a kernel at `level` computes `producer`, and does not load it.
+    pub fn is_inlined(&self, producer: NodeId, access: Access, level: u32) -> bool {
+        let waits = access == Access::Size || self.barriers.contains(&producer);
+        !waits && (!self.is_stored(producer) || self.levels[&producer] == level)
+    }
+
+    pub fn joins_row(&self, reader: NodeId, producer: NodeId) -> bool {
+        self.row_readers.contains(&reader) && self.folded.contains(&producer)
+    }
+
+    /// Stores a node, and has its readers wait for it, from the next round on.
+    pub fn cut(&self, node: NodeId, reason: Reason) {
+        self.cuts.borrow_mut().push((node, reason));
+    }
+
+    fn apply_cuts(&mut self) -> bool {
+        let cuts = self.cuts.take();
+        for &(node, reason) in &cuts {
+            self.stored.entry(node).or_insert(reason);
+            self.barriers.insert(node);
+        }
+        !cuts.is_empty()
+    }
+
+    fn store_what_must_be(&mut self) {
+        let (dataflow, symbols) = (self.dataflow, &self.dataflow.graph.symbols);
+        for output in &symbols.outputs {
+            for &leaf in &output.leaves {
+                self.need(leaf, Reason::Output);
+            }
+            for scalar in symbols.sizes.scalars(output.shape.iter().copied()) {
+                self.need(scalar, Reason::Output);
+            }
+        }
+        for &node in &dataflow.order {
+            let is_filter = matches!(dataflow.node(node).kind, Kind::Filter { .. });
+            if !self.can_be_inlined(node) {
+                self.cut(node, Reason::Whole);
+            } else if self.fusion == Fusion::Off {
+                self.cut(node, Reason::Unfused);
+            }
+            for (reader, access) in dataflow.readers(node) {
+                match access {
+                    Access::Size if is_filter => drop(self.counted.insert(node)),
+                    Access::Size => self.cut(node, Reason::Size(reader)),
+                    Access::Stored => self.cut(node, Reason::Operand(reader)),
+                    _ => {}
+                }
+            }
+        }
+        self.apply_cuts();
+    }
+
+    fn need(&mut self, array: ArrayId, reason: Reason) {
+        let Some(node) = self.dataflow.graph.symbols.arrays[array].node else { return };
+        if self.dataflow.node(node).results.contains(&array) {
+            self.stored.insert(node, reason);
+        } else {
+            self.counted.insert(node);
+        }
+    }
+
+    fn find_row_readers(&mut self) {
+        let dataflow = self.dataflow;
+        for &node in &dataflow.order {
+            let inherits =
+                dataflow.producers(node).any(|(from, access)| access == Access::Current && self.folded.contains(&from));
+            if let (Kind::Fold { axis: Some(_), .. }, _) | (Kind::Generate, true) =
+                (&dataflow.node(node).kind, inherits)
+            {
+                self.folded.insert(node);
+            }
+        }
+        for &id in dataflow.order.iter().rev() {
+            let node = dataflow.node(id);
+            let fits = match &node.kind {
+                Kind::Generate => dataflow.readers(id).all(|(reader, access)| {
+                    let in_row = access == Access::Current && dataflow.node(reader).shape == node.shape;
+                    self.barriers.contains(&id) || in_row && self.row_readers.contains(&reader)
+                }),
+                Kind::Fold { axis: Some(axis), .. } => axis + 1 == node.shape.len(),
+                Kind::Fold { combiner, .. } => combiner.commutative,
+                Kind::Scatter(_) => true,
+                _ => false,
+            };
+            self.row_readers.extend(fits.then_some(id));
+        }
+    }
+
+    fn assign_levels(&mut self) {
+        self.levels.clear();
+        self.known.take();
+        let dataflow = self.dataflow;
+        let mut gates: HashMap<Option<NodeId>, u32> = HashMap::new();
+        for &node in &dataflow.order {
+            let gate = gates.entry(dataflow.owner(node)).or_default();
+            let producers = dataflow.producers(node).filter(|&(producer, _)| self.is_beside(producer, node));
+            let after = |(producer, access): (NodeId, Access)| {
+                self.levels[&producer] + u32::from(self.barriers.contains(&producer) || access == Access::Size)
+            };
+            let mut level = producers.map(after).fold(*gate, u32::max);
+            if let Some(filter) = dataflow.filter_of(node).filter(|_| self.facts(node, level).behind.is_none()) {
+                level = level.max(self.levels[&filter] + 1);
+            }
+            if self.is_gate(node) {
+                *gate = level;
+            }
+            self.facts(node, level);
+            self.levels.insert(node, level);
+        }
+    }
+
+    /// Code behind a mask does not wait for the count, so a check of a count holds back all that follows it.
+    fn is_gate(&self, node: NodeId) -> bool {
+        let Kind::Require { condition, gate, .. } = self.dataflow.node(node).kind else { return false };
+        let is_filter = |&producer: &NodeId| matches!(self.dataflow.node(producer).kind, Kind::Filter { .. });
+        gate || size_producers(&self.dataflow.graph.symbols, [condition]).iter().any(is_filter)
+    }
+
+    /// Stores the costly nodes that more than one kernel would compute.
+    fn store_what_is_repeated(&mut self) -> bool {
+        let mut kernels: HashMap<NodeId, BTreeSet<usize>> = HashMap::new();
+        for (number, group) in self.groups.iter().enumerate() {
+            for &(Target::Results(node) | Target::Count(node)) in &group.targets {
+                kernels.entry(node).or_default().insert(number);
+            }
+        }
+        let mut changed = false;
+        for &node in self.dataflow.order.iter().rev() {
+            let Some(mut own) = kernels.remove(&node) else { continue };
+            if own.len() > 1 && self.facts(node, self.levels[&node]).cost > CHEAP && !self.barriers.contains(&node) {
+                changed = true;
+                if self.stored.contains_key(&node) {
+                    self.barriers.insert(node);
+                }
+                self.stored.entry(node).or_insert(Reason::Costly);
+                own = own.into_iter().take(1).collect();
+            }
+            for (producer, access) in self.dataflow.producers(node) {
+                let computing =
+                    own.iter().filter(|&&kernel| self.is_inlined(producer, access, self.groups[kernel].level));
+                kernels.entry(producer).or_default().extend(computing);
+            }
+        }
+        changed
+    }
+}

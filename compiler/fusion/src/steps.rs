@@ -1,0 +1,211 @@
+//! Puts the kernels and the host's work in order, level by level.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use gc_ir::*;
+
+use crate::Fusion;
+use crate::dataflow::{Dataflow, size_producers};
+use crate::emit;
+use crate::groups::{Group, Target};
+use crate::placement::{Placement, Reason};
+
+/// A row is given to one block. That leaves most of a device idle if the rows are fewer than this, and longer.
+const FEW_ROWS: i64 = 256;
+const LONG_ROW: i64 = 1 << 15;
+
+pub fn schedule(dataflow: &Dataflow, fusion: Fusion) -> Schedule {
+    let symbols = dataflow.graph.symbols.clone();
+    let mut schedule = Schedule { symbols, kernels: Vec::new(), steps: Vec::new(), stored: Vec::new() };
+    let by_rows = Placement::new(dataflow, fusion, true);
+    schedule.steps = Scheduler::new(&by_rows, &mut schedule).run();
+    if let Some(condition) = has_few_long_rows(&by_rows, &mut schedule.symbols) {
+        let then = Scheduler::new(&Placement::new(dataflow, fusion, false), &mut schedule).run();
+        schedule.steps = vec![Step::If { condition, then, otherwise: std::mem::take(&mut schedule.steps) }];
+    }
+    name_kernels(&mut schedule);
+    schedule
+}
+
+/// Whether fusing by rows is the slower plan, if the inputs' sizes decide that.
+fn has_few_long_rows(placement: &Placement, symbols: &mut Symbols) -> Option<SizeId> {
+    let mut condition = symbols.sizes.constant(0);
+    for &node in &placement.dataflow.order {
+        let shape = &placement.dataflow.node(node).shape;
+        if placement.facts(node, placement.levels[&node]).in_row && size_producers(symbols, shape.clone()).is_empty() {
+            let (&length, outer) = shape.split_last()?;
+            let (sizes, long) = (&mut symbols.sizes, LONG_ROW);
+            let (rows, long) = (sizes.product(outer), sizes.constant(long));
+            let few = sizes.apply_constant(Operator::Less, rows, FEW_ROWS);
+            let long = sizes.apply(Operator::Less, long, length);
+            let both = sizes.apply(Operator::And, few, long);
+            condition = sizes.apply(Operator::Or, condition, both);
+        }
+    }
+    (symbols.sizes.as_constant(condition) != Some(0)).then_some(condition)
+}
+
+/// Names each kernel after the last node in it, with only what an identifier of PTX or C may hold.
+fn name_kernels(schedule: &mut Schedule) {
+    let mut launched = Vec::new();
+    for step in &schedule.steps {
+        step.visit(&mut |step| launched.extend(if let Step::Launch(kernel) = step { Some(*kernel) } else { None }));
+    }
+    for (number, kernel) in launched.into_iter().enumerate() {
+        let kernel = &mut schedule.kernels[kernel];
+        let name = kernel.name.chars().take(48).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+        kernel.name = format!("k{number}_{}", name.collect::<String>());
+    }
+}
+
+/// Works from the last step to the first, so that a kernel stores only the leaves that later ones load.
+struct Scheduler<'a> {
+    placement: &'a Placement<'a>,
+    schedule: &'a mut Schedule,
+    /// Each group, by its first target's node.
+    groups: HashMap<NodeId, &'a Group>,
+    needed: HashSet<ArrayId>,
+}
+
+impl<'a> Scheduler<'a> {
+    fn new(placement: &'a Placement<'a>, schedule: &'a mut Schedule) -> Self {
+        let first = |group: &'a Group| {
+            let (Target::Results(node) | Target::Count(node)) = group.targets[0];
+            (node, group)
+        };
+        Self { placement, schedule, groups: placement.groups.iter().map(first).collect(), needed: HashSet::new() }
+    }
+
+    fn run(mut self) -> Vec<Step> {
+        for output in &self.schedule.symbols.outputs {
+            self.needed.extend(&output.leaves);
+            self.needed.extend(self.schedule.symbols.sizes.scalars(output.shape.iter().copied()));
+        }
+        let steps = self.region(&self.placement.dataflow.graph.body, None);
+        self.explain_what_is_stored();
+        steps
+    }
+
+    fn region(&mut self, nodes: &[NodeId], last: Option<Step>) -> Vec<Step> {
+        // Within a level the checks come first, then the kernels, then what the host directs.
+        let mut by_level: BTreeMap<(u32, u8), Vec<NodeId>> = BTreeMap::new();
+        for &node in nodes {
+            let rank = match self.placement.dataflow.node(node).kind {
+                Kind::Require { .. } => 0,
+                _ if self.groups.contains_key(&node) => 1,
+                _ => 2,
+            };
+            by_level.entry((self.placement.levels[&node], rank)).or_default().push(node);
+        }
+        let mut parts = vec![self.note_needs(last.into_iter().collect())];
+        for node in by_level.into_values().flatten().rev() {
+            let steps = match self.groups.get(&node) {
+                Some(group) => self.kernel(group),
+                None => self.host_steps(node),
+            };
+            parts.push(self.note_needs(steps));
+        }
+        parts.into_iter().rev().flatten().collect()
+    }
+
+    fn note_needs(&mut self, steps: Vec<Step>) -> Vec<Step> {
+        let Schedule { symbols, kernels, .. } = &*self.schedule;
+        for step in &steps {
+            self.needed.extend(step.uses(kernels));
+            self.needed.extend(symbols.sizes.scalars(step.sizes(kernels, symbols)));
+        }
+        steps
+    }
+
+    fn kernel(&mut self, group: &Group) -> Vec<Step> {
+        let kernel = emit::kernel(self.placement, group, &self.needed, &mut self.schedule.symbols);
+        let mut steps = Vec::new();
+        let mut changed = Vec::new();
+        for sink in kernel.sinks() {
+            for array in sink.writes() {
+                let is_compacted = matches!(sink, Sink::Compact { arrays, .. } if arrays.contains(&array));
+                let len = if is_compacted { kernel.count } else { self.len(array) };
+                match self.start_of(array) {
+                    Some(from) => {
+                        steps.push(Step::Share { from, to: array });
+                        changed.push(Step::Own { array, len });
+                    }
+                    None => steps.push(Step::Alloc { array, len }),
+                }
+            }
+        }
+        if steps.is_empty() {
+            return steps;
+        }
+        self.schedule.kernels.push(kernel);
+        [steps, changed, vec![Step::Launch(KernelId(self.schedule.kernels.len() as u32 - 1))]].concat()
+    }
+
+    /// The array that a scatter's result starts as.
+    fn start_of(&self, array: ArrayId) -> Option<ArrayId> {
+        let node = self.placement.dataflow.node(self.schedule.symbols.arrays[array].node?);
+        node.stored_operands().get(node.results.iter().position(|&result| result == array)?).copied()
+    }
+
+    fn len(&mut self, array: ArrayId) -> SizeId {
+        let symbols = &mut self.schedule.symbols;
+        symbols.sizes.product(&symbols.arrays[array].shape)
+    }
+
+    fn host_steps(&mut self, id: NodeId) -> Vec<Step> {
+        let node = self.placement.dataflow.node(id);
+        let carry = |from: &Carried, condition: Option<SizeId>| {
+            let sizes = from.sizes.iter().copied().chain(condition).collect();
+            Step::Carry { node: id, to: node.results.clone(), from: Carried { arrays: from.arrays.clone(), sizes } }
+        };
+        match &node.kind {
+            Kind::Require { condition, fault, values, .. } => {
+                vec![Step::Require { condition: *condition, fault: *fault, values: values.clone() }]
+            }
+            Kind::Sort(sort) => {
+                let results: Vec<_> = node.results.iter().map(|array| self.needed.get(array).copied()).collect();
+                let mut steps: Vec<_> =
+                    results.iter().flatten().map(|&array| Step::Alloc { array, len: self.len(array) }).collect();
+                steps.push(Step::Sort { name: node.name.clone(), sort: sort.clone(), results });
+                steps
+            }
+            Kind::If { condition, then, otherwise } => {
+                let [then, otherwise] =
+                    [then, otherwise].map(|arm| self.region(&arm.nodes, Some(carry(&arm.gives, None))));
+                vec![Step::If { condition: *condition, then, otherwise }]
+            }
+            Kind::Loop { init, enter, body, again } => {
+                let condition = self.schedule.symbols.sizes.intern(Size::Carried(id, init.sizes.len()));
+                let body = self.region(&body.nodes, Some(carry(&body.gives, Some(*again))));
+                vec![carry(init, Some(*enter)), Step::Loop { condition, body }]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn explain_what_is_stored(&mut self) {
+        let dataflow = self.placement.dataflow;
+        let name = |node| &dataflow.node(node).name;
+        let mut explained: BTreeSet<_> = self.schedule.stored.iter().map(|(name, _)| name.clone()).collect();
+        for (&node, reason) in &self.placement.stored {
+            let reason = match *reason {
+                Reason::Output => "it is an output".into(),
+                Reason::Whole => "it is complete only when all its elements are done".into(),
+                Reason::Unfused => "fusion is off".into(),
+                Reason::Indexed(reader) => {
+                    format!("`{}` picks its elements, and they cost more than a load", name(reader))
+                }
+                Reason::OtherOrder(reader) => format!("`{}` cannot walk it in the same pass", name(reader)),
+                Reason::Operand(reader) => format!("`{}` takes it from memory", name(reader)),
+                Reason::Size(reader) => format!("the host needs it for `{}`", name(reader)),
+                Reason::Costly => "it is costly, and several kernels read it".into(),
+            };
+            for &array in dataflow.node(node).results.iter().filter(|array| self.needed.contains(array)) {
+                let name = &self.schedule.symbols.arrays[array].name;
+                if explained.insert(name.clone()) {
+                    self.schedule.stored.push((name.clone(), String::clone(&reason)));
+                }
+            }
+        }
+    }
+}
