@@ -1,4 +1,33 @@
-//! Reads, checks and lowers graphs.
+//! Reads, checks and lowers graphs. This is the only crate that blames the user's graph.
+//!
+//! `document` reads the RON, `syntax` the strings in it, and `typing` gives those their types. `builder` applies the
+//! rules of each node and puts the [`checked::Graph`] together.
 
+mod builder;
 pub mod checked;
+mod document;
+mod error;
 pub mod limits;
+mod scope;
+mod source;
+mod syntax;
+mod typing;
+
+use std::path::Path;
+
+pub use error::{Error, ErrorKind};
+use source::Sources;
+
+/// Checks the graph in `text`. Errors name `path`, and `Call`s are found from its folder. Each of `extra_outputs` is a
+/// name or a path to add to the graph's outputs.
+pub fn check(path: &Path, text: &str, extra_outputs: &[String]) -> Result<checked::Graph, Error> {
+    let mut sources = Sources::default();
+    stacker::grow(limits::STACK_BYTES, || builder::build(&mut sources, path, text, extra_outputs))
+        .map_err(|error| error.render(&sources))
+}
+
+/// Reads a graph's file, and [`check`]s it.
+pub fn check_file(path: &Path, extra_outputs: &[String]) -> Result<checked::Graph, Error> {
+    let text = source::read(path, None).map_err(|error| error.render(&Sources::default()))?;
+    check(path, &text, extra_outputs)
+}

@@ -1,6 +1,6 @@
 //! The most that a graph may hold. Past a limit it is refused, so what takes a checked graph can rely on them.
 
-/// Bytes in one graph file.
+/// Bytes of text in a graph. A called file counts once for each `Call`.
 pub const FILE_BYTES: usize = 16 << 20;
 
 /// Nodes, with inputs, sizes, loop state and the nodes of every `Call`.
@@ -17,13 +17,16 @@ pub const EXPRESSION_DEPTH: usize = 5_000;
 
 /// Operations in all the scalar code of a graph, with its functions inlined. One on a tuple or record counts once for
 /// each part of that.
-pub const OPERATIONS: usize = 2_000_000;
+pub const OPERATIONS: usize = 1_000_000;
 
 /// Axes of one array.
 pub const RANK: usize = 8;
 
 /// Leaves of one tuple or record.
 pub const LEAVES: usize = 1_024;
+
+/// Bytes in one name.
+pub const NAME_BYTES: usize = 200;
 
 /// A stack on which a walk over any checked expression has 50 KB for each level.
 pub const STACK_BYTES: usize = 256 << 20;

@@ -1,0 +1,304 @@
+//! The rules of each kind of node.
+
+use itertools::Itertools;
+
+use super::{BOOL, Builder, I64, Made};
+use crate::checked::{
+    Along, Bare, Boundary, Closure, Code, Element, Expr, ExprKind, Init, Local, NodeKind, Ref, SortKey, Value,
+};
+use crate::document::{self, Axis, Node, Spanned, Text};
+use crate::error::{Diagnostic, Result, invalid};
+use crate::scope::Meaning;
+use crate::typing::{self, Expected, Parameter, Takes, describe};
+
+impl Builder<'_> {
+    pub(super) fn node(&mut self, name: &Text, node: &Node) -> Result<Meaning> {
+        let made = match node {
+            Node::Loop { state, r#while, nodes, next } => return self.repeat(name, state, r#while, nodes, next),
+            Node::Call { graph, inputs } => return self.call(name, graph, inputs),
+            Node::If { cond, then, r#else } => self.choose(name, cond, then, r#else),
+            Node::Value(text) => self.typer.value(text, None, "a `Value`").map(Made::from),
+            Node::Generate { shape, f } => self.generate(shape, f),
+            Node::Map { over, f } => self.map(over, f, |over, f| NodeKind::Map { over, f }),
+            Node::ZipWith { over, f } => self.map(over, f, |over, f| NodeKind::ZipWith { over, f }),
+            Node::Fold { over, f, init, axis, segments, commutative } => {
+                let over = self.array(over, "over")?;
+                let along = self.along(&over, axis, segments)?;
+                let (f, init) = self.combiner_and_init(f, init, &over.element)?;
+                let rank = match along {
+                    None => 0,
+                    Some(Along::Axis(_)) => over.rank - 1,
+                    Some(Along::Segments(_)) => 1,
+                };
+                let (element, along) = (over.element.clone(), along.filter(|_| rank > 0));
+                Ok(Made { element, rank, kind: NodeKind::Fold { over, along, f, init, commutative: *commutative } })
+            }
+            &Node::Scan { ref over, f: ref text, ref init, ref axis, ref segments, exclusive, reverse } => {
+                let over = self.array(over, "over")?;
+                let along = self.along(&over, axis, segments)?.unwrap_or(Along::Axis(over.rank - 1));
+                let (f, init) = self.combiner_and_init(text, init, &over.element)?;
+                if exclusive && init.is_none() {
+                    return Err(invalid!(text.span(), "an exclusive `Scan` with this `f` needs an `init`")
+                        .help("only the bare operators `+ * & | ^ && ||` have an identity to start from"));
+                }
+                Ok(like(over, |over| NodeKind::Scan { over, along, f, init, exclusive, reverse }))
+            }
+            Node::Filter { over, keep } => {
+                let over = self.array(over, "over")?;
+                let keep = self.of_element(keep, "keep", &over, Expected::Type(&BOOL))?;
+                Ok(Made { rank: 1, ..like(over, |over| NodeKind::Filter { over, keep }) })
+            }
+            Node::Expand { over, count, f } => self.expand(over, count, f),
+            Node::Scatter { over, into, at, value, f } => self.scatter(over, into, at, value, f),
+            Node::Stencil { over, boundary, f } => self.stencil(over, boundary, f),
+            Node::ReduceByKey { keys, values, f } => self.reduce_by_key(keys, values, f),
+            Node::Sort { over, by } => self.sort(over, by),
+            Node::Reshape { over, shape: text } => {
+                let (over, shape) = (self.array(over, "over")?, self.typer.shape(text)?);
+                if shape.is_empty() {
+                    return Err(invalid!(text.span(), "`Reshape` needs at least one extent")
+                        .help("to get a scalar, index the array in a `Value`"));
+                }
+                Ok(Made { rank: shape.len(), ..like(over, |over| NodeKind::Reshape { over, shape }) })
+            }
+            Node::Transpose { over, axes } => self.transpose(over, axes),
+            Node::Slice { over, from, to, axis } => {
+                let over = self.array(over, "over")?;
+                let axis = axis_or_first(&over, axis)?;
+                let mut bound = |text: &Text| self.typer.code(text, Expected::Integers(1), "a bound");
+                let (from, to) = (from.as_ref().map(&mut bound).transpose()?, to.as_ref().map(bound).transpose()?);
+                Ok(like(over, |over| NodeKind::Slice { over, from, to, axis }))
+            }
+            Node::Concat { over, axis } => self.concat(over, axis),
+        };
+        self.add(name, name.span(), made?).map(Meaning::Node)
+    }
+
+    fn array(&mut self, text: &Text, field: &str) -> Result<Ref> {
+        let array = self.typer.reference(text)?;
+        if array.rank == 0 {
+            return Err(invalid!(text.span(), "`{field}` needs an array, but `{}` is a scalar", array.name)
+                .help("scalar code can use a scalar by its name"));
+        }
+        Ok(array)
+    }
+
+    /// An array of rank 1.
+    fn list(&mut self, text: &Text, field: &str) -> Result<Ref> {
+        let array = self.array(text, field)?;
+        if array.rank > 1 {
+            return Err(invalid!(
+                text.span(),
+                "this `{field}` needs rank 1, but `{}` has rank {}",
+                array.name,
+                array.rank
+            )
+            .help("flatten it with a `Reshape`"));
+        }
+        Ok(array)
+    }
+
+    /// Arrays of one rank.
+    fn arrays(&mut self, texts: &[Text]) -> Result<Vec<Ref>> {
+        let arrays: Vec<_> = texts.iter().map(|text| self.array(text, "over")).try_collect()?;
+        let first = &arrays[0];
+        match texts.iter().zip(&arrays).find(|(_, array)| array.rank != first.rank) {
+            None => Ok(arrays),
+            Some((text, other)) => Err(invalid!(
+                text.span(),
+                "the arrays need one rank, but `{}` has rank {} and `{}` has rank {}",
+                first.name,
+                first.rank,
+                other.name,
+                other.rank
+            )),
+        }
+    }
+
+    /// A function of one element, and perhaps of its indices.
+    fn of_element(&mut self, text: &Text, field: &str, over: &Ref, expected: Expected) -> Result<Closure> {
+        self.typer.closure(text, field, takes([&over.element], Some(over.rank)), expected)
+    }
+
+    fn combiner(&mut self, f: &Text, element: &Element) -> Result<Closure> {
+        self.typer.closure(f, "f", takes([element, element], None), Expected::Type(element))
+    }
+
+    fn combiner_and_init(
+        &mut self,
+        f: &Text,
+        init: &Option<Text>,
+        element: &Element,
+    ) -> Result<(Closure, Option<Init>)> {
+        let f = self.combiner(f, element)?;
+        let value = match (init, &f.bare) {
+            (Some(text), _) => Some(self.typer.code(text, Expected::Type(element), "`init`")?),
+            (None, Some(Bare::Operator(op))) => typing::identity(*op, element),
+            (None, _) => None,
+        };
+        Ok((f, value.map(|value| Init { value, is_identity: init.is_none() })))
+    }
+
+    fn along(&mut self, over: &Ref, axis: &Option<Axis>, segments: &Option<Text>) -> Result<Option<Along>> {
+        let text = match (axis, segments) {
+            (None, None) => return Ok(None),
+            (Some(axis), None) => return Ok(Some(Along::Axis(typing::axis(over, axis.value, axis.span)?))),
+            (Some(axis), Some(_)) => return Err(invalid!(axis.span, "give either `axis` or `segments`, not both")),
+            (None, Some(text)) => text,
+        };
+        let offsets = self.list(text, "segments")?;
+        if !matches!(offsets.element, Element::Scalar(scalar) if scalar.is_integer()) {
+            let Ref { name, element, .. } = offsets;
+            return Err(invalid!(text.span(), "`segments` needs integer offsets, but `{name}` holds `{element}`"));
+        }
+        if over.rank > 1 {
+            let Ref { name, rank, .. } = over;
+            return Err(invalid!(text.span(), "`segments` needs an `over` of rank 1, but `{name}` has rank {rank}"));
+        }
+        Ok(Some(Along::Segments(offsets)))
+    }
+
+    fn generate(&mut self, shape: &Text, f: &Text) -> Result<Made> {
+        let shape = self.typer.shape(shape)?;
+        let rank = shape.len();
+        let indices = vec![I64; rank];
+        let Closure { code, .. } = self.typer.closure(f, "f", takes(&indices, None), Expected::Any)?;
+        let element = code.body.ty.clone();
+        let kind = match rank {
+            0 => NodeKind::Value(Value::Scalar(code)),
+            _ => NodeKind::Generate { shape, f: Closure { values: 0, indices: rank, code, bare: None } },
+        };
+        Ok(Made { kind, element, rank })
+    }
+
+    fn map(&mut self, over: &[Text], f: &Text, kind: fn(Vec<Ref>, Closure) -> NodeKind) -> Result<Made> {
+        let over = self.arrays(over)?;
+        let rank = over[0].rank;
+        let f =
+            self.typer.closure(f, "f", takes(over.iter().map(|array| &array.element), Some(rank)), Expected::Any)?;
+        Ok(Made { element: f.code.body.ty.clone(), rank, kind: kind(over, f) })
+    }
+
+    fn expand(&mut self, over: &Text, count: &Text, f: &Text) -> Result<Made> {
+        let over = self.array(over, "over")?;
+        let count = self.of_element(count, "count", &over, Expected::Integers(1))?;
+        let f = self.typer.closure(f, "f", takes([&over.element, &I64], Some(over.rank)), Expected::Any)?;
+        Ok(Made { element: f.code.body.ty.clone(), rank: 1, kind: NodeKind::Expand { over, count, f } })
+    }
+
+    fn scatter(
+        &mut self,
+        source: &Text,
+        into: &Text,
+        at: &Text,
+        value: &Option<Text>,
+        f: &Option<Text>,
+    ) -> Result<Made> {
+        let (over, into) = (self.array(source, "over")?, self.array(into, "into")?);
+        let at = self.of_element(at, "at", &over, Expected::Integers(into.rank))?;
+        let value = match value {
+            Some(text) => self.of_element(text, "value", &over, Expected::Type(&into.element))?,
+            None if over.element == into.element => itself(&over.element),
+            None => {
+                let (sent, held) = (&over.element, &into.element);
+                return Err(invalid!(
+                    source.span(),
+                    "`{}` holds `{sent}`, but `{}` holds `{held}`",
+                    over.name,
+                    into.name
+                )
+                .help("say what each element sends with `value`"));
+            }
+        };
+        let f = f.as_ref().map(|f| self.combiner(f, &into.element)).transpose()?;
+        Ok(like(into, |into| NodeKind::Scatter { over, into, at, value, f }))
+    }
+
+    fn stencil(&mut self, over: &[Text], boundary: &document::Boundary, f: &Text) -> Result<Made> {
+        let over = self.arrays(over)?;
+        let boundary = match boundary {
+            document::Boundary::Clamp => Boundary::Clamp,
+            document::Boundary::Mirror => Boundary::Mirror,
+            document::Boundary::Wrap => Boundary::Wrap,
+            document::Boundary::Constant(text) => {
+                let constant = |array: &Ref| self.typer.code(text, Expected::Type(&array.element), "the boundary");
+                Boundary::Constant(over.iter().map(constant).try_collect()?)
+            }
+        };
+        let rank = over[0].rank;
+        let windows = Takes { values: over.iter().map(Parameter::Window).collect(), indices: Some(rank) };
+        let f = self.typer.closure(f, "f", windows, Expected::Any)?;
+        Ok(Made { element: f.code.body.ty.clone(), rank, kind: NodeKind::Stencil { over, boundary, f } })
+    }
+
+    fn reduce_by_key(&mut self, keys: &Text, text: &Text, f: &Text) -> Result<Made> {
+        let (keys, values) = (self.list(keys, "keys")?, self.list(text, "values")?);
+        let f = self.combiner(f, &values.element)?;
+        let element =
+            Element::Record(vec![("key".into(), keys.element.clone()), ("value".into(), values.element.clone())]);
+        typing::check_size(&element, text.span())?;
+        Ok(Made { element, rank: 1, kind: NodeKind::ReduceByKey { keys, values, f } })
+    }
+
+    fn sort(&mut self, over: &Text, by: &Option<Spanned<Vec<document::SortKey>>>) -> Result<Made> {
+        let over = self.list(over, "over")?;
+        let key = |written: &document::SortKey| {
+            let key = self.typer.closure(written.key(), "by", takes([&over.element], None), Expected::Any)?;
+            Ok::<_, Diagnostic>(SortKey { key, descending: matches!(written, document::SortKey::Desc(_)) })
+        };
+        let by = match by {
+            None => vec![SortKey { key: itself(&over.element), descending: false }],
+            Some(by) if by.value.is_empty() => {
+                return Err(
+                    invalid!(by.span, "`by` needs at least one key").help("leave it out to sort by the elements")
+                );
+            }
+            Some(by) => by.value.iter().map(key).try_collect()?,
+        };
+        Ok(like(over, |over| NodeKind::Sort { over, by }))
+    }
+
+    fn transpose(&mut self, over: &Text, written: &Option<Spanned<Vec<Axis>>>) -> Result<Made> {
+        let over = self.array(over, "over")?;
+        let mut axes = (0..over.rank).rev().collect_vec();
+        if let Some(Spanned { value, span }) = written {
+            axes = value.iter().map(|axis| typing::axis(&over, axis.value, axis.span)).try_collect()?;
+            if axes.len() != over.rank || !axes.iter().all_unique() {
+                let Ref { name, rank, .. } = over;
+                return Err(invalid!(*span, "`axes` must list each axis of `{name}` once, and that has rank {rank}"));
+            }
+        }
+        Ok(like(over, |over| NodeKind::Transpose { over, axes }))
+    }
+
+    fn concat(&mut self, texts: &[Text], axis: &Option<Axis>) -> Result<Made> {
+        let over = self.arrays(texts)?;
+        let Ref { element, rank, .. } = over[0].clone();
+        if let Some((text, other)) = texts.iter().zip(&over).find(|(_, array)| array.element != element) {
+            let (needs, has) = (describe(&element, rank), describe(&other.element, rank));
+            return Err(invalid!(text.span(), "like the first part, this must be {needs}, but it is {has}"));
+        }
+        let axis = axis_or_first(&over[0], axis)?;
+        Ok(Made { element, rank, kind: NodeKind::Concat { over, axis } })
+    }
+}
+
+/// A node of the element type and rank of one of its arrays.
+pub fn like(array: Ref, kind: impl FnOnce(Ref) -> NodeKind) -> Made {
+    Made { element: array.element.clone(), rank: array.rank, kind: kind(array) }
+}
+
+fn takes<'a>(values: impl IntoIterator<Item = &'a Element>, indices: Option<usize>) -> Takes<'a> {
+    Takes { values: values.into_iter().map(Parameter::Value).collect(), indices }
+}
+
+fn axis_or_first(array: &Ref, axis: &Option<Axis>) -> Result<usize> {
+    axis.as_ref().map_or(Ok(0), |axis| typing::axis(array, axis.value, axis.span))
+}
+
+/// `|x| x`.
+fn itself(element: &Element) -> Closure {
+    let body = Expr { ty: element.clone(), kind: ExprKind::Local(Local(0)) };
+    let code = Code { locals: vec![element.clone()], body };
+    Closure { values: 1, indices: 0, code, bare: Some(Bare::Field(Vec::new())) }
+}

@@ -1,0 +1,255 @@
+//! A graph file as RON gives it: the structure, with types and scalar code still as strings.
+
+mod spanned;
+
+use ron::error::{Position, SpannedError};
+use ron::extensions::Extensions;
+use serde::Deserialize;
+pub use spanned::{Entries, OneOrMore, Spanned, Text};
+
+use crate::error::{Diagnostic, Result, invalid};
+use crate::limits;
+use crate::source::Span;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Graph {
+    #[serde(default)]
+    pub inputs: Entries<Text>,
+    #[serde(default)]
+    pub functions: Entries<Text>,
+    pub nodes: Entries<Node>,
+    #[serde(default)]
+    pub checks: Entries<Text>,
+    pub outputs: Vec<Text>,
+    #[serde(default)]
+    pub fast_math: bool,
+    version: Option<Spanned<i64>>,
+}
+
+pub type Axis = Spanned<i64>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum Node {
+    Value(Text),
+    Generate {
+        shape: Text,
+        f: Text,
+    },
+    Map {
+        over: OneOrMore,
+        f: Text,
+    },
+    ZipWith {
+        over: OneOrMore,
+        f: Text,
+    },
+    Fold {
+        over: Text,
+        f: Text,
+        init: Option<Text>,
+        axis: Option<Axis>,
+        segments: Option<Text>,
+        #[serde(default)]
+        commutative: bool,
+    },
+    Scan {
+        over: Text,
+        f: Text,
+        init: Option<Text>,
+        axis: Option<Axis>,
+        segments: Option<Text>,
+        #[serde(default)]
+        exclusive: bool,
+        #[serde(default)]
+        reverse: bool,
+    },
+    Filter {
+        over: Text,
+        keep: Text,
+    },
+    Expand {
+        over: Text,
+        count: Text,
+        f: Text,
+    },
+    Scatter {
+        over: Text,
+        into: Text,
+        at: Text,
+        value: Option<Text>,
+        f: Option<Text>,
+    },
+    Stencil {
+        over: OneOrMore,
+        boundary: Boundary,
+        f: Text,
+    },
+    ReduceByKey {
+        keys: Text,
+        values: Text,
+        f: Text,
+    },
+    Sort {
+        over: Text,
+        by: Option<Spanned<Vec<SortKey>>>,
+    },
+    Reshape {
+        over: Text,
+        shape: Text,
+    },
+    Transpose {
+        over: Text,
+        axes: Option<Spanned<Vec<Axis>>>,
+    },
+    Slice {
+        over: Text,
+        from: Option<Text>,
+        to: Option<Text>,
+        axis: Option<Axis>,
+    },
+    Concat {
+        over: OneOrMore,
+        axis: Option<Axis>,
+    },
+    If {
+        cond: Text,
+        then: Text,
+        r#else: Text,
+    },
+    Loop {
+        state: Entries<Text>,
+        r#while: Text,
+        #[serde(default)]
+        nodes: Entries<Node>,
+        next: Entries<Text>,
+    },
+    Call {
+        graph: Text,
+        #[serde(default)]
+        inputs: Entries<Text>,
+    },
+}
+
+#[derive(Deserialize)]
+pub enum Boundary {
+    Clamp,
+    Mirror,
+    Wrap,
+    Constant(Text),
+}
+
+#[derive(Deserialize)]
+pub enum SortKey {
+    Asc(Text),
+    Desc(Text),
+}
+
+impl SortKey {
+    pub fn key(&self) -> &Text {
+        let (Self::Asc(key) | Self::Desc(key)) = self;
+        key
+    }
+}
+
+/// A string of a node, by the grammar that it is written in.
+pub enum Field<'a> {
+    Path(&'a Text),
+    Value(&'a Text),
+    Function(&'a Text),
+}
+
+impl Node {
+    /// The strings that may name other nodes, without those of a loop's body.
+    pub fn fields(&self) -> Vec<Field<'_>> {
+        use Field::{Function, Path, Value};
+        match self {
+            Self::Value(value) => vec![Value(value)],
+            Self::Generate { shape, f } => vec![Value(shape), Function(f)],
+            Self::Map { over, f } | Self::ZipWith { over, f } => over.iter().map(Path).chain([Function(f)]).collect(),
+            Self::Fold { over, f, init, segments, .. } | Self::Scan { over, f, init, segments, .. } => {
+                let optional = init.iter().map(Value).chain(segments.iter().map(Path));
+                [Path(over), Function(f)].into_iter().chain(optional).collect()
+            }
+            Self::Filter { over, keep } => vec![Path(over), Function(keep)],
+            Self::Expand { over, count, f } => vec![Path(over), Function(count), Function(f)],
+            Self::Scatter { over, into, at, value, f } => {
+                [Path(over), Path(into), Function(at)].into_iter().chain(value.iter().chain(f).map(Function)).collect()
+            }
+            Self::Stencil { over, boundary, f } => {
+                let constant = if let Boundary::Constant(value) = boundary { Some(Value(value)) } else { None };
+                over.iter().map(Path).chain(constant).chain([Function(f)]).collect()
+            }
+            Self::ReduceByKey { keys, values, f } => vec![Path(keys), Path(values), Function(f)],
+            Self::Sort { over, by } => {
+                let keys = by.iter().flat_map(|by| &by.value).map(|by| Function(by.key()));
+                [Path(over)].into_iter().chain(keys).collect()
+            }
+            Self::Reshape { over, shape } => vec![Path(over), Value(shape)],
+            Self::Transpose { over, .. } => vec![Path(over)],
+            Self::Slice { over, from, to, .. } => {
+                [Path(over)].into_iter().chain(from.iter().chain(to).map(Value)).collect()
+            }
+            Self::Concat { over, .. } => over.iter().map(Path).collect(),
+            Self::If { cond, then, r#else } => vec![Value(cond), Value(then), Value(r#else)],
+            Self::Loop { state, r#while, next, .. } => {
+                state.values().chain([r#while]).chain(next.values()).map(Value).collect()
+            }
+            Self::Call { inputs, .. } => inputs.values().map(Value).collect(),
+        }
+    }
+}
+
+/// Reads one of the sources.
+pub fn parse(text: &str) -> Result<Graph> {
+    // RON counts a few levels for each loop.
+    let options = ron::Options::default()
+        .with_default_extension(Extensions::IMPLICIT_SOME)
+        .with_recursion_limit(10 * limits::GRAPH_NESTING);
+    let graph: Graph = options.from_str(text).map_err(|error| explain(text, error))?;
+    match &graph.version {
+        Some(version) if version.value != 1 => {
+            Err(Diagnostic::unsupported(version.span, &format!("version {} of the graph format", version.value))
+                .help("it reads `version: 1`"))
+        }
+        _ => Ok(graph),
+    }
+}
+
+fn explain(text: &str, error: SpannedError) -> Diagnostic {
+    use ron::Error::*;
+    let (start, end) = (offset(text, error.span.start), offset(text, error.span.end));
+    let last_read = text[start.min(end)..end].trim();
+    let span = Span::of(last_read);
+    let of = |outer: Option<String>| outer.map(|outer| format!(" in `{outer}`")).unwrap_or_default();
+    match error.code {
+        NoSuchEnumVariant { found, .. } if matches!(&*found, "Sparse" | "Spmv") => {
+            Diagnostic::unsupported(span, &format!("sparse matrices, so no `{found}` node"))
+        }
+        NoSuchEnumVariant { found, .. } if matches!(&*found, "GroupBy" | "Join") => {
+            Diagnostic::unsupported(span, &format!("table nodes, so no `{found}`"))
+        }
+        NoSuchEnumVariant { expected, found, outer } => {
+            let what = if outer.as_deref() == Some("Node") { "node kind" } else { "choice" };
+            invalid!(span, "unknown {what} `{found}`").choices(&found, expected.iter().copied())
+        }
+        NoSuchStructField { expected, found, outer } => {
+            invalid!(span, "unknown field `{found}`{}", of(outer)).choices(&found, expected.iter().copied())
+        }
+        MissingStructField { field, outer } => invalid!(span, "the field `{field}` is missing{}", of(outer)),
+        DuplicateStructField { field, outer } => invalid!(span, "the field `{field}` is given twice{}", of(outer)),
+        ExceededRecursionLimit => Diagnostic::limit(span, "the file is nested too deeply", limits::GRAPH_NESTING),
+        Message(message) => invalid!(span, "{message}"),
+        other => {
+            let next = text[end..].chars().next().map_or(0, char::len_utf8);
+            invalid!(Span::of(&text[end..end + next]), "this is not a graph in RON: {other}")
+        }
+    }
+}
+
+/// RON counts lines and characters, from 1.
+fn offset(text: &str, position: Position) -> usize {
+    let line: usize = text.split_inclusive('\n').take(position.line.saturating_sub(1)).map(str::len).sum();
+    line + text[line..].chars().take(position.col.saturating_sub(1)).map(char::len_utf8).sum::<usize>()
+}

@@ -1,0 +1,201 @@
+//! Expressions, by precedence climbing.
+
+use half::f16;
+
+use super::lexer::{TokenKind, is_identifier};
+use super::parser::{Parser, Round};
+use super::{Expr, ExprKind, Name};
+use crate::checked::{BinaryOp, Scalar, UnaryOp};
+use crate::error::{Diagnostic, Result, invalid};
+
+/// The loosest first.
+const PRECEDENCE: [&[BinaryOp]; 9] = {
+    use BinaryOp::*;
+    [
+        &[Or],
+        &[And],
+        &[Eq, Ne, Lt, Le, Gt, Ge],
+        &[BitOr],
+        &[BitXor],
+        &[BitAnd],
+        &[Shl, Shr],
+        &[Add, Sub],
+        &[Mul, Div, Rem],
+    ]
+};
+
+pub const KEYWORDS: [&str; 11] =
+    ["if", "else", "let", "mut", "for", "while", "break", "true", "false", "null", "return"];
+
+/// An operator and how tightly it binds.
+pub fn binary_operator(symbol: &str) -> Option<(BinaryOp, usize)> {
+    let mut all = PRECEDENCE.iter().enumerate().flat_map(|(level, ops)| ops.iter().map(move |&op| (op, level)));
+    all.find(|(op, _)| op.symbol() == symbol)
+}
+
+impl Parser<'_> {
+    pub fn expr(&mut self) -> Result<Expr> {
+        self.nested(|parser| {
+            let first = parser.unary()?;
+            parser.operators(first, 0)
+        })
+    }
+
+    /// Continues `left` with casts, and with the operators that bind at least as tightly as `loosest`.
+    pub fn operators(&mut self, mut left: Expr, loosest: usize) -> Result<Expr> {
+        while self.eat("as") {
+            let to = self.scalar_type()?;
+            left = self.finish(left.span, ExprKind::Cast(Box::new(left), to))?;
+        }
+        while let Some((op, level)) = binary_operator(self.peek()).filter(|&(_, level)| level >= loosest) {
+            if op.is_comparison() && matches!(left.kind, ExprKind::Binary(before, ..) if before.is_comparison()) {
+                return Err(invalid!(self.span(), "comparisons cannot be chained").help("write `a < b && b < c`"));
+            }
+            self.take();
+            let first = self.unary()?;
+            let right = self.operators(first, level + 1)?;
+            left = self.finish(left.span, ExprKind::Binary(op, Box::new(left), Box::new(right)))?;
+        }
+        Ok(left)
+    }
+
+    fn unary(&mut self) -> Result<Expr> {
+        let op = match self.peek() {
+            "-" => UnaryOp::Neg,
+            "!" => UnaryOp::Not,
+            _ => {
+                let primary = self.primary()?;
+                return self.postfix(primary);
+            }
+        };
+        let start = self.take().span;
+        let operand = self.nested(Self::unary)?;
+        let kind = match operand.kind {
+            ExprKind::Number(mut number) if op == UnaryOp::Neg && !number.digits.starts_with('-') => {
+                number.digits.insert(0, '-');
+                ExprKind::Number(number)
+            }
+            _ => ExprKind::Unary(op, Box::new(operand)),
+        };
+        self.finish(start, kind)
+    }
+
+    pub fn postfix(&mut self, mut expr: Expr) -> Result<Expr> {
+        loop {
+            let start = expr.span;
+            let kind = if self.eat(".") {
+                let field = self.field()?;
+                if self.peek() == "(" {
+                    let help = format!("write `{}(x, …)`", field.text);
+                    return Err(invalid!(field.span, "scalar code has no methods").help(help));
+                }
+                ExprKind::Field(Box::new(expr), field)
+            } else if self.eat("[") {
+                ExprKind::Index(Box::new(expr), self.list("]", Self::expr)?)
+            } else {
+                return Ok(expr);
+            };
+            expr = self.finish(start, kind)?;
+        }
+    }
+
+    pub fn at_record(&self) -> bool {
+        let starts_member =
+            self.peek_ahead(1) == ".." || is_identifier(self.peek_ahead(1)) && self.peek_ahead(2) == ":";
+        self.peek() == "{" && starts_member
+    }
+
+    pub fn primary(&mut self) -> Result<Expr> {
+        let start = self.span();
+        let kind = match (self.kind(), self.peek()) {
+            (TokenKind::Number(number), _) => {
+                let number = number.clone();
+                self.take();
+                ExprKind::Number(number)
+            }
+            (&TokenKind::Byte(byte), _) => {
+                self.take();
+                ExprKind::Constant(Scalar::U8, byte.into())
+            }
+            (_, "true" | "false") => ExprKind::Constant(Scalar::Bool, (self.take().text == "true").into()),
+            (_, "null") => return Err(Diagnostic::unsupported(start, "optional values, so no `null`")),
+            (_, "(") => {
+                self.take();
+                match self.round(Self::expr)? {
+                    Round::One(inner) => ExprKind::Brackets(Box::new(inner)),
+                    Round::Tuple(fields) => ExprKind::Tuple(fields),
+                }
+            }
+            (_, "{") if self.at_record() => {
+                self.take();
+                ExprKind::Record(self.list("}", Self::member)?)
+            }
+            (_, "{") => return self.block(),
+            (_, "if") => return self.conditional(),
+            (_, "for") => self.for_loop()?,
+            (_, "while") => self.while_loop()?,
+            (_, "break") => {
+                self.take();
+                ExprKind::Break
+            }
+            (TokenKind::Word, word) if !KEYWORDS.contains(&word) => self.named()?,
+            (_, found) => {
+                let error = self.expected("an expression");
+                return Err(match found {
+                    "let" => error.help("statements belong in a block: `{ let …; … }`"),
+                    "return" => error.help("the value of a block is its last expression"),
+                    "[" => error.help("an array literal can only be the whole of a `Value`"),
+                    "|" => error.help("a closure can only be the whole of a field that takes a function"),
+                    _ => error,
+                });
+            }
+        };
+        self.finish(start, kind)
+    }
+
+    fn member(&mut self) -> Result<(Option<Name>, Expr)> {
+        if self.eat("..") {
+            return Ok((None, self.expr()?));
+        }
+        let name = self.word("a field's name or `..`")?;
+        self.expect(":")?;
+        Ok((Some(name), self.expr()?))
+    }
+
+    fn named(&mut self) -> Result<ExprKind> {
+        if self.peek_ahead(1) == "::" {
+            let ty = self.scalar_type()?;
+            self.take();
+            let name = self.word("a constant, such as `MAX`")?;
+            let constants = constants(ty);
+            let found = constants.iter().find(|(known, _)| *known == name.text).map(|(_, bits)| *bits);
+            return found.map(|bits| ExprKind::Constant(ty, bits)).ok_or_else(|| {
+                invalid!(name.span, "`{ty}` has no constant `{}`", name.text)
+                    .choices(&name.text, constants.iter().map(|(known, _)| *known))
+            });
+        }
+        let name = self.take();
+        if self.eat("(") {
+            self.names.calls.push(name.clone());
+            return Ok(ExprKind::Call(name, self.list(")", Self::expr)?));
+        }
+        Ok(self.mention(name))
+    }
+}
+
+/// The names and bits of a type's constants.
+fn constants(ty: Scalar) -> Vec<(&'static str, u64)> {
+    macro_rules! of_float {
+        ($float:ty: $($name:ident)*) => { vec![$((stringify!($name), <$float>::$name.to_bits().into())),*] };
+        ($float:ty) => { of_float!($float: MIN MAX EPSILON MIN_POSITIVE INFINITY NEG_INFINITY NAN) };
+    }
+    let ones = u64::MAX >> (64 - ty.bits());
+    match ty {
+        Scalar::Bool => vec![],
+        Scalar::F16 => of_float!(f16),
+        Scalar::F32 => of_float!(f32),
+        Scalar::F64 => of_float!(f64),
+        _ if ty.is_signed() => vec![("MIN", ones / 2 + 1), ("MAX", ones / 2)],
+        _ => vec![("MIN", 0), ("MAX", ones)],
+    }
+}

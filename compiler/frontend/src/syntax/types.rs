@@ -1,0 +1,126 @@
+//! Written types, and the declarations of inputs.
+
+use std::collections::HashSet;
+
+use super::lexer::TokenKind;
+use super::parser::{Parser, Round, parse};
+use super::{Name, Script, Value};
+use crate::checked::{Element, Scalar};
+use crate::document::Text;
+use crate::error::{Diagnostic, Result, invalid};
+use crate::limits;
+
+pub const SCALARS: [(&str, Scalar); 12] = [
+    ("bool", Scalar::Bool),
+    ("i8", Scalar::I8),
+    ("i16", Scalar::I16),
+    ("i32", Scalar::I32),
+    ("i64", Scalar::I64),
+    ("u8", Scalar::U8),
+    ("u16", Scalar::U16),
+    ("u32", Scalar::U32),
+    ("u64", Scalar::U64),
+    ("f16", Scalar::F16),
+    ("f32", Scalar::F32),
+    ("f64", Scalar::F64),
+];
+
+pub fn scalar_named(name: &str) -> Option<Scalar> {
+    SCALARS.iter().find(|(known, _)| *known == name).map(|(_, scalar)| *scalar)
+}
+
+/// An input's type and default: `f32[n + 1] = [0]`.
+pub struct Declaration {
+    pub element: Element,
+    /// For each axis a size, if there is one, and what is added to it.
+    pub shape: Vec<(Option<Name>, i64)>,
+    pub default: Option<Value>,
+}
+
+pub fn declaration(text: &Text) -> Result<Script<Declaration>> {
+    parse(text, |parser| {
+        let element = parser.element_type()?;
+        let start = parser.span();
+        let shape = if parser.eat("[") { parser.list("]", Parser::extent)? } else { Vec::new() };
+        if shape.len() > limits::RANK {
+            return Err(Diagnostic::limit(parser.since(start), "this array has too many axes", limits::RANK));
+        }
+        if parser.peek() == "[" {
+            return Err(parser.expected("the end of the type").help("write all the extents in one list: `f32[h, w]`"));
+        }
+        let default = if parser.eat("=") { Some(parser.value()?) } else { None };
+        Ok(Declaration { element, shape, default })
+    })
+}
+
+impl Parser<'_> {
+    pub fn scalar_type(&mut self) -> Result<Scalar> {
+        let Name { text, span } = self.word("a type")?;
+        scalar_named(&text).ok_or_else(|| match &*text {
+            "sparse" => Diagnostic::unsupported(span, "sparse matrices"),
+            "str" | "date" | "decimal" => Diagnostic::unsupported(span, &format!("table values, so no `{text}`")),
+            _ => invalid!(span, "unknown type `{text}`").choices(&text, SCALARS.map(|(name, _)| name)),
+        })
+    }
+
+    pub fn element_type(&mut self) -> Result<Element> {
+        let start = self.span();
+        let element = self.element_part()?;
+        if element.leaves().len() > limits::LEAVES {
+            return Err(Diagnostic::limit(self.since(start), "this type has too many leaves", limits::LEAVES));
+        }
+        Ok(element)
+    }
+
+    fn element_part(&mut self) -> Result<Element> {
+        if self.eat("(") {
+            return Ok(match self.round(|parser| parser.nested(Self::element_part))? {
+                Round::One(element) => element,
+                Round::Tuple(fields) => Element::Tuple(fields),
+            });
+        }
+        if !self.eat("{") {
+            return self.scalar_type().map(Element::Scalar);
+        }
+        if self.peek() == "}" {
+            return Err(self.expected("a field's name"));
+        }
+        let mut seen = HashSet::new();
+        let fields = self.list("}", |parser| {
+            let name = parser.word("a field's name")?;
+            if !seen.insert(name.text.clone()) {
+                return Err(invalid!(name.span, "the field `{}` is given twice", name.text));
+            }
+            parser.expect(":")?;
+            Ok((name.text, parser.nested(Self::element_part)?))
+        })?;
+        Ok(Element::Record(fields))
+    }
+
+    fn extent(&mut self) -> Result<(Option<Name>, i64)> {
+        if !matches!(self.kind(), TokenKind::Word) {
+            return Ok((None, self.whole_number()?));
+        }
+        let size = self.take();
+        let plus = match self.peek() {
+            _ if self.eat("+") => self.whole_number()?,
+            _ if self.eat("-") => -self.whole_number()?,
+            "," | "]" | "" => 0,
+            _ => return Err(self.expected("`,` or `]`").help(EXTENTS)),
+        };
+        Ok((Some(size), plus))
+    }
+
+    fn whole_number(&mut self) -> Result<i64> {
+        match self.kind() {
+            TokenKind::Number(number) if !number.is_float && number.suffix.is_none_or(Scalar::is_integer) => {
+                let value = number.digits.parse();
+                let span = self.take().span;
+                value.map_err(|_| invalid!(span, "this extent does not fit `i64`"))
+            }
+            _ => Err(self.expected("an integer").help(EXTENTS)),
+        }
+    }
+}
+
+const EXTENTS: &str = "an extent is an integer, a size, or a size plus or minus an integer";

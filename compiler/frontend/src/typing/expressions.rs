@@ -1,0 +1,261 @@
+//! Names, literals, tuples, records, fields and indexing.
+
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+
+use super::types::{Set, Ty};
+use super::{Binding, Operand, Stored, Typed, Walk, literals};
+use crate::checked::{self, ExprKind as Checked, NodeId, Ref, Scalar};
+use crate::error::{Result, counted, invalid, listed};
+use crate::scope::Found;
+use crate::source::Span;
+use crate::syntax::{Expr, ExprKind, Name};
+
+impl Walk<'_> {
+    /// Types an expression that must give one value.
+    pub(super) fn value(&mut self, expr: &Expr) -> Result<Typed> {
+        let operand = self.operand(expr)?;
+        self.as_value(expr, operand)
+    }
+
+    pub(super) fn as_value(&mut self, expr: &Expr, operand: Operand) -> Result<Typed> {
+        let value = self.read(expr.span, operand)?;
+        self.has_value(expr, value)
+    }
+
+    pub(super) fn has_value(&self, expr: &Expr, value: Typed) -> Result<Typed> {
+        if !value.ty.is_unit() {
+            return Ok(value);
+        }
+        let error = invalid!(expr.result().span, "a value is needed, but this gives none");
+        Err(match &expr.result().kind {
+            ExprKind::Block(..) => error.help("a block gives its last expression, if no `;` follows that"),
+            _ => error,
+        })
+    }
+
+    /// Types an expression that may give no value.
+    pub(super) fn effect(&mut self, expr: &Expr) -> Result<Typed> {
+        let operand = self.operand(expr)?;
+        self.read(expr.span, operand)
+    }
+
+    fn read(&mut self, span: Span, operand: Operand) -> Result<Typed> {
+        match operand {
+            Operand::Value(value) => Ok(value),
+            Operand::Stored(Stored { source, .. }) if source.rank == 0 => {
+                self.typed(span, (&source.element).into(), Checked::Read(Box::new(source)))
+            }
+            Operand::Stored(Stored { source: Ref { name, rank, .. }, window }) => {
+                let indices = match window {
+                    Some(_) => vec!["0"; rank].join(", "),
+                    None => ["i", "j", "k", "l", "m", "n", "o", "p"][..rank].join(", "),
+                };
+                Err(invalid!(span, "`{name}` is an array, but one value is needed here")
+                    .help(format!("pick an element by indexing with `[{indices}]`")))
+            }
+            Operand::Group(name, results) => {
+                let paths: Vec<_> = results.keys().map(|result| format!("{name}.{result}")).collect();
+                let paths: Vec<_> = paths.iter().map(String::as_str).collect();
+                Err(invalid!(span, "`{name}` is a `Loop` or a `Call`, which has values only by its paths").help(
+                    format!("its paths are {}", if paths.is_empty() { "none".into() } else { listed(&paths, ", ") }),
+                ))
+            }
+        }
+    }
+
+    pub(super) fn operand(&mut self, expr: &Expr) -> Result<Operand> {
+        self.typer.charge(expr.span, 0, 1)?;
+        self.typer.depth += 1;
+        let operand = self.operand_at_depth(expr);
+        self.typer.depth -= 1;
+        operand
+    }
+
+    fn operand_at_depth(&mut self, expr: &Expr) -> Result<Operand> {
+        let span = expr.span;
+        let value = match &expr.kind {
+            ExprKind::Brackets(inner) => return self.operand(inner),
+            ExprKind::Name(name) => return self.name(name),
+            ExprKind::Field(of, field) => return self.field(span, of, field),
+            ExprKind::Variable(variable) => match self.binding(*variable) {
+                Binding::Local(local, ty) => self.typed(span, ty, Checked::Local(local)),
+                Binding::Array(array) => return self.stored(span, array),
+            },
+            ExprKind::Number(number) => {
+                let set = if number.is_float { Set::FLOATS } else { Set::NUMBERS };
+                self.number(span, &number.digits, number.suffix, set)
+            }
+            ExprKind::Constant(ty, bits) => self.typed(span, Ty::Known(*ty), Checked::Literal(*bits)),
+            ExprKind::Tuple(fields) => self.tuple(span, fields),
+            ExprKind::Record(members) => self.record(span, members),
+            ExprKind::Index(array, indices) => self.index(span, array, indices),
+            ExprKind::Unary(op, operand) => self.unary(span, *op, operand),
+            ExprKind::Binary(op, left, right) => self.binary(span, *op, left, right),
+            ExprKind::Cast(operand, to) => self.cast(span, operand, *to),
+            ExprKind::Call(name, arguments) => self.call(span, name, arguments),
+            ExprKind::If(condition, then, otherwise) => self.conditional(span, condition, then, otherwise.as_deref()),
+            ExprKind::Block(statements, result) => self.block(span, statements, result.as_deref()),
+            ExprKind::Assign(target, op, value) => self.assignment(span, target, *op, value),
+            ExprKind::For(pattern, parts) => self.for_loop(span, pattern, parts),
+            ExprKind::While(condition, body) => self.while_loop(span, condition, body),
+            ExprKind::Break if self.can_break => self.typed(span, Ty::unit(), Checked::Break),
+            ExprKind::Break => Err(invalid!(span, "`break` is outside the body of a loop")),
+            ExprKind::Let(..) => unreachable!("a block types its own `let`s"),
+        };
+        value.map(Operand::Value)
+    }
+
+    pub(super) fn binding(&self, variable: usize) -> Binding {
+        self.bindings[variable].clone().expect("the parser brings a variable into scope after its declaration")
+    }
+
+    fn number(&mut self, span: Span, digits: &str, suffix: Option<Scalar>, set: Set) -> Result<Typed> {
+        let ty = self.choose(|walk| Ok(suffix.map_or_else(|| walk.solver.open(set), Ty::Known)))?;
+        let bits = if let Ty::Known(scalar) = ty { literals::bits(digits, scalar, span)? } else { 0 };
+        self.typed(span, ty, Checked::Literal(bits))
+    }
+
+    fn name(&mut self, name: &Name) -> Result<Operand> {
+        match self.typer.scope.value(name, self.sight, self.names)? {
+            Found::Node(node) => self.node(name.span, node, name.text.clone()),
+            Found::Group(results) => Ok(Operand::Group(name.text.clone(), results)),
+            Found::Constant(digits) => self.number(name.span, digits, None, Set::FLOATS).map(Operand::Value),
+        }
+    }
+
+    fn node(&mut self, span: Span, node: NodeId, name: String) -> Result<Operand> {
+        self.typer.reads.insert(node);
+        let checked::Node { element, rank, .. } = &self.typer.nodes[node.index()];
+        let source = Ref { node, path: Vec::new(), element: element.clone(), rank: *rank, name };
+        self.stored(span, Stored { source, window: None })
+    }
+
+    fn stored(&mut self, span: Span, stored: Stored) -> Result<Operand> {
+        self.typer.charge(span, Ty::from(&stored.source.element).parts(), 0)?;
+        Ok(Operand::Stored(stored))
+    }
+
+    fn field(&mut self, span: Span, of: &Expr, field: &Name) -> Result<Operand> {
+        match self.operand(of)? {
+            Operand::Group(name, results) => match results.get(&field.text) {
+                Some(&node) => self.node(span, node, format!("{name}.{}", field.text)),
+                None => Err(invalid!(field.span, "`{name}` has no result `{}`", field.text)
+                    .choices(&field.text, results.keys().map(String::as_str))),
+            },
+            Operand::Stored(mut stored) => {
+                let (ty, source) = (Ty::from(&stored.source.element), &mut stored.source);
+                let position = self.position(&ty, field)?;
+                source.path.push(position);
+                source.element = self.solver.element(&ty.fields()[position]);
+                source.name = format!("{}.{}", source.name, field.text);
+                Ok(Operand::Stored(stored))
+            }
+            value => {
+                let value = self.as_value(of, value)?;
+                let position = self.position(&value.ty, field)?;
+                self.pick(span, value, position).map(Operand::Value)
+            }
+        }
+    }
+
+    /// Where a field is in a type.
+    pub(super) fn position(&self, ty: &Ty, field: &Name) -> Result<usize> {
+        let text = &field.text;
+        let missing = || invalid!(field.span, "{} has no field `{text}`", self.solver.describe(ty));
+        match ty {
+            Ty::Fields(Some(names), _) => (names.iter().position(|name| name == text))
+                .ok_or_else(|| missing().suggest(text, names.iter().map(String::as_str))),
+            _ => (text.parse().ok().filter(|&position: &usize| position < ty.fields().len())).ok_or_else(missing),
+        }
+    }
+
+    pub(super) fn pick(&mut self, span: Span, of: Typed, position: usize) -> Result<Typed> {
+        self.typed(span, of.ty.fields()[position].clone(), Checked::Field(Box::new(of.expr), position))
+    }
+
+    fn tuple(&mut self, span: Span, fields: &[Expr]) -> Result<Typed> {
+        let fields = fields.iter().map(|field| self.value(field)).collect::<Result<_>>()?;
+        self.compose(span, None, fields)
+    }
+
+    fn compose(&mut self, span: Span, names: Option<Rc<[String]>>, fields: Vec<Typed>) -> Result<Typed> {
+        let ty = Ty::Fields(names, fields.iter().map(|field| field.ty.clone()).collect());
+        super::check_size(&self.solver.element(&ty), span)?;
+        self.typed(span, ty, Checked::Fields(fields.into_iter().map(|field| field.expr).collect()))
+    }
+
+    fn record(&mut self, span: Span, members: &[(Option<Name>, Expr)]) -> Result<Typed> {
+        // A spread reorders the fields, so beside one each member is first evaluated into a variable.
+        let has_spread = members.iter().any(|(name, _)| name.is_none());
+        let (mut statements, mut fields, mut named) = (Vec::new(), IndexMap::new(), IndexMap::new());
+        for (name, member) in members {
+            let mut value = self.value(member)?;
+            let ty = value.ty.clone();
+            if has_spread {
+                let local = self.declare(span, value, &mut statements)?;
+                value = self.typed(span, ty.clone(), Checked::Local(local))?;
+            }
+            match (name, &ty) {
+                (Some(name), _) => {
+                    if named.insert(name.text.clone(), value).is_some() {
+                        return Err(invalid!(name.span, "the field `{}` is given twice", name.text));
+                    }
+                }
+                (None, Ty::Fields(Some(names), _)) => {
+                    for (position, name) in names.iter().enumerate() {
+                        let whole = self.typed(span, ty.clone(), value.expr.kind.clone())?;
+                        if fields.insert(name.clone(), self.pick(span, whole, position)?).is_some() {
+                            return Err(invalid!(member.span, "two spreads both have the field `{name}`"));
+                        }
+                    }
+                }
+                (None, _) => {
+                    return Err(invalid!(
+                        member.span,
+                        "`..` needs a record, but this is {}",
+                        self.solver.describe(&ty)
+                    ));
+                }
+            }
+        }
+        fields.extend(named);
+        let names = fields.keys().cloned().collect();
+        let record = self.compose(span, Some(names), fields.into_values().collect())?;
+        self.after(span, statements, record)
+    }
+
+    /// Types an expression that must name an array. `what` is what needs it.
+    pub(super) fn array(&mut self, expr: &Expr, what: &str) -> Result<Stored> {
+        match self.operand(expr)? {
+            Operand::Stored(array) if array.source.rank > 0 => Ok(array),
+            other => {
+                let value = self.as_value(expr, other)?;
+                let error =
+                    invalid!(expr.span, "{what} needs an array, but this is {}", self.solver.describe(&value.ty));
+                Err(if matches!(value.ty, Ty::Fields(None, _)) {
+                    error.help("a tuple's fields are `.0`, `.1`…")
+                } else {
+                    error
+                })
+            }
+        }
+    }
+
+    fn index(&mut self, span: Span, array: &Expr, indices: &[Expr]) -> Result<Typed> {
+        let Stored { source, window } = self.array(array, "indexing")?;
+        if indices.len() != source.rank {
+            let given = counted(indices.len(), "index", "indices");
+            return Err(invalid!(span, "`{}` has rank {}, but is given {given}", source.name, source.rank)
+                .help("give one index for each axis, in one pair of brackets"));
+        }
+        let indices = indices.iter().map(|index| Ok(self.value_in(index, Set::INTEGERS, "an index")?.expr));
+        let indices = indices.collect::<Result<_>>()?;
+        let Some((array, whole)) = window else {
+            return self.typed(span, (&source.element).into(), Checked::Index(Box::new(source), indices));
+        };
+        let neighbour = self.typed(span, (&whole.element).into(), Checked::Neighbour { array, offsets: indices })?;
+        source.path[whole.path.len()..].iter().try_fold(neighbour, |of, &position| self.pick(span, of, position))
+    }
+}

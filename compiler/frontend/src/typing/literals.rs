@@ -1,0 +1,69 @@
+//! The bits of constants.
+
+use half::f16;
+
+use crate::checked::{BinaryOp, Code, Element, Expr, ExprKind, Scalar};
+use crate::error::{Result, invalid};
+use crate::source::Span;
+
+/// The bits of a number, given in decimal, as a `ty`.
+pub fn bits(digits: &str, ty: Scalar, span: Span) -> Result<u64> {
+    let too_big = || invalid!(span, "this literal does not fit `{ty}`");
+    if ty.is_integer() {
+        let count = 1i128 << ty.bits();
+        let least = if ty.is_signed() { -count / 2 } else { 0 };
+        let value = digits.parse::<i128>().ok().filter(|value| (least..least + count).contains(value));
+        let value = value.ok_or_else(|| too_big().help(format!("`{ty}` holds {least} to {}", least + count - 1)))?;
+        return Ok(value.rem_euclid(count) as u64);
+    }
+    let wide: f64 = digits.parse().expect("the lexer takes only what Rust parses");
+    let (bits, is_infinite) = match ty {
+        Scalar::F16 => (nearest_f16(wide).to_bits().into(), nearest_f16(wide).is_infinite()),
+        Scalar::F32 => {
+            // Going by way of `f64` would round twice.
+            let narrow: f32 = digits.parse().expect("it parsed as an `f64`");
+            (narrow.to_bits().into(), narrow.is_infinite())
+        }
+        _ => (wide.to_bits(), wide.is_infinite()),
+    };
+    if is_infinite && digits != "inf" { Err(too_big().help("infinity is written `inf`")) } else { Ok(bits) }
+}
+
+/// `f16::from_f64` drops low bits before it rounds, so it is given only what it can hold exactly.
+fn nearest_f16(value: f64) -> f16 {
+    const EXPONENT: u64 = 0x7ff << 52;
+    let binade = f64::from_bits(value.to_bits() & EXPONENT).clamp(f16::MIN_POSITIVE.into(), 65536.0);
+    let step = binade * f64::from(f16::EPSILON);
+    f16::from_f64((value / step).round_ties_even() * step)
+}
+
+/// A constant with the bits that `leaf` gives for each leaf.
+pub fn filled(ty: &Element, leaf: &impl Fn(Scalar) -> u64) -> Expr {
+    let kind = match ty {
+        Element::Scalar(scalar) => ExprKind::Literal(leaf(*scalar)),
+        Element::Tuple(fields) => ExprKind::Fields(fields.iter().map(|field| filled(field, leaf)).collect()),
+        Element::Record(fields) => ExprKind::Fields(fields.iter().map(|(_, field)| filled(field, leaf)).collect()),
+    };
+    Expr { ty: ty.clone(), kind }
+}
+
+/// An `i64`.
+pub fn integer(value: i64) -> Expr {
+    filled(&Element::Scalar(Scalar::I64), &|_| value as u64)
+}
+
+/// The identity of an operator on a type that it applies to.
+pub fn identity(op: BinaryOp, ty: &Element) -> Option<Code> {
+    let leaf: fn(Scalar) -> u64 = match op {
+        BinaryOp::Add | BinaryOp::BitOr | BinaryOp::BitXor | BinaryOp::Or => |_| 0,
+        BinaryOp::BitAnd | BinaryOp::And => |scalar| u64::MAX >> (64 - scalar.bits()),
+        BinaryOp::Mul => |scalar| match scalar {
+            Scalar::F16 => f16::ONE.to_bits().into(),
+            Scalar::F32 => 1f32.to_bits().into(),
+            Scalar::F64 => 1f64.to_bits(),
+            _ => 1,
+        },
+        _ => return None,
+    };
+    Some(Code { locals: Vec::new(), body: filled(ty, &leaf) })
+}

@@ -1,0 +1,209 @@
+//! Gives types to the strings of a graph, each alone.
+//!
+//! A string is walked twice by the same rules. The draft leaves the type of each literal and call open and unifies;
+//! the second walk gives them the types that the draft arrived at, so it builds checked code straight away.
+
+mod calls;
+mod expressions;
+mod literals;
+mod operators;
+mod statements;
+mod strings;
+mod types;
+
+use std::collections::BTreeSet;
+
+pub use calls::Functions;
+pub use literals::{identity, integer};
+pub use strings::{Expected, Parameter, Takes, TypedValue, describe};
+use types::{Set, Solver, Ty};
+
+use crate::checked::{self, Code, Element, ExprKind, Local, Node, NodeId, Ref};
+use crate::error::{Diagnostic, Result, invalid};
+use crate::limits;
+use crate::scope::{Group, Scope, Sight};
+use crate::source::Span;
+use crate::syntax::{self, Names};
+
+/// The graph so far, and the names of the file that is being checked.
+#[derive(Default)]
+pub struct Typer {
+    pub nodes: Vec<Node>,
+    pub instances: Vec<checked::Function>,
+    pub scope: Scope,
+    pub functions: Functions,
+    /// The nodes that strings have named since this was last emptied.
+    pub reads: BTreeSet<NodeId>,
+    /// Towards [`limits::OPERATIONS`].
+    operations: usize,
+    /// The level of the current expression, counted through the calls that lead to it, and the greatest so far.
+    depth: usize,
+    deepest: usize,
+}
+
+impl Typer {
+    /// Counts code that reaches `height` levels below the current one.
+    fn charge(&mut self, span: Span, operations: usize, height: usize) -> Result<()> {
+        self.operations += operations;
+        self.deepest = self.deepest.max(self.depth + height);
+        if self.operations > limits::OPERATIONS {
+            let what = "with its functions inlined, the graph has too many operations";
+            return Err(Diagnostic::limit(span, what, limits::OPERATIONS));
+        }
+        if self.depth + height > limits::EXPRESSION_DEPTH {
+            let what = "with its functions inlined, this expression is too deep";
+            return Err(Diagnostic::limit(span, what, limits::EXPRESSION_DEPTH));
+        }
+        Ok(())
+    }
+
+    /// Walks a string twice by `rule`, and gives the second result.
+    fn infer<T>(&mut self, names: &Names, sight: Sight, rule: impl Fn(&mut Walk) -> Result<T>) -> Result<T> {
+        let operations = self.operations;
+        let mut draft = Walk::new(self, names, sight, Choices::Open(Vec::new()));
+        rule(&mut draft)?;
+        let Walk { choices: Choices::Open(open), solver, .. } = draft else { unreachable!("a draft stays open") };
+        let settled: Vec<Ty> = open.iter().map(|ty| (&solver.element(ty)).into()).collect();
+        self.operations = operations;
+        rule(&mut Walk::new(self, names, sight, Choices::Settled(settled.into_iter())))
+    }
+}
+
+/// One walk over one string.
+struct Walk<'a> {
+    typer: &'a mut Typer,
+    names: &'a Names,
+    sight: Sight,
+    solver: Solver,
+    choices: Choices,
+    /// What each of the string's variables holds, once it is declared.
+    bindings: Vec<Option<Binding>>,
+    locals: Vec<Element>,
+    can_break: bool,
+}
+
+/// The types of the literals and calls, in the order that a walk meets them.
+enum Choices {
+    Open(Vec<Ty>),
+    Settled(std::vec::IntoIter<Ty>),
+}
+
+#[derive(Clone)]
+enum Binding {
+    Local(Local, Ty),
+    Array(Stored),
+}
+
+/// Checked code and its type. In a draft the code is only a guess.
+struct Typed {
+    ty: Ty,
+    expr: checked::Expr,
+}
+
+/// What an expression stands for, before it is known to be used as a value.
+enum Operand {
+    Value(Typed),
+    Stored(Stored),
+    Group(String, Group),
+}
+
+/// A node of any rank, or a path into one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Stored {
+    source: Ref,
+    /// If indices count from a stencil's current one: which of its arrays this is, and that whole array.
+    window: Option<(usize, Ref)>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(typer: &'a mut Typer, names: &'a Names, sight: Sight, choices: Choices) -> Self {
+        let bindings = vec![None; names.variables.len()];
+        Self { typer, names, sight, solver: Solver::default(), choices, bindings, locals: Vec::new(), can_break: false }
+    }
+
+    fn is_draft(&self) -> bool {
+        matches!(self.choices, Choices::Open(_))
+    }
+
+    /// The type of the next literal or call. Only a draft uses `open`.
+    fn choose(&mut self, open: impl FnOnce(&mut Self) -> Result<Ty>) -> Result<Ty> {
+        if let Choices::Settled(settled) = &mut self.choices {
+            return Ok(settled.next().expect("both walks make the same choices"));
+        }
+        let ty = open(self)?;
+        if let Choices::Open(open) = &mut self.choices {
+            open.push(ty.clone());
+        }
+        Ok(ty)
+    }
+
+    fn typed(&mut self, span: Span, ty: Ty, kind: ExprKind) -> Result<Typed> {
+        self.typer.charge(span, ty.parts(), 0)?;
+        Ok(Typed { expr: checked::Expr { ty: self.solver.element(&ty), kind }, ty })
+    }
+
+    fn new_local(&mut self, ty: &Ty) -> Local {
+        self.locals.push(self.solver.element(ty));
+        Local(self.locals.len() as u32 - 1)
+    }
+
+    /// Ends one piece of code. The next has its own locals.
+    fn code(&mut self, body: Typed) -> Code {
+        Code { locals: std::mem::take(&mut self.locals), body: body.expr }
+    }
+
+    /// Makes the type of `expr` the wanted one. `what` names its role.
+    fn require(&mut self, expr: &syntax::Expr, actual: &Ty, wanted: &Ty, what: &str) -> Result<()> {
+        if self.solver.unify(actual, wanted) {
+            return Ok(());
+        }
+        let expr = expr.result();
+        let (has, needs) = (self.solver.describe(actual), self.solver.describe(wanted));
+        Err(self.suggest_cast(invalid!(expr.span, "{what} must be {needs}, but this is {has}"), expr, actual, wanted))
+    }
+
+    /// Types an expression that must be one of a set.
+    fn value_in(&mut self, expr: &syntax::Expr, set: Set, what: &str) -> Result<Typed> {
+        let wanted = self.solver.open(set);
+        self.value_of(expr, &wanted, what)
+    }
+
+    fn value_of(&mut self, expr: &syntax::Expr, wanted: &Ty, what: &str) -> Result<Typed> {
+        let value = self.value(expr)?;
+        self.require(expr, &value.ty, wanted, what)?;
+        Ok(value)
+    }
+
+    fn suggest_cast(&self, error: Diagnostic, expr: &syntax::Expr, actual: &Ty, wanted: &Ty) -> Diagnostic {
+        use syntax::ExprKind::{Binary, If, Number};
+        if !actual.is_leaf() || !wanted.is_leaf() || self.names.is_spelled_out {
+            return error;
+        }
+        match (&expr.kind, self.solver.set(wanted).fallback()) {
+            (_, checked::Scalar::Bool) => error.help("compare it, as in `x != 0`"),
+            (Number(_), _) => error,
+            (kind, to) => error.help_cast(expr.span, matches!(kind, Binary(..) | If(..)), to),
+        }
+    }
+}
+
+/// An axis of an array, counted from 0. A negative one is written from the end.
+pub fn axis(array: &Ref, written: i64, span: Span) -> Result<usize> {
+    let rank = array.rank as i64;
+    if (-rank..rank).contains(&written) {
+        return Ok(written.rem_euclid(rank) as usize);
+    }
+    Err(invalid!(span, "`{}` has rank {rank}, so it has no axis {written}", array.name)
+        .help("axes count from 0, or from the end if negative"))
+}
+
+/// Refuses a tuple or record that has grown past a limit.
+pub fn check_size(element: &Element, span: Span) -> Result<()> {
+    if element.leaves().len() > limits::LEAVES {
+        return Err(Diagnostic::limit(span, "this value has too many leaves", limits::LEAVES));
+    }
+    if Ty::from(element).nesting() > limits::NESTING {
+        return Err(Diagnostic::limit(span, "this value's type is nested too deeply", limits::NESTING));
+    }
+    Ok(())
+}

@@ -1,0 +1,220 @@
+//! Whole strings, typed from what their node expects.
+
+use super::calls::Given;
+use super::types::{Set, Ty};
+use super::{Operand, Stored, Typed, Typer, Walk};
+use crate::checked::{Bare, Closure, Code, Element, Ref, Value};
+use crate::document::Text;
+use crate::error::{Diagnostic, Result, counted, invalid};
+use crate::limits;
+use crate::scope::{Callee, Sight};
+use crate::source::Span;
+use crate::syntax::{self, Expr, Function, Names, Script};
+
+/// The type that a string has to give.
+#[derive(Clone, Copy)]
+pub enum Expected<'a> {
+    Any,
+    Type(&'a Element),
+    /// One integer, or a tuple of several, each of any type.
+    Integers(usize),
+}
+
+/// What a node gives to one of its functions.
+pub struct Takes<'a> {
+    pub values: Vec<Parameter<'a>>,
+    /// The rank, if the function may take the element's indices.
+    pub indices: Option<usize>,
+}
+
+pub enum Parameter<'a> {
+    Value(&'a Element),
+    /// A stencil's array, seen from the current index.
+    Window(&'a Ref),
+}
+
+pub struct TypedValue {
+    pub value: Value,
+    pub element: Element,
+    pub rank: usize,
+}
+
+impl Walk<'_> {
+    fn expect(&mut self, expr: &Expr, value: &Typed, expected: Expected, what: &str) -> Result<()> {
+        let wanted = match expected {
+            Expected::Any => return Ok(()),
+            Expected::Type(element) => element.into(),
+            Expected::Integers(1) => self.solver.open(Set::INTEGERS),
+            Expected::Integers(count) => {
+                Ty::Fields(None, (0..count).map(|_| self.solver.open(Set::INTEGERS)).collect())
+            }
+        };
+        self.require(expr, &value.ty, &wanted, what)
+    }
+
+    fn expected_code(&mut self, expr: &Expr, expected: Expected, what: &str) -> Result<Code> {
+        let value = self.value(expr)?;
+        self.expect(expr, &value, expected, what)?;
+        Ok(self.code(value))
+    }
+
+    fn expression_value(&mut self, expr: &Expr, element: Option<&Element>, what: &str) -> Result<TypedValue> {
+        match self.operand(expr)? {
+            Operand::Stored(Stored { source, .. }) => {
+                Ok(TypedValue { element: source.element.clone(), rank: source.rank, value: Value::Alias(source) })
+            }
+            other => {
+                let value = self.as_value(expr, other)?;
+                self.expect(expr, &value, element.map_or(Expected::Any, Expected::Type), what)?;
+                Ok(TypedValue { element: value.expr.ty.clone(), rank: 0, value: Value::Scalar(self.code(value)) })
+            }
+        }
+    }
+
+    /// The elements of an array literal, and their one type if anything gives it.
+    fn elements(&mut self, elements: &[Expr], element: Option<&Element>) -> Result<(Vec<Code>, Option<Element>)> {
+        let (mut codes, mut ty) = (Vec::new(), element.map(Ty::from));
+        for expr in elements {
+            let value = self.value(expr)?;
+            self.require(expr, &value.ty, ty.get_or_insert_with(|| value.ty.clone()), "every element of this array")?;
+            codes.push(self.code(value));
+        }
+        Ok((codes, ty.map(|ty| self.solver.element(&ty))))
+    }
+}
+
+impl Typer {
+    /// A name or a path, of any rank.
+    pub fn reference(&mut self, text: &Text) -> Result<Ref> {
+        let Script { root, names } = syntax::path(text)?;
+        match self.infer(&names, Sight::All, |walk| walk.expression_value(&root, None, ""))?.value {
+            Value::Alias(source) => Ok(source),
+            _ => Err(invalid!(root.span, "`{}` is a constant, not a node", text.trim())),
+        }
+    }
+
+    /// A scalar expression. `what` names its role.
+    pub fn code(&mut self, text: &Text, expected: Expected, what: &str) -> Result<Code> {
+        let Script { root, names } = syntax::value(text)?;
+        let syntax::Value::Expr(expr) = root else {
+            return Err(invalid!(text.span(), "{what} must be a scalar expression, but this is an array literal"));
+        };
+        self.infer(&names, Sight::All, |walk| walk.expected_code(&expr, expected, what))
+    }
+
+    /// A list of extents.
+    pub fn shape(&mut self, text: &Text) -> Result<Vec<Code>> {
+        let Script { root, names } = syntax::value(text)?;
+        let extents = match root {
+            syntax::Value::Array { shape, elements } if shape.len() == 1 => elements,
+            _ => return Err(invalid!(text.span(), "a shape must be a list of extents").help("write `[n]` or `[h, w]`")),
+        };
+        if extents.len() > limits::RANK {
+            return Err(Diagnostic::limit(text.span(), "this shape has too many axes", limits::RANK));
+        }
+        self.infer(&names, Sight::All, |walk| {
+            extents.iter().map(|extent| walk.expected_code(extent, Expected::Integers(1), "an extent")).collect()
+        })
+    }
+
+    /// What a `Value` may hold, of the `expected` element type and rank if there are any. `what` names its role.
+    pub fn value(&mut self, text: &Text, expected: Option<(&Element, usize)>, what: &str) -> Result<TypedValue> {
+        let Script { root, names } = syntax::value(text)?;
+        self.parsed_value(&root, &names, Sight::All, text.span(), expected, what)
+    }
+
+    pub fn parsed_value(
+        &mut self,
+        root: &syntax::Value,
+        names: &Names,
+        sight: Sight,
+        span: Span,
+        expected: Option<(&Element, usize)>,
+        what: &str,
+    ) -> Result<TypedValue> {
+        let (element, rank) = expected.unzip();
+        let typed = self.infer(names, sight, |walk| match root {
+            syntax::Value::Expr(expr) => walk.expression_value(expr, element, what),
+            syntax::Value::Array { shape, elements } => {
+                let (elements, element) = walk.elements(elements, element)?;
+                let element = element.ok_or_else(|| {
+                    invalid!(span, "nothing gives this empty array a type")
+                        .help(r#"make it with `Generate(shape: "[0]", f: "|i| 0.0f32")`"#)
+                })?;
+                // An empty list hides the axes inside it.
+                let hidden = if elements.is_empty() { rank.unwrap_or(0).saturating_sub(shape.len()) } else { 0 };
+                let shape = [&shape[..], &vec![0; hidden]].concat();
+                Ok(TypedValue { element, rank: shape.len(), value: Value::Array { shape, elements } })
+            }
+        })?;
+        match expected {
+            Some((element, rank)) if (element, rank) != (&typed.element, typed.rank) => {
+                let (needs, has) = (describe(element, rank), describe(&typed.element, typed.rank));
+                Err(invalid!(span, "{what} must be {needs}, but this is {has}"))
+            }
+            _ => Ok(typed),
+        }
+    }
+
+    /// What the function-valued `field` holds.
+    pub fn closure(&mut self, text: &Text, field: &str, takes: Takes, expected: Expected) -> Result<Closure> {
+        let script = syntax::function(text)?;
+        let bare = match &script.root {
+            Function::Operator(op) if takes.values.len() == 2 => Some(Bare::Operator(*op)),
+            Function::Named(name) => match self.scope.callee(name, Sight::All)? {
+                Callee::Builtin(builtin) => Some(Bare::Builtin(builtin)),
+                _ => None,
+            },
+            _ => None,
+        };
+        let is_field = matches!(script.root, Function::Field(_));
+        let Script { root: closure, names } = script.into_closure(takes.values.len(), text.span())?;
+        check_head(&closure, field, &takes)?;
+        let code = self.infer(&names, Sight::All, |walk| {
+            let values = takes.values.iter().enumerate().map(|(position, parameter)| match *parameter {
+                Parameter::Value(element) => Given::Value(element.into()),
+                Parameter::Window(array) => {
+                    Given::Array(Stored { source: array.clone(), window: Some((position, array.clone())) })
+                }
+            });
+            let indices = closure.indices.iter().map(|_| Given::Value(Ty::I64));
+            let body = walk.closure(&closure, values.chain(indices).collect())?;
+            walk.expect(&closure.body, &body, expected, &format!("the result of `{field}`"))?;
+            Ok(walk.code(body))
+        })?;
+        let values = takes.values.iter().filter(|parameter| matches!(parameter, Parameter::Value(_))).count();
+        let bare = if is_field { Some(Bare::Field(field_path(&code.body))) } else { bare };
+        Ok(Closure { values, indices: closure.indices.len(), code, bare })
+    }
+}
+
+fn field_path(expr: &crate::checked::Expr) -> Vec<usize> {
+    match &expr.kind {
+        crate::checked::ExprKind::Field(of, position) => [field_path(of), vec![*position]].concat(),
+        _ => Vec::new(),
+    }
+}
+
+fn check_head(closure: &syntax::Closure, field: &str, takes: &Takes) -> Result<()> {
+    let (values, indices) = (closure.values.len(), closure.indices.len());
+    if values != takes.values.len() {
+        let given = counted(takes.values.len(), "value", "values");
+        let error = invalid!(closure.head, "`{field}` is given {given}, but this closure takes {values}");
+        let has_indices = indices == 0 && takes.indices.is_some_and(|rank| values == takes.values.len() + rank);
+        return Err(if has_indices { error.help("indices come after a semicolon: `|x; i|`") } else { error });
+    }
+    match takes.indices {
+        _ if indices == 0 => Ok(()),
+        Some(rank) if rank == indices => Ok(()),
+        Some(rank) => {
+            let taken = counted(indices, "index", "indices");
+            Err(invalid!(closure.head, "the array has rank {rank}, but this closure takes {taken}"))
+        }
+        None => Err(invalid!(closure.head, "this `{field}` is given no indices after a semicolon")),
+    }
+}
+
+/// An element type and rank for a message.
+pub fn describe(element: &Element, rank: usize) -> String {
+    if rank == 0 { format!("`{element}`") } else { format!("an array of `{element}` of rank {rank}") }
+}

@@ -1,0 +1,286 @@
+//! Types during inference. Their structure is always known from the operands, so only a leaf can be open: it stands
+//! for one of a set of scalars, and what is done with it narrows the set.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use itertools::Itertools;
+use petgraph::unionfind::UnionFind;
+
+use crate::checked::{Element, Scalar};
+use crate::syntax::SCALARS;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Ty {
+    Known(Scalar),
+    /// A variable of a [`Solver`].
+    Open(usize),
+    /// A record if there are names, else a tuple.
+    Fields(Option<Rc<[String]>>, Rc<[Ty]>),
+}
+
+impl Ty {
+    pub const BOOL: Self = Self::Known(Scalar::Bool);
+    pub const I64: Self = Self::Known(Scalar::I64);
+
+    /// The type of what gives no value.
+    pub fn unit() -> Self {
+        Self::Fields(None, Rc::default())
+    }
+
+    pub fn is_unit(&self) -> bool {
+        matches!(self, Self::Fields(_, fields) if fields.is_empty())
+    }
+
+    pub fn is_leaf(&self) -> bool {
+        !matches!(self, Self::Fields(..))
+    }
+
+    /// None for a leaf.
+    pub fn fields(&self) -> &[Ty] {
+        if let Self::Fields(_, fields) = self { fields } else { &[] }
+    }
+
+    pub fn leaves(&self) -> Vec<&Ty> {
+        if self.is_leaf() { vec![self] } else { self.fields().iter().flat_map(Self::leaves).collect() }
+    }
+
+    /// Counts the leaves, and the tuples and records around them.
+    pub fn parts(&self) -> usize {
+        1 + self.fields().iter().map(Self::parts).sum::<usize>()
+    }
+
+    pub fn nesting(&self) -> usize {
+        self.fields().iter().map(|field| 1 + field.nesting()).max().unwrap_or(0)
+    }
+
+    fn map_leaves(&self, change: &mut impl FnMut(&Ty) -> Ty) -> Ty {
+        match self {
+            Self::Fields(names, fields) => {
+                Self::Fields(names.clone(), fields.iter().map(|f| f.map_leaves(change)).collect())
+            }
+            leaf => change(leaf),
+        }
+    }
+}
+
+impl From<&Element> for Ty {
+    fn from(element: &Element) -> Self {
+        match element {
+            Element::Scalar(scalar) => Self::Known(*scalar),
+            Element::Tuple(fields) => Self::Fields(None, fields.iter().map(Self::from).collect()),
+            Element::Record(fields) => Self::Fields(
+                Some(fields.iter().map(|(name, _)| name.clone()).collect()),
+                fields.iter().map(|(_, field)| field.into()).collect(),
+            ),
+        }
+    }
+}
+
+/// A set of scalars.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Set(u16);
+
+impl Set {
+    pub const INTEGERS: Self = {
+        use Scalar::*;
+        Self::of(&[I8, I16, I32, I64, U8, U16, U32, U64])
+    };
+    pub const FLOATS: Self = Self::of(&[Scalar::F16, Scalar::F32, Scalar::F64]);
+    pub const NUMBERS: Self = Self(Self::INTEGERS.0 | Self::FLOATS.0);
+    pub const BITWISE: Self = Self(Self::INTEGERS.0 | Self::of(&[Scalar::Bool]).0);
+    pub const WIDE_FLOATS: Self = Self::of(&[Scalar::F32, Scalar::F64]);
+    pub const FLOAT_BITS: Self = Self::of(&[Scalar::U32, Scalar::U64]);
+
+    const fn of(scalars: &[Scalar]) -> Self {
+        match scalars {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1 << *first as u16 | Self::of(rest).0),
+        }
+    }
+
+    fn contains(self, scalar: Scalar) -> bool {
+        self.0 >> scalar as u16 & 1 == 1
+    }
+
+    /// What a leaf becomes when nothing decides among these.
+    pub fn fallback(self) -> Scalar {
+        let preferred = [Scalar::I64, Scalar::F64, Scalar::U64].into_iter().chain(SCALARS.map(|(_, scalar)| scalar));
+        { preferred }.find(|&scalar| self.contains(scalar)).expect("no set is empty")
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::INTEGERS => "an integer",
+            Self::FLOATS => "a float",
+            Self::BITWISE => "an integer or a `bool`",
+            Self::WIDE_FLOATS => "`f32` or `f64`",
+            Self::FLOAT_BITS => "`u32` or `u64`",
+            _ => "a number",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Variable {
+    set: Set,
+    /// The other side of a `to_bits` or `from_bits`: deciding either decides both.
+    twin: Option<usize>,
+}
+
+/// Some types with their variables numbered from 0, so that they mean the same in every solver.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Scheme {
+    types: Vec<Ty>,
+    variables: Vec<Variable>,
+}
+
+#[derive(Default)]
+pub struct Solver {
+    classes: UnionFind<usize>,
+    /// Only the entry of a class's representative counts.
+    variables: Vec<Variable>,
+}
+
+impl Solver {
+    pub fn open(&mut self, set: Set) -> Ty {
+        self.variables.push(Variable { set, twin: None });
+        Ty::Open(self.classes.new_set())
+    }
+
+    /// A leaf becomes known, or else its class's representative.
+    pub fn resolve(&self, ty: &Ty) -> Ty {
+        let Ty::Open(variable) = *ty else { return ty.clone() };
+        let class = self.classes.find(variable);
+        let set = self.variables[class].set;
+        if set.0.is_power_of_two() { Ty::Known(set.fallback()) } else { Ty::Open(class) }
+    }
+
+    /// The scalars that a type may still be: none, for a tuple or record.
+    pub fn set(&self, ty: &Ty) -> Set {
+        match *ty {
+            Ty::Known(scalar) => Set::of(&[scalar]),
+            Ty::Open(variable) => self.variables[self.classes.find(variable)].set,
+            Ty::Fields(..) => Set(0),
+        }
+    }
+
+    /// Makes `ty` one of `allowed`, if it can be.
+    #[must_use]
+    pub fn restrict(&mut self, ty: &Ty, allowed: Set) -> bool {
+        let set = Set(self.set(ty).0 & allowed.0);
+        if set.0 == 0 {
+            return false;
+        }
+        let Ty::Open(class) = self.resolve(ty) else { return true };
+        self.variables[class].set = set;
+        match (self.resolve(ty), self.variables[class].twin) {
+            (Ty::Known(scalar), Some(twin)) => self.restrict(&Ty::Open(twin), Set::of(&[same_width(scalar)])),
+            _ => true,
+        }
+    }
+
+    /// Makes two types one, if they can be.
+    #[must_use]
+    pub fn unify(&mut self, a: &Ty, b: &Ty) -> bool {
+        if let (Ty::Fields(a_names, a), Ty::Fields(b_names, b)) = (a, b) {
+            return a_names == b_names && a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| self.unify(a, b));
+        }
+        if !self.restrict(a, self.set(b)) || !self.restrict(b, self.set(a)) {
+            return false;
+        }
+        match (self.resolve(a), self.resolve(b)) {
+            (Ty::Open(a), Ty::Open(b)) if self.classes.union(a, b) => {
+                let twins = (self.variables[a].twin, self.variables[b].twin);
+                self.variables[self.classes.find(a)].twin = twins.0.or(twins.1);
+                twins.0.zip(twins.1).is_none_or(|(a, b)| self.unify(&Ty::Open(a), &Ty::Open(b)))
+            }
+            _ => true,
+        }
+    }
+
+    /// The type with the same bits as `ty`, which is one of `WIDE_FLOATS` or of `FLOAT_BITS`.
+    pub fn twin(&mut self, ty: &Ty) -> Ty {
+        let set = self.set(ty);
+        let Ty::Open(class) = self.resolve(ty) else { return Ty::Known(same_width(set.fallback())) };
+        if self.variables[class].twin.is_none() {
+            let set = if set == Set::WIDE_FLOATS { Set::FLOAT_BITS } else { Set::WIDE_FLOATS };
+            self.variables.push(Variable { set, twin: Some(class) });
+            self.variables[class].twin = Some(self.classes.new_set());
+        }
+        Ty::Open(self.variables[class].twin.expect("it was just set"))
+    }
+
+    /// `ty` with the fallback in each open leaf.
+    pub fn element(&self, ty: &Ty) -> Element {
+        let fields = ty.fields().iter().map(|field| self.element(field));
+        match ty {
+            Ty::Fields(None, _) => Element::Tuple(fields.collect()),
+            Ty::Fields(Some(names), _) => Element::Record(names.iter().cloned().zip(fields).collect()),
+            leaf => Element::Scalar(self.set(leaf).fallback()),
+        }
+    }
+
+    pub fn export<'t>(&self, types: impl IntoIterator<Item = &'t Ty>) -> Scheme {
+        let (mut numbers, mut variables) = (HashMap::new(), Vec::new());
+        let mut renumber = |leaf: &Ty| match self.resolve(leaf) {
+            Ty::Open(class) => {
+                if !numbers.contains_key(&class) {
+                    let (number, Variable { set, twin }) = (variables.len(), self.variables[class]);
+                    numbers.insert(class, number);
+                    variables.push(Variable { set, twin: twin.map(|_| number + 1) });
+                    if let Some(twin) = twin.map(|twin| self.classes.find(twin)) {
+                        numbers.insert(twin, number + 1);
+                        variables.push(Variable { set: self.variables[twin].set, twin: Some(number) });
+                    }
+                }
+                Ty::Open(numbers[&class])
+            }
+            known => known,
+        };
+        let types = types.into_iter().map(|ty| ty.map_leaves(&mut renumber)).collect();
+        Scheme { types, variables }
+    }
+
+    /// The types of a scheme, with fresh variables.
+    pub fn import(&mut self, scheme: &Scheme) -> Vec<Ty> {
+        let first = self.variables.len();
+        for &Variable { set, twin } in &scheme.variables {
+            self.classes.new_set();
+            self.variables.push(Variable { set, twin: twin.map(|twin| first + twin) });
+        }
+        let mut shift = |leaf: &Ty| if let Ty::Open(number) = leaf { Ty::Open(first + number) } else { leaf.clone() };
+        scheme.types.iter().map(|ty| ty.map_leaves(&mut shift)).collect()
+    }
+
+    /// A type for a message: `` `f32` `` or `a float`.
+    pub fn describe(&self, ty: &Ty) -> String {
+        match self.resolve(ty) {
+            Ty::Open(_) => self.set(ty).describe().to_owned(),
+            _ => format!("`{}`", self.spell(ty)),
+        }
+    }
+
+    fn spell(&self, ty: &Ty) -> String {
+        let mut fields = ty.fields().iter().map(|field| self.spell(field));
+        match self.resolve(ty) {
+            Ty::Known(scalar) => scalar.to_string(),
+            Ty::Open(_) if self.set(ty) == Set::NUMBERS => "number".to_owned(),
+            Ty::Open(_) if self.set(ty).fallback().is_float() => "float".to_owned(),
+            Ty::Open(_) => "integer".to_owned(),
+            Ty::Fields(None, _) => format!("({}{})", fields.join(", "), if ty.fields().len() == 1 { "," } else { "" }),
+            Ty::Fields(Some(names), _) => {
+                format!("{{{}}}", names.iter().zip(fields).map(|(name, field)| format!("{name}: {field}")).join(", "))
+            }
+        }
+    }
+}
+
+fn same_width(scalar: Scalar) -> Scalar {
+    match scalar {
+        Scalar::F32 => Scalar::U32,
+        Scalar::U32 => Scalar::F32,
+        Scalar::F64 => Scalar::U64,
+        _ => Scalar::F64,
+    }
+}
