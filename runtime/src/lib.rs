@@ -1,5 +1,17 @@
 //! Runs compiled graphs on the GPU or the CPU.
+//!
+//! [`open`] loads an artifact's kernels onto a [`Device`], and a [`Session`] runs them there.
 
+mod choice;
+#[cfg(feature = "command")]
+pub mod command;
+mod cpu;
+mod cuda;
 mod device;
+mod session;
 
+pub use choice::{DeviceChoice, OpenError, Opened, UnknownDevice, describe_devices, has_gpu, open};
+pub use cpu::CpuError;
+pub use cuda::GpuError;
 pub use device::{Address, Device, DeviceError, Mark};
+pub use session::{KernelProfile, RunError, Session};

@@ -1,1 +1,124 @@
-//! Reads and writes arrays as files.
+//! Reads and writes values as files, in the format that each file's extension names.
+
+#[cfg(feature = "csv")]
+mod delimited;
+mod dense;
+mod error;
+mod file;
+mod folder;
+#[cfg(feature = "png")]
+mod image;
+pub mod json;
+mod npy;
+mod number;
+mod summary;
+
+use std::io::Write;
+use std::path::Path;
+
+use gc_plan::{Element, Input, Scalar, Value, array_type};
+
+use self::dense::Wanted;
+pub use self::error::{Cause, Error};
+pub use self::file::Report;
+use self::file::Source;
+pub use self::folder::{read_from_folder, write_to_folder};
+pub use self::number::parse as parse_number;
+pub use self::summary::summary;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Json,
+    Npy,
+    Bytes,
+    /// With the separator that the extension stands for.
+    #[cfg(feature = "csv")]
+    Delimited(u8),
+    #[cfg(feature = "png")]
+    Png,
+}
+
+const EXTENSIONS: &[(&str, Format)] = &[
+    ("json", Format::Json),
+    ("npy", Format::Npy),
+    #[cfg(feature = "csv")]
+    ("csv", Format::Delimited(b',')),
+    #[cfg(feature = "csv")]
+    ("tsv", Format::Delimited(b'\t')),
+    #[cfg(feature = "png")]
+    ("png", Format::Png),
+    ("bin", Format::Bytes),
+    ("txt", Format::Bytes),
+];
+
+impl Format {
+    pub fn of(path: &Path) -> Result<Self, Error> {
+        let extension = path.extension().unwrap_or_default();
+        let known = EXTENSIONS.iter().find(|(known, _)| extension.eq_ignore_ascii_case(known));
+        let all = || EXTENSIONS.iter().map(|(known, _)| format!(".{known}")).collect::<Vec<_>>().join(", ");
+        known.map(|&(_, format)| format).ok_or_else(|| Cause::UnknownFormat(all()).at(path))
+    }
+
+    /// The format of a file to write, if it can hold such a value.
+    pub fn for_writing(path: &Path, element: &Element, rank: usize) -> Result<Self, Error> {
+        let format = Self::of(path)?;
+        format.check(element, rank).map_err(|cause| cause.at(path))?;
+        Ok(format)
+    }
+
+    fn check(self, element: &Element, rank: usize) -> Result<(), Cause> {
+        let is_plain = matches!(element, Element::Scalar(_));
+        let is_bytes = *element == Element::Scalar(Scalar::U8);
+        let holds = match self {
+            Self::Npy if !is_plain => "an array of numbers (`-o` and `--inputs` use a NAME.FIELD.npy for each field)",
+            Self::Bytes if !is_bytes || rank != 1 => "raw bytes, as `u8[n]` (numbers as text go in a `.csv`)",
+            #[cfg(feature = "csv")]
+            Self::Delimited(_) if !is_plain || !matches!(rank, 1 | 2) => "an array of numbers of rank 1 or 2",
+            #[cfg(feature = "png")]
+            Self::Png if !is_bytes || !matches!(rank, 2 | 3) => "an image, as `u8[h, w]` or `u8[h, w, 3 or 4]`",
+            _ => return Ok(()),
+        };
+        Err(Cause::Unsuitable { holds, wanted: array_type(element, vec!["_".into(); rank]) })
+    }
+}
+
+/// Reads an input from a file, converted to its declared type. `used` says which leaves are needed: the others may be
+/// left as zeros. The shape has the right rank, or ends early at a 0.
+pub fn read(path: &Path, input: &Input, used: &[bool], report: &Report) -> Result<Value, Error> {
+    let format = Format::of(path)?;
+    let read = || {
+        let source = &mut Source::open(path, report)?;
+        format.check(&input.element, input.extents.len())?;
+        let wanted = || Wanted { scalar: input.element.leaves()[0], extents: &input.extents, is_used: used[0] };
+        match format {
+            Format::Json => Ok(json::read(file::text(&source.read_all()?)?, &input.element, input.extents.len())?),
+            Format::Npy => npy::read(source, wanted()),
+            Format::Bytes => source.read_all().map(|column| Value { shape: vec![column.len()], columns: vec![column] }),
+            #[cfg(feature = "csv")]
+            Format::Delimited(separator) => {
+                let (value, note) = delimited::read(file::text(&source.read_all()?)?, separator, wanted())?;
+                let mut notes = report.notes.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+                notes.extend(note.map(|note| format!("`{}`: {note}", path.display())));
+                Ok(value)
+            }
+            #[cfg(feature = "png")]
+            Format::Png => image::read(source, wanted()),
+        }
+    };
+    read().map_err(|cause: Cause| cause.at(path))
+}
+
+/// Writes a value to a file, which appears whole or not at all.
+pub fn write(path: &Path, element: &Element, value: &Value) -> Result<(), Error> {
+    let format = Format::for_writing(path, element, value.shape.len())?;
+    let written = file::write_whole(path, |out| match format {
+        Format::Json => Ok(json::write(out, element, value).and_then(|()| writeln!(out))?),
+        Format::Npy => Ok(npy::write(out, &value.shape, &value.columns[0])?),
+        Format::Bytes => Ok(out.write_all(value.columns[0].bytes())?),
+        #[cfg(feature = "csv")]
+        Format::Delimited(separator) => Ok(delimited::write(out, separator, &value.shape, &value.columns[0])?),
+        #[cfg(feature = "png")]
+        Format::Png => Ok(image::write(out, &value.shape, &value.columns[0])?),
+    });
+    written.map_err(|cause| cause.at(path))
+}

@@ -1,6 +1,7 @@
 //! The artifact format: the one crate that the compiler and the runtime share.
 
 mod artifact;
+mod memory;
 mod plan;
 mod program;
 mod signature;
@@ -9,6 +10,7 @@ mod validate;
 mod value;
 
 pub use artifact::*;
+pub use memory::*;
 pub use plan::*;
 pub use program::*;
 pub use signature::*;

@@ -56,6 +56,7 @@ pub struct Program {
     pub finish: Vec<Step>,
 }
 
+/// Device memory that starts at a multiple of 16 bytes. Kernels rely on that.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Buffer {
     pub name: String,
@@ -109,16 +110,17 @@ pub enum Step {
         buffer: BufferId,
         len: Expr,
     },
-    /// Lets later allocations reuse a buffer's memory.
+    /// Lets later allocations reuse a buffer's memory, if it has any.
     Free(BufferId),
     /// Sets every byte of a buffer.
     Fill {
         buffer: BufferId,
         byte: u8,
     },
-    Copy {
-        from: BufferId,
-        to: BufferId,
+    /// Makes a buffer safe to change. If its memory is shared, with another buffer or an input, it gets a copy of the
+    /// first `len` elements. Else nothing happens.
+    Own {
+        buffer: BufferId,
         len: Expr,
     },
     /// Makes each first place name what the second did, all at once. Buffers share memory; nothing is copied.
@@ -165,8 +167,6 @@ pub enum Expr {
     Apply(Operator, Box<Expr>, Box<Expr>),
     /// How many blocks of this kernel the device runs at once: at least 1, and the same in every run.
     Resident(KernelId),
-    /// 1 if the buffer starts at a multiple of 16 bytes, else 0.
-    Aligned(BufferId),
 }
 
 impl Expr {

@@ -39,18 +39,21 @@ pub enum BindError {
     #[error("input `{input}` is `{declared}`, but its value has shape {shape:?}, which makes `{size}` {value}")]
     Size { input: String, declared: String, shape: Vec<usize>, size: String, value: i128 },
     #[error(
-        "input `{input}` is `{declared}` and has shape {shape:?}, which makes `{size}` {value}, \
-         but input `{other}` makes it {other_value}"
+        "input `{input}` is `{declared}`, and its shape makes `{size}` {value}, but input `{other}` makes it {earlier}"
     )]
-    Disagreement {
-        input: Box<str>,
-        declared: Box<str>,
-        shape: Box<[usize]>,
-        size: Box<str>,
-        value: i64,
-        other: Box<str>,
-        other_value: i64,
-    },
+    Disagreement { input: String, declared: String, size: String, value: i64, other: String, earlier: i64 },
+}
+
+impl BindError {
+    /// The names of the inputs at fault.
+    pub fn inputs(&self) -> Vec<&str> {
+        match self {
+            Self::Count { .. } => Vec::new(),
+            Self::Disagreement { input, other, .. } if input != other => vec![input, other],
+            Self::Disagreement { input, .. } => vec![input],
+            Self::Element { input, .. } | Self::Shape { input, .. } | Self::Size { input, .. } => vec![input],
+        }
+    }
 }
 
 impl Signature {
@@ -130,16 +133,15 @@ impl Signature {
                     value: rest,
                 });
             };
-            let (other_value, other) = *bound[size].get_or_insert((rest, &input.name));
-            if other_value != rest {
+            let (earlier, other) = *bound[size].get_or_insert((rest, &input.name));
+            if earlier != rest {
                 return Err(BindError::Disagreement {
-                    input: input.name.as_str().into(),
-                    declared: self.input_type(input).into(),
-                    shape: value.shape.as_slice().into(),
-                    size: self.sizes[size].as_str().into(),
+                    input: input.name.clone(),
+                    declared: self.input_type(input),
+                    size: self.sizes[size].clone(),
                     value: rest,
-                    other: other.into(),
-                    other_value,
+                    other: other.to_owned(),
+                    earlier,
                 });
             }
         }

@@ -145,7 +145,6 @@ impl Program {
             Expr::Get(register) => self.check_register(*register),
             Expr::Apply(_, left, right) => [left, right].iter().try_for_each(|side| self.check_expr(side, depth + 1)),
             Expr::Resident(kernel) => self.check_kernel(*kernel),
-            Expr::Aligned(buffer) => self.check_buffer(*buffer),
         }
     }
 
@@ -158,9 +157,8 @@ impl Program {
         let expr = |expr| self.check_expr(expr, depth);
         match step {
             Step::Let(register, value) => self.check_register(*register).and(expr(value)),
-            Step::Alloc { buffer, len } => self.check_buffer(*buffer).and(expr(len)),
+            Step::Alloc { buffer, len } | Step::Own { buffer, len } => self.check_buffer(*buffer).and(expr(len)),
             Step::Free(buffer) | Step::Fill { buffer, .. } => self.check_buffer(*buffer),
-            Step::Copy { from, to, len } => self.check_alike(*from, *to).and(expr(len)),
             Step::Rebind(pairs) => pairs.iter().try_for_each(|pair| match *pair {
                 (Place::Register(to), Place::Register(from)) => self.check_register(to).and(self.check_register(from)),
                 (Place::Buffer(to), Place::Buffer(from)) => self.check_alike(from, to),

@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
-use crate::{Element, Scalar};
+use crate::{Bytes, Element, LARGE_ALLOCATION, Scalar, available_memory};
 
 /// A scalar or an array: one row-major column for each leaf of its element type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,10 +49,12 @@ pub struct Column {
 const ALIGNMENT: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("too little memory for {len} elements of `{scalar}`")]
+#[error("out of host memory: {len} elements of `{scalar}` need {needed}, and {available} are free")]
 pub struct ColumnTooLong {
     pub scalar: Scalar,
     pub len: usize,
+    pub needed: Bytes,
+    pub available: Bytes,
 }
 
 impl Column {
@@ -67,8 +69,14 @@ impl Column {
     /// `len` zeros, whose pages take no memory until they are written.
     pub fn zeroed(scalar: Scalar, len: usize) -> Result<Self, ColumnTooLong> {
         let bytes = len.saturating_mul(scalar.bytes()).saturating_add(ALIGNMENT);
-        let storage = bytemuck::try_zeroed_vec(bytes).map_err(|()| ColumnTooLong { scalar, len })?;
-        Ok(Self { scalar, len, storage })
+        let available = if bytes < LARGE_ALLOCATION { u64::MAX } else { available_memory() };
+        if bytes as u64 <= available
+            && let Ok(storage) = bytemuck::try_zeroed_vec(bytes)
+        {
+            return Ok(Self { scalar, len, storage });
+        }
+        let needed = Bytes(len as u128 * scalar.bytes() as u128);
+        Err(ColumnTooLong { scalar, len, needed, available: Bytes(available_memory().into()) })
     }
 
     pub fn from_bits(scalar: Scalar, bits: impl IntoIterator<Item = u64>) -> Self {

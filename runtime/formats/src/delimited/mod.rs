@@ -1,0 +1,166 @@
+//! Arrays of rank 1 or 2 as `.csv` and `.tsv`, however a person or a spreadsheet saved them.
+//!
+//! Rows of words above the numbers are titles or headers, and a note says that they were skipped. From the first row
+//! with a number on, every row that is not empty must be all numbers.
+
+mod rows;
+mod spelling;
+
+use std::io::{self, Write};
+
+use gc_plan::{Column, Scalar, Value};
+
+use self::rows::{Rows, Sheet};
+use self::spelling::Mark;
+use crate::dense::Wanted;
+use crate::number::{self, NumberError, Printer, excerpt};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DelimitedError {
+    #[error(transparent)]
+    Syntax(#[from] csv::Error),
+    #[error("line {line}, column {column}: {cause}")]
+    Field { line: usize, column: usize, cause: FieldError },
+    #[error("no line holds numbers; line {0} is `{1}`")]
+    NoNumbers(usize, String),
+    #[error(
+        "line {line} has {width} columns, but the input has rank 1, which is one row or one column; \
+         if its commas are decimal commas, put the line `sep=;` at the top"
+    )]
+    NotAVector { line: usize, width: usize },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FieldError {
+    #[error(transparent)]
+    Number(#[from] NumberError),
+    #[error("the value is missing")]
+    Missing,
+    #[error("this value lies outside the columns of line {0}, the first row of numbers")]
+    Outside(usize),
+    #[error(
+        "`{0}` may have a decimal mark or a thousands separator; save the file with decimal points and `,` between fields"
+    )]
+    Ambiguous(String),
+    #[error("`{0}` has another decimal mark than other numbers of the file")]
+    MixedMarks(String),
+    #[error("this column has no name, so it may hold row labels; remove it, or give it a name")]
+    Unnamed,
+    #[error("a quote is not closed")]
+    OpenQuote,
+}
+
+fn at(rows: &Rows, index: usize, cause: FieldError) -> DelimitedError {
+    DelimitedError::Field { line: rows.line(), column: index + 1, cause }
+}
+
+/// Reads the array, and says what it skipped.
+pub fn read(text: &str, usual_separator: u8, wanted: Wanted) -> Result<(Value, Option<String>), DelimitedError> {
+    let sheet = Sheet::new(text, usual_separator);
+    let mut column = Column::new(wanted.scalar);
+    let Some((mut rows, note)) = first_numbers(sheet)? else {
+        return Ok((Value { shape: vec![0], columns: vec![column] }, None));
+    };
+    let speller = Speller::new(sheet)?;
+    let first_line = rows.line();
+    // A spreadsheet also saves the empty columns on both sides of the numbers.
+    let filled = || rows.fields().enumerate().filter(|(_, field)| !field.is_empty()).map(|(index, _)| index);
+    let span = filled().next().unwrap_or(0)..filled().last().unwrap_or(0) + 1;
+    loop {
+        let mut count = 0;
+        for (index, field) in rows.fields().enumerate() {
+            if span.contains(&index) {
+                column.push(speller.value(field, wanted.scalar).map_err(|cause| at(&rows, index, cause))?);
+                count += 1;
+            } else if !field.is_empty() {
+                return Err(at(&rows, index, FieldError::Outside(first_line)));
+            }
+        }
+        if count < span.len() {
+            return Err(at(&rows, span.start + count, FieldError::Missing));
+        }
+        if !rows.advance()? {
+            break;
+        }
+        if wanted.extents.len() == 1 && span.len() > 1 {
+            return Err(DelimitedError::NotAVector { line: first_line, width: span.len() });
+        }
+    }
+    let shape =
+        if wanted.extents.len() == 1 { vec![column.len()] } else { vec![column.len() / span.len(), span.len()] };
+    Ok((Value { shape, columns: vec![column] }, note))
+}
+
+/// A cursor on the first row of numbers, with a note if there were rows above it. A file with no rows has none.
+fn first_numbers(sheet: Sheet<'_>) -> Result<Option<(Rows<'_>, Option<String>)>, DelimitedError> {
+    let mut rows = sheet.rows();
+    let mut header: Option<Vec<String>> = None;
+    while rows.advance()? {
+        if rows.swallows_numbers() {
+            return Err(at(&rows, rows.fields().count().saturating_sub(1), FieldError::OpenQuote));
+        }
+        let filled = || rows.fields().filter(|field| !field.is_empty());
+        if !filled().any(spelling::is_value) && !filled().all(spelling::resembles_value) {
+            header = Some(rows.fields().map(str::to_owned).collect());
+            continue;
+        }
+        let Some(header) = header else { return Ok(Some((rows, None))) };
+        // pandas and R write row numbers in a first column with no name.
+        if header[0].is_empty() && header.len() == filled().count() && header[1..].iter().all(|name| !name.is_empty()) {
+            return Err(at(&rows, 0, FieldError::Unnamed));
+        }
+        let note = format!("the numbers start on line {}, and the text above was skipped", rows.line());
+        return Ok(Some((rows, Some(note))));
+    }
+    let mut rows = sheet.rows();
+    if rows.advance()? {
+        return Err(DelimitedError::NoNumbers(rows.line(), excerpt(&rows.fields().collect::<Vec<_>>().join(" "))));
+    }
+    Ok(None)
+}
+
+/// Reads the numbers of one file, which all have one decimal mark.
+struct Speller {
+    mark: Mark,
+    /// Whether a number has shown the mark. If none has, it is the one that goes with the separator.
+    is_certain: bool,
+}
+
+impl Speller {
+    fn new(sheet: Sheet) -> Result<Self, DelimitedError> {
+        let mut rows = sheet.rows();
+        while rows.advance()? {
+            if let Some(mark) = rows.fields().filter(|field| field.contains(['.', ','])).find_map(Mark::shown_by) {
+                return Ok(Self { mark, is_certain: true });
+            }
+        }
+        Ok(Self { mark: if sheet.separator == b';' { Mark::Comma } else { Mark::Point }, is_certain: false })
+    }
+
+    fn value(&self, field: &str, scalar: Scalar) -> Result<u64, FieldError> {
+        if field.is_empty() {
+            return Err(FieldError::Missing);
+        }
+        if scalar == Scalar::Bool {
+            return Ok(spelling::truth(field).ok_or_else(|| NumberError::NotABool(excerpt(field)))?.into());
+        }
+        match self.mark.plain(field) {
+            Some(_) if !self.is_certain && field.contains(if self.mark == Mark::Point { ',' } else { '.' }) => {
+                Err(FieldError::Ambiguous(excerpt(field)))
+            }
+            Some(plain) => Ok(number::parse(&plain, scalar)?),
+            None if Mark::shown_by(field).is_some() => Err(FieldError::MixedMarks(excerpt(field))),
+            None => Err(NumberError::NotANumber(excerpt(field)).into()),
+        }
+    }
+}
+
+/// Writes rank 1 as a column and rank 2 as rows, with no header.
+pub fn write(out: &mut impl Write, separator: u8, shape: &[usize], column: &Column) -> io::Result<()> {
+    let (width, mut printer) = (*shape.get(1).unwrap_or(&1), Printer::default());
+    for (index, bits) in column.iter().enumerate() {
+        out.write_all(printer.print(bits, column.scalar()).as_bytes())?;
+        out.write_all(&[if (index + 1) % width == 0 { b'\n' } else { separator }])?;
+    }
+    Ok(())
+}

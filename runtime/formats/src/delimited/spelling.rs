@@ -1,0 +1,64 @@
+//! Numbers as people and spreadsheets write them: `1,5`, `1,234.5`, `1 234,5`, `−3`, `TRUE`.
+
+use std::borrow::Cow;
+
+/// What spreadsheets and statistics programs write for a missing value, besides words that start with `#`.
+const MISSING: [&str; 9] = ["na", "n/a", "n.a.", "null", "none", "nil", "missing", "<na>", "\\n"];
+
+/// A decimal mark. The other one may then stand between groups of three digits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mark {
+    Point,
+    Comma,
+}
+
+impl Mark {
+    /// The number in Rust's syntax, if that is what the field is with this mark.
+    pub fn plain(self, field: &str) -> Option<Cow<'_, str>> {
+        let is_number = |text: &str| text.parse::<f64>().is_ok();
+        if (self == Self::Point || !field.contains('.')) && is_number(field) {
+            return Some(field.into());
+        }
+        let (mark, other) = if self == Self::Point { ('.', ',') } else { (',', '.') };
+        let field = field.replace('−', "-");
+        let (sign, unsigned) = field.split_at(usize::from(field.starts_with(['+', '-'])));
+        let (whole, rest) = unsigned.split_at(unsigned.find([mark, 'e', 'E']).unwrap_or(unsigned.len()));
+        let groups: Vec<_> = whole.split([other, ' ', '\u{a0}', '\u{202f}', '\'', '’']).collect();
+        if let [first, later @ ..] = groups.as_slice()
+            && !later.is_empty()
+            && (!matches!(first.len(), 1..=3) || first.starts_with('0') || later.iter().any(|group| group.len() != 3))
+        {
+            return None;
+        }
+        let plain = [sign, &groups.concat(), &rest.replace(mark, ".")].concat();
+        (!rest.contains(other) && is_number(&plain)).then_some(plain.into())
+    }
+
+    /// The only mark with which a field is a number.
+    pub fn shown_by(field: &str) -> Option<Self> {
+        match (Self::Point.plain(field), Self::Comma.plain(field)) {
+            (Some(_), None) => Some(Self::Point),
+            (None, Some(_)) => Some(Self::Comma),
+            _ => None,
+        }
+    }
+}
+
+pub fn truth(field: &str) -> Option<bool> {
+    let is = |words: [&str; 2]| words.iter().any(|word| field.eq_ignore_ascii_case(word));
+    is(["true", "1"]).then_some(true).or(is(["false", "0"]).then_some(false))
+}
+
+pub fn is_value(field: &str) -> bool {
+    Mark::Point.plain(field).is_some() || Mark::Comma.plain(field).is_some() || truth(field).is_some()
+}
+
+/// Whether a field that is no value was meant as one, as `1.5x`, `$3`, `12 kg` and `#N/A` were, and is not a name.
+pub fn resembles_value(field: &str) -> bool {
+    let starts_with_digit = field.chars().find(|c| c.is_alphanumeric()).is_some_and(|c| c.is_ascii_digit());
+    let is_spreadsheet_error = field.starts_with('#') && !field.contains(|c: char| c == ' ' || c.is_lowercase());
+    (starts_with_digit && field.chars().filter(|c| c.is_alphabetic()).count() <= 3)
+        || (is_spreadsheet_error && field.len() > 1)
+        || matches!(field, "-" | "--" | "–" | "—" | "?" | ".")
+        || MISSING.iter().any(|word| field.eq_ignore_ascii_case(word))
+}

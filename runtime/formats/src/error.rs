@@ -1,0 +1,57 @@
+//! What can go wrong with a file.
+
+use std::io;
+use std::path::PathBuf;
+
+use gc_plan::{ColumnTooLong, Scalar};
+
+use crate::json::JsonError;
+use crate::npy::NpyError;
+use crate::number::NumberError;
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{path}`: {cause}")]
+pub struct Error {
+    pub path: PathBuf,
+    pub cause: Box<Cause>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Memory(#[from] ColumnTooLong),
+    #[error("a file's format is known by its extension, which must be one of {0}")]
+    UnknownFormat(String),
+    #[error("this format holds {holds}, and not `{wanted}`; `.json` holds any value")]
+    Unsuitable { holds: &'static str, wanted: String },
+    #[error("`{0}` is for the same input; remove one of the two, or give the input by name")]
+    Rival(PathBuf),
+    #[error("its shape is {shape:?}, but that of `{other}` is {other_shape:?}")]
+    FieldShape { shape: Vec<usize>, other: PathBuf, other_shape: Vec<usize> },
+    #[error("its shape is {shape:?}, of rank {}, but the input has rank {wanted}", .shape.len())]
+    Rank { shape: Vec<usize>, wanted: usize },
+    #[error("it holds `{found}`, which does not convert to `{wanted}`")]
+    Type { found: Scalar, wanted: Scalar },
+    #[error("element {indices:?}: {cause}")]
+    Element { indices: Vec<usize>, cause: NumberError },
+    #[error("line {line} is not UTF-8 text; save the file as UTF-8")]
+    Encoding { line: usize },
+    #[error(transparent)]
+    Json(#[from] JsonError),
+    #[error(transparent)]
+    Npy(#[from] NpyError),
+    #[cfg(feature = "csv")]
+    #[error(transparent)]
+    Delimited(#[from] crate::delimited::DelimitedError),
+    #[cfg(feature = "png")]
+    #[error(transparent)]
+    Image(#[from] crate::image::ImageError),
+}
+
+impl Cause {
+    pub(crate) fn at(self, path: impl Into<PathBuf>) -> Error {
+        Error { path: path.into(), cause: self.into() }
+    }
+}

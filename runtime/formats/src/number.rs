@@ -1,0 +1,262 @@
+//! Numbers between text and types. Each conversion is exact, or rounds once, or fails.
+
+use std::cmp::Ordering;
+
+use gc_plan::Scalar;
+use half::f16;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NumberError {
+    #[error("`{0}` is not a number")]
+    NotANumber(String),
+    #[error("`{0}` is not `true` or `false`")]
+    NotABool(String),
+    #[error("{0} is not a whole number, as `{1}` needs")]
+    Fraction(String, Scalar),
+    #[error("{0} does not fit `{1}`")]
+    Range(String, Scalar),
+}
+
+/// Why a number has no value in a type.
+enum Misfit {
+    Syntax,
+    Fraction,
+    Range,
+}
+
+impl Misfit {
+    fn of(self, text: &str, to: Scalar) -> NumberError {
+        let text = excerpt(text);
+        match self {
+            Self::Syntax if to == Scalar::Bool => NumberError::NotABool(text),
+            Self::Syntax => NumberError::NotANumber(text),
+            Self::Fraction => NumberError::Fraction(text, to),
+            Self::Range => NumberError::Range(text, to),
+        }
+    }
+}
+
+/// The start of a user's text, fit for one line of a message.
+pub fn excerpt(text: &str) -> String {
+    let start = text.chars().take(40).map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() });
+    start.chain(text.chars().nth(40).map(|_| "…".to_owned())).collect()
+}
+
+/// The bits of a number in Rust's syntax for floats, or of `true` or `false`.
+pub fn parse(text: &str, to: Scalar) -> Result<u64, NumberError> {
+    let bits = match to {
+        Scalar::Bool => text.parse::<bool>().map(u64::from).map_err(|_| Misfit::Syntax),
+        Scalar::F16 | Scalar::F32 | Scalar::F64 => parse_float(text, to),
+        _ => parse_integer(text).and_then(|value| from_integer(value, to)),
+    };
+    bits.map_err(|misfit| misfit.of(text, to))
+}
+
+fn parse_float(text: &str, to: Scalar) -> Result<u64, Misfit> {
+    let value = if to == Scalar::F32 { text.parse::<f32>().map(f64::from) } else { text.parse() };
+    let mut value = value.map_err(|_| Misfit::Syntax)?;
+    if value.is_infinite() && text.contains(|c: char| c.is_ascii_digit()) {
+        return Err(Misfit::Range);
+    }
+    // Rounding to `f64` may have landed halfway between two `f16`s, where only the digits tell which is nearer.
+    if to == Scalar::F16 && (value / f16_spacing(value)).fract().abs() == 0.5 {
+        match Decimal::new(text).cmp(&Decimal::new(&format!("{value:.40e}"))) {
+            Ordering::Less => value *= 1.0 - f64::EPSILON,
+            Ordering::Greater => value *= 1.0 + f64::EPSILON,
+            Ordering::Equal => {}
+        }
+    }
+    from_float(value, to)
+}
+
+fn parse_integer(text: &str) -> Result<i128, Misfit> {
+    if let Ok(value) = text.parse::<i64>() {
+        return Ok(value.into());
+    }
+    if !text.parse::<f64>().map_err(|_| Misfit::Syntax)?.is_finite() {
+        return Err(Misfit::Range);
+    }
+    let Decimal { point, digits } = Decimal::new(text);
+    let magnitude = match point {
+        _ if digits.is_empty() => 0,
+        _ if point < digits.len() as i64 => return Err(Misfit::Fraction),
+        21.. => return Err(Misfit::Range),
+        _ => {
+            (0..point as usize).fold(0, |sum, at| 10 * sum + i128::from(digits.get(at).map_or(0, |digit| digit - b'0')))
+        }
+    };
+    Ok(if text.starts_with('-') { -magnitude } else { magnitude })
+}
+
+/// The exact magnitude of a number: 0.`digits` × 10^`point`, with no zero at either end. Those above zero are ordered.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Decimal {
+    point: i64,
+    digits: Vec<u8>,
+}
+
+impl Decimal {
+    /// `text` is a finite float's.
+    fn new(text: &str) -> Self {
+        let (mantissa, exponent) = text.trim_start_matches(['+', '-']).split_once(['e', 'E']).unzip();
+        let mantissa = mantissa.unwrap_or(text.trim_start_matches(['+', '-']));
+        // As a float, an exponent of any length saturates.
+        let exponent = exponent.and_then(|exponent| exponent.parse::<f64>().ok()).unwrap_or(0.0) as i32;
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let digits = [whole, fraction].concat();
+        let digits = digits.trim_start_matches('0');
+        let point = digits.len() as i64 - fraction.len() as i64 + i64::from(exponent);
+        Self { point, digits: digits.trim_end_matches('0').into() }
+    }
+}
+
+/// Converts between two types of number.
+#[inline]
+pub fn convert(bits: u64, from: Scalar, to: Scalar) -> Result<u64, NumberError> {
+    let converted =
+        if from.is_float() { from_float(float(bits, from), to) } else { from_integer(integer(bits, from), to) };
+    converted.map_err(|misfit| misfit.of(Printer::default().print(bits, from), to))
+}
+
+fn integer(bits: u64, scalar: Scalar) -> i128 {
+    if scalar.is_signed() { scalar.extend(bits).into() } else { bits.into() }
+}
+
+fn float(bits: u64, scalar: Scalar) -> f64 {
+    match scalar {
+        Scalar::F16 => f16::from_bits(bits as u16).to_f64(),
+        Scalar::F32 => f32::from_bits(bits as u32).into(),
+        _ => f64::from_bits(bits),
+    }
+}
+
+pub fn is_finite(bits: u64, scalar: Scalar) -> bool {
+    !scalar.is_float() || float(bits, scalar).is_finite()
+}
+
+fn from_integer(value: i128, to: Scalar) -> Result<u64, Misfit> {
+    match to {
+        Scalar::F32 => Ok((value as f32).to_bits().into()),
+        Scalar::F16 | Scalar::F64 => from_float(value as f64, to),
+        _ => {
+            let bits = value as u64 & u64::MAX >> (64 - to.bits());
+            if integer(bits, to) == value { Ok(bits) } else { Err(Misfit::Range) }
+        }
+    }
+}
+
+fn from_float(value: f64, to: Scalar) -> Result<u64, Misfit> {
+    let bits = match to {
+        Scalar::F16 => round_to_f16(value).to_bits().into(),
+        Scalar::F32 => (value as f32).to_bits().into(),
+        Scalar::F64 => value.to_bits(),
+        _ if !value.is_finite() => return Err(Misfit::Range),
+        _ if value.fract() != 0.0 => return Err(Misfit::Fraction),
+        _ => return from_integer(value as i128, to),
+    };
+    if value.is_finite() && !is_finite(bits, to) { Err(Misfit::Range) } else { Ok(bits) }
+}
+
+/// The distance between the `f16`s around a value.
+fn f16_spacing(value: f64) -> f64 {
+    let power_of_two = f64::from_bits(value.to_bits() & f64::INFINITY.to_bits());
+    power_of_two.clamp(f16::MIN_POSITIVE.to_f64(), 65536.0) / 1024.0
+}
+
+/// `f16::from_f64` alone would round twice.
+fn round_to_f16(value: f64) -> f16 {
+    let spacing = f16_spacing(value);
+    f16::from_f64((value / spacing).round_ties_even() * spacing)
+}
+
+/// The number with the fewest digits that rounds to the same finite `f16`.
+fn shortest_f16(value: f64) -> f64 {
+    let magnitude = value.abs();
+    let with_last_digit_at = |place: i32| {
+        // Both powers are exact, and one of them is 1.
+        let (up, down) = (10u64.pow(place.max(0) as u32) as f64, 10u64.pow((-place).max(0) as u32) as f64);
+        let nearest = (magnitude * down / up).round_ties_even();
+        // Above a power of two, numbers round to it from twice as far as below.
+        [nearest, nearest + 1.0].map(|digits| digits * up / down)
+    };
+    let mut candidates = (-9..=4).rev().flat_map(with_last_digit_at);
+    candidates.find(|&candidate| round_to_f16(candidate).to_f64() == magnitude).unwrap_or(magnitude).copysign(value)
+}
+
+/// Writes numbers with the fewest digits that read back the same.
+#[derive(Default)]
+pub struct Printer {
+    integers: itoa::Buffer,
+    floats: zmij::Buffer,
+}
+
+impl Printer {
+    pub fn print(&mut self, bits: u64, scalar: Scalar) -> &str {
+        match scalar {
+            Scalar::Bool if bits == 0 => "false",
+            Scalar::Bool => "true",
+            _ if scalar.is_signed() => self.integers.format(scalar.extend(bits)),
+            _ if scalar.is_integer() => self.integers.format(bits),
+            _ => match float(bits, scalar) {
+                f64::INFINITY => "inf",
+                f64::NEG_INFINITY => "-inf",
+                value if value.is_nan() => "nan",
+                value if scalar == Scalar::F16 => self.floats.format_finite(shortest_f16(value)),
+                value if scalar == Scalar::F32 => self.floats.format_finite(value as f32),
+                value => self.floats.format_finite(value),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Scalar::*;
+
+    use super::*;
+
+    fn reprint(text: &str, scalar: Scalar) -> String {
+        parse(text, scalar).map_or_else(|error| error.to_string(), |bits| Printer::default().print(bits, scalar).into())
+    }
+
+    #[test]
+    fn integers_are_exact_in_any_spelling() {
+        assert_eq!(reprint("18446744073709551615", U64), "18446744073709551615");
+        assert_eq!(reprint("-9007199254740993.0", I64), "-9007199254740993");
+        assert_eq!(reprint("+1.25e2", I8), "125");
+        assert_eq!(reprint("-0.0e-99999999999999999999", U8), "0");
+        assert_eq!(reprint("-129", I8), "-129 does not fit `i8`");
+        assert_eq!(reprint("-1", U64), "-1 does not fit `u64`");
+        assert_eq!(reprint("1e300", I64), "1e300 does not fit `i64`");
+        assert_eq!(
+            reprint("1.00000000000000000001", I32),
+            "1.00000000000000000001 is not a whole number, as `i32` needs"
+        );
+        assert_eq!(reprint("1e-400", I32), "1e-400 is not a whole number, as `i32` needs");
+    }
+
+    #[test]
+    fn floats_round_once() {
+        assert_eq!(reprint("16777217.0000000001", F32), "16777218.0");
+        assert_eq!(reprint("2049", F16), "2048.0");
+        assert_eq!(reprint("-2049.00000000000000000001", F16), "-2050.0");
+        assert_eq!(reprint("2050.99999999999999999999", F16), "2050.0");
+        assert_eq!(reprint("65519.9999999999999999999", F16), "65500.0");
+        assert_eq!(reprint("65520", F16), "65520 does not fit `f16`");
+        assert_eq!(reprint("1e40", F32), "1e40 does not fit `f32`");
+        assert_eq!(convert(2049.000001f64.to_bits(), F64, F16), parse("2050", F16));
+        assert_eq!(convert((1 << 60) + (1 << 36) + 1, I64, F32), parse("1152921642045800448", F32));
+    }
+
+    #[test]
+    fn every_f16_reads_back_from_at_most_five_digits() {
+        let mut printer = Printer::default();
+        for bits in (0..1 << 16).filter(|&bits| is_finite(bits, F16)) {
+            let text = printer.print(bits, F16);
+            assert_eq!(parse(text, F16), Ok(bits), "{text}");
+            assert!(Decimal::new(text).digits.len() <= 5, "{text}");
+        }
+        assert_eq!(reprint("0.1", F16), "0.1");
+        assert_eq!(reprint("0.015625", F16), "0.01563");
+    }
+}

@@ -1,0 +1,35 @@
+//! Host memory: how much is left, and how to speak of it.
+
+use std::fmt;
+
+use sysinfo::{MemoryRefreshKind, System};
+
+/// Allocations below this size are not worth asking the system about.
+pub const LARGE_ALLOCATION: usize = 32 << 20;
+
+/// The bytes that this process can still fill, on the machine and in its container. The system grants more, and then
+/// kills the process that uses them.
+pub fn available_memory() -> u64 {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    if system.total_memory() == 0 {
+        return u64::MAX;
+    }
+    let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    system.available_memory().min(in_container.unwrap_or(u64::MAX))
+}
+
+/// A number of bytes, shown in full and in a handy unit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bytes(pub u128);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} bytes", self.0)?;
+        let units = [(60, "EiB"), (50, "PiB"), (40, "TiB"), (30, "GiB"), (20, "MiB")];
+        match units.into_iter().find(|(shift, _)| self.0 >> shift > 0) {
+            Some((shift, unit)) => write!(f, " ({:.1} {unit})", self.0 as f64 / (1u64 << shift) as f64),
+            None => Ok(()),
+        }
+    }
+}

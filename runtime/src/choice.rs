@@ -1,0 +1,87 @@
+//! Chooses a device for an artifact, and says what this machine has.
+
+use std::str::FromStr;
+
+use gc_plan::{Artifact, Program};
+
+use crate::cpu::{self, Cpu};
+use crate::cuda::{self, Gpu};
+use crate::{CpuError, Device, GpuError};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DeviceChoice {
+    /// The first GPU if it can run the artifact, else the CPU.
+    #[default]
+    Auto,
+    Gpu(usize),
+    Cpu,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected `auto`, `gpu`, `gpu:N` or `cpu`")]
+pub struct UnknownDevice;
+
+impl FromStr for DeviceChoice {
+    type Err = UnknownDevice;
+
+    fn from_str(text: &str) -> Result<Self, UnknownDevice> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "gpu" => Ok(Self::Gpu(0)),
+            "cpu" => Ok(Self::Cpu),
+            _ => text.strip_prefix("gpu:").and_then(|index| index.parse().ok()).map(Self::Gpu).ok_or(UnknownDevice),
+        }
+    }
+}
+
+/// A device with an artifact's kernels loaded, and the program that runs them.
+pub struct Opened<'a> {
+    pub device: Box<dyn Device>,
+    pub program: &'a Program,
+    /// Why [`DeviceChoice::Auto`] took the CPU.
+    pub fallback: Option<GpuError>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot run on the GPU: {0}\n  help: `--device cpu` runs on the CPU")]
+    Gpu(GpuError),
+    #[error("cannot run on the CPU: {0}")]
+    Cpu(CpuError),
+    #[error("no device here can run this artifact\n  gpu: {0}\n  cpu: {1}")]
+    Neither(Box<GpuError>, CpuError),
+}
+
+/// Loads an artifact's kernels. They are machine code, so open only artifacts that you trust.
+pub fn open(artifact: &Artifact, choice: DeviceChoice) -> Result<Opened<'_>, OpenError> {
+    let on_gpu = |index| {
+        // A machine with no GPU is the deeper cause, so that is said first.
+        cuda::find_gpu()?;
+        let (target, ptx) = artifact.ptx().ok_or(GpuError::NoTarget)?;
+        Ok(Opened { device: Box::new(Gpu::open(index, target, ptx)?), program: &target.program, fallback: None })
+    };
+    let on_cpu = || {
+        let (target, library) = artifact.cpu().ok_or(CpuError::NoTarget)?;
+        Ok(Opened { device: Box::new(Cpu::open(target, library)?), program: &target.program, fallback: None })
+    };
+    match choice {
+        DeviceChoice::Gpu(index) => on_gpu(index).map_err(OpenError::Gpu),
+        DeviceChoice::Cpu => on_cpu().map_err(OpenError::Cpu),
+        DeviceChoice::Auto => on_gpu(0).or_else(|no_gpu| match on_cpu() {
+            Ok(opened) => Ok(Opened { fallback: Some(no_gpu), ..opened }),
+            Err(no_cpu) => Err(OpenError::Neither(no_gpu.into(), no_cpu)),
+        }),
+    }
+}
+
+/// Whether this machine has an NVIDIA driver with a GPU.
+pub fn has_gpu() -> bool {
+    cuda::find_gpu().is_ok()
+}
+
+/// A line for each device of this machine, with the cause and the remedy if no GPU can be used.
+pub fn describe_devices() -> Vec<String> {
+    let mut lines = cuda::describe().unwrap_or_else(|error| vec![format!("gpu: not available: {error}")]);
+    lines.push(cpu::describe());
+    lines
+}

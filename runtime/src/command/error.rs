@@ -1,0 +1,77 @@
+//! The errors of the run command, and their exit statuses.
+
+use std::io;
+use std::process::ExitCode;
+
+use gc_plan::{ArtifactError, BindError};
+
+use crate::{OpenError, RunError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no {kind} `{name}`\n  help: {}", suggest(.kind, .name, .known))]
+    UnknownName { kind: &'static str, name: String, known: Vec<String> },
+    #[error("input `{0}` is given twice")]
+    Repeated(String),
+    #[error("cannot save output `{output}` as {cause}")]
+    SaveFormat { output: String, cause: gc_formats::Error },
+    #[error(
+        "input `{input}` is missing\n  help: it is `{declared}`; give it as `{input}=JSON` or `{input}=FILE`, \
+         or as `{input}.EXT` in the folder of `--inputs`"
+    )]
+    Missing { input: String, declared: String },
+    #[error("input `{input}`, which is `{declared}`: {cause}")]
+    Input { input: String, declared: String, cause: Box<dyn std::error::Error + Send + Sync> },
+    /// `sources` says where the inputs at fault came from.
+    #[error("{cause}{sources}")]
+    Shapes { cause: Box<BindError>, sources: String },
+    #[error("cannot write output `{output}` to {cause}")]
+    Output { output: String, cause: gc_formats::Error },
+    #[error("cannot write to standard output: {0}")]
+    Print(io::Error),
+    #[error(transparent)]
+    Artifact(#[from] ArtifactError),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(transparent)]
+    Function(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// 2 for a wrong call, and 1 for a fault in the graph, the data, the artifact or the device.
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::UnknownName { .. } | Self::Repeated(_) | Self::SaveFormat { .. } => 2,
+            _ => 1,
+        }
+    }
+}
+
+/// Prints any error, and gives the exit status.
+pub fn exit(result: Result<(), Error>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    super::tell(format_args!("error: {error}"));
+    error.exit_status().into()
+}
+
+fn suggest(kind: &str, name: &str, known: &[String]) -> String {
+    let distance = |other: &&String| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
+    let all = format!("the {kind}s are `{}`", known.join("`, `"));
+    match known.iter().min_by_key(distance) {
+        None => format!("the graph has no {kind}s"),
+        Some(near) if distance(&near) <= name.len().div_ceil(3) => format!("did you mean `{near}`? ({all})"),
+        Some(_) => all,
+    }
+}
+
+/// The index of a name that the user gave.
+pub(super) fn position<'a>(
+    kind: &'static str,
+    name: &str,
+    known: impl Iterator<Item = &'a String> + Clone,
+) -> Result<usize, Error> {
+    let index = known.clone().position(|other| other == name);
+    index.ok_or_else(|| Error::UnknownName { kind, name: name.to_owned(), known: known.cloned().collect() })
+}

@@ -1,0 +1,101 @@
+//! Finds and reads each input: by name, else from `--inputs`, else its default.
+
+use std::path::Path;
+use std::sync::PoisonError;
+
+use gc_formats::{Format, Report};
+use gc_plan::{BindError, Element, Input, Program, Signature, Value};
+
+use super::error::position;
+use super::{Error, RunArguments, progress, tell};
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+impl RunArguments {
+    /// The value of each input, and of each size.
+    pub fn inputs(&self, signature: &Signature) -> Result<(Vec<Value>, Vec<i64>), Error> {
+        self.check_input_names(signature)?;
+        self.read_inputs(signature, None)
+    }
+
+    pub(super) fn check_input_names(&self, signature: &Signature) -> Result<(), Error> {
+        let mut given = vec![false; signature.inputs.len()];
+        for (name, _) in &self.values {
+            let index = position("input", name, signature.inputs.iter().map(|input| &input.name))?;
+            if std::mem::replace(&mut given[index], true) {
+                return Err(Error::Repeated(name.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// With a program, the files of leaves that it does not use are not read.
+    pub(super) fn read_inputs(
+        &self,
+        signature: &Signature,
+        program: Option<&Program>,
+    ) -> Result<(Vec<Value>, Vec<i64>), Error> {
+        let report = Report::default();
+        let read = |(index, input): (usize, &Input)| {
+            let used = match program {
+                Some(program) => program.inputs[index].iter().map(Option::is_some).collect(),
+                None => vec![true; input.element.leaves().len()],
+            };
+            let (name, declared) = (input.name.clone(), signature.input_type(input));
+            match self.read_input(input, &used, &report) {
+                Ok(value) => value.ok_or(Error::Missing { input: name, declared }),
+                Err(cause) => Err(Error::Input { input: name, declared, cause }),
+            }
+        };
+        let values: Result<Vec<_>, _> =
+            progress::while_reading(&report, || signature.inputs.iter().enumerate().map(read).collect());
+        for note in report.notes.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            tell(format_args!("note: {note}"));
+        }
+        let mut values = values?;
+        let sizes = signature
+            .bind(&mut values)
+            .map_err(|cause| Error::Shapes { sources: self.sources(&cause), cause: cause.into() })?;
+        Ok((values, sizes))
+    }
+
+    fn given(&self, input: &str) -> Option<&str> {
+        self.values.iter().find(|(name, _)| name == input).map(|(_, text)| text.as_str())
+    }
+
+    fn read_input(&self, input: &Input, used: &[bool], report: &Report) -> Result<Option<Value>, Cause> {
+        let found = match (self.given(&input.name), &self.input_folder) {
+            (Some(text), _) if names_file(text) => Some(gc_formats::read(Path::new(text), input, used, report)?),
+            (Some(text), _) => Some(match input.element {
+                // A bare number may be written as JSON does not allow: `.5`, `+1`, `nan`.
+                Element::Scalar(scalar) if input.extents.is_empty() && !text.contains('"') => {
+                    Value::scalar(scalar, gc_formats::parse_number(text.trim(), scalar)?)
+                }
+                _ => gc_formats::json::read(text, &input.element, input.extents.len())?,
+            }),
+            (None, Some(folder)) => gc_formats::read_from_folder(folder, input, used, report)?,
+            (None, None) => None,
+        };
+        Ok(found.or_else(|| input.default.clone()))
+    }
+
+    /// Notes that name the files behind a wrong shape.
+    fn sources(&self, error: &BindError) -> String {
+        let source = |input: &str| match (self.given(input), &self.input_folder) {
+            (Some(text), _) if names_file(text) => format!("\n  note: `{input}` was read from `{text}`"),
+            (None, Some(folder)) => format!("\n  note: `{input}` was looked for in `{}`", folder.display()),
+            _ => String::new(),
+        };
+        error.inputs().into_iter().map(source).collect()
+    }
+}
+
+/// Whether a value is a file's name. One with an unknown extension counts, so that its error can say so.
+fn names_file(text: &str) -> bool {
+    let path = Path::new(text);
+    let is_json =
+        text.trim_start().starts_with(['[', '{', '"']) || text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok();
+    let has_extension =
+        path.extension().and_then(|end| end.to_str()).is_some_and(|end| end.starts_with(char::is_alphabetic));
+    Format::of(path).is_ok() || (!is_json && (has_extension || path.exists()))
+}

@@ -1,0 +1,146 @@
+//! The run command, as `gc-run` and `gc run` share it: from its arguments to its outputs.
+
+mod bench;
+mod error;
+mod inputs;
+mod outputs;
+mod progress;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use gc_plan::{Artifact, Program, Signature, Value};
+
+use self::bench::Bench;
+pub use self::error::{Error, exit};
+use crate::{Device, DeviceChoice, Opened, Session};
+
+/// Every run argument but `--device`, whose choices differ between the two programs.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct RunArguments {
+    /// An input, as JSON (xs=[1,2,3], steps=5) or as a file (.npy, .json, .csv, .tsv, .png, .bin, .txt)
+    #[arg(value_name = "NAME=VALUE", value_parser = assignment)]
+    pub values: Vec<(String, String)>,
+
+    /// Take each input that is not given by name from DIR/NAME.EXT, where there is one
+    #[arg(long = "inputs", value_name = "DIR")]
+    pub input_folder: Option<PathBuf>,
+
+    /// Print all outputs in full, as one JSON object
+    #[arg(long)]
+    pub json: bool,
+
+    /// Write each output as DIR/NAME.npy, or DIR/NAME.FIELD.npy for tuples and records
+    #[arg(short = 'o', value_name = "DIR")]
+    pub output_folder: Option<PathBuf>,
+
+    /// Write one output, in the format of the file's extension
+    #[arg(long, value_name = "NAME=FILE", value_parser = assignment)]
+    pub save: Vec<(String, String)>,
+
+    /// Time repeated runs with the inputs resident, and print one JSON line last
+    #[arg(long)]
+    pub bench: bool,
+
+    /// Print the time, bytes and bandwidth of each kernel
+    #[arg(long)]
+    pub profile: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected a name, `=` and a value, with no spaces between them")]
+struct NotAnAssignment;
+
+fn assignment(text: &str) -> Result<(String, String), NotAnAssignment> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or(NotAnAssignment)
+}
+
+impl RunArguments {
+    /// The whole command, for an artifact.
+    pub fn run_artifact(&self, artifact: &Artifact, choice: DeviceChoice) -> Result<(), Error> {
+        let signature = &artifact.plan().signature;
+        self.check(signature)?;
+        let Opened { device, program, fallback } = crate::open(artifact, choice)?;
+        match fallback {
+            Some(reason) => tell(format_args!("device: {}, not the GPU: {reason}", device.name())),
+            None => tell(format_args!("device: {}", device.name())),
+        }
+        self.run_on(signature, program, device)
+    }
+
+    /// The whole command, on a device that has the program's kernels loaded.
+    pub fn run_program(&self, signature: &Signature, program: &Program, device: Box<dyn Device>) -> Result<(), Error> {
+        self.check(signature)?;
+        tell(format_args!("device: {}", device.name()));
+        self.run_on(signature, program, device)
+    }
+
+    /// The whole command, for a function from inputs and sizes to outputs.
+    pub fn run_function<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
+        &self,
+        signature: &Signature,
+        device: &str,
+        mut function: impl FnMut(&[Value], &[i64]) -> Result<Vec<Value>, E>,
+    ) -> Result<(), Error> {
+        self.check(signature)?;
+        tell(format_args!("device: {device}"));
+        let (inputs, sizes) = self.inputs(signature)?;
+        let mut call = || function(&inputs, &sizes).map_err(|cause| Error::Function(cause.into()));
+        let start = Instant::now();
+        let outputs = call()?;
+        let mut time = |_| {
+            let start = Instant::now();
+            call().map(|_| start.elapsed())
+        };
+        let bench =
+            self.bench.then(|| Bench::measure(device, start.elapsed(), |runs, _| (0..runs).map(&mut time).collect()));
+        let bench = bench.transpose()?;
+        self.write_outputs(signature, &outputs)?;
+        if self.profile {
+            tell(format_args!("note: the {device} has no kernels to profile"));
+        }
+        bench.map_or(Ok(()), |bench| bench.print())
+    }
+
+    fn run_on(&self, signature: &Signature, program: &Program, device: Box<dyn Device>) -> Result<(), Error> {
+        let mut session = Session::new(signature, program, device)?;
+        session.bind(&self.read_inputs(signature, Some(program))?.0)?;
+        let start = Instant::now();
+        progress::while_looping(&session.rounds(), || session.run().and_then(|()| session.finish()))?;
+        let first_run = start.elapsed();
+
+        let profile = self.profile.then(|| session.profile()).transpose()?;
+        let bench = self.bench.then(|| Bench::of_session(&mut session, first_run)).transpose()?;
+        if self.wants_outputs() {
+            self.write_outputs(signature, &session.outputs()?)?;
+        }
+        match profile.map(|kernels| bench::profile_table(&kernels)) {
+            // Standard output is then for JSON alone.
+            Some(table) if self.json => tell(format_args!("{table}")),
+            Some(table) => print(|out| writeln!(out, "{table}"))?,
+            None => {}
+        }
+        bench.map_or(Ok(()), |bench| bench.print())
+    }
+
+    /// Finds a wrong call before any work is done.
+    pub fn check(&self, signature: &Signature) -> Result<(), Error> {
+        self.check_input_names(signature)?;
+        self.saved_outputs(signature).map(drop)
+    }
+}
+
+/// A line on standard error. If that is closed, there is nobody to tell.
+fn tell(line: std::fmt::Arguments) {
+    drop(writeln!(io::stderr(), "{line}"));
+}
+
+/// Writes to standard output. A reader that has left, as `head` does, is no error.
+pub fn print(write: impl FnOnce(&mut io::BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<(), Error> {
+    let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::Print(cause)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,73 @@
+//! Loads the CPU target's shared library, once this processor is known to run it.
+
+use std::env::consts::{ARCH, OS};
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+
+use gc_plan::CpuTarget;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::CpuError;
+use super::threads::Kernel;
+
+pub struct Library {
+    pub kernels: Vec<Kernel>,
+    _code: libloading::Library,
+    /// The loader knows a library by its path, so the descriptor's number stays taken while it is loaded.
+    _file: File,
+}
+
+impl Library {
+    /// Loads the very bytes whose checksum was tested, from memory: that needs no folder to write or execute in.
+    pub fn load(target: &CpuTarget, code: &[u8]) -> Result<Self, CpuError> {
+        check_machine(target)?;
+        let mut file = File::from(memfd_create("gc-kernels", MemfdFlags::CLOEXEC).map_err(io::Error::from)?);
+        file.write_all(code)?;
+        let failed = |error: libloading::Error| CpuError::Load(error.source().unwrap_or(&error).to_string());
+        // SAFETY: an artifact is executable code that its user trusts.
+        let code =
+            unsafe { libloading::Library::new(format!("/proc/self/fd/{}", file.as_raw_fd())) }.map_err(failed)?;
+        // SAFETY: the format gives every kernel this type, and the pointers are dropped with the library.
+        let find = |name: &str| unsafe { code.get::<Kernel>(name) }.map(|symbol| *symbol).map_err(failed);
+        let kernels = target.program.kernels.iter().map(|kernel| find(&kernel.name)).collect::<Result<_, _>>()?;
+        Ok(Self { kernels, _code: code, _file: file })
+    }
+}
+
+fn check_machine(target: &CpuTarget) -> Result<(), CpuError> {
+    let mut parts = target.triple.split('-');
+    if parts.next() != Some(ARCH) || !parts.any(|part| part == OS) {
+        return Err(CpuError::OtherSystem(target.triple.clone()));
+    }
+    let missing: Vec<_> = target.features.iter().filter(|feature| lacks(feature)).cloned().collect();
+    if missing.is_empty() { Ok(()) } else { Err(CpuError::MissingFeatures(missing)) }
+}
+
+/// Whether the processor is known to lack a feature. LLVM also names system instructions, which no kernel uses.
+fn lacks(feature: &str) -> bool {
+    macro_rules! lacks {
+        ($detected:ident: [$($same:tt)*] $($llvm:tt => $rust:tt)*) => {
+            match feature {
+                $($same => !std::arch::$detected!($same),)*
+                $($llvm => !std::arch::$detected!($rust),)*
+                _ => false,
+            }
+        };
+    }
+    cfg_select! {
+        target_arch = "x86_64" => lacks!(is_x86_feature_detected:
+            ["sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "lzcnt" "bmi2" "movbe" "adx" "f16c" "fma" "gfni" "tbm"
+            "avx" "avx2" "avxvnni" "avxifma" "avxneconvert" "avxvnniint8" "avxvnniint16"
+            "avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl" "avx512ifma" "avx512vbmi" "avx512vbmi2"
+            "avx512vnni" "avx512bitalg" "avx512vpopcntdq" "avx512bf16" "avx512fp16"]
+            "bmi" => "bmi1" "cx16" => "cmpxchg16b" "pclmul" => "pclmulqdq"
+        ),
+        target_arch = "aarch64" => lacks!(is_aarch64_feature_detected:
+            ["neon" "lse" "lse2" "rcpc" "rdm" "dotprod" "i8mm" "bf16" "sve" "sve2"]
+            "fullfp16" => "fp16"
+        ),
+        _ => !feature.is_empty(),
+    }
+}

@@ -1,0 +1,122 @@
+//! Threads that stay alive between launches and share out a kernel's blocks.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+use std::{hint, io};
+
+pub type Kernel = unsafe extern "C" fn(arguments: *const u64, block: u64, blocks: u64);
+
+const STACK_BYTES: usize = 16 << 20;
+/// A calling thread with less stack left than this borrows a new one. A main thread has enough.
+const LEAST_STACK_BYTES: usize = 7 << 20;
+/// Waking a thread takes longer than the gap between two launches, so it stays awake this long.
+const SPIN: Duration = Duration::from_micros(100);
+
+struct Launch {
+    kernel: Kernel,
+    arguments: Vec<u64>,
+    blocks: u64,
+    /// Blocks start in order, so the one that another waits for is always running.
+    next: AtomicU64,
+    finished: AtomicU64,
+    caller: Thread,
+}
+
+impl Launch {
+    fn work(&self) {
+        let mut count = 0;
+        while let block = self.next.fetch_add(1, Ordering::Relaxed)
+            && block < self.blocks
+        {
+            // SAFETY: the caller of `Threads::run` vouches for the call, and is still waiting for this block.
+            unsafe { (self.kernel)(self.arguments.as_ptr(), block, self.blocks) };
+            count += 1;
+        }
+        if count > 0 && self.finished.fetch_add(count, Ordering::AcqRel) + count == self.blocks {
+            self.caller.unpark();
+        }
+    }
+}
+
+/// Where the latest launch is posted. A post of `None` ends the workers.
+#[derive(Default)]
+struct Board {
+    launch: Mutex<Option<Arc<Launch>>>,
+    posts: AtomicU64,
+}
+
+impl Board {
+    fn post(&self, launch: Option<Arc<Launch>>) {
+        *self.launch.lock().unwrap_or_else(PoisonError::into_inner) = launch;
+        self.posts.fetch_add(1, Ordering::Release);
+    }
+
+    fn serve(&self) {
+        let mut seen = 0;
+        loop {
+            wait_until(|| self.posts.load(Ordering::Acquire) != seen);
+            seen = self.posts.load(Ordering::Acquire);
+            let Some(launch) = self.launch.lock().unwrap_or_else(PoisonError::into_inner).clone() else { return };
+            launch.work();
+        }
+    }
+}
+
+fn wait_until(ready: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !ready() {
+        if start.elapsed() < SPIN { hint::spin_loop() } else { thread::park() }
+    }
+}
+
+pub struct Threads {
+    board: Arc<Board>,
+    workers: Vec<JoinHandle<()>>,
+}
+
+impl Threads {
+    /// `count` includes the thread that calls [`run`](Self::run).
+    pub fn new(count: usize) -> io::Result<Self> {
+        let mut threads = Self { board: Arc::default(), workers: Vec::new() };
+        for _ in 1..count {
+            let board = threads.board.clone();
+            threads.workers.push(thread::Builder::new().stack_size(STACK_BYTES).spawn(move || board.serve())?);
+        }
+        Ok(threads)
+    }
+
+    pub fn count(&self) -> usize {
+        self.workers.len() + 1
+    }
+
+    /// Runs one or more blocks, and returns when all have finished.
+    ///
+    /// # Safety
+    /// `kernel` must be safe to call with these arguments, once for each block, from several threads at once.
+    pub unsafe fn run(&mut self, kernel: Kernel, blocks: u64, arguments: &[u64]) {
+        stacker::maybe_grow(LEAST_STACK_BYTES, STACK_BYTES, || {
+            if blocks == 1 {
+                // SAFETY: the caller vouches for the call.
+                return unsafe { kernel(arguments.as_ptr(), 0, 1) };
+            }
+            let (arguments, caller) = (arguments.to_vec(), thread::current());
+            let launch = Arc::new(Launch { kernel, arguments, blocks, next: 0.into(), finished: 0.into(), caller });
+            self.board.post(Some(launch.clone()));
+            self.workers.iter().take(blocks as usize - 1).for_each(|worker| worker.thread().unpark());
+            launch.work();
+            wait_until(|| launch.finished.load(Ordering::Acquire) == blocks);
+        });
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.board.post(None);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            drop(worker.join());
+        }
+    }
+}

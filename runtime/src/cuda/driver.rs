@@ -1,0 +1,217 @@
+//! Finds the NVIDIA driver and its GPUs, and turns its results into errors.
+
+use std::ffi::CStr;
+use std::{fs, ptr};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+
+use super::error::{CudaVersion, GpuError};
+
+/// Calls the driver, which must be present. `cudarc` would panic on a function that an old driver lacks.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        static PRESENT: std::sync::LazyLock<bool> =
+            std::sync::LazyLock::new(|| $crate::cuda::driver::has_function(stringify!($function)));
+        if *PRESENT {
+            $crate::cuda::driver::check(cudarc::driver::sys::$function($($argument),*))
+        } else {
+            Err($crate::GpuError::MissingFunction(stringify!($function)))
+        }
+    }};
+}
+pub(super) use call;
+
+pub fn has_function(name: &str) -> bool {
+    // SAFETY: the library was found by `Driver::find`, and the symbol is not used.
+    unsafe { sys::culib().get::<*const ()>(name.as_bytes()).is_ok() }
+}
+
+pub fn check(result: CUresult) -> Result<(), GpuError> {
+    match result {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        CUresult::CUDA_ERROR_NO_DEVICE => Err(GpuError::NoGpu),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(GpuError::OutOfMemory),
+        _ => {
+            let mut text = ptr::null();
+            // SAFETY: the driver leaves the pointer null or points it at a static string.
+            let description = unsafe {
+                if has_function("cuGetErrorString") {
+                    let _ = sys::cuGetErrorString(result, &mut text);
+                }
+                if text.is_null() { c"it gives no reason" } else { CStr::from_ptr(text) }
+            };
+            Err(GpuError::Driver { code: result as u32, description: description.to_string_lossy().into_owned() })
+        }
+    }
+}
+
+/// The text in a buffer that the driver has written to.
+pub fn text(buffer: &[u8]) -> String {
+    String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()).trim().to_owned()
+}
+
+/// The driver, initialised.
+pub struct Driver {
+    pub version: CudaVersion,
+}
+
+pub struct Card {
+    pub device: sys::CUdevice,
+    pub name: String,
+    pub capability: (u32, u32),
+    pub multiprocessors: u32,
+}
+
+impl Driver {
+    pub fn find() -> Result<Self, GpuError> {
+        let mut version = 0;
+        // SAFETY: loading the system's driver is sound, and it writes to one live integer.
+        unsafe {
+            if !sys::is_culib_present() {
+                return Err(GpuError::NoDriver);
+            }
+            call!(cuInit(0))?;
+            call!(cuDriverGetVersion(&mut version))?;
+        }
+        Ok(Self { version: CudaVersion(version as u32) })
+    }
+
+    fn count(&self) -> Result<usize, GpuError> {
+        let mut count = 0;
+        // SAFETY: the driver writes to one live integer.
+        unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+        if count > 0 { Ok(count as usize) } else { Err(GpuError::NoGpu) }
+    }
+
+    pub fn card(&self, index: usize) -> Result<Card, GpuError> {
+        let count = self.count()?;
+        if index >= count {
+            return Err(GpuError::NoSuchGpu { index, count });
+        }
+        let (mut device, mut name) = (0, [0u8; 256]);
+        // SAFETY: the driver writes to a live integer, and to `name` within the length given.
+        unsafe {
+            call!(cuDeviceGet(&mut device, index as i32))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+        }
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: the driver writes to one live integer.
+            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
+        };
+        Ok(Card {
+            device,
+            name: text(&name),
+            capability: (
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            ),
+            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        })
+    }
+}
+
+pub fn find_gpu() -> Result<(), GpuError> {
+    Driver::find()?.count().map(drop)
+}
+
+/// A line for each GPU.
+pub fn describe() -> Result<Vec<String>, GpuError> {
+    let driver = Driver::find()?;
+    let release = fs::read_to_string("/sys/module/nvidia/version").map(|release| format!(" {}", release.trim()));
+    let release = release.unwrap_or_default();
+    let line = |index| {
+        let Card { device, name, capability: (major, minor), .. } = driver.card(index)?;
+        let mut bytes = 0;
+        // SAFETY: the driver writes to one live integer.
+        unsafe { call!(cuDeviceTotalMem_v2(&mut bytes, device)) }?;
+        let (memory, version) = (bytes as f64 / f64::from(1 << 30), driver.version);
+        Ok(format!(
+            "gpu:{index}: {name}, compute capability {major}.{minor}, {memory:.1} GiB of memory, driver{release} for {version}"
+        ))
+    };
+    (0..driver.count()?).map(line).collect()
+}
+
+/// A GPU's primary context, with one stream that orders all our work.
+pub struct Context {
+    device: sys::CUdevice,
+    context: sys::CUcontext,
+    stream: sys::CUstream,
+}
+
+impl Context {
+    pub fn new(card: &Card) -> Result<Self, GpuError> {
+        let mut context = ptr::null_mut();
+        // SAFETY: the device is the driver's, which writes to one live handle.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, card.device)) }?;
+        let mut this = Self { device: card.device, context, stream: ptr::null_mut() };
+        this.enter()?;
+        // SAFETY: a context is current, and the driver writes to one live handle.
+        unsafe { call!(cuStreamCreate(&mut this.stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+        Ok(this)
+    }
+
+    /// Makes this the thread's context, and gives its stream.
+    pub fn enter(&self) -> Result<sys::CUstream, GpuError> {
+        // SAFETY: the context is retained while `self` lives.
+        unsafe { call!(cuCtxSetCurrent(self.context)) }?;
+        Ok(self.stream)
+    }
+
+    pub fn synchronize(&self) -> Result<(), GpuError> {
+        let stream = self.enter()?;
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { call!(cuStreamSynchronize(stream)) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: both handles are ours, and nothing uses them afterwards.
+        unsafe {
+            if !self.stream.is_null() {
+                drop(call!(cuStreamDestroy_v2(self.stream)));
+            }
+            drop(call!(cuDevicePrimaryCtxRelease_v2(self.device)));
+        }
+    }
+}
+
+/// An event of the context that is current.
+pub struct Event(sys::CUevent);
+
+impl Event {
+    pub fn new() -> Result<Self, GpuError> {
+        let mut event = ptr::null_mut();
+        // SAFETY: the driver writes to one live handle.
+        unsafe { call!(cuEventCreate(&mut event, 0)) }?;
+        Ok(Self(event))
+    }
+
+    pub fn record(&self, context: &Context) -> Result<(), GpuError> {
+        let stream = context.enter()?;
+        // SAFETY: both handles are alive.
+        unsafe { call!(cuEventRecord(self.0, stream)) }
+    }
+
+    /// Returns at once if the event was never recorded.
+    pub fn wait(&self) -> Result<(), GpuError> {
+        // SAFETY: the handle is alive.
+        unsafe { call!(cuEventSynchronize(self.0)) }
+    }
+
+    pub fn milliseconds_since(&self, start: &Self) -> Result<f32, GpuError> {
+        let mut time = 0.0;
+        // SAFETY: both handles are alive, and the driver writes to one live float.
+        unsafe { call!(cuEventElapsedTime(&mut time, start.0, self.0)) }?;
+        Ok(time)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and nothing uses it afterwards.
+        drop(unsafe { call!(cuEventDestroy_v2(self.0)) });
+    }
+}

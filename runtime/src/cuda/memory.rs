@@ -1,0 +1,234 @@
+//! GPU memory, and transfers to and from it.
+//!
+//! A loop waits each round for a fault word and a few scalars, and every transfer adds microseconds. So the smallest
+//! allocations are cells of one slab, and one transfer fetches them all. Large arrays go through two pinned buffers
+//! in turn, one being filled by several threads while the other is on the bus.
+
+use std::collections::HashSet;
+use std::{ptr, slice, thread};
+
+use super::driver::{Context, Event, call};
+use super::error::GpuError;
+use crate::Address;
+
+const CELL: usize = 256;
+const SLAB: usize = 64 * CELL;
+/// Room for the slab and as much again of other small values.
+const INBOX: usize = 2 * SLAB;
+const STAGE: usize = 16 << 20;
+/// Below this, pinning the stages costs more than they save.
+const LEAST_STAGED: usize = 4 * STAGE;
+const COPY_THREADS: usize = 8;
+
+/// Host memory that the GPU reads and writes directly.
+struct Pinned {
+    start: *mut u8,
+    len: usize,
+    /// Recorded after each transfer to or from a stage.
+    idle: Event,
+}
+
+impl Pinned {
+    fn new(len: usize) -> Result<Self, GpuError> {
+        let (idle, mut start) = (Event::new()?, ptr::null_mut());
+        // SAFETY: the driver writes to one live pointer, and on success it points at `len` bytes.
+        unsafe {
+            // No flags: write-combined memory is slow for the host to read.
+            call!(cuMemHostAlloc(&mut start, len, 0))?;
+            start.write_bytes(0, len);
+        }
+        Ok(Self { start: start.cast(), len, idle })
+    }
+
+    /// # Safety
+    /// No transfer to or from this memory may be under way.
+    unsafe fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the memory is ours and initialised, and the caller vouches that the GPU is not using it.
+        unsafe { slice::from_raw_parts_mut(self.start, self.len) }
+    }
+
+    fn wait(&mut self) -> Result<&mut [u8], GpuError> {
+        self.idle.wait()?;
+        // SAFETY: the event follows the last transfer.
+        Ok(unsafe { self.bytes() })
+    }
+
+    fn start_download(&mut self, context: &Context, offset: usize, from: Address, len: usize) -> Result<(), GpuError> {
+        assert!(offset + len <= self.len);
+        let stream = context.enter()?;
+        // SAFETY: the range lies in this memory, which is not freed before the stream is idle.
+        unsafe { call!(cuMemcpyDtoHAsync_v2(self.start.add(offset).cast(), from, len, stream)) }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: the memory is ours, and nothing uses it afterwards.
+        drop(unsafe { call!(cuMemFreeHost(self.start.cast())) });
+    }
+}
+
+pub struct Memory {
+    allocations: HashSet<Address>,
+    slab: Address,
+    free_cells: Vec<Address>,
+    inbox: Pinned,
+    /// None until a transfer needs them, and then two.
+    stages: Vec<Pinned>,
+}
+
+impl Memory {
+    pub fn new(context: &Context) -> Result<Self, GpuError> {
+        let inbox = Pinned::new(INBOX)?;
+        let mut memory =
+            Self { allocations: HashSet::new(), slab: 0, free_cells: Vec::new(), inbox, stages: Vec::new() };
+        memory.slab = memory.allocate(context, SLAB)?;
+        memory.free_cells = (memory.slab..memory.slab + SLAB as u64).step_by(CELL).collect::<Vec<_>>();
+        memory.free_cells.reverse();
+        // A transfer of several cells also reads those between them.
+        memory.fill(context, memory.slab, 0, SLAB)?;
+        Ok(memory)
+    }
+
+    fn in_slab(&self, address: Address) -> bool {
+        (self.slab..self.slab + SLAB as u64).contains(&address)
+    }
+
+    pub fn allocate(&mut self, context: &Context, bytes: usize) -> Result<Address, GpuError> {
+        if let Some(cell) = self.free_cells.pop_if(|_| bytes <= CELL) {
+            return Ok(cell);
+        }
+        context.enter()?;
+        let mut address = 0;
+        // SAFETY: the driver writes to one live integer.
+        unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?;
+        self.allocations.insert(address);
+        Ok(address)
+    }
+
+    pub fn free(&mut self, context: &Context, address: Address) {
+        if self.in_slab(address) {
+            self.free_cells.push(address);
+        } else if context.synchronize().is_ok() && self.allocations.remove(&address) {
+            // SAFETY: the allocation is ours, and the stream is idle.
+            drop(unsafe { call!(cuMemFree_v2(address)) });
+        }
+    }
+
+    pub fn available(&self, context: &Context) -> Result<u64, GpuError> {
+        context.enter()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the driver writes to two live integers.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(free as u64)
+    }
+
+    pub fn fill(&self, context: &Context, to: Address, byte: u8, bytes: usize) -> Result<(), GpuError> {
+        let stream = context.enter()?;
+        // SAFETY: only device memory is touched, in a range that the driver checks.
+        unsafe { call!(cuMemsetD8Async(to, byte, bytes, stream)) }
+    }
+
+    pub fn copy(&self, context: &Context, from: Address, to: Address, bytes: usize) -> Result<(), GpuError> {
+        let stream = context.enter()?;
+        // SAFETY: only device memory is touched, in ranges that the driver checks.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) }
+    }
+
+    fn pin_stages(&mut self) -> Result<(), GpuError> {
+        if self.stages.is_empty() {
+            self.stages = vec![Pinned::new(STAGE)?, Pinned::new(STAGE)?];
+        }
+        Ok(())
+    }
+
+    pub fn upload(&mut self, context: &Context, to: Address, bytes: &[u8]) -> Result<(), GpuError> {
+        let stream = context.enter()?;
+        if bytes.len() < LEAST_STAGED {
+            // SAFETY: `bytes` is borrowed until the stream is idle.
+            unsafe { call!(cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), bytes.len(), stream)) }?;
+            return context.synchronize();
+        }
+        self.pin_stages()?;
+        for (index, piece) in bytes.chunks(STAGE).enumerate() {
+            let stage = &mut self.stages[index % 2];
+            copy_in_parallel(piece, stage.wait()?);
+            // SAFETY: the piece fits in the stage, which is left alone until its event has passed.
+            unsafe {
+                call!(cuMemcpyHtoDAsync_v2(to + (index * STAGE) as u64, stage.start.cast(), piece.len(), stream))
+            }?;
+            stage.idle.record(context)?;
+        }
+        Ok(())
+    }
+
+    pub fn download(&mut self, context: &Context, parts: &mut [(Address, &mut [u8])]) -> Result<(), GpuError> {
+        if parts.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > INBOX - SLAB {
+            return parts.iter_mut().try_for_each(|(from, bytes)| self.download_large(context, *from, bytes));
+        }
+        let (mut offsets, mut slab_end, mut next) = (Vec::with_capacity(parts.len()), 0, SLAB);
+        for (from, bytes) in parts.iter() {
+            if self.in_slab(*from) {
+                let offset = (from - self.slab) as usize;
+                slab_end = slab_end.max(offset + bytes.len());
+                offsets.push(offset);
+            } else {
+                self.inbox.start_download(context, next, *from, bytes.len())?;
+                offsets.push(next);
+                next += bytes.len();
+            }
+        }
+        if slab_end > 0 {
+            self.inbox.start_download(context, 0, self.slab, slab_end)?;
+        }
+        context.synchronize()?;
+        // SAFETY: the stream is idle.
+        let inbox = unsafe { self.inbox.bytes() };
+        for ((_, bytes), offset) in parts.iter_mut().zip(offsets) {
+            bytes.copy_from_slice(&inbox[offset..][..bytes.len()]);
+        }
+        Ok(())
+    }
+
+    fn download_large(&mut self, context: &Context, from: Address, bytes: &mut [u8]) -> Result<(), GpuError> {
+        let (stream, len) = (context.enter()?, bytes.len());
+        if len < LEAST_STAGED {
+            // SAFETY: `bytes` is borrowed until the stream is idle.
+            unsafe { call!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, len, stream)) }?;
+            return context.synchronize();
+        }
+        self.pin_stages()?;
+        let start = |stages: &mut [Pinned], index: usize| {
+            let (stage, offset) = (&mut stages[index % 2], index * STAGE);
+            stage.start_download(context, 0, from + offset as u64, STAGE.min(len - offset))?;
+            stage.idle.record(context)
+        };
+        start(&mut self.stages, 0)?;
+        for (index, piece) in bytes.chunks_mut(STAGE).enumerate() {
+            if (index + 1) * STAGE < len {
+                start(&mut self.stages, index + 1)?;
+            }
+            copy_in_parallel(&self.stages[index % 2].wait()?[..piece.len()], piece);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        for &address in &self.allocations {
+            // SAFETY: the allocation is ours, and nothing uses it afterwards.
+            drop(unsafe { call!(cuMemFree_v2(address)) });
+        }
+    }
+}
+
+/// One thread cannot keep up with the bus. `to` is at least as long as `from`.
+fn copy_in_parallel(from: &[u8], to: &mut [u8]) {
+    let share = STAGE / COPY_THREADS;
+    thread::scope(|scope| {
+        for (from, to) in from.chunks(share).zip(to.chunks_mut(share)) {
+            scope.spawn(|| to[..from.len()].copy_from_slice(from));
+        }
+    });
+}

@@ -1,0 +1,139 @@
+//! An NVIDIA GPU as a device, through the driver alone.
+
+mod driver;
+mod error;
+mod memory;
+mod module;
+
+use std::time::Duration;
+
+use gc_plan::{KernelId, PtxTarget};
+
+use self::driver::{Card, Context, Driver, Event};
+pub use self::driver::{describe, find_gpu};
+use self::error::CudaVersion;
+pub use self::error::GpuError;
+use self::memory::Memory;
+use self::module::Module;
+use crate::{Address, Device, DeviceError, Mark};
+
+pub struct Gpu {
+    name: String,
+    module: Module,
+    memory: Memory,
+    /// Events are reused. The first `marks` of them are in use.
+    events: Vec<Event>,
+    marks: usize,
+    /// Last, so that it outlives all that was made in it.
+    context: Context,
+}
+
+impl Gpu {
+    pub fn open(index: usize, target: &PtxTarget, ptx: &[u8]) -> Result<Self, GpuError> {
+        let driver = Driver::find()?;
+        let needed = CudaVersion::for_ptx(target.isa);
+        if driver.version < needed {
+            return Err(GpuError::OldDriver { found: driver.version, needed, isa: target.isa });
+        }
+        let card = driver.card(index)?;
+        check_arch(&card, &target.arch)?;
+        let context = Context::new(&card)?;
+        let module = Module::load(&card, ptx, &target.program.kernels)?;
+        let memory = Memory::new(&context)?;
+        Ok(Self { name: format!("gpu:{index} ({})", card.name), module, memory, events: Vec::new(), marks: 0, context })
+    }
+}
+
+/// PTX runs on its own architecture and on later ones. With the suffix `a`, it runs only on its own.
+fn check_arch(card: &Card, arch: &str) -> Result<(), GpuError> {
+    let (major, minor) = card.capability;
+    let (found, needed) = (10 * major + minor, arch.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0));
+    if found < needed || (arch.ends_with('a') && found != needed) {
+        return Err(GpuError::OldGpu { name: card.name.clone(), major, minor, arch: arch.to_owned() });
+    }
+    Ok(())
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        // The fields are freed in this context, and once no work uses them.
+        drop(self.context.synchronize());
+    }
+}
+
+impl From<GpuError> for DeviceError {
+    fn from(error: GpuError) -> Self {
+        Self::other(error)
+    }
+}
+
+impl Device for Gpu {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Address, DeviceError> {
+        match self.memory.allocate(&self.context, bytes) {
+            Ok(address) => Ok(address),
+            Err(error) => match self.memory.available(&self.context)? {
+                // The driver calls an absurd size invalid.
+                available if matches!(error, GpuError::OutOfMemory) || bytes as u64 > available => {
+                    Err(DeviceError::OutOfMemory { available })
+                }
+                _ => Err(error.into()),
+            },
+        }
+    }
+
+    fn free(&mut self, address: Address) {
+        self.memory.free(&self.context, address);
+    }
+
+    fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<(), DeviceError> {
+        Ok(self.memory.upload(&self.context, to, bytes)?)
+    }
+
+    fn download(&mut self, parts: &mut [(Address, &mut [u8])]) -> Result<(), DeviceError> {
+        Ok(self.memory.download(&self.context, parts)?)
+    }
+
+    fn fill(&mut self, to: Address, byte: u8, bytes: usize) -> Result<(), DeviceError> {
+        Ok(self.memory.fill(&self.context, to, byte, bytes)?)
+    }
+
+    fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), DeviceError> {
+        Ok(self.memory.copy(&self.context, from, to, bytes)?)
+    }
+
+    fn launch(&mut self, kernel: KernelId, blocks: u64, arguments: &[u64]) -> Result<(), DeviceError> {
+        Ok(self.module.launch(&self.context, kernel, blocks, arguments)?)
+    }
+
+    fn resident_blocks(&self, kernel: KernelId) -> u64 {
+        self.module.resident_blocks(kernel)
+    }
+
+    fn synchronize(&mut self) -> Result<(), DeviceError> {
+        Ok(self.context.synchronize()?)
+    }
+
+    fn mark(&mut self) -> Result<Mark, DeviceError> {
+        if self.marks == self.events.len() {
+            self.context.enter()?;
+            self.events.push(Event::new()?);
+        }
+        self.events[self.marks].record(&self.context)?;
+        self.marks += 1;
+        Ok(Mark(self.marks as u64 - 1))
+    }
+
+    fn intervals(&mut self, marks: &[Mark]) -> Result<Vec<Duration>, DeviceError> {
+        self.context.synchronize()?;
+        self.marks = 0;
+        let interval = |pair: &[Mark]| {
+            let time = self.events[pair[1].0 as usize].milliseconds_since(&self.events[pair[0].0 as usize])?;
+            Ok(Duration::from_secs_f64(f64::from(time.max(0.0)) / 1e3))
+        };
+        marks.windows(2).map(interval).collect()
+    }
+}

@@ -1,0 +1,61 @@
+//! `gc-run`: runs an artifact.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use gc_plan::Artifact;
+use gc_run::DeviceChoice;
+use gc_run::command::{self, Error, RunArguments};
+
+const EXAMPLES: &str = "\
+Examples:
+  gc-run build/dot xs=[1,2,3] ys=[4,5,6]
+  gc-run build/dot xs=xs.npy ys=ys.csv --device gpu --json
+  gc-run build/saxpy --inputs data -o results
+  gc-run build/mandelbrot --save image=mandelbrot.png
+  gc-run build/dot --describe
+
+An artifact is executable code: run only those that you trust.
+
+Exit status: 0 on success, 1 for a fault in the data, the artifact or the device, 2 for a wrong call.";
+
+/// Runs an artifact of `gc build` on the GPU or the CPU
+#[derive(Parser)]
+#[command(name = "gc-run", version, arg_required_else_help = true, after_help = EXAMPLES)]
+struct Arguments {
+    /// The folder that `gc build` wrote
+    #[arg(required_unless_present = "devices")]
+    artifact: Option<PathBuf>,
+
+    /// Where to run. `auto` prefers the GPU, and `gpu` never falls back
+    #[arg(long, value_name = "auto|gpu|gpu:N|cpu", default_value = "auto")]
+    device: DeviceChoice,
+
+    #[command(flatten)]
+    run: RunArguments,
+
+    /// Print the artifact's inputs, outputs and targets, and do not run it
+    #[arg(long)]
+    describe: bool,
+
+    /// List the devices of this machine, and what to do about a GPU that cannot be used
+    #[arg(long, conflicts_with_all = ["artifact", "describe"])]
+    devices: bool,
+}
+
+fn run(arguments: &Arguments) -> Result<(), Error> {
+    let Some(folder) = &arguments.artifact else {
+        return command::print(|out| writeln!(out, "{}", gc_run::describe_devices().join("\n")));
+    };
+    let artifact = Artifact::load(folder)?;
+    if arguments.describe {
+        return command::print(|out| writeln!(out, "{}", artifact.plan()));
+    }
+    arguments.run.run_artifact(&artifact, arguments.device)
+}
+
+fn main() -> ExitCode {
+    command::exit(run(&Arguments::parse()))
+}

@@ -1,0 +1,268 @@
+//! Executes the steps of a host program.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gc_plan::{Argument, BufferId, Bytes, Expr, FaultPart, KernelId, Place, Program, Register, Scalar, Step, control};
+
+use super::RunError;
+use super::pool::{self, Block, Pool};
+use super::profile::Profiler;
+use crate::{Address, Device, DeviceError};
+
+const CONTROL_BYTES: usize = 8 * control::WORDS;
+
+/// The memory that a buffer names. Several may share it.
+#[derive(Clone)]
+pub struct Memory {
+    pub block: Rc<Block>,
+    bytes: usize,
+}
+
+#[derive(Clone)]
+pub struct Variables {
+    pub registers: Vec<i64>,
+    pub buffers: Vec<Option<Memory>>,
+}
+
+impl Variables {
+    pub fn new(program: &Program) -> Self {
+        Self { registers: vec![0; program.registers as usize], buffers: vec![None; program.buffers.len()] }
+    }
+}
+
+/// The state of a valid program on a device.
+pub struct Machine<'a> {
+    pub program: &'a Program,
+    pub device: Box<dyn Device>,
+    pub pool: Pool,
+    pub variables: Variables,
+    pub profiler: Option<Profiler>,
+    pub launches: u64,
+    pub rounds: Arc<AtomicU64>,
+    control: Address,
+    arguments: Vec<u64>,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(program: &'a Program, mut device: Box<dyn Device>) -> Result<Self, RunError> {
+        let control = device.allocate(CONTROL_BYTES)?;
+        device.renew(control, CONTROL_BYTES);
+        Ok(Self {
+            program,
+            device,
+            pool: Pool::default(),
+            variables: Variables::new(program),
+            profiler: None,
+            launches: 0,
+            rounds: Arc::default(),
+            control,
+            arguments: Vec::new(),
+        })
+    }
+
+    pub fn clear_control(&mut self) -> Result<(), RunError> {
+        Ok(self.device.fill(self.control, 0, CONTROL_BYTES)?)
+    }
+
+    /// Runs steps. If one fails, a fault that a kernel has recorded is the error, since it may be the cause.
+    pub fn execute(&mut self, steps: &[Step]) -> Result<(), RunError> {
+        self.steps(steps).map_err(|error| match self.read(&[]) {
+            Err(fault @ RunError::Fault(_)) => fault,
+            _ => error,
+        })
+    }
+
+    fn steps(&mut self, steps: &[Step]) -> Result<(), RunError> {
+        for step in steps {
+            match step {
+                Step::If { condition, then, otherwise } => {
+                    self.steps(if self.evaluate(condition) != 0 { then } else { otherwise })?;
+                }
+                Step::Loop { test, condition, body } => loop {
+                    self.steps(test)?;
+                    if self.evaluate(condition) == 0 {
+                        break;
+                    }
+                    self.steps(body)?;
+                    self.rounds.fetch_add(1, Ordering::Relaxed);
+                },
+                Step::Let(register, value) => self.set(*register, self.evaluate(value)),
+                Step::Alloc { buffer, len } => self.allocate(*buffer, self.evaluate(len))?,
+                Step::Free(buffer) => self.variables.buffers[buffer.0 as usize] = None,
+                Step::Fill { buffer, byte } => self.fill(*buffer, *byte)?,
+                Step::Own { buffer, len } => self.own(*buffer, self.evaluate(len))?,
+                Step::Rebind(pairs) => self.rebind(pairs),
+                Step::Launch { kernel, blocks, arguments, traffic } => {
+                    self.launch(*kernel, self.evaluate(blocks), arguments, traffic)?;
+                }
+                Step::Read(reads) => self.read(reads)?,
+                Step::Fail { fault, values } => {
+                    return Err(self.fault(fault.0.into(), values.iter().map(|value| self.evaluate(value))));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn evaluate(&self, expr: &Expr) -> i64 {
+        match expr {
+            Expr::Int(value) => *value,
+            Expr::Get(register) => self.variables.registers[register.0 as usize],
+            Expr::Apply(operator, left, right) => operator.apply(self.evaluate(left), self.evaluate(right)),
+            Expr::Resident(kernel) => self.device.resident_blocks(*kernel) as i64,
+        }
+    }
+
+    pub fn set(&mut self, register: Register, value: i64) {
+        self.variables.registers[register.0 as usize] = value;
+    }
+
+    fn name(&self, buffer: BufferId) -> String {
+        self.program.buffers[buffer.0 as usize].name.clone()
+    }
+
+    fn element(&self, buffer: BufferId) -> Scalar {
+        self.program.buffers[buffer.0 as usize].element
+    }
+
+    fn memory(&self, buffer: BufferId) -> Result<&Memory, RunError> {
+        self.variables.buffers[buffer.0 as usize].as_ref().ok_or_else(|| RunError::Unallocated(self.name(buffer)))
+    }
+
+    /// The address of a buffer that must hold at least `len` elements.
+    pub fn address(&self, buffer: BufferId, len: usize) -> Result<Address, RunError> {
+        let memory = self.memory(buffer)?;
+        let held = memory.bytes / self.element(buffer).bytes();
+        if len > held {
+            return Err(RunError::Overrun { buffer: self.name(buffer), held, wanted: len });
+        }
+        Ok(memory.block.address)
+    }
+
+    fn length(&self, buffer: BufferId, len: i64) -> Result<usize, RunError> {
+        usize::try_from(len).map_err(|_| RunError::Negative { name: self.name(buffer), count: len })
+    }
+
+    pub fn allocate(&mut self, buffer: BufferId, len: i64) -> Result<(), RunError> {
+        let needed = self.length(buffer, len)? as u128 * self.element(buffer).bytes() as u128;
+        let bytes = isize::try_from(needed).map_err(|_| RunError::TooLarge(self.name(buffer)))? as usize;
+        // The buffer gets its own block again, unless another buffer or an input still has it.
+        self.variables.buffers[buffer.0 as usize] = None;
+        let block = self.pool.take(&mut *self.device, buffer, bytes).map_err(|error| match error {
+            DeviceError::OutOfMemory { available } => RunError::OutOfMemory {
+                buffer: self.name(buffer),
+                needed: Bytes(needed),
+                available: Bytes(available.into()),
+            },
+            error => error.into(),
+        })?;
+        self.device.renew(block.address, bytes);
+        self.variables.buffers[buffer.0 as usize] = Some(Memory { block, bytes });
+        Ok(())
+    }
+
+    fn fill(&mut self, buffer: BufferId, byte: u8) -> Result<(), RunError> {
+        let memory = self.memory(buffer)?;
+        if memory.bytes > 0 {
+            self.device.fill(memory.block.address, byte, memory.bytes)?;
+        }
+        Ok(())
+    }
+
+    fn own(&mut self, buffer: BufferId, len: i64) -> Result<(), RunError> {
+        if pool::is_shared(&self.memory(buffer)?.block) {
+            let elements = self.length(buffer, len)?;
+            // The source stays alive, since it is shared.
+            let source = self.address(buffer, elements)?;
+            self.allocate(buffer, len)?;
+            if elements > 0 {
+                self.device.copy(source, self.address(buffer, elements)?, elements * self.element(buffer).bytes())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn rebind(&mut self, pairs: &[(Place, Place)]) {
+        let Variables { registers, buffers } = &mut self.variables;
+        let content = |&(_, from): &(Place, Place)| match from {
+            Place::Register(register) => (registers[register.0 as usize], None),
+            Place::Buffer(buffer) => (0, buffers[buffer.0 as usize].clone()),
+        };
+        let contents: Vec<_> = pairs.iter().map(content).collect();
+        for ((to, _), (value, memory)) in pairs.iter().zip(contents) {
+            match to {
+                Place::Register(register) => registers[register.0 as usize] = value,
+                Place::Buffer(buffer) => buffers[buffer.0 as usize] = memory,
+            }
+        }
+    }
+
+    fn launch(
+        &mut self,
+        kernel: KernelId,
+        blocks: i64,
+        arguments: &[Argument],
+        traffic: &[(BufferId, Expr)],
+    ) -> Result<(), RunError> {
+        let name = &self.program.kernels[kernel.0 as usize].name;
+        let blocks = u64::try_from(blocks).map_err(|_| RunError::Negative { name: name.clone(), count: blocks })?;
+        if blocks == 0 {
+            return Ok(());
+        }
+        self.arguments.clear();
+        for argument in arguments {
+            self.arguments.push(match argument {
+                Argument::Value(value) => self.evaluate(value) as u64,
+                Argument::Buffer(buffer) => self.memory(*buffer)?.block.address,
+                Argument::Control => self.control,
+            });
+        }
+        self.launches += 1;
+        let bytes = if self.profiler.is_some() { self.traffic_bytes(traffic) } else { 0 };
+        Ok(match &mut self.profiler {
+            Some(profiler) => profiler.launch(&mut *self.device, kernel, blocks, &self.arguments, bytes),
+            None => self.device.launch(kernel, blocks, &self.arguments),
+        }?)
+    }
+
+    fn traffic_bytes(&self, traffic: &[(BufferId, Expr)]) -> u64 {
+        let bytes = |(buffer, len): &(BufferId, Expr)| {
+            (self.evaluate(len).max(0) as u64).saturating_mul(self.element(*buffer).bytes() as u64)
+        };
+        traffic.iter().map(bytes).fold(0, u64::saturating_add)
+    }
+
+    /// Waits for the device once, for any fault and for the first element of each buffer.
+    pub fn read(&mut self, reads: &[(Register, BufferId)]) -> Result<(), RunError> {
+        let mut words = [[0; 8]; control::WORDS];
+        let mut values = vec![[0; 8]; reads.len()];
+        let mut parts = vec![(self.control, words.as_flattened_mut())];
+        for (&(_, buffer), value) in reads.iter().zip(&mut values) {
+            parts.push((self.address(buffer, 1)?, &mut value[..self.element(buffer).bytes()]));
+        }
+        self.device.download(&mut parts)?;
+
+        let words = words.map(u64::from_le_bytes);
+        if let Some(fault) = words[control::FAULT].checked_sub(1) {
+            self.clear_control()?;
+            let values = &words[control::VALUES..][..control::MOST_VALUES];
+            return Err(self.fault(fault, values.iter().map(|&value| value as i64)));
+        }
+        for (&(register, buffer), value) in reads.iter().zip(values) {
+            self.set(register, self.element(buffer).extend(u64::from_le_bytes(value)));
+        }
+        Ok(())
+    }
+
+    fn fault(&self, id: u64, mut values: impl Iterator<Item = i64>) -> RunError {
+        let complete = |part: &FaultPart| match part {
+            FaultPart::Text(text) => Some(text.clone()),
+            FaultPart::Signed => Some(values.next()?.to_string()),
+            FaultPart::Unsigned => Some((values.next()? as u64).to_string()),
+        };
+        let message = self.program.faults.get(id as usize).and_then(|fault| fault.0.iter().map(complete).collect());
+        message.map_or(RunError::UnknownFault(id), RunError::Fault)
+    }
+}

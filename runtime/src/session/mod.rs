@@ -1,0 +1,219 @@
+//! A program on a device: bind its inputs once, run it many times, and fetch its outputs.
+
+mod machine;
+mod pool;
+mod profile;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use gc_plan::{
+    BindError, Bytes, Column, ColumnTooLong, InvalidPlan, Output, OutputPlaces, Place, Program, Signature, Value,
+};
+
+use self::machine::{Machine, Variables};
+pub use self::profile::KernelProfile;
+use self::profile::Profiler;
+use crate::{Device, DeviceError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    /// A run-time error of the graph, such as an index out of range.
+    #[error("{0}")]
+    Fault(String),
+    #[error(transparent)]
+    Inputs(#[from] BindError),
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    #[error("out of memory: `{buffer}` needs {needed}, and the device has {available} free")]
+    OutOfMemory { buffer: String, needed: Bytes, available: Bytes },
+    #[error("out of memory: `{0}` needs 2^63 bytes or more, which no device has")]
+    TooLarge(String),
+    #[error("output `{output}`: {cause}")]
+    HostMemory { output: String, cause: ColumnTooLong },
+    #[error("`{name}` has a negative size, {count}")]
+    Negative { name: String, count: i64 },
+    #[error("the inputs have not been bound")]
+    NotBound,
+    #[error("no run has finished, so there are no outputs")]
+    NotRun,
+    #[error("the plan is invalid: {0}")]
+    Invalid(#[from] InvalidPlan),
+    #[error("the plan is invalid: it uses buffer `{0}` while that has no memory")]
+    Unallocated(String),
+    #[error("the plan is invalid: it uses {wanted} elements of buffer `{buffer}`, which has {held}")]
+    Overrun { buffer: String, held: usize, wanted: usize },
+    #[error("the plan is invalid: it has no message for fault {0}")]
+    UnknownFault(u64),
+}
+
+#[derive(PartialEq)]
+enum Outputs {
+    Missing,
+    Queued,
+    Ready,
+}
+
+pub struct Session<'a> {
+    signature: &'a Signature,
+    machine: Machine<'a>,
+    /// The variables that every run starts from. Holding them keeps the inputs' memory from being reused.
+    bound: Option<Variables>,
+    outputs: Outputs,
+    prepare_time: Duration,
+}
+
+impl<'a> Session<'a> {
+    /// `device` must have the kernels of `program` loaded.
+    pub fn new(signature: &'a Signature, program: &'a Program, device: Box<dyn Device>) -> Result<Self, RunError> {
+        program.validate(signature)?;
+        let machine = Machine::new(program, device)?;
+        Ok(Self { signature, machine, bound: None, outputs: Outputs::Missing, prepare_time: Duration::ZERO })
+    }
+
+    /// Copies one value for each input to the device, and prepares their layout.
+    pub fn bind(&mut self, inputs: &[Value]) -> Result<(), RunError> {
+        let sizes = self.signature.bind_sizes(inputs)?;
+        let machine = &mut self.machine;
+        let program = machine.program;
+        (self.bound, self.outputs, machine.variables) = (None, Outputs::Missing, Variables::new(program));
+        machine.clear_control()?;
+        for (&register, size) in program.sizes.iter().zip(sizes) {
+            machine.set(register, size);
+        }
+        for (place, column) in program.inputs.iter().flatten().zip(inputs.iter().flat_map(|input| &input.columns)) {
+            match *place {
+                None => {}
+                Some(Place::Register(register)) => machine.set(register, column.scalar().extend(column.get(0))),
+                Some(Place::Buffer(buffer)) => {
+                    machine.allocate(buffer, column.len() as i64)?;
+                    if !column.is_empty() {
+                        machine.device.upload(machine.address(buffer, column.len())?, column.bytes())?;
+                    }
+                }
+            }
+        }
+        if !program.prepare.is_empty() {
+            machine.device.synchronize()?;
+            let start = Instant::now();
+            machine.execute(&program.prepare)?;
+            machine.read(&[])?;
+            self.prepare_time = start.elapsed();
+        }
+        self.bound = Some(machine.variables.clone());
+        Ok(())
+    }
+
+    /// Starts a run on the inputs as they were bound. The device may still be at work when this returns, so a fault
+    /// may show only in [`finish`](Self::finish).
+    pub fn run(&mut self) -> Result<(), RunError> {
+        let bound = self.bound.as_ref().ok_or(RunError::NotBound)?;
+        let machine = &mut self.machine;
+        machine.variables.registers.clone_from(&bound.registers);
+        machine.variables.buffers.clone_from(&bound.buffers);
+        machine.launches = 0;
+        self.outputs = Outputs::Missing;
+        machine.execute(&machine.program.run)?;
+        self.outputs = Outputs::Queued;
+        Ok(())
+    }
+
+    /// Waits for the last run, and reports any fault.
+    pub fn finish(&mut self) -> Result<(), RunError> {
+        match std::mem::replace(&mut self.outputs, Outputs::Missing) {
+            Outputs::Missing => return Err(RunError::NotRun),
+            Outputs::Queued => {
+                self.machine.execute(&self.machine.program.finish)?;
+                self.machine.read(&[])?;
+            }
+            Outputs::Ready => {}
+        }
+        self.outputs = Outputs::Ready;
+        Ok(())
+    }
+
+    /// Finishes the last run, and copies its outputs to the host.
+    pub fn outputs(&mut self) -> Result<Vec<Value>, RunError> {
+        self.finish()?;
+        let outputs = self.signature.outputs.iter().zip(&self.machine.program.outputs);
+        outputs.map(|(output, places)| self.fetch(output, places)).collect()
+    }
+
+    fn fetch(&mut self, output: &Output, places: &OutputPlaces) -> Result<Value, RunError> {
+        let machine = &mut self.machine;
+        let extent =
+            |count| usize::try_from(count).map_err(|_| RunError::Negative { name: output.name.clone(), count });
+        let shape = places.shape.iter().map(|expr| extent(machine.evaluate(expr))).collect::<Result<_, _>>()?;
+        let mut value = Value { shape, columns: Vec::new() };
+        for (&place, scalar) in places.leaves.iter().zip(output.element.leaves()) {
+            let mut column = Column::zeroed(scalar, value.len())
+                .map_err(|cause| RunError::HostMemory { output: output.name.clone(), cause })?;
+            match place {
+                Place::Register(register) => column.set(0, machine.variables.registers[register.0 as usize] as u64),
+                Place::Buffer(_) if column.is_empty() => {}
+                Place::Buffer(buffer) => {
+                    let address = machine.address(buffer, column.len())?;
+                    machine.device.download(&mut [(address, column.bytes_mut())])?;
+                }
+            }
+            value.columns.push(column);
+        }
+        Ok(value)
+    }
+
+    /// Times `runs` runs that are queued back to back, by the device's own clock. An untimed run in front, if asked
+    /// for, keeps the queue from being empty at the start.
+    pub fn time(&mut self, runs: usize, lead_in: bool) -> Result<Vec<Duration>, RunError> {
+        if lead_in {
+            self.run()?;
+        }
+        let mut marks = vec![self.machine.device.mark()?];
+        for _ in 0..runs {
+            self.run()?;
+            marks.push(self.machine.device.mark()?);
+        }
+        let times = self.machine.device.intervals(&marks)?;
+        self.finish()?;
+        Ok(times)
+    }
+
+    /// Runs once, and times each kernel.
+    pub fn profile(&mut self) -> Result<Vec<KernelProfile>, RunError> {
+        self.machine.profiler = Some(Profiler::new(self.machine.program));
+        let ran = self.run().and_then(|()| self.finish());
+        let kernels = self.machine.profiler.take().map(|profiler| profiler.finish(&mut *self.machine.device));
+        ran?;
+        Ok(kernels.transpose()?.unwrap_or_default())
+    }
+
+    pub fn device_name(&self) -> String {
+        self.machine.device.name()
+    }
+
+    /// How long the last binding took to change the inputs' layout.
+    pub fn prepare_time(&self) -> Duration {
+        self.prepare_time
+    }
+
+    /// The kernels launched by the last run.
+    pub fn launches(&self) -> u64 {
+        self.machine.launches
+    }
+
+    /// The most device memory held so far, beyond that of the inputs and of the last run's outputs.
+    pub fn temp_bytes(&self) -> usize {
+        let inputs = self.bound.iter().flat_map(|bound| bound.buffers.iter().flatten());
+        let leaves = self.machine.program.outputs.iter().flat_map(|output| &output.leaves);
+        let outputs = leaves.filter_map(|place| match place {
+            Place::Buffer(buffer) => self.machine.variables.buffers[buffer.0 as usize].as_ref(),
+            Place::Register(_) => None,
+        });
+        self.machine.pool.peak_beyond(inputs.chain(outputs).map(|memory| &*memory.block))
+    }
+
+    /// Counts the rounds of all loops, for another thread to watch.
+    pub fn rounds(&self) -> Arc<AtomicU64> {
+        self.machine.rounds.clone()
+    }
+}
