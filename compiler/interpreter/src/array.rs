@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use gc_plan::{Element, Value};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use gc_plan::{Element, LARGE_ALLOCATION, Value, available_memory};
 
 use crate::Fault;
 use crate::item::Item;
@@ -31,13 +30,14 @@ pub fn count(shape: &[usize]) -> usize {
 impl Array {
     pub fn zeroed(element: &Element, shape: Vec<usize>) -> Result<Self, Fault> {
         let (leaves, len) = (element.leaves(), count(&shape));
-        let element_bytes = leaves.iter().map(|leaf| leaf.bytes()).sum::<usize>().max(1);
-        let columns: Option<Vec<_>> = has_room_for(len.saturating_mul(element_bytes))
-            .then(|| leaves.iter().map(|&leaf| gc_plan::Column::zeroed(leaf, len).ok()).collect())
-            .flatten();
+        let bytes = len.saturating_mul(leaves.iter().map(|leaf| leaf.bytes()).sum::<usize>().max(1));
+        let columns: Result<_, _> = leaves.iter().map(|&leaf| gc_plan::Column::zeroed(leaf, len)).collect();
         match columns {
-            Some(columns) => Ok(Self::from_value(element, Value { shape, columns })),
-            None => Err(Fault::OutOfMemory { element: element.to_string(), shape }),
+            // Untouched columns take no memory yet, so each may fit while all do not.
+            Ok(columns) if bytes < LARGE_ALLOCATION || bytes as u64 <= available_memory() => {
+                Ok(Self::from_value(element, Value { shape, columns }))
+            }
+            _ => Err(Fault::OutOfMemory { element: element.to_string(), shape }),
         }
     }
 
@@ -131,14 +131,4 @@ fn for_each_index(shape: &[usize], mut f: impl FnMut(usize, &[usize]) -> Result<
         }
     }
     Ok(())
-}
-
-/// The allocator promises memory that the machine may lack, and the process is killed on using it.
-fn has_room_for(bytes: usize) -> bool {
-    const WORTH_ASKING: usize = 16 << 20;
-    bytes < WORTH_ASKING || {
-        let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
-        let allowed = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-        bytes as u64 <= system.available_memory().min(allowed)
-    }
 }
