@@ -181,3 +181,29 @@ fn stage(path: &Path, bytes: &[u8]) -> io::Result<()> {
 fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> ArtifactError {
     move |cause| ArtifactError::Write { path: path.to_owned(), cause }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_that_stops_at_any_step_leaves_a_whole_artifact() {
+        let [old, new] = ["old", "new"].map(|code| {
+            let mut artifact = Artifact::new("dot", Signature::default());
+            artifact.set_ptx(code.into(), "sm_80", (7, 0), Program::default());
+            artifact
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        old.save(folder).unwrap();
+
+        let (target, code) = new.ptx().unwrap();
+        stage(&target.code.staged_path(folder), code).unwrap();
+        assert_eq!(Artifact::load(folder).unwrap(), old);
+        fs::write(folder.join(PLAN_FILE), new.plan.to_text().unwrap()).unwrap();
+        assert_eq!(Artifact::load(folder).unwrap(), new);
+
+        old.save(folder).unwrap();
+        assert_eq!(fs::read_dir(folder).unwrap().count(), 2);
+    }
+}

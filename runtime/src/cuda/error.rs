@@ -12,7 +12,7 @@ impl CudaVersion {
     /// The first release whose driver loads a PTX ISA version, by the release history in the PTX manual.
     pub fn for_ptx((major, minor): (u32, u32)) -> Self {
         let (major, minor) = match (major, minor) {
-            (..7, _) => (11, 0),
+            (..=6, _) => (11, 0),
             (8, 6..) => (12, minor.saturating_add(1)),
             _ => (major.saturating_add(4), minor),
         };

@@ -23,7 +23,7 @@ pub enum RunError {
     #[error("{0}")]
     Fault(String),
     #[error(transparent)]
-    Inputs(#[from] BindError),
+    Inputs(#[from] Box<BindError>),
     #[error(transparent)]
     Device(#[from] DeviceError),
     #[error("out of memory: `{buffer}` needs {needed}, and the device has {available} free")]
@@ -74,7 +74,7 @@ impl<'a> Session<'a> {
 
     /// Copies one value for each input to the device, and prepares their layout.
     pub fn bind(&mut self, inputs: &[Value]) -> Result<(), RunError> {
-        let sizes = self.signature.bind_sizes(inputs)?;
+        let sizes = self.signature.bind_sizes(inputs).map_err(Box::new)?;
         let machine = &mut self.machine;
         let program = machine.program;
         (self.bound, self.outputs, machine.variables) = (None, Outputs::Missing, Variables::new(program));

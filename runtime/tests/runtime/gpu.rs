@@ -1,0 +1,131 @@
+//! The CUDA device, against a mock driver.
+
+use std::fs;
+use std::sync::LazyLock;
+
+use gc_plan::*;
+
+use crate::fixture::*;
+
+static DRIVER: LazyLock<Vec<u8>> = LazyLock::new(|| compile("mock_cuda.c"));
+
+fn with_driver(artifact: &Artifact) -> Workspace {
+    let workspace = Workspace::new(artifact);
+    fs::write(workspace.path("libcuda.so"), &*DRIVER).unwrap();
+    workspace
+}
+
+#[test]
+fn auto_takes_the_gpu() {
+    let workspace = with_driver(&artifact(doubling()));
+    let outcome = workspace.run("build xs=[1,2,3] k=2 --json");
+    assert_eq!(outcome.succeeds(), r#"{"ys": [4, 8, 12]}"#);
+    assert_eq!(outcome.stderr, "device: gpu:0 (Mock H100)\n");
+    let devices = workspace.run("--devices");
+    assert!(devices.succeeds().starts_with("gpu:0: Mock H100, compute capability 9.0, 1.0 GiB of memory, driver"));
+    assert!(devices.succeeds().contains("for CUDA 12.4\ncpu: "));
+}
+
+#[test]
+fn arrays_of_every_size_make_the_round_trip() {
+    let own = Step::Own { buffer: YS, len: Expr::Get(N) };
+    let workspace = with_driver(&artifact(vec![rebind(YS, XS), own]));
+    // A cell of the slab, the inbox, a plain copy, and the stages with a part left over.
+    for len in [32, 33, 2049, (8 << 20) + 12_345] {
+        let xs = Value { shape: vec![len], columns: vec![Column::from_slice(Scalar::I64, &Vec::from_iter(0..len))] };
+        gc_formats::write(&workspace.path("xs.npy"), &Element::Scalar(Scalar::I64), &xs).unwrap();
+        workspace.run("build xs=xs.npy --device gpu -o out").succeeds();
+        assert!(
+            fs::read(workspace.path("xs.npy")).unwrap() == fs::read(workspace.path("out/ys.npy")).unwrap(),
+            "{len}"
+        );
+    }
+}
+
+#[test]
+fn one_wait_reads_small_and_large_buffers() {
+    let steps = vec![
+        Step::Let(R, 1000.into()),
+        alloc(YS, R),
+        twice(XS, YS),
+        Step::Read(vec![(R, XS), (K, YS)]),
+        Step::Fail { fault: FaultId(0), values: vec![Expr::Get(R), Expr::Get(K)] },
+    ];
+    with_driver(&artifact(steps)).run("build xs=[21] --device gpu").fails(1, "element 21 is 42");
+}
+
+#[test]
+fn resident_blocks_are_occupancy_times_multiprocessors() {
+    let fail = Step::Fail { fault: FaultId(1), values: vec![Expr::Resident(TWICE)] };
+    with_driver(&artifact(vec![fail])).run("build xs=[] --device gpu").fails(1, "k is 10");
+}
+
+#[test]
+fn bench_and_profile_use_the_devices_clock() {
+    let workspace = with_driver(&artifact(doubling()));
+    let outcome = workspace.run("build xs=[1,2] k=4 --bench --profile");
+    let lines: Vec<_> = outcome.succeeds().lines().collect();
+    assert!(lines[1].split_whitespace().eq(["twice", "4", "2.0000", "128", "0.0"]), "{lines:?}");
+    let times = r#""prepare_ms":0.0,"median_ms":2.0,"min_ms":2.0,"launches":4,"temp_bytes":256,"runs":50"#;
+    assert_eq!(lines[3..], [format!(r#"{{"device":"gpu:0 (Mock H100)",{times}}}"#)]);
+    assert!(workspace.run("build xs=[0] k=5000 --profile").succeeds().contains("5000     2500.0000"));
+}
+
+#[test]
+fn an_unusable_gpu_is_explained_and_only_auto_falls_back() {
+    let workspace = with_driver(&artifact(doubling()));
+    for (variable, value, words) in [
+        ("MOCK_INIT", "100", "found no GPU"),
+        ("MOCK_INIT", "34", "toolkit's stub"),
+        ("MOCK_INIT", "803", "do not match"),
+        ("MOCK_INIT", "999", "the NVIDIA driver failed (unknown error)"),
+        (
+            "MOCK_VERSION",
+            "11040",
+            "supports CUDA 11.4, and the artifact's PTX ISA 7.8 needs CUDA 11.8; update the driver",
+        ),
+        ("MOCK_CAPABILITY", "75", "is for sm_80; build it with `--arch sm_75`"),
+        ("MOCK_BAD_PTX", "1", "refused the artifact's PTX (line 1; fatal)"),
+        ("MOCK_SHARED", "49152", "kernel `twice` needs more"),
+        ("MOCK_MEMORY", "0", "the GPU is out of memory"),
+    ] {
+        let run = |arguments| Outcome::of(workspace.command(arguments).env(variable, value));
+        run("build xs=[1] --device gpu").fails(1, words);
+        let outcome = run("build xs=[1]");
+        assert_eq!(outcome.succeeds(), "ys: i64[1] = [2]");
+        assert!(outcome.stderr.starts_with("device: cpu") && outcome.stderr.contains(words), "{}", outcome.stderr);
+    }
+    workspace.run("build xs=[1] --device gpu:1").fails(1, "there is no gpu:1");
+}
+
+#[test]
+fn a_missing_driver_or_target_is_explained() {
+    let mut artifact = Artifact::new("test", signature());
+    let workspace = Workspace::new(&artifact);
+    workspace.run("build xs=[1] --device gpu").fails(1, "NVIDIA driver");
+    assert!(workspace.run("--devices").succeeds().starts_with("gpu: not available: "));
+    fs::write(workspace.path("libcuda.so"), &*KERNELS).unwrap();
+    workspace.run("build xs=[1] --device gpu").fails(1, "too old: it lacks `cuInit`");
+
+    with_driver(&artifact).run("build xs=[1]").fails(1, "no CPU target");
+    artifact.set_cpu(KERNELS.clone(), &triple(), Vec::new(), program(doubling()));
+    with_driver(&artifact).run("build xs=[1] --device gpu").fails(1, "no PTX target");
+}
+
+#[test]
+fn failures_during_a_run_are_put_in_words() {
+    let workspace = with_driver(&artifact(doubling()));
+    workspace.run("build xs=[1,-2] --device gpu").fails(1, "error: element 1 is -2");
+    Outcome::of(workspace.command("build xs=[1] --device gpu").env("MOCK_CRASH", "700")).fails(1, "a kernel crashed");
+
+    let workspace = with_driver(&artifact(vec![alloc(YS, K), chain((1 << 31).into())]));
+    workspace.run("build xs=[] --device gpu").fails(1, "kernel `chain` needs 2147483648 blocks");
+    let too_much = "`ys` needs 8000000000 bytes (7.5 GiB), and the device has 1073725440 bytes";
+    workspace.run("build xs=[] k=1e9 --device gpu").fails(1, too_much);
+}
+
+#[test]
+fn idle_memory_is_given_back_before_a_run_fails() {
+    let steps = vec![alloc(TEMP, K), Step::Free(TEMP), add(K, 1000), alloc(YS, K)];
+    assert_eq!(with_driver(&artifact(steps)).run("build xs=[] k=1e8 --device gpu").succeeds(), "ys: i64[0] = []");
+}

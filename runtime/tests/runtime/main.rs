@@ -1,0 +1,6 @@
+//! The runtime, on programs and kernels written by hand.
+
+mod command;
+mod fixture;
+mod gpu;
+mod session;

@@ -1,0 +1,114 @@
+// A stand-in for libcuda.so with one GPU, which MOCK_* variables configure.
+// Work is queued and done only when someone waits for it, so that a missing wait gives a wrong answer.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels.c"
+
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600 };
+
+static long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
+
+typedef struct { void (*run)(const uint64_t *, uint64_t, uint64_t); int parameters, shared_limit; } Function;
+typedef struct { int position; float time; } Event;
+typedef struct { void *to; const void *from; size_t len; int byte; Function *function; uint64_t arguments[4]; } Work;
+
+static Function functions[] = {{twice, 4, 48 << 10}, {chain, 1, 48 << 10}};
+static Work queue[1 << 16];
+static int queued, done, launches, failure;
+static long allocated;
+static _Thread_local void *context;
+
+static int enqueue(Work work) {
+    if (!context) return NO_CONTEXT;
+    queue[queued++] = work;
+    return failure;
+}
+
+static int wait_for(int position) {
+    for (; done < position; done++) {
+        Work *work = &queue[done];
+        if (work->function) {
+            failure = setting("MOCK_CRASH", 0);
+            for (size_t block = 0; block < work->len; block++) work->function->run(work->arguments, block, work->len);
+        } else if (work->from) {
+            memcpy(work->to, work->from, work->len);
+        } else {
+            memset(work->to, work->byte, work->len);
+        }
+    }
+    return failure;
+}
+
+int cuInit(unsigned flags) { return setting("MOCK_INIT", 0); }
+int cuDriverGetVersion(int *version) { return *version = setting("MOCK_VERSION", 12040), 0; }
+int cuGetErrorString(int code, const char **text) {
+    return *text = code == 700 ? "an illegal memory access was encountered" : "unknown error", 0;
+}
+int cuDeviceGetCount(int *count) { return *count = 1, 0; }
+int cuDeviceGet(int *device, int index) { return *device = index, 0; }
+int cuDeviceGetName(char *name, int len, int device) { return snprintf(name, len, "Mock H100"), 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = setting("MOCK_MEMORY", 1 << 30), 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    int capability = setting("MOCK_CAPABILITY", 90);
+    return *value = attribute == 75 ? capability / 10 : attribute == 76 ? capability % 10 : attribute == 16 ? 5 : -1, 0;
+}
+
+int cuDevicePrimaryCtxRetain(void **primary, int device) { return *primary = &queued, 0; }
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    if (allocated) abort();
+    return 0;
+}
+int cuCtxSetCurrent(void *current) { return context = current, 0; }
+int cuStreamCreate(void **stream, unsigned flags) { return *stream = queue, context ? 0 : NO_CONTEXT; }
+int cuStreamDestroy_v2(void *stream) { return 0; }
+int cuStreamSynchronize(void *stream) { return wait_for(queued); }
+
+// Every launch takes half a millisecond.
+int cuEventCreate(Event **event, unsigned flags) { return *event = calloc(1, sizeof(Event)), 0; }
+int cuEventDestroy_v2(Event *event) { return free(event), 0; }
+int cuEventRecord(Event *event, void *stream) { return *event = (Event){queued, launches * 0.5f}, 0; }
+int cuEventSynchronize(Event *event) { return wait_for(event->position); }
+int cuEventElapsedTime(float *time, Event *start, Event *end) {
+    return *time = end->time - start->time, done < end->position ? NOT_READY : 0;
+}
+
+int cuModuleLoadDataEx(void **module, const char *ptx, unsigned count, int *options, void **values) {
+    if (!setting("MOCK_BAD_PTX", 0)) return *module = functions, strcmp(ptx, "// ptx") ? INVALID_VALUE : 0;
+    if (count == 2 && options[0] == 5 && options[1] == 6) snprintf(values[0], (size_t)values[1], "line 1; fatal");
+    return 218;
+}
+int cuModuleUnload(void *module) { return 0; }
+int cuModuleGetFunction(Function **function, Function *module, const char *name) {
+    *function = !strcmp(name, "twice") ? module : !strcmp(name, "chain") ? module + 1 : NULL;
+    return *function ? 0 : NOT_FOUND;
+}
+int cuFuncSetAttribute(Function *function, int attribute, int bytes) {
+    if (attribute != 8 || bytes > setting("MOCK_SHARED", 227 << 10)) return INVALID_VALUE;
+    return function->shared_limit = bytes, 0;
+}
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Function *function, int threads, size_t shared) {
+    return *blocks = 2048 / threads, 0;
+}
+int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned ty, unsigned tz,
+                   unsigned shared, void *stream, uint64_t **arguments, void **extra) {
+    if (shared > function->shared_limit || y * z * ty * tz != 1) return INVALID_VALUE;
+    Work work = {.function = function, .len = x};
+    for (int i = 0; i < function->parameters; i++) work.arguments[i] = *arguments[i];
+    return launches++, enqueue(work);
+}
+
+int cuMemGetInfo_v2(size_t *left, size_t *total) { return cuDeviceTotalMem_v2(total, 0), *left = *total - allocated, 0; }
+int cuMemAlloc_v2(char **address, size_t bytes) {
+    if (bytes > setting("MOCK_MEMORY", 1 << 30) - allocated) return OUT_OF_MEMORY;
+    size_t *header = aligned_alloc(256, bytes + 256);
+    return allocated += *header = bytes, *address = (char *)header + 256, 0;
+}
+int cuMemFree_v2(char *address) { return allocated -= *(size_t *)(address - 256), free(address - 256), 0; }
+int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) { return *address = malloc(bytes), 0; }
+int cuMemFreeHost(void *address) { return free(address), 0; }
+int cuMemsetD8Async(void *to, unsigned char byte, size_t len, void *stream) { return enqueue((Work){to, 0, len, byte}); }
+int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t len, void *stream) { return enqueue((Work){to, from, len}); }
+int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t len, void *stream) { return enqueue((Work){to, from, len}); }
+int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t len, void *stream) { return enqueue((Work){to, from, len}); }
