@@ -1,1 +1,60 @@
-//! Compiles dataflow graphs of array operations to PTX, ahead of time.
+//! Compiles dataflow graphs of array operations to PTX and to a library for the CPU, ahead of time.
+//!
+//! ```no_run
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let artifact = gc::build("graphs/dot.ron".as_ref(), &gc::Options::default())?;
+//! artifact.save("build/dot".as_ref())?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod graph;
+
+use std::path::Path;
+
+pub use gc_fusion::{Explanation, Fusion};
+use gc_plan::Artifact;
+pub use graph::{Emulation, Graph};
+
+/// The GPU architecture that PTX is made for by default: sm_80. Newer GPUs run it too.
+pub const DEFAULT_ARCH: u32 = 80;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The GPU architecture, 80 for sm_80, or `None` for no PTX.
+    pub ptx: Option<u32>,
+    pub cpu: bool,
+    pub fusion: Fusion,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { ptx: Some(DEFAULT_ARCH), cpu: true, fusion: Fusion::On }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A fault in the graph. Its text is whole, and begins with `error:`.
+    #[error(transparent)]
+    Graph(#[from] gc_frontend::Error),
+    #[error(transparent)]
+    Default(#[from] gc_interpreter::Error),
+    #[error("a bug in gc: {pass} gave something invalid: {cause}")]
+    Invalid { pass: &'static str, cause: gc_ir::Invalid },
+    #[error(transparent)]
+    Codegen(#[from] gc_codegen::Error),
+    #[error(transparent)]
+    Emulator(#[from] gc_emulator::Error),
+}
+
+/// Compiles the graph in a file. [`Graph`] has the steps one by one.
+pub fn build(path: &Path, options: &Options) -> Result<Artifact, Error> {
+    with_stack(|| Graph::check(path, &[])?.build(options))
+}
+
+/// Runs `f` on a stack that has room for the deepest graph allowed.
+pub fn with_stack<T>(f: impl FnOnce() -> T) -> T {
+    use gc_frontend::limits::STACK_BYTES;
+    stacker::maybe_grow(STACK_BYTES - (1 << 20), STACK_BYTES, f)
+}

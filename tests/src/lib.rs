@@ -1,1 +1,34 @@
-//! End-to-end tests.
+//! What the end-to-end tests share.
+
+mod case;
+mod judge;
+
+use std::path::{Path, PathBuf};
+
+pub use case::{Case, Expected, HeaderError, Run};
+
+/// The repository's top folder.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package is in the workspace")
+}
+
+/// The files under a folder that match a glob pattern, in order of name.
+pub fn files(folder: &Path, pattern: &str) -> Vec<PathBuf> {
+    let pattern = format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy()));
+    glob::glob(&pattern).expect("the pattern is valid").map(|path| path.expect("the folder can be read")).collect()
+}
+
+/// The examples and the benchmark's graphs.
+pub fn programs() -> Vec<PathBuf> {
+    [files(root(), "graphs/*.ron"), files(root(), "bench/graphs/*.ron")].concat()
+}
+
+/// Small graphs that between them use every kind of kernel.
+pub fn skeletons() -> Vec<PathBuf> {
+    files(root(), "tests/skeletons/*.ron")
+}
+
+/// What tests call a graph: `bench/graphs/dot`.
+pub fn name_of(path: &Path) -> String {
+    path.strip_prefix(root()).unwrap_or(path).with_extension("").display().to_string()
+}

@@ -1,0 +1,172 @@
+//! The command line of `gc`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use gc::Fusion;
+use gc_codegen::toolchain::Toolchain;
+use gc_run::DeviceChoice;
+use gc_run::command::RunArguments;
+
+/// Compiles dataflow graphs of array operations to PTX, ahead of time
+#[derive(Parser)]
+#[command(
+    name = "gc",
+    version,
+    after_help = "\
+Examples:
+  gc run graphs/dot.ron xs=[1,2,3] ys=[4,5,6]
+  gc build graphs/dot.ron && gc-run build/dot xs=xs.npy ys=ys.npy
+  gc explain graphs/dot.ron"
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Compiles a graph to an artifact that `gc-run` runs. Needs no GPU and no CUDA toolkit
+    #[command(after_help = "\
+Examples:
+  gc build graphs/dot.ron
+  gc build graphs/dot.ron -o dot-hopper --target ptx --arch sm_90")]
+    Build(Build),
+    /// Checks a graph, and prints the types of its inputs and outputs
+    Check {
+        #[command(flatten)]
+        graph: Source,
+    },
+    /// Shows which nodes become which kernel, what each reads and writes, and why arrays are stored
+    #[command(after_help = "\
+Examples:
+  gc explain graphs/dot.ron
+  gc explain graphs/dot.ron --format dot | dot -Tsvg > dot.svg")]
+    Explain(Explain),
+    /// Compiles a graph and runs it, keeping no artifact
+    #[command(after_help = "\
+Examples:
+  gc run graphs/dot.ron xs=[1,2,3] ys=[4,5,6] --json
+  gc run graphs/dot.ron --inputs data -o results
+  gc run graphs/dot.ron --device interpreter --output products")]
+    Run(Box<Run>),
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// The graph's file
+    #[arg(value_name = "GRAPH.ron")]
+    pub path: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Fuse {
+    /// Give each node a kernel of its own, and store every array
+    #[arg(long)]
+    no_fuse: bool,
+}
+
+impl Fuse {
+    pub fn fusion(&self) -> Fusion {
+        if self.no_fuse { Fusion::Off } else { Fusion::On }
+    }
+}
+
+#[derive(Args)]
+pub struct Gpu {
+    /// The oldest GPU architecture that the PTX runs on
+    #[arg(long, value_name = "sm_NN", value_parser = parse_arch, default_value = format!("sm_{}", gc::DEFAULT_ARCH))]
+    pub arch: u32,
+}
+
+#[derive(Args)]
+pub struct Build {
+    #[command(flatten)]
+    pub graph: Source,
+    /// The artifact's folder [default: build/<stem>]
+    #[arg(short = 'o', long = "out", value_name = "DIR")]
+    pub folder: Option<PathBuf>,
+    /// What to compile for
+    #[arg(long, value_delimiter = ',', default_value = "ptx,cpu")]
+    pub target: Vec<Target>,
+    #[command(flatten)]
+    pub gpu: Gpu,
+    #[command(flatten)]
+    pub fuse: Fuse,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Target {
+    Ptx,
+    Cpu,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub graph: Source,
+    /// For reading, for programs, or for Graphviz
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+    #[command(flatten)]
+    pub fuse: Fuse,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Dot,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub graph: Source,
+    /// auto, gpu, gpu:N, cpu, interpreter, or emulator (the GPU's kernels, on the CPU)
+    #[arg(long, value_parser = parse_device, default_value = "auto")]
+    pub device: Device,
+    /// Add a node to the outputs
+    #[arg(long = "output", value_name = "NODE")]
+    pub extra_outputs: Vec<String>,
+    #[command(flatten)]
+    pub arguments: RunArguments,
+    #[command(flatten)]
+    pub gpu: Gpu,
+    #[command(flatten)]
+    pub fuse: Fuse,
+    /// Picks the order in which the emulator runs threads
+    #[arg(long, value_name = "N", env = "GC_EMULATOR_SEED", default_value_t = 0)]
+    pub emulator_seed: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Device {
+    Machine(DeviceChoice),
+    Interpreter,
+    Emulator,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum WrongValue {
+    #[error("expected auto, gpu, gpu:N, cpu, interpreter or emulator")]
+    Device,
+    #[error("expected an architecture such as sm_80")]
+    Arch,
+    #[error(transparent)]
+    UnknownArch(#[from] gc_codegen::toolchain::Error),
+}
+
+fn parse_device(text: &str) -> Result<Device, WrongValue> {
+    match text {
+        "interpreter" => Ok(Device::Interpreter),
+        "emulator" => Ok(Device::Emulator),
+        _ => text.parse().map(Device::Machine).map_err(|_| WrongValue::Device),
+    }
+}
+
+fn parse_arch(text: &str) -> Result<u32, WrongValue> {
+    let arch = text.strip_prefix("sm_").and_then(|number| number.parse().ok()).ok_or(WrongValue::Arch)?;
+    Toolchain::gpu(arch)?;
+    Ok(arch)
+}

@@ -1,0 +1,126 @@
+//! The pipeline: check, lower, fuse, and generate code.
+
+use std::path::Path;
+use std::{panic, thread};
+
+use gc_emulator::Emulator;
+use gc_frontend::checked;
+use gc_ir::Schedule;
+use gc_plan::{Artifact, Input, Output, Program, Signature, Value};
+
+use crate::{Error, Explanation, Fusion, Options, with_stack};
+
+/// A graph that has passed every compile-time check.
+pub struct Graph {
+    name: String,
+    signature: Signature,
+    checked: checked::Graph,
+}
+
+impl Graph {
+    /// Reads a graph. `extra_outputs` names nodes to give beside its own outputs.
+    pub fn check(path: &Path, extra_outputs: &[String]) -> Result<Self, Error> {
+        with_stack(|| {
+            let checked = gc_frontend::check_file(path, extra_outputs)?;
+            Ok(Self { name: name_of(path), signature: signature(&checked)?, checked })
+        })
+    }
+
+    /// The stem of its file, made safe to name a file or folder with.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    pub fn build(&self, options: &Options) -> Result<Artifact, Error> {
+        let schedule = self.schedule(options.fusion)?;
+        let (ptx, cpu) = thread::scope(|scope| {
+            let cpu = options.cpu.then(|| scope.spawn(|| with_stack(|| gc_codegen::cpu(&schedule))));
+            let ptx = options.ptx.map(|arch| with_stack(|| gc_codegen::ptx(&schedule, arch)));
+            (ptx, cpu.map(|thread| thread.join().unwrap_or_else(|bug| panic::resume_unwind(bug))))
+        });
+
+        let mut artifact = Artifact::new(&self.name, self.signature.clone());
+        if let Some((ptx, arch)) = ptx.transpose()?.zip(options.ptx) {
+            artifact.set_ptx(ptx.text, &format!("sm_{arch}"), ptx.isa, ptx.program);
+        }
+        if let Some(cpu) = cpu.transpose()? {
+            artifact.set_cpu(cpu.bytes, &cpu.triple, cpu.features, cpu.program);
+        }
+        Ok(artifact)
+    }
+
+    /// Which nodes become which kernel, and why arrays are stored.
+    pub fn explain(&self, fusion: Fusion) -> Result<Explanation, Error> {
+        with_stack(|| Ok(Explanation::new(&self.schedule(fusion)?)))
+    }
+
+    /// Compiles the GPU's kernels for the emulator.
+    pub fn emulation(&self, fusion: Fusion, arch: u32) -> Result<Emulation, Error> {
+        with_stack(|| Ok(Emulation(gc_codegen::emulated(&self.schedule(fusion)?, arch)?)))
+    }
+
+    /// The outputs, with nothing compiled. The inputs and sizes are those of [`Signature::bind`].
+    pub fn interpret(&self, inputs: &[Value], sizes: &[i64]) -> Result<Vec<Value>, gc_interpreter::Error> {
+        gc_interpreter::run(&self.checked, inputs, sizes)
+    }
+
+    fn schedule(&self, fusion: Fusion) -> Result<Schedule, Error> {
+        with_stack(|| {
+            let core = gc_frontend::lower(&self.checked);
+            verify("lowering", || core.verify())?;
+            let schedule = gc_fusion::fuse(&core, fusion);
+            verify("fusion", || schedule.verify())?;
+            Ok(schedule)
+        })
+    }
+}
+
+/// The GPU's program, with its kernels compiled for the host.
+pub struct Emulation(gc_codegen::Library);
+
+impl Emulation {
+    pub fn program(&self) -> &Program {
+        &self.0.program
+    }
+
+    /// A device that runs the kernels. `seed` picks the order of their threads.
+    pub fn device(&self, seed: u64) -> Result<Emulator, Error> {
+        Ok(Emulator::new(&self.0.bytes, &self.0.program, seed)?)
+    }
+}
+
+/// Checks a pass's result, in debug builds.
+fn verify(pass: &'static str, verifier: impl FnOnce() -> Result<(), gc_ir::Invalid>) -> Result<(), Error> {
+    if cfg!(debug_assertions) { verifier().map_err(|cause| Error::Invalid { pass, cause }) } else { Ok(()) }
+}
+
+fn signature(graph: &checked::Graph) -> Result<Signature, gc_interpreter::Error> {
+    let input = |input: &checked::Input| {
+        gc_interpreter::default(graph, input).map(|default| Input {
+            name: input.name.clone(),
+            element: input.element.clone(),
+            extents: input.shape.clone(),
+            default,
+        })
+    };
+    let output = |checked::Output { name, source }: &_| Output {
+        name: name.clone(),
+        element: source.element.clone(),
+        rank: source.rank,
+    };
+    Ok(Signature {
+        sizes: graph.sizes.clone(),
+        inputs: graph.inputs.iter().map(input).collect::<Result<_, _>>()?,
+        outputs: graph.outputs.iter().map(output).collect(),
+    })
+}
+
+/// A leading dot would hide a file, and the stem of `...ron` would name the parent folder.
+fn name_of(path: &Path) -> String {
+    let stem = path.file_stem().unwrap_or("graph".as_ref()).to_string_lossy();
+    stem.char_indices().map(|(at, c)| if c.is_control() || (at == 0 && c == '.') { '_' } else { c }).collect()
+}

@@ -1,0 +1,91 @@
+//! `gc`: builds, checks, explains and runs graphs.
+
+mod arguments;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use gc::{Graph, Options};
+use gc_run::DeviceChoice;
+
+use crate::arguments::{Arguments, Build, Command, Device, Explain, Format, Run, Target};
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Compile(#[from] gc::Error),
+    #[error(transparent)]
+    Save(#[from] gc_plan::ArtifactError),
+    #[error(transparent)]
+    Run(#[from] gc_run::command::Error),
+}
+
+fn main() -> ExitCode {
+    let outcome = gc::with_stack(|| match Arguments::parse().command {
+        Command::Build(arguments) => build(arguments),
+        Command::Check { graph } => print(Graph::check(&graph.path, &[])?.signature()),
+        Command::Explain(arguments) => explain(arguments),
+        Command::Run(arguments) => run(*arguments),
+    });
+    let message = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Error::Run(error)) => return gc_run::command::exit(Err(error)),
+        Err(Error::Compile(gc::Error::Graph(error))) => error.to_string(),
+        Err(error) => format!("error: {error}"),
+    };
+    note(message);
+    ExitCode::FAILURE
+}
+
+fn build(Build { graph, folder, target, gpu, fuse }: Build) -> Result<(), Error> {
+    let ptx = target.contains(&Target::Ptx).then_some(gpu.arch);
+    let artifact = gc::build(&graph.path, &Options { ptx, cpu: target.contains(&Target::Cpu), fusion: fuse.fusion() })?;
+    let folder = folder.unwrap_or_else(|| Path::new("build").join(&artifact.plan().name));
+    artifact.save(&folder)?;
+    note(format!("built {}", folder.display()));
+    Ok(())
+}
+
+fn explain(Explain { graph, format, fuse }: Explain) -> Result<(), Error> {
+    let explanation = Graph::check(&graph.path, &[])?.explain(fuse.fusion())?;
+    print(match format {
+        Format::Text => explanation.to_string(),
+        Format::Json => explanation.json(),
+        Format::Dot => explanation.dot(),
+    })
+}
+
+fn run(Run { graph, device, extra_outputs, arguments, gpu, fuse, emulator_seed }: Run) -> Result<(), Error> {
+    let graph = Graph::check(&graph.path, &extra_outputs)?;
+    let (signature, fusion) = (graph.signature(), fuse.fusion());
+    arguments.check(signature)?;
+    Ok(match device {
+        Device::Interpreter => {
+            arguments.run_function(signature, "interpreter", |inputs, sizes| graph.interpret(inputs, sizes))
+        }
+        Device::Emulator => {
+            let emulation = graph.emulation(fusion, gpu.arch)?;
+            arguments.run_program(signature, emulation.program(), Box::new(emulation.device(emulator_seed)?))
+        }
+        Device::Machine(choice) => {
+            let (ptx, cpu) = match choice {
+                // A GPU may still refuse the PTX, and then `auto` takes the CPU.
+                DeviceChoice::Auto => (gc_run::has_gpu(), true),
+                DeviceChoice::Gpu(_) => (true, false),
+                DeviceChoice::Cpu => (false, true),
+            };
+            arguments.run_artifact(&graph.build(&Options { ptx: ptx.then_some(gpu.arch), cpu, fusion })?, choice)
+        }
+    }?)
+}
+
+fn print(text: impl ToString) -> Result<(), Error> {
+    Ok(gc_run::command::print(|out| writeln!(out, "{}", text.to_string().trim_end()))?)
+}
+
+/// Unlike `eprintln!`, does not panic if standard error is closed.
+fn note(text: String) {
+    let _ = writeln!(io::stderr(), "{}", text.trim_end());
+}

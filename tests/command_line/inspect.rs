@@ -1,0 +1,36 @@
+//! The calls that run nothing.
+
+use crate::DOT;
+use crate::sandbox::Sandbox;
+
+#[test]
+fn check_prints_the_types() {
+    Sandbox::new(DOT).run("gc check graph.ron").prints(&["xs: f32[n]", "ys: f32[n]", "dot: f32"]);
+}
+
+#[test]
+fn explain_names_the_nodes_in_every_format() {
+    let sandbox = Sandbox::new(DOT);
+    sandbox.run("gc explain graph.ron").prints(&["products", "dot", "xs"]);
+    sandbox.run("gc explain graph.ron --format dot").prints(&["digraph", "products"]);
+    let fused = sandbox.run("gc explain graph.ron --format json").prints(&["products"]).json();
+    assert_ne!(fused, sandbox.run("gc explain graph.ron --format json --no-fuse").json());
+}
+
+#[test]
+fn describe_prints_the_types_and_the_targets() {
+    Sandbox::built(DOT).run("gc-run build/graph --describe").prints(&["xs: f32[n]", "dot: f32", "ptx", "sm_80", "cpu"]);
+}
+
+#[test]
+fn devices_lists_the_cpu_and_what_the_gpu_lacks() {
+    Sandbox::new(DOT).run("gc-run --devices").prints(&["cpu", "thread", "gpu"]);
+}
+
+#[test]
+fn help_shows_every_call() {
+    let sandbox = Sandbox::new(DOT);
+    sandbox.run("gc --help").prints(&["build", "check", "explain", "run", "Examples"]);
+    sandbox.run("gc run --help").prints(&["--inputs", "--no-fuse", "--output", "emulator"]);
+    sandbox.run("gc-run --help").prints(&["--describe", "--devices", "--bench", "--profile", "--save"]);
+}

@@ -1,0 +1,22 @@
+//! Runs the two programs as a user would.
+
+mod build;
+mod failures;
+mod inspect;
+mod run;
+mod sandbox;
+
+const DOT: &str = r#"Graph(
+    inputs: { "xs": "f32[n] = [1, 2, 3]", "ys": "f32[n] = [4, 5, 6]" },
+    nodes: {
+        "products": Map(over: ["xs", "ys"], f: "|x, y| x * y"),
+        "dot": Fold(over: "products", f: "+"),
+    },
+    outputs: ["dot"],
+)"#;
+
+const MISTYPED: &str = r#"Graph(
+    inputs: { "values": "i32[n]" },
+    nodes: { "doubled": Map(over: "valeus", f: "|x| 2 * x") },
+    outputs: ["doubled"],
+)"#;

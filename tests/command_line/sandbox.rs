@@ -1,0 +1,122 @@
+//! A folder to run the programs in, and what they did there.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Every device that a machine without a GPU has.
+pub const DEVICES: [&str; 3] = ["interpreter", "cpu", "emulator"];
+
+/// The folder of `gc` and `gc-run`. Cargo builds no other package's programs for a test, so this does.
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let test = env::current_exe().unwrap();
+    let folder = test.ancestors().nth(2).expect("tests are in target/PROFILE/deps");
+    let profile = folder.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(gc_tests::root()).args(["build", "--quiet", "--workspace", "--bins", "--profile"]).arg(profile);
+    // What cargo tells a test of its package would make build scripts run again.
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            cargo.env_remove(name);
+        }
+    }
+    assert!(cargo.arg("--target-dir").arg(folder.parent().unwrap()).status().unwrap().success());
+    folder.to_owned()
+});
+
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    /// A folder that holds this graph as `graph.ron`.
+    pub fn new(graph: &str) -> Self {
+        let sandbox = Self(TempDir::new().unwrap());
+        sandbox.write("graph.ron", graph);
+        sandbox
+    }
+
+    /// The same, with the graph's artifact in `build/graph`.
+    pub fn built(graph: &str) -> Self {
+        let sandbox = Self::new(graph);
+        sandbox.run("gc build graph.ron").succeeds();
+        sandbox
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// The bytes of each file in a folder.
+    pub fn files(&self, folder: &str) -> BTreeMap<OsString, Vec<u8>> {
+        let entries = fs::read_dir(self.path(folder)).unwrap().map(Result::unwrap);
+        entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
+    }
+
+    /// Runs a command line, split as a shell would. It sees no GPU, so that it does the same on every machine.
+    pub fn run(&self, line: &str) -> Outcome {
+        let words = shlex::split(line).unwrap();
+        let mut command = Command::new(PROGRAMS.join(&words[0]));
+        let output = command.args(&words[1..]).current_dir(&self.0).env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+        let (stdout, stderr) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+        Outcome { line: line.to_owned(), status: output.status.code(), stdout, stderr }
+    }
+}
+
+pub fn program(name: &str) -> PathBuf {
+    PROGRAMS.join(name)
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    #[expect(dead_code, reason = "a failed test prints it")]
+    line: String,
+    status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn succeeds(&self) -> &Self {
+        assert_eq!(self.status, Some(0), "{self:#?}");
+        self
+    }
+
+    /// Succeeds, with each of these on standard output.
+    #[track_caller]
+    pub fn prints(&self, texts: &[&str]) -> &Self {
+        texts.iter().for_each(|text| assert!(self.stdout.contains(text), "no `{text}` in {self:#?}"));
+        self.succeeds()
+    }
+
+    /// Has each of these on standard error.
+    #[track_caller]
+    pub fn says(&self, texts: &[&str]) -> &Self {
+        texts.iter().for_each(|text| assert!(self.stderr.contains(text), "no `{text}` in {self:#?}"));
+        self
+    }
+
+    /// Exits with this status and one error, which holds each of these.
+    #[track_caller]
+    pub fn fails(&self, status: i32, texts: &[&str]) -> &Self {
+        assert_eq!(self.status, Some(status), "{self:#?}");
+        assert_eq!(self.stderr.lines().filter(|line| line.starts_with("error")).count(), 1, "{self:#?}");
+        assert!(self.stdout.is_empty() && !self.stderr.contains("CUDA_ERROR"), "{self:#?}");
+        self.says(texts)
+    }
+
+    /// Succeeds, with one JSON value on standard output.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.succeeds().stdout).unwrap_or_else(|error| panic!("{error} in {self:#?}"))
+    }
+}

@@ -1,0 +1,166 @@
+//! Runs every case on every device, fused and not. `conformance/README.md` describes a case.
+//!
+//! `GC_CASES` names a folder of further cases, and `GC_EMULATOR_SEED` picks another order for the emulator's threads.
+
+use std::env;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use gc::{Fusion, Graph, Options};
+use gc_plan::{Program, Signature, Value};
+use gc_run::command::RunArguments;
+use gc_run::{DeviceChoice, RunError, Session};
+use gc_tests::{Case, Run, files, programs, root, skeletons};
+use libtest_mimic::{Arguments, Failed, Trial};
+
+#[derive(Clone, Copy)]
+enum Device {
+    Interpreter,
+    Emulator(Fusion),
+    Machine(DeviceChoice, Fusion),
+}
+
+/// The outputs, or the text of an error that blames the graph or its data. Any other error fails a test outright.
+type Outcome = Result<Vec<Value>, String>;
+
+fn main() -> ExitCode {
+    let mut devices = vec![("interpreter".to_owned(), Device::Interpreter)];
+    for (mode, fusion) in [("fused", Fusion::On), ("unfused", Fusion::Off)] {
+        devices.push((format!("cpu/{mode}"), Device::Machine(DeviceChoice::Cpu, fusion)));
+        devices.push((format!("emulator/{mode}"), Device::Emulator(fusion)));
+        if gc_run::has_gpu() {
+            devices.push((format!("gpu/{mode}"), Device::Machine(DeviceChoice::Gpu(0), fusion)));
+        }
+    }
+    let mut paths = [files(root(), "tests/conformance/**/*.ron"), programs(), skeletons()].concat();
+    if let Some(folder) = env::var_os("GC_CASES") {
+        let further = files(&root().join(&folder), "**/*.ron");
+        assert!(!further.is_empty(), "GC_CASES names {folder:?}, which holds no graph");
+        paths.extend(further);
+    }
+
+    let mut trials = Vec::new();
+    for path in paths {
+        let mut case = Case::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        case.runs.retain(|run| !run.large);
+        let case: &Case = Box::leak(Box::new(case));
+        for &(ref name, device) in devices.iter().filter(|_| !case.runs.is_empty()) {
+            trials.push(Trial::test(format!("{name}/{}", short_name(&path)), move || {
+                gc::with_stack(|| test(case, device))
+            }));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn short_name(path: &Path) -> String {
+    gc_tests::name_of(path).replace("tests/conformance/", "")
+}
+
+fn test(case: &Case, device: Device) -> Result<(), Failed> {
+    let graph = match Graph::check(&case.path, &[]) {
+        Ok(graph) => graph,
+        Err(error) => return judge(case, &Signature::default(), |_| Ok(Err(error.to_string()))),
+    };
+    let signature = graph.signature();
+    match device {
+        Device::Interpreter => judge_with_inputs(case, signature, |_, inputs, sizes| {
+            Ok(graph.interpret(inputs, sizes).map_err(|error| error.to_string()))
+        }),
+        Device::Emulator(fusion) => {
+            let emulation = graph.emulation(fusion, gc::DEFAULT_ARCH)?;
+            let mut seeds = env::var("GC_EMULATOR_SEED").map_or(Ok(0), |seed| seed.parse())?..;
+            judge_with_inputs(case, signature, |run, inputs, _| {
+                let device = Box::new(emulation.device(seeds.next().expect("seeds do not run out"))?);
+                execute(signature, emulation.program(), device, inputs, matches!(fusion, Fusion::On).then_some(run))
+            })
+        }
+        Device::Machine(choice, fusion) => {
+            let cpu = choice == DeviceChoice::Cpu;
+            let artifact = graph.build(&Options { ptx: (!cpu).then_some(gc::DEFAULT_ARCH), cpu, fusion })?;
+            judge_with_inputs(case, signature, |run, inputs, _| {
+                let opened = gc_run::open(&artifact, choice)?;
+                let limits = (!cpu && matches!(fusion, Fusion::On)).then_some(run);
+                execute(signature, opened.program, opened.device, inputs, limits)
+            })
+        }
+    }
+}
+
+/// Runs a program, and holds it to the costs that `limits` allows.
+fn execute(
+    signature: &Signature,
+    program: &Program,
+    device: Box<dyn gc_run::Device>,
+    inputs: &[Value],
+    limits: Option<&Run>,
+) -> Result<Outcome, Failed> {
+    let mut session = Session::new(signature, program, device)?;
+    session.bind(inputs)?;
+    let outputs = match session.run().and_then(|()| session.outputs()) {
+        Ok(outputs) => outputs,
+        Err(error @ (RunError::Fault(_) | RunError::OutOfMemory { .. } | RunError::TooLarge(_))) => {
+            return Ok(Err(error.to_string()));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    if let Some(run) = limits {
+        at_most("launches", session.launches(), run.most_launches)?;
+        at_most("temp_bytes", session.temp_bytes() as u64, run.most_temp_bytes)?;
+    }
+    Ok(Ok(outputs))
+}
+
+fn at_most(cost: &str, found: u64, limit: Option<u64>) -> Result<(), Failed> {
+    match limit {
+        Some(limit) if found > limit => Err(format!("{cost}: expected at most {limit}, got {found}").into()),
+        _ => Ok(()),
+    }
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct Call {
+    #[command(flatten)]
+    arguments: RunArguments,
+}
+
+fn judge_with_inputs(
+    case: &Case,
+    signature: &Signature,
+    mut execute: impl FnMut(&Run, &[Value], &[i64]) -> Result<Outcome, Failed>,
+) -> Result<(), Failed> {
+    judge(case, signature, |run| match Call::try_parse_from(&run.arguments)?.arguments.inputs(signature) {
+        Ok((inputs, sizes)) => execute(run, &inputs, &sizes),
+        Err(error) => Ok(Err(error.to_string())),
+    })
+}
+
+/// Judges every run of a case, and reports the first few problems of each.
+fn judge(
+    case: &Case,
+    signature: &Signature,
+    mut outcome_of: impl FnMut(&Run) -> Result<Outcome, Failed>,
+) -> Result<(), Failed> {
+    let mut report = Vec::new();
+    for run in &case.runs {
+        let problems = match outcome_of(run) {
+            Ok(Ok(outputs)) => run.expected.problems(Ok(&json(signature, &outputs)?), case.tolerance),
+            Ok(Err(error)) => run.expected.problems(Err(&error), case.tolerance),
+            Err(failure) => vec![failure.message().unwrap_or("failed").to_owned()],
+        };
+        report.extend(problems.iter().take(4).map(|problem| format!("run {:.80}: {problem}", run.line)));
+    }
+    if report.is_empty() { Ok(()) } else { Err(report.join("\n").into()) }
+}
+
+fn json(signature: &Signature, outputs: &[Value]) -> Result<String, Failed> {
+    let mut fields = Vec::new();
+    for (output, value) in signature.outputs.iter().zip(outputs) {
+        let mut text = Vec::new();
+        gc_formats::json::write(&mut text, &output.element, value)?;
+        fields.push(format!("{}: {}", serde_json::to_string(&output.name)?, String::from_utf8(text)?));
+    }
+    Ok(format!("{{{}}}", fields.join(", ")))
+}
