@@ -8,6 +8,7 @@ pub mod checked;
 mod document;
 mod error;
 pub mod limits;
+mod lower;
 mod scope;
 mod source;
 mod syntax;
@@ -16,6 +17,7 @@ mod typing;
 use std::path::Path;
 
 pub use error::{Error, ErrorKind};
+pub use lower::lower;
 use source::Sources;
 
 /// Checks the graph in `text`. Errors name `path`, and `Call`s are found from its folder. Each of `extra_outputs` is a

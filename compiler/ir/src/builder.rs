@@ -74,6 +74,11 @@ impl Builder {
         if let Some(&Op::Const(bits)) = self.definition(var) { Some(bits) } else { None }
     }
 
+    /// The [`Block::cost`] of a block that was built here.
+    pub fn cost(&self, block: &Block) -> u64 {
+        block.cost(&self.types)
+    }
+
     /// How many blocks lie around the open one.
     pub fn depth(&self) -> usize {
         self.scopes.len() - 1
@@ -206,6 +211,7 @@ impl Builder {
         match *op {
             Op::Cast(a) | Op::Bitcast(a) if self.ty(a) == ty => Some(a),
             Op::Cast(a) if ty.is_integer() => Some(self.constant(ty, self.as_integer(a)? as u64)),
+            Op::Lookup(ref table, at) => Some(self.constant(ty, *table.get(self.as_constant(at)? as usize)?)),
             Op::Select(_, a, b) if a == b => Some(a),
             Op::Select(condition, a, b) => Some(if self.as_constant(condition)? == 0 { b } else { a }),
             Op::Unary(Unary::Not, a) => Some(self.constant(ty, !self.as_constant(a)?)),

@@ -30,6 +30,16 @@ impl Sizes {
         SizeId(self.0.insert_full(size).0 as u32)
     }
 
+    /// How many there are. Ids count from 0, and operands come first.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Forgets all but the first `count`.
+    pub fn truncate(&mut self, count: usize) {
+        self.0.truncate(count);
+    }
+
     pub fn constant(&mut self, value: i64) -> SizeId {
         self.intern(Size::Const(value))
     }

@@ -1,0 +1,252 @@
+//! Checks, `If` and `Loop`.
+
+use std::mem;
+
+use gc_ir::{ArrayId, Carried, Fault, Function, Kind, NodeId, Region, Size, SizeId};
+use itertools::izip;
+
+use super::emit::text;
+use super::placement::Step;
+use super::{Lowering, Value};
+use crate::checked::{self, Check, Code, Ref};
+
+/// After so many wrong guesses about one loop, all of its state is taken to change.
+const MOST_GUESSES: usize = 16;
+
+/// What is assumed of one part of a loop's state. It starts hopeful and only ever weakens, also from one lowering of
+/// an outer loop to the next, so nested loops take polynomial time.
+#[derive(Clone, PartialEq)]
+pub struct Guess {
+    extents_change: Vec<bool>,
+    leaves: Vec<Change>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Change {
+    Never,
+    OnHost,
+    OnDevice,
+}
+
+/// One part of a loop's state, as the loop's node holds it.
+struct Held {
+    shape: Vec<SizeId>,
+    leaves: Vec<Leaf>,
+}
+
+enum Leaf {
+    Array(ArrayId),
+    Size(SizeId),
+}
+
+impl Lowering<'_> {
+    pub fn checks(&mut self, checks: &[Check], gate: bool) {
+        for Check { message, condition } in checks {
+            self.place = format!("in the check \"{message}\"");
+            let condition = self.condition(condition);
+            let fault = self.graph.symbols.add_fault(Fault(vec![text(format!("check failed: {message}"))]));
+            self.require_with(condition, fault, Vec::new(), gate);
+        }
+    }
+
+    fn condition(&mut self, code: &Code) -> SizeId {
+        self.host_size("condition", |coder| coder.evaluate(code)[0])
+    }
+
+    /// Collects the nodes that `body` appends. What they establish holds only among them.
+    fn within<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> (Vec<NodeId>, T) {
+        let (outer, facts) = (mem::take(&mut self.graph.body), self.facts.mark());
+        let result = body(self);
+        self.facts.forget_since(facts);
+        (mem::replace(&mut self.graph.body, outer), result)
+    }
+
+    pub fn branch(&mut self, step: Step, condition: &Code, sources: [&Ref; 2]) -> Value {
+        let condition = self.condition(condition);
+        let arm = |lowering: &mut Self, index: usize| {
+            lowering.region(step.inner(index));
+            lowering.focus(step.node);
+            lowering.value(sources[index])
+        };
+        if let Some(constant) = self.constant_of(condition) {
+            return arm(self, usize::from(constant == 0));
+        }
+        let [(mut then, first), (mut otherwise, second)] = [0, 1].map(|index| {
+            let (nodes, value) = self.within(|lowering| arm(lowering, index));
+            let shape = self.shape_of(&value);
+            (Region { nodes, gives: Carried { arrays: value.leaves, sizes: Vec::new() } }, shape)
+        });
+        let node = NodeId(self.graph.nodes.len() as u32);
+        let mut shape = first;
+        for (extent, other) in shape.iter_mut().zip(second).filter(|(extent, other)| **extent != *other) {
+            otherwise.gives.sizes.push(other);
+            *extent = self.carry(node, &mut then.gives, *extent);
+        }
+        self.append(&[], Function::default(), Kind::If { condition, then, otherwise });
+        let element = &sources[0].element;
+        self.add_results(node, self.names(element), &element.leaves(), &shape)
+    }
+
+    /// Adds a size to those that a node carries, and gives what the node makes of it.
+    fn carry(&mut self, node: NodeId, carried: &mut Carried, size: SizeId) -> SizeId {
+        carried.sizes.push(size);
+        self.sizes().intern(Size::Carried(node, carried.sizes.len() - 1))
+    }
+
+    /// Leaves the results as the values of the state's nodes.
+    pub fn repeat(&mut self, step: Step, repeat: &checked::Loop) {
+        let initial: Vec<_> = repeat.state.iter().map(|state| self.value(&state.initial)).collect();
+        self.set_state(repeat, initial.clone());
+        let enter = self.condition(&repeat.condition);
+        let guess_all = |change| {
+            let guess = |value: &Value| Guess {
+                extents_change: vec![change == Change::OnDevice; value.shape.len()],
+                leaves: vec![change; value.leaves.len()],
+            };
+            initial.iter().map(guess).collect::<Vec<_>>()
+        };
+        let mut guesses = self.guesses.remove(&step.node).unwrap_or_else(|| guess_all(Change::Never));
+        for attempt in 1.. {
+            match self.attempt(step, repeat, enter, &initial, &guesses) {
+                Ok(()) => break,
+                Err(_) if attempt == MOST_GUESSES => guesses = guess_all(Change::OnDevice),
+                Err(weaker) => guesses = weaker,
+            }
+        }
+        self.guesses.insert(step.node, guesses);
+    }
+
+    /// Lowers a loop if the guesses prove right. Otherwise it leaves no trace, and gives weaker ones.
+    fn attempt(
+        &mut self,
+        step: Step,
+        repeat: &checked::Loop,
+        enter: SizeId,
+        initial: &[Value],
+        guesses: &[Guess],
+    ) -> Result<(), Vec<Guess>> {
+        let symbols = &self.graph.symbols;
+        let (arrays, sizes, faults) = (symbols.arrays.len(), symbols.sizes.count(), symbols.faults.len());
+        let facts = self.facts.mark();
+        // Its kind is known only once the body is, and the body names it.
+        let node = self.create(&[], Function::default(), Kind::Generate);
+        let mut init = Carried::default();
+        let held = izip!(&repeat.state, initial, guesses)
+            .map(|(state, initial, guess)| self.hold(node, &mut init, state.node, initial, guess));
+        let held: Vec<_> = held.collect();
+        let (nodes, round) = self.within(|lowering| lowering.round(step, repeat, &held, initial, guesses));
+        match round {
+            Ok((gives, again)) => {
+                self.graph.nodes[node].kind = Kind::Loop { init, enter, body: Region { nodes, gives }, again };
+                self.graph.body.push(node);
+                self.show_state(repeat, &held);
+                Ok(())
+            }
+            Err(weaker) => {
+                self.graph.nodes.truncate(node.index());
+                self.graph.symbols.arrays.truncate(arrays);
+                self.graph.symbols.sizes.truncate(sizes);
+                self.graph.symbols.faults.truncate(faults);
+                self.symbolic.truncate(arrays, sizes);
+                self.facts.forget_since(facts);
+                Err(weaker)
+            }
+        }
+    }
+
+    /// Makes what changes of one part of the state a part of the loop's node.
+    fn hold(&mut self, node: NodeId, init: &mut Carried, state: checked::NodeId, first: &Value, guess: &Guess) -> Held {
+        let mut shape = first.shape.clone();
+        for (extent, _) in shape.iter_mut().zip(&guess.extents_change).filter(|(_, changes)| **changes) {
+            *extent = self.carry(node, init, *extent);
+        }
+        self.assume_shape(&shape);
+        let state = &self.source[state];
+        let leaves =
+            izip!(&first.leaves, &guess.leaves, state.element.leaf_paths()).map(|(&leaf, change, path)| match change {
+                Change::Never => Leaf::Array(leaf),
+                Change::OnHost => {
+                    let size = self.size_of(leaf).expect("it was seen to be a size");
+                    Leaf::Size(self.carry(node, init, size))
+                }
+                Change::OnDevice => {
+                    init.arrays.push(leaf);
+                    Leaf::Array(self.add_result(node, format!("{}{path}", state.name), self.array(leaf).ty, &shape))
+                }
+            });
+        Held { leaves: leaves.collect(), shape }
+    }
+
+    /// Lowers the body, and gives the next state and whether to go again, or else weaker guesses.
+    fn round(
+        &mut self,
+        step: Step,
+        repeat: &checked::Loop,
+        held: &[Held],
+        initial: &[Value],
+        guesses: &[Guess],
+    ) -> Result<(Carried, SizeId), Vec<Guess>> {
+        self.show_state(repeat, held);
+        self.region(step.inner(0));
+        self.focus(step.node);
+        let next = repeat.state.iter().map(|state| match &state.next {
+            Some(next) => self.value(next),
+            None => self.whole(state.node).clone(),
+        });
+        let next: Vec<_> = next.collect();
+        let weaker: Vec<_> = izip!(guesses, initial, &next).map(|(guess, a, b)| self.weaken(guess, a, b)).collect();
+        if weaker != guesses {
+            return Err(weaker);
+        }
+        let mut gives = Carried::default();
+        for (guess, next) in guesses.iter().zip(&next) {
+            let changing = next.shape.iter().zip(&guess.extents_change).filter(|(_, changes)| **changes);
+            gives.sizes.extend(changing.map(|(&extent, _)| extent));
+            for (&leaf, change) in next.leaves.iter().zip(&guess.leaves) {
+                match change {
+                    Change::Never => {}
+                    Change::OnHost => gives.sizes.extend(self.size_of(leaf)),
+                    Change::OnDevice => gives.arrays.push(leaf),
+                }
+            }
+        }
+        self.set_state(repeat, next);
+        Ok((gives, self.condition(&repeat.condition)))
+    }
+
+    /// A guess that also covers a round that gave `next`.
+    fn weaken(&mut self, guess: &Guess, initial: &Value, next: &Value) -> Guess {
+        let extents = izip!(&guess.extents_change, self.shape_of(initial), self.shape_of(next));
+        let extents_change: Vec<_> = extents.map(|(&changes, first, next)| changes || first != next).collect();
+        let leaves = izip!(&guess.leaves, &initial.leaves, &next.leaves).map(|(&change, &first, &next)| {
+            let mut on_host = |leaf| initial.shape.is_empty() && self.host_size_of(leaf).is_some();
+            match change {
+                Change::Never if first == next && !extents_change.contains(&true) => Change::Never,
+                Change::Never | Change::OnHost if on_host(first) && on_host(next) => Change::OnHost,
+                _ => Change::OnDevice,
+            }
+        });
+        Guess { leaves: leaves.collect(), extents_change }
+    }
+
+    /// Lets the nodes that come next read what the loop's node holds.
+    fn show_state(&mut self, repeat: &checked::Loop, held: &[Held]) {
+        let values = repeat.state.iter().zip(held).map(|(state, held)| {
+            let state = &self.source[state.node];
+            let leaves = izip!(&held.leaves, state.element.leaf_paths(), state.element.leaves());
+            let leaves = leaves.map(|(leaf, path, ty)| match *leaf {
+                Leaf::Array(array) => array,
+                Leaf::Size(size) => self.scalar_of(size, format!("{}{path}", state.name), ty),
+            });
+            Value { shape: held.shape.clone(), leaves: leaves.collect() }
+        });
+        let values = values.collect();
+        self.set_state(repeat, values);
+    }
+
+    fn set_state(&mut self, repeat: &checked::Loop, values: Vec<Value>) {
+        for (state, value) in repeat.state.iter().zip(values) {
+            self.values[state.node.index()] = Some(value);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! `Expand`: each result searches for the element that it comes from, so no count is too large for one thread.
+
+use gc_ir::{Binary, Combiner, Compare, Operator, Scalar, Size, Start, Var};
+
+use super::code::Coder;
+use super::emit::{number, text};
+use super::shapes::TOO_MANY;
+use super::{Lowering, Value};
+use crate::checked::{Closure, Ref};
+
+/// One result in two to this power searches all the elements. Those between search only between their owners.
+const STRIDE_BITS: i64 = 5;
+
+impl Lowering<'_> {
+    pub fn expand(&mut self, over: &Ref, count: &Closure, f: &Closure) -> Value {
+        let array = self.value(over);
+        let shape = self.shape_of(&array);
+        let length = self.sizes().product(&shape);
+        let counts = self.generate(vec![self.part("counts")], &shape, |coder| {
+            let written = coder.call_on_current(count, &array)[0];
+            let (ty, count, zero) = (coder.ir.ty(written), coder.saturated(written), coder.ir.int(0));
+            let valid = if ty.is_signed() {
+                coder.ir.compare(Compare::LessOrEqual, zero, count)
+            } else {
+                coder.ir.boolean(true)
+            };
+            let message = [text("the count "), number(ty), text(" is negative")];
+            coder.or_fail(valid, message, &[count], |coder| vec![coder.with(Binary::Min, count, TOO_MANY)])
+        });
+        let counts = self.reshaped(vec![self.part("flat_counts")], &counts, &[length]);
+        let starts = self.exclusive_sums("starts", &[length], |coder| coder.current(&counts)[0]);
+        let total = self.total(&counts);
+        let total = self.sizes().intern(Size::Scalar(total.leaves[0]));
+        self.require_countable(&[total]);
+
+        let samples = self.sizes().apply_constant(Operator::Div, total, 1 << STRIDE_BITS);
+        let samples = self.sizes().apply_constant(Operator::Add, samples, 2);
+        let owners = self.generate(vec![self.part("owners")], &[samples], |coder| {
+            let position = coder.with(Binary::Shl, coder.indices()[0], STRIDE_BITS);
+            let (first, length) = (coder.ir.int(0), coder.size(length));
+            let last = coder.offset(length, -1);
+            vec![owner(coder, &starts, position, first, last)]
+        });
+        self.generate(self.names(&f.code.body.ty), &[total], |coder| {
+            let position = coder.indices()[0];
+            let sample = coder.with(Binary::Shr, position, STRIDE_BITS);
+            let [first, last] = [sample, coder.offset(sample, 1)].map(|sample| coder.read(&owners, &[sample])[0]);
+            let owner = owner(coder, &starts, position, first, last);
+            let start = coder.read(&starts, &[owner])[0];
+            let (k, indices) = (coder.subtract(position, start), coder.indices_at(owner, &shape));
+            let element = coder.read(&array, &indices);
+            coder.call(f, vec![element, vec![k]], &indices)
+        })
+    }
+
+    /// The sum of the counts, which stops at [`TOO_MANY`].
+    fn total(&mut self, counts: &Value) -> Value {
+        let sum = self.function(&[Scalar::I64; 2], |coder| {
+            let (operands, most) = (coder.ir.parameters(), coder.ir.int(TOO_MANY));
+            let room = coder.subtract(most, operands[1]);
+            let fitting = coder.ir.binary(Binary::Min, operands[0], room);
+            vec![coder.add(fitting, operands[1])]
+        });
+        let zero = self.function(&[], |coder| vec![coder.ir.int(0)]);
+        self.folded(vec![self.part("total")], counts, None, Combiner::new(sum, true), Start::Init(zero))
+    }
+}
+
+/// The last element from `first` to `last` whose results start no later than `position`.
+fn owner(coder: &mut Coder, starts: &Value, position: Var, first: Var, last: Var) -> Var {
+    let search = |coder: &mut Coder| {
+        let state = coder.ir.begin_loop(&[first, last]);
+        let span = coder.subtract(state[1], state[0]);
+        let half = coder.with(Binary::Shr, span, 1);
+        let middle = coder.subtract(state[1], half);
+        let (start, below) = (coder.read(starts, &[middle])[0], coder.offset(middle, -1));
+        let started = coder.ir.compare(Compare::LessOrEqual, start, position);
+        let next = [coder.select(started, middle, state[0]), coder.select(started, state[1], below)];
+        let again = coder.ir.compare(Compare::Less, next[0], next[1]);
+        vec![coder.ir.end_loop(vec![first, last], state, again, &next)[0]]
+    };
+    let several = coder.ir.compare(Compare::Less, first, last);
+    coder.choose(several, search, |_| vec![first])[0]
+}

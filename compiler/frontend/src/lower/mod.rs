@@ -1,0 +1,199 @@
+//! Lowers a checked graph to the core graph.
+//!
+//! Tuples and records become their leaves, extents become symbolic sizes, and every kind of node becomes a few core
+//! nodes. A value that only passes through a node keeps its array.
+
+mod code;
+mod combine;
+mod control;
+mod elementwise;
+mod emit;
+mod expand;
+mod layout;
+mod placement;
+mod reorder;
+mod segments;
+mod shapes;
+mod symbolic;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gc_ir::{Array, ArrayId, Operator, Size, SizeId};
+
+use self::control::Guess;
+use self::placement::{Placement, RegionId, Step};
+use self::shapes::Facts;
+use self::symbolic::Symbolic;
+use crate::checked::{self, Element, NodeId, NodeKind, Ref};
+use crate::limits::STACK_BYTES;
+
+/// The core graph of what the outputs and the checks need. It may hold nodes and leaves that nothing reads.
+pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
+    let placement = Placement::new(source);
+    let mut lowering = Lowering {
+        source,
+        placement: &placement,
+        graph: gc_ir::Graph::default(),
+        values: vec![None; source.nodes.len()],
+        name: "",
+        place: String::new(),
+        facts: Facts::default(),
+        symbolic: Symbolic::default(),
+        guesses: HashMap::new(),
+    };
+    lowering.inputs();
+    lowering.region(RegionId::TOP);
+    let outputs = source.outputs.iter().map(|output| lowering.value(&output.source));
+    let outputs = outputs.map(|Value { shape, leaves }| gc_ir::Output { shape, leaves }).collect();
+    let mut graph = lowering.graph;
+    graph.symbols.outputs = outputs;
+    graph.symbols.size_names = source.sizes.clone();
+    graph.symbols.fast_math = source.fast_math;
+    graph
+}
+
+struct Lowering<'a> {
+    source: &'a checked::Graph,
+    placement: &'a Placement,
+    /// Its `body` holds the nodes of the region that is being lowered.
+    graph: gc_ir::Graph,
+    /// The latest value of each checked node.
+    values: Vec<Option<Value>>,
+    /// The checked node that is being lowered, and how its faults begin.
+    name: &'a str,
+    place: String,
+    facts: Facts,
+    symbolic: Symbolic,
+    guesses: HashMap<NodeId, Vec<Guess>>,
+}
+
+/// The value of a checked node. Each leaf has this very shape.
+#[derive(Clone)]
+struct Value {
+    shape: Vec<SizeId>,
+    leaves: Vec<ArrayId>,
+}
+
+impl<'a> Lowering<'a> {
+    fn inputs(&mut self) {
+        for size in 0..self.source.sizes.len() {
+            let size = self.sizes().intern(Size::Input(size));
+            self.assume_shape(&[size]);
+        }
+        for input in &self.source.inputs {
+            let shape: Vec<_> = input.shape.iter().map(|extent| self.declared_extent(extent)).collect();
+            self.assume_shape(&shape);
+            let leaves = input.element.leaf_paths().into_iter().zip(input.element.leaves()).map(|(path, ty)| {
+                let name = format!("{}{path}", input.name);
+                self.graph.symbols.add_array(Array { name, ty, shape: shape.clone(), node: None })
+            });
+            let leaves: Vec<_> = leaves.collect();
+            self.graph.symbols.inputs.push(leaves.clone());
+            self.values[input.node.index()] = Some(Value { shape, leaves });
+        }
+    }
+
+    fn declared_extent(&mut self, extent: &checked::Extent) -> SizeId {
+        let size = self.sizes().intern(extent.size.map_or(Size::Const(0), Size::Input));
+        self.sizes().apply_constant(Operator::Add, size, extent.plus)
+    }
+
+    /// Appends a region's nodes to those of the open one.
+    fn region(&mut self, region: RegionId) {
+        stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
+            for step in self.placement.steps(region) {
+                self.focus(step.node);
+                self.values[step.node.index()] = self.node(step);
+            }
+        });
+    }
+
+    fn focus(&mut self, node: NodeId) {
+        self.name = &self.source[node].name;
+        self.place = format!("in node `{}`", self.name);
+    }
+
+    fn node(&mut self, step: Step) -> Option<Value> {
+        let node = &self.source[step.node];
+        let element = &node.element;
+        Some(match &node.kind {
+            NodeKind::Input(_) | NodeKind::State => unreachable!("`{}` is given its value", node.name),
+            NodeKind::Size(size) => {
+                let size = self.sizes().intern(Size::Input(*size));
+                Value { shape: Vec::new(), leaves: vec![self.scalar_of(size, node.name.clone(), gc_ir::Scalar::I64)] }
+            }
+            NodeKind::Value(checked::Value::Alias(source)) => self.value(source),
+            NodeKind::Value(checked::Value::Scalar(code)) => self.scalar(code),
+            NodeKind::Value(checked::Value::Array { shape, elements }) => self.literal(element, shape, elements),
+            NodeKind::Generate { shape, f } => {
+                let shape = self.written_shape(shape);
+                self.map(&[], &shape, true, f)
+            }
+            NodeKind::Map { over, f } => {
+                let shape = self.common_shape(over, None);
+                self.map(over, &shape, true, f)
+            }
+            NodeKind::ZipWith { over, f } => {
+                let shape = self.least_shape(over);
+                self.map(over, &shape, false, f)
+            }
+            NodeKind::Stencil { over, boundary, f } => self.stencil(over, boundary, f),
+            NodeKind::Filter { over, keep } => self.filter(over, keep),
+            NodeKind::Fold { over, along, f, init, commutative } => {
+                self.fold(over, along.as_ref(), f, init.as_ref(), *commutative)
+            }
+            NodeKind::Scan { over, along, f, init, exclusive, reverse } => {
+                let (combiner, init) = (self.combiner(f, false), init.as_ref().map(|init| self.init(init)));
+                let (exclusive, reverse) = (*exclusive, *reverse);
+                self.scan(over, along, gc_ir::Scan { combiner, init, exclusive, reverse, repeatable: false })
+            }
+            NodeKind::ReduceByKey { keys, values, f } => self.reduce_by_key(element, keys, values, f),
+            NodeKind::Expand { over, count, f } => self.expand(over, count, f),
+            NodeKind::Scatter { over, into, at, value, f } => self.scatter(over, into, at, value, f.as_ref()),
+            NodeKind::Sort { over, by } => self.sort(over, by),
+            NodeKind::Reshape { over, shape } => self.reshape(over, shape),
+            NodeKind::Transpose { over, axes } => self.transposed(self.names(element), &self.value(over), axes),
+            NodeKind::Slice { over, from, to, axis } => self.slice(over, from.as_ref(), to.as_ref(), *axis),
+            NodeKind::Concat { over, axis } => self.concat(over, *axis),
+            NodeKind::If { condition, then, otherwise } => self.branch(step, condition, [then, otherwise]),
+            NodeKind::Final { of, index } => {
+                let NodeKind::Loop(repeat) = &self.source[*of].kind else { unreachable!("only a loop has state") };
+                self.whole(repeat.state[*index].node).clone()
+            }
+            NodeKind::Loop(repeat) => {
+                self.repeat(step, repeat);
+                return None;
+            }
+            NodeKind::Checks(checks) => {
+                self.checks(checks, self.source.last_checks != Some(step.node));
+                return None;
+            }
+        })
+    }
+
+    fn whole(&self, node: NodeId) -> &Value {
+        self.values[node.index()].as_ref().expect("a node is lowered before its readers")
+    }
+
+    fn value(&self, source: &Ref) -> Value {
+        let whole = self.whole(source.node);
+        let leaves = whole.leaves[leaf_range(&self.source[source.node].element, &source.path)].to_vec();
+        Value { shape: whole.shape.clone(), leaves }
+    }
+}
+
+/// Where the leaves of the field at `path` are among those of `element`.
+fn leaf_range(mut element: &Element, path: &[usize]) -> Range<usize> {
+    let mut start = 0;
+    for &position in path {
+        let fields: Vec<_> = match element {
+            Element::Tuple(fields) => fields.iter().collect(),
+            Element::Record(fields) => fields.iter().map(|(_, field)| field).collect(),
+            Element::Scalar(_) => unreachable!("a number has no fields"),
+        };
+        start += fields[..position].iter().map(|field| field.leaves().len()).sum::<usize>();
+        element = fields[position];
+    }
+    start..start + element.leaves().len()
+}

@@ -1,0 +1,279 @@
+//! Scans and folds of segments, and `ReduceByKey`.
+//!
+//! All are one flat scan of pairs of a flag and a value, where the flag marks the element at which a segment starts
+//! anew (Blelloch, "Prefix sums and their applications"). Work is thus spread evenly however uneven the segments are.
+//! Offsets become a bit mask, in which bit `i` is set if a segment starts or ends just before element `i`.
+
+use gc_ir::{
+    Binary, Combiner, Compare, FaultPart, Inliner, Kind, Operator, Scalar, Scan, Scatter, SizeId, Start, Unary, Var,
+};
+
+use super::code::Coder;
+use super::emit::text;
+use super::{Lowering, Value};
+use crate::checked::{Closure, Element, Ref};
+
+impl<'a> Lowering<'a> {
+    pub fn scan_segments(&mut self, over: &Ref, offsets: &Ref, scan: Scan) -> Value {
+        let array = self.value(over);
+        let (mask, reverse) = (self.boundaries(offsets, self.canonical(array.shape[0])), scan.reverse);
+        self.segmented_scan(self.names(&over.element), &over.element, &array, scan, |coder: &mut Coder| {
+            let edge = coder.offset(coder.indices()[0], reverse.into());
+            is_boundary(coder, &mask, edge)
+        })
+    }
+
+    /// A scan that starts anew wherever `is_first` holds, which it must where the whole scan starts.
+    pub fn segmented_scan(
+        &mut self,
+        names: Vec<String>,
+        element: &Element,
+        array: &Value,
+        scan: Scan,
+        is_first: impl Fn(&mut Coder) -> Var,
+    ) -> Value {
+        let Scan { ref combiner, ref init, exclusive, reverse, .. } = scan;
+        let shape = self.shape_of(array);
+        let flat = Scan {
+            combiner: self.segmented(combiner, reverse),
+            init: init.as_ref().filter(|_| exclusive).map(|init| {
+                self.function(&[], |coder| [vec![coder.ir.boolean(true)], coder.ir.inline(init, &[])].concat())
+            }),
+            ..scan
+        };
+        let flat_names = if exclusive { self.parts("running", element) } else { names.clone() };
+        let running = self.flagged_scan(flat_names, &shape, flat, |coder| {
+            let (first, value) = (is_first(coder), coder.current(array));
+            let Some(init) = init else { return (first, value) };
+            let started = |coder: &mut Coder| {
+                let (init, value) = (coder.ir.inline(init, &[]), value.clone());
+                coder.ir.inline(&combiner.function, &if reverse { [value, init] } else { [init, value] }.concat())
+            };
+            (first, coder.choose(first, started, |_| value.clone()))
+        });
+        let Some(init) = init.as_ref().filter(|_| exclusive) else { return running };
+        self.generate(names, &shape, |coder| {
+            let (first, before) = (is_first(coder), coder.current(&running));
+            coder.choose(first, |coder| coder.ir.inline(init, &[]), |_| before)
+        })
+    }
+
+    /// Combines pairs of a flag and a value: a flagged value hides all that the scan met before it.
+    fn segmented(&mut self, combiner: &Combiner, reverse: bool) -> Combiner {
+        let types = [vec![Scalar::Bool], combiner.types()].concat();
+        let function = self.function(&types.repeat(2), |coder| {
+            let operands = coder.ir.parameters();
+            let (left, right) = operands.split_at(types.len());
+            let later = if reverse { left } else { right };
+            let joined = |coder: &mut Coder| coder.ir.inline(&combiner.function, &[&left[1..], &right[1..]].concat());
+            [vec![coder.or(left[0], right[0])], coder.choose(later[0], |_| later[1..].to_vec(), joined)].concat()
+        });
+        Combiner::new(function, false)
+    }
+
+    /// The running values of a scan with a `segmented` combiner, without their flags.
+    fn flagged_scan(
+        &mut self,
+        names: Vec<String>,
+        shape: &[SizeId],
+        scan: Scan,
+        body: impl FnOnce(&mut Coder<'_, 'a>) -> (Var, Vec<Var>),
+    ) -> Value {
+        let mut running = self.running([vec![self.part("flags")], names].concat(), shape, scan, |coder| {
+            let (flag, value) = body(coder);
+            [vec![flag], value].concat()
+        });
+        running.leaves.remove(0);
+        running
+    }
+
+    /// Checks offsets into `length` elements, and gives their mask. Only offsets from 0 to `length` set a bit, so
+    /// code that follows the mask stays in range even after a fault.
+    fn boundaries(&mut self, source: &Ref, length: SizeId) -> Value {
+        let offsets = self.value(source);
+        if let Some(mask) = self.facts.boundaries.get(&(offsets.leaves[0], length)) {
+            return mask.clone();
+        }
+        let rule = format!("the offsets `{}` must start at 0, never fall and end at ", source.name);
+        let shape = self.shape_of(&offsets);
+        let zero = self.sizes().constant(0);
+        let has_offsets = self.sizes().apply(Operator::Less, zero, shape[0]);
+        self.require(has_offsets, [text(format!("{rule}the length, but there are none"))], &[]);
+
+        let words = self.sizes().apply_constant(Operator::Div, length, 32);
+        let words = [self.sizes().apply_constant(Operator::Add, words, 1)];
+        let zeros = self.generate(vec![self.part("no_boundaries")], &words, |coder| coder.ir.zeros(&[Scalar::U32]));
+        let element = self.element(&shape, |coder| {
+            let (index, written) = (coder.indices()[0], coder.current(&offsets)[0]);
+            let (has_previous, previous) = coder.adjacent(&offsets, -1);
+            let (offset, previous, end) = (coder.as_i64(written), coder.as_i64(previous[0]), coder.size(length));
+            let (next, count) = (coder.offset(index, 1), coder.size(shape[0]));
+            let is_last = coder.ir.compare(Compare::Equal, next, count);
+            let zero = coder.ir.int(0);
+            let floor = coder.ir.binary(Binary::Max, previous, zero);
+            let (least, most) = (coder.select(is_last, end, floor), coder.select(has_previous, end, zero));
+            let bounds = [(least, offset), (offset, most), (previous, offset)];
+            let bounds = bounds.map(|(a, b)| coder.ir.compare(Compare::LessOrEqual, a, b));
+            let valid = coder.all(&bounds);
+            let repeats = coder.ir.compare(Compare::Equal, previous, offset);
+            let repeats = coder.and(has_previous, repeats);
+            let message = [
+                text(rule),
+                FaultPart::Signed,
+                text(", but offset "),
+                FaultPart::Signed,
+                text(" is "),
+                super::emit::number(coder.ir.ty(written)),
+            ];
+            let send = coder.or_fail(valid, message, &[end, index, offset], |coder| vec![coder.not(repeats)]);
+            let (word, bit) = locate(coder, offset);
+            vec![send[0], word, bit]
+        });
+        let combiner = Some(Combiner::leafwise(&[(Scalar::U32, Binary::Or)]));
+        let node = self.append(&shape, element, Kind::Scatter(Scatter { into: Some(zeros.leaves), combiner }));
+        let mask = self.add_results(node, vec![self.part("boundaries")], &[Scalar::U32], &words);
+        self.facts.boundaries.insert((offsets.leaves[0], length), mask.clone());
+        mask
+    }
+
+    /// Each segment's last element stores the running value under the number of boundaries before its end.
+    pub fn fold_segments(&mut self, over: &Ref, offsets: &Ref, combiner: &Combiner, start: &Start) -> Value {
+        let (array, types) = (self.value(over), combiner.types());
+        let shape = self.shape_of(&array);
+        let mask = self.boundaries(offsets, shape[0]);
+        let before = self.exclusive_sums("boundaries_before", &mask.shape, |coder| {
+            let word = coder.current(&mask)[0];
+            count_ones(coder, word)
+        });
+        let rank = |coder: &mut Coder, edge: Var| {
+            let (word, bit) = locate(coder, edge);
+            let (bits, lower) = (coder.read(&mask, &[word])[0], coder.offset(bit, -1));
+            let bits = coder.ir.binary(Binary::And, bits, lower);
+            let (before, within) = (coder.read(&before, &[word])[0], count_ones(coder, bits));
+            coder.add(before, within)
+        };
+
+        let wide = widened(combiner);
+        let repeatable = types.iter().any(|ty| ty.is_float());
+        let scan = Scan { repeatable, ..inclusive(self.segmented(&wide, false)) };
+        let running = self.flagged_scan(self.parts("running", &over.element), &shape, scan, |coder| {
+            let value = coder.current(&array);
+            (is_boundary(coder, &mask, coder.indices()[0]), coder.cast_all(&value, &wide.types()))
+        });
+        let element = self.element(&shape, |coder| {
+            let (end, total) = (coder.offset(coder.indices()[0], 1), coder.current(&running));
+            let is_last = is_boundary(coder, &mask, end);
+            let position = coder.choose(is_last, |coder| vec![rank(coder, end)], |coder| vec![coder.ir.int(0)]);
+            [vec![is_last], position, coder.cast_all(&total, &types)].concat()
+        });
+        let offsets = self.value(offsets);
+        let offset_count = self.shape_of(&offsets);
+        let node = self.append(&shape, element, Kind::Scatter(Scatter { into: None, combiner: None }));
+        let totals = self.add_results(node, self.parts("totals", &over.element), &types, &offset_count);
+
+        let segments = self.sizes().apply_constant(Operator::Sub, offset_count[0], 1);
+        let edges = self.sizes().apply_constant(Operator::Add, shape[0], 1);
+        self.generate(self.names(&over.element), &[self.canonical(segments)], |coder| {
+            let [from, to] = [0, 1].map(|step| {
+                let index = coder.offset(coder.indices()[0], step);
+                let offset = coder.read(&offsets, &[index])[0];
+                coder.as_i64(offset)
+            });
+            let filled = [coder.ir.compare(Compare::Less, from, to), coder.ir.in_range(to, edges)];
+            let filled = coder.all(&filled);
+            let total = |coder: &mut Coder| {
+                let position = rank(coder, to);
+                coder.read(&totals, &[position])
+            };
+            match start {
+                Start::NonEmpty(fault) => coder.or_else(filled, total, |coder, types| coder.fail(*fault, &[], types)),
+                Start::Init(init) => {
+                    let init = coder.ir.inline(init, &[]);
+                    let joined = |coder: &mut Coder| {
+                        let operands = [init.clone(), total(coder)].concat();
+                        coder.ir.inline(&combiner.function, &operands)
+                    };
+                    coder.choose(filled, joined, |_| init.clone())
+                }
+            }
+        })
+    }
+
+    /// For each index, the sum of an `i64` over those before it.
+    pub fn exclusive_sums(&mut self, part: &str, shape: &[SizeId], term: impl FnOnce(&mut Coder) -> Var) -> Value {
+        let init = Some(self.function(&[], |coder| vec![coder.ir.int(0)]));
+        let scan = Scan { init, exclusive: true, ..inclusive(Combiner::leafwise(&[(Scalar::I64, Binary::Add)])) };
+        self.running(vec![self.part(part)], shape, scan, |coder| vec![term(coder)])
+    }
+
+    pub fn reduce_by_key(&mut self, element: &Element, keys: &Ref, values: &Ref, f: &Closure) -> Value {
+        let shape = self.common_shape(&[keys.clone(), values.clone()], None);
+        // Equal floats may differ in their bits. A run has its first key, so these travel along with the value.
+        let is_float: Vec<_> = keys.element.leaves().iter().map(|ty| ty.is_float()).collect();
+        let mut floats = (self.value(keys), keys.element.leaves(), self.parts("first", &keys.element));
+        gc_ir::retain(&mut floats.0.leaves, &is_float);
+        gc_ir::retain(&mut floats.1, &is_float);
+        gc_ir::retain(&mut floats.2, &is_float);
+        let (floats, float_types, float_names) = floats;
+        let combiner = self.combiner(f, false);
+        let types = [float_types, combiner.types()].concat();
+        let keeping_first = self.function(&types.repeat(2), |coder| {
+            let (operands, count) = (coder.ir.parameters(), floats.leaves.len());
+            let (left, right) = operands.split_at(types.len());
+            [&left[..count], &coder.ir.inline(&combiner.function, &[&left[count..], &right[count..]].concat())].concat()
+        });
+        let scan = inclusive(self.segmented(&Combiner::new(keeping_first, false), false));
+        let names = [float_names, self.parts("running", &values.element)].concat();
+        let (keys, values) = (self.value(keys), self.value(values));
+        let running = self.flagged_scan(names, &shape, scan, |coder| {
+            (key_changes(coder, &keys, -1), [coder.current(&floats), coder.current(&values)].concat())
+        });
+        self.compact(self.names(element), &shape, |coder| {
+            let (mut key, mut running) = (coder.current(&keys), coder.current(&running).into_iter());
+            let floats = key.iter_mut().zip(&is_float).filter(|(_, is_float)| **is_float);
+            floats.zip(&mut running).for_each(|((leaf, _), first)| *leaf = first);
+            [vec![key_changes(coder, &keys, 1)], key, running.collect()].concat()
+        })
+    }
+}
+
+fn inclusive(combiner: Combiner) -> Scan {
+    Scan { combiner, init: None, exclusive: false, reverse: false, repeatable: false }
+}
+
+/// The same combiner with its float sums in `f64`, so that they keep their accuracy at any length.
+fn widened(combiner: &Combiner) -> Combiner {
+    let Some(operators) = combiner.operators() else { return combiner.clone() };
+    let leaf = |(ty, operator): (Scalar, _)| {
+        (if ty.is_float() && operator == Binary::Add { Scalar::F64 } else { ty }, operator)
+    };
+    Combiner::leafwise(&combiner.types().into_iter().zip(operators).map(leaf).collect::<Vec<_>>())
+}
+
+/// The index of an edge's word in the mask, and its bit there.
+fn locate(coder: &mut Coder, edge: Var) -> (Var, Var) {
+    let (one, low) = (coder.ir.constant(Scalar::U32, 1), coder.ir.cast(edge, Scalar::U32));
+    let shift = coder.with(Binary::And, low, 31);
+    (coder.with(Binary::Shr, edge, 5), coder.ir.binary(Binary::Shl, one, shift))
+}
+
+fn is_boundary(coder: &mut Coder, mask: &Value, edge: Var) -> Var {
+    let (word, bit) = locate(coder, edge);
+    let word = coder.read(mask, &[word])[0];
+    let set = coder.ir.binary(Binary::And, word, bit);
+    coder.compare_with(Compare::NotEqual, set, 0)
+}
+
+fn count_ones(coder: &mut Coder, word: Var) -> Var {
+    let count = coder.ir.unary(Unary::CountOnes, word);
+    coder.as_i64(count)
+}
+
+/// Whether the key `step` away from the current one is another, or there is none.
+fn key_changes(coder: &mut Coder, keys: &Value, step: i64) -> Var {
+    let (own, (exists, other)) = (coder.current(keys), coder.adjacent(keys, step));
+    let mut same = vec![exists];
+    same.extend(own.into_iter().zip(other).map(|(a, b)| coder.same_key(a, b)));
+    let same = coder.all(&same);
+    coder.not(same)
+}
