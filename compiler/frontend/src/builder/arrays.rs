@@ -2,14 +2,14 @@
 
 use itertools::Itertools;
 
-use super::{BOOL, Builder, I64, Made};
+use super::{BOOL, Builder, I64, Made, code};
 use crate::checked::{
     Along, Bare, Boundary, Closure, Code, Element, Expr, ExprKind, Init, Local, NodeKind, Ref, SortKey, Value,
 };
 use crate::document::{self, Axis, Node, Spanned, Text};
 use crate::error::{Diagnostic, Result, invalid};
 use crate::scope::Meaning;
-use crate::typing::{self, Expected, Parameter, Takes, describe};
+use crate::typing::{self, Expected, Parameter, Takes, describe, integer};
 
 impl Builder<'_> {
     pub(super) fn node(&mut self, name: &Text, node: &Node) -> Result<Meaning> {
@@ -53,14 +53,7 @@ impl Builder<'_> {
             Node::Stencil { over, boundary, f } => self.stencil(over, boundary, f),
             Node::ReduceByKey { keys, values, f } => self.reduce_by_key(keys, values, f),
             Node::Sort { over, by } => self.sort(over, by),
-            Node::Reshape { over, shape: text } => {
-                let (over, shape) = (self.array(over, "over")?, self.typer.shape(text)?);
-                if shape.is_empty() {
-                    return Err(invalid!(text.span(), "`Reshape` needs at least one extent")
-                        .help("to get a scalar, index the array in a `Value`"));
-                }
-                Ok(Made { rank: shape.len(), ..like(over, |over| NodeKind::Reshape { over, shape }) })
-            }
+            Node::Reshape { over, shape } => self.reshape(name, over, shape),
             Node::Transpose { over, axes } => self.transpose(over, axes),
             Node::Slice { over, from, to, axis } => {
                 let over = self.array(over, "over")?;
@@ -240,22 +233,34 @@ impl Builder<'_> {
         Ok(Made { element, rank: 1, kind: NodeKind::ReduceByKey { keys, values, f } })
     }
 
-    fn sort(&mut self, over: &Text, by: &Option<Spanned<Vec<document::SortKey>>>) -> Result<Made> {
-        let over = self.list(over, "over")?;
+    fn sort(&mut self, text: &Text, by: &Option<Vec<document::SortKey>>) -> Result<Made> {
+        let over = self.list(text, "over")?;
         let key = |written: &document::SortKey| {
             let key = self.typer.closure(written.key(), "by", takes([&over.element], None), Expected::Any)?;
             Ok::<_, Diagnostic>(SortKey { key, descending: matches!(written, document::SortKey::Desc(_)) })
         };
         let by = match by {
             None => vec![SortKey { key: itself(&over.element), descending: false }],
-            Some(by) if by.value.is_empty() => {
-                return Err(
-                    invalid!(by.span, "`by` needs at least one key").help("leave it out to sort by the elements")
-                );
+            Some(by) if by.is_empty() => {
+                return Err(invalid!(text.span(), "`by` needs at least one key to sort this by")
+                    .help("leave it out to sort by the elements"));
             }
-            Some(by) => by.value.iter().map(key).try_collect()?,
+            Some(by) => by.iter().map(key).try_collect()?,
         };
         Ok(like(over, |over| NodeKind::Sort { over, by }))
+    }
+
+    fn reshape(&mut self, name: &Text, over: &Text, shape: &Text) -> Result<Made> {
+        let (over, shape) = (self.array(over, "over")?, self.typer.shape(shape)?);
+        let element = over.element.clone();
+        if !shape.is_empty() {
+            return Ok(Made { element, rank: shape.len(), kind: NodeKind::Reshape { over, shape } });
+        }
+        // A scalar is the one element of the shape `[1]`.
+        let kind = NodeKind::Reshape { over, shape: vec![code(integer(1))] };
+        let single = self.add(name, name.span(), Made { element: element.clone(), rank: 1, kind })?;
+        let first = Expr { ty: element.clone(), kind: ExprKind::Index(self.whole(single).into(), vec![integer(0)]) };
+        Ok(Made { element, rank: 0, kind: NodeKind::Value(Value::Scalar(code(first))) })
     }
 
     fn transpose(&mut self, over: &Text, written: &Option<Spanned<Vec<Axis>>>) -> Result<Made> {

@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use super::arrays::like;
 use super::inputs::Declared;
-use super::{BOOL, Builder, FilePath, I64, Made};
-use crate::checked::{BinaryOp, Check, Code, Element, Expr, ExprKind, NodeId, NodeKind, Value};
+use super::{BOOL, Builder, FilePath, I64, Made, code};
+use crate::checked::{BinaryOp, Check, Element, Expr, ExprKind, NodeId, NodeKind, Value};
 use crate::document::{self, Entries, Text};
 use crate::error::{Diagnostic, Result, invalid, listed};
 use crate::scope::{Group, Meaning};
@@ -180,8 +180,4 @@ impl Builder<'_> {
 
 fn binary(op: BinaryOp, left: Expr, right: Expr, ty: Element) -> Expr {
     Expr { ty, kind: ExprKind::Binary(op, left.into(), right.into()) }
-}
-
-fn code(body: Expr) -> Code {
-    Code { locals: Vec::new(), body }
 }

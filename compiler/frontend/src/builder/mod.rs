@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 
-use crate::checked::{Check, Element, Graph, Node, NodeId, NodeKind, Output, Ref, Scalar};
+use crate::checked::{Check, Code, Element, Expr, Graph, Node, NodeId, NodeKind, Output, Ref, Scalar};
 use crate::document::{self, Entries, Text};
 use crate::error::{Diagnostic, Result, invalid};
 use crate::limits;
@@ -221,4 +221,9 @@ impl Builder<'_> {
         self.typer.reads.clear();
         Ok(outputs)
     }
+}
+
+/// Code without variables.
+fn code(body: Expr) -> Code {
+    Code { locals: Vec::new(), body }
 }

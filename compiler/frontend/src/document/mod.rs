@@ -93,7 +93,7 @@ pub enum Node {
     },
     Sort {
         over: Text,
-        by: Option<Spanned<Vec<SortKey>>>,
+        by: Option<Vec<SortKey>>,
     },
     Reshape {
         over: Text,
@@ -183,7 +183,7 @@ impl Node {
             }
             Self::ReduceByKey { keys, values, f } => vec![Path(keys), Path(values), Function(f)],
             Self::Sort { over, by } => {
-                let keys = by.iter().flat_map(|by| &by.value).map(|by| Function(by.key()));
+                let keys = by.iter().flatten().map(|by| Function(by.key()));
                 [Path(over)].into_iter().chain(keys).collect()
             }
             Self::Reshape { over, shape } => vec![Path(over), Value(shape)],
@@ -243,7 +243,7 @@ fn explain(text: &str, error: SpannedError) -> Diagnostic {
         Message(message) => invalid!(span, "{message}"),
         other => {
             let next = text[end..].chars().next().map_or(0, char::len_utf8);
-            invalid!(Span::of(&text[end..end + next]), "this is not a graph in RON: {other}")
+            invalid!(Span::of(&text[end..end + next]), "cannot parse the RON here: {other}")
         }
     }
 }

@@ -24,8 +24,7 @@ const PRECEDENCE: [&[BinaryOp]; 9] = {
     ]
 };
 
-pub const KEYWORDS: [&str; 11] =
-    ["if", "else", "let", "mut", "for", "while", "break", "true", "false", "null", "return"];
+pub const KEYWORDS: [&str; 10] = ["if", "else", "let", "mut", "for", "while", "break", "true", "false", "null"];
 
 /// An operator and how tightly it binds.
 pub fn binary_operator(symbol: &str) -> Option<(BinaryOp, usize)> {
@@ -143,7 +142,6 @@ impl Parser<'_> {
                 let error = self.expected("an expression");
                 return Err(match found {
                     "let" => error.help("statements belong in a block: `{ let …; … }`"),
-                    "return" => error.help("the value of a block is its last expression"),
                     "[" => error.help("an array literal can only be the whole of a `Value`"),
                     "|" => error.help("a closure can only be the whole of a field that takes a function"),
                     _ => error,
@@ -175,6 +173,11 @@ impl Parser<'_> {
             });
         }
         let name = self.take();
+        // Otherwise it is a name like any other.
+        if name.text == "return" && self.peek() != "as" && self.peek().starts_with(char::is_alphanumeric) {
+            let error = invalid!(name.span, "scalar code has no `return`");
+            return Err(error.help("the value of a block is its last expression"));
+        }
         if self.eat("(") {
             self.names.calls.push(name.clone());
             return Ok(ExprKind::Call(name, self.list(")", Self::expr)?));

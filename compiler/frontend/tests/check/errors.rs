@@ -72,6 +72,7 @@ fn syntax() {
         "real.sqrt()",
         "let a = 1; a",
         "{ let a = 1 }",
+        "{ return 1; }",
         "{ let (a, a) = (1, 2); a }",
         "if real = 1 { 1 } else { 2 }",
         "if true {x: 1} else {x: 2}",

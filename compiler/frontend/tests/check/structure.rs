@@ -138,6 +138,31 @@ fn an_empty_default_takes_its_hidden_extents_from_the_type() {
 }
 
 #[test]
+fn an_empty_shape_gives_a_scalar() {
+    let nodes = r#""a": Generate(shape: "[]", f: "|| byte"), "b": Reshape(over: "xs", shape: "[]")"#;
+    let graph = check(&graph("", nodes)).unwrap();
+    for name in ["a", "b"] {
+        assert!(matches!(node(&graph, name), Node { rank: 0, kind: NodeKind::Value(Value::Scalar(_)), .. }));
+    }
+    assert!(matches!(graph[node(&graph, "b").reads[0]].kind, NodeKind::Reshape { .. }));
+}
+
+#[test]
+fn the_manual_states_the_limits_and_its_graphs_check() {
+    use gc_frontend::limits::*;
+    let manual = include_str!("../../../../docs/graph-format.md");
+    let limits = manual.split_once("## Limits").unwrap().1.replace(',', "");
+    for limit in [FILE_BYTES, NODES, GRAPH_NESTING, NESTING, EXPRESSION_DEPTH, OPERATIONS, RANK, LEAVES, NAME_BYTES] {
+        assert!(limits.contains(&format!("| {limit} |")), "{limit}");
+    }
+    let examples: Vec<_> = manual.split("```ron").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        check(example).unwrap_or_else(|error| panic!("{error}"));
+    }
+}
+
+#[test]
 fn extra_outputs_come_last_and_once() {
     let text = r#"Graph(nodes: {"a": Value("1"), "b": Value("{x: 2}")}, outputs: ["a"])"#;
     let extra = ["b.x", "a", "b.x"].map(String::from);
