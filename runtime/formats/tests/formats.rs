@@ -154,9 +154,12 @@ fn spreadsheets_read_as_the_clean_file() {
     ] {
         assert_eq!(read("x.csv", text, &array(F32, 2)), "[[1.5, -2.0], [1234.25, 4.0]]", "{text:?}");
     }
-    for (name, text) in
-        [("x.csv", "1.5,2"), ("x.csv", "x\n1.5\n2"), ("x.csv", "\"1,5\"\n2"), ("x.tsv", "2024 results\n1,5\n2,0")]
-    {
+    for (name, text) in [
+        ("x.csv", "1.5,2"),
+        ("x.csv", "Sales in 2024\n\"\"\nx\n1.5\n2"),
+        ("x.csv", "\"1,5\"\n2"),
+        ("x.tsv", "2024 results\n1,5\n2,0"),
+    ] {
         assert_eq!(read(name, text, &array(F32, 1)), "[1.5, 2.0]", "{text:?}");
     }
 }
@@ -167,7 +170,7 @@ fn a_doubtful_row_is_never_dropped_or_guessed() {
         (2, "1,x\n3,4", "line 1, column 2: `x` is not a number"),
         (2, "a,b\r\n\r\n1,2\r\n\r\n3,\r\n", "line 5, column 2: the value is missing"),
         (2, "1,2\n3", "line 2, column 2: the value is missing"),
-        (2, "1,\n3,4", "line 2, column 2: this value lies outside the columns of line 1"),
+        (2, "1,\n3,4", "line 2, column 2: there is a value here, but none in this column of line 1"),
         (2, "1,2\nTotal,2", "line 2, column 1: `Total` is not a number"),
         (2, "NA,NA\n1,2", "line 1, column 1: `NA` is not a number"),
         (2, ",a,b\n0,1,2", "line 2, column 1: this column has no name"),
@@ -175,6 +178,9 @@ fn a_doubtful_row_is_never_dropped_or_guessed() {
         (2, "\"1,000\",2", "line 1, column 1: `1,000` may have"),
         (2, "1,5;2.5", "line 1, column 2: `2.5` has another decimal mark"),
         (2, "\"title\n1,2\n\"\n3,4", "line 1, column 1: a quote is not closed"),
+        (2, "a,b\n1,\n2,", "line 2, column 2: the value is missing"),
+        (1, "a\nabout 1\n2", "line 2, column 1: `about 1` is not a number"),
+        (1, "a\n\"\"\n2", "line 2, column 1: the value is missing"),
         (1, "1.5x\n2", "line 1, column 1: `1.5x` is not a number"),
         (1, "#N/A\n2", "line 1, column 1: `#N/A` is not a number"),
         (1, "1\n\"\"\n2", "line 2, column 1: the value is missing"),

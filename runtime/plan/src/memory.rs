@@ -19,9 +19,25 @@ pub fn available_memory() -> u64 {
     system.available_memory().min(in_container.unwrap_or(u64::MAX))
 }
 
-/// A number of bytes, shown in full and in a handy unit.
+/// An allocation that failed, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Bytes(pub u128);
+pub struct Shortage {
+    pub needed: u128,
+    pub available: u64,
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "needs {}, and {} are free", Bytes(self.needed), Bytes(self.available.into()))?;
+        if self.needed <= self.available.into() {
+            write!(f, ", but not in one piece or not within this process's limits")?;
+        }
+        Ok(())
+    }
+}
+
+/// A number of bytes, shown in full and in a handy unit.
+struct Bytes(u128);
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

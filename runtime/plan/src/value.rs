@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Element, LARGE_ALLOCATION, Scalar, available_memory};
+use crate::{Element, LARGE_ALLOCATION, Scalar, Shortage, available_memory};
 
 /// A scalar or an array: one row-major column for each leaf of its element type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,12 +49,11 @@ pub struct Column {
 const ALIGNMENT: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("out of host memory: {len} elements of `{scalar}` need {needed}, and {available} are free")]
+#[error("out of host memory: an array of {len} `{scalar}` {shortage}")]
 pub struct ColumnTooLong {
     pub scalar: Scalar,
     pub len: usize,
-    pub needed: Bytes,
-    pub available: Bytes,
+    pub shortage: Shortage,
 }
 
 impl Column {
@@ -75,8 +74,8 @@ impl Column {
         {
             return Ok(Self { scalar, len, storage });
         }
-        let needed = Bytes(len as u128 * scalar.bytes() as u128);
-        Err(ColumnTooLong { scalar, len, needed, available: Bytes(available_memory().into()) })
+        let shortage = Shortage { needed: len as u128 * scalar.bytes() as u128, available: available_memory() };
+        Err(ColumnTooLong { scalar, len, shortage })
     }
 
     pub fn from_bits(scalar: Scalar, bits: impl IntoIterator<Item = u64>) -> Self {

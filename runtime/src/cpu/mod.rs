@@ -108,10 +108,8 @@ impl Device for Cpu {
         }
         // Arrays that start at one offset in their pages would compete for the same cache sets.
         let offset = self.allocations.len() % 8 * 512;
-        let mut memory = MmapMut::map_anon(offset + bytes).map_err(|cause| {
-            let message = format!("out of memory: the system refused {bytes} bytes; see `ulimit -v`");
-            DeviceError::other(io::Error::new(cause.kind(), message))
-        })?;
+        let mut memory =
+            MmapMut::map_anon(offset + bytes).map_err(|_| DeviceError::OutOfMemory { available: self.available() })?;
         if bytes >= HUGE_PAGE {
             // Only a hint: small pages serve too.
             drop(memory.advise(Advice::HugePage));

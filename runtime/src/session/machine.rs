@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gc_plan::{Argument, BufferId, Bytes, Expr, FaultPart, KernelId, Place, Program, Register, Scalar, Step, control};
+use gc_plan::{
+    Argument, BufferId, Expr, FaultPart, KernelId, Place, Program, Register, Scalar, Shortage, Step, control,
+};
 
 use super::RunError;
 use super::pool::{self, Block, Pool};
@@ -151,11 +153,9 @@ impl<'a> Machine<'a> {
         // The buffer gets its own block again, unless another buffer or an input still has it.
         self.variables.buffers[buffer.0 as usize] = None;
         let block = self.pool.take(&mut *self.device, buffer, bytes).map_err(|error| match error {
-            DeviceError::OutOfMemory { available } => RunError::OutOfMemory {
-                buffer: self.name(buffer),
-                needed: Bytes(needed),
-                available: Bytes(available.into()),
-            },
+            DeviceError::OutOfMemory { available } => {
+                RunError::OutOfMemory { buffer: self.name(buffer), shortage: Shortage { needed, available } }
+            }
             error => error.into(),
         })?;
         self.device.renew(block.address, bytes);

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use gc_plan::{
-    BindError, Bytes, Column, ColumnTooLong, InvalidPlan, Output, OutputPlaces, Place, Program, Signature, Value,
+    BindError, Column, ColumnTooLong, InvalidPlan, Output, OutputPlaces, Place, Program, Shortage, Signature, Value,
 };
 
 use self::machine::{Machine, Variables};
@@ -26,8 +26,8 @@ pub enum RunError {
     Inputs(#[from] Box<BindError>),
     #[error(transparent)]
     Device(#[from] DeviceError),
-    #[error("out of memory: `{buffer}` needs {needed}, and the device has {available} free")]
-    OutOfMemory { buffer: String, needed: Bytes, available: Bytes },
+    #[error("out of memory: `{buffer}` {shortage}")]
+    OutOfMemory { buffer: String, shortage: Shortage },
     #[error("out of memory: `{0}` needs 2^63 bytes or more, which no device has")]
     TooLarge(String),
     #[error("output `{output}`: {cause}")]

@@ -120,7 +120,7 @@ fn failures_during_a_run_are_put_in_words() {
 
     let workspace = with_driver(&artifact(vec![alloc(YS, K), chain((1 << 31).into())]));
     workspace.run("build xs=[] --device gpu").fails(1, "kernel `chain` needs 2147483648 blocks");
-    let too_much = "`ys` needs 8000000000 bytes (7.5 GiB), and the device has 1073725440 bytes";
+    let too_much = "`ys` needs 8000000000 bytes (7.5 GiB), and 1073725440 bytes";
     workspace.run("build xs=[] k=1e9 --device gpu").fails(1, too_much);
 }
 

@@ -163,9 +163,7 @@ fn impossible_buffers_are_named() {
     let error = |len| once(vec![alloc(TEMP, K)], &[], len).unwrap_err();
     assert_eq!(error(-4), "`temp` has a negative size, -4");
     assert!(error(1 << 61).starts_with("out of memory: `temp` needs 2^63 bytes or more"));
-    assert!(
-        error(1 << 47).starts_with("out of memory: `temp` needs 1125899906842624 bytes (1.0 PiB), and the device has")
-    );
+    assert!(error(1 << 47).starts_with("out of memory: `temp` needs 1125899906842624 bytes (1.0 PiB), and "));
 }
 
 #[test]

@@ -36,7 +36,7 @@ pub enum FieldError {
     Number(#[from] NumberError),
     #[error("the value is missing")]
     Missing,
-    #[error("this value lies outside the columns of line {0}, the first row of numbers")]
+    #[error("there is a value here, but none in this column of line {0}, the first row of numbers")]
     Outside(usize),
     #[error(
         "`{0}` may have a decimal mark or a thousands separator; save the file with decimal points and `,` between fields"
@@ -95,28 +95,48 @@ pub fn read(text: &str, usual_separator: u8, wanted: Wanted) -> Result<(Value, O
 fn first_numbers(sheet: Sheet<'_>) -> Result<Option<(Rows<'_>, Option<String>)>, DelimitedError> {
     let mut rows = sheet.rows();
     let mut header: Option<Vec<String>> = None;
+    // The error of a skipped row that is a value after all, if the numbers come next and are one column.
+    let mut doubt = None;
     while rows.advance()? {
         if rows.swallows_numbers() {
             return Err(at(&rows, rows.fields().count().saturating_sub(1), FieldError::OpenQuote));
         }
-        let filled = || rows.fields().filter(|field| !field.is_empty());
-        if !filled().any(spelling::is_value) && !filled().all(spelling::resembles_value) {
+        let filled: Vec<_> = rows.fields().filter(|field| !field.is_empty()).collect();
+        let any = |test: fn(&str) -> bool| filled.iter().any(|field| test(field));
+        if filled.is_empty() {
+            doubt = doubt.or_else(|| Some(at(&rows, 0, FieldError::Missing)));
+        } else if !any(spelling::is_value) && any(|field| !spelling::resembles_value(field)) {
+            let ends_in_number = any(|field| field.rsplit(' ').next().is_some_and(spelling::is_value));
+            let error = || at(&rows, 0, NumberError::NotANumber(excerpt(filled[0])).into());
+            doubt = (header.is_some() && ends_in_number).then(error);
             header = Some(rows.fields().map(str::to_owned).collect());
-            continue;
+        } else {
+            doubt.filter(|_| filled.len() == 1).map_or(Ok(()), Err)?;
+            let note = header.map(|header| check_header(&header, &rows)).transpose()?;
+            return Ok(Some((rows, note)));
         }
-        let Some(header) = header else { return Ok(Some((rows, None))) };
-        // pandas and R write row numbers in a first column with no name.
-        if header[0].is_empty() && header.len() == filled().count() && header[1..].iter().all(|name| !name.is_empty()) {
-            return Err(at(&rows, 0, FieldError::Unnamed));
-        }
-        let note = format!("the numbers start on line {}, and the text above was skipped", rows.line());
-        return Ok(Some((rows, Some(note))));
     }
     let mut rows = sheet.rows();
     if rows.advance()? {
         return Err(DelimitedError::NoNumbers(rows.line(), excerpt(&rows.fields().collect::<Vec<_>>().join(" "))));
     }
     Ok(None)
+}
+
+/// Compares the last row of words with the first of numbers, and gives the note that says it was skipped.
+fn check_header(header: &[String], rows: &Rows) -> Result<String, DelimitedError> {
+    let names: Vec<_> = header.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
+    let filled = rows.fields().filter(|field| !field.is_empty()).count();
+    for (index, (name, field)) in header.iter().zip(rows.fields()).enumerate() {
+        // pandas and R write row numbers in a first column with no name.
+        if index == 0 && name.is_empty() && !field.is_empty() && names.len() + 1 == filled {
+            return Err(at(rows, index, FieldError::Unnamed));
+        }
+        if !name.is_empty() && field.is_empty() && names.len() > filled {
+            return Err(at(rows, index, FieldError::Missing));
+        }
+    }
+    Ok(format!("skipped the text above line {}, which ends with `{}`", rows.line(), excerpt(&names.join(", "))))
 }
 
 /// Reads the numbers of one file, which all have one decimal mark.

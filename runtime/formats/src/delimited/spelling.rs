@@ -55,7 +55,7 @@ pub fn is_value(field: &str) -> bool {
 
 /// Whether a field that is no value was meant as one, as `1.5x`, `$3`, `12 kg` and `#N/A` were, and is not a name.
 pub fn resembles_value(field: &str) -> bool {
-    let starts_with_digit = field.chars().find(|c| c.is_alphanumeric()).is_some_and(|c| c.is_ascii_digit());
+    let starts_with_digit = field.chars().find(|c| c.is_alphanumeric()).is_some_and(char::is_numeric);
     let is_spreadsheet_error = field.starts_with('#') && !field.contains(|c: char| c == ' ' || c.is_lowercase());
     (starts_with_digit && field.chars().filter(|c| c.is_alphabetic()).count() <= 3)
         || (is_spreadsheet_error && field.len() > 1)
