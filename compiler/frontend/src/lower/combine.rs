@@ -1,6 +1,6 @@
 //! `Fold` and `Scan`, of whole arrays and along axes.
 
-use gc_ir::{Combiner, Compare, FaultId, Function, Kind, Scan, Start};
+use gc_ir::{Combiner, Compare, Function, Kind, Scan, Start};
 
 use super::code::Coder;
 use super::emit::text;
@@ -22,10 +22,6 @@ impl Lowering<'_> {
         self.function(&[], |coder| coder.evaluate(&init.value))
     }
 
-    fn nothing_to_fold(&mut self) -> FaultId {
-        self.fault([text("there is nothing to fold, and no `init`")])
-    }
-
     pub fn fold(
         &mut self,
         over: &Ref,
@@ -37,7 +33,7 @@ impl Lowering<'_> {
         let combiner = self.combiner(f, commutative);
         let start = match init {
             Some(init) => Start::Init(self.init(init)),
-            None => Start::NonEmpty(self.nothing_to_fold()),
+            None => Start::NonEmpty(self.fault([text("there is nothing to fold, and no `init`")])),
         };
         let axis = match along {
             Some(Along::Segments(offsets)) => return self.fold_segments(over, offsets, &combiner, &start),
@@ -57,6 +53,8 @@ impl Lowering<'_> {
     ) -> Value {
         let (shape, types) = (self.shape_of(array), combiner.types());
         let rest = axis.map_or(Vec::new(), |axis| [&shape[..axis], &shape[axis + 1..]].concat());
+        // Without an axis of extent 0, a shape may have far more elements.
+        self.require_countable(&rest);
         let element = self.element(&shape, |coder| coder.current(array));
         let node = self.append(&shape, element, Kind::Fold { axis, combiner, start });
         self.add_results(node, names, &types, &rest)

@@ -28,6 +28,10 @@ impl<'a> Lowering<'a> {
         &self.graph.symbols.arrays[array]
     }
 
+    pub fn types(&self, arrays: &[ArrayId]) -> Vec<Scalar> {
+        arrays.iter().map(|&array| self.array(array).ty).collect()
+    }
+
     /// The names of the current node's leaves.
     pub fn names(&self, element: &Element) -> Vec<String> {
         element.leaf_paths().iter().map(|path| format!("{}{path}", self.name)).collect()
@@ -129,7 +133,7 @@ impl<'a> Lowering<'a> {
         self.add_results(node, names, &types[1..], &[extent])
     }
 
-    /// A node whose results have its own shape and the types that `body` gives.
+    /// A scan of the elements that `body` gives.
     pub fn running(
         &mut self,
         names: Vec<String>,

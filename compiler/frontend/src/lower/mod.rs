@@ -15,6 +15,8 @@ mod reorder;
 mod segments;
 mod shapes;
 mod symbolic;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -26,11 +28,17 @@ use self::placement::{Placement, RegionId, Step};
 use self::shapes::Facts;
 use self::symbolic::Symbolic;
 use crate::checked::{self, Element, NodeId, NodeKind, Ref};
-use crate::limits::STACK_BYTES;
+use crate::limits::{NODES, STACK_BYTES};
+
+/// Whether a graph has at most [`NODES`] nodes even when each counts once for every branch that it runs in. Those that
+/// several `If`s share are lowered for each, and through nested ones their number can double again and again.
+pub fn branches_fit(source: &checked::Graph) -> bool {
+    Placement::new(source, NODES).is_some()
+}
 
 /// The core graph of what the outputs and the checks need. It may hold nodes and leaves that nothing reads.
 pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
-    let placement = Placement::new(source);
+    let placement = Placement::new(source, usize::MAX).expect("no graph has so many steps");
     let mut lowering = Lowering {
         source,
         placement: &placement,

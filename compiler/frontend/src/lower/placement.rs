@@ -50,7 +50,8 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn new(graph: &Graph) -> Self {
+    /// `None` if that takes more than `most_steps`.
+    pub fn new(graph: &Graph, mut most_steps: usize) -> Option<Self> {
         let top = Region { parent: RegionId::TOP, role: Role::Top, steps: Vec::new() };
         let mut placement = Self { regions: vec![top], readers: vec![0; graph.nodes.len()] };
         let mut wanted = vec![BTreeSet::new(); graph.nodes.len()];
@@ -67,6 +68,7 @@ impl Placement {
             node.reads.iter().for_each(|read| placement.readers[read.index()] += 1);
             let (always, inner) = needs(graph, NodeId(index as u32));
             for region in placement.settle(std::mem::take(&mut wanted[index]), homes[index]) {
+                most_steps = most_steps.checked_sub(1)?;
                 let step = placement.add(region, NodeId(index as u32), &node.kind);
                 let inner = inner.iter().map(|&(need, within)| (need, step.inner(within)));
                 for (need, region) in always.iter().map(|&need| (need, region)).chain(inner) {
@@ -79,7 +81,7 @@ impl Placement {
             NodeKind::Size(_) => 2,
             _ => u8::from(Some(step.node) == graph.first_checks),
         });
-        placement
+        Some(placement)
     }
 
     /// Each comes after those that it needs.

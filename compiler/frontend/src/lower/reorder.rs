@@ -63,7 +63,7 @@ impl Lowering<'_> {
     }
 
     fn sorted(&mut self, names: Vec<String>, sort: Sort, count: SizeId) -> Value {
-        let types: Vec<_> = sort.columns.iter().map(|&column| self.array(column).ty).collect();
+        let types = self.types(&sort.columns);
         let node = self.append(&[], Function::default(), Kind::Sort(sort));
         self.add_results(node, names, &types, &[count])
     }

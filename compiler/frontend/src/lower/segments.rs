@@ -6,10 +6,11 @@
 
 use gc_ir::{
     Binary, Combiner, Compare, FaultPart, Inliner, Kind, Operator, Scalar, Scan, Scatter, SizeId, Start, Unary, Var,
+    retain,
 };
 
 use super::code::Coder;
-use super::emit::text;
+use super::emit::{number, text};
 use super::{Lowering, Value};
 use crate::checked::{Closure, Element, Ref};
 
@@ -123,7 +124,7 @@ impl<'a> Lowering<'a> {
                 text(", but offset "),
                 FaultPart::Signed,
                 text(" is "),
-                super::emit::number(coder.ir.ty(written)),
+                number(coder.ir.ty(written)),
             ];
             let send = coder.or_fail(valid, message, &[end, index, offset], |coder| vec![coder.not(repeats)]);
             let (word, bit) = locate(coder, offset);
@@ -210,13 +211,11 @@ impl<'a> Lowering<'a> {
         let shape = self.common_shape(&[keys.clone(), values.clone()], None);
         // Equal floats may differ in their bits. A run has its first key, so these travel along with the value.
         let is_float: Vec<_> = keys.element.leaves().iter().map(|ty| ty.is_float()).collect();
-        let mut floats = (self.value(keys), keys.element.leaves(), self.parts("first", &keys.element));
-        gc_ir::retain(&mut floats.0.leaves, &is_float);
-        gc_ir::retain(&mut floats.1, &is_float);
-        gc_ir::retain(&mut floats.2, &is_float);
-        let (floats, float_types, float_names) = floats;
+        let (mut floats, mut float_names) = (self.value(keys), self.parts("first", &keys.element));
+        retain(&mut floats.leaves, &is_float);
+        retain(&mut float_names, &is_float);
         let combiner = self.combiner(f, false);
-        let types = [float_types, combiner.types()].concat();
+        let types = [self.types(&floats.leaves), combiner.types()].concat();
         let keeping_first = self.function(&types.repeat(2), |coder| {
             let (operands, count) = (coder.ir.parameters(), floats.leaves.len());
             let (left, right) = operands.split_at(types.len());

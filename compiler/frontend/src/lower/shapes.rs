@@ -1,6 +1,6 @@
 //! What the host checks about shapes, and what it already knows.
 
-use gc_ir::{FaultId, FaultPart, Function, Kind, Operator, Scalar, Size, SizeId};
+use gc_ir::{ArrayId, FaultId, FaultPart, Function, Kind, Operator, Scalar, Size, SizeId};
 use indexmap::{IndexMap, IndexSet};
 
 use super::emit::text;
@@ -18,7 +18,7 @@ pub struct Facts {
     /// For a size, an equal one to use in its place.
     replacements: IndexMap<SizeId, SizeId>,
     /// The bits that mark where segments start, by the array of offsets and the length that it was checked against.
-    pub boundaries: IndexMap<(gc_ir::ArrayId, SizeId), Value>,
+    pub boundaries: IndexMap<(ArrayId, SizeId), Value>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,11 +55,18 @@ impl Lowering<'_> {
 
     /// Whether an extent is plainly no greater than another.
     pub fn at_most(&self, a: SizeId, extent: SizeId) -> bool {
+        self.at_most_within(a, extent, 4)
+    }
+
+    /// `at_most`, looking through only so many nested minima.
+    fn at_most_within(&self, a: SizeId, extent: SizeId, depth: u32) -> bool {
         let same = |size| self.canonical(size) == extent;
         match self.graph.symbols.sizes[a] {
             _ if same(a) => true,
             Size::Const(a) => a <= self.constant_of(extent).unwrap_or(0),
-            Size::Apply(Operator::Min, a, b) => [a, b].into_iter().any(|side| self.at_most(side, extent)),
+            Size::Apply(Operator::Min, a, b) if depth > 0 => {
+                [a, b].into_iter().any(|side| self.at_most_within(side, extent, depth - 1))
+            }
             Size::Apply(Operator::Add, a, b) => same(a) && self.constant_of(b).is_some_and(|b| b <= 0),
             _ => false,
         }

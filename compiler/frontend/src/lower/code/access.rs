@@ -108,10 +108,14 @@ impl Coder<'_, '_> {
 
     /// Whether an integer of any type is in range. A `u64` too large for an `i64` turns negative, and so is not.
     fn in_range(&mut self, index: Var, extent: SizeId) -> Var {
-        let (ty, constant) = (self.ir.ty(index), self.lowering.constant_of(extent).map(i128::from));
+        let ty = match self.ir.definition(index) {
+            Some(&Op::Cast(narrow)) if self.ir.ty(narrow).bits() < self.ir.ty(index).bits() => self.ir.ty(narrow),
+            _ => self.ir.ty(index),
+        };
+        let constant = self.lowering.constant_of(extent).map(i128::from);
         let known = match (self.ir.as_integer(index), constant) {
             (Some(index), Some(extent)) => Some((0..extent).contains(&index)),
-            (None, Some(extent)) if !ty.is_signed() && extent >> ty.bits() > 0 => Some(true),
+            (None, Some(extent)) if !ty.is_signed() && !ty.is_float() && extent >> ty.bits() > 0 => Some(true),
             _ => self.bound(index).is_some_and(|bound| self.lowering.at_most(bound, extent)).then_some(true),
         };
         let index = self.as_i64(index);
@@ -164,7 +168,7 @@ impl Coder<'_, '_> {
     pub fn adjacent(&mut self, array: &Value, step: i64) -> (Var, Vec<Var>) {
         let index = self.offset(self.indices()[0], step);
         let exists = self.ir.in_range(index, self.shape[0]);
-        let types: Vec<_> = array.leaves.iter().map(|&leaf| self.lowering.array(leaf).ty).collect();
+        let types = self.lowering.types(&array.leaves);
         (exists, self.choose(exists, |coder| coder.read(array, &[index]), |coder| coder.ir.zeros(&types)))
     }
 

@@ -244,8 +244,8 @@ impl Coder<'_, '_> {
         completed
     }
 
-    /// A loop over the variables that `written` assigns and some `counters`, which gives no value. `round` gives whether
-    /// to go again, then the next counters.
+    /// A loop over the variables that `written` assigns and some `counters`, which gives no value. `round` gives
+    /// whether to go again, then the next counters.
     fn repeat(
         &mut self,
         written: &[&Expr],

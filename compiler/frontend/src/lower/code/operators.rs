@@ -231,5 +231,8 @@ fn math(builtin: Builtin) -> Math {
             }
         };
     }
-    same_name!(Fma Sqrt Rsqrt Cbrt Exp Exp2 Expm1 Log Log2 Log10 Log1p Pow Hypot Sin Cos Tan Asin Acos Atan Atan2 Sinh Cosh Tanh Erf)
+    same_name! {
+        Fma Sqrt Rsqrt Cbrt Exp Exp2 Expm1 Log Log2 Log10 Log1p Pow Hypot
+        Sin Cos Tan Asin Acos Atan Atan2 Sinh Cosh Tanh Erf
+    }
 }
