@@ -1,3 +1,86 @@
 //! Turns kernels into PTX or a host library, through LLVM.
 
+mod body;
+mod builder;
+mod cpu;
+mod frame;
+mod gpu;
+mod host;
+mod phases;
+mod reduce;
+mod scalar;
 pub mod toolchain;
+
+use std::mem::ManuallyDrop;
+
+use gc_ir::Schedule;
+use gc_plan::Program;
+use inkwell::context::Context;
+use inkwell::module::Module;
+
+use crate::builder::Code;
+use crate::host::{Host, Target};
+use crate::toolchain::Toolchain;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Toolchain(#[from] toolchain::Error),
+    #[error(
+        "kernel `{kernel}` needs {needed} {what}, but the limit is {limit}: use fewer arrays or fields in one node"
+    )]
+    Limit { kernel: String, what: &'static str, needed: usize, limit: usize },
+}
+
+pub struct Ptx {
+    pub program: Program,
+    pub text: String,
+    /// The major and minor version of the instruction set.
+    pub isa: (u32, u32),
+}
+
+pub struct Library {
+    pub program: Program,
+    pub bytes: Vec<u8>,
+    pub triple: String,
+    pub features: Vec<String>,
+}
+
+/// For GPUs of architecture `arch` (80 for sm_80) and later ones.
+pub fn ptx(schedule: &Schedule, arch: u32) -> Result<Ptx, Error> {
+    let toolchain = Toolchain::gpu(arch)?;
+    let (program, text) = compile(schedule, &toolchain, &gpu::Gpu { arch }, |module| toolchain.ptx(module))?;
+    Ok(Ptx { program, text, isa: toolchain.ptx_version().unwrap_or_default() })
+}
+
+pub fn cpu(schedule: &Schedule) -> Result<Library, Error> {
+    let toolchain = Toolchain::host()?;
+    library(compile(schedule, &toolchain, &cpu::Cpu, |module| toolchain.library(module))?)
+}
+
+/// The GPU's kernels, as a library that the emulator runs.
+pub fn emulated(schedule: &Schedule, arch: u32) -> Result<Library, Error> {
+    library(compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu { arch }, toolchain::emulated)?)
+}
+
+fn library((program, bytes): (Program, Vec<u8>)) -> Result<Library, Error> {
+    let host = Toolchain::host()?;
+    let features = host.cpu_features().iter().map(|&feature| feature.into()).collect();
+    Ok(Library { program, bytes, triple: host.triple().into(), features })
+}
+
+fn compile<T>(
+    schedule: &Schedule,
+    toolchain: &Toolchain,
+    target: &dyn Target,
+    emit: impl FnOnce(&Module) -> Result<T, toolchain::Error>,
+) -> Result<(Program, T), Error> {
+    let context = Context::create();
+    // The context frees it. Without a destructor of its own, values can borrow it under one lifetime.
+    let module = ManuallyDrop::new(toolchain.module(&context, "gc"));
+    let builder = context.create_builder();
+    let code = Code::new(&context, &module, &builder, toolchain.ptx_version().is_some(), schedule.symbols.fast_math);
+    let program = Host::new(&code, schedule).program(target)?;
+    toolchain.optimise(&module)?;
+    Ok((program, emit(&module)?))
+}

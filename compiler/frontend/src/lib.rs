@@ -17,7 +17,7 @@ mod typing;
 use std::path::Path;
 
 pub use error::{Error, ErrorKind};
-pub use lower::{branches_fit, lower};
+pub use lower::lower;
 use source::Sources;
 
 /// Checks the graph in `text`. Errors name `path`, and `Call`s are found from its folder. Each of `extra_outputs` is a

@@ -111,7 +111,7 @@ pub enum Start {
     NonEmpty(FaultId),
 }
 
-/// Running results over all elements in row-major order.
+/// Running results over all elements in row-major order. Operands are grouped alike in every run.
 #[derive(Clone, Debug)]
 pub struct Scan {
     pub combiner: Combiner,
@@ -120,8 +120,6 @@ pub struct Scan {
     pub exclusive: bool,
     /// Starts at the far end, with `init` on the right.
     pub reverse: bool,
-    /// Floats must be grouped alike in every run, because a `Fold` is made of it.
-    pub repeatable: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 //! A filter is a mask here. The code behind it is an `If`, and prefixes and sinks, which all threads must reach together,
 //! take the mask instead.
 
-use crate::{ArrayId, Block, Combiner, Function, Scalar, SizeId, Sizes, Statement, Var, id};
+use crate::{ArrayId, Binary, Block, Combiner, Function, Scalar, SizeId, Sizes, Statement, Var, id};
 
 id!(KernelId => Kernel);
 
@@ -52,15 +52,13 @@ pub struct Inner {
     pub contiguous: bool,
 }
 
-/// The fold of the values of all earlier elements.
+/// The fold of the values of all earlier elements. Operands are grouped alike in every run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prefix {
     pub monoid: Monoid,
     pub values: Vec<Var>,
     /// Whether an element's own values count.
     pub inclusive: bool,
-    /// Whether operands must be grouped alike in every run.
-    pub repeatable: bool,
     pub results: Vec<Var>,
 }
 
@@ -78,6 +76,16 @@ pub enum Sink {
 }
 
 impl Monoid {
+    /// One operator for each leaf, each of which has an identity.
+    pub fn leafwise(leaves: &[(Scalar, Binary)]) -> Self {
+        let identity = leaves.iter().filter_map(|&(ty, operator)| operator.identity(ty)).collect();
+        Self { combine: Combiner::leafwise(leaves).function, identity, commutative: true }
+    }
+
+    pub fn counting() -> Self {
+        Self::leafwise(&[(Scalar::I64, Binary::Add)])
+    }
+
     pub fn types(&self) -> Vec<Scalar> {
         self.combine.result_types()
     }
@@ -133,6 +141,14 @@ impl Kernel {
             }
         });
         sinks
+    }
+
+    /// Whether an element needs what earlier ones computed.
+    pub fn looks_back(&self) -> bool {
+        self.function.body.statements.iter().any(|statement| match statement {
+            Statement::Sink { sink, .. } => matches!(**sink, Sink::Compact { .. }),
+            _ => matches!(statement, Statement::Prefix(_)),
+        })
     }
 
     /// The arrays that it loads, scalar inputs included.

@@ -87,7 +87,7 @@ pub fn build(sources: &mut Sources, path: &Path, text: &str, extra_outputs: &[St
     builder.nodes(&file.nodes)?;
     let last_checks = builder.checks(&file.checks, true, Vec::new())?;
     let outputs = builder.outputs(&file.outputs, &extra_outputs)?;
-    Ok(Graph {
+    let graph = Graph {
         inputs,
         sizes,
         nodes: builder.typer.nodes,
@@ -97,7 +97,9 @@ pub fn build(sources: &mut Sources, path: &Path, text: &str, extra_outputs: &[St
         last_checks,
         outputs: outputs.into_iter().map(|(name, source)| Output { name, source }).collect(),
         fast_math: file.fast_math,
-    })
+    };
+    let crowded = "the graph has too many nodes, counting each once for every branch of an `If` that it runs in";
+    crate::lower::branches_fit(&graph).then_some(graph).ok_or_else(|| Diagnostic::limit(None, crowded, limits::NODES))
 }
 
 impl Builder<'_> {

@@ -154,7 +154,7 @@ impl<'a> Lowering<'a> {
             NodeKind::Scan { over, along, f, init, exclusive, reverse } => {
                 let (combiner, init) = (self.combiner(f, false), init.as_ref().map(|init| self.init(init)));
                 let (exclusive, reverse) = (*exclusive, *reverse);
-                self.scan(over, along, gc_ir::Scan { combiner, init, exclusive, reverse, repeatable: false })
+                self.scan(over, along, gc_ir::Scan { combiner, init, exclusive, reverse })
             }
             NodeKind::ReduceByKey { keys, values, f } => self.reduce_by_key(element, keys, values, f),
             NodeKind::Expand { over, count, f } => self.expand(over, count, f),

@@ -155,8 +155,7 @@ impl<'a> Lowering<'a> {
         };
 
         let wide = widened(combiner);
-        let repeatable = types.iter().any(|ty| ty.is_float());
-        let scan = Scan { repeatable, ..inclusive(self.segmented(&wide, false)) };
+        let scan = inclusive(self.segmented(&wide, false));
         let running = self.flagged_scan(self.parts("running", &over.element), &shape, scan, |coder| {
             let value = coder.current(&array);
             (is_boundary(coder, &mask, coder.indices()[0]), coder.cast_all(&value, &wide.types()))
@@ -237,7 +236,7 @@ impl<'a> Lowering<'a> {
 }
 
 fn inclusive(combiner: Combiner) -> Scan {
-    Scan { combiner, init: None, exclusive: false, reverse: false, repeatable: false }
+    Scan { combiner, init: None, exclusive: false, reverse: false }
 }
 
 /// The same combiner with its float sums in `f64`, so that they keep their accuracy at any length.

@@ -5,7 +5,7 @@ use std::path::Path;
 use gc_ir::{Binary, Graph, Kind, Node, NodeId, Op, Size, Statement};
 use itertools::Itertools;
 
-use super::{branches_fit, lower};
+use super::lower;
 use crate::checked;
 
 const INPUTS: &str = r#""xs": "f32[n]", "ys": "f32[m]", "ps": "{x: f32, id: u32}[n]", "offsets": "i32[n + 1]",
@@ -145,7 +145,7 @@ fn branches_that_double_at_every_level_do_not_fit() {
         };
         let nodes = format!(r#""a0": Value("xs"), "b0": Value("xs"), {}"#, (1..=count).map(level).join(", "));
         let text = format!(r#"Graph(inputs: {{ {INPUTS} }}, nodes: {{ {nodes} }}, outputs: ["a{count}"])"#);
-        crate::check(Path::new("graph.ron"), &text, &[]).is_ok_and(|graph| branches_fit(&graph))
+        crate::check(Path::new("graph.ron"), &text, &[]).is_ok()
     };
     assert!(levels(5));
     assert!(!levels(60));
@@ -253,7 +253,7 @@ fn nodes_over_the_same_segments_share_their_mask() {
     );
     assert_eq!(outline(&graph, &graph.body), "sums sums sums sums sums sums running");
     let is_wide = |node: &Node| match &node.kind {
-        Kind::Scan(scan) => scan.repeatable && scan.combiner.types()[1].bits() == 64,
+        Kind::Scan(scan) => scan.combiner.types()[1].bits() == 64,
         _ => false,
     };
     assert_eq!(graph.nodes.iter().filter(|node| is_wide(node)).map(|node| &*node.name).collect_vec(), ["sums"]);

@@ -13,7 +13,7 @@ impl<'a> Emitter<'a> {
         let identity: Vec<_> =
             monoid.types().iter().zip(&monoid.identity).map(|(&ty, &bits)| self.builder.constant(ty, bits)).collect();
         let values = self.choose(site.mask, &element, &identity);
-        let mut running = self.prefix(monoid.clone(), values, !scan.exclusive, scan.repeatable);
+        let mut running = self.prefix(monoid.clone(), values, !scan.exclusive);
         if !scan.exclusive {
             running.truncate(scan.combiner.types().len());
         }

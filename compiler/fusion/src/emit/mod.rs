@@ -247,7 +247,7 @@ impl<'a> Emitter<'a> {
         let values = self.element(filter, &before);
         let mask = self.builder.binary(Binary::And, before.mask, values[0]);
         let one_if_kept = self.builder.cast(mask, Scalar::I64);
-        let position = self.prefix(monoid::counting(), vec![one_if_kept], false, false)[0];
+        let position = self.prefix(Monoid::counting(), vec![one_if_kept], false)[0];
         let Kind::Filter { count } = self.node(filter).kind else { unreachable!("only a filter has a mask") };
         let shape = vec![self.symbols.sizes.intern(Size::Scalar(count))];
         let site = Site { shape, position, indices: vec![position], start: None, depth: 0, mask };
@@ -256,15 +256,9 @@ impl<'a> Emitter<'a> {
         site
     }
 
-    fn prefix(&mut self, monoid: Monoid, values: Vec<Var>, inclusive: bool, repeatable: bool) -> Vec<Var> {
+    fn prefix(&mut self, monoid: Monoid, values: Vec<Var>, inclusive: bool) -> Vec<Var> {
         let results = self.builder.variables(&monoid.types());
-        self.builder.push(Statement::Prefix(Box::new(Prefix {
-            monoid,
-            values,
-            inclusive,
-            repeatable,
-            results: results.clone(),
-        })));
+        self.builder.push(Statement::Prefix(Box::new(Prefix { monoid, values, inclusive, results: results.clone() })));
         results
     }
 

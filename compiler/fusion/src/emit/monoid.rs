@@ -6,15 +6,6 @@ use gc_ir::*;
 
 use super::Emitter;
 
-pub fn counting() -> Monoid {
-    leafwise(&[(Scalar::I64, Binary::Add)])
-}
-
-fn leafwise(leaves: &[(Scalar, Binary)]) -> Monoid {
-    let identity = leaves.iter().filter_map(|&(ty, operator)| operator.identity(ty)).collect();
-    Monoid { combine: Combiner::leafwise(leaves).function, identity, commutative: true }
-}
-
 /// A combiner as a monoid.
 pub struct Lifted<'a> {
     pub combiner: &'a Combiner,
@@ -71,8 +62,10 @@ impl<'a> Emitter<'a> {
             leaves.iter().map(|leaf| if widen(leaf) { (least, Binary::Add) } else { *leaf }).collect()
         };
         let (narrow, wide) = (at_least(Scalar::F32), at_least(Scalar::F64));
-        lifted.reduction =
-            Reduction { monoid: leafwise(&narrow), wide: (long && wide != narrow).then(|| leafwise(&wide)) };
+        lifted.reduction = Reduction {
+            monoid: Monoid::leafwise(&narrow),
+            wide: (long && wide != narrow).then(|| Monoid::leafwise(&wide)),
+        };
         lifted
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use gc_ir::*;
 use indexmap::IndexMap;
 
-use super::{Emitter, Site, monoid};
+use super::{Emitter, Site};
 use crate::groups::Target;
 
 /// What is stored behind one filter's mask.
@@ -106,7 +106,7 @@ impl<'a> Emitter<'a> {
         } else if let Some(count) = count {
             let (mask, one) = (self.behind(filter).mask, self.builder.int(1));
             let finish = self.function(&[Scalar::I64], |_, total| total.to_vec());
-            let reduction = Reduction { monoid: monoid::counting(), wide: None };
+            let reduction = Reduction { monoid: Monoid::counting(), wide: None };
             self.push_sink(mask, vec![one], Sink::Fold { reduction, finish, arrays: vec![count] });
         }
     }

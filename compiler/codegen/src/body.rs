@@ -1,0 +1,197 @@
+//! Scalar code as one thread runs it for one element. Both targets share it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use gc_ir::{ArrayId, Block, Function, Inner, Op, Scalar, Sink, SizeId, Statement, Var};
+
+use crate::builder::{Leaves, Value};
+use crate::frame::Frame;
+use crate::phases::uniform_statements;
+use crate::reduce::{Accumulator, LONGEST_RUN, split};
+use crate::scalar;
+
+/// The variables of one element.
+#[derive(Clone)]
+pub struct Item<'a> {
+    types: Rc<[Scalar]>,
+    parameters: Rc<[Var]>,
+    values: Vec<Option<Value<'a>>>,
+    /// In the innermost space.
+    pub position: Value<'a>,
+}
+
+/// Takes the elements that one thread sends to a kernel's sinks.
+pub trait Sinks<'a> {
+    fn accept(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]);
+}
+
+impl<'a> Item<'a> {
+    pub fn new(frame: &Frame<'a, '_>, function: &Function) -> Self {
+        let (types, parameters) = (function.types[..].into(), function.parameters[..].into());
+        Self { types, parameters, values: vec![None; function.types.len()], position: frame.i64(0) }
+    }
+
+    /// The same variables, at a position of an inner space.
+    pub fn within(&self, inner: &Inner, position: Value<'a>) -> Self {
+        let mut item = Self { position, ..self.clone() };
+        item.set(&[inner.position], &[position]);
+        item
+    }
+
+    /// The same variables, at a position of the kernel's space.
+    pub fn at(&self, position: Value<'a>, indices: &[Value<'a>]) -> Self {
+        let mut item = Self { position, ..self.clone() };
+        item.set(&self.parameters, &[&[position], indices].concat());
+        item
+    }
+
+    pub fn has(&self, var: Var) -> bool {
+        self.values[var.index()].is_some()
+    }
+
+    pub fn get(&self, var: Var) -> Value<'a> {
+        self.values[var.index()].expect("a variable is defined before its use")
+    }
+
+    pub fn get_all(&self, vars: &[Var]) -> Leaves<'a> {
+        vars.iter().map(|&var| self.get(var)).collect()
+    }
+
+    pub fn set(&mut self, vars: &[Var], values: &[Value<'a>]) {
+        for (var, &value) in itertools::zip_eq(vars, values) {
+            self.values[var.index()] = Some(value);
+        }
+    }
+}
+
+/// For code that has none.
+struct NoSinks;
+
+impl<'a> Sinks<'a> for NoSinks {
+    fn accept(&self, _: &Sink, _: Value<'a>, _: Value<'a>, _: &[Value<'a>]) {
+        unreachable!("only kernels have sinks")
+    }
+}
+
+impl<'a> Frame<'a, '_> {
+    pub fn apply(&self, function: &Function, arguments: &[Value<'a>]) -> Leaves<'a> {
+        let mut item = Item::new(self, function);
+        item.set(&function.parameters, arguments);
+        self.run_block(&mut item, &function.body, &NoSinks)
+    }
+
+    /// The variables of a kernel that are the same for all its elements.
+    pub fn uniforms(&self, function: &Function) -> Item<'a> {
+        let mut item = Item::new(self, function);
+        uniform_statements(function).into_iter().for_each(|statement| self.run(&mut item, statement, &NoSinks));
+        item
+    }
+
+    pub fn run_block(&self, item: &mut Item<'a>, block: &Block, sinks: &dyn Sinks<'a>) -> Leaves<'a> {
+        block.statements.iter().for_each(|statement| self.run(item, statement, sinks));
+        item.get_all(&block.results)
+    }
+
+    /// Runs a statement with no help from other threads, unless the item already has its value.
+    pub fn run(&self, item: &mut Item<'a>, statement: &Statement, sinks: &dyn Sinks<'a>) {
+        let results = match statement {
+            Statement::Let(var, _) if item.has(*var) => return,
+            Statement::Let(var, op) => vec![self.op(item, item.types[var.index()], op)],
+            Statement::If { condition, then, otherwise, .. } => {
+                let (condition, item) = (item.get(*condition), RefCell::new(&mut *item));
+                let arm = |block| self.run_block(&mut item.borrow_mut(), block, sinks);
+                self.either(condition, || arm(then), || arm(otherwise))
+            }
+            Statement::Loop { state, init, body, .. } => self.repeat(&item.get_all(init), |values| {
+                item.set(state, &values);
+                let mut next = self.run_block(item, body, sinks);
+                let again = next.remove(0);
+                (if self.host.may_fault { again & !self.faulted().load() } else { again }, next)
+            }),
+            Statement::Fail { fault, values } => return self.fail(*fault, &item.get_all(values)),
+            Statement::Inner(inner) => self.run_inner(item, inner, sinks),
+            Statement::Sink { mask, values, sink } => {
+                return sinks.accept(sink, item.position, item.get(*mask), &item.get_all(values));
+            }
+            Statement::Prefix(_) => unreachable!("a skeleton runs prefixes"),
+        };
+        item.set(statement.results(), &results);
+    }
+
+    /// An inner space, from first to last.
+    pub fn run_inner(&self, item: &Item<'a>, inner: &Inner, sinks: &dyn Sinks<'a>) -> Leaves<'a> {
+        let totals: Vec<_> = inner.folds.iter().map(|fold| Accumulator::new(self, fold)).collect();
+        let fold_run = |range| {
+            let start: Vec<_> = inner.folds.iter().flat_map(|fold| self.identity(&fold.monoid)).collect();
+            let run = self.fold_range(range, 1, &start, |position, run| {
+                let values = self.run_block(&mut item.within(inner, position), &inner.body, sinks);
+                let pairs = itertools::izip!(&inner.folds, split(&inner.folds, &run), split(&inner.folds, &values));
+                pairs.flat_map(|(fold, run, value)| self.extend_run(fold, run, value)).collect()
+            });
+            totals.iter().zip(split(&inner.folds, &run)).for_each(|(total, run)| total.add_run(self, run));
+        };
+        let (zero, extent) = (self.i64(0), self.size(inner.extent));
+        if inner.folds.iter().any(|fold| fold.wide.is_some()) {
+            self.for_range((zero, extent), LONGEST_RUN, |first| fold_run((first, (first + LONGEST_RUN).min(extent))));
+        } else {
+            fold_run((zero, extent));
+        }
+        totals.iter().flat_map(Accumulator::total).collect()
+    }
+
+    fn op(&self, item: &Item<'a>, ty: Scalar, op: &Op) -> Value<'a> {
+        let x = item.get_all(&op.operands());
+        match *op {
+            Op::Const(bits) => self.constant(ty, bits),
+            Op::Size(size) => self.size(size),
+            Op::Unary(unary, _) => scalar::unary(unary, x[0]),
+            Op::Binary(binary, ..) => scalar::binary(binary, x[0], x[1]),
+            Op::Compare(compare, ..) => scalar::compare(compare, x[0], x[1]),
+            Op::Math(math, _) => scalar::math(math, &x),
+            Op::Select(..) => x[0].select(x[1], x[2]),
+            Op::Cast(_) => x[0].cast(ty),
+            Op::Bitcast(_) => x[0].bitcast(ty),
+            Op::InRange(_, extent) => x[0].is_within(self.size(extent)),
+            Op::Lookup(ref entries, _) => self.table(ty, entries).at(x[0]).load(),
+            Op::Load(array, None) => self.scalar(array),
+            Op::Load(array, Some(_)) => self.input(array).at(x[0]).load(),
+            Op::Stream { array, shift, reaches_out, .. } => {
+                self.load_element(array, x[0] + item.position + shift, reaches_out)
+            }
+            Op::Read(..) | Op::Current(_) => unreachable!("fusion turns reads into loads"),
+        }
+    }
+
+    /// With `reaches_out` the position may lie outside the array, and then the value is zero.
+    pub fn load_element(&self, array: ArrayId, position: Value<'a>, reaches_out: bool) -> Value<'a> {
+        let inside =
+            if reaches_out { position.is_within(self.argument(&self.host.len(array))) } else { self.boolean(true) };
+        self.or_zeros(inside, || vec![self.input(array).at(position).load()])[0]
+    }
+
+    /// Stores one element of a `Sink::Store`.
+    pub fn store_element(&self, arrays: &[ArrayId], position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
+        self.when(mask, || {
+            arrays
+                .iter()
+                .zip(&values[1..])
+                .for_each(|(&array, &value)| self.output(array).at(values[0] + position).store(value));
+        });
+    }
+
+    /// The indices of a row-major position that lies in `shape`.
+    pub fn indices(&self, shape: &[SizeId], position: Value<'a>) -> Leaves<'a> {
+        let mut rest = position.bits();
+        let mut indices = Leaves::new();
+        for &extent in shape.iter().skip(1).rev() {
+            // An empty space still has a position 0, which is masked.
+            let extent = self.size(extent).bits().max(1);
+            indices.push((rest % extent).cast(Scalar::I64));
+            rest = rest / extent;
+        }
+        indices.extend(shape.first().map(|_| rest.cast(Scalar::I64)));
+        indices.reverse();
+        indices
+    }
+}

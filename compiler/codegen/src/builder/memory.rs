@@ -1,0 +1,250 @@
+//! Typed pointers: plain, wide and atomic accesses.
+
+use gc_ir::Scalar;
+use inkwell::llvm_sys::{LLVMAtomicOrdering, core as llvm};
+use inkwell::module::Linkage;
+use inkwell::types::{BasicType, BasicTypeEnum, PointerType};
+use inkwell::values::{AsValueRef, BasicValue, BasicValueEnum, InstructionValue, IntValue, PointerValue};
+use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp};
+
+use super::value::unsigned;
+use super::{Code, Leaves, Operand, Value, built};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Space {
+    Local,
+    Global,
+    /// Global memory that does not change during the launch.
+    Constant,
+    Shared,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pointer<'a> {
+    pub code: &'a Code<'a>,
+    pub ty: Scalar,
+    pub space: Space,
+    pub raw: PointerValue<'a>,
+}
+
+/// The type that holds a value in memory.
+fn stored(ty: Scalar) -> Scalar {
+    if ty == Scalar::Bool { Scalar::U8 } else { ty }
+}
+
+impl<'a> Code<'a> {
+    pub fn pointer_type(&self, space: Space) -> PointerType<'a> {
+        self.context.ptr_type(match space {
+            Space::Global | Space::Constant if self.is_gpu => AddressSpace::from(1),
+            Space::Shared => AddressSpace::from(3),
+            _ => AddressSpace::default(),
+        })
+    }
+
+    /// An array of the thread's own. It lives in registers if all its indices turn out constant.
+    pub fn local(&'a self, ty: Scalar, len: usize) -> Pointer<'a> {
+        let array = self.llvm_type(stored(ty)).array_type(len as u32);
+        let raw = self.in_prologue(|| built(self.builder.build_alloca(array, "")));
+        align(raw.as_instruction(), if len > 1 { 32 } else { ty.bytes() });
+        Pointer { code: self, ty, space: Space::Local, raw }
+    }
+
+    pub fn variable(&'a self, init: Value<'a>) -> Pointer<'a> {
+        let variable = self.local(init.ty, 1);
+        variable.store(init);
+        variable
+    }
+
+    /// A table of constants, from their bits.
+    pub fn table(&'a self, ty: Scalar, entries: &[u64]) -> Pointer<'a> {
+        let carrier = self.llvm_type(unsigned(stored(ty))).into_int_type();
+        let contents =
+            carrier.const_array(&entries.iter().map(|&bits| carrier.const_int(bits, false)).collect::<Vec<_>>());
+        let is_same = |global: &inkwell::values::GlobalValue| global.get_initializer() == Some(contents.into());
+        let global = self.module.get_globals().find(is_same).unwrap_or_else(|| {
+            let space = self.pointer_type(Space::Constant).get_address_space();
+            let name = format!("table{}", self.module.get_globals().count());
+            let global = self.module.add_global(contents.get_type(), Some(space), &name);
+            global.set_initializer(&contents);
+            global.set_constant(true);
+            global.set_linkage(Linkage::Internal);
+            global
+        });
+        Pointer { code: self, ty, space: Space::Constant, raw: global.as_pointer_value() }
+    }
+
+    /// Orders this thread's accesses before it and after it, as all other threads of the device see them.
+    pub fn fence(&self) {
+        if self.is_gpu {
+            self.call_raw("llvm.nvvm.membar.gl", None, &[]);
+        } else {
+            built(self.builder.build_fence(AtomicOrdering::AcquireRelease, false, ""));
+        }
+    }
+}
+
+fn align(instruction: Option<InstructionValue>, bytes: usize) {
+    instruction
+        .expect("an access is an instruction")
+        .set_alignment(bytes as u32)
+        .expect("alignments are powers of two");
+}
+
+impl<'a> Pointer<'a> {
+    /// The same memory, as elements of another type.
+    pub fn of(self, ty: Scalar) -> Self {
+        Self { ty, ..self }
+    }
+
+    /// It may point outside the array.
+    pub fn at(self, index: impl Operand<'a>) -> Self {
+        let index = index.beside(self.code.i64(0)).cast(Scalar::I64);
+        // SAFETY: one index over a sized type is a well-formed address computation.
+        let raw = unsafe { self.code.builder.build_gep(self.element_type(), self.raw, &[index.int()], "") };
+        Self { raw: built(raw), ..self }
+    }
+
+    fn element_type(self) -> BasicTypeEnum<'a> {
+        self.code.llvm_type(stored(self.ty))
+    }
+
+    fn load_raw(self, ty: BasicTypeEnum<'a>, alignment: usize) -> BasicValueEnum<'a> {
+        let (context, raw) = (self.code.context, built(self.code.builder.build_load(ty, self.raw, "")));
+        align(raw.as_instruction_value(), alignment);
+        if let Some(load) = raw.as_instruction_value().filter(|_| self.space == Space::Constant) {
+            load.set_metadata(context.metadata_node(&[]), context.get_kind_id("invariant.load")).expect("it is a node");
+        }
+        raw
+    }
+
+    pub fn load(self) -> Value<'a> {
+        self.code.value(stored(self.ty), self.load_raw(self.element_type(), self.ty.bytes())).cast(self.ty)
+    }
+
+    pub fn store(self, value: Value<'a>) {
+        align(Some(built(self.code.builder.build_store(self.raw, value.cast(stored(self.ty)).raw))), self.ty.bytes());
+    }
+
+    /// Loads `count` neighbours at once. The element's index must be a multiple of `count`.
+    pub fn load_vector(self, count: usize) -> Leaves<'a> {
+        let words = self.words(count);
+        let ty = self.code.llvm_type(words.ty);
+        let vector = if ty.is_float_type() {
+            ty.into_float_type().vec_type(words.count)
+        } else {
+            ty.into_int_type().vec_type(words.count)
+        };
+        let vector = self.load_raw(vector.into(), (count * self.ty.bytes()).min(16)).into_vector_value();
+        let element = |index: usize| {
+            let word = built(self.code.builder.build_extract_element(
+                vector,
+                self.code.u32((index / words.holds) as u32).int(),
+                "",
+            ));
+            match self.code.value(words.ty, word) {
+                word if words.ty == self.ty => word,
+                word => (word >> index % words.holds * 8 * self.ty.bytes()).low_bits_as(self.ty),
+            }
+        };
+        (0..count).map(element).collect()
+    }
+
+    pub fn store_vector(self, values: &[Value<'a>]) {
+        let words = self.words(values.len());
+        let ty = self.code.llvm_type(words.ty);
+        let ty = if ty.is_float_type() {
+            ty.into_float_type().vec_type(words.count)
+        } else {
+            ty.into_int_type().vec_type(words.count)
+        };
+        let mut vector = ty.get_poison();
+        for (index, parts) in values.chunks(words.holds).enumerate() {
+            let placed =
+                parts.iter().enumerate().map(|(part, value)| value.bits().cast(words.ty) << part * 8 * self.ty.bytes());
+            let word =
+                if words.ty == self.ty { parts[0] } else { placed.reduce(|a, b| a | b).expect("a word has parts") };
+            vector =
+                built(self.code.builder.build_insert_element(vector, word.raw, self.code.u32(index as u32).int(), ""));
+        }
+        align(Some(built(self.code.builder.build_store(self.raw, vector))), (values.len() * self.ty.bytes()).min(16));
+    }
+
+    /// Narrow elements travel packed in 32-bit words.
+    fn words(self, count: usize) -> Words {
+        let holds = (4 / self.ty.bytes()).clamp(1, count);
+        let ty = match holds * self.ty.bytes() {
+            _ if holds == 1 => stored(self.ty),
+            2 => Scalar::U16,
+            _ => Scalar::U32,
+        };
+        Words { ty, holds, count: (count / holds) as u32 }
+    }
+
+    /// Sees what other threads store, with no order.
+    pub fn load_atomic(self) -> Value<'a> {
+        let carrier = self.of(unsigned(stored(self.ty)));
+        let value = carrier.load();
+        self.make_relaxed(value.raw);
+        value.low_bits_as(self.ty)
+    }
+
+    pub fn store_atomic(self, value: Value<'a>) {
+        let store = built(self.code.builder.build_store(self.raw, value.bits().cast(unsigned(stored(self.ty))).raw));
+        align(Some(store), self.ty.bytes());
+        self.make_relaxed(store);
+    }
+
+    /// Gives the old value. It orders nothing: write the fences.
+    pub fn fetch(self, operation: AtomicRMWBinOp, value: Value<'a>) -> Value<'a> {
+        let builder = self.code.builder.as_mut_ptr();
+        let (pointer, operand, relaxed) =
+            (self.raw.as_value_ref(), value.raw.as_value_ref(), LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic);
+        // SAFETY: the builder has a position and both values are of its context. inkwell has no atomics for floats.
+        let old = unsafe {
+            BasicValueEnum::new(llvm::LLVMBuildAtomicRMWSyncScope(
+                builder,
+                operation.into(),
+                pointer,
+                operand,
+                relaxed,
+                self.scope(),
+            ))
+        };
+        self.code.value(self.ty, old)
+    }
+
+    /// Stores `new` if the integer there is `expected`, and gives what was there. It orders nothing.
+    pub fn compare_and_swap(self, expected: Value<'a>, new: Value<'a>) -> Value<'a> {
+        let (builder, relaxed) = (self.code.builder, AtomicOrdering::Monotonic);
+        let pair = built(builder.build_cmpxchg::<IntValue>(self.raw, expected.int(), new.int(), relaxed, relaxed));
+        // SAFETY: it is an atomic instruction. inkwell has no scopes.
+        unsafe { llvm::LLVMSetAtomicSyncScopeID(pair.as_value_ref(), self.scope()) };
+        self.code.value(self.ty, built(builder.build_extract_value(pair, 0, "")))
+    }
+
+    fn make_relaxed(self, access: impl AsValueRef) {
+        // SAFETY: it is a load or a store of an integer, with its natural alignment. inkwell has no scopes.
+        unsafe {
+            llvm::LLVMSetOrdering(access.as_value_ref(), LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic);
+            llvm::LLVMSetAtomicSyncScopeID(access.as_value_ref(), self.scope());
+        }
+    }
+
+    /// The threads that an atomic access must agree with.
+    fn scope(self) -> u32 {
+        let name = match self.space {
+            Space::Shared => "block",
+            _ if self.code.is_gpu => "device",
+            _ => "",
+        };
+        // SAFETY: the name is valid for its length.
+        unsafe { llvm::LLVMGetSyncScopeID(self.code.context.raw(), name.as_ptr().cast(), name.len()) }
+    }
+}
+
+struct Words {
+    ty: Scalar,
+    /// Elements in each.
+    holds: usize,
+    count: u32,
+}

@@ -1,0 +1,263 @@
+//! A thin, structured builder over inkwell, so that a skeleton reads like the code that it stands for.
+
+mod memory;
+mod value;
+
+use gc_ir::Scalar;
+use inkwell::basic_block::BasicBlock;
+use inkwell::builder::{Builder, BuilderError};
+use inkwell::context::Context;
+use inkwell::module::Module;
+use inkwell::types::{BasicMetadataTypeEnum, BasicType, BasicTypeEnum, FunctionType};
+use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, PhiValue};
+pub use memory::{Pointer, Space};
+pub use value::{Operand, Value};
+
+/// The leaves of one element.
+pub type Leaves<'a> = Vec<Value<'a>>;
+
+pub struct Code<'a> {
+    pub context: &'a Context,
+    pub module: &'a Module<'a>,
+    pub builder: &'a Builder<'a>,
+    pub is_gpu: bool,
+    pub fast_math: bool,
+}
+
+/// The builder fails only if it has no position, or is given operands of the wrong kind.
+pub fn built<T>(result: Result<T, BuilderError>) -> T {
+    result.expect("an instruction is well formed")
+}
+
+impl<'a> Code<'a> {
+    pub fn new(
+        context: &'a Context,
+        module: &'a Module<'a>,
+        builder: &'a Builder<'a>,
+        is_gpu: bool,
+        fast_math: bool,
+    ) -> Self {
+        Self { context, module, builder, is_gpu, fast_math }
+    }
+
+    pub fn llvm_type(&self, ty: Scalar) -> BasicTypeEnum<'a> {
+        match ty {
+            Scalar::Bool => self.context.bool_type().into(),
+            Scalar::I8 | Scalar::U8 => self.context.i8_type().into(),
+            Scalar::I16 | Scalar::U16 => self.context.i16_type().into(),
+            Scalar::I32 | Scalar::U32 => self.context.i32_type().into(),
+            Scalar::I64 | Scalar::U64 => self.context.i64_type().into(),
+            Scalar::F16 => self.context.f16_type().into(),
+            Scalar::F32 => self.context.f32_type().into(),
+            Scalar::F64 => self.context.f64_type().into(),
+        }
+    }
+
+    pub fn value(&'a self, ty: Scalar, raw: impl Into<BasicValueEnum<'a>>) -> Value<'a> {
+        Value { code: self, ty, raw: raw.into() }
+    }
+
+    /// The value with these bits.
+    pub fn constant(&'a self, ty: Scalar, bits: u64) -> Value<'a> {
+        let carrier = value::unsigned(ty);
+        let bits = bits & u64::MAX >> (64 - ty.bits());
+        self.value(carrier, self.llvm_type(carrier).into_int_type().const_int(bits, false)).bitcast(ty)
+    }
+
+    pub fn i64(&'a self, value: i64) -> Value<'a> {
+        self.constant(Scalar::I64, value as u64)
+    }
+
+    pub fn u32(&'a self, value: u32) -> Value<'a> {
+        self.constant(Scalar::U32, value.into())
+    }
+
+    pub fn boolean(&'a self, value: bool) -> Value<'a> {
+        self.constant(Scalar::Bool, value.into())
+    }
+
+    pub fn zeros(&'a self, types: impl IntoIterator<Item = Scalar>) -> Leaves<'a> {
+        types.into_iter().map(|ty| self.constant(ty, 0)).collect()
+    }
+
+    /// Calls an intrinsic or a function of the math library.
+    pub fn call(&'a self, name: &str, result: Scalar, arguments: &[Value<'a>]) -> Value<'a> {
+        let arguments: Vec<_> = arguments.iter().map(|argument| argument.raw).collect();
+        let raw = self.call_raw(name, Some(result), &arguments);
+        self.value(result, raw.expect("the function was declared with a result"))
+    }
+
+    pub fn call_raw(
+        &self,
+        name: &str,
+        result: Option<Scalar>,
+        arguments: &[BasicValueEnum<'a>],
+    ) -> Option<BasicValueEnum<'a>> {
+        let (ty, arguments) = self.signature(result, arguments);
+        let function = self.module.get_function(name).unwrap_or_else(|| self.module.add_function(name, ty, None));
+        built(self.builder.build_call(function, &arguments, "")).try_as_basic_value().basic()
+    }
+
+    /// One instruction of PTX that LLVM lacks.
+    pub fn assembly(
+        &self,
+        text: &str,
+        constraints: &str,
+        result: Option<Scalar>,
+        arguments: &[BasicValueEnum<'a>],
+    ) -> Option<BasicValueEnum<'a>> {
+        let (ty, arguments) = self.signature(result, arguments);
+        let callee =
+            self.context.create_inline_asm(ty, text.into(), constraints.into(), result.is_none(), false, None, false);
+        built(self.builder.build_indirect_call(ty, callee, &arguments, "")).try_as_basic_value().basic()
+    }
+
+    fn signature(
+        &self,
+        result: Option<Scalar>,
+        arguments: &[BasicValueEnum<'a>],
+    ) -> (FunctionType<'a>, Vec<BasicMetadataValueEnum<'a>>) {
+        let types: Vec<BasicMetadataTypeEnum> = arguments.iter().map(|argument| argument.get_type().into()).collect();
+        let ty = match result {
+            Some(result) => self.llvm_type(result).fn_type(&types, false),
+            None => self.context.void_type().fn_type(&types, false),
+        };
+        (ty, arguments.iter().map(|&argument| argument.into()).collect())
+    }
+
+    fn current_block(&self) -> BasicBlock<'a> {
+        self.builder.get_insert_block().expect("a function is being built")
+    }
+
+    fn function(&self) -> FunctionValue<'a> {
+        self.current_block().get_parent().expect("a block lies in a function")
+    }
+
+    fn new_block(&self) -> BasicBlock<'a> {
+        self.context.append_basic_block(self.function(), "")
+    }
+
+    /// Emits straight-line code at the start of the function, where it is visible everywhere.
+    pub fn in_prologue<T>(&self, emit: impl FnOnce() -> T) -> T {
+        let (here, prologue) = (self.current_block(), self.function().get_first_basic_block());
+        if prologue == Some(here) {
+            return emit();
+        }
+        self.builder.position_before(&prologue.and_then(|block| block.get_terminator()).expect("it ends in a branch"));
+        let result = emit();
+        self.builder.position_at_end(here);
+        result
+    }
+
+    pub fn when(&'a self, condition: Value<'a>, then: impl FnOnce()) {
+        let then = || {
+            then();
+            Vec::new()
+        };
+        self.either(condition, then, Vec::new);
+    }
+
+    /// Gives zeros where `condition` is false.
+    pub fn or_zeros(&'a self, condition: Value<'a>, then: impl FnOnce() -> Leaves<'a>) -> Leaves<'a> {
+        let types = std::cell::OnceCell::new();
+        let then = || {
+            let values = then();
+            types.get_or_init(|| values.iter().map(|value| value.ty).collect::<Vec<_>>());
+            values
+        };
+        self.branch(condition, then, || self.zeros(types.get().into_iter().flatten().copied()))
+    }
+
+    pub fn either(
+        &'a self,
+        condition: Value<'a>,
+        then: impl FnOnce() -> Leaves<'a>,
+        otherwise: impl FnOnce() -> Leaves<'a>,
+    ) -> Leaves<'a> {
+        if condition.as_constant() == Some(0) { otherwise() } else { self.branch(condition, then, otherwise) }
+    }
+
+    fn branch(
+        &'a self,
+        condition: Value<'a>,
+        then: impl FnOnce() -> Leaves<'a>,
+        otherwise: impl FnOnce() -> Leaves<'a>,
+    ) -> Leaves<'a> {
+        if condition.as_constant() == Some(1) {
+            return then();
+        }
+        let (first, second, after) = (self.new_block(), self.new_block(), self.new_block());
+        built(self.builder.build_conditional_branch(condition.int(), first, second));
+        self.builder.position_at_end(first);
+        let (first, first_end) = (then(), self.jump(after));
+        self.builder.position_at_end(second);
+        let (second, second_end) = (otherwise(), self.jump(after));
+        self.builder.position_at_end(after);
+        let (phis, merged) = self.phis(&first, first_end);
+        add_incoming(&phis, &second, second_end);
+        merged
+    }
+
+    /// Runs `body` on the state until it says to stop. Gives its last values, which start with the next state.
+    pub fn repeat(
+        &'a self,
+        init: &[Value<'a>],
+        body: impl FnOnce(Leaves<'a>) -> (Value<'a>, Leaves<'a>),
+    ) -> Leaves<'a> {
+        let head = self.new_block();
+        let before = self.jump(head);
+        self.builder.position_at_end(head);
+        let (phis, state) = self.phis(init, before);
+        let (again, next) = body(state);
+        add_incoming(&phis, &next[..phis.len()], self.current_block());
+        let after = self.new_block();
+        built(self.builder.build_conditional_branch(again.int(), head, after));
+        self.builder.position_at_end(after);
+        next
+    }
+
+    /// `for i in (from..to).step_by(step)`, with state. `to + step` must not overflow.
+    pub fn fold_range(
+        &'a self,
+        (from, to): (Value<'a>, Value<'a>),
+        step: impl Operand<'a>,
+        init: &[Value<'a>],
+        body: impl FnOnce(Value<'a>, Leaves<'a>) -> Leaves<'a>,
+    ) -> Leaves<'a> {
+        let rounds = || {
+            let round = |mut state: Leaves<'a>| {
+                let index = state.remove(0);
+                let (state, next) = (body(index, state), index.advance(step));
+                (next.lt(to), [vec![next], state].concat())
+            };
+            self.repeat(&[&[from], init].concat(), round).split_off(1)
+        };
+        self.either(from.lt(to), rounds, || init.to_vec())
+    }
+
+    pub fn for_range(&'a self, range: (Value<'a>, Value<'a>), step: impl Operand<'a>, body: impl FnOnce(Value<'a>)) {
+        self.fold_range(range, step, &[], |index, nothing| {
+            body(index);
+            nothing
+        });
+    }
+
+    /// Ends the current block, and gives it.
+    fn jump(&self, to: BasicBlock<'a>) -> BasicBlock<'a> {
+        built(self.builder.build_unconditional_branch(to));
+        self.current_block()
+    }
+
+    fn phis(&'a self, values: &[Value<'a>], from: BasicBlock<'a>) -> (Vec<PhiValue<'a>>, Leaves<'a>) {
+        let phis: Vec<_> = values.iter().map(|value| built(self.builder.build_phi(value.raw.get_type(), ""))).collect();
+        add_incoming(&phis, values, from);
+        let merged = phis.iter().zip(values).map(|(phi, value)| self.value(value.ty, phi.as_basic_value())).collect();
+        (phis, merged)
+    }
+}
+
+fn add_incoming<'a>(phis: &[PhiValue<'a>], values: &[Value<'a>], from: BasicBlock<'a>) {
+    for (phi, value) in itertools::zip_eq(phis, values) {
+        phi.add_incoming(&[(&value.raw, from)]);
+    }
+}

@@ -1,0 +1,279 @@
+//! Typed values, with LLVM's plain operators. `scalar` builds the language's total ones from them.
+
+use std::ops;
+
+use gc_ir::Scalar;
+use inkwell::values::{BasicValue, BasicValueEnum, FastMathFlags, InstructionOpcode as Opcode, IntValue};
+use inkwell::{FloatPredicate, IntPredicate};
+
+use super::{Code, Leaves, built};
+
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    pub code: &'a Code<'a>,
+    pub ty: Scalar,
+    pub raw: BasicValueEnum<'a>,
+}
+
+/// A value, or an integer that takes the type of the value beside it.
+pub trait Operand<'a>: Copy {
+    fn beside(self, other: Value<'a>) -> Value<'a>;
+}
+
+impl<'a> Operand<'a> for Value<'a> {
+    fn beside(self, _: Value<'a>) -> Value<'a> {
+        self
+    }
+}
+
+macro_rules! integer_operands {
+    ($($ty:ty),*) => {$(
+        impl<'a> Operand<'a> for $ty {
+            fn beside(self, other: Value<'a>) -> Value<'a> {
+                other.code.i64(self as i64).cast(other.ty)
+            }
+        }
+    )*};
+}
+integer_operands!(i32, u32, i64, u64, usize);
+
+/// The unsigned type of the same width.
+pub fn unsigned(ty: Scalar) -> Scalar {
+    match ty.bits() {
+        1 => Scalar::Bool,
+        8 => Scalar::U8,
+        16 => Scalar::U16,
+        32 => Scalar::U32,
+        _ => Scalar::U64,
+    }
+}
+
+impl<'a> Value<'a> {
+    pub fn int(self) -> IntValue<'a> {
+        self.raw.into_int_value()
+    }
+
+    pub fn as_constant(self) -> Option<u64> {
+        self.raw.is_int_value().then(|| self.int().get_zero_extended_constant())?
+    }
+
+    /// How intrinsics spell its type.
+    pub fn suffix(self) -> String {
+        format!("{}{}", if self.ty.is_float() { 'f' } else { 'i' }, self.ty.bits())
+    }
+
+    /// Calls an intrinsic that is overloaded on this value's type, with it and `others`.
+    pub fn intrinsic(self, name: &str, others: &[Self]) -> Self {
+        self.code.call(&format!("llvm.{name}.{}", self.suffix()), self.ty, &[&[self], others].concat()).relaxed()
+    }
+
+    /// Applies `fast_math` to the instruction that made a float. NaNs and infinities keep their meaning.
+    fn relaxed(self) -> Self {
+        if let Some(instruction) = self.raw.as_instruction_value().filter(|_| self.code.fast_math && self.ty.is_float())
+        {
+            let flags = FastMathFlags::AllowReassoc
+                | FastMathFlags::AllowContract
+                | FastMathFlags::AllowReciprocal
+                | FastMathFlags::ApproxFunc;
+            instruction.set_fast_math_flags(flags).expect("float arithmetic takes flags");
+        }
+        self
+    }
+
+    fn binary(self, other: impl Operand<'a>, [signed, unsigned, float]: [Opcode; 3]) -> Self {
+        let opcode = if self.ty.is_float() {
+            float
+        } else if self.ty.is_signed() {
+            signed
+        } else {
+            unsigned
+        };
+        let raw = built(self.code.builder.build_binop(opcode, self.raw, other.beside(self).raw, ""));
+        Self { raw, ..self }.relaxed()
+    }
+
+    /// Adds where the sum is known not to overflow, which lets LLVM widen and split it.
+    pub fn advance(self, by: impl Operand<'a>) -> Self {
+        let (builder, by) = (self.code.builder, by.beside(self).int());
+        let sum = if self.ty.is_signed() {
+            builder.build_int_nsw_add(self.int(), by, "")
+        } else {
+            builder.build_int_nuw_add(self.int(), by, "")
+        };
+        self.code.value(self.ty, built(sum))
+    }
+
+    fn compare(self, other: impl Operand<'a>, [signed, unsigned]: [IntPredicate; 2], float: FloatPredicate) -> Self {
+        let (builder, other) = (self.code.builder, other.beside(self));
+        let raw = if self.ty.is_float() {
+            builder.build_float_compare(float, self.raw.into_float_value(), other.raw.into_float_value(), "")
+        } else {
+            builder.build_int_compare(if self.ty.is_signed() { signed } else { unsigned }, self.int(), other.int(), "")
+        };
+        self.code.value(Scalar::Bool, built(raw))
+    }
+
+    pub fn eq(self, other: impl Operand<'a>) -> Self {
+        self.compare(other, [IntPredicate::EQ; 2], FloatPredicate::OEQ)
+    }
+
+    pub fn ne(self, other: impl Operand<'a>) -> Self {
+        self.compare(other, [IntPredicate::NE; 2], FloatPredicate::UNE)
+    }
+
+    pub fn lt(self, other: impl Operand<'a>) -> Self {
+        self.compare(other, [IntPredicate::SLT, IntPredicate::ULT], FloatPredicate::OLT)
+    }
+
+    pub fn le(self, other: impl Operand<'a>) -> Self {
+        self.compare(other, [IntPredicate::SLE, IntPredicate::ULE], FloatPredicate::OLE)
+    }
+
+    pub fn gt(self, other: impl Operand<'a>) -> Self {
+        other.beside(self).lt(self)
+    }
+
+    pub fn ge(self, other: impl Operand<'a>) -> Self {
+        other.beside(self).le(self)
+    }
+
+    /// Whether it is at least 0 and less than `extent`.
+    pub fn is_within(self, extent: impl Operand<'a>) -> Self {
+        self.bits().lt(extent.beside(self).bits())
+    }
+
+    /// A NaN loses, and -0.0 is below 0.0.
+    pub fn min(self, other: impl Operand<'a>) -> Self {
+        self.intrinsic(
+            if self.ty.is_float() {
+                "minimumnum"
+            } else if self.ty.is_signed() {
+                "smin"
+            } else {
+                "umin"
+            },
+            &[other.beside(self)],
+        )
+    }
+
+    pub fn max(self, other: impl Operand<'a>) -> Self {
+        self.intrinsic(
+            if self.ty.is_float() {
+                "maximumnum"
+            } else if self.ty.is_signed() {
+                "smax"
+            } else {
+                "umax"
+            },
+            &[other.beside(self)],
+        )
+    }
+
+    pub fn count_ones(self) -> Self {
+        self.intrinsic("ctpop", &[])
+    }
+
+    pub fn div_ceil(self, by: impl Operand<'a>) -> Self {
+        (self + by - 1) / by
+    }
+
+    pub fn select(self, then: Self, otherwise: impl Operand<'a>) -> Self {
+        let otherwise = otherwise.beside(then);
+        match self.as_constant() {
+            Some(0) => otherwise,
+            Some(_) => then,
+            None => {
+                Self { raw: built(self.code.builder.build_select(self.int(), then.raw, otherwise.raw, "")), ..then }
+            }
+        }
+    }
+
+    pub fn choose(self, then: &[Self], otherwise: &[Self]) -> Leaves<'a> {
+        itertools::zip_eq(then, otherwise).map(|(&then, &otherwise)| self.select(then, otherwise)).collect()
+    }
+
+    pub fn bitcast(self, to: Scalar) -> Self {
+        self.code.value(to, built(self.code.builder.build_bit_cast(self.raw, self.code.llvm_type(to), "")))
+    }
+
+    /// Its bits, as an unsigned integer.
+    pub fn bits(self) -> Self {
+        self.bitcast(unsigned(self.ty))
+    }
+
+    /// The value of type `ty` that has this integer's low bits.
+    pub fn low_bits_as(self, ty: Scalar) -> Self {
+        self.cast(unsigned(ty)).bitcast(ty)
+    }
+
+    /// The language's `as`.
+    pub fn cast(self, to: Scalar) -> Self {
+        let (from, grows) = (self.ty, to.bits() > self.ty.bits());
+        let opcode = match (from.is_float(), to.is_float()) {
+            (a, b) if a == b && from.bits() == to.bits() => return Self { ty: to, ..self },
+            (false, false) if !grows => Opcode::Trunc,
+            (false, false) if from.is_signed() => Opcode::SExt,
+            (false, false) => Opcode::ZExt,
+            (true, true) if grows => Opcode::FPExt,
+            (true, true) => Opcode::FPTrunc,
+            // An `f32` holds every integer that an `f16` does not overflow on, so this rounds once.
+            _ if from == Scalar::F16 || to == Scalar::F16 => return self.cast(Scalar::F32).cast(to),
+            (false, true) if from.is_signed() => Opcode::SIToFP,
+            (false, true) => Opcode::UIToFP,
+            (true, false) => {
+                let name = format!(
+                    "llvm.fpto{}i.sat.i{}.{}",
+                    if to.is_signed() { 's' } else { 'u' },
+                    to.bits(),
+                    self.suffix()
+                );
+                return self.code.call(&name, to, &[self]);
+            }
+        };
+        self.code.value(to, built(self.code.builder.build_cast(opcode, self.raw, self.code.llvm_type(to), "")))
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident $signed:ident $unsigned:ident $float:ident;)*) => {$(
+        impl<'a, T: Operand<'a>> ops::$name<T> for Value<'a> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.binary(other, [Opcode::$signed, Opcode::$unsigned, Opcode::$float])
+            }
+        }
+    )*};
+}
+operators! {
+    Add add Add Add FAdd;
+    Sub sub Sub Sub FSub;
+    Mul mul Mul Mul FMul;
+    Div div SDiv UDiv FDiv;
+    Rem rem SRem URem FRem;
+    BitAnd bitand And And And;
+    BitOr bitor Or Or Or;
+    BitXor bitxor Xor Xor Xor;
+    Shl shl Shl Shl Shl;
+    Shr shr AShr LShr LShr;
+}
+
+impl ops::Not for Value<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.code.value(self.ty, built(self.code.builder.build_not(self.int(), "")))
+    }
+}
+
+impl ops::Neg for Value<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        if self.ty.is_float() {
+            self.code.value(self.ty, built(self.code.builder.build_float_neg(self.raw.into_float_value(), "")))
+        } else {
+            0.beside(self) - self
+        }
+    }
+}

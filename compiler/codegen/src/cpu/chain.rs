@@ -1,0 +1,42 @@
+//! The fold of all earlier blocks: each block waits for the one before it, which is at most a few threads away.
+
+use gc_ir::{Monoid, Scalar};
+use gc_plan::Expr;
+
+use crate::builder::{Leaves, Pointer, Value};
+use crate::frame::Frame;
+use crate::reduce::Columns;
+
+/// After so many polls the thread gives way, since the one it waits for may have no core.
+const PATIENCE: u32 = 1 << 12;
+
+pub struct Chain<'a> {
+    pub monoid: Monoid,
+    ready: Pointer<'a>,
+    totals: Columns<'a>,
+}
+
+impl<'a> Chain<'a> {
+    pub fn new(frame: &Frame<'a, '_>, monoid: Monoid, blocks: &Expr) -> Self {
+        let totals = frame.scratch_columns("running totals", &monoid.types(), blocks);
+        Self { monoid, ready: frame.scratch("status", Scalar::U8, blocks.clone(), true), totals }
+    }
+
+    /// Takes the fold of this block, and gives that of the lower ones.
+    pub fn prefix(&self, frame: &Frame<'a, '_>, total: &[Value<'a>]) -> Leaves<'a> {
+        let block = frame.block();
+        let wait = || {
+            frame.repeat(&[frame.u32(0)], |polls| {
+                frame.when(polls[0].ge(PATIENCE), || _ = frame.call("sched_yield", Scalar::I32, &[]));
+                (self.ready.at(block - 1).load_atomic().eq(0), vec![(polls[0] + 1).min(PATIENCE)])
+            });
+            frame.fence();
+            self.totals.at(block - 1).load()
+        };
+        let before = frame.either(block.gt(0), wait, || frame.identity(&self.monoid));
+        self.totals.at(block).store(&frame.combine(&self.monoid, &before, total));
+        frame.fence();
+        self.ready.at(block).store_atomic(frame.constant(Scalar::U8, 1));
+        before
+    }
+}

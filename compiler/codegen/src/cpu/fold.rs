@@ -1,0 +1,96 @@
+//! Folds of staged values, in vector lanes where they commute, and the end of a whole fold.
+
+use gc_ir::{Reduction, Scalar, Sink};
+use gc_plan::Expr;
+
+use crate::builder::{Leaves, Value};
+use crate::frame::Frame;
+use crate::reduce::{Accumulator, Columns, LONGEST_RUN};
+
+/// Enough independent sums to fill several vector registers.
+pub const LANES: usize = 32;
+
+impl<'a> Frame<'a, '_> {
+    pub fn local_columns(&self, types: &[Scalar], len: usize) -> Columns<'a> {
+        Columns(types.iter().map(|&ty| self.local(ty, len)).collect())
+    }
+}
+
+/// A total in lanes, which are merged only at the end.
+pub struct Fold<'a> {
+    pub reduction: &'a Reduction,
+    lanes: usize,
+    totals: Columns<'a>,
+}
+
+impl<'a> Fold<'a> {
+    pub fn new(frame: &Frame<'a, '_>, reduction: &'a Reduction) -> Self {
+        let (monoid, total) = (&reduction.monoid, reduction.total());
+        let lanes = if monoid.commutative && monoid.combine.body.is_total() { LANES } else { 1 };
+        let fold = Self { reduction, lanes, totals: frame.local_columns(&total.types(), lanes) };
+        fold.for_lanes(frame, |lane| fold.totals.at(lane).store(&frame.identity(total)));
+        fold
+    }
+
+    fn for_lanes(&self, frame: &Frame<'a, '_>, body: impl FnOnce(Value<'a>)) {
+        frame.for_range((frame.i64(0), frame.i64(self.lanes as i64)), 1, body);
+    }
+
+    /// Adds the first `len` of `staged`, which has room for `LANES` more.
+    pub fn add(&self, frame: &Frame<'a, '_>, staged: &Columns<'a>, len: Value<'a>) {
+        let (monoid, total) = (&self.reduction.monoid, self.reduction.total());
+        self.for_lanes(frame, |lane| staged.at(len + lane).store(&frame.identity(monoid)));
+        let runs = frame.local_columns(&monoid.types(), self.lanes);
+        frame.for_range((frame.i64(0), len), self.lanes * LONGEST_RUN, |first| {
+            self.for_lanes(frame, |lane| runs.at(lane).store(&staged.at(first + lane).load()));
+            frame.for_range((first + self.lanes, (first + self.lanes * LONGEST_RUN).min(len)), self.lanes, |next| {
+                self.for_lanes(frame, |lane| {
+                    runs.at(lane).store(&frame.combine(monoid, &runs.at(lane).load(), &staged.at(next + lane).load()))
+                });
+            });
+            self.for_lanes(frame, |lane| {
+                let run = self.widen(&runs.at(lane).load());
+                self.totals.at(lane).store(&frame.combine(total, &self.totals.at(lane).load(), &run));
+            });
+        });
+    }
+
+    /// Adds one value.
+    pub fn add_one(&self, frame: &Frame<'a, '_>, value: &[Value<'a>]) {
+        self.totals.store(&frame.combine(self.reduction.total(), &self.totals.load(), &self.widen(value)));
+    }
+
+    fn widen(&self, value: &[Value<'a>]) -> Leaves<'a> {
+        value.iter().zip(self.reduction.total().types()).map(|(leaf, ty)| leaf.cast(ty)).collect()
+    }
+
+    pub fn total(&self, frame: &Frame<'a, '_>) -> Leaves<'a> {
+        in_order(frame, self.reduction, &self.totals, frame.i64(self.lanes as i64))
+    }
+}
+
+/// The fold of the first `len` totals.
+fn in_order<'a>(frame: &Frame<'a, '_>, reduction: &Reduction, totals: &Columns<'a>, len: Value<'a>) -> Leaves<'a> {
+    let all = Accumulator::new(frame, reduction);
+    frame.for_range((frame.i64(0), len), 1, |index| all.add_run(frame, &totals.at(index).load()));
+    all.total()
+}
+
+/// Each block leaves its totals, and the last to finish folds those in order.
+pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Fold<'a>)], blocks: &Expr) {
+    let leave = |(_, fold): &(_, Fold<'a>)| {
+        let partials = frame.scratch_columns("partial totals", &fold.reduction.total().types(), blocks);
+        partials.at(frame.block()).store(&fold.total(frame));
+        partials
+    };
+    let partials: Vec<_> = folds.iter().map(leave).collect();
+    if folds.is_empty() {
+        return;
+    }
+    frame.when(frame.is_last_to_finish(), || {
+        for ((sink, _), partials) in folds.iter().zip(&partials) {
+            let Sink::Fold { reduction, finish, arrays } = sink else { unreachable!("only folds accumulate") };
+            frame.finish_fold(finish, arrays, &in_order(frame, reduction, partials, frame.blocks()));
+        }
+    });
+}

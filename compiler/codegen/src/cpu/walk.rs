@@ -1,0 +1,250 @@
+//! One block's walk through its tiles.
+
+use std::collections::HashMap;
+use std::ptr;
+
+use gc_ir::{ArrayId, Inner, Kernel, Monoid, Prefix, Scalar, Sink, Statement, Var};
+use gc_plan::Expr;
+
+use super::chain::Chain;
+use super::fold::{self, Fold, LANES};
+use super::scatter::Scatter;
+use crate::body::{Item, Sinks};
+use crate::builder::{Leaves, Pointer, Value};
+use crate::frame::Frame;
+use crate::phases::{Phase, phases};
+use crate::reduce::{Columns, split};
+
+/// The tile of a kernel that only folds, and of an inner space. It stays in the first level of cache.
+const SHORT_TILE: usize = 512;
+/// What a tile that waits for another may stage. The longer it is, the rarer the waits.
+const STAGED_BYTES: usize = 128 << 10;
+
+pub fn tile_len(kernel: &Kernel) -> usize {
+    if !kernel.looks_back() {
+        return SHORT_TILE;
+    }
+    let function = &kernel.function;
+    let staged = |phase: &Phase| {
+        let sent = phase
+            .statements
+            .iter()
+            .filter(|statement| matches!(statement, Statement::Sink { .. }))
+            .flat_map(Statement::operands);
+        let kept = phase.kept.iter().chain(phase.prefix.iter().flat_map(|prefix| &prefix.results)).copied();
+        sent.chain(kept).map(|var| function.types[var].bytes()).sum::<usize>()
+    };
+    let bytes: usize = phases(function).iter().map(staged).sum();
+    (STAGED_BYTES / bytes.max(8)).max(LANES).next_power_of_two()
+}
+
+/// Runs the block's `each` elements.
+pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blocks: &Expr) {
+    let mut walk = Walk { frame, kernel, blocks, tile_len: tile_len(kernel), folds: Vec::new(), scatters: Vec::new() };
+    for sink in kernel.sinks() {
+        match sink {
+            Sink::Fold { reduction, .. } => walk.folds.push((sink, Fold::new(frame, reduction))),
+            Sink::Scatter { .. } => walk.scatters.push((sink, Scatter::begin(frame, sink))),
+            Sink::Store(_) | Sink::Compact { .. } => {}
+        }
+    }
+    let (count, uniforms) = (frame.size(kernel.count), frame.uniforms(&kernel.function));
+    let first = (frame.block() * each).min(count);
+    let end = first + each.min(count - first);
+    let tile = |first: Value<'a>, len: Value<'a>| {
+        walk.tile(&uniforms, if kernel.reversed { count - first - len } else { first }, len)
+    };
+    if kernel.looks_back() || walk.folds.is_empty() {
+        tile(first, end - first);
+    } else {
+        frame.for_range((first, end), walk.tile_len, |first| tile(first, (end - first).min(walk.tile_len)));
+    }
+    fold::finish(frame, &walk.folds, blocks);
+    walk.scatters.into_iter().for_each(|(_, scatter)| scatter.finish(frame));
+}
+
+struct Walk<'a, 'f> {
+    frame: &'f Frame<'a, 'f>,
+    kernel: &'a Kernel,
+    blocks: &'f Expr,
+    tile_len: usize,
+    folds: Vec<(&'a Sink, Fold<'a>)>,
+    scatters: Vec<(&'a Sink, Scatter<'a>)>,
+}
+
+fn find<'s, T>(states: &'s [(&Sink, T)], sink: &Sink) -> &'s T {
+    &states.iter().find(|(own, _)| ptr::eq(*own, sink)).expect("each sink was begun").1
+}
+
+impl<'a> Sinks<'a> for Walk<'a, '_> {
+    fn accept(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
+        let frame = self.frame;
+        match sink {
+            Sink::Store(arrays) => frame.store_element(arrays, position, mask, values),
+            Sink::Fold { reduction, .. } => {
+                find(&self.folds, sink).add_one(frame, &frame.masked(&reduction.monoid, mask, values))
+            }
+            Sink::Scatter { .. } => find(&self.scatters, sink).send(frame, mask, values[0], &values[1..]),
+            Sink::Compact { .. } => unreachable!("a compaction takes a whole tile"),
+        }
+    }
+}
+
+/// A fold or a compaction, with the arrays in which its tile waits.
+struct Staged<'a> {
+    sink: &'a Sink,
+    operands: Vec<Var>,
+    columns: Columns<'a>,
+}
+
+impl<'a> Walk<'a, '_> {
+    /// Arrays on the stack are in the order of the kernel's walk.
+    fn tile(&self, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>) {
+        let (frame, types) = (self.frame, &self.kernel.function.types);
+        let mut kept: HashMap<Var, Pointer<'a>> = HashMap::new();
+        let mut restored = Vec::new();
+        for phase in phases(&self.kernel.function) {
+            let new: Vec<_> = phase.kept.iter().copied().filter(|var| !kept.contains_key(var)).collect();
+            let results = phase.prefix.map_or(&[][..], |prefix| &prefix.results);
+            kept.extend(new.iter().chain(results).map(|&var| (var, frame.local(types[var], self.tile_len))));
+            let columns = |vars: &[Var]| Columns(vars.iter().map(|var| kept[var]).collect());
+
+            let staged = self.stage(phase.statements, self.tile_len);
+            self.for_positions(uniforms, first, len, |mut item| {
+                let index = if self.kernel.reversed { first + len - 1 - item.position } else { item.position - first };
+                item.set(&restored, &columns(&restored).at(index).load());
+                self.run(&mut item, phase.statements, &staged, index);
+                columns(&new).at(index).store(&item.get_all(&new));
+                phase.prefix.iter().for_each(|prefix| columns(results).at(index).store(&item.get_all(&prefix.values)));
+            });
+            self.drain(&staged, len);
+            phase.prefix.iter().for_each(|prefix| self.scan(prefix, &columns(results), len));
+            restored = [&phase.kept, results].concat();
+        }
+    }
+
+    /// Goes row by row if the code needs indices, so that only the last one changes in the inner loop.
+    fn for_positions(&self, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>, body: impl FnOnce(Item<'a>)) {
+        let (frame, shape, end) = (self.frame, &self.kernel.shape, first + len);
+        if shape.len() < 2 || !self.kernel.function.used_parameters()[1..].contains(&true) {
+            return frame
+                .for_range((first, end), 1, |position| body(uniforms.at(position, &vec![position; shape.len()])));
+        }
+        let run_row = |state: Leaves<'a>| {
+            let (start, mut indices, last) = (state[0], frame.indices(shape, state[0]), shape.len() - 1);
+            let (column, piece) = (indices[last], (end - start).min(frame.size(shape[last]) - indices[last]));
+            frame.for_range((frame.i64(0), piece), 1, |offset| {
+                indices[last] = column.advance(offset);
+                body(uniforms.at(start.advance(offset), &indices));
+            });
+            ((start + piece).lt(end), vec![start + piece])
+        };
+        frame.when(len.gt(0), || drop(frame.repeat(&[first], run_row)));
+    }
+
+    fn stage(&self, statements: &'a [Statement], len: usize) -> Vec<Staged<'a>> {
+        let staged = |statement: &'a Statement| {
+            let Statement::Sink { sink, .. } = statement else { return None };
+            let operands = statement.operands();
+            let types: Vec<_> = operands.iter().map(|&var| self.kernel.function.types[var]).collect();
+            let types = match **sink {
+                Sink::Fold { .. } => &types[1..],
+                Sink::Compact { .. } => &types,
+                _ => return None,
+            };
+            Some(Staged { sink, operands, columns: self.frame.local_columns(types, len + LANES) })
+        };
+        statements.iter().filter_map(staged).collect()
+    }
+
+    /// Runs one element, which is at `index` in its tile.
+    fn run(&self, item: &mut Item<'a>, statements: &'a [Statement], staged: &[Staged<'a>], index: Value<'a>) {
+        let frame = self.frame;
+        for statement in statements {
+            match statement {
+                Statement::Sink { sink, .. }
+                    if let Some(staged) = staged.iter().find(|staged| ptr::eq(staged.sink, &**sink)) =>
+                {
+                    let values = item.get_all(&staged.operands);
+                    staged.columns.at(index).store(&match staged.sink {
+                        Sink::Fold { reduction, .. } => frame.masked(&reduction.monoid, values[0], &values[1..]),
+                        _ => values,
+                    });
+                }
+                Statement::Inner(inner) if !Inner::is_short(inner.extent, &frame.host.symbols.sizes) => {
+                    let is_long = frame.size(inner.extent).ge(2 * LANES);
+                    let totals =
+                        frame.either(is_long, || self.inner(item, inner), || frame.run_inner(item, inner, self));
+                    item.set(&inner.results, &totals);
+                }
+                _ => frame.run(item, statement, self),
+            }
+        }
+    }
+
+    /// Hands a tile's staged values to their sinks.
+    fn drain(&self, staged: &[Staged<'a>], len: Value<'a>) {
+        for Staged { sink, columns, .. } in staged {
+            match sink {
+                Sink::Compact { arrays, count } => self.compact(arrays, *count, columns, len),
+                _ => find(&self.folds, sink).add(self.frame, columns, len),
+            }
+        }
+    }
+
+    fn inner(&self, outer: &Item<'a>, inner: &'a Inner) -> Leaves<'a> {
+        let (frame, extent) = (self.frame, self.frame.size(inner.extent));
+        let folds: Vec<_> = inner.folds.iter().map(|fold| Fold::new(frame, fold)).collect();
+        let columns: Vec<_> =
+            inner.folds.iter().map(|fold| frame.local_columns(&fold.monoid.types(), SHORT_TILE + LANES)).collect();
+        let staged = self.stage(&inner.body.statements, SHORT_TILE);
+        frame.for_range((frame.i64(0), extent), SHORT_TILE, |first| {
+            let len = (extent - first).min(SHORT_TILE);
+            frame.for_range((frame.i64(0), len), 1, |index| {
+                let mut item = outer.within(inner, first.advance(index));
+                self.run(&mut item, &inner.body.statements, &staged, index);
+                let values = item.get_all(&inner.body.results);
+                columns
+                    .iter()
+                    .zip(split(&inner.folds, &values))
+                    .for_each(|(columns, value)| columns.at(index).store(value));
+            });
+            self.drain(&staged, len);
+            folds.iter().zip(&columns).for_each(|(fold, columns)| fold.add(frame, columns, len));
+        });
+        folds.iter().flat_map(|fold| fold.total(frame)).collect()
+    }
+
+    /// Turns a tile's values into their prefixes.
+    fn scan(&self, prefix: &Prefix, values: &Columns<'a>, len: Value<'a>) {
+        let (frame, monoid, range) = (self.frame, &prefix.monoid, (self.frame.i64(0), len));
+        let total = frame.fold_range(range, 1, &frame.identity(monoid), |index, before| {
+            let through = frame.combine(monoid, &before, &values.at(index).load());
+            values.at(index).store(if prefix.inclusive { &through } else { &before });
+            through
+        });
+        let before = Chain::new(frame, monoid.clone(), self.blocks).prefix(frame, &total);
+        frame.for_range(range, 1, |index| {
+            values.at(index).store(&frame.combine(monoid, &before, &values.at(index).load()))
+        });
+    }
+
+    /// `staged` is the masks, then the leaves. They are packed in place, with no branch.
+    fn compact(&self, arrays: &[ArrayId], count: Option<ArrayId>, staged: &Columns<'a>, len: Value<'a>) {
+        let (frame, zero) = (self.frame, self.frame.i64(0));
+        let (masks, leaves) = (staged.0[0], Columns(staged.0[1..].to_vec()));
+        let kept = frame.fold_range((zero, len), 1, &[zero], |index, kept| {
+            leaves.at(kept[0]).store(&leaves.at(index).load());
+            vec![kept[0] + masks.at(index).load().cast(Scalar::I64)]
+        });
+        let start = Chain::new(frame, Monoid::counting(), self.blocks).prefix(frame, &kept)[0];
+        for (&array, leaf) in arrays.iter().zip(&leaves.0) {
+            frame.for_range((zero, kept[0]), 1, |index| {
+                frame.output(array).at(start + index).store(leaf.at(index).load())
+            });
+        }
+        if let Some(count) = count {
+            frame.when(frame.block().eq(frame.blocks() - 1), || frame.output(count).store(start + kept[0]));
+        }
+    }
+}

@@ -1,0 +1,357 @@
+//! One entry point and its launch. It gains a parameter for each thing that its code asks of the host.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::Deref;
+
+use gc_ir::{ArrayId, Kernel, Size, SizeId};
+use gc_plan::{Argument, BufferId, Expr, FaultId, KernelId, Place, Scalar, Step, control};
+use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::module::Linkage;
+use inkwell::types::{BasicMetadataTypeEnum, BasicTypeEnum};
+use inkwell::values::{BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue};
+
+use crate::Error;
+use crate::builder::{Code, Pointer, Space, Value, built};
+use crate::host::{Arithmetic, Host};
+
+/// A GPU takes 4 KB of parameters.
+const MOST_PARAMETERS: usize = 512;
+/// What every supported GPU can give one block.
+const MOST_SHARED_BYTES: usize = 96 << 10;
+const PTX_KERNEL: u32 = 71;
+
+/// The shape of a launch's blocks.
+#[derive(Clone, Copy)]
+pub struct Blocks {
+    pub threads: u32,
+    /// A GPU limits registers so that this many blocks fit on a multiprocessor.
+    pub together: u32,
+}
+
+#[derive(PartialEq)]
+enum Parameter {
+    Block,
+    Blocks,
+    Host(Argument),
+}
+
+struct Placeholder<'a> {
+    parameter: Parameter,
+    value: BasicValueEnum<'a>,
+    /// No other parameter or thread reaches what this thread accesses through it.
+    exclusive: bool,
+}
+
+pub struct Frame<'a, 'h> {
+    pub code: &'a Code<'a>,
+    pub host: &'h Host<'a>,
+    pub threads: u32,
+    name: String,
+    id: KernelId,
+    placeholders: RefCell<Vec<Placeholder<'a>>>,
+    scratch: RefCell<Vec<BufferId>>,
+    traffic: RefCell<Vec<(BufferId, Expr)>>,
+    shared: Cell<usize>,
+    most_shared: Cell<usize>,
+    faulted: OnceCell<Pointer<'a>>,
+}
+
+impl<'a> Deref for Frame<'a, '_> {
+    type Target = &'a Code<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.code
+    }
+}
+
+impl<'a> Host<'a> {
+    /// Adds an entry point, and the steps that launch it. `body` writes its code and gives the number of blocks.
+    pub fn launch(&self, name: &str, blocks: Blocks, body: impl FnOnce(&Frame<'a, '_>) -> Expr) {
+        let code = self.code;
+        let draft = code.module.add_function("draft", code.context.void_type().fn_type(&[], false), None);
+        let [prologue, start] = [""; 2].map(|name| code.context.append_basic_block(draft, name));
+        code.builder.position_at_end(prologue);
+        built(code.builder.build_unconditional_branch(start));
+        code.builder.position_at_end(start);
+
+        let id = KernelId(self.program.borrow().kernels.len() as u32);
+        let frame = Frame {
+            code,
+            host: self,
+            threads: blocks.threads,
+            name: if code.module.get_function(name).is_some() { format!("{name}_{}", id.0) } else { name.into() },
+            id,
+            placeholders: RefCell::default(),
+            scratch: RefCell::default(),
+            traffic: RefCell::default(),
+            shared: Cell::new(0),
+            most_shared: Cell::new(0),
+            faulted: OnceCell::new(),
+        };
+        let count = body(&frame);
+        built(code.builder.build_return(None));
+        frame.finish(draft, blocks, count);
+    }
+}
+
+impl<'a> Frame<'a, '_> {
+    fn parameter(&self, parameter: Parameter, ty: BasicTypeEnum<'a>, exclusive: bool) -> BasicValueEnum<'a> {
+        let mut placeholders = self.placeholders.borrow_mut();
+        if let Some(known) = placeholders.iter().find(|known| known.parameter == parameter) {
+            return known.value;
+        }
+        let nowhere = self.pointer_type(Space::Local).const_null();
+        let value = self.in_prologue(|| built(self.builder.build_load(ty, nowhere, "")));
+        placeholders.push(Placeholder { parameter, value, exclusive });
+        value
+    }
+
+    fn integer(&self, parameter: Parameter) -> Value<'a> {
+        self.value(Scalar::I64, self.parameter(parameter, self.llvm_type(Scalar::I64), false))
+    }
+
+    /// An `i64` that the host computes.
+    pub fn argument(&self, value: &Expr) -> Value<'a> {
+        match *value {
+            Expr::Int(value) => self.i64(value),
+            _ => self.integer(Parameter::Host(Argument::Value(value.clone()))),
+        }
+    }
+
+    pub fn size(&self, size: SizeId) -> Value<'a> {
+        self.argument(&self.host.size(size))
+    }
+
+    /// This block's number, as an `i64`.
+    pub fn block(&self) -> Value<'a> {
+        if self.is_gpu { self.special("ctaid.x").cast(Scalar::I64) } else { self.integer(Parameter::Block) }
+    }
+
+    pub fn blocks(&self) -> Value<'a> {
+        if self.is_gpu { self.special("nctaid.x").cast(Scalar::I64) } else { self.integer(Parameter::Blocks) }
+    }
+
+    pub fn special(&self, register: &str) -> Value<'a> {
+        self.in_prologue(|| self.call(&format!("llvm.nvvm.read.ptx.sreg.{register}"), Scalar::U32, &[]))
+    }
+
+    /// How many blocks of this kernel the device runs at once.
+    pub fn resident(&self) -> Expr {
+        Expr::Resident(self.id)
+    }
+
+    fn pointer(&self, argument: Argument, ty: Scalar, space: Space, exclusive: bool) -> Pointer<'a> {
+        let raw = self.parameter(Parameter::Host(argument), self.pointer_type(space).into(), exclusive);
+        Pointer { code: self.code, ty, space, raw: raw.into_pointer_value() }
+    }
+
+    /// `Space::Constant` if the launch leaves it as it is, else `Space::Global`.
+    pub fn buffer(&self, buffer: BufferId, space: Space) -> Pointer<'a> {
+        let ty = self.host.program.borrow().buffers[buffer.0 as usize].element;
+        self.pointer(Argument::Buffer(buffer), ty, space, space == Space::Constant)
+    }
+
+    pub fn input(&self, array: ArrayId) -> Pointer<'a> {
+        self.buffer(self.host.buffer(array), Space::Constant)
+    }
+
+    /// An array of which each element is written by one thread, and none is read.
+    pub fn output(&self, array: ArrayId) -> Pointer<'a> {
+        self.pointer(Argument::Buffer(self.host.buffer(array)), self.host.symbols.arrays[array].ty, Space::Global, true)
+    }
+
+    pub fn scalar(&self, array: ArrayId) -> Value<'a> {
+        match self.host.place(array) {
+            Place::Register(register) => {
+                self.argument(&Expr::Get(register)).low_bits_as(self.host.symbols.arrays[array].ty)
+            }
+            Place::Buffer(_) => self.input(array).load(),
+        }
+    }
+
+    /// Memory that lasts for this launch.
+    pub fn scratch(&self, purpose: &str, ty: Scalar, len: Expr, zeroed: bool) -> Pointer<'a> {
+        let buffer = self.host.new_buffer(&format!("{} {purpose}", self.name), ty);
+        self.host.push(Step::Alloc { buffer, len });
+        if zeroed {
+            self.host.push(Step::Fill { buffer, byte: 0 });
+        }
+        self.scratch.borrow_mut().push(buffer);
+        self.buffer(buffer, Space::Global)
+    }
+
+    /// A word of the control block.
+    pub fn control(&self, word: usize) -> Pointer<'a> {
+        self.pointer(Argument::Control, Scalar::U64, Space::Global, false).at(word)
+    }
+
+    /// A new array in the block's shared memory.
+    pub fn shared(&self, ty: Scalar, len: usize) -> Pointer<'a> {
+        let memory = self.module.get_global("shared").unwrap_or_else(|| {
+            let space = self.pointer_type(Space::Shared).get_address_space();
+            let memory = self.module.add_global(self.context.i8_type().array_type(0), Some(space), "shared");
+            memory.set_alignment(16);
+            memory
+        });
+        let offset = self.shared.get();
+        self.shared.set(offset + (len * ty.bytes()).next_multiple_of(16));
+        self.most_shared.set(self.most_shared.get().max(self.shared.get()));
+        Pointer { code: self.code, ty: Scalar::U8, space: Space::Shared, raw: memory.as_pointer_value() }
+            .at(offset)
+            .of(ty)
+    }
+
+    /// Later code may reuse the shared memory that `emit` takes.
+    pub fn reusing_shared<T>(&self, emit: impl FnOnce() -> T) -> T {
+        let before = self.shared.get();
+        let result = emit();
+        self.shared.set(before);
+        result
+    }
+
+    /// Keeps later code clear of all shared memory taken so far, which slower threads may still be reading.
+    pub fn keep_shared(&self) {
+        self.shared.set(self.most_shared.get());
+    }
+
+    /// Records a fault, unless another has been.
+    pub fn fail(&self, fault: FaultId, values: &[Value<'a>]) {
+        let [none, code] = [0, u64::from(fault.0) + 1].map(|code| self.constant(Scalar::U64, code));
+        self.when(self.control(control::FAULT).compare_and_swap(none, code).eq(none), || {
+            for (index, value) in values.iter().enumerate() {
+                self.control(control::VALUES + index).store(value.bits());
+            }
+        });
+        self.faulted().store(self.boolean(true));
+    }
+
+    /// Whether this thread or an earlier launch has failed. Its values may then keep a loop from ever ending.
+    pub fn faulted(&self) -> Pointer<'a> {
+        *self.faulted.get_or_init(|| self.in_prologue(|| self.variable(self.control(control::FAULT).load().ne(0))))
+    }
+
+    /// Tells a profile how many elements the launch moves to or from a buffer.
+    pub fn moves(&self, buffer: BufferId, elements: Expr) {
+        self.traffic.borrow_mut().push((buffer, elements));
+    }
+
+    /// Counts each of a kernel's arrays once, if the host is sure to know its length.
+    pub fn moves_arrays_of(&self, kernel: &Kernel) {
+        let (host, symbols) = (self.host, self.host.symbols);
+        let known = symbols.sizes.closure(kernel.sizes());
+        let is_unknown = |size: &SizeId| {
+            matches!(symbols.sizes[*size], Size::Scalar(array) if !symbols.is_scalar_input(array))
+                && !known.contains(size)
+        };
+        for array in [kernel.reads(), kernel.writes()].concat() {
+            let shape = &symbols.arrays[array].shape;
+            if !shape.is_empty() && !symbols.sizes.closure(shape.clone()).iter().any(is_unknown) {
+                let is_picked = kernel.shape.is_empty() && !kernel.function.body.loops();
+                self.moves(host.buffer(array), if is_picked { host.len(array).at_most(1) } else { host.len(array) });
+            }
+        }
+    }
+
+    /// Moves the code from `draft` into a function with the parameters that it asked for.
+    fn finish(self, draft: FunctionValue<'a>, blocks: Blocks, count: Expr) {
+        let placeholders = self.placeholders.take();
+        let types: Vec<BasicMetadataTypeEnum> =
+            placeholders.iter().map(|known| known.value.get_type().into()).collect();
+        let name = if self.is_gpu { self.name.clone() } else { format!("{}.body", self.name) };
+        let function = self.module.add_function(&name, self.context.void_type().fn_type(&types, false), None);
+        let (anchor, moved) = (self.context.append_basic_block(function, ""), draft.get_basic_blocks());
+        let mut last = anchor;
+        for block in moved.into_iter().chain([anchor]) {
+            block.move_after(std::mem::replace(&mut last, block)).expect("both blocks lie in functions");
+        }
+        self.builder.position_at_end(anchor);
+        built(self.builder.build_unreachable());
+        self.bind(function, &placeholders);
+        if self.is_gpu {
+            self.make_gpu_entry(function, blocks);
+        } else {
+            self.make_cpu_entry(function, &placeholders);
+        }
+
+        let to_argument =
+            |known: Placeholder| if let Parameter::Host(argument) = known.parameter { Some(argument) } else { None };
+        let arguments: Vec<_> = placeholders.into_iter().filter_map(to_argument).collect();
+        let shared_bytes = self.most_shared.get();
+        if self.is_gpu {
+            self.limit("parameters", arguments.len(), MOST_PARAMETERS);
+            self.limit("bytes of shared memory", shared_bytes, MOST_SHARED_BYTES);
+        }
+        let (name, parameters) = (self.name.clone(), arguments.len() as u32);
+        let kernel = gc_plan::Kernel { name, parameters, threads: blocks.threads, shared_bytes: shared_bytes as u32 };
+        self.host.program.borrow_mut().kernels.push(kernel);
+        self.host.push(Step::Launch { kernel: self.id, blocks: count, arguments, traffic: self.traffic.take() });
+        self.scratch.take().into_iter().for_each(|buffer| self.host.push(Step::Free(buffer)));
+    }
+
+    fn bind(&self, function: FunctionValue<'a>, placeholders: &[Placeholder<'a>]) {
+        for ((index, parameter), placeholder) in (0..).zip(function.get_param_iter()).zip(placeholders) {
+            match placeholder.value {
+                BasicValueEnum::PointerValue(pointer) => {
+                    pointer.replace_all_uses_with(parameter.into_pointer_value());
+                    self.set(function, AttributeLoc::Param(index), "align", 16);
+                }
+                integer => integer.into_int_value().replace_all_uses_with(parameter.into_int_value()),
+            }
+            if placeholder.exclusive {
+                self.set(function, AttributeLoc::Param(index), "noalias", 0);
+            }
+            placeholder.value.as_instruction_value().into_iter().for_each(|load| load.erase_from_basic_block());
+        }
+        self.set(function, AttributeLoc::Function, "nounwind", 0);
+    }
+
+    fn set(&self, function: FunctionValue<'a>, place: AttributeLoc, name: &str, value: u64) {
+        function
+            .add_attribute(place, self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value));
+    }
+
+    fn make_gpu_entry(&self, function: FunctionValue<'a>, blocks: Blocks) {
+        function.set_call_conventions(PTX_KERNEL);
+        let set = |key, value: &str| {
+            function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value))
+        };
+        set("nvvm.reqntid", &blocks.threads.to_string());
+        if blocks.together > 1 {
+            set("nvvm.minctasm", &blocks.together.to_string());
+        }
+        if self.fast_math {
+            set("denormal-fp-math-f32", "preserve-sign,preserve-sign");
+        }
+    }
+
+    /// The entry point unpacks its arguments for `body`, whose parameters can say what does not alias.
+    fn make_cpu_entry(&self, body: FunctionValue<'a>, placeholders: &[Placeholder<'a>]) {
+        body.set_linkage(Linkage::Internal);
+        let word = self.llvm_type(Scalar::I64).into();
+        let ty = self.context.void_type().fn_type(&[self.pointer_type(Space::Global).into(), word, word], false);
+        let entry = self.module.add_function(&self.name, ty, None);
+        self.builder.position_at_end(self.context.append_basic_block(entry, ""));
+        let [packed, block, blocks] = entry.get_params()[..] else { unreachable!("it was declared with three") };
+        let mut next =
+            Pointer { code: self.code, ty: Scalar::U64, space: Space::Global, raw: packed.into_pointer_value() };
+        let unpack = |(known, parameter): (&Placeholder, BasicValueEnum<'a>)| match known.parameter {
+            Parameter::Block => block.into(),
+            Parameter::Blocks => blocks.into(),
+            Parameter::Host(_) => {
+                let value = built(self.builder.build_load(parameter.get_type(), next.raw, ""));
+                next = next.at(1);
+                value.into()
+            }
+        };
+        let arguments: Vec<BasicMetadataValueEnum> =
+            placeholders.iter().zip(body.get_param_iter()).map(unpack).collect();
+        built(self.builder.build_call(body, &arguments, ""));
+        built(self.builder.build_return(None));
+    }
+
+    fn limit(&self, what: &'static str, needed: usize, limit: usize) {
+        if needed > limit {
+            self.host.error.replace(Some(Error::Limit { kernel: self.name.clone(), what, needed, limit }));
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The GPU's skeletons, in layers as in CUB: warp, block, grid, and on top of them the two shapes of kernel.
+
+mod block;
+mod compact;
+mod fold;
+mod grouped;
+mod lookback;
+mod outlets;
+mod prefix;
+mod scatter;
+mod sort;
+mod tile;
+mod tiled;
+mod tuning;
+mod warp;
+
+use gc_ir::{ArrayId, Kernel, Sort};
+
+use crate::host::{Host, Target};
+
+pub struct Gpu {
+    /// 80 for sm_80.
+    pub arch: u32,
+}
+
+impl Target for Gpu {
+    fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
+        if grouped::long_inners(kernel, host.symbols).is_empty() {
+            tiled::launch(self, host, kernel);
+        } else {
+            grouped::launch(host, kernel);
+        }
+    }
+
+    fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {
+        sort::launch(self, host, name, sort, results);
+    }
+}

@@ -1,0 +1,77 @@
+//! The sinks that last from one tile to the next, and the way from a single element to any of them.
+
+use std::ptr;
+
+use gc_ir::{Kernel, Sink};
+use gc_plan::Expr;
+
+use super::fold;
+use super::scatter::Scatter;
+use crate::body::Sinks;
+use crate::builder::Value;
+use crate::frame::Frame;
+use crate::reduce::Accumulator;
+
+pub struct Outlets<'a, 'f> {
+    frame: &'f Frame<'a, 'f>,
+    folds: Vec<(&'a Sink, Accumulator<'a, 'a>)>,
+    scatters: Vec<(&'a Sink, Scatter<'a>)>,
+}
+
+impl<'a, 'f> Outlets<'a, 'f> {
+    /// Every thread must arrive.
+    pub fn begin(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel) -> Self {
+        let mut outlets = Self { frame, folds: Vec::new(), scatters: Vec::new() };
+        for sink in kernel.sinks() {
+            match sink {
+                Sink::Fold { reduction, .. } => outlets.folds.push((sink, Accumulator::new(frame, reduction))),
+                Sink::Scatter { .. } => outlets.scatters.push((sink, Scatter::begin(frame, sink))),
+                Sink::Store(_) | Sink::Compact { .. } => {}
+            }
+        }
+        outlets
+    }
+
+    /// Whether a block pays to begin or finish, so that it should take many tiles.
+    pub fn are_costly(&self) -> bool {
+        !self.folds.is_empty()
+    }
+
+    pub fn accumulator(&self, sink: &Sink) -> &Accumulator<'a, 'a> {
+        find(&self.folds, sink)
+    }
+
+    /// Every thread must arrive.
+    pub fn finish(self, blocks: &Expr) {
+        self.scatters.into_iter().for_each(|(_, scatter)| scatter.finish(self.frame));
+        fold::finish(self.frame, &self.folds, blocks);
+    }
+
+    /// The same sinks, for a thread whose elements count only if `mask` holds.
+    pub fn only_if(&self, mask: Value<'a>) -> Gated<'a, '_> {
+        Gated { outlets: self, mask }
+    }
+}
+
+fn find<'s, T>(states: &'s [(&Sink, T)], sink: &Sink) -> &'s T {
+    &states.iter().find(|(own, _)| ptr::eq(*own, sink)).expect("each sink was begun").1
+}
+
+pub struct Gated<'a, 'o> {
+    outlets: &'o Outlets<'a, 'o>,
+    mask: Value<'a>,
+}
+
+impl<'a> Sinks<'a> for Gated<'a, '_> {
+    fn accept(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
+        let (frame, mask) = (self.outlets.frame, self.mask & mask);
+        match sink {
+            Sink::Store(arrays) => frame.store_element(arrays, position, mask, values),
+            Sink::Fold { reduction, .. } => {
+                self.outlets.accumulator(sink).add_run(frame, &frame.masked(&reduction.monoid, mask, values))
+            }
+            Sink::Scatter { .. } => find(&self.outlets.scatters, sink).send(frame, mask, values[0], &values[1..]),
+            Sink::Compact { .. } => unreachable!("a compaction takes a whole tile"),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The elements that one thread holds at a time: rows of neighbouring items, which are loaded and stored as vectors.
+
+use std::collections::HashMap;
+
+use gc_ir::{ArrayId, Op, Sink, Statement, Var};
+
+use super::fold;
+use super::outlets::Outlets;
+use crate::body::{Item, Sinks};
+use crate::builder::{Leaves, Value};
+use crate::frame::Frame;
+
+pub struct Row<'a> {
+    /// In the order of the kernel's walk.
+    pub items: Vec<Item<'a>>,
+    /// The lowest of their positions, a multiple of their number.
+    pub first: Value<'a>,
+    /// If not, the row reaches no sink.
+    pub exists: Value<'a>,
+}
+
+pub struct Tile<'a> {
+    pub rows: Vec<Row<'a>>,
+    pub reversed: bool,
+    /// Whether a row that does not exist must not run at all. If not, it repeats one that does.
+    pub guarded: bool,
+}
+
+impl<'a> Tile<'a> {
+    /// Runs statements that hold no prefix. A compaction is left to the caller.
+    pub fn run(&mut self, frame: &Frame<'a, '_>, statements: &[Statement], outlets: &Outlets<'a, '_>) {
+        let (sinks, code): (Vec<_>, Vec<_>) =
+            statements.iter().partition(|statement| matches!(statement, Statement::Sink { .. }));
+        self.load_streams(frame, statements);
+        for index in 0..self.rows.len() {
+            let guard = self.guard(frame, &self.rows[index]);
+            let row = &mut self.rows[index];
+            for item in &mut row.items {
+                let defined: Vec<Var> = code
+                    .iter()
+                    .flat_map(|statement| statement.results())
+                    .copied()
+                    .filter(|&var| !item.has(var))
+                    .collect();
+                let values = frame.or_zeros(guard, || {
+                    code.iter().for_each(|statement| frame.run(item, statement, &outlets.only_if(row.exists)));
+                    item.get_all(&defined)
+                });
+                item.set(&defined, &values);
+            }
+            sinks.iter().for_each(|sink| self.send_row(frame, &self.rows[index], sink, outlets));
+        }
+        for statement in sinks {
+            if let Statement::Sink { sink, .. } = statement
+                && let Sink::Fold { reduction, .. } = &**sink
+            {
+                let masked = |(mask, values): (Value<'a>, Leaves<'a>)| frame.masked(&reduction.monoid, mask, &values);
+                let rows: Vec<Vec<_>> =
+                    self.sent(statement).into_iter().map(|row| row.into_iter().map(masked).collect()).collect();
+                if reduction.monoid.commutative {
+                    outlets.accumulator(sink).add(frame, &rows.concat());
+                } else {
+                    fold::add_in_order(frame, outlets.accumulator(sink), rows);
+                }
+            }
+        }
+    }
+
+    /// For each item of each row, the mask and the values that it sends to a sink.
+    pub fn sent(&self, sink: &Statement) -> Vec<Vec<(Value<'a>, Leaves<'a>)>> {
+        self.rows.iter().map(|row| row.sent(sink)).collect()
+    }
+
+    fn guard(&self, frame: &Frame<'a, '_>, row: &Row<'a>) -> Value<'a> {
+        if self.guarded { row.exists } else { frame.boolean(true) }
+    }
+
+    fn in_memory_order<T>(&self, mut items: Vec<T>) -> Vec<T> {
+        if self.reversed {
+            items.reverse();
+        }
+        items
+    }
+
+    fn send_row(&self, frame: &Frame<'a, '_>, row: &Row<'a>, statement: &Statement, outlets: &Outlets<'a, '_>) {
+        let Statement::Sink { sink, .. } = statement else { return };
+        let sent = row.sent(statement);
+        let one_by_one = || {
+            let sinks = outlets.only_if(frame.boolean(true));
+            row.items
+                .iter()
+                .zip(&sent)
+                .for_each(|(item, (mask, values))| sinks.accept(sink, item.position, *mask, values));
+            Vec::new()
+        };
+        match &**sink {
+            Sink::Store(arrays) if sent.len() > 1 => {
+                let start = sent[0].1[0];
+                let is_whole = sent.iter().fold((start.bits() % sent.len()).eq(0), |all, (mask, _)| all & *mask);
+                let together = || {
+                    for (leaf, &array) in arrays.iter().enumerate() {
+                        let values = self.in_memory_order(sent.iter().map(|(_, values)| values[1 + leaf]).collect());
+                        frame.output(array).at(start + row.first).store_vector(&values);
+                    }
+                    Vec::new()
+                };
+                frame.either(is_whole, together, one_by_one)
+            }
+            Sink::Store(_) | Sink::Scatter { .. } => one_by_one(),
+            Sink::Fold { .. } | Sink::Compact { .. } => Vec::new(),
+        };
+    }
+
+    /// Issues the loads of all rows before any is used. Streams that differ by a small shift share elements.
+    fn load_streams(&mut self, frame: &Frame<'a, '_>, statements: &[Statement]) {
+        let mut streams: Vec<_> = statements.iter().filter_map(Stream::of).collect();
+        streams.sort_by_key(|stream| (stream.shift != 0, stream.reaches_out));
+        for index in 0..self.rows.len() {
+            let mut loaded: HashMap<(ArrayId, Var, i64), Value> = HashMap::new();
+            for stream in &streams {
+                let (row, key) = (&self.rows[index], |offset| (stream.array, stream.start, offset));
+                let (count, guard, start) = (row.items.len(), self.guard(frame, row), row.items[0].get(stream.start));
+                if stream.shift % count as i64 == 0 && !loaded.contains_key(&key(stream.shift)) {
+                    let values =
+                        frame.or_zeros(guard, || stream.load_vector(frame, start + stream.shift, row.first, count));
+                    loaded.extend((stream.shift..).map(key).zip(values));
+                }
+                let element = |offset: i64| {
+                    let load =
+                        || vec![frame.load_element(stream.array, start + row.first + offset, stream.reaches_out)];
+                    *loaded.entry(key(offset)).or_insert_with(|| frame.or_zeros(guard, load)[0])
+                };
+                let values = self.in_memory_order((stream.shift..).take(count).map(element).collect());
+                self.rows[index]
+                    .items
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(item, value)| item.set(&[stream.var], &[value]));
+            }
+        }
+    }
+}
+
+impl<'a> Row<'a> {
+    fn sent(&self, sink: &Statement) -> Vec<(Value<'a>, Leaves<'a>)> {
+        let operands = sink.operands();
+        self.items.iter().map(|item| (self.exists & item.get(operands[0]), item.get_all(&operands[1..]))).collect()
+    }
+}
+
+pub struct Stream {
+    pub var: Var,
+    pub array: ArrayId,
+    pub start: Var,
+    pub shift: i64,
+    pub reaches_out: bool,
+}
+
+impl Stream {
+    pub fn of(statement: &Statement) -> Option<Self> {
+        let &Statement::Let(var, Op::Stream { array, start, shift, reaches_out }) = statement else { return None };
+        Some(Self { var, array, start, shift, reaches_out })
+    }
+
+    fn load_vector<'a>(&self, frame: &Frame<'a, '_>, start: Value<'a>, first: Value<'a>, count: usize) -> Leaves<'a> {
+        let position = start + first;
+        let one_by_one =
+            || (0..count).map(|item| frame.load_element(self.array, position + item, self.reaches_out)).collect();
+        if count == 1 {
+            return one_by_one();
+        }
+        let mut is_whole = (start.bits() % count).eq(0);
+        if self.reaches_out {
+            let len = frame.argument(&frame.host.len(self.array));
+            is_whole = is_whole & position.is_within(len - len % count);
+        }
+        frame.either(is_whole, || frame.input(self.array).at(position).load_vector(count), one_by_one)
+    }
+}

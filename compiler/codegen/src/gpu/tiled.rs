@@ -1,0 +1,210 @@
+//! Kernels that give each element to one thread.
+//!
+//! The space is cut into large tiles, which need no test, and its rest into small ones, which are guarded; the same code
+//! writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
+//! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
+
+use gc_ir::{Kernel, Monoid, Scalar, Sink, Statement};
+use gc_plan::Expr;
+
+use super::compact::compact;
+use super::lookback::Lookback;
+use super::outlets::Outlets;
+use super::tile::{Row, Stream, Tile};
+use super::tuning::{Layout, Tuning, knob};
+use super::warp::LANES;
+use super::{Gpu, prefix};
+use crate::body::Item;
+use crate::builder::{Leaves, Value};
+use crate::frame::Frame;
+use crate::host::{Arithmetic, Host};
+use crate::phases::phases;
+
+const SMALL: Layout = Layout { rows: 1, vector: 1 };
+/// A look-back stalls its block, so the block asks L2 for the tile this far ahead.
+const PREFETCH_BYTES: usize = 4 << 20;
+const LINE_BYTES: usize = 128;
+
+pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
+    let Tuning { blocks, layout } = Tuning::tiled(kernel, gpu.arch);
+    let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
+    let large_tile = threads * layout.items() as i64;
+    let large = host.keep(if layout.items() > 1 { count.clone().over(large_tile) } else { Expr::Int(0) });
+    // At least one, so that folds and counts of nothing are stored.
+    let tiles =
+        host.keep(count.minus(large.clone().times(large_tile)).over_up(threads).plus(large.clone()).at_least(1));
+
+    host.launch(&kernel.name, blocks, |frame| {
+        frame.moves_arrays_of(kernel);
+        let outlets = Outlets::begin(frame, kernel);
+        let lookbacks = lookbacks(frame, kernel, &tiles);
+        let walk = Walk {
+            frame,
+            kernel,
+            outlets: &outlets,
+            lookbacks,
+            uniforms: frame.uniforms(&kernel.function),
+            large: frame.argument(&large),
+            layout,
+        };
+        let blocks = if outlets.are_costly() && !kernel.looks_back() {
+            walk.many_tiles(frame.argument(&tiles));
+            tiles.clone().at_most(frame.resident())
+        } else {
+            walk.one_tile(if kernel.reversed { frame.blocks() - 1 - frame.block() } else { frame.block() });
+            tiles.clone()
+        };
+        outlets.finish(&blocks);
+        blocks
+    });
+}
+
+/// One for each prefix and compaction, in the order in which a tile meets them.
+fn lookbacks<'a>(frame: &Frame<'a, '_>, kernel: &Kernel, tiles: &Expr) -> Vec<Lookback<'a>> {
+    let monoid = |statement: &Statement| match statement {
+        Statement::Prefix(prefix) => Some(prefix.monoid.clone()),
+        Statement::Sink { sink, .. } if let Sink::Compact { .. } = **sink => Some(Monoid::counting()),
+        _ => None,
+    };
+    kernel
+        .function
+        .body
+        .statements
+        .iter()
+        .filter_map(monoid)
+        .map(|monoid| Lookback::new(frame, monoid, tiles))
+        .collect()
+}
+
+struct Walk<'a, 'f> {
+    frame: &'f Frame<'a, 'f>,
+    kernel: &'a Kernel,
+    outlets: &'f Outlets<'a, 'f>,
+    lookbacks: Vec<Lookback<'a>>,
+    uniforms: Item<'a>,
+    /// How many tiles are large, and their layout.
+    large: Value<'a>,
+    layout: Layout,
+}
+
+impl<'a> Walk<'a, '_> {
+    fn one_tile(&self, tile: Value<'a>) {
+        let is_large =
+            if self.large.as_constant() == Some(0) { self.frame.boolean(false) } else { tile.lt(self.large) };
+        let run = |is_large| {
+            self.frame.reusing_shared(|| self.run(tile, is_large));
+            Vec::new()
+        };
+        self.frame.either(is_large, || run(true), || run(false));
+        self.frame.keep_shared();
+    }
+
+    fn many_tiles(&self, tiles: Value<'a>) {
+        let (frame, sinks) = (self.frame, self.kernel.sinks());
+        let in_order =
+            sinks.iter().any(|sink| matches!(sink, Sink::Fold { reduction, .. } if !reduction.monoid.commutative));
+        let each = tiles.div_ceil(frame.blocks());
+        let (first, step) =
+            if in_order { (frame.block() * each, frame.i64(1)) } else { (frame.block(), frame.blocks()) };
+        let end = if in_order { (first + each).min(tiles) } else { tiles };
+        frame.for_range((first, end), step, |tile| {
+            self.one_tile(if self.kernel.reversed { tiles - 1 - tile } else { tile })
+        });
+    }
+
+    fn run(&self, number: Value<'a>, is_large: bool) {
+        let (frame, threads) = (self.frame, self.frame.threads as usize);
+        let large_tile = threads * self.layout.items();
+        let first =
+            if is_large { number * large_tile } else { self.large * large_tile + (number - self.large) * threads };
+        let mut tile = self.tile(first, is_large);
+        let mut lookbacks = self.lookbacks.iter();
+        let mut next_lookback = || lookbacks.next().expect("each has its own");
+        for (index, phase) in phases(&self.kernel.function).into_iter().enumerate() {
+            tile.run(frame, phase.statements, self.outlets);
+            if index == 0 && is_large && self.kernel.looks_back() {
+                self.prefetch(first);
+            }
+            for statement in phase.statements {
+                if let Statement::Sink { sink, .. } = statement
+                    && let Sink::Compact { arrays, count } = &**sink
+                {
+                    compact(frame, &tile.sent(statement), arrays, *count, next_lookback());
+                }
+            }
+            phase.prefix.into_iter().for_each(|prefix| prefix::scan(frame, &mut tile, prefix, next_lookback()));
+        }
+    }
+
+    fn tile(&self, first: Value<'a>, is_large: bool) -> Tile<'a> {
+        let (frame, reversed) = (self.frame, self.kernel.reversed);
+        let Layout { rows, vector } = if is_large { self.layout } else { SMALL };
+        let last_vector = (frame.threads as usize * rows - 1) * vector;
+        let offset = frame.warp() * (rows * LANES * vector) + frame.lane() * vector;
+        let own = first + if reversed { frame.u32(last_vector as u32) - offset } else { offset }.cast(Scalar::I64);
+        let row = |row: usize| {
+            let first = if reversed { own - row * LANES * vector } else { own.advance(row * LANES * vector) };
+            let mut indices = frame.indices(&self.kernel.shape, first);
+            let item = |item| {
+                let item = self.uniforms.at(first.advance(item), &indices);
+                indices = self.next_indices(&indices);
+                item
+            };
+            let mut items: Vec<_> = (0..vector).map(item).collect();
+            if reversed {
+                items.reverse();
+            }
+            Row {
+                items,
+                first,
+                exists: if is_large { frame.boolean(true) } else { first.lt(frame.size(self.kernel.count)) },
+            }
+        };
+        Tile { rows: (0..rows).map(row).collect(), reversed, guarded: true }
+    }
+
+    fn next_indices(&self, indices: &[Value<'a>]) -> Leaves<'a> {
+        let (mut next, mut carry) = (indices.to_vec(), self.frame.boolean(true));
+        for (axis, index) in next.iter_mut().enumerate().rev() {
+            let advanced = *index + carry.cast(Scalar::I64);
+            carry = if axis == 0 {
+                self.frame.boolean(false)
+            } else {
+                advanced.eq(self.frame.size(self.kernel.shape[axis]))
+            };
+            *index = carry.select(self.frame.i64(0), advanced);
+        }
+        next
+    }
+
+    fn prefetch(&self, first: Value<'a>) {
+        let (frame, tile) = (self.frame, self.frame.threads as usize * self.layout.items());
+        let streams = self.kernel.function.body.statements.iter().filter_map(Stream::of);
+        let arrays: Vec<_> = streams
+            .filter(|stream| !stream.reaches_out && stream.shift == 0)
+            .map(|stream| frame.input(stream.array))
+            .collect();
+        let Some(ahead) = knob("AHEAD", PREFETCH_BYTES).checked_div(arrays.iter().map(|array| array.ty.bytes()).sum())
+        else {
+            return;
+        };
+        let first = if self.kernel.reversed { first - ahead } else { first + ahead };
+        frame.when(first.is_within((self.large - 1) * tile), || {
+            for array in arrays {
+                let line = LINE_BYTES / array.ty.bytes();
+                for start in (0..tile).step_by(line * frame.threads as usize) {
+                    let offset = frame.thread() * line + start;
+                    let request = || {
+                        _ = frame.assembly(
+                            "prefetch.global.L2 [$0];",
+                            "l",
+                            None,
+                            &[array.at(first).at(offset).raw.into()],
+                        )
+                    };
+                    frame.when(offset.lt(tile), request);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,141 @@
+//! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100.
+
+use gc_ir::{Block, Function, Kernel, Op, Sink, Statement, Var};
+
+use super::lookback::LEVELS;
+use super::warp::LANES;
+use crate::frame::Blocks;
+use crate::phases::{Phase, phases};
+
+/// One access moves at most this much.
+const VECTOR_BYTES: usize = 16;
+/// Unrolling stops at about this many instructions.
+const MOST_CODE: usize = 2048;
+
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    pub blocks: Blocks,
+    pub layout: Layout,
+}
+
+/// A thread holds `rows` vectors of `vector` neighbouring items.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub rows: usize,
+    pub vector: usize,
+}
+
+impl Layout {
+    pub fn items(self) -> usize {
+        self.rows * self.vector
+    }
+
+    /// Up to `items`, in vectors of up to `vector`; both are rounded down to powers of two.
+    fn of(items: usize, vector: usize) -> Self {
+        let [items, vector] = [items, vector].map(|count| 1 << count.max(1).ilog2());
+        Self { rows: items / vector.min(items), vector: vector.min(items) }
+    }
+}
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+}
+
+impl Tuning {
+    pub fn tiled(kernel: &Kernel, arch: u32) -> Self {
+        let (function, sinks) = (&kernel.function, kernel.sinks());
+        let body = Body::of(function, &function.body);
+        let tuning = |threads: usize, together, items: usize, vector| Self {
+            blocks: Blocks { threads: threads as u32, together },
+            layout: Layout::of(items.min(body.most_items), vector),
+        };
+        let folds = |commutative| {
+            sinks
+                .iter()
+                .any(|sink| matches!(sink, Sink::Fold { reduction, .. } if reduction.monoid.commutative == commutative))
+        };
+        if kernel.shape.is_empty() {
+            tuning(LANES, 1, 1, 1)
+        } else if kernel.looks_back() {
+            // Few threads with many items: the fewer the tiles, the less time goes to waiting for them.
+            let threads = knob("SCAN_T", LEVELS * LANES);
+            let stage = if arch >= 80 { 64 << 10 } else { 32 << 10 };
+            let items = (knob("SCAN_B", 512) / bytes_held(function).max(body.loaded_bytes).max(4))
+                .min(stage / threads / staged_bytes(function).max(1));
+            tuning(threads, knob("SCAN_G", 3) as u32, items, body.vector)
+        } else if folds(false) {
+            // Each row costs a warp's fold, so there is one, and long.
+            tuning(256, 1, (128 / body.loaded_bytes.max(8)).max(body.vector), 16)
+        } else if folds(true) {
+            tuning(
+                knob("FOLD_T", 512),
+                1,
+                (knob("FOLD_B", 64) / body.loaded_bytes.max(4)).max(body.vector),
+                body.vector,
+            )
+        } else {
+            tuning(knob("MAP_T", 256), 1, (knob("MAP_B", 32) / body.loaded_bytes.max(4)).max(body.vector), body.vector)
+        }
+    }
+
+    /// For a kernel whose threads share the bodies of inner spaces. A thread loads `bytes` of one at a time.
+    pub fn grouped(function: &Function, inners: &[&Block], bytes: usize, vectors: bool) -> Self {
+        let bodies: Vec<_> = inners.iter().map(|block| Body::of(function, block)).collect();
+        let least = |measure: &dyn Fn(&Body) -> usize| bodies.iter().map(measure).min().unwrap_or(1);
+        let vector = if vectors { least(&|body| body.vector) } else { 1 };
+        let items = least(&|body| (bytes / body.loaded_bytes.max(4)).max(vector).min(body.most_items));
+        Self { blocks: Blocks { threads: 256, together: 1 }, layout: Layout::of(items, vector) }
+    }
+}
+
+/// What one item of a block takes.
+struct Body {
+    loaded_bytes: usize,
+    /// The neighbours that fill an access of its widest array.
+    vector: usize,
+    most_items: usize,
+}
+
+impl Body {
+    fn of(function: &Function, block: &Block) -> Self {
+        let bytes = |var: &Var| function.types[*var].bytes();
+        let (mut loaded_bytes, mut widths, mut cost) = (0, Vec::new(), block.cost(&function.types));
+        for statement in &block.statements {
+            match statement {
+                Statement::Let(var, Op::Stream { shift: 0, .. }) => {
+                    loaded_bytes += bytes(var);
+                    widths.push(bytes(var));
+                }
+                Statement::Sink { values, sink, .. } if let Sink::Store(_) = **sink => {
+                    widths.extend(values[1..].iter().map(bytes))
+                }
+                Statement::Prefix(prefix) => cost += 4 * prefix.monoid.combine.cost(),
+                _ => {}
+            }
+            cost += statement.functions().first().map_or(0, |combine| combine.cost());
+        }
+        // Neighbouring lanes leave a loop at about the same time, and the code of a loop is not worth repeating.
+        let most_items = if block.loops() { 1 } else { MOST_CODE / cost.max(1) as usize };
+        Self { loaded_bytes, vector: VECTOR_BYTES / widths.into_iter().max().unwrap_or(4), most_items }
+    }
+}
+
+/// The most bytes that an item keeps in registers through a look-back.
+fn bytes_held(function: &Function) -> usize {
+    let bytes = |var: &Var| if function.types[*var].bits() == 1 { 1 } else { function.types[*var].bytes().max(4) };
+    let held = |phase: &Phase| {
+        phase.kept.iter().chain(phase.prefix.iter().flat_map(|prefix| &prefix.results)).map(bytes).sum()
+    };
+    phases(function).iter().map(held).fold(staged_bytes(function), usize::max)
+}
+
+/// The bytes that an item takes in shared memory while it is compacted.
+fn staged_bytes(function: &Function) -> usize {
+    let staged = |statement: &Statement| match statement {
+        Statement::Sink { values, sink, .. } if let Sink::Compact { .. } = **sink => {
+            values.iter().map(|&var| function.types[var].bytes()).sum()
+        }
+        _ => 0,
+    };
+    function.body.statements.iter().map(staged).sum()
+}

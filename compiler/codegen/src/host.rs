@@ -1,0 +1,244 @@
+//! Writes the plan's host program from a schedule. A target adds the launches.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+
+use gc_ir::{ArrayId, Carried, Kernel, NodeId, Schedule, Size, SizeId, Sort, Symbols};
+use gc_plan::{Buffer, BufferId, Expr, Operator, OutputPlaces, Place, Program, Register, Scalar, Step};
+
+use crate::Error;
+use crate::builder::Code;
+
+pub trait Target {
+    fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel);
+
+    /// The results have memory. A column whose result is `None` is only a key.
+    fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]);
+}
+
+pub struct Host<'a> {
+    pub code: &'a Code<'a>,
+    pub schedule: &'a Schedule,
+    pub symbols: &'a Symbols,
+    /// Whether any kernel can record a fault.
+    pub may_fault: bool,
+    pub program: RefCell<Program>,
+    pub error: RefCell<Option<Error>>,
+    steps: RefCell<Vec<Step>>,
+    buffers: RefCell<HashMap<ArrayId, BufferId>>,
+    registers: RefCell<HashMap<Size, Register>>,
+    /// The sizes whose registers are up to date.
+    computed: RefCell<HashSet<SizeId>>,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(code: &'a Code<'a>, schedule: &'a Schedule) -> Self {
+        Self {
+            code,
+            schedule,
+            symbols: &schedule.symbols,
+            may_fault: schedule.kernels.iter().any(|kernel| kernel.function.body.may_fail()),
+            program: RefCell::default(),
+            error: RefCell::default(),
+            steps: RefCell::default(),
+            buffers: RefCell::default(),
+            registers: RefCell::default(),
+            computed: RefCell::default(),
+        }
+    }
+
+    pub fn program(self, target: &dyn Target) -> Result<Program, Error> {
+        let symbols = self.symbols;
+        let sizes = (0..symbols.size_names.len()).map(|size| self.register(Size::Input(size))).collect();
+        let run = self.capture(|| self.steps(target, &self.schedule.steps));
+        let mut outputs = Vec::new();
+        let finish = self.capture(|| {
+            let scalars = symbols.sizes.scalars(symbols.outputs.iter().flat_map(|output| output.shape.clone()));
+            self.read(&scalars.into_iter().filter(|&scalar| !symbols.is_scalar_input(scalar)).collect::<Vec<_>>());
+            outputs.extend(symbols.outputs.iter().map(|output| OutputPlaces {
+                shape: output.shape.iter().map(|&extent| self.size(extent)).collect(),
+                leaves: output.leaves.iter().map(|&leaf| self.place(leaf)).collect(),
+            }));
+        });
+        let if_used = |&leaf: &ArrayId| {
+            let used =
+                self.buffers.borrow().contains_key(&leaf) || self.registers.borrow().contains_key(&Size::Scalar(leaf));
+            used.then(|| self.place(leaf))
+        };
+        let inputs = symbols.inputs.iter().map(|leaves| leaves.iter().map(if_used).collect()).collect();
+        let faults = symbols.faults.iter().cloned().collect();
+        match self.error.take() {
+            Some(error) => Err(error),
+            None => Ok(Program { faults, sizes, inputs, outputs, run, finish, ..self.program.take() }),
+        }
+    }
+
+    fn steps(&self, target: &dyn Target, steps: &'a [gc_ir::Step]) {
+        steps.iter().for_each(|step| self.step(target, step));
+    }
+
+    fn step(&self, target: &dyn Target, step: &'a gc_ir::Step) {
+        use gc_ir::Step::*;
+        match step {
+            Alloc { array, len } => self.push(Step::Alloc { buffer: self.buffer(*array), len: self.size(*len) }),
+            Free(array) => self.push(Step::Free(self.buffer(*array))),
+            Share { from, to } => self.push(Step::Rebind(vec![(self.place(*to), self.place(*from))])),
+            Own { array, len } => self.push(Step::Own { buffer: self.buffer(*array), len: self.size(*len) }),
+            Launch(kernel) => target.kernel(self, &self.schedule.kernels[*kernel]),
+            Sort { name, sort, results } => target.sort(self, name, sort, results),
+            Read(scalars) => self.read(scalars),
+            Require { condition, fault, values } => {
+                let fail = || {
+                    self.push(Step::Fail {
+                        fault: *fault,
+                        values: values.iter().map(|&value| self.size(value)).collect(),
+                    })
+                };
+                self.either(self.size(*condition), || (), fail);
+            }
+            Carry { node, to, from } => self.carry(*node, to, from),
+            If { condition, then, otherwise } => {
+                self.either(self.size(*condition), || self.steps(target, then), || self.steps(target, otherwise));
+            }
+            Loop { condition, body } => {
+                self.computed.take();
+                let (condition, body) = (self.size(*condition), self.capture(|| self.steps(target, body)));
+                self.push(Step::Loop { test: Vec::new(), condition, body });
+            }
+        }
+    }
+
+    fn read(&self, scalars: &[ArrayId]) {
+        if !scalars.is_empty() {
+            self.push(Step::Read(
+                scalars.iter().map(|&scalar| (self.register(Size::Scalar(scalar)), self.buffer(scalar))).collect(),
+            ));
+            self.computed.take();
+        }
+    }
+
+    fn carry(&self, node: NodeId, to: &[ArrayId], from: &Carried) {
+        let arrays = to.iter().zip(&from.arrays).map(|(&to, &from)| (self.place(to), self.place(from)));
+        let sizes = from.sizes.iter().enumerate().map(|(index, &size)| {
+            (Place::Register(self.register(Size::Carried(node, index))), Place::Register(self.assign(self.size(size))))
+        });
+        self.push(Step::Rebind(arrays.chain(sizes).collect()));
+        self.computed.take();
+    }
+
+    pub fn push(&self, step: Step) {
+        self.steps.borrow_mut().push(step);
+    }
+
+    /// The steps that `emit` adds, which may or may not run.
+    pub fn capture(&self, emit: impl FnOnce()) -> Vec<Step> {
+        let (outer, computed) = (self.steps.take(), self.computed.borrow().clone());
+        emit();
+        self.computed.borrow_mut().retain(|size| computed.contains(size));
+        self.steps.replace(outer)
+    }
+
+    pub fn either(&self, condition: Expr, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        match condition {
+            Expr::Int(0) => otherwise(),
+            Expr::Int(_) => then(),
+            _ => self.push(Step::If { condition, then: self.capture(then), otherwise: self.capture(otherwise) }),
+        }
+    }
+
+    pub fn new_register(&self) -> Register {
+        let mut program = self.program.borrow_mut();
+        program.registers += 1;
+        Register(program.registers - 1)
+    }
+
+    fn register(&self, size: Size) -> Register {
+        *self.registers.borrow_mut().entry(size).or_insert_with(|| self.new_register())
+    }
+
+    fn assign(&self, value: Expr) -> Register {
+        if let Expr::Get(register) = value {
+            return register;
+        }
+        let register = self.new_register();
+        self.push(Step::Let(register, value));
+        register
+    }
+
+    /// Computes a value once, for several uses.
+    pub fn keep(&self, value: Expr) -> Expr {
+        if let Expr::Int(_) = value { value } else { Expr::Get(self.assign(value)) }
+    }
+
+    pub fn size(&self, size: SizeId) -> Expr {
+        let sizes = &self.symbols.sizes;
+        let get = |size| sizes.as_constant(size).map_or_else(|| Expr::Get(self.register(sizes[size])), Expr::Int);
+        for part in sizes.closure([size]) {
+            if let Size::Apply(operator, a, b) = sizes[part]
+                && self.computed.borrow_mut().insert(part)
+            {
+                self.push(Step::Let(self.register(sizes[part]), get(a).apply(operator, get(b))));
+            }
+        }
+        get(size)
+    }
+
+    /// The number of elements in an array.
+    pub fn len(&self, array: ArrayId) -> Expr {
+        self.symbols.arrays[array].shape.iter().fold(Expr::Int(1), |len, &extent| len.times(self.size(extent)))
+    }
+
+    pub fn place(&self, array: ArrayId) -> Place {
+        if self.symbols.is_scalar_input(array) {
+            Place::Register(self.register(Size::Scalar(array)))
+        } else {
+            Place::Buffer(self.buffer(array))
+        }
+    }
+
+    pub fn buffer(&self, array: ArrayId) -> BufferId {
+        let gc_ir::Array { name, ty, .. } = &self.symbols.arrays[array];
+        *self.buffers.borrow_mut().entry(array).or_insert_with(|| self.new_buffer(name, *ty))
+    }
+
+    pub fn new_buffer(&self, name: &str, element: Scalar) -> BufferId {
+        let buffers = &mut self.program.borrow_mut().buffers;
+        buffers.push(Buffer { name: name.into(), element });
+        BufferId(buffers.len() as u32 - 1)
+    }
+}
+
+macro_rules! arithmetic {
+    ($($method:ident $operator:ident,)*) => {
+        /// Host arithmetic that reads from left to right, and folds constants.
+        pub trait Arithmetic: Into<Expr> {
+            $(fn $method(self, other: impl Into<Expr>) -> Expr {
+                fold(Operator::$operator, self.into(), other.into())
+            })*
+        }
+    };
+}
+arithmetic! {
+    plus Add,
+    minus Sub,
+    times SaturatingMul,
+    over Div,
+    over_up DivCeil,
+    modulo Rem,
+    at_most Min,
+    at_least Max,
+    and And,
+    equals Equal,
+    below Less,
+}
+
+impl Arithmetic for Expr {}
+
+fn fold(operator: Operator, a: Expr, b: Expr) -> Expr {
+    match (operator, a, b) {
+        (_, Expr::Int(a), Expr::Int(b)) => Expr::Int(operator.apply(a, b)),
+        (Operator::SaturatingMul, Expr::Int(1), other) | (Operator::Add, Expr::Int(0), other) => other,
+        (Operator::SaturatingMul | Operator::Div | Operator::DivCeil, other, Expr::Int(1)) => other,
+        (_, a, b) => a.apply(operator, b),
+    }
+}

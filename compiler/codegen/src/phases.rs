@@ -1,0 +1,53 @@
+//! Cuts a kernel's code at its prefixes. Within a phase no element needs another.
+
+use std::collections::BTreeSet;
+
+use gc_ir::{Block, Function, Op, Prefix, Statement, Var};
+
+pub struct Phase<'a> {
+    pub statements: &'a [Statement],
+    /// What ends it, unless it is the last.
+    pub prefix: Option<&'a Prefix>,
+    /// What later phases need of this one and those before it, beyond parameters, uniform values and its prefix.
+    pub kept: Vec<Var>,
+}
+
+pub fn phases(function: &Function) -> Vec<Phase<'_>> {
+    let all = &function.body.statements;
+    let uniform: BTreeSet<_> = uniform_statements(function).into_iter().flat_map(Statement::results).collect();
+    let (mut phases, mut start) = (Vec::new(), 0);
+    for (end, statement) in all.iter().enumerate() {
+        if let Statement::Prefix(prefix) = statement {
+            let mut later = BTreeSet::new();
+            all[end + 1..].iter().for_each(|statement| add_uses(statement, &mut later));
+            let defined = all[..end].iter().flat_map(Statement::results);
+            let kept = defined.filter(|var| later.contains(var) && !uniform.contains(var)).copied().collect();
+            phases.push(Phase { statements: &all[start..end], prefix: Some(prefix), kept });
+            start = end + 1;
+        }
+    }
+    phases.push(Phase { statements: &all[start..], prefix: None, kept: Vec::new() });
+    phases
+}
+
+/// The statements of a kernel whose values are the same for all its elements, and are safe to compute for none.
+pub fn uniform_statements(function: &Function) -> Vec<&Statement> {
+    let mut uniform = BTreeSet::new();
+    let is_uniform = |statement: &&Statement| match statement {
+        Statement::Let(_, Op::Stream { .. } | Op::Load(_, Some(_)) | Op::Lookup(..)) => false,
+        Statement::Let(var, op) => {
+            op.operands().iter().all(|operand| uniform.contains(operand)) && uniform.insert(*var)
+        }
+        _ => false,
+    };
+    function.body.statements.iter().filter(is_uniform).collect()
+}
+
+/// Adds the variables that a statement reads, in its blocks too.
+pub fn add_uses(statement: &Statement, uses: &mut BTreeSet<Var>) {
+    uses.extend(statement.operands());
+    for Block { statements, results } in statement.blocks() {
+        uses.extend(results);
+        statements.iter().for_each(|statement| add_uses(statement, uses));
+    }
+}

@@ -1,0 +1,126 @@
+//! Folding within one thread, and what both targets do with the partial totals of their blocks.
+
+use gc_ir::{ArrayId, Function, Monoid, Reduction, Scalar};
+use gc_plan::{Expr, control};
+use inkwell::AtomicRMWBinOp;
+use inkwell::values::{BasicValue, InstructionOpcode};
+
+use crate::builder::{Leaves, Pointer, Value};
+use crate::frame::Frame;
+
+/// The most terms that are summed one after another in `f32`: each adds up to half an ulp.
+pub const LONGEST_RUN: usize = 16;
+
+impl<'a> Frame<'a, '_> {
+    pub fn identity(&self, monoid: &Monoid) -> Leaves<'a> {
+        monoid.types().into_iter().zip(&monoid.identity).map(|(ty, &bits)| self.constant(ty, bits)).collect()
+    }
+
+    pub fn combine(&self, monoid: &Monoid, left: &[Value<'a>], right: &[Value<'a>]) -> Leaves<'a> {
+        self.apply(&monoid.combine, &[left, right].concat())
+    }
+
+    /// The identity where `mask` is false.
+    pub fn masked(&self, monoid: &Monoid, mask: Value<'a>, value: &[Value<'a>]) -> Leaves<'a> {
+        mask.choose(value, &self.identity(monoid))
+    }
+
+    /// Adds a value to a run. A sum of products takes them unrounded.
+    pub fn extend_run(&self, reduction: &Reduction, run: &[Value<'a>], value: &[Value<'a>]) -> Leaves<'a> {
+        let mut extended = self.combine(&reduction.monoid, run, value);
+        for (leaf, total) in reduction.total().types().into_iter().enumerate() {
+            if let Some([a, b]) = factors(value[leaf]).filter(|_| total != value[leaf].ty) {
+                extended[leaf] = a.intrinsic("fma", &[b, run[leaf]]);
+            }
+        }
+        extended
+    }
+
+    /// An array in global memory for each leaf.
+    pub fn scratch_columns(&self, purpose: &str, types: &[Scalar], len: &Expr) -> Columns<'a> {
+        Columns(types.iter().map(|&ty| self.scratch(purpose, ty, len.clone(), false)).collect())
+    }
+
+    /// One thread of each block calls this. The last sees all that the others stored before they did.
+    pub fn is_last_to_finish(&self) -> Value<'a> {
+        let (ticket, one) = (self.control(control::TICKET), self.constant(Scalar::U64, 1));
+        self.fence();
+        let is_last = (ticket.fetch(AtomicRMWBinOp::Add, one) + 1).eq(self.blocks().bits());
+        self.when(is_last, || {
+            self.fence();
+            ticket.store_atomic(one - 1);
+        });
+        is_last
+    }
+
+    /// Stores the scalars of a `Sink::Fold`.
+    pub fn finish_fold(&self, finish: &Function, arrays: &[ArrayId], total: &[Value<'a>]) {
+        arrays.iter().zip(self.apply(finish, total)).for_each(|(&array, value)| self.output(array).store(value));
+    }
+}
+
+fn factors(value: Value) -> Option<[Value; 2]> {
+    let product = value.raw.as_instruction_value().filter(|made| made.get_opcode() == InstructionOpcode::FMul)?;
+    let factor = |index| Some(value.code.value(value.ty, product.get_operand(index)?.value()?));
+    Some([factor(0)?, factor(1)?])
+}
+
+/// Cuts the leaves of several folds into those of each.
+pub fn split<'v, T>(folds: &[Reduction], mut leaves: &'v [T]) -> Vec<&'v [T]> {
+    folds.iter().map(|fold| leaves.split_off(..fold.monoid.identity.len()).expect("each fold has its leaves")).collect()
+}
+
+/// One array for each leaf of an element.
+#[derive(Clone)]
+pub struct Columns<'a>(pub Vec<Pointer<'a>>);
+
+impl<'a> Columns<'a> {
+    pub fn at(&self, index: impl crate::builder::Operand<'a>) -> Self {
+        Self(self.0.iter().map(|column| column.at(index)).collect())
+    }
+
+    pub fn load(&self) -> Leaves<'a> {
+        self.0.iter().map(|column| column.load()).collect()
+    }
+
+    /// Sees what other blocks have stored before a fence.
+    pub fn load_atomic(&self) -> Leaves<'a> {
+        self.0.iter().map(|column| column.load_atomic()).collect()
+    }
+
+    pub fn store(&self, leaves: &[Value<'a>]) {
+        itertools::zip_eq(&self.0, leaves).for_each(|(column, &leaf)| column.store(leaf));
+    }
+}
+
+/// One thread's running total.
+pub struct Accumulator<'a, 'r> {
+    pub reduction: &'r Reduction,
+    total: Columns<'a>,
+}
+
+impl<'a, 'r> Accumulator<'a, 'r> {
+    pub fn new(frame: &Frame<'a, '_>, reduction: &'r Reduction) -> Self {
+        let total = Columns(frame.identity(reduction.total()).into_iter().map(|leaf| frame.variable(leaf)).collect());
+        Self { reduction, total }
+    }
+
+    /// Adds values, in order.
+    pub fn add(&self, frame: &Frame<'a, '_>, values: &[Leaves<'a>]) {
+        for run in values.chunks(LONGEST_RUN) {
+            let extend = |run: Leaves<'a>, value: &Leaves<'a>| frame.extend_run(self.reduction, &run, value);
+            self.add_run(frame, &run[1..].iter().fold(run[0].clone(), extend));
+        }
+    }
+
+    /// Adds the fold of a short run.
+    pub fn add_run(&self, frame: &Frame<'a, '_>, run: &[Value<'a>]) {
+        let monoid = self.reduction.total();
+        let widened: Vec<_> = run.iter().zip(monoid.types()).map(|(leaf, ty)| leaf.cast(ty)).collect();
+        self.total.store(&frame.combine(monoid, &self.total(), &widened));
+    }
+
+    pub fn total(&self) -> Leaves<'a> {
+        self.total.load()
+    }
+}

@@ -1,0 +1,119 @@
+//! The language's arithmetic, in which no operation is undefined.
+
+use gc_ir::{Binary, Compare, Math, Scalar, Unary};
+
+use crate::builder::{Operand, Value};
+use crate::toolchain::math_symbol;
+
+pub fn unary(unary: Unary, a: Value) -> Value {
+    let defined_everywhere = [a.code.boolean(false)];
+    match unary {
+        Unary::Neg => -a,
+        Unary::Not => !a,
+        Unary::Abs if a.ty.is_float() => a.intrinsic("fabs", &[]),
+        Unary::Abs if a.ty.is_signed() => a.intrinsic("abs", &defined_everywhere),
+        Unary::Abs => a,
+        Unary::Floor => in_f32(&[a], |x| x[0].intrinsic("floor", &[])),
+        Unary::Ceil => in_f32(&[a], |x| x[0].intrinsic("ceil", &[])),
+        Unary::Round => in_f32(&[a], |x| x[0].intrinsic("roundeven", &[])),
+        Unary::Trunc => in_f32(&[a], |x| x[0].intrinsic("trunc", &[])),
+        Unary::CountOnes => a.count_ones(),
+        Unary::LeadingZeros => a.intrinsic("ctlz", &defined_everywhere),
+        Unary::TrailingZeros => a.intrinsic("cttz", &defined_everywhere),
+    }
+}
+
+pub fn binary<'a>(binary: Binary, a: Value<'a>, b: Value<'a>) -> Value<'a> {
+    match binary {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div if a.ty.is_float() => in_f32(&[a, b], |x| x[0] / x[1]),
+        Binary::Rem if a.ty.is_float() => in_f32(&[a, b], |x| library("fmod", x)),
+        Binary::Div if a.ty.is_signed() => b.eq(-1).select(-a, a / safe_divisor(b)),
+        Binary::Div => a / safe_divisor(b),
+        Binary::Rem => a % safe_divisor(b),
+        Binary::Min => in_f32(&[a, b], |x| x[0].min(x[1])),
+        Binary::Max => in_f32(&[a, b], |x| x[0].max(x[1])),
+        Binary::And => a & b,
+        Binary::Or => a | b,
+        Binary::Xor => a ^ b,
+        Binary::Shl | Binary::Shr => {
+            let (fits, count) = (b.cast(Scalar::I64).is_within(a.ty.bits()), b.cast(a.ty));
+            match binary {
+                Binary::Shr if a.ty.is_signed() => a >> fits.select(count, a.ty.bits() - 1),
+                Binary::Shr => fits.select(a >> count, 0),
+                _ => fits.select(a << count, 0),
+            }
+        }
+        Binary::RotateLeft => a.intrinsic("fshl", &[a, b.cast(a.ty)]),
+        Binary::RotateRight => a.intrinsic("fshr", &[a, b.cast(a.ty)]),
+    }
+}
+
+/// 1 in place of the divisors on which LLVM's division can be undefined.
+fn safe_divisor(b: Value) -> Value {
+    let unsafe_divisor = if b.ty.is_signed() { b.eq(0) | b.eq(-1) } else { b.eq(0) };
+    unsafe_divisor.select(1.beside(b), b)
+}
+
+pub fn compare<'a>(compare: Compare, a: Value<'a>, b: Value<'a>) -> Value<'a> {
+    match compare {
+        Compare::Equal => a.eq(b),
+        Compare::NotEqual => a.ne(b),
+        Compare::Less => a.lt(b),
+        Compare::LessOrEqual => a.le(b),
+    }
+}
+
+pub fn math<'a>(math: Math, operands: &[Value<'a>]) -> Value<'a> {
+    if math == Math::Fma {
+        // An `f32` is too narrow to round an `f16` sum of a product only once.
+        let ty = operands[0].ty;
+        let x: Vec<_> = operands.iter().map(|x| x.cast(if ty == Scalar::F16 { Scalar::F64 } else { ty })).collect();
+        return x[0].intrinsic("fma", &x[1..]).cast(ty);
+    }
+    in_f32(operands, |x| match math {
+        _ if let Some(result) = special_function_unit(math, x) => result,
+        Math::Sqrt => x[0].intrinsic("sqrt", &[]),
+        Math::Rsqrt => 1.beside(x[0]) / x[0].intrinsic("sqrt", &[]),
+        _ => library(&format!("{math:?}").to_lowercase(), x),
+    })
+}
+
+/// A GPU's approximations, where they meet the format's bound of 4 ulp or `fast_math` waives it.
+fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value<'a>> {
+    let (x, code) = (operands[0], operands[0].code);
+    if !code.is_gpu || x.ty != Scalar::F32 {
+        return None;
+    }
+    let approximate = |name: &str, x| code.call(&format!("llvm.nvvm.{name}"), Scalar::F32, &[x]);
+    let times = |x: Value<'a>, factor: f32| x * code.constant(Scalar::F32, factor.to_bits().into());
+    let (exp2, log2) = (|x| approximate("ex2.approx.ftz.f32", x), |x| approximate("lg2.approx.ftz.f", x));
+    Some(match (math, code.fast_math) {
+        (Math::Rsqrt, false) => approximate("rsqrt.approx.f", x),
+        (Math::Exp2, false) => approximate("ex2.approx.f32", x),
+        (Math::Rsqrt, true) => approximate("rsqrt.approx.ftz.f", x),
+        (Math::Exp2, true) => exp2(x),
+        (Math::Exp, true) => exp2(times(x, std::f32::consts::LOG2_E)),
+        (Math::Log2, true) => log2(x),
+        (Math::Log, true) => times(log2(x), std::f32::consts::LN_2),
+        (Math::Log10, true) => times(log2(x), std::f32::consts::LOG10_2),
+        (Math::Sin, true) => approximate("sin.approx.ftz.f", x),
+        (Math::Cos, true) => approximate("cos.approx.ftz.f", x),
+        _ => return None,
+    })
+}
+
+fn library<'a>(name: &str, operands: &[Value<'a>]) -> Value<'a> {
+    let first = operands[0];
+    first.code.call(&math_symbol(name, first.ty, operands.len()), first.ty, operands)
+}
+
+/// Computes with `f16` operands in `f32`, which is wide enough that rounding twice changes nothing.
+fn in_f32<'a>(operands: &[Value<'a>], compute: impl FnOnce(&[Value<'a>]) -> Value<'a>) -> Value<'a> {
+    if operands[0].ty != Scalar::F16 {
+        return compute(operands);
+    }
+    compute(&operands.iter().map(|x| x.cast(Scalar::F32)).collect::<Vec<_>>()).cast(Scalar::F16)
+}
