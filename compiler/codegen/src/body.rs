@@ -11,6 +11,10 @@ use crate::phases::uniform_statements;
 use crate::reduce::{Accumulator, LONGEST_RUN, split};
 use crate::scalar;
 
+/// LLVM unrolls only counted loops. A GPU gains from unrolling any loop of up to this cost.
+const SMALL_LOOP: u64 = 24;
+const UNROLL: usize = 8;
+
 /// The variables of one element.
 #[derive(Clone)]
 pub struct Item<'a> {
@@ -19,6 +23,8 @@ pub struct Item<'a> {
     values: Vec<Option<Value<'a>>>,
     /// In the innermost space.
     pub position: Value<'a>,
+    /// Whether its streams are sure to stay inside their arrays.
+    pub in_zone: bool,
 }
 
 /// Takes the elements that one thread sends to a kernel's sinks.
@@ -29,12 +35,12 @@ pub trait Sinks<'a> {
 impl<'a> Item<'a> {
     pub fn new(frame: &Frame<'a, '_>, function: &Function) -> Self {
         let (types, parameters) = (function.types[..].into(), function.parameters[..].into());
-        Self { types, parameters, values: vec![None; function.types.len()], position: frame.i64(0) }
+        Self { types, parameters, values: vec![None; function.types.len()], position: frame.i64(0), in_zone: false }
     }
 
     /// The same variables, at a position of an inner space.
     pub fn within(&self, inner: &Inner, position: Value<'a>) -> Self {
-        let mut item = Self { position, ..self.clone() };
+        let mut item = Self { position, in_zone: false, ..self.clone() };
         item.set(&[inner.position], &[position]);
         item
     }
@@ -103,12 +109,7 @@ impl<'a> Frame<'a, '_> {
                 let arm = |block| self.run_block(&mut item.borrow_mut(), block, sinks);
                 self.either(condition, || arm(then), || arm(otherwise))
             }
-            Statement::Loop { state, init, body, .. } => self.repeat(&item.get_all(init), |values| {
-                item.set(state, &values);
-                let mut next = self.run_block(item, body, sinks);
-                let again = next.remove(0);
-                (if self.host.may_fault { again & !self.faulted().load() } else { again }, next)
-            }),
+            Statement::Loop { state, init, body, .. } => self.run_loop(item, state, init, body, sinks),
             Statement::Fail { fault, values } => return self.fail(*fault, &item.get_all(values)),
             Statement::Inner(inner) => self.run_inner(item, inner, sinks),
             Statement::Sink { mask, values, sink } => {
@@ -117,6 +118,45 @@ impl<'a> Frame<'a, '_> {
             Statement::Prefix(_) => unreachable!("a skeleton runs prefixes"),
         };
         item.set(statement.results(), &results);
+    }
+
+    /// A body that ends by testing whether to run the rest of it becomes a `while` loop. Left as an `If`, the rest would
+    /// be computed in any case, and every variable selected in every round.
+    fn run_loop(
+        &self,
+        item: &mut Item<'a>,
+        state: &[Var],
+        init: &[Var],
+        body: &Block,
+        sinks: &dyn Sinks<'a>,
+    ) -> Leaves<'a> {
+        let stops = |item: &Item, results: &[Var], otherwise: &Block| {
+            let again =
+                results.iter().position(|&result| result == body.results[0]).map(|index| otherwise.results[index]);
+            otherwise.statements.is_empty()
+                && again.is_some_and(|var| item.has(var) && item.get(var).as_constant() == Some(0))
+        };
+        let (before, test) = match &body.statements[..] {
+            [before @ .., Statement::If { condition, then, otherwise, results }] if stops(item, results, otherwise) => {
+                (before, Some((*condition, then, otherwise, results)))
+            }
+            all => (all, None),
+        };
+        let is_small = !body.loops() && body.cost(&item.types) <= SMALL_LOOP;
+        let unroll =
+            if self.is_gpu && test.is_some() && is_small { crate::gpu::knob("UNROLL", UNROLL) as u32 } else { 1 };
+        self.repeat_with_exits(&item.get_all(init), unroll, |values, exits| {
+            item.set(state, &values);
+            before.iter().for_each(|statement| self.run(item, statement, sinks));
+            if let Some((condition, then, otherwise, results)) = test {
+                item.set(results, &item.get_all(&otherwise.results));
+                exits.unless(item.get(condition), item.get_all(&body.results[1..]));
+                let values = self.run_block(item, then, sinks);
+                item.set(results, &values);
+            }
+            let again = item.get(body.results[0]);
+            (if self.host.may_fault { again & !self.faulted().load() } else { again }, item.get_all(&body.results[1..]))
+        })
     }
 
     /// An inner space, from first to last.
@@ -157,7 +197,7 @@ impl<'a> Frame<'a, '_> {
             Op::Load(array, None) => self.scalar(array),
             Op::Load(array, Some(_)) => self.input(array).at(x[0]).load(),
             Op::Stream { array, shift, reaches_out, .. } => {
-                self.load_element(array, x[0] + item.position + shift, reaches_out)
+                self.load_element(array, x[0] + item.position + shift, reaches_out && !item.in_zone)
             }
             Op::Read(..) | Op::Current(_) => unreachable!("fusion turns reads into loads"),
         }
@@ -182,15 +222,19 @@ impl<'a> Frame<'a, '_> {
 
     /// The indices of a row-major position that lies in `shape`.
     pub fn indices(&self, shape: &[SizeId], position: Value<'a>) -> Leaves<'a> {
+        self.unflatten(&shape.iter().map(|&extent| self.size(extent)).collect::<Vec<_>>(), position)
+    }
+
+    pub fn unflatten(&self, extents: &[Value<'a>], position: Value<'a>) -> Leaves<'a> {
         let mut rest = position.bits();
         let mut indices = Leaves::new();
-        for &extent in shape.iter().skip(1).rev() {
+        for extent in extents.iter().skip(1).rev() {
             // An empty space still has a position 0, which is masked.
-            let extent = self.size(extent).bits().max(1);
+            let extent = extent.bits().max(1);
             indices.push((rest % extent).cast(Scalar::I64));
             rest = rest / extent;
         }
-        indices.extend(shape.first().map(|_| rest.cast(Scalar::I64)));
+        indices.extend(extents.first().map(|_| rest.cast(Scalar::I64)));
         indices.reverse();
         indices
     }

@@ -6,6 +6,7 @@ mod cpu;
 mod frame;
 mod gpu;
 mod host;
+mod interior;
 mod phases;
 mod reduce;
 mod scalar;

@@ -88,11 +88,19 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
         return None;
     }
     let approximate = |name: &str, x| code.call(&format!("llvm.nvvm.{name}"), Scalar::F32, &[x]);
-    let times = |x: Value<'a>, factor: f32| x * code.constant(Scalar::F32, factor.to_bits().into());
+    let float = |value: f32| code.constant(Scalar::F32, value.to_bits().into());
+    let times = |x: Value<'a>, factor| x * float(factor);
     let (exp2, log2) = (|x| approximate("ex2.approx.ftz.f32", x), |x| approximate("lg2.approx.ftz.f", x));
     Some(match (math, code.fast_math) {
         (Math::Rsqrt, false) => approximate("rsqrt.approx.f", x),
         (Math::Exp2, false) => approximate("ex2.approx.f32", x),
+        (Math::Exp, false) => {
+            // 2^(x log2 e - n) 2^n. Adding `bias` rounds to the integer n, and leaves 2^n's exponent in the low bits.
+            let (bias, high, low) = (12_582_912.0 + 127.0, float(std::f32::consts::LOG2_E), float(1.925_963e-8));
+            let biased = x.intrinsic("fma", &[high, float(bias)]).max(float(bias - 126.0)).min(float(bias + 127.0));
+            let rest = x.intrinsic("fma", &[low, x.intrinsic("fma", &[high, float(bias) - biased])]);
+            exp2(rest) * (biased.bits() << 23).bitcast(Scalar::F32)
+        }
         (Math::Rsqrt, true) => approximate("rsqrt.approx.ftz.f", x),
         (Math::Exp2, true) => exp2(x),
         (Math::Exp, true) => exp2(times(x, std::f32::consts::LOG2_E)),

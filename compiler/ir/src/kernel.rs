@@ -151,6 +151,11 @@ impl Kernel {
         })
     }
 
+    /// Whether it needs more than the row-major position.
+    pub fn uses_indices(&self) -> bool {
+        self.function.used_parameters()[1..].contains(&true)
+    }
+
     /// The arrays that it loads, scalar inputs included.
     pub fn reads(&self) -> Vec<ArrayId> {
         sorted(self.function.body.ops().into_iter().filter_map(|op| op.array()))

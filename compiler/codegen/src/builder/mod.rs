@@ -7,9 +7,10 @@ use gc_ir::Scalar;
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
+use inkwell::llvm_sys::core::{LLVMReplaceMDNodeOperandWith, LLVMValueAsMetadata};
 use inkwell::module::Module;
 use inkwell::types::{BasicMetadataTypeEnum, BasicType, BasicTypeEnum, FunctionType};
-use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, PhiValue};
+use inkwell::values::{AsValueRef, BasicMetadataValueEnum, BasicValueEnum, FunctionValue, InstructionValue, PhiValue};
 pub use memory::{Pointer, Space};
 pub use value::{Operand, Value};
 
@@ -204,16 +205,43 @@ impl<'a> Code<'a> {
         init: &[Value<'a>],
         body: impl FnOnce(Leaves<'a>) -> (Value<'a>, Leaves<'a>),
     ) -> Leaves<'a> {
+        self.repeat_with_exits(init, 1, |state, _| body(state))
+    }
+
+    /// As `repeat`, but `body` may also leave early, and it is unrolled so many times if that is more than 1.
+    pub fn repeat_with_exits(
+        &'a self,
+        init: &[Value<'a>],
+        unroll: u32,
+        body: impl FnOnce(Leaves<'a>, &mut Exits<'a>) -> (Value<'a>, Leaves<'a>),
+    ) -> Leaves<'a> {
         let head = self.new_block();
         let before = self.jump(head);
         self.builder.position_at_end(head);
         let (phis, state) = self.phis(init, before);
-        let (again, next) = body(state);
-        add_incoming(&phis, &next[..phis.len()], self.current_block());
-        let after = self.new_block();
-        built(self.builder.build_conditional_branch(again.int(), head, after));
-        self.builder.position_at_end(after);
-        next
+        let mut exits = Exits { after: self.new_block(), taken: Vec::new() };
+        let (again, next) = body(state, &mut exits);
+        let end = self.current_block();
+        add_incoming(&phis, &next[..phis.len()], end);
+        let latch = built(self.builder.build_conditional_branch(again.int(), head, exits.after));
+        if unroll > 1 {
+            self.unroll(latch, unroll);
+        }
+        self.builder.position_at_end(exits.after);
+        let (phis, results) = self.phis(&next, end);
+        exits.taken.iter().for_each(|(values, from)| add_incoming(&phis, values, *from));
+        results
+    }
+
+    fn unroll(&'a self, latch: InstructionValue<'a>, times: u32) {
+        let context = self.context;
+        let count = context
+            .metadata_node(&[context.metadata_string("llvm.loop.unroll.count").into(), self.u32(times).raw.into()]);
+        // A loop's node names itself first.
+        let node = context.metadata_node(&[context.metadata_string("itself").into(), count.into()]);
+        // SAFETY: the node has an operand 0. inkwell cannot replace one.
+        unsafe { LLVMReplaceMDNodeOperandWith(node.as_value_ref(), 0, LLVMValueAsMetadata(node.as_value_ref())) };
+        latch.set_metadata(node, context.get_kind_id("llvm.loop")).expect("it is a node");
     }
 
     /// `for i in (from..to).step_by(step)`, with state. `to + step` must not overflow.
@@ -253,6 +281,22 @@ impl<'a> Code<'a> {
         add_incoming(&phis, values, from);
         let merged = phis.iter().zip(values).map(|(phi, value)| self.value(value.ty, phi.as_basic_value())).collect();
         (phis, merged)
+    }
+}
+
+/// The early ways out of a loop.
+pub struct Exits<'a> {
+    after: BasicBlock<'a>,
+    taken: Vec<(Leaves<'a>, BasicBlock<'a>)>,
+}
+
+impl<'a> Exits<'a> {
+    /// Leaves the loop with these results, unless `condition` holds.
+    pub fn unless(&mut self, condition: Value<'a>, results: Leaves<'a>) {
+        let (code, rest) = (condition.code, condition.code.new_block());
+        built(code.builder.build_conditional_branch(condition.int(), rest, self.after));
+        self.taken.push((results, code.current_block()));
+        code.builder.position_at_end(rest);
     }
 }
 

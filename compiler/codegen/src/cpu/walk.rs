@@ -12,6 +12,7 @@ use super::scatter::Scatter;
 use crate::body::{Item, Sinks};
 use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
+use crate::interior::Interior;
 use crate::phases::{Phase, phases};
 use crate::reduce::{Columns, split};
 
@@ -40,7 +41,15 @@ pub fn tile_len(kernel: &Kernel) -> usize {
 
 /// Runs the block's `each` elements.
 pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blocks: &Expr) {
-    let mut walk = Walk { frame, kernel, blocks, tile_len: tile_len(kernel), folds: Vec::new(), scatters: Vec::new() };
+    let mut walk = Walk {
+        frame,
+        kernel,
+        blocks,
+        interior: Interior::of(kernel),
+        tile_len: tile_len(kernel),
+        folds: Vec::new(),
+        scatters: Vec::new(),
+    };
     for sink in kernel.sinks() {
         match sink {
             Sink::Fold { reduction, .. } => walk.folds.push((sink, Fold::new(frame, reduction))),
@@ -67,6 +76,7 @@ struct Walk<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     kernel: &'a Kernel,
     blocks: &'f Expr,
+    interior: Interior<'a>,
     tile_len: usize,
     folds: Vec<(&'a Sink, Fold<'a>)>,
     scatters: Vec<(&'a Sink, Scatter<'a>)>,
@@ -123,21 +133,43 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
-    /// Goes row by row if the code needs indices, so that only the last one changes in the inner loop.
-    fn for_positions(&self, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>, body: impl FnOnce(Item<'a>)) {
+    /// Goes row by row if the code needs indices, so that only the last one changes in the inner loop. The interior of a
+    /// row has a loop of its own, with no checks.
+    fn for_positions(&self, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>, body: impl Fn(Item<'a>)) {
         let (frame, shape, end) = (self.frame, &self.kernel.shape, first + len);
-        if shape.len() < 2 || !self.kernel.function.used_parameters()[1..].contains(&true) {
-            return frame
-                .for_range((first, end), 1, |position| body(uniforms.at(position, &vec![position; shape.len()])));
-        }
+        let by_rows = self.kernel.uses_indices();
         let run_row = |state: Leaves<'a>| {
-            let (start, mut indices, last) = (state[0], frame.indices(shape, state[0]), shape.len() - 1);
-            let (column, piece) = (indices[last], (end - start).min(frame.size(shape[last]) - indices[last]));
-            frame.for_range((frame.i64(0), piece), 1, |offset| {
-                indices[last] = column.advance(offset);
-                body(uniforms.at(start.advance(offset), &indices));
-            });
-            ((start + piece).lt(end), vec![start + piece])
+            let (start, indices) = (state[0], frame.indices(shape, state[0]));
+            let row_start = if by_rows { start - indices[shape.len() - 1] } else { frame.i64(0) };
+            let stop = if by_rows { end.min(row_start + frame.size(shape[shape.len() - 1])) } else { end };
+            let run = |range, is_inside: bool| {
+                frame.for_range(range, 1, |position| {
+                    let mut indices = indices.clone();
+                    indices.last_mut().into_iter().for_each(|last| *last = position - row_start);
+                    let mut item = uniforms.at(position, &indices);
+                    if is_inside {
+                        self.interior.assume(frame, &mut item, true);
+                    }
+                    body(item);
+                });
+            };
+            if self.interior.has_edges() {
+                let (from, to) = self.interior.zone(frame.host);
+                let (mut from, mut to) = (frame.argument(&from).max(start), frame.argument(&to).min(stop));
+                if by_rows {
+                    let columns = self.interior.columns(frame, &indices);
+                    (from, to) = (from.max(row_start + columns.0), to.min(row_start + columns.1));
+                }
+                let (from, to) = (from.min(stop), to.max(from).min(stop));
+                frame.repeat(&[frame.boolean(true)], |is_left| {
+                    run((is_left[0].select(start, to), is_left[0].select(from, stop)), false);
+                    frame.when(is_left[0], || run((from, to), true));
+                    (is_left[0], vec![frame.boolean(false)])
+                });
+            } else {
+                run((start, stop), false);
+            }
+            (if by_rows { stop.lt(end) } else { frame.boolean(false) }, vec![stop])
         };
         frame.when(len.gt(0), || drop(frame.repeat(&[first], run_row)));
     }

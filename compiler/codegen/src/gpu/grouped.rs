@@ -22,7 +22,6 @@ use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
 use crate::reduce::{Accumulator, Columns, split};
 
-const MOST_BLOCKS: i64 = i32::MAX as i64;
 /// A split must leave each thread this many tiles.
 const TILES_PER_SPLIT: i64 = 4;
 
@@ -120,8 +119,7 @@ impl<'a> Variant<'a, '_> {
             frame.for_range((frame.block(), frame.argument(&work)), frame.blocks(), |work| {
                 group.run(&uniforms, work, frame.argument(&units), split.as_ref());
             });
-            let blocks =
-                work.at_most(if outlets.are_costly() { frame.resident() } else { Expr::Int(MOST_BLOCKS) }).at_least(1);
+            let blocks = outlets.blocks_for(work);
             outlets.finish(&blocks);
             blocks
         });
@@ -262,6 +260,7 @@ impl<'a, 'f> Group<'a, 'f> {
                     items: (0..vector).map(|item| outer.within(inner, first.advance(item))).collect(),
                     first,
                     exists: exists & inside[row],
+                    interior: None,
                 }
             };
             let mut tile = Tile { rows: (0..rows).map(row).collect(), reversed: false, guarded: false };

@@ -1,4 +1,4 @@
-//! The GPU's skeletons, in layers as in CUB: warp, block, grid, and on top of them the two shapes of kernel.
+//! The GPU's skeletons, in layers as in CUB: warp, block, grid, and on top of them the three shapes of kernel.
 
 mod block;
 mod compact;
@@ -11,12 +11,15 @@ mod scatter;
 mod sort;
 mod tile;
 mod tiled;
+mod transposed;
 mod tuning;
 mod warp;
 
 use gc_ir::{ArrayId, Kernel, Sort};
 
 use crate::host::{Host, Target};
+
+pub use tuning::knob;
 
 pub struct Gpu {
     /// 80 for sm_80.
@@ -25,10 +28,12 @@ pub struct Gpu {
 
 impl Target for Gpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
-        if grouped::long_inners(kernel, host.symbols).is_empty() {
-            tiled::launch(self, host, kernel);
-        } else {
+        if !grouped::long_inners(kernel, host.symbols).is_empty() {
             grouped::launch(host, kernel);
+        } else if let Some(transposed) = transposed::Transposed::of(kernel) {
+            host.either(transposed.pays(host), || transposed.launch(host), || tiled::launch(self, host, kernel));
+        } else {
+            tiled::launch(self, host, kernel);
         }
     }
 

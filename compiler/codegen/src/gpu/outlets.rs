@@ -10,6 +10,7 @@ use super::scatter::Scatter;
 use crate::body::Sinks;
 use crate::builder::Value;
 use crate::frame::Frame;
+use crate::host::Arithmetic;
 use crate::reduce::Accumulator;
 
 pub struct Outlets<'a, 'f> {
@@ -35,6 +36,11 @@ impl<'a, 'f> Outlets<'a, 'f> {
     /// Whether a block pays to begin or finish, so that it should take many tiles.
     pub fn are_costly(&self) -> bool {
         !self.folds.is_empty()
+    }
+
+    /// How many blocks should stride through so many pieces of work.
+    pub fn blocks_for(&self, work: Expr) -> Expr {
+        work.at_most(if self.are_costly() { self.frame.resident() } else { Expr::Int(i32::MAX.into()) }).at_least(1)
     }
 
     pub fn accumulator(&self, sink: &Sink) -> &Accumulator<'a, 'a> {

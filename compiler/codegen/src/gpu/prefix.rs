@@ -21,14 +21,15 @@ pub fn scan<'a>(frame: &Frame<'a, '_>, tile: &mut Tile<'a>, prefix: &Prefix, loo
         let through_lane = frame.warp_scan(monoid, folds[row.items.len()].clone());
         let before = frame.combine(monoid, &running, &frame.from_below(monoid, &through_lane, 1));
         let own = &folds[usize::from(prefix.inclusive)..][..row.items.len()];
-        within_warp.extend(own.iter().map(|fold| frame.combine(monoid, &before, fold)));
+        within_warp.push(own.iter().map(|fold| frame.combine(monoid, &before, fold)).collect::<Vec<_>>());
         running = frame.combine(monoid, &running, &frame.shuffle(Shuffle::From, &through_lane, LANES - 1));
     }
 
     let warps = frame.warp_totals(monoid, &running);
     lookback.announce(frame, &warps.all);
     let before_warp = frame.combine(monoid, &lookback.prefix(frame, &warps.all), &warps.before);
-    for (item, value) in tile.rows.iter_mut().flat_map(|row| &mut row.items).zip(within_warp) {
-        item.set(&prefix.results, &frame.combine(monoid, &before_warp, &value));
+    for (row, values) in tile.rows.iter_mut().zip(within_warp) {
+        let prefixes: Vec<_> = values.iter().map(|value| frame.combine(monoid, &before_warp, value)).collect();
+        row.set(&prefix.results, prefixes.iter().map(Vec::as_slice));
     }
 }

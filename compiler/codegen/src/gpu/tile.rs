@@ -17,6 +17,8 @@ pub struct Row<'a> {
     pub first: Value<'a>,
     /// If not, the row reaches no sink.
     pub exists: Value<'a>,
+    /// Whether it lies in the interior of one row of its space, and the simpler items that it then has.
+    pub interior: Option<(Value<'a>, Vec<Item<'a>>)>,
 }
 
 pub struct Tile<'a> {
@@ -34,20 +36,7 @@ impl<'a> Tile<'a> {
         self.load_streams(frame, statements);
         for index in 0..self.rows.len() {
             let guard = self.guard(frame, &self.rows[index]);
-            let row = &mut self.rows[index];
-            for item in &mut row.items {
-                let defined: Vec<Var> = code
-                    .iter()
-                    .flat_map(|statement| statement.results())
-                    .copied()
-                    .filter(|&var| !item.has(var))
-                    .collect();
-                let values = frame.or_zeros(guard, || {
-                    code.iter().for_each(|statement| frame.run(item, statement, &outlets.only_if(row.exists)));
-                    item.get_all(&defined)
-                });
-                item.set(&defined, &values);
-            }
+            self.rows[index].run(frame, &code, guard, outlets);
             sinks.iter().for_each(|sink| self.send_row(frame, &self.rows[index], sink, outlets));
         }
         for statement in sinks {
@@ -114,6 +103,7 @@ impl<'a> Tile<'a> {
     /// Issues the loads of all rows before any is used. Streams that differ by a small shift share elements.
     fn load_streams(&mut self, frame: &Frame<'a, '_>, statements: &[Statement]) {
         let mut streams: Vec<_> = statements.iter().filter_map(Stream::of).collect();
+        streams.iter_mut().for_each(|stream| stream.reaches_out &= !self.rows[0].items[0].in_zone);
         streams.sort_by_key(|stream| (stream.shift != 0, stream.reaches_out));
         for index in 0..self.rows.len() {
             let mut loaded: HashMap<(ArrayId, Var, i64), Value> = HashMap::new();
@@ -131,17 +121,41 @@ impl<'a> Tile<'a> {
                     *loaded.entry(key(offset)).or_insert_with(|| frame.or_zeros(guard, load)[0])
                 };
                 let values = self.in_memory_order((stream.shift..).take(count).map(element).collect());
-                self.rows[index]
-                    .items
-                    .iter_mut()
-                    .zip(values)
-                    .for_each(|(item, value)| item.set(&[stream.var], &[value]));
+                self.rows[index].set(&[stream.var], values.chunks(1));
             }
         }
     }
 }
 
 impl<'a> Row<'a> {
+    fn run(&mut self, frame: &Frame<'a, '_>, code: &[&Statement], guard: Value<'a>, outlets: &Outlets<'a, '_>) {
+        let results = code.iter().flat_map(|statement| statement.results());
+        let defined: Vec<Var> = results.copied().filter(|&var| !self.items[0].has(var)).collect();
+        let run = |items: &[Item<'a>]| {
+            let run_item = |mut item| {
+                code.iter().for_each(|statement| frame.run(&mut item, statement, &outlets.only_if(self.exists)));
+                item.get_all(&defined)
+            };
+            items.iter().cloned().flat_map(run_item).collect()
+        };
+        let values = match &self.interior {
+            Some((is_inside, simpler)) => frame.either(*is_inside, || run(simpler), || run(&self.items)),
+            None => frame.or_zeros(guard, || run(&self.items)),
+        };
+        self.set(&defined, values.chunks(defined.len().max(1)));
+    }
+
+    /// Takes the values of each item in turn.
+    pub fn set<'v>(&mut self, vars: &[Var], values: impl IntoIterator<Item = &'v [Value<'a>]>)
+    where
+        'a: 'v,
+    {
+        for (index, values) in values.into_iter().enumerate() {
+            let simpler = self.interior.as_mut().map(|(_, items)| &mut items[index]);
+            [&mut self.items[index]].into_iter().chain(simpler).for_each(|item| item.set(vars, values));
+        }
+    }
+
     fn sent(&self, sink: &Statement) -> Vec<(Value<'a>, Leaves<'a>)> {
         let operands = sink.operands();
         self.items.iter().map(|item| (self.exists & item.get(operands[0]), item.get_all(&operands[1..]))).collect()

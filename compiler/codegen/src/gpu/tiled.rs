@@ -1,7 +1,7 @@
 //! Kernels that give each element to one thread.
 //!
-//! The space is cut into large tiles, which need no test, and its rest into small ones, which are guarded; the same code
-//! writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
+//! The interior is cut into large tiles, which need no test, and the rest into small ones, which are guarded; the same
+//! code writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
 //! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
 
 use gc_ir::{Kernel, Monoid, Scalar, Sink, Statement};
@@ -18,6 +18,7 @@ use crate::body::Item;
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
+use crate::interior::Interior;
 use crate::phases::phases;
 
 const SMALL: Layout = Layout { rows: 1, vector: 1 };
@@ -29,7 +30,11 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     let Tuning { blocks, layout } = Tuning::tiled(kernel, gpu.arch);
     let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
     let large_tile = threads * layout.items() as i64;
-    let large = host.keep(if layout.items() > 1 { count.clone().over(large_tile) } else { Expr::Int(0) });
+    let interior = Interior::of(kernel);
+    let (from, to) = interior.zone(host);
+    let leading = host.keep(from.at_most(count.clone()).over_up(threads));
+    let room = to.minus(leading.clone().times(threads)).at_least(0);
+    let large = host.keep(if layout.items() > 1 { room.over(large_tile) } else { Expr::Int(0) });
     // At least one, so that folds and counts of nothing are stored.
     let tiles =
         host.keep(count.minus(large.clone().times(large_tile)).over_up(threads).plus(large.clone()).at_least(1));
@@ -44,6 +49,8 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
             outlets: &outlets,
             lookbacks,
             uniforms: frame.uniforms(&kernel.function),
+            interior,
+            leading: frame.argument(&leading),
             large: frame.argument(&large),
             layout,
         };
@@ -82,15 +89,20 @@ struct Walk<'a, 'f> {
     outlets: &'f Outlets<'a, 'f>,
     lookbacks: Vec<Lookback<'a>>,
     uniforms: Item<'a>,
-    /// How many tiles are large, and their layout.
+    interior: Interior<'a>,
+    /// How many small tiles come first, how many large ones then, and their layout.
+    leading: Value<'a>,
     large: Value<'a>,
     layout: Layout,
 }
 
 impl<'a> Walk<'a, '_> {
     fn one_tile(&self, tile: Value<'a>) {
-        let is_large =
-            if self.large.as_constant() == Some(0) { self.frame.boolean(false) } else { tile.lt(self.large) };
+        let is_large = if self.large.as_constant() == Some(0) {
+            self.frame.boolean(false)
+        } else {
+            (tile - self.leading).is_within(self.large)
+        };
         let run = |is_large| {
             self.frame.reusing_shared(|| self.run(tile, is_large));
             Vec::new()
@@ -114,9 +126,9 @@ impl<'a> Walk<'a, '_> {
 
     fn run(&self, number: Value<'a>, is_large: bool) {
         let (frame, threads) = (self.frame, self.frame.threads as usize);
-        let large_tile = threads * self.layout.items();
-        let first =
-            if is_large { number * large_tile } else { self.large * large_tile + (number - self.large) * threads };
+        let large_before =
+            if is_large { number - self.leading } else { number.lt(self.leading).select(frame.i64(0), self.large) };
+        let first = (number + large_before * (self.layout.items() - 1)) * threads;
         let mut tile = self.tile(first, is_large);
         let mut lookbacks = self.lookbacks.iter();
         let mut next_lookback = || lookbacks.next().expect("each has its own");
@@ -144,23 +156,36 @@ impl<'a> Walk<'a, '_> {
         let own = first + if reversed { frame.u32(last_vector as u32) - offset } else { offset }.cast(Scalar::I64);
         let row = |row: usize| {
             let first = if reversed { own - row * LANES * vector } else { own.advance(row * LANES * vector) };
-            let mut indices = frame.indices(&self.kernel.shape, first);
-            let item = |item| {
-                let item = self.uniforms.at(first.advance(item), &indices);
-                indices = self.next_indices(&indices);
-                item
-            };
-            let mut items: Vec<_> = (0..vector).map(item).collect();
-            if reversed {
-                items.reverse();
-            }
-            Row {
-                items,
-                first,
-                exists: if is_large { frame.boolean(true) } else { first.lt(frame.size(self.kernel.count)) },
-            }
+            self.row(first, vector, is_large)
         };
         Tile { rows: (0..rows).map(row).collect(), reversed, guarded: true }
+    }
+
+    fn row(&self, first: Value<'a>, vector: usize, is_large: bool) -> Row<'a> {
+        let (frame, kernel) = (self.frame, self.kernel);
+        let start = frame.indices(&kernel.shape, first);
+        let items = |in_one_row: bool| {
+            let mut indices = start.clone();
+            let item = |offset| {
+                let mut item = self.uniforms.at(first.advance(offset), &indices);
+                if is_large {
+                    self.interior.assume(frame, &mut item, in_one_row);
+                }
+                match indices.last_mut() {
+                    Some(last) if in_one_row => *last = last.advance(1),
+                    _ => indices = self.next_indices(&indices),
+                }
+                item
+            };
+            let items = (0..vector).map(item);
+            if kernel.reversed { items.collect::<Vec<_>>().into_iter().rev().collect() } else { items.collect() }
+        };
+        let interior = (is_large && kernel.uses_indices()).then(|| {
+            let ((from, to), column) = (self.interior.columns(frame, &start), start[start.len() - 1]);
+            (column.ge(from) & column.le(to - vector), items(true))
+        });
+        let exists = if is_large { frame.boolean(true) } else { first.lt(frame.size(kernel.count)) };
+        Row { items: items(false), first, exists, interior }
     }
 
     fn next_indices(&self, indices: &[Value<'a>]) -> Leaves<'a> {
