@@ -96,6 +96,11 @@ impl<'a> Pointer<'a> {
         Self { ty, ..self }
     }
 
+    /// The same memory, as unsigned integers of the same size.
+    pub fn bits(self) -> Self {
+        self.of(unsigned(stored(self.ty)))
+    }
+
     /// It may point outside the array.
     pub fn at(self, index: impl Operand<'a>) -> Self {
         let index = index.beside(self.code.i64(0)).cast(Scalar::I64);
@@ -182,8 +187,7 @@ impl<'a> Pointer<'a> {
 
     /// Sees what other threads store, with no order.
     pub fn load_atomic(self) -> Value<'a> {
-        let carrier = self.of(unsigned(stored(self.ty)));
-        let value = carrier.load();
+        let value = self.bits().load();
         self.make_relaxed(value.raw);
         value.low_bits_as(self.ty)
     }

@@ -1,16 +1,21 @@
-//! Placeholder.
+//! Scatters, straight into the result.
+
+use gc_ir::Sink;
+
 use crate::builder::Value;
 use crate::frame::Frame;
-use gc_ir::Sink;
-pub struct Scatter<'a>(Value<'a>);
+use crate::scatter::{Destination, Slots};
+
+pub struct Scatter<'a>(Slots<'a>);
+
 impl<'a> Scatter<'a> {
-    pub fn begin(frame: &Frame<'a, '_>, _: &Sink) -> Self {
-        Self(frame.i64(0))
+    pub fn begin(frame: &Frame<'a, '_>, sink: &'a Sink) -> Self {
+        Self(Slots::global(frame, Destination::of(sink).expect("it is a scatter")))
     }
-    pub fn send(&self, _: &Frame<'a, '_>, _: Value<'a>, _: Value<'a>, _: &[Value<'a>]) {
-        panic!("scatter")
+
+    pub fn send(&self, frame: &Frame<'a, '_>, mask: Value<'a>, position: Value<'a>, values: &[Value<'a>]) {
+        frame.when(mask, || self.0.put(frame, position, values));
     }
-    pub fn finish(self, _: &Frame<'a, '_>) {
-        let _ = self.0;
-    }
+
+    pub fn finish(self, _: &Frame<'a, '_>) {}
 }
