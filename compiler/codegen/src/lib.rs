@@ -10,6 +10,7 @@ mod interior;
 mod phases;
 mod reduce;
 mod scalar;
+mod scatter;
 pub mod toolchain;
 
 use std::mem::ManuallyDrop;
