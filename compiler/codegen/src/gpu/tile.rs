@@ -6,6 +6,7 @@ use gc_ir::{ArrayId, Op, Sink, Statement, Var};
 
 use super::fold;
 use super::outlets::Outlets;
+use super::warp::{pack, unpack};
 use crate::body::{Item, Sinks};
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
@@ -188,6 +189,12 @@ impl Stream {
             let len = frame.argument(&frame.host.len(self.array));
             is_whole = is_whole & position.is_within(len - len % count);
         }
-        frame.either(is_whole, || frame.input(self.array).at(position).load_vector(count), one_by_one)
+        // Without the copies LLVM would merge the two paths, into the slower.
+        let apart = || {
+            let values: Leaves = one_by_one();
+            let types: Vec<_> = values.iter().map(|value| value.ty).collect();
+            unpack(&pack(&values).into_iter().map(|word| frame.opaque(word)).collect::<Vec<_>>(), &types)
+        };
+        frame.either(is_whole, || frame.input(self.array).at(position).load_vector(count), apart)
     }
 }
