@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gc_ir::{Block, Function, Op, Prefix, Statement, Var};
+use gc_ir::{Function, Op, Prefix, Statement, Var};
 
 pub struct Phase<'a> {
     pub statements: &'a [Statement],
@@ -12,6 +12,12 @@ pub struct Phase<'a> {
     pub kept: Vec<Var>,
 }
 
+impl Phase<'_> {
+    pub fn holds(&self, statement: &Statement) -> bool {
+        self.statements.as_ptr_range().contains(&std::ptr::from_ref(statement))
+    }
+}
+
 pub fn phases(function: &Function) -> Vec<Phase<'_>> {
     let all = &function.body.statements;
     let uniform: BTreeSet<_> = uniform_statements(function).into_iter().flat_map(Statement::results).collect();
@@ -19,7 +25,7 @@ pub fn phases(function: &Function) -> Vec<Phase<'_>> {
     for (end, statement) in all.iter().enumerate() {
         if let Statement::Prefix(prefix) = statement {
             let mut later = BTreeSet::new();
-            all[end + 1..].iter().for_each(|statement| add_uses(statement, &mut later));
+            all[end + 1..].iter().for_each(|statement| statement.add_uses(&mut later));
             let defined = all[..end].iter().flat_map(Statement::results);
             let kept = defined.filter(|var| later.contains(var) && !uniform.contains(var)).copied().collect();
             phases.push(Phase { statements: &all[start..end], prefix: Some(prefix), kept });
@@ -41,13 +47,4 @@ pub fn uniform_statements(function: &Function) -> Vec<&Statement> {
         _ => false,
     };
     function.body.statements.iter().filter(is_uniform).collect()
-}
-
-/// Adds the variables that a statement reads, in its blocks too.
-pub fn add_uses(statement: &Statement, uses: &mut BTreeSet<Var>) {
-    uses.extend(statement.operands());
-    for Block { statements, results } in statement.blocks() {
-        uses.extend(results);
-        statements.iter().for_each(|statement| add_uses(statement, uses));
-    }
 }

@@ -3,7 +3,7 @@
 use gc_ir::{ArrayId, Function, Monoid, Reduction, Scalar};
 use gc_plan::{Expr, control};
 use inkwell::AtomicRMWBinOp;
-use inkwell::values::{BasicValue, InstructionOpcode};
+use inkwell::values::InstructionOpcode;
 
 use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
@@ -29,7 +29,9 @@ impl<'a> Frame<'a, '_> {
     pub fn extend_run(&self, reduction: &Reduction, run: &[Value<'a>], value: &[Value<'a>]) -> Leaves<'a> {
         let mut extended = self.combine(&reduction.monoid, run, value);
         for (leaf, total) in reduction.total().types().into_iter().enumerate() {
-            if let Some([a, b]) = factors(value[leaf]).filter(|_| total != value[leaf].ty) {
+            if let Some(&[a, b]) =
+                value[leaf].terms(InstructionOpcode::FMul).as_deref().filter(|_| total != value[leaf].ty)
+            {
                 extended[leaf] = a.intrinsic("fma", &[b, run[leaf]]);
             }
         }
@@ -57,12 +59,6 @@ impl<'a> Frame<'a, '_> {
     pub fn finish_fold(&self, finish: &Function, arrays: &[ArrayId], total: &[Value<'a>]) {
         arrays.iter().zip(self.apply(finish, total)).for_each(|(&array, value)| self.output(array).store(value));
     }
-}
-
-fn factors(value: Value) -> Option<[Value; 2]> {
-    let product = value.raw.as_instruction_value().filter(|made| made.get_opcode() == InstructionOpcode::FMul)?;
-    let factor = |index| Some(value.code.value(value.ty, product.get_operand(index)?.value()?));
-    Some([factor(0)?, factor(1)?])
 }
 
 /// Cuts the leaves of several folds into those of each.

@@ -1,6 +1,7 @@
 //! The language's arithmetic, in which no operation is undefined.
 
 use gc_ir::{Binary, Compare, Math, Scalar, Unary};
+use inkwell::values::InstructionOpcode as Opcode;
 
 use crate::builder::{Operand, Value};
 use crate::toolchain::math_symbol;
@@ -92,7 +93,7 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
     let times = |x: Value<'a>, factor| x * float(factor);
     let (exp2, log2) = (|x| approximate("ex2.approx.ftz.f32", x), |x| approximate("lg2.approx.ftz.f", x));
     Some(match (math, code.fast_math) {
-        (Math::Rsqrt, false) => approximate("rsqrt.approx.f", x),
+        (Math::Rsqrt, false) if !is_softened(x) => approximate("rsqrt.approx.f", x),
         (Math::Exp2, false) => approximate("ex2.approx.f32", x),
         (Math::Exp, false) => {
             // 2^(x log2 e - n) 2^n. Adding `bias` rounds to the integer n, and leaves 2^n's exponent in the low bits.
@@ -101,7 +102,7 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
             let rest = x.intrinsic("fma", &[low, x.intrinsic("fma", &[high, float(bias) - biased])]);
             exp2(rest) * (biased.bits() << 23).bitcast(Scalar::F32)
         }
-        (Math::Rsqrt, true) => approximate("rsqrt.approx.ftz.f", x),
+        (Math::Rsqrt, _) => approximate("rsqrt.approx.ftz.f", x),
         (Math::Exp2, true) => exp2(x),
         (Math::Exp, true) => exp2(times(x, std::f32::consts::LOG2_E)),
         (Math::Log2, true) => log2(x),
@@ -111,6 +112,26 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
         (Math::Cos, true) => approximate("cos.approx.ftz.f", x),
         _ => return None,
     })
+}
+
+/// Whether a float is a positive constant plus squares, as a softened distance is. It is then never subnormal.
+fn is_softened(mut x: Value) -> bool {
+    let is_square = |x: Value| x.terms(Opcode::FMul).is_some_and(|factors| factors[0].raw == factors[1].raw);
+    loop {
+        x = match (x.terms(Opcode::FAdd), x.terms(Opcode::Call)) {
+            (Some(terms), _) if is_square(terms[0]) => terms[1],
+            (Some(terms), _) if is_square(terms[1]) => terms[0],
+            // Only `fma` takes three floats.
+            (_, Some(terms)) if terms.len() == 3 && terms[0].raw == terms[1].raw => terms[2],
+            _ => {
+                return x
+                    .raw
+                    .into_float_value()
+                    .get_constant()
+                    .is_some_and(|(least, _)| least >= f32::MIN_POSITIVE.into());
+            }
+        };
+    }
 }
 
 fn library<'a>(name: &str, operands: &[Value<'a>]) -> Value<'a> {

@@ -1,5 +1,6 @@
 //! Scalar code, in structured SSA.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{ArrayId, FaultId, Inner, Prefix, Scalar, Sink, SizeId, id};
@@ -240,6 +241,15 @@ impl Statement {
             Self::Inner(_) => Vec::new(),
             Self::Prefix(prefix) => prefix.values.clone(),
             Self::Sink { mask, values, .. } => [&[*mask], &values[..]].concat(),
+        }
+    }
+
+    /// Adds the variables that it reads, in its blocks too.
+    pub fn add_uses(&self, uses: &mut BTreeSet<Var>) {
+        uses.extend(self.operands());
+        for Block { statements, results } in self.blocks() {
+            uses.extend(results);
+            statements.iter().for_each(|statement| statement.add_uses(uses));
         }
     }
 

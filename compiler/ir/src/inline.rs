@@ -2,7 +2,7 @@
 
 use crate::{Block, Builder, Function, Op, Scalar, Statement, Var};
 
-/// Inlines functions of the core graph. An implementation may replace operations on the way.
+/// Inlines functions that hold only scalar code. An implementation may replace operations on the way.
 pub trait Inliner: Sized {
     fn builder(&mut self) -> &mut Builder;
 

@@ -3,7 +3,7 @@
 //! A filter is a mask here. The code behind it is an `If`, and prefixes and sinks, which all threads must reach together,
 //! take the mask instead.
 
-use crate::{ArrayId, Binary, Block, Combiner, Function, Scalar, SizeId, Sizes, Statement, Var, id};
+use crate::{ArrayId, Binary, Block, Builder, Combiner, Function, Inliner, Scalar, SizeId, Sizes, Statement, Var, id};
 
 id!(KernelId => Kernel);
 
@@ -80,6 +80,25 @@ impl Monoid {
     pub fn leafwise(leaves: &[(Scalar, Binary)]) -> Self {
         let identity = leaves.iter().filter_map(|&(ty, operator)| operator.identity(ty)).collect();
         Self { combine: Combiner::leafwise(leaves).function, identity, commutative: true }
+    }
+
+    /// Several side by side, as one.
+    pub fn product(factors: &[&Self]) -> Self {
+        let types: Vec<_> = factors.iter().flat_map(|factor| factor.types()).collect();
+        let mut builder = Builder::new(&types.repeat(2));
+        let operands = builder.parameters();
+        let (mut left, mut right) = operands.split_at(types.len());
+        let mut results = Vec::new();
+        for factor in factors {
+            let own = [&mut left, &mut right].map(|side| side.split_off(..factor.identity.len()).unwrap_or_default());
+            results.extend(builder.inline(&factor.combine, &own.concat()));
+        }
+        let identity = factors.iter().flat_map(|factor| factor.identity.clone()).collect();
+        Self {
+            combine: builder.finish(results),
+            identity,
+            commutative: factors.iter().all(|factor| factor.commutative),
+        }
     }
 
     pub fn counting() -> Self {

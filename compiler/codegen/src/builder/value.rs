@@ -57,6 +57,13 @@ impl<'a> Value<'a> {
         self.raw.is_int_value().then(|| self.int().get_zero_extended_constant())?
     }
 
+    /// Its operands of its own type, if this kind of instruction made it.
+    pub fn terms(self, opcode: Opcode) -> Option<Leaves<'a>> {
+        let instruction = self.raw.as_instruction_value().filter(|made| made.get_opcode() == opcode)?;
+        let operands = instruction.get_operands().flatten().filter_map(|operand| operand.value());
+        Some(operands.filter(|raw| raw.get_type() == self.raw.get_type()).map(|raw| Self { raw, ..self }).collect())
+    }
+
     /// How intrinsics spell its type.
     pub fn suffix(self) -> String {
         format!("{}{}", if self.ty.is_float() { 'f' } else { 'i' }, self.ty.bits())

@@ -3,6 +3,7 @@
 mod block;
 mod compact;
 mod fold;
+mod group;
 mod grouped;
 mod lookback;
 mod outlets;

@@ -1,35 +1,72 @@
-//! A scan in one pass. A tile stays in registers: each thread scans its vectors, each warp its rows, and then the block
-//! adds what lies before each warp.
+//! A scan in one pass. A tile stays in registers: each thread folds its vectors and each warp scans its rows, and once the
+//! look-back has told what lies before the warp, each thread runs through its vectors again.
 
-use gc_ir::Prefix;
+use gc_ir::{Prefix, Scalar};
 
 use super::lookback::Lookback;
 use super::tile::Tile;
 use super::warp::{LANES, Shuffle};
+use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 
 pub fn scan<'a>(frame: &Frame<'a, '_>, tile: &mut Tile<'a>, prefix: &Prefix, lookback: &Lookback<'a>) {
     let monoid = &prefix.monoid;
     let mut running = frame.identity(monoid);
-    let mut within_warp = Vec::new();
+    // For each item, what takes the prefix from the item before it to its own. A row's first starts from the warp's start.
+    let mut steps = Vec::new();
     for row in &tile.rows {
-        let mut folds = vec![frame.identity(monoid)];
-        for (index, item) in row.items.iter().enumerate() {
-            let value = frame.masked(monoid, row.exists, &item.get_all(&prefix.values));
-            folds.push(if index == 0 { value } else { frame.combine(monoid, &folds[index], &value) });
-        }
-        let through_lane = frame.warp_scan(monoid, folds[row.items.len()].clone());
+        let mut values: Vec<_> =
+            row.items.iter().map(|item| frame.masked(monoid, row.exists, &item.get_all(&prefix.values))).collect();
+        let own = values[1..].iter().fold(values[0].clone(), |own, value| frame.combine(monoid, &own, value));
+        let through_lane = frame.warp_scan(monoid, own);
         let before = frame.combine(monoid, &running, &frame.from_below(monoid, &through_lane, 1));
-        let own = &folds[usize::from(prefix.inclusive)..][..row.items.len()];
-        within_warp.push(own.iter().map(|fold| frame.combine(monoid, &before, fold)).collect::<Vec<_>>());
         running = frame.combine(monoid, &running, &frame.shuffle(Shuffle::From, &through_lane, LANES - 1));
+        if prefix.inclusive {
+            values[0] = frame.combine(monoid, &before, &values[0]);
+        } else {
+            values.rotate_right(1);
+            values[0] = before;
+        }
+        steps.push(Packed::new(frame, values.concat()));
     }
 
     let warps = frame.warp_totals(monoid, &running);
     lookback.announce(frame, &warps.all);
     let before_warp = frame.combine(monoid, &lookback.prefix(frame, &warps.all), &warps.before);
-    for (row, values) in tile.rows.iter_mut().zip(within_warp) {
-        let prefixes: Vec<_> = values.iter().map(|value| frame.combine(monoid, &before_warp, value)).collect();
+    for (row, steps) in tile.rows.iter_mut().zip(steps) {
+        let advance = |prefix: &mut Leaves<'a>, step| {
+            *prefix = frame.combine(monoid, prefix, step);
+            Some(prefix.clone())
+        };
+        let steps = steps.unpack();
+        let prefixes: Vec<_> = steps.chunks(prefix.results.len()).scan(before_warp.clone(), advance).collect();
         row.set(&prefix.results, prefixes.iter().map(Vec::as_slice));
     }
+}
+
+/// Values that wait for a look-back. Each `bool` would take a register, so they are kept as bits.
+struct Packed<'a> {
+    values: Leaves<'a>,
+    words: Leaves<'a>,
+}
+
+impl<'a> Packed<'a> {
+    fn new(frame: &Frame<'a, '_>, values: Leaves<'a>) -> Self {
+        let flags: Vec<_> = values.iter().copied().filter(is_flag).collect();
+        Self {
+            words: flags.chunks(32).map(|flags| frame.bit_word(flags.iter().copied().enumerate())).collect(),
+            values,
+        }
+    }
+
+    fn unpack(mut self) -> Leaves<'a> {
+        for (index, flag) in self.values.iter_mut().filter(|value| is_flag(value)).enumerate() {
+            *flag = (self.words[index / 32] & (1u32 << (index % 32))).ne(0);
+        }
+        self.values
+    }
+}
+
+fn is_flag(value: &Value) -> bool {
+    value.ty == Scalar::Bool && value.as_constant().is_none()
 }

@@ -46,7 +46,7 @@ impl<'a> Tile<'a> {
             {
                 let masked = |(mask, values): (Value<'a>, Leaves<'a>)| frame.masked(&reduction.monoid, mask, &values);
                 let rows: Vec<Vec<_>> =
-                    self.sent(statement).into_iter().map(|row| row.into_iter().map(masked).collect()).collect();
+                    self.rows.iter().map(|row| row.sent(statement).into_iter().map(masked).collect()).collect();
                 if reduction.monoid.commutative {
                     outlets.accumulator(sink).add(frame, &rows.concat());
                 } else {
@@ -56,9 +56,21 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// For each item of each row, the mask and the values that it sends to a sink.
-    pub fn sent(&self, sink: &Statement) -> Vec<Vec<(Value<'a>, Leaves<'a>)>> {
-        self.rows.iter().map(|row| row.sent(sink)).collect()
+    pub fn has(&self, var: Var) -> bool {
+        self.rows[0].items[0].has(var)
+    }
+
+    /// For each item of each row, whether it reaches a sink.
+    pub fn masks(&self, sink: &Statement) -> Vec<Leaves<'a>> {
+        self.rows
+            .iter()
+            .map(|row| row.items.iter().map(|item| row.exists & item.get(sink.operands()[0])).collect())
+            .collect()
+    }
+
+    /// For each item of each row, what it sends to a sink.
+    pub fn values(&self, sink: &Statement) -> Vec<Vec<Leaves<'a>>> {
+        self.rows.iter().map(|row| row.items.iter().map(|item| item.get_all(&sink.operands()[1..])).collect()).collect()
     }
 
     fn guard(&self, frame: &Frame<'a, '_>, row: &Row<'a>) -> Value<'a> {

@@ -4,10 +4,12 @@
 //! code writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
 //! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
 
-use gc_ir::{Kernel, Monoid, Scalar, Sink, Statement};
+use std::ptr;
+
+use gc_ir::{ArrayId, Kernel, Monoid, Scalar, Sink, Statement};
 use gc_plan::Expr;
 
-use super::compact::compact;
+use super::compact::Survivors;
 use super::lookback::Lookback;
 use super::outlets::Outlets;
 use super::tile::{Row, Stream, Tile};
@@ -66,28 +68,29 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     });
 }
 
-/// One for each prefix and compaction, in the order in which a tile meets them.
-fn lookbacks<'a>(frame: &Frame<'a, '_>, kernel: &Kernel, tiles: &Expr) -> Vec<Lookback<'a>> {
-    let monoid = |statement: &Statement| match statement {
-        Statement::Prefix(prefix) => Some(prefix.monoid.clone()),
-        Statement::Sink { sink, .. } if let Sink::Compact { .. } = **sink => Some(Monoid::counting()),
-        _ => None,
+fn compaction(statement: &Statement) -> Option<(&[ArrayId], Option<ArrayId>)> {
+    let Statement::Sink { sink, .. } = statement else { return None };
+    if let Sink::Compact { arrays, count } = &**sink { Some((arrays, *count)) } else { None }
+}
+
+/// One for each prefix and compaction.
+fn lookbacks<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, tiles: &Expr) -> Vec<(&'a Statement, Lookback<'a>)> {
+    let lookback = |statement: &'a Statement| {
+        let monoid = if let Statement::Prefix(prefix) = statement {
+            prefix.monoid.clone()
+        } else {
+            compaction(statement).map(|_| Monoid::counting())?
+        };
+        Some((statement, Lookback::new(frame, monoid, tiles)))
     };
-    kernel
-        .function
-        .body
-        .statements
-        .iter()
-        .filter_map(monoid)
-        .map(|monoid| Lookback::new(frame, monoid, tiles))
-        .collect()
+    kernel.function.body.statements.iter().filter_map(lookback).collect()
 }
 
 struct Walk<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     kernel: &'a Kernel,
     outlets: &'f Outlets<'a, 'f>,
-    lookbacks: Vec<Lookback<'a>>,
+    lookbacks: Vec<(&'a Statement, Lookback<'a>)>,
     uniforms: Item<'a>,
     interior: Interior<'a>,
     /// How many small tiles come first, how many large ones then, and their layout.
@@ -130,21 +133,30 @@ impl<'a> Walk<'a, '_> {
             if is_large { number - self.leading } else { number.lt(self.leading).select(frame.i64(0), self.large) };
         let first = (number + large_before * (self.layout.items() - 1)) * threads;
         let mut tile = self.tile(first, is_large);
-        let mut lookbacks = self.lookbacks.iter();
-        let mut next_lookback = || lookbacks.next().expect("each has its own");
+        let mut compactions: Vec<_> =
+            self.lookbacks.iter().filter(|(statement, _)| compaction(statement).is_some()).collect();
+        let mut counted = Vec::new();
         for (index, phase) in phases(&self.kernel.function).into_iter().enumerate() {
             tile.run(frame, phase.statements, self.outlets);
             if index == 0 && is_large && self.kernel.looks_back() {
                 self.prefetch(first);
             }
-            for statement in phase.statements {
-                if let Statement::Sink { sink, .. } = statement
-                    && let Sink::Compact { arrays, count } = &**sink
-                {
-                    compact(frame, &tile.sent(statement), arrays, *count, next_lookback());
+            // A count that is announced before a scan waits has arrived by the time it is needed.
+            for (statement, lookback) in compactions.extract_if(.., |(statement, _)| tile.has(statement.operands()[0]))
+            {
+                counted.push((*statement, Survivors::count(frame, &tile.masks(statement), lookback)));
+            }
+            for (statement, survivors) in &counted {
+                if let Some((arrays, count)) = compaction(statement).filter(|_| phase.holds(statement)) {
+                    survivors.store(frame, &tile.values(statement), arrays, count);
                 }
             }
-            phase.prefix.into_iter().for_each(|prefix| prefix::scan(frame, &mut tile, prefix, next_lookback()));
+            let is_ending = |statement: &Statement| matches!(statement, Statement::Prefix(prefix) if phase.prefix.is_some_and(|own| ptr::eq(own, &**prefix)));
+            if let Some((Statement::Prefix(prefix), lookback)) =
+                self.lookbacks.iter().find(|(statement, _)| is_ending(statement))
+            {
+                prefix::scan(frame, &mut tile, prefix, lookback);
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100.
 
-use gc_ir::{Block, Function, Kernel, Op, Sink, Statement, Var};
+use gc_ir::{Block, Function, Inner, Kernel, Op, Scalar, Sink, Statement, Var};
 
 use super::lookback::LEVELS;
 use super::warp::LANES;
@@ -11,6 +11,8 @@ use crate::phases::{Phase, phases};
 const VECTOR_BYTES: usize = 16;
 /// Unrolling stops at about this many instructions.
 const MOST_CODE: usize = 2048;
+/// The leaves of running totals that a thread keeps for several elements.
+const MOST_TOTALS: usize = 12;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -30,10 +32,10 @@ impl Layout {
         self.rows * self.vector
     }
 
-    /// Up to `items`, in vectors of up to `vector`; both are rounded down to powers of two.
+    /// Up to `items`, in vectors of up to `vector`, which is a power of two.
     fn of(items: usize, vector: usize) -> Self {
-        let [items, vector] = [items, vector].map(|count| 1 << count.max(1).ilog2());
-        Self { rows: items / vector.min(items), vector: vector.min(items) }
+        let vector = vector.min(1 << items.max(1).ilog2());
+        Self { rows: (items / vector).max(1), vector }
     }
 }
 
@@ -62,7 +64,11 @@ impl Tuning {
             let stage = if arch >= 80 { 64 << 10 } else { 32 << 10 };
             let items = (knob("SCAN_B", 512) / bytes_held(function).max(body.loaded_bytes).max(4))
                 .min(stage / threads / staged_bytes(function).max(1));
-            tuning(threads, knob("SCAN_G", 3) as u32, items, body.vector)
+            // Each row costs a warp's scan, so those of wide values have longer vectors, at some cost to their accesses.
+            let is_wide = |phase: &Phase| phase.prefix.is_some_and(|prefix| prefix.values.len() > 1);
+            let vector =
+                if phases(function).iter().any(is_wide) { body.vector.max(knob("SCAN_V", 8)) } else { body.vector };
+            tuning(threads, knob("SCAN_G", 3) as u32, items, vector)
         } else if folds(false) {
             // Each row costs a warp's fold, so there is one, and long.
             tuning(256, 1, (128 / body.loaded_bytes.max(8)).max(body.vector), 16)
@@ -77,14 +83,47 @@ impl Tuning {
             tuning(knob("MAP_T", 256), 1, (knob("MAP_B", 32) / body.loaded_bytes.max(4)).max(body.vector), body.vector)
         }
     }
+}
 
-    /// For a kernel whose threads share the bodies of inner spaces. A thread loads `bytes` of one at a time.
-    pub fn grouped(function: &Function, inners: &[&Block], bytes: usize, vectors: bool) -> Self {
-        let bodies: Vec<_> = inners.iter().map(|block| Body::of(function, block)).collect();
+/// The variants of a kernel whose threads share inner spaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rows {
+    Items,
+    /// For extents that are whole vectors.
+    Vectors,
+    /// Small tiles of several elements at once.
+    Short,
+    /// One tile holds a whole inner space, so what two of them both compute is computed once.
+    Resident,
+}
+
+#[derive(Clone, Copy)]
+pub struct GroupTuning {
+    pub blocks: Blocks,
+    pub layout: Layout,
+    /// How many a group takes at once.
+    pub elements: usize,
+}
+
+impl GroupTuning {
+    pub fn of(function: &Function, inners: &[&Inner], rows: Rows, contiguous: bool) -> Self {
+        let bodies: Vec<_> = inners.iter().map(|inner| Body::of(function, &inner.body)).collect();
         let least = |measure: &dyn Fn(&Body) -> usize| bodies.iter().map(measure).min().unwrap_or(1);
-        let vector = if vectors { least(&|body| body.vector) } else { 1 };
-        let items = least(&|body| (bytes / body.loaded_bytes.max(4)).max(vector).min(body.most_items));
-        Self { blocks: Blocks { threads: 256, together: 1 }, layout: Layout::of(items, vector) }
+        let vector = if matches!(rows, Rows::Vectors | Rows::Resident) { least(&|body| body.vector) } else { 1 };
+        let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
+        let (threads, together, items, elements) = match rows {
+            Rows::Short => (knob("SHORT_T", 256), 1, loading(knob("SHORT_B", 16)), knob("SHORT_U", 4)),
+            Rows::Resident => (knob("RESIDENT_T", 512), knob("RESIDENT_G", 2), loading(knob("RESIDENT_B", 64)), 1),
+            Rows::Items if contiguous => (256, 1, loading(knob("ITEMS_B", 32)), 1),
+            Rows::Vectors if contiguous => (256, 1, loading(64), 1),
+            // Elements that take one inner space together share its loads.
+            Rows::Items => (256, 1, knob("ACROSS_I", 8), knob("ACROSS_U", 2)),
+            Rows::Vectors => (knob("SHARE_T", 256), knob("SHARE_G", 2), knob("SHARE_I", 16), knob("SHARE_U", 2)),
+        };
+        let leaves: usize = inners.iter().map(|inner| inner.results.len()).sum();
+        let elements = elements.min(least(&|body| body.most_items)).min(MOST_TOTALS / leaves.max(1)).max(1);
+        let layout = Layout::of(items.min(least(&|body| body.most_items) / elements), vector);
+        Self { blocks: Blocks { threads: threads as u32, together: together as u32 }, layout, elements }
     }
 }
 
@@ -122,9 +161,13 @@ impl Body {
 
 /// The most bytes that an item keeps in registers through a look-back.
 fn bytes_held(function: &Function) -> usize {
-    let bytes = |var: &Var| if function.types[*var].bits() == 1 { 1 } else { function.types[*var].bytes().max(4) };
+    let bytes = |var: &Var| function.types[*var].bytes().max(4);
     let held = |phase: &Phase| {
-        phase.kept.iter().chain(phase.prefix.iter().flat_map(|prefix| &prefix.results)).map(bytes).sum()
+        {
+            // Flags are packed, or are cheap to compute again.
+            let all = phase.kept.iter().chain(phase.prefix.iter().flat_map(|prefix| &prefix.results));
+            all.filter(|&&var| function.types[var] != Scalar::Bool).map(bytes).sum()
+        }
     };
     phases(function).iter().map(held).fold(staged_bytes(function), usize::max)
 }

@@ -104,6 +104,11 @@ impl<'a> Frame<'a, '_> {
         self.masked(monoid, self.lane().ge(distance), &self.shuffle(Shuffle::Up, value, distance))
     }
 
+    /// A word with each flag at its bit. Left to itself, LLVM would keep a predicate alive for each.
+    pub fn bit_word(&self, flags: impl Iterator<Item = (usize, Value<'a>)>) -> Value<'a> {
+        self.opaque(flags.fold(self.u32(0), |word, (bit, flag)| word | (flag.cast(Scalar::U32) << bit)))
+    }
+
     /// The same word, which the optimiser cannot see through, and so will not take apart again.
     pub fn opaque(&self, word: Value<'a>) -> Value<'a> {
         let copy = self.assembly("mov.b32 $0, $1;", "=r,r", Some(word.ty), &[word.raw]);

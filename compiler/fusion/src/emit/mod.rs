@@ -3,6 +3,7 @@
 mod folds;
 mod loads;
 mod monoid;
+mod order;
 mod sinks;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -48,7 +49,9 @@ pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, s
     let nodes: Vec<_> =
         itertools::Itertools::unique(names.map(|&node| placement.dataflow.node(node).name.clone())).collect();
     let name = nodes.last().cloned().unwrap_or_default();
-    Kernel { name, nodes, shape: group.shape.clone(), count, reversed, function: emitter.builder.finish(Vec::new()) }
+    let mut function = emitter.builder.finish(Vec::new());
+    order::masks_first(&mut function);
+    Kernel { name, nodes, shape: group.shape.clone(), count, reversed, function }
 }
 
 /// A place at which elements are computed.
