@@ -1,9 +1,10 @@
 //! Runs every case on every device, fused and not. `conformance/README.md` describes a case.
+//! The examples are cases too, with their runs in `src/examples/`.
 //!
 //! `GC_CASES` names a folder of further cases, and `GC_EMULATOR_SEED` picks another order for the emulator's threads.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -11,7 +12,7 @@ use gc::{Fusion, Graph, Options};
 use gc_plan::{Program, Signature, Value};
 use gc_run::command::RunArguments;
 use gc_run::{DeviceChoice, RunError, Session};
-use gc_tests::{Case, Run, files, programs, root, skeletons};
+use gc_tests::{Case, Run, examples, files, programs, root, skeletons};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 #[derive(Clone, Copy)]
@@ -40,13 +41,13 @@ fn main() -> ExitCode {
         paths.extend(further);
     }
 
+    let read = |path: &PathBuf| Case::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     let mut trials = Vec::new();
-    for path in paths {
-        let mut case = Case::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    for mut case in paths.iter().map(read).chain(examples()) {
         case.runs.retain(|run| !run.large);
         let case: &Case = Box::leak(Box::new(case));
         for &(ref name, device) in devices.iter().filter(|_| !case.runs.is_empty()) {
-            trials.push(Trial::test(format!("{name}/{}", short_name(&path)), move || {
+            trials.push(Trial::test(format!("{name}/{}", short_name(&case.path)), move || {
                 gc::with_stack(|| test(case, device))
             }));
         }

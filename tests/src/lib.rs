@@ -1,11 +1,13 @@
 //! What the end-to-end tests share.
 
 mod case;
+mod examples;
 mod judge;
 
 use std::path::{Path, PathBuf};
 
 pub use case::{Case, Expected, HeaderError, Run};
+pub use examples::examples;
 
 /// The repository's top folder.
 pub fn root() -> &'static Path {
