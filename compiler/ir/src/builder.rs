@@ -191,7 +191,9 @@ impl Builder {
             op => op,
         };
         let key = (ty, op.clone());
-        if let Some(&var) = self.known.get(&key).filter(|&&var| self.is_visible(var)) {
+        // A stream follows the position of the block that it lies in.
+        let serves = |var| !matches!(op, Op::Stream { .. }) || self.depth_of(var) == self.depth();
+        if let Some(&var) = self.known.get(&key).filter(|&&var| self.is_visible(var) && serves(var)) {
             return var;
         }
         let everywhere = matches!(op, Op::Const(_) | Op::Size(_) | Op::Current(_) | Op::Load(_, None));
