@@ -7,11 +7,16 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use serde::Serialize;
 
+const KERNEL_STYLE: &str = "shape=box, style=\"rounded,filled\", fillcolor=\"#e3edf7\"";
+
 #[derive(Serialize)]
 pub struct Explanation {
     kernels: Vec<Work>,
     steps: Vec<Action>,
     stored: Vec<Stored>,
+    /// Pairs of arrays of which the first hands its memory on to the second.
+    #[serde(skip)]
+    handovers: IndexSet<[String; 2]>,
 }
 
 #[derive(Serialize)]
@@ -48,7 +53,7 @@ struct Stored {
 impl Explanation {
     pub fn new(schedule: &Schedule) -> Self {
         let stored = schedule.stored.iter().cloned().map(|(array, reason)| Stored { array, reason }).collect();
-        let mut explanation = Self { kernels: Vec::new(), steps: Vec::new(), stored };
+        let mut explanation = Self { kernels: Vec::new(), steps: Vec::new(), stored, handovers: IndexSet::new() };
         explanation.steps = explanation.actions(schedule, &schedule.steps);
         explanation
     }
@@ -89,34 +94,39 @@ impl Explanation {
                 return Some(Action::If { condition: symbols.size_text(*condition), then, otherwise });
             }
             Step::Loop { body, .. } => return Some(Action::Loop(self.actions(schedule, body))),
+            Step::Share { from, .. } => return self.hand_over(symbols, &[*from], step.defines()),
+            Step::Carry { from, to, .. } => return self.hand_over(symbols, &from.arrays, to),
             _ => return None,
         };
         self.kernels.push(work);
         Some(Action::Launch(self.kernels.len() - 1))
     }
 
+    fn hand_over(&mut self, symbols: &Symbols, from: &[ArrayId], to: &[ArrayId]) -> Option<Action> {
+        let pairs = from.iter().zip(to).map(|(&from, &to)| [from, to].map(|array| symbols.arrays[array].name.clone()));
+        self.handovers.extend(pairs.filter(|[from, to]| from != to));
+        None
+    }
+
     pub fn json(&self) -> String {
         serde_json::to_string_pretty(self).expect("strings and lists are JSON") + "\n"
     }
 
-    /// Kernels are boxes that list their nodes, and arrays in memory are ellipses.
+    /// Kernels are boxes that list their nodes, and arrays in memory are ellipses. A dashed arrow is a change of name.
     pub fn dot(&self) -> String {
-        let quoted =
-            |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
-        let arrays: IndexSet<_> = self.kernels.iter().flat_map(|work| work.reads.iter().chain(&work.writes)).collect();
-        let mut lines = vec!["node [fontname=\"Helvetica\"];".to_string()];
-        lines.extend(arrays.iter().enumerate().map(|(number, name)| format!("a{number} [label={}];", quoted(name))));
-        for (number, work) in self.kernels.iter().enumerate() {
-            let label = format!("{} {}\n{}\n\n{}", work.name, work.space, work.does.join(", "), work.nodes.join("\n"));
-            lines.push(format!(
-                "k{number} [shape=box, style=\"rounded,filled\", fillcolor=\"#e3edf7\", label={}];",
-                quoted(&label)
-            ));
-            let numbers = |names: &[String]| names.iter().filter_map(|name| arrays.get_index_of(name)).collect_vec();
-            lines.extend(numbers(&work.reads).iter().map(|array| format!("a{array} -> k{number};")));
-            lines.extend(numbers(&work.writes).iter().map(|array| format!("k{number} -> a{array};")));
+        let lines = vec!["graph [fontname=\"Helvetica\"];".into(), "node [fontname=\"Helvetica\"];".into()];
+        let mut drawing = Drawing { lines, arrays: IndexSet::new() };
+        drawing.actions(&self.kernels, &self.steps);
+        for (kernel, work) in self.kernels.iter().enumerate() {
+            let [reads, writes] = [&work.reads, &work.writes].map(|names| drawing.arrays(names));
+            drawing.lines.extend(reads.iter().map(|array| format!("a{array} -> k{kernel};")));
+            drawing.lines.extend(writes.iter().map(|array| format!("k{kernel} -> a{array};")));
         }
-        format!("digraph {{\n    {}\n}}\n", lines.join("\n    "))
+        for pair in &self.handovers {
+            let pair = drawing.arrays(pair);
+            drawing.lines.push(format!("a{} -> a{} [style=dashed];", pair[0], pair[1]));
+        }
+        format!("digraph {{\n    {}\n}}\n", drawing.lines.join("\n    "))
     }
 
     fn write_actions(&self, f: &mut Formatter, actions: &[Action], indent: &str) -> fmt::Result {
@@ -142,6 +152,52 @@ impl Explanation {
             }
         })
     }
+}
+
+struct Drawing<'a> {
+    lines: Vec<String>,
+    arrays: IndexSet<&'a String>,
+}
+
+impl<'a> Drawing<'a> {
+    /// Their numbers. An array is drawn in the frame that first names it.
+    fn arrays(&mut self, names: &'a [String]) -> Vec<usize> {
+        let number = |name| {
+            let (number, is_new) = self.arrays.insert_full(name);
+            self.lines.extend(is_new.then(|| format!("a{number} [label={}];", quoted(name))));
+            number
+        };
+        names.iter().map(number).collect()
+    }
+
+    fn actions(&mut self, kernels: &'a [Work], actions: &[Action]) {
+        for action in actions {
+            match action {
+                Action::Launch(number) => {
+                    let Work { name, space, does, nodes, writes, .. } = &kernels[*number];
+                    let label = quoted(&format!("{name} {space}\n{}\n\n{}", does.join(", "), nodes.join("\n")));
+                    self.lines.push(format!("k{number} [{KERNEL_STYLE}, label={label}];"));
+                    self.arrays(writes);
+                }
+                Action::If { condition, then, otherwise } => {
+                    self.frame(&format!("if {condition}"), kernels, then);
+                    self.frame(&format!("unless {condition}"), kernels, otherwise);
+                }
+                Action::Loop(body) => self.frame("loop", kernels, body),
+                Action::WaitFor(_) => {}
+            }
+        }
+    }
+
+    fn frame(&mut self, label: &str, kernels: &'a [Work], actions: &[Action]) {
+        self.lines.push(format!("subgraph cluster{} {{ label={}; labeljust=l;", self.lines.len(), quoted(label)));
+        self.actions(kernels, actions);
+        self.lines.push("}".into());
+    }
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
 fn skeletons(kernel: &Kernel) -> Vec<&'static str> {

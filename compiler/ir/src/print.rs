@@ -17,7 +17,12 @@ impl Symbols {
             Size::Const(value) => return value.to_string(),
             Size::Input(index) => return self.size_names[index].clone(),
             Size::Scalar(array) => return self.arrays[array].name.clone(),
-            Size::Carried(node, index) => return format!("carried{}_{index}", node.0),
+            Size::Carried(node, index) => {
+                let extent = |array: &crate::Array| {
+                    Some(format!("dim({}, {})", array.name, array.shape.iter().position(|&extent| extent == size)?))
+                };
+                return self.arrays.iter().find_map(extent).unwrap_or_else(|| format!("carried{}_{index}", node.0));
+            }
             // Sizes share their parts, so their text can be exponentially long.
             Size::Apply(..) if depth == 0 => return "…".into(),
             Size::Apply(operator, a, b) => (operator, a, b),
