@@ -173,10 +173,9 @@ impl<'a> Host<'a> {
     pub fn size(&self, size: SizeId) -> Expr {
         let sizes = &self.symbols.sizes;
         let get = |size| sizes.as_constant(size).map_or_else(|| Expr::Get(self.register(sizes[size])), Expr::Int);
-        for part in sizes.closure([size]) {
-            if let Size::Apply(operator, a, b) = sizes[part]
-                && self.computed.borrow_mut().insert(part)
-            {
+        for part in sizes.reached([size], |part| !self.computed.borrow().contains(part)) {
+            if let Size::Apply(operator, a, b) = sizes[part] {
+                self.computed.borrow_mut().insert(part);
                 self.push(Step::Let(self.register(sizes[part]), get(a).apply(operator, get(b))));
             }
         }

@@ -3,25 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use gc_ir::*;
+use indexmap::IndexSet;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// The reader's own position.
-    Current,
-    /// The reader's own indices but the last.
-    Row,
-    /// Other positions, none of them twice.
-    Once,
-    /// Any position, perhaps many times.
-    Repeated,
-    /// As it lies in memory.
-    Stored,
-    /// The host needs it, or a `Filter`'s count.
-    Size,
-}
+use crate::access::{self, Access};
 
 /// Edges run from producer to reader, one for each place that reads. Both ends lie in one region: a read from within an
 /// `If` or `Loop` counts as a read by that node.
@@ -29,13 +16,13 @@ pub struct Dataflow<'a> {
     pub graph: &'a Graph,
     edges: DiGraph<(), Access>,
     /// All nodes, each after what it needs.
-    pub order: Vec<NodeId>,
+    pub order: IndexSet<NodeId>,
     owners: HashMap<NodeId, NodeId>,
 }
 
 impl<'a> Dataflow<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let mut dataflow = Self { graph, edges: DiGraph::new(), order: Vec::new(), owners: HashMap::new() };
+        let mut dataflow = Self { graph, edges: DiGraph::new(), order: IndexSet::new(), owners: HashMap::new() };
         for _ in &graph.nodes {
             dataflow.edges.add_node(());
         }
@@ -45,6 +32,11 @@ impl<'a> Dataflow<'a> {
 
     pub fn node(&self, id: NodeId) -> &'a Node {
         &self.graph.nodes[id]
+    }
+
+    /// A node's place in `order`.
+    pub fn rank(&self, id: NodeId) -> Option<usize> {
+        self.order.get_index_of(&id)
     }
 
     pub fn producers(&self, reader: NodeId) -> impl Iterator<Item = (NodeId, Access)> {
@@ -77,18 +69,14 @@ impl<'a> Dataflow<'a> {
         for &id in nodes {
             self.owners.extend(owner.map(|owner| (id, owner)));
             self.add_node(id);
-            self.order.push(id);
+            self.order.insert(id);
         }
     }
 
     fn add_node(&mut self, id: NodeId) {
         let (node, symbols) = (self.node(id), &self.graph.symbols);
-        let mut reads = Vec::new();
-        for (number, function) in node.functions().into_iter().enumerate() {
-            Reads::new(node, function, symbols).collect(&function.body, number > 0, &mut reads);
-        }
         let mut places = BTreeSet::new();
-        for (array, access, indices) in reads {
+        for (array, access, indices) in access::reads(node, symbols) {
             let Some(producer) = symbols.arrays[array].node else { continue };
             // The leaves of one element come from one evaluation.
             if places.insert((producer, access as u8, indices)) {
@@ -146,12 +134,12 @@ fn id(index: NodeIndex) -> NodeId {
 
 /// The nodes that must have run before these sizes are known.
 pub fn size_producers(symbols: &Symbols, sizes: impl IntoIterator<Item = SizeId>) -> Vec<NodeId> {
-    let producer = |size| match symbols.sizes[size] {
+    let producer = |size| match size {
         Size::Scalar(array) => symbols.arrays[array].node,
         Size::Carried(node, _) => Some(node),
         _ => None,
     };
-    symbols.sizes.closure(sizes).into_iter().filter_map(producer).collect()
+    symbols.sizes.sources(sizes).into_iter().filter_map(producer).collect()
 }
 
 /// The sizes that a node needs as values, beyond its own shape.
@@ -167,85 +155,4 @@ pub fn sizes_of(node: &Node, symbols: &Symbols) -> Vec<SizeId> {
         sizes.extend(node.results.iter().chain(node.stored_operands()).flat_map(|&array| &symbols.arrays[array].shape));
     }
     sizes
-}
-
-/// Classifies the reads of one function.
-struct Reads<'a> {
-    node: &'a Node,
-    function: &'a Function,
-    symbols: &'a Symbols,
-    definitions: HashMap<Var, &'a Op>,
-}
-
-impl<'a> Reads<'a> {
-    fn new(node: &'a Node, function: &'a Function, symbols: &'a Symbols) -> Self {
-        let mut definitions = HashMap::new();
-        function.body.visit(&mut |statement| {
-            if let Statement::Let(var, op) = statement {
-                definitions.insert(*var, op);
-            }
-        });
-        Self { node, function, symbols, definitions }
-    }
-
-    fn collect(&self, block: &Block, repeats: bool, reads: &mut Vec<(ArrayId, Access, Vec<Var>)>) {
-        for statement in &block.statements {
-            match statement {
-                Statement::Let(_, Op::Current(array)) => reads.push((*array, Access::Current, Vec::new())),
-                Statement::Let(_, Op::Read(array, indices)) => {
-                    reads.push((*array, self.access(*array, indices, repeats), indices.clone()));
-                }
-                _ => {}
-            }
-            let repeats = repeats || matches!(statement, Statement::Loop { .. });
-            statement.blocks().into_iter().for_each(|block| self.collect(block, repeats, reads));
-        }
-    }
-
-    fn access(&self, array: ArrayId, indices: &[Var], repeats: bool) -> Access {
-        let (own, shape) = (&self.function.parameters, &self.node.shape);
-        let rank = indices.len();
-        if repeats {
-            Access::Repeated
-        } else if rank == 0 && own.is_empty() {
-            Access::Current
-        } else if rank > 0
-            && own.len() == rank + 1
-            && own.starts_with(indices)
-            && shape.starts_with(&self.symbols.arrays[array].shape)
-        {
-            Access::Row
-        } else if self.is_injective(indices) {
-            Access::Once
-        } else {
-            Access::Repeated
-        }
-    }
-
-    /// A guess that errs only in speed: every own index reaches `indices`, through arithmetic that loses nothing.
-    fn is_injective(&self, indices: &[Var]) -> bool {
-        let mut reached: BTreeSet<Var> = indices.iter().copied().collect();
-        let mut pending = indices.to_vec();
-        let (mut quotients, mut remainders) = (BTreeSet::new(), BTreeSet::new());
-        while let Some(var) = pending.pop() {
-            let operands = match self.definitions.get(&var) {
-                Some(&&Op::Binary(binary @ (Binary::Div | Binary::Rem), a, b)) => {
-                    if binary == Binary::Div { &mut quotients } else { &mut remainders }.insert((a, b));
-                    if quotients.contains(&(a, b)) && remainders.contains(&(a, b)) { vec![a] } else { vec![] }
-                }
-                Some(
-                    op @ (Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Xor, ..)
-                    | Op::Unary(Unary::Neg, _)),
-                ) => op.operands(),
-                _ => Vec::new(),
-            };
-            pending.extend(operands.into_iter().filter(|&operand| reached.insert(operand)));
-        }
-        let single = |extent| self.symbols.sizes.as_constant(extent) == Some(1);
-        self.function
-            .parameters
-            .iter()
-            .zip(&self.node.shape)
-            .all(|(own, &extent)| reached.contains(own) || single(extent))
-    }
 }

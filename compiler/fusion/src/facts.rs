@@ -4,7 +4,7 @@ use std::ops::BitAnd;
 
 use gc_ir::*;
 
-use crate::dataflow::Access;
+use crate::access::Access;
 use crate::placement::{Placement, Reason};
 
 /// Code up to this cost is computed again in each kernel that needs it.
@@ -42,6 +42,7 @@ impl BitAnd for Walks {
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
     pub walks: Walks,
+    /// For one element, without the folds of its row.
     pub cost: u64,
     /// The longest chain of prefixes.
     pub prefixes: u32,
@@ -53,6 +54,8 @@ pub struct Facts {
     pub bound: bool,
     /// It needs a fold of its own row, so it is computed in an inner space.
     pub in_row: bool,
+    /// The length of long rows that it folds or lies in.
+    pub row_length: Option<SizeId>,
     /// Whether its position matters. Behind a mask that takes a prefix.
     pub indexed: bool,
     /// It loads an array as large as its own space.
@@ -69,6 +72,8 @@ impl Facts {
 impl Placement<'_> {
     /// For a kernel at `level`. A producer that cannot be inlined is marked to be stored in the next round.
     pub fn facts(&self, node: NodeId, level: u32) -> Facts {
+        // All levels after a node's own see the same: whatever is stored before them is loaded.
+        let level = self.levels.get(&node).map_or(level, |&own| level.min(own + 1));
         if let Some(&facts) = self.known.borrow().get(&(node, level)) {
             return facts;
         }
@@ -80,7 +85,9 @@ impl Placement<'_> {
     fn own_facts(&self, id: NodeId) -> Facts {
         let (node, symbols) = (self.dataflow.node(id), &self.dataflow.graph.symbols);
         let functions = node.functions();
+        let in_row = self.moves.into_rows.contains(&id);
         let walks = match &node.kind {
+            _ if in_row => Walks::SHARED,
             Kind::Scan(scan) if scan.reverse => Walks::BACKWARD,
             Kind::Scan(_) => Walks::FORWARD,
             Kind::Fold { axis: Some(axis), .. } if !Inner::is_short(node.shape[*axis], &symbols.sizes) => Walks::SHARED,
@@ -88,7 +95,8 @@ impl Placement<'_> {
             _ => Walks::ANY,
         };
         let is_scan = matches!(node.kind, Kind::Scan(_));
-        let costly = is_scan || walks == Walks::SHARED || functions.iter().any(|function| function.body.loops());
+        let costly =
+            is_scan || walks == Walks::SHARED && !in_row || functions.iter().any(|function| function.body.loops());
         let loads = |op: &&Op| match **op {
             Op::Current(array) => symbols.arrays[array].node.is_none_or(|node| !self.is_beside(node, id)),
             _ => false,
@@ -101,7 +109,8 @@ impl Placement<'_> {
             folds: 0,
             behind: None,
             bound: is_scan || matches!(node.kind, Kind::Filter { .. }),
-            in_row: false,
+            in_row,
+            row_length: None,
             indexed: streams || node.element.used_parameters().contains(&true),
             streams,
             may_fail: functions.iter().any(|function| !function.body.is_total()),
@@ -124,11 +133,12 @@ impl Placement<'_> {
                 self.cut(producer, reason);
                 continue;
             }
-            facts.cost = facts.cost.saturating_add(theirs.cost);
+            let is_row = access == Access::Row && self.joins_row(id, producer);
+            facts.cost = facts.cost.saturating_add(if is_row { 0 } else { theirs.cost });
             facts.may_fail |= theirs.may_fail;
             facts.folds = facts.folds.max(theirs.folds);
             match access {
-                Access::Row if self.joins_row(id, producer) => {
+                Access::Row if is_row => {
                     facts.in_row = true;
                     facts.walks = facts.walks & Walks::SHARED;
                 }
@@ -141,12 +151,17 @@ impl Placement<'_> {
                     facts.bound |= theirs.bound;
                     facts.in_row |= theirs.in_row;
                     facts.streams |= theirs.streams;
+                    facts.row_length = facts.row_length.or(theirs.row_length);
                     bound_producers.extend(theirs.bound.then_some(producer));
                 }
                 _ => facts.streams |= access == Access::Once && theirs.streams,
             }
         }
         facts.prefixes += u32::from(matches!(node.kind, Kind::Scan(_)));
+        if axis.is_some() || facts.in_row {
+            let is_last = axis.is_none_or(|axis| axis + 1 == node.shape.len());
+            facts.row_length = node.shape.last().copied().filter(|_| is_last && facts.is_shared());
+        }
         if axis.is_some() {
             facts.folds += 1;
             facts.in_row = false;
@@ -188,7 +203,14 @@ impl Placement<'_> {
             return (theirs.bound || theirs.is_shared() || !self.is_worth_repeating(producer, theirs, access))
                 .then_some(Reason::Indexed(reader));
         }
-        let same_space = self.result_shape(producer) == node.shape;
+        // A forward scan can stop early.
+        let is_cut_short = node.shape.len() == 1
+            && theirs.walks == Walks::FORWARD
+            && theirs.behind.is_none()
+            && !self.is_stored(producer)
+            && self.dataflow.filter_of(reader).is_none()
+            && !matches!(self.dataflow.node(producer).kind, Kind::Filter { .. });
+        let same_space = self.result_shape(producer) == node.shape || is_cut_short;
         let fits = match node.kind {
             // A fold within a fold is left to one thread, which reads a long row of memory badly.
             Kind::Fold { axis: Some(_), .. } => {

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use gc_ir::*;
 
 use crate::Fusion;
-use crate::facts::{MOST_PREFIXES, Walks};
+use crate::facts::{Facts, MOST_PREFIXES, Walks};
 use crate::placement::Placement;
 
 /// The leaves that one kernel may produce for unrelated targets.
 const MOST_LEAVES: usize = 32;
+/// The kernels that are asked to take a target.
+pub const MOST_CANDIDATES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -18,13 +20,24 @@ pub enum Target {
     Count(NodeId),
 }
 
+impl Target {
+    pub fn node(self) -> NodeId {
+        let (Self::Results(node) | Self::Count(node)) = self;
+        node
+    }
+}
+
 /// The makings of one kernel.
 #[derive(Clone, Debug)]
 pub struct Group {
     pub owner: Option<NodeId>,
+    /// Tells the two branches of one owner apart.
+    pub region: usize,
     pub level: u32,
     pub shape: Vec<SizeId>,
     pub walks: Walks,
+    /// The length of rows that it folds.
+    pub row_length: Option<SizeId>,
     pub targets: Vec<Target>,
     /// It scatters into a blank of its own level, so it comes after the groups that do not.
     pub is_late: bool,
@@ -34,7 +47,7 @@ pub struct Group {
 }
 
 impl Group {
-    fn takes(&self, other: &Self) -> bool {
+    pub fn takes(&self, other: &Self) -> bool {
         self.walks.allows(other.walks)
             && !((self.is_late || other.is_late) && (self.has_blank || other.has_blank))
             && self.leaves + other.leaves <= MOST_LEAVES
@@ -48,14 +61,15 @@ impl Placement<'_> {
         let mut groups: Vec<Group> = Vec::new();
         let mut by_space: HashMap<_, Vec<usize>> = HashMap::new();
         for (region, node) in self.nodes_by_region() {
-            let Some(group) = self.group_of(node) else { continue };
+            let Some(group) = self.group_of(node, region) else { continue };
             let candidates = by_space.entry((region, group.level, group.shape.clone())).or_default();
             // Looking only at the newest keeps this linear.
-            let host = candidates.iter().rev().take(4).find(|&&host| groups[host].takes(&group));
+            let host = candidates.iter().rev().take(MOST_CANDIDATES).find(|&&host| groups[host].takes(&group));
             match host.filter(|_| self.fusion == Fusion::On) {
                 Some(&host) => {
                     let host = &mut groups[host];
                     host.walks = host.walks & group.walks;
+                    host.row_length = host.row_length.or(group.row_length);
                     host.is_late |= group.is_late;
                     host.has_blank |= group.has_blank;
                     host.leaves += group.leaves;
@@ -95,7 +109,7 @@ impl Placement<'_> {
         }
     }
 
-    fn group_of(&self, id: NodeId) -> Option<Group> {
+    fn group_of(&self, id: NodeId, region: usize) -> Option<Group> {
         let (node, level) = (self.dataflow.node(id), self.levels[&id]);
         let has_kernel = self.can_be_inlined(id) || matches!(node.kind, Kind::Fold { .. } | Kind::Scatter(_));
         let results = (has_kernel && self.is_stored(id)).then_some(Target::Results(id));
@@ -118,6 +132,7 @@ impl Placement<'_> {
         let (owner, walks, leaves) = (self.dataflow.owner(id), facts.walks, node.results.len());
         let is_near_blank = |(from, _)| self.is_beside(from, id) && self.levels[&from] == level && self.is_blank(from);
         let (is_late, has_blank) = (self.dataflow.producers(id).any(is_near_blank), self.is_blank(id));
-        Some(Group { owner, level, shape, walks, targets, is_late, has_blank, leaves, prefixes: facts.prefixes })
+        let Facts { prefixes, row_length, .. } = facts;
+        Some(Group { owner, region, level, shape, walks, row_length, targets, is_late, has_blank, leaves, prefixes })
     }
 }

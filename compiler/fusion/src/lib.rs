@@ -1,5 +1,6 @@
 //! Groups the nodes of a core graph into kernels, orders them and gives them memory. It knows nothing of LLVM.
 
+mod access;
 mod dataflow;
 mod emit;
 mod explain;
@@ -8,6 +9,8 @@ mod groups;
 mod memory;
 mod placement;
 mod prune;
+mod repeats;
+mod sharing;
 mod steps;
 mod waits;
 

@@ -9,9 +9,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use gc_ir::*;
 
 use crate::Fusion;
-use crate::dataflow::{Access, Dataflow, size_producers};
-use crate::facts::{CHEAP, Facts};
-use crate::groups::{Group, Target};
+use crate::access::Access;
+use crate::dataflow::{Dataflow, size_producers};
+use crate::facts::Facts;
+use crate::groups::Group;
+use crate::sharing::Moves;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -31,13 +33,14 @@ pub struct Placement<'a> {
     pub fusion: Fusion,
     pub stored: BTreeMap<NodeId, Reason>,
     /// Stored nodes that every reader waits for. The others are also computed in readers of their own level.
-    barriers: HashSet<NodeId>,
+    pub barriers: HashSet<NodeId>,
     /// Filters whose count is needed.
     pub counted: BTreeSet<NodeId>,
     /// Nodes that may be computed row by row, and those that hold a fold along an axis.
-    row_readers: HashSet<NodeId>,
+    pub row_readers: HashSet<NodeId>,
     folded: HashSet<NodeId>,
     pub levels: HashMap<NodeId, u32>,
+    pub moves: Moves,
     pub groups: Vec<Group>,
     pub known: RefCell<HashMap<(NodeId, u32), Facts>>,
     cuts: RefCell<Vec<(NodeId, Reason)>>,
@@ -46,6 +49,16 @@ pub struct Placement<'a> {
 impl<'a> Placement<'a> {
     /// `rows` lets folds of a row share a kernel with the maps that use them.
     pub fn new(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool) -> Self {
+        let first = Self::settle(dataflow, fusion, rows, Moves::default());
+        let moves = first.moves_to_share();
+        if moves.floors.is_empty() || fusion == Fusion::Off {
+            return first;
+        }
+        let moved = Self::settle(dataflow, fusion, rows, moves);
+        if moved.groups.len() < first.groups.len() && moved.stored.len() <= first.stored.len() { moved } else { first }
+    }
+
+    fn settle(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool, moves: Moves) -> Self {
         let mut placement = Self {
             dataflow,
             fusion,
@@ -55,6 +68,7 @@ impl<'a> Placement<'a> {
             row_readers: HashSet::new(),
             folded: HashSet::new(),
             levels: HashMap::new(),
+            moves,
             groups: Vec::new(),
             known: RefCell::default(),
             cuts: RefCell::default(),
@@ -95,15 +109,17 @@ impl<'a> Placement<'a> {
 
     /// Whether a reader in a kernel at `level` computes `producer`, and does not load it.
     pub fn is_inlined(&self, producer: NodeId, access: Access, level: u32) -> bool {
-        let waits = access == Access::Size || self.barriers.contains(&producer);
-        !waits && (!self.is_stored(producer) || self.levels[&producer] == level)
+        !self.waits_for(producer, access) && (!self.is_stored(producer) || self.levels[&producer] == level)
+    }
+
+    fn waits_for(&self, producer: NodeId, access: Access) -> bool {
+        matches!(access, Access::Size | Access::Stored) || self.barriers.contains(&producer)
     }
 
     /// Whether a node only gives scatters their start. They follow it within its level, and so stay with their siblings.
     pub fn is_blank(&self, node: NodeId) -> bool {
-        let is_start = |(reader, access)| {
-            access == Access::Stored && matches!(self.dataflow.node(reader).kind, Kind::Scatter(_))
-        };
+        let is_start =
+            |(reader, access)| access == Access::Stored && matches!(self.dataflow.node(reader).kind, Kind::Scatter(_));
         let mut readers = self.dataflow.readers(node).peekable();
         matches!(self.dataflow.node(node).kind, Kind::Generate) && readers.peek().is_some() && readers.all(is_start)
     }
@@ -147,7 +163,9 @@ impl<'a> Placement<'a> {
                 match access {
                     Access::Size if is_filter => drop(self.counted.insert(node)),
                     Access::Size => self.cut(node, Reason::Size(reader)),
-                    Access::Stored => self.cut(node, Reason::Operand(reader)),
+                    Access::Stored if self.can_be_inlined(node) => {
+                        self.stored.entry(node).or_insert(Reason::Operand(reader));
+                    }
                     _ => {}
                 }
             }
@@ -180,7 +198,7 @@ impl<'a> Placement<'a> {
             let fits = match &node.kind {
                 Kind::Generate => dataflow.readers(id).all(|(reader, access)| {
                     let in_row = access == Access::Current && dataflow.node(reader).shape == node.shape;
-                    self.barriers.contains(&id) || in_row && self.row_readers.contains(&reader)
+                    self.waits_for(id, access) || in_row && self.row_readers.contains(&reader)
                 }),
                 Kind::Fold { axis: Some(axis), .. } => axis + 1 == node.shape.len(),
                 Kind::Fold { combiner, .. } => combiner.commutative,
@@ -200,10 +218,10 @@ impl<'a> Placement<'a> {
             let gate = gates.entry(dataflow.owner(node)).or_default();
             let producers = dataflow.producers(node).filter(|&(producer, _)| self.is_beside(producer, node));
             let after = |(producer, access): (NodeId, Access)| {
-                let waits = self.barriers.contains(&producer) && !self.is_blank(producer) || access == Access::Size;
+                let waits = self.waits_for(producer, access) && !self.is_blank(producer);
                 self.levels[&producer] + u32::from(waits)
             };
-            let mut level = producers.map(after).fold(*gate, u32::max);
+            let mut level = producers.map(after).chain(self.moves.floors.get(&node).copied()).fold(*gate, u32::max);
             if let Some(filter) = dataflow.filter_of(node).filter(|_| self.facts(node, level).behind.is_none()) {
                 level = level.max(self.levels[&filter] + 1);
             }
@@ -220,33 +238,5 @@ impl<'a> Placement<'a> {
         let Kind::Require { condition, gate, .. } = self.dataflow.node(node).kind else { return false };
         let is_filter = |&producer: &NodeId| matches!(self.dataflow.node(producer).kind, Kind::Filter { .. });
         gate || size_producers(&self.dataflow.graph.symbols, [condition]).iter().any(is_filter)
-    }
-
-    /// Stores the costly nodes that more than one kernel would compute.
-    fn store_what_is_repeated(&mut self) -> bool {
-        let mut kernels: HashMap<NodeId, BTreeSet<usize>> = HashMap::new();
-        for (number, group) in self.groups.iter().enumerate() {
-            for &(Target::Results(node) | Target::Count(node)) in &group.targets {
-                kernels.entry(node).or_default().insert(number);
-            }
-        }
-        let mut changed = false;
-        for &node in self.dataflow.order.iter().rev() {
-            let Some(mut own) = kernels.remove(&node) else { continue };
-            if own.len() > 1 && self.facts(node, self.levels[&node]).cost > CHEAP && !self.barriers.contains(&node) {
-                changed = true;
-                if self.stored.contains_key(&node) {
-                    self.barriers.insert(node);
-                }
-                self.stored.entry(node).or_insert(Reason::Costly);
-                own = own.into_iter().take(1).collect();
-            }
-            for (producer, access) in self.dataflow.producers(node) {
-                let computing =
-                    own.iter().filter(|&&kernel| self.is_inlined(producer, access, self.groups[kernel].level));
-                kernels.entry(producer).or_default().extend(computing);
-            }
-        }
-        changed
     }
 }

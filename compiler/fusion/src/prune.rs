@@ -121,8 +121,8 @@ impl Pruner {
     }
 
     fn need_sizes(&mut self, sizes: impl IntoIterator<Item = SizeId>) {
-        for size in self.graph.symbols.sizes.closure(sizes) {
-            match self.graph.symbols.sizes[size] {
+        for size in self.graph.symbols.sizes.sources(sizes) {
+            match size {
                 Size::Scalar(array) => drop(self.arrays.insert(array)),
                 Size::Carried(node, _) => drop(self.carriers.insert(node)),
                 _ => {}

@@ -7,7 +7,7 @@ use gc_ir::*;
 use crate::Fusion;
 use crate::dataflow::{Dataflow, size_producers};
 use crate::emit;
-use crate::groups::{Group, Target};
+use crate::groups::Group;
 use crate::placement::{Placement, Reason};
 
 /// A row is given to one block. That leaves most of a device idle if the rows are fewer than this, and longer.
@@ -69,10 +69,7 @@ struct Scheduler<'a> {
 
 impl<'a> Scheduler<'a> {
     fn new(placement: &'a Placement<'a>, schedule: &'a mut Schedule) -> Self {
-        let first = |group: &'a Group| {
-            let (Target::Results(node) | Target::Count(node)) = group.targets[0];
-            (node, group)
-        };
+        let first = |group: &'a Group| (group.targets[0].node(), group);
         Self { placement, schedule, groups: placement.groups.iter().map(first).collect(), needed: HashSet::new() }
     }
 
@@ -198,7 +195,7 @@ impl<'a> Scheduler<'a> {
                 Reason::OtherOrder(reader) => format!("`{}` cannot walk it in the same pass", name(reader)),
                 Reason::Operand(reader) => format!("`{}` takes it from memory", name(reader)),
                 Reason::Size(reader) => format!("the host needs it for `{}`", name(reader)),
-                Reason::Costly => "it is costly, and several kernels read it".into(),
+                Reason::Costly => "it is costly, and is read in several places".into(),
             };
             for &array in dataflow.node(node).results.iter().filter(|array| self.needed.contains(array)) {
                 let name = &self.schedule.symbols.arrays[array].name;

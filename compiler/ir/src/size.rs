@@ -4,7 +4,7 @@
 
 use std::ops::Index;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::{ArrayId, NodeId, Operator, id};
 
@@ -22,12 +22,18 @@ pub enum Size {
     Apply(Operator, SizeId, SizeId),
 }
 
+/// Each size, with whether a scalar or a carried size goes into it.
 #[derive(Clone, Debug, Default)]
-pub struct Sizes(IndexSet<Size>);
+pub struct Sizes(IndexMap<Size, bool>);
 
 impl Sizes {
     pub fn intern(&mut self, size: Size) -> SizeId {
-        SizeId(self.0.insert_full(size).0 as u32)
+        let has_sources = match size {
+            Size::Const(_) | Size::Input(_) => false,
+            Size::Scalar(_) | Size::Carried(..) => true,
+            Size::Apply(_, a, b) => self.0[a.index()] || self.0[b.index()],
+        };
+        SizeId(self.0.insert_full(size, has_sources).0 as u32)
     }
 
     /// How many there are. Ids count from 0, and operands come first.
@@ -81,11 +87,16 @@ impl Sizes {
 
     /// All that `roots` are computed from, themselves included, operands first.
     pub fn closure(&self, roots: impl IntoIterator<Item = SizeId>) -> Vec<SizeId> {
-        let mut found: IndexSet<SizeId> = roots.into_iter().collect();
+        self.reached(roots, |_| true)
+    }
+
+    /// The part of the closure that is reached through `wanted` sizes alone.
+    pub fn reached(&self, roots: impl IntoIterator<Item = SizeId>, wanted: impl Fn(&SizeId) -> bool) -> Vec<SizeId> {
+        let mut found: IndexSet<SizeId> = roots.into_iter().filter(&wanted).collect();
         let mut next = 0;
         while let Some(&id) = found.get_index(next) {
             if let Size::Apply(_, a, b) = self[id] {
-                found.extend([a, b]);
+                found.extend([a, b].into_iter().filter(&wanted));
             }
             next += 1;
         }
@@ -93,10 +104,16 @@ impl Sizes {
         found.into_iter().collect()
     }
 
+    /// The scalars and carried sizes that `roots` are computed from.
+    pub fn sources(&self, roots: impl IntoIterator<Item = SizeId>) -> Vec<Size> {
+        let sizes = self.reached(roots, |id| self.0[id.index()]).into_iter().map(|id| self[id]);
+        sizes.filter(|size| !matches!(size, Size::Apply(..))).collect()
+    }
+
     /// The scalar arrays that `roots` are computed from.
     pub fn scalars(&self, roots: impl IntoIterator<Item = SizeId>) -> Vec<ArrayId> {
-        let scalar = |id| if let Size::Scalar(array) = self[id] { Some(array) } else { None };
-        self.closure(roots).into_iter().filter_map(scalar).collect()
+        let scalar = |size| if let Size::Scalar(array) = size { Some(array) } else { None };
+        self.sources(roots).into_iter().filter_map(scalar).collect()
     }
 }
 
@@ -104,6 +121,6 @@ impl Index<SizeId> for Sizes {
     type Output = Size;
 
     fn index(&self, id: SizeId) -> &Size {
-        &self.0[id.index()]
+        self.0.get_index(id.index()).expect("a size has been interned").0
     }
 }

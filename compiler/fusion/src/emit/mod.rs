@@ -9,10 +9,11 @@ mod sinks;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use gc_ir::*;
+use itertools::Itertools;
 
-use crate::dataflow::Access;
+use crate::access::Access;
 use crate::facts::{CHEAP, Walks};
-use crate::groups::{Group, Target};
+use crate::groups::Group;
 use crate::placement::Placement;
 
 /// Stores only the leaves that are `needed`.
@@ -45,9 +46,8 @@ pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, s
     };
     emitter.sinks(needed);
 
-    let names = placement.dataflow.order.iter().filter(|node| emitter.nodes.contains(node));
-    let nodes: Vec<_> =
-        itertools::Itertools::unique(names.map(|&node| placement.dataflow.node(node).name.clone())).collect();
+    let in_order = emitter.nodes.iter().sorted_by_key(|&&node| placement.dataflow.rank(node));
+    let nodes: Vec<_> = in_order.map(|&node| placement.dataflow.node(node).name.clone()).unique().collect();
     let name = nodes.last().cloned().unwrap_or_default();
     let mut function = emitter.builder.finish(Vec::new());
     order::masks_first(&mut function);
@@ -267,8 +267,7 @@ impl<'a> Emitter<'a> {
 
     /// The nodes that the group's targets are computed from in this kernel.
     fn cone(&self) -> BTreeSet<NodeId> {
-        let mut pending: Vec<_> =
-            self.group.targets.iter().map(|&(Target::Results(node) | Target::Count(node))| node).collect();
+        let mut pending: Vec<_> = self.group.targets.iter().map(|target| target.node()).collect();
         let mut cone: BTreeSet<_> = pending.iter().copied().collect();
         while let Some(node) = pending.pop() {
             let inlined =

@@ -20,7 +20,7 @@ impl<'a> Emitter<'a> {
         let mut compacted: IndexMap<NodeId, Compacted> = IndexMap::new();
         let mut rows: IndexMap<&[SizeId], Vec<NodeId>> = IndexMap::new();
         for &target in &self.group.targets {
-            let (Target::Results(id) | Target::Count(id)) = target;
+            let id = target.node();
             let (node, facts) = (self.node(id), self.placement.facts(id, self.group.level));
             let filter = if let Kind::Filter { .. } = node.kind { Some(id) } else { facts.behind };
             match (target, &node.kind) {
