@@ -1,5 +1,7 @@
 //! Folding within one thread, and what both targets do with the partial totals of their blocks.
 
+use std::cell::Cell;
+
 use gc_ir::{ArrayId, Function, Monoid, Reduction, Scalar};
 use gc_plan::{Expr, control};
 use inkwell::AtomicRMWBinOp;
@@ -93,20 +95,30 @@ impl<'a> Columns<'a> {
 pub struct Accumulator<'a, 'r> {
     pub reduction: &'r Reduction,
     total: Columns<'a>,
+    /// The values not yet in it, folded, and their number.
+    run: Cell<Option<(Leaves<'a>, usize)>>,
 }
 
 impl<'a, 'r> Accumulator<'a, 'r> {
     pub fn new(frame: &Frame<'a, '_>, reduction: &'r Reduction) -> Self {
         let total = Columns(frame.identity(reduction.total()).into_iter().map(|leaf| frame.variable(leaf)).collect());
-        Self { reduction, total }
+        Self { reduction, total, run: Cell::new(None) }
     }
 
-    /// Adds values, in order.
-    pub fn add(&self, frame: &Frame<'a, '_>, values: &[Leaves<'a>]) {
-        for run in values.chunks(LONGEST_RUN) {
-            let extend = |run: Leaves<'a>, value: &Leaves<'a>| frame.extend_run(self.reduction, &run, value);
-            self.add_run(frame, &run[1..].iter().fold(run[0].clone(), extend));
+    /// Adds a value to the open run. `flush` must follow before the enclosing branch or loop ends.
+    pub fn push(&self, frame: &Frame<'a, '_>, value: Leaves<'a>) {
+        let (run, len) = match self.run.take() {
+            Some((run, len)) => (frame.extend_run(self.reduction, &run, &value), len + 1),
+            None => (value, 1),
+        };
+        self.run.set(Some((run, len)));
+        if len == LONGEST_RUN {
+            self.flush(frame);
         }
+    }
+
+    pub fn flush(&self, frame: &Frame<'a, '_>) {
+        self.run.take().into_iter().for_each(|(run, _)| self.add_run(frame, &run));
     }
 
     /// Adds the fold of a short run.

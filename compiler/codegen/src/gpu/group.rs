@@ -195,18 +195,19 @@ impl<'a, 'f> Group<'a, 'f> {
             let items = (0..vector).map(|item| element.item.within(inner, first.advance(item))).collect();
             Row { items, first, exists: element.exists & inside[row], interior: None }
         };
-        let mut tile =
-            Tile { rows: itertools::iproduct!(0..rows, elements).map(row).collect(), reversed: false, guarded: false };
-        tile.run(frame, &inner.body.statements, self.outlets);
-
-        let folds = itertools::iproduct!(0..elements.len(), split(&inner.folds, &inner.body.results));
-        for (total, (element, results)) in totals.iter().zip(folds) {
-            let own = tile.rows[element..].iter().step_by(elements.len()).zip(&inside);
-            let items = own.flat_map(|(row, &inside)| row.items.iter().map(move |item| (item, inside)));
-            let value =
-                |(item, inside): (&Item<'a>, _)| frame.masked(&total.reduction.monoid, inside, &item.get_all(results));
-            total.add(frame, &items.map(value).collect::<Vec<_>>());
+        let all: Vec<_> = (0..rows).collect();
+        for batch in all.chunks(self.variant.tuning.rows_at_once) {
+            let rows = itertools::iproduct!(batch.iter().copied(), elements).map(row).collect();
+            let mut tile = Tile { rows, reversed: false, guarded: false };
+            tile.run(frame, &inner.body.statements, self.outlets);
+            for (row, (&index, element)) in tile.rows.iter().zip(itertools::iproduct!(batch, 0..elements.len())) {
+                let folds = totals[element * inner.folds.len()..].iter().zip(split(&inner.folds, &inner.body.results));
+                for (item, (total, results)) in itertools::iproduct!(&row.items, folds) {
+                    total.push(frame, frame.masked(&total.reduction.monoid, inside[index], &item.get_all(results)));
+                }
+            }
         }
+        totals.iter().for_each(|total| total.flush(frame));
     }
 
     /// Combines the lanes' values of each monoid in turn, in lane order. Every lane holds the results.

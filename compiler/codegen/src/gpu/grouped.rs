@@ -86,7 +86,7 @@ impl<'a> Variant<'a, '_> {
     }
 
     fn launch(&self, host: &Host<'a>) {
-        let GroupTuning { blocks, layout, elements } = self.tuning;
+        let GroupTuning { blocks, layout, elements, .. } = self.tuning;
         let steps: Vec<_> =
             (0..blocks.threads.ilog2()).map(|shift| host.keep(self.doubles(host, 1 << shift))).collect();
         let shift = host.keep(steps.iter().cloned().fold(Expr::Int(0), Expr::plus));

@@ -48,7 +48,8 @@ impl<'a> Tile<'a> {
                 let rows: Vec<Vec<_>> =
                     self.rows.iter().map(|row| row.sent(statement).into_iter().map(masked).collect()).collect();
                 if reduction.monoid.commutative {
-                    outlets.accumulator(sink).add(frame, &rows.concat());
+                    rows.into_iter().flatten().for_each(|value| outlets.accumulator(sink).push(frame, value));
+outlets.accumulator(sink).flush(frame);
                 } else {
                     fold::add_in_order(frame, outlets.accumulator(sink), rows);
                 }

@@ -103,6 +103,8 @@ pub struct GroupTuning {
     pub layout: Layout,
     /// How many a group takes at once.
     pub elements: usize,
+    /// The rows whose loads are issued together.
+    pub rows_at_once: usize,
 }
 
 impl GroupTuning {
@@ -112,18 +114,19 @@ impl GroupTuning {
         let vector = if matches!(rows, Rows::Vectors | Rows::Resident) { least(&|body| body.vector) } else { 1 };
         let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
         let (threads, together, items, elements) = match rows {
-            Rows::Short => (knob("SHORT_T", 256), 1, loading(knob("SHORT_B", 16)), knob("SHORT_U", 4)),
+            Rows::Short => (knob("SHORT_T", 256), knob("SHORT_G", 4), loading(knob("SHORT_B", 16)), knob("SHORT_U", 4)),
             Rows::Resident => (knob("RESIDENT_T", 512), knob("RESIDENT_G", 2), loading(knob("RESIDENT_B", 64)), 1),
             Rows::Items if contiguous => (256, 1, loading(knob("ITEMS_B", 32)), 1),
             Rows::Vectors if contiguous => (256, 1, loading(64), 1),
             // Elements that take one inner space together share its loads.
-            Rows::Items => (256, 1, knob("ACROSS_I", 8), knob("ACROSS_U", 2)),
+            Rows::Items => (256, knob("ACROSS_G", 4), loading(knob("ACROSS_B", 32)), knob("ACROSS_U", 1)),
             Rows::Vectors => (knob("SHARE_T", 256), knob("SHARE_G", 2), knob("SHARE_I", 16), knob("SHARE_U", 2)),
         };
         let leaves: usize = inners.iter().map(|inner| inner.results.len()).sum();
         let elements = elements.min(least(&|body| body.most_items)).min(MOST_TOTALS / leaves.max(1)).max(1);
         let layout = Layout::of(items.min(least(&|body| body.most_items) / elements), vector);
-        Self { blocks: Blocks { threads: threads as u32, together: together as u32 }, layout, elements }
+        let rows_at_once = loading(64).div_ceil(layout.vector);
+        Self { blocks: Blocks { threads: threads as u32, together: together as u32 }, layout, elements, rows_at_once }
     }
 }
 
