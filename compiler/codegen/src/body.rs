@@ -13,7 +13,7 @@ use crate::scalar;
 
 /// LLVM unrolls only counted loops. A GPU gains from unrolling any loop of up to this cost.
 const SMALL_LOOP: u64 = 24;
-const UNROLL: usize = 8;
+const UNROLL: u32 = 16;
 
 /// The variables of one element.
 #[derive(Clone)]
@@ -143,8 +143,7 @@ impl<'a> Frame<'a, '_> {
             all => (all, None),
         };
         let is_small = !body.loops() && body.cost(&item.types) <= SMALL_LOOP;
-        let unroll =
-            if self.is_gpu && test.is_some() && is_small { crate::gpu::knob("UNROLL", UNROLL) as u32 } else { 1 };
+        let unroll = if self.is_gpu && test.is_some() && is_small { UNROLL } else { 1 };
         self.repeat_with_exits(&item.get_all(init), unroll, |values, exits| {
             item.set(state, &values);
             before.iter().for_each(|statement| self.run(item, statement, sinks));

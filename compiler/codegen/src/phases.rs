@@ -12,12 +12,6 @@ pub struct Phase<'a> {
     pub kept: Vec<Var>,
 }
 
-impl Phase<'_> {
-    pub fn holds(&self, statement: &Statement) -> bool {
-        self.statements.as_ptr_range().contains(&std::ptr::from_ref(statement))
-    }
-}
-
 pub fn phases(function: &Function) -> Vec<Phase<'_>> {
     let all = &function.body.statements;
     let uniform: BTreeSet<_> = uniform_statements(function).into_iter().flat_map(Statement::results).collect();

@@ -5,30 +5,28 @@
 
 use gc_ir::{ArrayId, Binary, Monoid, Scalar};
 
-use super::lookback::Lookback;
 use super::warp::{LANES, Shuffle};
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 use crate::reduce::Columns;
 
-/// The count of a tile's survivors, announced to later tiles.
-pub struct Survivors<'a, 'l> {
-    lookback: &'l Lookback<'a>,
+/// The count of a tile's survivors.
+pub struct Survivors<'a> {
     /// A word has a field for each of several rows, wide enough for a whole warp's count, so one scan ranks them all.
     field: usize,
     masks: Leaves<'a>,
     in_warp: Value<'a>,
     before_warp: Value<'a>,
-    in_tile: Value<'a>,
+    pub in_tile: Value<'a>,
 }
 
 fn sum() -> Monoid {
     Monoid::leafwise(&[(Scalar::U32, Binary::Add)])
 }
 
-impl<'a, 'l> Survivors<'a, 'l> {
+impl<'a> Survivors<'a> {
     /// `kept` has the mask of each item of each row.
-    pub fn count(frame: &Frame<'a, '_>, kept: &[Leaves<'a>], lookback: &'l Lookback<'a>) -> Self {
+    pub fn count(frame: &Frame<'a, '_>, kept: &[Leaves<'a>]) -> Self {
         let field = if LANES * kept[0].len() < 256 { 8 } else { 16 };
         let mask = |rows: &[Leaves<'a>]| {
             frame.bit_word(rows.iter().enumerate().flat_map(|(row, items)| (row * field..).zip(items.clone())))
@@ -38,24 +36,28 @@ impl<'a, 'l> Survivors<'a, 'l> {
         let in_warp = frame.warp_fold(&sum(), vec![own])[0];
         let warps = frame.warp_totals(&sum(), &[in_warp]);
         let [before_warp, in_tile] = [warps.before[0], warps.all[0]].map(|count| count.cast(Scalar::I64));
-        lookback.announce(frame, &[in_tile]);
-        Self { lookback, field, masks, in_warp, before_warp, in_tile }
+        Self { field, masks, in_warp, before_warp, in_tile }
     }
 
-    /// `rows` has the leaves of each item of each row.
-    pub fn store(&self, frame: &Frame<'a, '_>, rows: &[Vec<Leaves<'a>>], arrays: &[ArrayId], count: Option<ArrayId>) {
-        let stage = self.pack(frame, rows);
-        let start = self.lookback.prefix(frame, &[self.in_tile])[0];
+    /// Stores what `pack` gave, after the `start` survivors of earlier tiles.
+    pub fn store(
+        &self,
+        frame: &Frame<'a, '_>,
+        stage: &Columns<'a>,
+        start: Value<'a>,
+        arrays: &[ArrayId],
+        count: Option<ArrayId>,
+    ) {
         if let Some(count) = count {
             let is_last = frame.thread().eq(0) & frame.block().eq(frame.blocks() - 1);
             frame.when(is_last, || frame.output(count).store(start + self.in_tile));
         }
         let outputs = Columns(arrays.iter().map(|&array| frame.output(array)).collect());
-        store_run(frame, &outputs, start + self.before_warp, &stage, self.in_warp);
+        store_run(frame, &outputs, start + self.before_warp, stage, self.in_warp);
     }
 
-    /// Gives the warp's run of survivors in shared memory.
-    fn pack(&self, frame: &Frame<'a, '_>, rows: &[Vec<Leaves<'a>>]) -> Columns<'a> {
+    /// Takes the leaves of each item of each row, and gives the warp's run of survivors in shared memory.
+    pub fn pack(&self, frame: &Frame<'a, '_>, rows: &[Vec<Leaves<'a>>]) -> Columns<'a> {
         let (field, types) = (self.field, rows[0][0].iter().map(|leaf| leaf.ty).collect::<Vec<_>>());
         let per_warp = rows.len() * LANES * rows[0].len();
         let stage = frame.shared_columns(&types, per_warp * frame.warps()).at(frame.warp() * per_warp);

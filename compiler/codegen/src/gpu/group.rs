@@ -1,6 +1,6 @@
 //! The threads that share the inner spaces of a few elements.
 
-use gc_ir::{Inner, Monoid, Scalar, Statement};
+use gc_ir::{Inner, Monoid, Reduction, Scalar, Statement};
 use gc_plan::Expr;
 use inkwell::AtomicRMWBinOp;
 
@@ -8,7 +8,7 @@ use super::fold::fold_share;
 use super::grouped::{Variant, long_inner};
 use super::outlets::Outlets;
 use super::tile::{Row, Tile};
-use super::tuning::{Layout, Rows};
+use super::tuning::Layout;
 use super::warp::LANES;
 use crate::body::Item;
 use crate::builder::{Leaves, Pointer, Value};
@@ -157,10 +157,13 @@ impl<'a, 'f> Group<'a, 'f> {
             let (first, end) = self.part_of(to - from, lane, self.lanes.cast(Scalar::I64));
             (from + first, from + end, frame.u32(vector as u32))
         };
-        let accumulators = |_| inner.folds.iter().map(|fold| Accumulator::new(frame, fold));
+        // One tile and a tree of lanes are accurate enough without a wider type.
+        let narrow: Vec<_> = inner.folds.iter().map(|fold| Reduction { wide: None, ..fold.clone() }).collect();
+        let folds = if self.variant.rows.is_one_tile() { &narrow } else { &inner.folds };
+        let accumulators = |_| folds.iter().map(|fold| Accumulator::new(frame, fold));
         let totals: Vec<_> = elements.iter().flat_map(accumulators).collect();
         let room = |first: Value<'a>| Some((end - first).max(0).min(i32::MAX).cast(Scalar::U32));
-        if self.variant.rows == Rows::Resident {
+        if self.variant.rows.is_one_tile() {
             self.run_tile(elements, inner, &totals, (first.lt(end).select(first, 0), stride), room(first));
         } else {
             let (step, last_row) = ((stride * rows).cast(Scalar::I64), (stride * (rows - 1)).cast(Scalar::I64));
@@ -172,10 +175,10 @@ impl<'a, 'f> Group<'a, 'f> {
                 frame.when(rest.lt(end), || self.run_tile(elements, inner, &totals, (rest, stride), room(rest)));
             }
         }
-        self.merge(
-            &totals.iter().map(|total| total.reduction.total()).collect::<Vec<_>>(),
-            totals.iter().flat_map(Accumulator::total).collect(),
-        )
+        let monoids: Vec<_> = totals.iter().map(|total| total.reduction.total()).collect();
+        let merged = self.merge(&monoids, totals.iter().flat_map(Accumulator::total).collect());
+        let types: Vec<_> = inner.folds.iter().flat_map(|fold| fold.total().types()).collect();
+        merged.into_iter().zip(types.iter().cycle()).map(|(total, &ty)| total.cast(ty)).collect()
     }
 
     /// Rows lie `stride` apart. One that is past the `room` left, if that is short, repeats the first.
@@ -220,6 +223,9 @@ impl<'a, 'f> Group<'a, 'f> {
             let is_lane = self.spacing.le(1 << step) & span.gt(1 << step);
             frame.either(is_lane, || frame.warp_merge(monoid, &value, 1 << step), || value.clone())
         });
+        if self.variant.most_lanes() <= LANES {
+            return in_warp;
+        }
         let across_warps = || {
             // A contiguous group has one value in each warp.
             let width = if self.variant.contiguous { LANES } else { 1 };

@@ -13,6 +13,7 @@ use gc_plan::Expr;
 use super::group::{Group, Split};
 use super::outlets::Outlets;
 use super::tuning::{GroupTuning, Rows, knob};
+use super::warp::LANES;
 use crate::host::{Arithmetic, Host};
 
 /// Fewer neighbours than this waste most of what they load, so each takes one tile. More take several before they double.
@@ -53,11 +54,13 @@ pub fn launch<'a>(host: &Host<'a>, kernel: &'a Kernel) {
         let capacity = resident.tuning.layout.items() as i64 * i64::from(resident.tuning.blocks.threads);
         (resident, in_vectors.clone().and(longest.clone().below(capacity + 1)))
     } else {
-        let limit = in_vectors
-            .clone()
-            .times(knob("SHORT_V", 48) as i64 - knob("SHORT", 512) as i64)
-            .plus(knob("SHORT", 512) as i64);
-        (variant(Rows::Short), if contiguous { longest.clone().below(limit) } else { Expr::Int(0) })
+        let short = variant(Rows::Short);
+        let capacity = Expr::Int((short.tuning.layout.items() * LANES) as i64);
+        // Vectors win as soon as a few lanes each have a tile of them.
+        let capacity = capacity.over(in_vectors.clone().times(knob("SHORT_V", 3) as i64).plus(1));
+        let fits =
+            extents().map(|extent| Expr::Int(0).below(extent)).fold(longest.clone().below(capacity.plus(1)), Expr::and);
+        (short, if contiguous { fits } else { Expr::Int(0) })
     };
     host.either(applies, || special.launch(host), general);
 }
@@ -72,10 +75,13 @@ pub struct Variant<'a, 'v> {
 }
 
 impl<'a> Variant<'a, '_> {
+    pub fn most_lanes(&self) -> usize {
+        if self.rows == Rows::Short { LANES } else { self.tuning.blocks.threads as usize }
+    }
+
     /// Whether a group of `lanes` should be twice as large.
     fn doubles(&self, host: &Host, lanes: usize) -> Expr {
-        let tiles =
-            if self.rows == Rows::Resident || lanes < knob("COAL", COALESCED_LANES) { 1 } else { TILES_PER_LANE };
+        let tiles = if self.rows.is_one_tile() || lanes < COALESCED_LANES { 1 } else { TILES_PER_LANE };
         let has_work = Expr::Int((lanes * tiles * self.tuning.layout.items()) as i64).below(self.longest.clone());
         let groups_left = self.tuning.blocks.threads as usize / (2 * lanes) * self.tuning.elements;
         if self.contiguous {
@@ -88,7 +94,7 @@ impl<'a> Variant<'a, '_> {
     fn launch(&self, host: &Host<'a>) {
         let GroupTuning { blocks, layout, elements, .. } = self.tuning;
         let steps: Vec<_> =
-            (0..blocks.threads.ilog2()).map(|shift| host.keep(self.doubles(host, 1 << shift))).collect();
+            (0..self.most_lanes().ilog2()).map(|shift| host.keep(self.doubles(host, 1 << shift))).collect();
         let shift = host.keep(steps.iter().cloned().fold(Expr::Int(0), Expr::plus));
         let lanes = host.keep(steps.iter().fold(Expr::Int(1), |lanes, step| lanes.times(step.clone().plus(1))));
         let per_unit = host.keep(Expr::Int(i64::from(blocks.threads) * elements as i64).over(lanes.clone()));
@@ -101,10 +107,19 @@ impl<'a> Variant<'a, '_> {
                 frame.call_raw("llvm.assume", None, &[(frame.size(inner.extent).bits() % layout.vector).eq(0).raw]);
             }
             let parts = match self.inners {
-                [only] if !only.has_sinks() && self.rows != Rows::Short => {
+                [only] if !only.has_sinks() && !self.rows.is_one_tile() => {
                     let worth = self.longest.clone().over(lanes.times((layout.items() * TILES_PER_LANE) as i64));
                     host.keep(
-                        frame.resident().times(knob("WAVES", 1) as i64).over(units.clone()).at_most(worth).at_least(1),
+                        frame
+                            .resident()
+                            .times(if self.rows == Rows::Vectors && !self.contiguous {
+                                knob("WAVES", 4) as i64
+                            } else {
+                                1
+                            })
+                            .over(units.clone())
+                            .at_most(worth)
+                            .at_least(1),
                     )
                 }
                 _ => Expr::Int(1),
@@ -113,10 +128,7 @@ impl<'a> Variant<'a, '_> {
             let group = Group::new(frame, self, &outlets, frame.argument(&shift).cast(Scalar::U32));
             let split = (parts != Expr::Int(1)).then(|| Split::new(frame, self.inners[0], &parts, &units, &per_unit));
             let (work, uniforms) = (host.keep(units.clone().times(parts)), frame.uniforms(&self.kernel.function));
-            frame.for_range((frame.block(), frame.argument(&work)), frame.blocks(), |work| {
-                group.run(&uniforms, work, split.as_ref());
-            });
-            let blocks = outlets.blocks_for(work);
+            let blocks = outlets.for_work(work, |work| group.run(&uniforms, work, split.as_ref()));
             outlets.finish(&blocks);
             blocks
         });

@@ -6,6 +6,7 @@ mod fold;
 mod group;
 mod grouped;
 mod lookback;
+mod ordered;
 mod outlets;
 mod prefix;
 mod scatter;
@@ -19,8 +20,6 @@ mod warp;
 use gc_ir::{ArrayId, Kernel, Sort};
 
 use crate::host::{Host, Target};
-
-pub use tuning::knob;
 
 pub struct Gpu {
     /// 80 for sm_80.

@@ -38,9 +38,15 @@ impl<'a, 'f> Outlets<'a, 'f> {
         !self.folds.is_empty()
     }
 
-    /// How many blocks should stride through so many pieces of work.
-    pub fn blocks_for(&self, work: Expr) -> Expr {
-        work.at_most(if self.are_costly() { self.frame.resident() } else { Expr::Int(i32::MAX.into()) }).at_least(1)
+    /// Shares out so many pieces of work, and gives the number of blocks.
+    pub fn for_work(&self, work: Expr, body: impl FnOnce(Value<'a>)) -> Expr {
+        let frame = self.frame;
+        if self.are_costly() {
+            frame.for_range((frame.block(), frame.argument(&work)), frame.blocks(), body);
+            return work.at_most(frame.resident()).at_least(1);
+        }
+        body(frame.block());
+        work
     }
 
     pub fn accumulator(&self, sink: &Sink) -> &Accumulator<'a, 'a> {

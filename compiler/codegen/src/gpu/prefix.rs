@@ -9,7 +9,14 @@ use super::warp::{LANES, Shuffle};
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 
-pub fn scan<'a>(frame: &Frame<'a, '_>, tile: &mut Tile<'a>, prefix: &Prefix, lookback: &Lookback<'a>) {
+/// The look-back also carries `riders`, which are folds of this tile. Gives their prefixes.
+pub fn scan<'a>(
+    frame: &Frame<'a, '_>,
+    tile: &mut Tile<'a>,
+    prefix: &Prefix,
+    lookback: &Lookback<'a>,
+    riders: &[Value<'a>],
+) -> Leaves<'a> {
     let monoid = &prefix.monoid;
     let mut running = frame.identity(monoid);
     // For each item, what takes the prefix from the item before it to its own. A row's first starts from the warp's start.
@@ -31,8 +38,11 @@ pub fn scan<'a>(frame: &Frame<'a, '_>, tile: &mut Tile<'a>, prefix: &Prefix, loo
     }
 
     let warps = frame.warp_totals(monoid, &running);
-    lookback.announce(frame, &warps.all);
-    let before_warp = frame.combine(monoid, &lookback.prefix(frame, &warps.all), &warps.before);
+    let total = [&warps.all, riders].concat();
+    lookback.announce(frame, &total);
+    let mut before_tile = lookback.prefix(frame, &total);
+    let before_riders = before_tile.split_off(warps.all.len());
+    let before_warp = frame.combine(monoid, &before_tile, &warps.before);
     for (row, steps) in tile.rows.iter_mut().zip(steps) {
         let advance = |prefix: &mut Leaves<'a>, step| {
             *prefix = frame.combine(monoid, prefix, step);
@@ -42,6 +52,7 @@ pub fn scan<'a>(frame: &Frame<'a, '_>, tile: &mut Tile<'a>, prefix: &Prefix, loo
         let prefixes: Vec<_> = steps.chunks(prefix.results.len()).scan(before_warp.clone(), advance).collect();
         row.set(&prefix.results, prefixes.iter().map(Vec::as_slice));
     }
+    before_riders
 }
 
 /// Values that wait for a look-back. Each `bool` would take a register, so they are kept as bits.

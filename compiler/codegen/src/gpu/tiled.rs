@@ -4,24 +4,20 @@
 //! code writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
 //! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
 
-use std::ptr;
-
-use gc_ir::{ArrayId, Kernel, Monoid, Scalar, Sink, Statement};
+use gc_ir::{Kernel, Scalar, Sink};
 use gc_plan::Expr;
 
-use super::compact::Survivors;
-use super::lookback::Lookback;
+use super::Gpu;
+use super::ordered::Phases;
 use super::outlets::Outlets;
 use super::tile::{Row, Stream, Tile};
 use super::tuning::{Layout, Tuning, knob};
 use super::warp::LANES;
-use super::{Gpu, prefix};
 use crate::body::Item;
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
 use crate::interior::Interior;
-use crate::phases::phases;
 
 const SMALL: Layout = Layout { rows: 1, vector: 1 };
 /// A look-back stalls its block, so the block asks L2 for the tile this far ahead.
@@ -44,12 +40,12 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     host.launch(&kernel.name, blocks, |frame| {
         frame.moves_arrays_of(kernel);
         let outlets = Outlets::begin(frame, kernel);
-        let lookbacks = lookbacks(frame, kernel, &tiles);
+        let phases = Phases::new(frame, kernel, &tiles);
         let walk = Walk {
             frame,
             kernel,
             outlets: &outlets,
-            lookbacks,
+            phases,
             uniforms: frame.uniforms(&kernel.function),
             interior,
             leading: frame.argument(&leading),
@@ -68,29 +64,11 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     });
 }
 
-fn compaction(statement: &Statement) -> Option<(&[ArrayId], Option<ArrayId>)> {
-    let Statement::Sink { sink, .. } = statement else { return None };
-    if let Sink::Compact { arrays, count } = &**sink { Some((arrays, *count)) } else { None }
-}
-
-/// One for each prefix and compaction.
-fn lookbacks<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, tiles: &Expr) -> Vec<(&'a Statement, Lookback<'a>)> {
-    let lookback = |statement: &'a Statement| {
-        let monoid = if let Statement::Prefix(prefix) = statement {
-            prefix.monoid.clone()
-        } else {
-            compaction(statement).map(|_| Monoid::counting())?
-        };
-        Some((statement, Lookback::new(frame, monoid, tiles)))
-    };
-    kernel.function.body.statements.iter().filter_map(lookback).collect()
-}
-
 struct Walk<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     kernel: &'a Kernel,
     outlets: &'f Outlets<'a, 'f>,
-    lookbacks: Vec<(&'a Statement, Lookback<'a>)>,
+    phases: Phases<'a>,
     uniforms: Item<'a>,
     interior: Interior<'a>,
     /// How many small tiles come first, how many large ones then, and their layout.
@@ -132,32 +110,11 @@ impl<'a> Walk<'a, '_> {
         let large_before =
             if is_large { number - self.leading } else { number.lt(self.leading).select(frame.i64(0), self.large) };
         let first = (number + large_before * (self.layout.items() - 1)) * threads;
-        let mut tile = self.tile(first, is_large);
-        let mut compactions: Vec<_> =
-            self.lookbacks.iter().filter(|(statement, _)| compaction(statement).is_some()).collect();
-        let mut counted = Vec::new();
-        for (index, phase) in phases(&self.kernel.function).into_iter().enumerate() {
-            tile.run(frame, phase.statements, self.outlets);
-            if index == 0 && is_large && self.kernel.looks_back() {
+        self.phases.run(frame, self.tile(first, is_large), self.outlets, || {
+            if is_large && self.kernel.looks_back() {
                 self.prefetch(first);
             }
-            // A count that is announced before a scan waits has arrived by the time it is needed.
-            for (statement, lookback) in compactions.extract_if(.., |(statement, _)| tile.has(statement.operands()[0]))
-            {
-                counted.push((*statement, Survivors::count(frame, &tile.masks(statement), lookback)));
-            }
-            for (statement, survivors) in &counted {
-                if let Some((arrays, count)) = compaction(statement).filter(|_| phase.holds(statement)) {
-                    survivors.store(frame, &tile.values(statement), arrays, count);
-                }
-            }
-            let is_ending = |statement: &Statement| matches!(statement, Statement::Prefix(prefix) if phase.prefix.is_some_and(|own| ptr::eq(own, &**prefix)));
-            if let Some((Statement::Prefix(prefix), lookback)) =
-                self.lookbacks.iter().find(|(statement, _)| is_ending(statement))
-            {
-                prefix::scan(frame, &mut tile, prefix, lookback);
-            }
-        }
+        });
     }
 
     fn tile(&self, first: Value<'a>, is_large: bool) -> Tile<'a> {

@@ -84,13 +84,12 @@ impl<'a> Transposed<'a> {
         host.launch(&format!("{}_transposed", kernel.name), BLOCKS, |frame| {
             frame.moves_arrays_of(kernel);
             let (outlets, uniforms) = (Outlets::begin(frame, kernel), frame.uniforms(&kernel.function));
-            frame.for_range((frame.block(), frame.argument(&count)), frame.blocks(), |square| {
+            let blocks = outlets.for_work(count, |square| {
                 let mut corner =
                     frame.unflatten(&grid.iter().map(|extent| frame.argument(extent)).collect::<Vec<_>>(), square);
                 self.axes().into_iter().for_each(|axis| corner[axis] = corner[axis] * self.side);
                 self.run_square(frame, &uniforms, &corner, &outlets);
             });
-            let blocks = outlets.blocks_for(count);
             outlets.finish(&blocks);
             blocks
         });

@@ -10,7 +10,7 @@ use crate::phases::{Phase, phases};
 /// One access moves at most this much.
 const VECTOR_BYTES: usize = 16;
 /// Unrolling stops at about this many instructions.
-const MOST_CODE: usize = 2048;
+const MOST_CODE: usize = 3072;
 /// The leaves of running totals that a thread keeps for several elements.
 const MOST_TOTALS: usize = 12;
 
@@ -62,7 +62,7 @@ impl Tuning {
             // Few threads with many items: the fewer the tiles, the less time goes to waiting for them.
             let threads = knob("SCAN_T", LEVELS * LANES);
             let stage = if arch >= 80 { 64 << 10 } else { 32 << 10 };
-            let items = (knob("SCAN_B", 512) / bytes_held(function).max(body.loaded_bytes).max(4))
+            let items = (knob("SCAN_B", 448) / bytes_held(function).max(body.loaded_bytes).max(4))
                 .min(stage / threads / staged_bytes(function).max(1));
             // Each row costs a warp's scan, so those of wide values have longer vectors, at some cost to their accesses.
             let is_wide = |phase: &Phase| phase.prefix.is_some_and(|prefix| prefix.values.len() > 1);
@@ -91,10 +91,16 @@ pub enum Rows {
     Items,
     /// For extents that are whole vectors.
     Vectors,
-    /// Small tiles of several elements at once.
+    /// One tile and at most a warp hold a whole inner space, of several elements at once.
     Short,
     /// One tile holds a whole inner space, so what two of them both compute is computed once.
     Resident,
+}
+
+impl Rows {
+    pub fn is_one_tile(self) -> bool {
+        matches!(self, Self::Short | Self::Resident)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -114,13 +120,13 @@ impl GroupTuning {
         let vector = if matches!(rows, Rows::Vectors | Rows::Resident) { least(&|body| body.vector) } else { 1 };
         let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
         let (threads, together, items, elements) = match rows {
-            Rows::Short => (knob("SHORT_T", 256), knob("SHORT_G", 4), loading(knob("SHORT_B", 16)), knob("SHORT_U", 4)),
-            Rows::Resident => (knob("RESIDENT_T", 512), knob("RESIDENT_G", 2), loading(knob("RESIDENT_B", 64)), 1),
+            Rows::Short => (knob("SHORT_T", 256), 1, loading(knob("SHORT_B", 32)), knob("SHORT_U", 2)),
+            Rows::Resident => (knob("RESIDENT_T", 256), knob("RESIDENT_G", 4), loading(knob("RESIDENT_B", 64)), 1),
             Rows::Items if contiguous => (256, 1, loading(knob("ITEMS_B", 32)), 1),
             Rows::Vectors if contiguous => (256, 1, loading(64), 1),
             // Elements that take one inner space together share its loads.
-            Rows::Items => (256, knob("ACROSS_G", 4), loading(knob("ACROSS_B", 32)), knob("ACROSS_U", 1)),
-            Rows::Vectors => (knob("SHARE_T", 256), knob("SHARE_G", 2), knob("SHARE_I", 16), knob("SHARE_U", 2)),
+            Rows::Items => (256, knob("ACROSS_G", 6), loading(knob("ACROSS_B", 32)), knob("ACROSS_U", 1)),
+            Rows::Vectors => (knob("SHARE_T", 256), knob("SHARE_G", 2), knob("SHARE_I", 16), knob("SHARE_U", 4)),
         };
         let leaves: usize = inners.iter().map(|inner| inner.results.len()).sum();
         let elements = elements.min(least(&|body| body.most_items)).min(MOST_TOTALS / leaves.max(1)).max(1);
