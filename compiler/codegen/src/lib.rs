@@ -9,6 +9,7 @@ mod host;
 mod phases;
 mod reduce;
 mod scalar;
+mod sort;
 pub mod toolchain;
 
 use std::mem::ManuallyDrop;

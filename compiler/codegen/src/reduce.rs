@@ -83,6 +83,12 @@ impl<'a> Columns<'a> {
         self.0.iter().map(|column| column.load()).collect()
     }
 
+    /// Loads `count` neighbouring elements at once. The first one's index must be a multiple of `count`.
+    pub fn load_rows(&self, count: usize) -> Vec<Leaves<'a>> {
+        let columns: Vec<_> = self.0.iter().map(|column| column.load_vector(count)).collect();
+        (0..count).map(|row| columns.iter().map(|column| column[row]).collect()).collect()
+    }
+
     /// Sees what other blocks have stored before a fence.
     pub fn load_atomic(&self) -> Leaves<'a> {
         self.0.iter().map(|column| column.load_atomic()).collect()

@@ -104,6 +104,12 @@ impl<'a> Pointer<'a> {
         Self { raw: built(raw), ..self }
     }
 
+    /// `other` where `condition` holds. It is taken to be in this one's space.
+    pub fn or(self, condition: Value<'a>, other: Self) -> Self {
+        let raw = built(self.code.builder.build_select(condition.int(), other.raw, self.raw, ""));
+        Self { raw: raw.into_pointer_value(), ..self }
+    }
+
     fn element_type(self) -> BasicTypeEnum<'a> {
         self.code.llvm_type(stored(self.ty))
     }

@@ -7,9 +7,10 @@ use gc_ir::Scalar;
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
+use inkwell::llvm_sys::{core as llvm, debuginfo};
 use inkwell::module::Module;
 use inkwell::types::{BasicMetadataTypeEnum, BasicType, BasicTypeEnum, FunctionType};
-use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, PhiValue};
+use inkwell::values::{AsValueRef, BasicMetadataValueEnum, BasicValueEnum, FunctionValue, PhiValue};
 pub use memory::{Pointer, Space};
 pub use value::{Operand, Value};
 
@@ -240,6 +241,32 @@ impl<'a> Code<'a> {
             body(index);
             nothing
         });
+    }
+
+    /// A `for_range` of so few rounds that unrolling it would only add tests.
+    pub fn for_short_range(
+        &'a self,
+        range: (Value<'a>, Value<'a>),
+        step: impl Operand<'a>,
+        body: impl FnOnce(Value<'a>),
+    ) {
+        let mut latch = None;
+        self.for_range(range, step, |index| {
+            body(index);
+            latch = Some(self.current_block());
+        });
+        let Some(branch) = latch.and_then(|block| block.get_terminator()) else { return };
+        let rolled = self.context.metadata_node(&[self.context.metadata_string("llvm.loop.unroll.disable").into()]);
+        // SAFETY: all are live and of one context. A loop's node starts with itself, which inkwell cannot write.
+        unsafe {
+            let context = self.context.raw();
+            let itself = debuginfo::LLVMTemporaryMDNode(context, std::ptr::null_mut(), 0);
+            let mut parts = [itself, llvm::LLVMValueAsMetadata(rolled.as_value_ref())];
+            let node = llvm::LLVMMDNodeInContext2(context, parts.as_mut_ptr(), parts.len());
+            debuginfo::LLVMMetadataReplaceAllUsesWith(itself, node);
+            let kind = self.context.get_kind_id("llvm.loop");
+            llvm::LLVMSetMetadata(branch.as_value_ref(), kind, llvm::LLVMMetadataAsValue(context, node));
+        }
     }
 
     /// Ends the current block, and gives it.

@@ -43,6 +43,6 @@ impl Target for Cpu {
     }
 
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {
-        sort::launch(host, name, sort, results);
+        crate::sort::plan(host, name, sort, results, &sort::sort);
     }
 }

@@ -15,6 +15,7 @@ mod tuning;
 mod warp;
 
 use gc_ir::{ArrayId, Kernel, Sort};
+pub use warp::Shuffle;
 
 use crate::host::{Host, Target};
 
@@ -33,6 +34,6 @@ impl Target for Gpu {
     }
 
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {
-        sort::launch(self, host, name, sort, results);
+        crate::sort::plan(host, name, sort, results, &|job| sort::sort(job, self.arch));
     }
 }

@@ -80,6 +80,16 @@ impl<'a> Frame<'a, '_> {
         unpack(&words, &leaves.iter().map(|leaf| leaf.ty).collect::<Vec<_>>())
     }
 
+    /// A bit for each lane in which `condition` holds.
+    pub fn ballot(&self, condition: Value<'a>) -> Value<'a> {
+        self.call("llvm.nvvm.vote.ballot.sync", Scalar::U32, &[self.u32(u32::MAX), condition])
+    }
+
+    /// Orders the lanes' accesses before it and after it.
+    pub fn warp_barrier(&self) {
+        self.call_raw("llvm.nvvm.bar.warp.sync", None, &[self.u32(u32::MAX).raw]);
+    }
+
     /// Combines each lane's value with that of the lane `distance` away, the lower lane's on the left. Both hold the result.
     pub fn warp_merge(&self, monoid: &Monoid, own: &[Value<'a>], distance: impl Operand<'a>) -> Leaves<'a> {
         let other = self.shuffle(Shuffle::Across, own, distance);

@@ -1,3 +1,0 @@
-pub fn launch(_: &super::Gpu, _: &crate::host::Host, _: &str, _: &gc_ir::Sort, _: &[Option<gc_ir::ArrayId>]) {
-    panic!("sort")
-}

@@ -1,0 +1,106 @@
+//! What it means for one row to come before another.
+//!
+//! A row's keys are encoded as unsigned words, and rows are in order when their words are. Encoding loses the sign of a
+//! zero and the payload of a NaN, so the sorts move the keys as they are and encode them when they look at them.
+
+use gc_ir::Scalar;
+
+use super::radix::DIGIT_BITS;
+use crate::builder::{Code, Leaves, Value};
+
+/// The most significant key first.
+#[derive(Clone)]
+pub struct Order(pub Vec<Key>);
+
+#[derive(Clone, Copy)]
+pub struct Key {
+    pub ty: Scalar,
+    pub descending: bool,
+}
+
+impl Order {
+    /// How many digits the keys have, if they fit one word.
+    pub fn passes(&self) -> Option<usize> {
+        let bits = bits(&self.0);
+        (bits <= 64).then_some(bits.div_ceil(DIGIT_BITS) as usize)
+    }
+
+    /// The keys of each word.
+    fn words(&self) -> Vec<&[Key]> {
+        let mut used = self.0[0].ty.bits();
+        let shares_word = |_: &Key, next: &Key| {
+            let fits = used + next.ty.bits() <= 64;
+            used = next.ty.bits() + if fits { used } else { 0 };
+            fits
+        };
+        self.0.chunk_by(shares_word).collect()
+    }
+
+    pub fn word_types(&self) -> Vec<Scalar> {
+        self.words().into_iter().map(word_type).collect()
+    }
+
+    /// The words of a row that starts with its keys.
+    pub fn encode<'a>(&self, row: &[Value<'a>]) -> Leaves<'a> {
+        let mut values = row.iter();
+        let word = |keys: &[Key]| {
+            let parts = keys.iter().zip(&mut values).map(|(key, &value)| key.encode(value));
+            let append = |word: Value<'a>, part: Value<'a>| (word << part.ty.bits()) | part.cast(word.ty);
+            parts
+                .reduce(|word, part| append(word.cast(word_type(keys)), part))
+                .expect("a word has keys")
+                .cast(word_type(keys))
+        };
+        self.words().into_iter().map(word).collect()
+    }
+
+    /// Whether the row with the words `a` belongs strictly before that with `b`. Both are always rows that exist.
+    pub fn precedes<'a>(&self, a: &[Value<'a>], b: &[Value<'a>]) -> Value<'a> {
+        let words = a.iter().zip(b).rev();
+        words.fold(a[0].code.boolean(false), |later, (&a, &b)| a.lt(b) | (a.eq(b) & later))
+    }
+}
+
+fn bits(keys: &[Key]) -> u32 {
+    keys.iter().map(|key| key.ty.bits()).sum()
+}
+
+fn word_type(keys: &[Key]) -> Scalar {
+    if bits(keys) <= 32 { Scalar::U32 } else { Scalar::U64 }
+}
+
+impl Key {
+    /// An unsigned integer of the same width. The first key of the type gives 0 and the last all ones.
+    fn encode(self, value: Value) -> Value {
+        let (bits, sign) = (value.bits(), self.sign());
+        let ascending = match self.infinity() {
+            Some(infinity) => {
+                let magnitude = bits & (sign - 1);
+                let number = bits.ge(sign).select(-magnitude, magnitude) + infinity;
+                magnitude.le(infinity).select(number, u64::MAX)
+            }
+            None if self.ty.is_signed() => bits ^ sign,
+            None => bits,
+        };
+        if self.descending { !ascending } else { ascending }
+    }
+
+    /// A key whose code is all ones.
+    pub fn last<'a>(self, code: &'a Code<'a>) -> Value<'a> {
+        let sign = if self.ty.is_signed() || self.ty.is_float() { self.sign() } else { 0 };
+        code.constant(self.ty, if self.descending { sign | self.infinity().unwrap_or(0) } else { !sign })
+    }
+
+    fn sign(self) -> u64 {
+        1 << (self.ty.bits() - 1)
+    }
+
+    fn infinity(self) -> Option<u64> {
+        match self.ty {
+            Scalar::F16 => Some(0x7c00),
+            Scalar::F32 => Some(f32::INFINITY.to_bits().into()),
+            Scalar::F64 => Some(f64::INFINITY.to_bits()),
+            _ => None,
+        }
+    }
+}
