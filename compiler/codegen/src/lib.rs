@@ -6,9 +6,11 @@ mod cpu;
 mod frame;
 mod gpu;
 mod host;
+mod interior;
 mod phases;
 mod reduce;
 mod scalar;
+mod scatter;
 mod sort;
 pub mod toolchain;
 

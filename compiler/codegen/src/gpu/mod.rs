@@ -1,4 +1,4 @@
-//! The GPU's skeletons, in layers as in CUB: warp, block, grid, and on top of them the two shapes of kernel.
+//! The GPU's skeletons, in layers as in CUB: warp, block, grid, and on top of them the three shapes of kernel.
 
 mod block;
 mod compact;
@@ -11,6 +11,7 @@ mod scatter;
 mod sort;
 mod tile;
 mod tiled;
+mod transposed;
 mod tuning;
 mod warp;
 
@@ -19,6 +20,8 @@ pub use warp::Shuffle;
 
 use crate::host::{Host, Target};
 
+pub use tuning::knob;
+
 pub struct Gpu {
     /// 80 for sm_80.
     pub arch: u32,
@@ -26,10 +29,12 @@ pub struct Gpu {
 
 impl Target for Gpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
-        if grouped::long_inners(kernel, host.symbols).is_empty() {
-            tiled::launch(self, host, kernel);
-        } else {
+        if !grouped::long_inners(kernel, host.symbols).is_empty() {
             grouped::launch(host, kernel);
+        } else if let Some(transposed) = transposed::Transposed::of(kernel) {
+            host.either(transposed.pays(host), || transposed.launch(host), || tiled::launch(self, host, kernel));
+        } else {
+            tiled::launch(self, host, kernel);
         }
     }
 

@@ -3,7 +3,7 @@
 //! A warp owns a share of the tile, in rows of 32 neighbours. The last tile is padded with items that sort last.
 
 use gc_ir::Scalar;
-use gc_plan::Expr;
+use gc_plan::{Expr, Step};
 use inkwell::AtomicRMWBinOp;
 
 use super::{MOST_PASSES, sum_of_lower_digits};
@@ -12,6 +12,7 @@ use crate::frame::{Blocks, Frame};
 use crate::gpu::tuning::knob;
 use crate::gpu::warp::LANES;
 use crate::host::Arithmetic;
+use crate::reduce::Columns;
 use crate::sort::{DIGITS, Job, Pass, Radix, digit};
 
 /// A status word is a count above a tag: twice the pass's number, plus one of these.
@@ -70,6 +71,13 @@ pub fn launch(radix: &Radix, number: &Expr, shape: Shape, tiles: &Expr) {
     });
 }
 
+/// A constant that comes as an argument, so that neither LLVM nor the driver's compiler can use its value.
+fn hidden<'a>(frame: &Frame<'a, '_>, constant: i64) -> Value<'a> {
+    let register = frame.host.new_register();
+    frame.host.push(Step::Let(register, constant.into()));
+    frame.argument(&Expr::Get(register))
+}
+
 struct Tile<'t, 'a, 'h> {
     frame: &'t Frame<'a, 'h>,
     radix: &'t Radix<'t, 'a, 'h>,
@@ -102,8 +110,14 @@ impl<'a> Tile<'_, 'a, '_> {
         frame.when(thread.lt(DIGITS), || self.place_cursors(start, total));
         frame.barrier();
 
+        let (zero, ones) = (hidden(frame, 0), hidden(frame, -1).cast(Scalar::U32));
         let rank = |&held: &Value<'a>| {
-            let rank = self.rank(digit_of(held, number_again));
+            let held = if knob("SORT_XOR", 1) == 1 {
+                (held.bits() ^ zero.cast(held.bits().ty)).bitcast(held.ty)
+            } else {
+                held
+            };
+            let rank = self.rank(digit_of(held, number_again), ones);
             if is_single {
                 self.stage.of(held.ty).at(rank).store(held);
             }
@@ -117,7 +131,11 @@ impl<'a> Tile<'_, 'a, '_> {
         for next in (usize::from(is_single)..job.columns.len()).map(Some).chain([None]) {
             // The next column is on its way while the one before is written.
             let early = knob("SORT_EARLY", 1);
-            let load = || next.map(|column| self.load(pass.from.0[column], frame.constant(job.columns[column].ty, 0)));
+            let load = || {
+                next.map(|column| {
+                    self.load(&[pass.from.0[column]], frame.constant(job.columns[column].ty, 0), |row| row[0])
+                })
+            };
             let values = (early == 1).then(load);
             look_back.take().into_iter().for_each(|look_back| look_back());
             let values = values.or_else(|| (early == 2).then(load));
@@ -129,36 +147,41 @@ impl<'a> Tile<'_, 'a, '_> {
             }
             if let Some(values) = values.unwrap_or_else(load) {
                 frame.barrier();
+                let zero = hidden(frame, 0).cast(Scalar::U32);
                 for (item, value) in values.into_iter().enumerate() {
-                    self.stage.of(value.ty).at((ranks[item / 2] >> (item % 2 * 16)) & 0xffff).store(value);
+                    self.stage.of(value.ty).at(((ranks[item / 2] ^ zero) >> (item % 2 * 16)) & 0xffff).store(value);
                 }
             }
             staged = next;
         }
     }
 
-    /// The thread's items of one column.
-    fn load(&self, column: Pointer<'a>, padding: Value<'a>) -> Leaves<'a> {
+    /// What `hold` makes of each of the thread's items.
+    fn load(&self, columns: &[Pointer<'a>], padding: Value<'a>, hold: impl Fn(Leaves<'a>) -> Value<'a>) -> Leaves<'a> {
         let Self { frame, shape, count, .. } = *self;
         let own = frame.warp() * shape.share() + frame.lane();
-        let (column, offsets) = (column.at(self.first).at(own), (0..shape.items).map(|item| item * LANES));
-        let left = (count - own).cast(Scalar::I32);
-        let guarded =
-            |offset: usize| frame.either(left.gt(offset), || vec![column.at(offset).load()], || vec![padding])[0];
-        let whole = || offsets.clone().map(|offset| column.at(offset).load()).collect();
-        frame.either(count.eq(shape.tile()), whole, || offsets.clone().map(guarded).collect())
+        let (columns, left) = (
+            Columns(columns.to_vec()).at(self.first).at(own),
+            (count - own).cast(Scalar::I32) + hidden(frame, 0).cast(Scalar::I32),
+        );
+        let offsets = (0..shape.items).map(|item| item * LANES);
+        let item = |offset: usize| hold(columns.at(offset).load());
+        let guarded = |offset: usize| frame.either(left.gt(offset), || vec![item(offset)], || vec![padding])[0];
+        frame.either(
+            count.eq(shape.tile()),
+            || offsets.clone().map(item).collect(),
+            || offsets.clone().map(guarded).collect(),
+        )
     }
 
     /// Each item's key if it has one, and else its digit.
     fn load_keys(&self) -> Leaves<'a> {
         let (frame, order) = (self.frame, &self.radix.job.order);
-        let keys = order.0.iter().zip(&self.pass.from.0);
-        let mut columns: Vec<_> = keys.map(|(key, &column)| self.load(column, key.last(frame))).collect();
-        if columns.len() == 1 {
-            return columns.remove(0);
+        let keys = &self.pass.from.0[..order.0.len()];
+        match order.0[..] {
+            [key] => self.load(keys, key.last(frame), |row| row[0]),
+            _ => self.load(keys, frame.u32(DIGITS as u32 - 1), |row| digit(order.encode(&row)[0], self.pass.number)),
         }
-        let word = |item: usize| order.encode(&columns.iter().map(|column| column[item]).collect::<Vec<_>>())[0];
-        (0..self.shape.items).map(|item| digit(word(item), self.pass.number)).collect()
     }
 
     /// Asks the L2 cache for the tile of a block that starts later.
@@ -211,22 +234,26 @@ impl<'a> Tile<'_, 'a, '_> {
     }
 
     /// The places in the stage of a warp's next row of items. The last lane that has a digit moves its cursor.
-    fn rank(&self, digit: Value<'a>) -> Value<'a> {
+    fn rank(&self, digit: Value<'a>, ones: Value<'a>) -> Value<'a> {
         let frame = self.frame;
         let (cursor, lower_lanes) = (self.own_cursor(digit), frame.special("lanemask.lt"));
-        let ones = frame.argument(&self.radix.job.len.clone().at_most(-1)).cast(Scalar::U32);
-        let peers = (0..DIGITS.ilog2()).fold(frame.u32(u32::MAX), |peers, bit| {
-            let is_set = (digit & (1u32 << bit)).ne(0);
+        let agreeing = |bit: u32| {
+            let is_set = frame.opaque(digit & (1u32 << bit)).ne(0);
             let set = frame.ballot(is_set);
-            match knob("SORT_PEER", 0) {
-                0 => peers & is_set.select(set, !set),
-                1 => peers & is_set.select(set, set * ones + ones),
-                _ => {
-                    let text = "{ .reg .pred p; setp.ne.u32 p, $1, 0; vote.sync.ballot.b32 $0, p, -1; @!p mad.lo.s32 $0, $0, $2, $2; }";
-                    let same = frame.assembly(text, "=&r,r,r", Some(Scalar::U32), &[(digit & (1u32 << bit)).raw, ones.raw]);
-                    peers & frame.value(Scalar::U32, same.unwrap())
-                }
+            if knob("SORT_PEER", 1) == 0 { is_set.select(set, !set) } else { is_set.select(set, set * ones + ones) }
+        };
+        let same: Vec<_> = (0..DIGITS.ilog2()).map(agreeing).collect();
+        let peers = same[1..].chunks(2).fold(same[0], |peers, pair| match *pair {
+            [a, b] if knob("SORT_LOP", 1) == 1 => {
+                let all = frame.assembly(
+                    "lop3.b32 $0, $1, $2, $3, 0x80;",
+                    "=r,r,r,r",
+                    Some(a.ty),
+                    &[peers.raw, a.raw, b.raw],
+                );
+                frame.value(a.ty, all.expect("the instruction has a result"))
             }
+            _ => pair.iter().fold(peers, |peers, &same| peers & same),
         });
         let rank = cursor.load() + (peers & lower_lanes).count_ones();
         frame.warp_barrier();
