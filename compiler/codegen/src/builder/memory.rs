@@ -191,6 +191,17 @@ impl<'a> Pointer<'a> {
         Words { ty, holds, count: (count / holds) as u32 }
     }
 
+    /// Asks for its line in the cache: L2, on a GPU. On the CPU it may point outside the array.
+    pub fn prefetch(self) {
+        let code = self.code;
+        if code.is_gpu {
+            code.assembly("prefetch.global.L2 [$0];", "l", None, &[self.raw.into()]);
+        } else {
+            let [read, nearest_cache, data] = [0, 3, 1].map(|choice| code.u32(choice).raw);
+            code.call_raw("llvm.prefetch.p0", None, &[self.raw.into(), read, nearest_cache, data]);
+        }
+    }
+
     /// Sees what other threads store, with no order.
     pub fn load_atomic(self) -> Value<'a> {
         let value = self.bits().load();

@@ -14,6 +14,7 @@ use crate::sort::{DIGITS, Job, Radix, digit};
 const GRAIN: i64 = 1 << 15;
 /// Each block reads the counts of all.
 const MOST_BLOCKS: i64 = 128;
+const LINE_BYTES: usize = 64;
 
 pub fn sort(job: &Job) {
     let blocks = job.host.keep(job.len.clone().over(GRAIN).at_most(MOST_BLOCKS).at_least(1));
@@ -79,7 +80,10 @@ fn distribute<'a>(radix: &Radix<'_, 'a, '_>, number: &Expr, blocks: &Expr) {
                 let cursor = cursors.at(digit(radix.job.order.encode(&row)[0], pass.number));
                 let place = cursor.load();
                 cursor.store(place + 1);
-                pass.to.at(place).store(&row);
+                let to = pass.to.at(place);
+                to.store(&row);
+                // The processor cannot follow so many streams by itself.
+                to.0.iter().for_each(|column| column.at(LINE_BYTES / column.ty.bytes()).prefetch());
             });
         });
     });

@@ -23,7 +23,7 @@ use crate::host::Host;
 
 /// What a read from a random place costs, in bytes moved in order.
 const RANDOM_READ_BYTES: usize = 96;
-/// Each column that moves in every pass has its own unrolled code.
+/// Keys, and other columns. Each that moves in every pass of a radix sort has its own unrolled code.
 const MOST_CARRIED: usize = 8;
 const TYPICAL_MERGE_PASSES: usize = 12;
 
@@ -86,16 +86,20 @@ pub fn plan(host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>], r
 
 impl Job<'_, '_> {
     fn sort_all(&self, radix: RadixSort) {
-        let sort = |job: &Job| if job.order.passes().is_some() { radix(job) } else { merge::sort(job) };
-        let sort_large = || if self.should_gather() { rows::sort_numbers(self, sort) } else { sort(self) };
-        let only_merges = self.order.passes().is_none() && !self.should_gather();
-        let is_small = if only_merges { Expr::Int(0) } else { merge::fits_one_tile(self) };
-        self.host.either(is_small, || merge::sort_one_tile(self), sort_large);
+        let radix_passes = self.order.passes().filter(|_| self.keys().len() <= MOST_CARRIED);
+        let gathers = self.should_gather(radix_passes.unwrap_or(TYPICAL_MERGE_PASSES));
+        let sort = |job: &Job| if radix_passes.is_some() { radix(job) } else { merge::sort(job) };
+        let sort_any = || if gathers { rows::sort_numbers(self, sort) } else { sort(self) };
+        // A plain merge sort of one tile is one launch already.
+        if (radix_passes.is_some() || gathers) && self.columns.len() <= rows::MOST_GATHERED {
+            self.host.either(merge::fits_one_tile(self), || merge::sort_one_tile(self), sort_any);
+        } else {
+            sort_any();
+        }
     }
 
-    fn should_gather(&self) -> bool {
-        let payload = &self.columns[self.order.0.len()..];
-        let moved = |bytes: usize| 2 * bytes * self.order.passes().unwrap_or(TYPICAL_MERGE_PASSES);
+    fn should_gather(&self, passes: usize) -> bool {
+        let (payload, moved) = (&self.columns[self.keys().len()..], |bytes: usize| 2 * bytes * passes);
         let carrying = moved(payload.iter().map(|column| column.ty.bytes()).sum());
         payload.len() > MOST_CARRIED || carrying > moved(rows::NUMBER.bytes()) + payload.len() * RANDOM_READ_BYTES
     }

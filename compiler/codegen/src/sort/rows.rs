@@ -7,6 +7,8 @@ use super::{Column, Job};
 use crate::builder::Space;
 
 pub const NUMBER: Scalar = Scalar::I64;
+/// The columns that one kernel moves, since it has only so many parameters.
+pub const MOST_GATHERED: usize = 64;
 
 /// Sorts the keys with their row numbers, and gathers the other columns.
 pub fn sort_numbers(job: &Job, sort: impl FnOnce(&Job)) {
@@ -21,10 +23,12 @@ pub fn sort_numbers(job: &Job, sort: impl FnOnce(&Job)) {
 
 /// The results of the wanted ones among `columns` become the rows with these numbers.
 pub fn gather(job: &Job, columns: &[Column], numbers: BufferId) {
-    let wanted = columns.iter().filter(|column| column.is_wanted);
-    let (sources, results): (Vec<_>, Vec<_>) = wanted.map(|column| (column.source, column.result)).unzip();
-    job.host.allocate(results.clone(), &job.limit);
-    job.generate("gather", (&sources, &results), &job.limit, |frame, sources, row| {
-        sources.at(frame.buffer(numbers, Space::Constant).at(row).load()).load()
-    });
+    let wanted: Vec<_> = columns.iter().filter(|column| column.is_wanted).collect();
+    for columns in wanted.chunks(MOST_GATHERED) {
+        let (sources, results): (Vec<_>, Vec<_>) = columns.iter().map(|column| (column.source, column.result)).unzip();
+        job.host.allocate(results.clone(), &job.limit);
+        job.generate("gather", (&sources, &results), &job.limit, |frame, sources, row| {
+            sources.at(frame.buffer(numbers, Space::Constant).at(row).load()).load()
+        });
+    }
 }

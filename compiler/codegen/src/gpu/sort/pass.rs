@@ -193,7 +193,7 @@ impl<'a> Tile<'_, 'a, '_> {
                 (frame.thread() * per_line, frame.u32(tile as u32)),
                 self.shape.threads * per_line,
                 |item| {
-                    frame.assembly("prefetch.global.L2 [$0];", "l", None, &[column.at(first).at(item).raw.into()]);
+                    column.at(first).at(item).prefetch();
                 },
             );
         });
