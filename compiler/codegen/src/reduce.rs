@@ -1,9 +1,11 @@
 //! Folding within one thread, and what both targets do with the partial totals of their blocks.
 
+use std::cell::Cell;
+
 use gc_ir::{ArrayId, Function, Monoid, Reduction, Scalar};
 use gc_plan::{Expr, control};
 use inkwell::AtomicRMWBinOp;
-use inkwell::values::{BasicValue, InstructionOpcode};
+use inkwell::values::InstructionOpcode;
 
 use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
@@ -29,7 +31,9 @@ impl<'a> Frame<'a, '_> {
     pub fn extend_run(&self, reduction: &Reduction, run: &[Value<'a>], value: &[Value<'a>]) -> Leaves<'a> {
         let mut extended = self.combine(&reduction.monoid, run, value);
         for (leaf, total) in reduction.total().types().into_iter().enumerate() {
-            if let Some([a, b]) = factors(value[leaf]).filter(|_| total != value[leaf].ty) {
+            if let Some(&[a, b]) =
+                value[leaf].terms(InstructionOpcode::FMul).as_deref().filter(|_| total != value[leaf].ty)
+            {
                 extended[leaf] = a.intrinsic("fma", &[b, run[leaf]]);
             }
         }
@@ -57,12 +61,6 @@ impl<'a> Frame<'a, '_> {
     pub fn finish_fold(&self, finish: &Function, arrays: &[ArrayId], total: &[Value<'a>]) {
         arrays.iter().zip(self.apply(finish, total)).for_each(|(&array, value)| self.output(array).store(value));
     }
-}
-
-fn factors(value: Value) -> Option<[Value; 2]> {
-    let product = value.raw.as_instruction_value().filter(|made| made.get_opcode() == InstructionOpcode::FMul)?;
-    let factor = |index| Some(value.code.value(value.ty, product.get_operand(index)?.value()?));
-    Some([factor(0)?, factor(1)?])
 }
 
 /// Cuts the leaves of several folds into those of each.
@@ -103,20 +101,30 @@ impl<'a> Columns<'a> {
 pub struct Accumulator<'a, 'r> {
     pub reduction: &'r Reduction,
     total: Columns<'a>,
+    /// The values not yet in it, folded, and their number.
+    run: Cell<Option<(Leaves<'a>, usize)>>,
 }
 
 impl<'a, 'r> Accumulator<'a, 'r> {
     pub fn new(frame: &Frame<'a, '_>, reduction: &'r Reduction) -> Self {
         let total = Columns(frame.identity(reduction.total()).into_iter().map(|leaf| frame.variable(leaf)).collect());
-        Self { reduction, total }
+        Self { reduction, total, run: Cell::new(None) }
     }
 
-    /// Adds values, in order.
-    pub fn add(&self, frame: &Frame<'a, '_>, values: &[Leaves<'a>]) {
-        for run in values.chunks(LONGEST_RUN) {
-            let extend = |run: Leaves<'a>, value: &Leaves<'a>| frame.extend_run(self.reduction, &run, value);
-            self.add_run(frame, &run[1..].iter().fold(run[0].clone(), extend));
+    /// Adds a value to the open run. `flush` must follow before the enclosing branch or loop ends.
+    pub fn push(&self, frame: &Frame<'a, '_>, value: Leaves<'a>) {
+        let (run, len) = match self.run.take() {
+            Some((run, len)) => (frame.extend_run(self.reduction, &run, &value), len + 1),
+            None => (value, 1),
+        };
+        self.run.set(Some((run, len)));
+        if len == LONGEST_RUN {
+            self.flush(frame);
         }
+    }
+
+    pub fn flush(&self, frame: &Frame<'a, '_>) {
+        self.run.take().into_iter().for_each(|(run, _)| self.add_run(frame, &run));
     }
 
     /// Adds the fold of a short run.
