@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use gc_ir::{ArrayId, Block, Function, Inner, Op, Scalar, Sink, SizeId, Statement, Var};
+use gc_ir::{ArrayId, Binary, Block, Compare, Function, Inner, Op, Scalar, Sink, SizeId, Statement, Var};
 
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
@@ -58,6 +58,17 @@ impl<'a> Item<'a> {
 
     pub fn get(&self, var: Var) -> Value<'a> {
         self.values[var.index()].expect("a variable is defined before its use")
+    }
+
+    /// Whether a loop, whose body has run, counts from one constant to another and never leaves early.
+    fn is_counted(&self, state: &[Var], init: &[Var], body: &Block) -> bool {
+        let is_constant = |var| self.get(var).as_constant().is_some();
+        let Some(&Op::Compare(Compare::Less, next, end)) = body.definition(body.results[0]) else { return false };
+        let Some(&Op::Binary(Binary::Add, a, b)) = body.definition(next) else { return false };
+        let is_counter = |(&counter, &start, &result): (&Var, &Var, &Var)| {
+            result == next && is_constant(start) && (a == counter && is_constant(b) || b == counter && is_constant(a))
+        };
+        is_constant(end) && itertools::izip!(state, init, &body.results[1..]).any(is_counter)
     }
 
     pub fn get_all(&self, vars: &[Var]) -> Leaves<'a> {
@@ -154,8 +165,8 @@ impl<'a> Frame<'a, '_> {
                 let values = self.run_block(item, then, sinks);
                 item.set(results, &values);
             }
-            let again = item.get(body.results[0]);
-            (if self.host.may_fault { again & !self.faulted().load() } else { again }, item.get_all(&body.results[1..]))
+            let (again, may_not_end) = (item.get(body.results[0]), self.host.may_fault && !item.is_counted(state, init, body));
+            (if may_not_end { again & !self.faulted().load() } else { again }, item.get_all(&body.results[1..]))
         })
     }
 

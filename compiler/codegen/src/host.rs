@@ -239,6 +239,7 @@ fn fold(operator: Operator, a: Expr, b: Expr) -> Expr {
         (_, Expr::Int(a), Expr::Int(b)) => Expr::Int(operator.apply(a, b)),
         (Operator::SaturatingMul, Expr::Int(1), other) | (Operator::Add, Expr::Int(0), other) => other,
         (Operator::SaturatingMul | Operator::Div | Operator::DivCeil, other, Expr::Int(1)) => other,
+        (Operator::And, Expr::Int(0), _) | (Operator::And, _, Expr::Int(0)) => Expr::Int(0),
         (_, a, b) => a.apply(operator, b),
     }
 }

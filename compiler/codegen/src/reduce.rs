@@ -91,6 +91,10 @@ impl<'a> Columns<'a> {
     pub fn store(&self, leaves: &[Value<'a>]) {
         itertools::zip_eq(&self.0, leaves).for_each(|(column, &leaf)| column.store(leaf));
     }
+
+    pub fn store_atomic(&self, leaves: &[Value<'a>]) {
+        itertools::zip_eq(&self.0, leaves).for_each(|(column, &leaf)| column.store_atomic(leaf));
+    }
 }
 
 /// One thread's running total.

@@ -26,6 +26,9 @@ pub struct Group {
     pub shape: Vec<SizeId>,
     pub walks: Walks,
     pub targets: Vec<Target>,
+    /// It scatters into a blank of its own level, so it comes after the groups that do not.
+    pub is_late: bool,
+    has_blank: bool,
     leaves: usize,
     prefixes: u32,
 }
@@ -33,6 +36,7 @@ pub struct Group {
 impl Group {
     fn takes(&self, other: &Self) -> bool {
         self.walks.allows(other.walks)
+            && !((self.is_late || other.is_late) && (self.has_blank || other.has_blank))
             && self.leaves + other.leaves <= MOST_LEAVES
             && (self.prefixes + other.prefixes <= MOST_PREFIXES || other.prefixes == 0)
     }
@@ -52,6 +56,8 @@ impl Placement<'_> {
                 Some(&host) => {
                     let host = &mut groups[host];
                     host.walks = host.walks & group.walks;
+                    host.is_late |= group.is_late;
+                    host.has_blank |= group.has_blank;
                     host.leaves += group.leaves;
                     host.prefixes += group.prefixes;
                     host.targets.extend(group.targets);
@@ -110,6 +116,8 @@ impl Placement<'_> {
             _ => {}
         }
         let (owner, walks, leaves) = (self.dataflow.owner(id), facts.walks, node.results.len());
-        Some(Group { owner, level, shape, walks, targets, leaves, prefixes: facts.prefixes })
+        let is_near_blank = |(from, _)| self.is_beside(from, id) && self.levels[&from] == level && self.is_blank(from);
+        let (is_late, has_blank) = (self.dataflow.producers(id).any(is_near_blank), self.is_blank(id));
+        Some(Group { owner, level, shape, walks, targets, is_late, has_blank, leaves, prefixes: facts.prefixes })
     }
 }

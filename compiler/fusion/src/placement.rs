@@ -99,6 +99,15 @@ impl<'a> Placement<'a> {
         !waits && (!self.is_stored(producer) || self.levels[&producer] == level)
     }
 
+    /// Whether a node only gives scatters their start. They follow it within its level, and so stay with their siblings.
+    pub fn is_blank(&self, node: NodeId) -> bool {
+        let is_start = |(reader, access)| {
+            access == Access::Stored && matches!(self.dataflow.node(reader).kind, Kind::Scatter(_))
+        };
+        let mut readers = self.dataflow.readers(node).peekable();
+        matches!(self.dataflow.node(node).kind, Kind::Generate) && readers.peek().is_some() && readers.all(is_start)
+    }
+
     pub fn joins_row(&self, reader: NodeId, producer: NodeId) -> bool {
         self.row_readers.contains(&reader) && self.folded.contains(&producer)
     }
@@ -191,7 +200,8 @@ impl<'a> Placement<'a> {
             let gate = gates.entry(dataflow.owner(node)).or_default();
             let producers = dataflow.producers(node).filter(|&(producer, _)| self.is_beside(producer, node));
             let after = |(producer, access): (NodeId, Access)| {
-                self.levels[&producer] + u32::from(self.barriers.contains(&producer) || access == Access::Size)
+                let waits = self.barriers.contains(&producer) && !self.is_blank(producer) || access == Access::Size;
+                self.levels[&producer] + u32::from(waits)
             };
             let mut level = producers.map(after).fold(*gate, u32::max);
             if let Some(filter) = dataflow.filter_of(node).filter(|_| self.facts(node, level).behind.is_none()) {

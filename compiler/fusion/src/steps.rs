@@ -92,8 +92,8 @@ impl<'a> Scheduler<'a> {
         for &node in nodes {
             let rank = match self.placement.dataflow.node(node).kind {
                 Kind::Require { .. } => 0,
-                _ if self.groups.contains_key(&node) => 1,
-                _ => 2,
+                _ if let Some(group) = self.groups.get(&node) => 1 + u8::from(group.is_late),
+                _ => 3,
             };
             by_level.entry((self.placement.levels[&node], rank)).or_default().push(node);
         }

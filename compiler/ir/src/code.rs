@@ -292,6 +292,14 @@ impl Block {
         found
     }
 
+    /// The operation that defines a variable of this very block.
+    pub fn definition(&self, var: Var) -> Option<&Op> {
+        self.statements.iter().find_map(|statement| match statement {
+            Statement::Let(defined, op) if *defined == var => Some(op),
+            _ => None,
+        })
+    }
+
     pub fn ops(&self) -> Vec<&Op> {
         let mut ops = Vec::new();
         self.visit(&mut |statement| {
@@ -345,9 +353,6 @@ impl Function {
 
     /// The operation that defines a variable of the top block.
     pub fn definition(&self, var: Var) -> Option<&Op> {
-        self.body.statements.iter().find_map(|statement| match statement {
-            Statement::Let(defined, op) if *defined == var => Some(op),
-            _ => None,
-        })
+        self.body.definition(var)
     }
 }

@@ -226,6 +226,15 @@ impl<'a> Pointer<'a> {
         self.code.value(self.ty, built(builder.build_extract_value(pair, 0, "")))
     }
 
+    /// Orders this thread's accesses before it and after it, for all threads that can reach this memory.
+    pub fn fence(self) {
+        if self.space == Space::Shared {
+            self.code.call_raw("llvm.nvvm.membar.cta", None, &[]);
+        } else {
+            self.code.fence();
+        }
+    }
+
     fn make_relaxed(self, access: impl AsValueRef) {
         // SAFETY: it is a load or a store of an integer, with its natural alignment. inkwell has no scopes.
         unsafe {

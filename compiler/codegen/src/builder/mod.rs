@@ -151,11 +151,15 @@ impl<'a> Code<'a> {
     }
 
     pub fn when(&'a self, condition: Value<'a>, then: impl FnOnce()) {
-        let then = || {
-            then();
+        self.when_else(condition, then, || ());
+    }
+
+    pub fn when_else(&'a self, condition: Value<'a>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        fn giving_nothing<'a>(emit: impl FnOnce()) -> Leaves<'a> {
+            emit();
             Vec::new()
-        };
-        self.either(condition, then, Vec::new);
+        }
+        self.either(condition, || giving_nothing(then), || giving_nothing(otherwise));
     }
 
     /// Gives zeros where `condition` is false.

@@ -53,7 +53,7 @@ pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blo
     for sink in kernel.sinks() {
         match sink {
             Sink::Fold { reduction, .. } => walk.folds.push((sink, Fold::new(frame, reduction))),
-            Sink::Scatter { .. } => walk.scatters.push((sink, Scatter::begin(frame, sink))),
+            Sink::Scatter { .. } => walk.scatters.push((sink, Scatter::begin(frame, kernel, sink, each))),
             Sink::Store(_) | Sink::Compact { .. } => {}
         }
     }

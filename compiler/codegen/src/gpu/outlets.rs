@@ -6,7 +6,7 @@ use gc_ir::{Kernel, Sink};
 use gc_plan::Expr;
 
 use super::fold;
-use super::scatter::Scatter;
+use super::scatter::{Rooms, Scatter};
 use crate::body::Sinks;
 use crate::builder::Value;
 use crate::frame::Frame;
@@ -16,17 +16,27 @@ use crate::reduce::Accumulator;
 pub struct Outlets<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     folds: Vec<(&'a Sink, Accumulator<'a, 'a>)>,
-    scatters: Vec<(&'a Sink, Scatter<'a>)>,
+    /// One that is partitioned takes whole tiles instead.
+    scatters: Vec<(&'a Sink, Option<Scatter<'a>>)>,
 }
 
 impl<'a, 'f> Outlets<'a, 'f> {
     /// Every thread must arrive.
     pub fn begin(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel) -> Self {
+        Self::without(frame, kernel, &[])
+    }
+
+    /// The same, but for scatters that the caller partitions.
+    pub fn without(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel, partitioned: &[&Sink]) -> Self {
+        let is_own = |sink: &Sink| !partitioned.iter().any(|&other| ptr::eq(other, sink));
+        let own: Vec<_> = kernel.sinks().into_iter().filter(|sink| is_own(sink)).collect();
+        let is_staged = kernel.looks_back() || !partitioned.is_empty();
+        let rooms = Rooms::new(kernel, &own, frame.host.symbols, frame.threads, is_staged);
         let mut outlets = Self { frame, folds: Vec::new(), scatters: Vec::new() };
         for sink in kernel.sinks() {
             match sink {
                 Sink::Fold { reduction, .. } => outlets.folds.push((sink, Accumulator::new(frame, reduction))),
-                Sink::Scatter { .. } => outlets.scatters.push((sink, Scatter::begin(frame, sink))),
+                Sink::Scatter { .. } => outlets.scatters.push((sink, is_own(sink).then(|| Scatter::begin(frame, sink, &rooms)))),
                 Sink::Store(_) | Sink::Compact { .. } => {}
             }
         }
@@ -35,7 +45,7 @@ impl<'a, 'f> Outlets<'a, 'f> {
 
     /// Whether a block pays to begin or finish, so that it should take many tiles.
     pub fn are_costly(&self) -> bool {
-        !self.folds.is_empty()
+        !self.folds.is_empty() || self.scatters.iter().flat_map(|(_, scatter)| scatter).any(Scatter::is_costly)
     }
 
     /// How many blocks should stride through so many pieces of work.
@@ -49,7 +59,7 @@ impl<'a, 'f> Outlets<'a, 'f> {
 
     /// Every thread must arrive.
     pub fn finish(self, blocks: &Expr) {
-        self.scatters.into_iter().for_each(|(_, scatter)| scatter.finish(self.frame));
+        self.scatters.into_iter().flat_map(|(_, scatter)| scatter).for_each(|scatter| scatter.finish(self.frame));
         fold::finish(self.frame, &self.folds, blocks);
     }
 
@@ -76,7 +86,7 @@ impl<'a> Sinks<'a> for Gated<'a, '_> {
             Sink::Fold { reduction, .. } => {
                 self.outlets.accumulator(sink).add_run(frame, &frame.masked(&reduction.monoid, mask, values))
             }
-            Sink::Scatter { .. } => find(&self.outlets.scatters, sink).send(frame, mask, values[0], &values[1..]),
+            Sink::Scatter { .. } => find(&self.outlets.scatters, sink).iter().for_each(|scatter| scatter.send(frame, mask, values[0], &values[1..])),
             Sink::Compact { .. } => unreachable!("a compaction takes a whole tile"),
         }
     }

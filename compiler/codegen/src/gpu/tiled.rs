@@ -10,6 +10,7 @@ use gc_plan::Expr;
 use super::compact::compact;
 use super::lookback::Lookback;
 use super::outlets::Outlets;
+use super::scatter::{Partition, Partitions};
 use super::tile::{Row, Stream, Tile};
 use super::tuning::{Layout, Tuning, knob};
 use super::warp::LANES;
@@ -27,7 +28,16 @@ const PREFETCH_BYTES: usize = 4 << 20;
 const LINE_BYTES: usize = 128;
 
 pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
-    let Tuning { blocks, layout } = Tuning::tiled(kernel, gpu.arch);
+    let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch);
+    let plain = || variant(host, kernel, tuning, None);
+    match Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch) {
+        Some(all) => host.either(all.pay(host, kernel), || variant(host, kernel, all.tuning, Some(&all)), plain),
+        None => plain(),
+    }
+}
+
+fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, partitions: Option<&Partitions<'a>>) {
+    let Tuning { blocks, layout } = tuning;
     let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
     let large_tile = threads * layout.items() as i64;
     let interior = Interior::of(kernel);
@@ -39,15 +49,17 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     let tiles =
         host.keep(count.minus(large.clone().times(large_tile)).over_up(threads).plus(large.clone()).at_least(1));
 
-    host.launch(&kernel.name, blocks, |frame| {
+    let body = |frame: &Frame<'a, '_>, partitions: &[Partition<'a, '_>]| {
         frame.moves_arrays_of(kernel);
-        let outlets = Outlets::begin(frame, kernel);
+        partitions.iter().for_each(|partition| partition.moves(frame));
+        let outlets = Outlets::without(frame, kernel, &partitions.iter().map(|one| one.sent.sink).collect::<Vec<_>>());
         let lookbacks = lookbacks(frame, kernel, &tiles);
         let walk = Walk {
             frame,
             kernel,
             outlets: &outlets,
             lookbacks,
+            partitions,
             uniforms: frame.uniforms(&kernel.function),
             interior,
             leading: frame.argument(&leading),
@@ -63,7 +75,13 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
         };
         outlets.finish(&blocks);
         blocks
-    });
+    };
+    match partitions {
+        Some(all) => all.around(host, &kernel.name, &tiles, |partitions| {
+            host.launch(&format!("{}_partition", kernel.name), blocks, |frame| body(frame, partitions))
+        }),
+        None => host.launch(&kernel.name, blocks, |frame| body(frame, &[])),
+    }
 }
 
 /// One for each prefix and compaction, in the order in which a tile meets them.
@@ -88,6 +106,7 @@ struct Walk<'a, 'f> {
     kernel: &'a Kernel,
     outlets: &'f Outlets<'a, 'f>,
     lookbacks: Vec<Lookback<'a>>,
+    partitions: &'f [Partition<'a, 'f>],
     uniforms: Item<'a>,
     interior: Interior<'a>,
     /// How many small tiles come first, how many large ones then, and their layout.
@@ -145,6 +164,9 @@ impl<'a> Walk<'a, '_> {
                 }
             }
             phase.prefix.into_iter().for_each(|prefix| prefix::scan(frame, &mut tile, prefix, next_lookback()));
+        }
+        for partition in self.partitions {
+            frame.reusing_shared(|| partition.sort_tile(frame, number, &tile.sent(partition.sent.statement).concat()));
         }
     }
 

@@ -1,8 +1,9 @@
 //! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100.
 
-use gc_ir::{Block, Function, Kernel, Op, Sink, Statement, Var};
+use gc_ir::{Block, Function, Kernel, Op, Sink, Statement, Symbols, Var};
 
 use super::lookback::LEVELS;
+use super::scatter::Rooms;
 use super::warp::LANES;
 use crate::frame::Blocks;
 use crate::phases::{Phase, phases};
@@ -42,7 +43,7 @@ pub fn knob(name: &str, default: usize) -> usize {
 }
 
 impl Tuning {
-    pub fn tiled(kernel: &Kernel, arch: u32) -> Self {
+    pub fn tiled(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
         let (function, sinks) = (&kernel.function, kernel.sinks());
         let body = Body::of(function, &function.body);
         let tuning = |threads: usize, together, items: usize, vector| Self {
@@ -66,6 +67,9 @@ impl Tuning {
         } else if folds(false) {
             // Each row costs a warp's fold, so there is one, and long.
             tuning(256, 1, (128 / body.loaded_bytes.max(8)).max(body.vector), 16)
+        } else if let Some(threads) = Rooms::threads(kernel, symbols) {
+            let together = knob("BIN_G", 1) as u32;
+            tuning(threads as usize, together, (knob("BIN_B", 32) / body.loaded_bytes.max(4)).max(body.vector), body.vector)
         } else if folds(true) {
             tuning(
                 knob("FOLD_T", 512),
@@ -76,6 +80,16 @@ impl Tuning {
         } else {
             tuning(knob("MAP_T", 256), 1, (knob("MAP_B", 32) / body.loaded_bytes.max(4)).max(body.vector), body.vector)
         }
+    }
+
+    /// For a kernel that sorts its tiles in a stage, and writes out `staged` bytes of each item. That must not be much
+    /// more than it loads.
+    pub fn partitioned(kernel: &Kernel, staged: usize, stage: usize) -> Option<Self> {
+        let (body, threads) = (Body::of(&kernel.function, &kernel.function.body), knob("PART_T", 512));
+        let items = (stage / threads).checked_div(staged)?.min(knob("PART_B", 128) / body.loaded_bytes.max(4));
+        let blocks = Blocks { threads: threads as u32, together: knob("PART_G", 2) as u32 };
+        let layout = Layout::of(items.min(body.most_items), body.vector);
+        (staged <= 2 * body.loaded_bytes).then_some(Self { blocks, layout })
     }
 
     /// For a kernel whose threads share the bodies of inner spaces. A thread loads `bytes` of one at a time.
@@ -115,7 +129,7 @@ impl Body {
             cost += statement.functions().first().map_or(0, |combine| combine.cost());
         }
         // Neighbouring lanes leave a loop at about the same time, and the code of a loop is not worth repeating.
-        let most_items = if block.loops() { 1 } else { MOST_CODE / cost.max(1) as usize };
+        let most_items = if block.loops() { knob("LOOP_I", 1) } else { MOST_CODE / cost.max(1) as usize };
         Self { loaded_bytes, vector: VECTOR_BYTES / widths.into_iter().max().unwrap_or(4), most_items }
     }
 }

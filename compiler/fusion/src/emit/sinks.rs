@@ -88,6 +88,13 @@ impl<'a> Emitter<'a> {
 
     fn scatter(&mut self, id: NodeId, scatter: &Scatter, site: &Site) {
         let mut values = self.element(id, site);
+        // Behind a mask a constant comes back as a variable, and a partition would store it.
+        let element = &self.node(id).element;
+        for (value, &result) in values.iter_mut().zip(element.results()) {
+            if let Some(&Op::Const(bits)) = element.definition(result) {
+                *value = self.builder.constant(element.types[result], bits);
+            }
+        }
         let mask = self.builder.binary(Binary::And, site.mask, values.remove(0));
         let combiner = scatter.combiner.as_ref().map(|combiner| Combiner {
             function: self

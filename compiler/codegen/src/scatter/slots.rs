@@ -1,9 +1,10 @@
-//! Puts values into slots that other threads change too. Both targets' scatters end here.
+//! Puts values into slots that other threads change too.
 
-use gc_ir::{ArrayId, Atomicity, Binary, Combiner, Scalar, Sink, SizeId};
+use gc_ir::{Atomicity, Binary, Combiner, Scalar};
 use inkwell::AtomicRMWBinOp;
 
-use crate::builder::{Leaves, Pointer, Space, Value};
+use super::{Destination, combine};
+use crate::builder::{Pointer, Space, Value};
 use crate::frame::Frame;
 use crate::host::Arithmetic;
 use crate::reduce::Columns;
@@ -12,22 +13,7 @@ use crate::scalar;
 /// Slots that are a multiple of this apart share a lock.
 const LOCKS: i64 = 1 << 14;
 
-/// The parts of a `Sink::Scatter`.
-#[derive(Clone, Copy)]
-pub struct Destination<'a> {
-    pub arrays: &'a [ArrayId],
-    pub len: SizeId,
-    pub combiner: Option<&'a Combiner>,
-    pub distinct: bool,
-}
-
-impl<'a> Destination<'a> {
-    pub fn of(sink: &'a Sink) -> Option<Self> {
-        let Sink::Scatter { arrays, len, combiner, distinct } = sink else { return None };
-        Some(Self { arrays, len: *len, combiner: combiner.as_ref(), distinct: *distinct })
-    }
-}
-
+/// The arrays of a scatter's result.
 pub struct Slots<'a> {
     columns: Columns<'a>,
     rule: Rule<'a>,
@@ -46,8 +32,7 @@ enum Rule<'a> {
 }
 
 impl<'a> Slots<'a> {
-    /// The arrays of the result.
-    pub fn global(frame: &Frame<'a, '_>, destination: Destination<'a>) -> Self {
+    pub fn new(frame: &Frame<'a, '_>, destination: Destination<'a>) -> Self {
         let (host, Destination { arrays, len, combiner, distinct }) = (frame.host, destination);
         let rule = match combiner.map(|combiner| (combiner, combiner.atomicity())) {
             _ if distinct => Rule::Store,
@@ -75,33 +60,35 @@ impl<'a> Slots<'a> {
             }
             Rule::Leafwise(operators) => {
                 for (&leaf, &operator, &value) in itertools::izip!(&slot.0, operators, values) {
-                    match native(operator, value.ty) {
-                        Some(operation) => _ = leaf.fetch(operation, value),
-                        None => swap(frame, leaf, |old| scalar::binary(operator, old, value)),
-                    }
+                    update(frame, leaf, operator, value);
                 }
             }
             Rule::Swap(combiner) => swap(frame, slot.0[0], |old| combine(frame, combiner, &[old], values)[0]),
-            Rule::Lock(combiner, locks) => holding(frame, locks.at(position & (LOCKS - 1)), || {
-                let new = combine(frame, combiner, &slot.load_atomic(), values);
-                slot.0.iter().zip(new).for_each(|(leaf, value)| leaf.store_atomic(value));
+            Rule::Lock(combiner, locks) => holding(frame, locks.at(position & (LOCKS - 1)), |open| {
+                slot.store_atomic(&combine(frame, combiner, &slot.load_atomic(), values));
+                open
             }),
         }
     }
 }
 
-/// A thread that has failed leaves `old` as it is: its stand-in values could keep other threads' loops from ending.
-pub fn combine<'a>(frame: &Frame<'a, '_>, combiner: &Combiner, old: &[Value<'a>], new: &[Value<'a>]) -> Leaves<'a> {
-    let combined = frame.apply(&combiner.function, &[old, new].concat());
-    if frame.host.may_fault && combiner.function.body.loops() {
-        frame.faulted().load().choose(old, &combined)
-    } else {
-        combined
+/// Applies an operator to a leaf, atomically.
+pub fn update<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, operator: Binary, value: Value<'a>) {
+    match native(operator, value.ty) {
+        // Shared memory adds only 32 bits at once. The halves are right again once every thread has carried.
+        Some(AtomicRMWBinOp::Add) if leaf.space == Space::Shared && value.ty.bits() == 64 => {
+            let (halves, low) = (leaf.of(Scalar::U32), value.cast(Scalar::U32));
+            let carries = (halves.fetch(AtomicRMWBinOp::Add, low) + low).lt(low);
+            let high = (value >> 32).cast(Scalar::U32) + carries.cast(Scalar::U32);
+            frame.when(high.ne(0), || _ = halves.at(1).fetch(AtomicRMWBinOp::Add, high));
+        }
+        Some(operation) => _ = leaf.fetch(operation, value),
+        None => swap(frame, leaf, |old| scalar::binary(operator, old, value)),
     }
 }
 
 /// The atomic instruction for an operator. Those for the least and the greatest float treat NaNs and zeros otherwise.
-fn native(operator: Binary, ty: Scalar) -> Option<AtomicRMWBinOp> {
+pub fn native(operator: Binary, ty: Scalar) -> Option<AtomicRMWBinOp> {
     Some(match operator {
         Binary::Add if ty.is_float() => AtomicRMWBinOp::FAdd,
         _ if ty.is_float() || ty == Scalar::Bool => return None,
@@ -118,7 +105,9 @@ fn native(operator: Binary, ty: Scalar) -> Option<AtomicRMWBinOp> {
 }
 
 /// Changes a leaf by compare-and-swap. Where nothing would change, nothing is written.
-fn swap<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, change: impl FnOnce(Value<'a>) -> Value<'a>) {
+///
+/// For a narrow leaf LLVM swaps the aligned word around it. Devices allocate whole words.
+pub fn swap<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, change: impl FnOnce(Value<'a>) -> Value<'a>) {
     let raw = leaf.bits();
     frame.repeat(&[raw.load_atomic()], |state| {
         let old = state[0];
@@ -128,16 +117,18 @@ fn swap<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, change: impl FnOnce(Value<
     });
 }
 
-/// Runs `work` with a lock held. It runs inside the loop, so that a lane never waits for its warp while it has the lock.
-fn holding<'a>(frame: &Frame<'a, '_>, lock: Pointer<'a>, work: impl FnOnce()) {
-    let (open, shut) = (frame.u32(0), frame.u32(1));
+/// Runs `work` with a word locked. It takes what the word held, and gives what to leave there.
+/// It runs inside the loop, so that a lane never waits for its warp while it has the lock.
+pub fn holding<'a>(frame: &Frame<'a, '_>, lock: Pointer<'a>, work: impl FnOnce(Value<'a>) -> Value<'a>) {
+    let locked = frame.u32(u32::MAX);
     frame.repeat(&[], |nothing| {
-        let taken = frame.or_zeros(lock.load_atomic().eq(open), || vec![lock.compare_and_swap(open, shut).eq(open)])[0];
+        let held = lock.load_atomic();
+        let taken = frame.or_zeros(held.ne(locked), || vec![lock.compare_and_swap(held, locked).eq(held)])[0];
         frame.when(taken, || {
-            frame.fence();
-            work();
-            frame.fence();
-            lock.store_atomic(open);
+            lock.fence();
+            let left = work(held);
+            lock.fence();
+            lock.store_atomic(left);
         });
         (!taken, nothing)
     });

@@ -1,0 +1,212 @@
+//! Many elements for a result that does not fit on the chip, which is cut into buckets that do.
+//!
+//! The kernel sorts each tile by bucket, and writes the low bits of the positions, and the values that are not constant,
+//! to the tile's own part of a buffer. So no tile waits for another, and no bucket can overflow. `gather` then combines
+//! each bucket in shared memory. The buffer is at most twice the size of what the kernel loads, so elements that take no
+//! memory of their own are never stored.
+
+use gc_ir::{Binary, Combiner, Kernel, Monoid, Op, Scalar, Sink, Statement};
+use gc_plan::{BufferId, Expr, KernelId, Step};
+use inkwell::AtomicRMWBinOp;
+
+use super::{Rooms, gather};
+use crate::builder::{Leaves, Space, Value};
+use crate::frame::Frame;
+use crate::gpu::tuning::{Tuning, knob};
+use crate::gpu::warp::{LANES, Shuffle};
+use crate::host::{Arithmetic, Host};
+use crate::scatter::{Destination, Room, counts};
+
+/// The counters of a tile. A bucket has one for each lane if there are enough, and then no two meet in a bank.
+const CURSORS: usize = 2048;
+/// Items move in groups of this many.
+pub const GROUP: usize = 8;
+/// A tile must have this many items for each bucket, or most of each sector that `gather` reads is wasted.
+const SHORTEST_SEGMENT: usize = 32;
+const NOT_SENT: u32 = u32::MAX;
+
+/// The scatters of a kernel that may be partitioned.
+pub struct Partitions<'a> {
+    scatters: Vec<Sent<'a>>,
+    pub tuning: Tuning,
+}
+
+/// One scatter.
+pub struct Sent<'a> {
+    pub statement: &'a Statement,
+    pub sink: &'a Sink,
+    pub destination: Destination<'a>,
+    pub combiner: &'a Combiner,
+    /// The bits of each leaf that is the same for all elements.
+    pub constants: Vec<Option<u64>>,
+    /// Of one bucket, which has a power of two of positions.
+    pub room: Room,
+    /// A result up to this long needs no partition.
+    fits: usize,
+}
+
+impl<'a> Sent<'a> {
+    fn of(kernel: &'a Kernel, statement: &'a Statement, rooms: &Rooms, bytes: usize) -> Option<Self> {
+        let Statement::Sink { values, sink, .. } = statement else { return None };
+        let (destination, plain) = (Destination::of(sink)?, rooms.of(sink).filter(|room| !room.is_exact)?);
+        let combiner = destination.combiner?;
+        let constant = |&var| if let Op::Const(bits) = kernel.function.definition(var)? { Some(*bits) } else { None };
+        let bins = 1 << (bytes / Room::slot_bytes(combiner)).checked_ilog2()?;
+        let (constants, room) = (values[1..].iter().map(constant).collect(), Room::within(bytes, combiner, Some(bins), 1)?);
+        Some(Self { statement, sink, destination, combiner, constants, room, fits: plain.slots })
+    }
+
+    /// What the buffer holds of each element.
+    fn staged(&self) -> Vec<Scalar> {
+        let varying = self.combiner.types().into_iter().zip(&self.constants).filter(|leaf| leaf.1.is_none());
+        [Scalar::U16].into_iter().chain(varying.map(|(ty, _)| ty)).collect()
+    }
+
+    fn buckets(&self, host: &Host) -> Expr {
+        host.size(self.destination.len).over_up(self.room.slots as i64)
+    }
+}
+
+impl<'a> Partitions<'a> {
+    /// `threads` is the size of the kernel's blocks otherwise.
+    pub fn of(host: &Host, kernel: &'a Kernel, threads: u32, arch: u32) -> Option<Self> {
+        let rooms = Rooms::new(kernel, &kernel.sinks(), host.symbols, threads, false);
+        let bytes = if arch >= 80 { 64 << 10 } else { 32 << 10 };
+        let statements = kernel.function.body.statements.iter().filter(|_| !kernel.looks_back());
+        let scatters: Vec<_> = statements.filter_map(|statement| Sent::of(kernel, statement, &rooms, bytes)).collect();
+        let staged = scatters.iter().flat_map(Sent::staged).map(Scalar::bytes).sum();
+        let tuning = Tuning::partitioned(kernel, staged, bytes).filter(|tuning| tuning.layout.items() >= GROUP)?;
+        Some(Self { scatters, tuning })
+    }
+
+    fn tile(&self) -> usize {
+        self.tuning.blocks.threads as usize * self.tuning.layout.items()
+    }
+
+    /// The partitioning kernel must be the next to be added.
+    pub fn pay(&self, host: &Host, kernel: &Kernel) -> Expr {
+        let (count, tile) = (host.size(kernel.count), self.tile() as i64);
+        let most_buckets = (self.tile() / SHORTEST_SEGMENT).min(gather::THREADS as usize) as i64;
+        let suits = |sent: &Sent| {
+            let len = host.size(sent.destination.len);
+            let is_dense = len.clone().below(count.clone().over(2));
+            Expr::Int(sent.fits as i64).below(len).and(is_dense).and(sent.buckets(host).below(most_buckets + 1))
+        };
+        let wave = Expr::Resident(KernelId(host.program.borrow().kernels.len() as u32)).times(tile);
+        let fills_device = Expr::Int(tile).below(count.clone()).and(wave.below(count.clone()));
+        self.scatters.iter().map(suits).fold(fills_device, Expr::and)
+    }
+
+    /// Runs the kernel through `launch`, which has `tiles` tiles, and then gathers each scatter.
+    pub fn around(&self, host: &Host<'a>, name: &str, tiles: &Expr, launch: impl FnOnce(&[Partition<'a, '_>])) {
+        let allocate = |purpose: &str, ty, len: Expr| {
+            let buffer = host.new_buffer(&format!("{name} {purpose}"), ty);
+            host.push(Step::Alloc { buffer, len });
+            buffer
+        };
+        let partition = |sent| {
+            let (buckets, room) = (host.keep(Sent::buckets(sent, host)), tiles.clone().times(self.tile() as i64));
+            let items = sent.staged().into_iter().map(|ty| allocate("sorted tiles", ty, room.clone())).collect();
+            let segments = allocate("segments", Scalar::U32, tiles.clone().times(buckets.clone()));
+            let sizes = allocate("bucket sizes", Scalar::U64, buckets.clone());
+            host.push(Step::Fill { buffer: sizes, byte: 0 });
+            Partition { sent, tile: self.tile(), tiles: tiles.clone(), buckets, items, segments, sizes }
+        };
+        let partitions: Vec<_> = self.scatters.iter().map(partition).collect();
+        launch(&partitions);
+        for partition in &partitions {
+            gather::launch(host, &format!("{name}_gather"), partition);
+            let buffers = partition.items.iter().chain([&partition.segments, &partition.sizes]);
+            buffers.for_each(|&buffer| host.push(Step::Free(buffer)));
+        }
+    }
+}
+
+/// The memory between the two kernels.
+pub struct Partition<'a, 's> {
+    pub sent: &'s Sent<'a>,
+    pub tile: usize,
+    pub tiles: Expr,
+    pub buckets: Expr,
+    /// The low bits of the positions, then the leaves that vary.
+    pub items: Vec<BufferId>,
+    /// For each tile and bucket, where its items start, in the high half, and where they end.
+    pub segments: BufferId,
+    /// The items in each bucket.
+    pub sizes: BufferId,
+}
+
+impl<'a> Partition<'a, '_> {
+    /// Tells a profile what either kernel moves, at most.
+    pub fn moves(&self, frame: &Frame<'a, '_>) {
+        self.items.iter().for_each(|&buffer| frame.moves(buffer, self.tiles.clone().times(self.tile as i64)));
+    }
+
+    /// Takes the mask, the position and the values of each of a thread's items. Every thread must arrive.
+    pub fn sort_tile(&self, frame: &Frame<'a, '_>, number: Value<'a>, items: &[(Value<'a>, Leaves<'a>)]) {
+        let (sent, buckets) = (self.sent, frame.argument(&self.buckets).cast(Scalar::U32));
+        let (cursors, stage) = (frame.shared(Scalar::U32, CURSORS), frame.shared_columns(&sent.staged(), self.tile));
+        let has_room = |shift: u32| buckets.le(CURSORS >> shift).cast(Scalar::U32);
+        let shift = (1..=LANES.ilog2()).fold(frame.u32(0), |all, shift| all + has_room(shift));
+        let own = cursors.at(frame.thread() & ((frame.u32(1) << shift) - 1));
+        let advance = |position: Value<'a>| {
+            own.at((position / sent.room.slots) << shift).fetch(AtomicRMWBinOp::Add, frame.u32(1))
+        };
+        let position = |(mask, values): &(Value<'a>, Leaves<'a>)| {
+            frame.opaque(counts(frame, Some(sent.combiner), *mask).select(values[0].cast(Scalar::U32), NOT_SENT))
+        };
+        let positions: Vec<_> = items.iter().map(position).collect();
+
+        let each = CURSORS / frame.threads as usize;
+        let scanned = cursors.at(frame.thread() * each);
+        scanned.store_vector(&vec![frame.u32(0); each]);
+        frame.barrier();
+        positions.iter().for_each(|&position| frame.when(position.ne(NOT_SENT), || _ = advance(position)));
+        frame.barrier();
+        let mut sizes = scanned.load_vector(each);
+        let (mut next, total) = block_scan(frame, sizes[1..].iter().fold(sizes[0], |sum, &size| sum + size));
+        sizes.iter_mut().for_each(|size| (*size, next) = (next, next + *size));
+        scanned.store_vector(&sizes);
+        frame.barrier();
+        for (&position, (_, values)) in positions.iter().zip(items) {
+            let position = if knob("OPAQUE", 1) == 1 { frame.opaque(position ^ 1) ^ 1 } else { position };
+            frame.when(position.ne(NOT_SENT), || {
+                let varying = values[1..].iter().zip(&sent.constants).filter(|leaf| leaf.1.is_none());
+                let low = (position % sent.room.slots).cast(Scalar::U16);
+                let item: Vec<_> = [low].into_iter().chain(varying.map(|(&value, _)| value)).collect();
+                stage.at(self.swizzled(advance(position))).store(&item);
+            });
+        }
+        frame.barrier();
+
+        frame.for_range((frame.thread(), buckets), frame.threads, |bucket| {
+            let end_before = |bucket: Value<'a>| vec![cursors.at((bucket << shift) - 1).load()];
+            let (start, end) = (frame.or_zeros(bucket.gt(0), || end_before(bucket))[0], end_before(bucket + 1)[0]);
+            let segments = frame.buffer(self.segments, Space::Global).at(number * buckets.cast(Scalar::I64));
+            segments.at(bucket).store((start << 16) | end);
+            let size = frame.buffer(self.sizes, Space::Global).at(bucket);
+            frame.when(start.lt(end), || _ = size.fetch(AtomicRMWBinOp::Add, (end - start).cast(Scalar::U64)));
+        });
+        for (column, &buffer) in stage.0.iter().zip(&self.items) {
+            let (to, vector) = (frame.buffer(buffer, Space::Global).at(number * self.tile), GROUP.min(16 / column.ty.bytes()));
+            frame.for_range((frame.thread() * vector, total), frame.threads as usize * vector, |item| {
+                let words = column.at(self.swizzled(item)).of(Scalar::U32).load_vector(vector * column.ty.bytes() / 4);
+                to.at(item).of(Scalar::U32).store_vector(&words);
+            });
+        }
+        frame.barrier();
+    }
+
+    /// Moves whole groups of the stage, so that lanes differ in bank when one bucket takes every item.
+    fn swizzled(&self, item: Value<'a>) -> Value<'a> {
+        item ^ ((item / (self.tile / LANES / GROUP)) & (7 * GROUP))
+    }
+}
+
+/// The sum of an integer over the threads before this one, and over all. Every thread must arrive.
+pub fn block_scan<'a>(frame: &Frame<'a, '_>, value: Value<'a>) -> (Value<'a>, Value<'a>) {
+    let sum = Monoid::leafwise(&[(value.ty, Binary::Add)]);
+    let through = frame.warp_scan(&sum, vec![value]);
+    let warps = frame.warp_totals(&sum, &frame.shuffle(Shuffle::From, &through, LANES - 1));
+    (warps.before[0] + through[0] - value, warps.all[0])
+}
