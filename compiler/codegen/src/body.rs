@@ -155,7 +155,7 @@ impl<'a> Frame<'a, '_> {
         };
         let is_small = !body.loops() && body.cost(&item.types) <= SMALL_LOOP;
         let unroll =
-            if self.is_gpu && test.is_some() && is_small { crate::gpu::knob("UNROLL", UNROLL) as u32 } else { 1 };
+            if self.is_gpu && test.is_some() && is_small { crate::gpu::knob("UNROLL", UNROLL) as u32 } else { crate::gpu::knob("UALL", 1) as u32 };
         self.repeat_with_exits(&item.get_all(init), unroll, |values, exits| {
             item.set(state, &values);
             before.iter().for_each(|statement| self.run(item, statement, sinks));
