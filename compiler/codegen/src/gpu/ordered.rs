@@ -53,7 +53,7 @@ impl<'a> Phases<'a> {
     }
 
     /// `loaded` is called once the first phase has run, before the first wait.
-    pub fn run(&self, frame: &Frame<'a, '_>, mut tile: Tile<'a>, outlets: &Outlets<'a, '_>, loaded: impl FnOnce()) {
+    pub fn run(&self, frame: &Frame<'a, '_>, tile: &mut Tile<'a>, outlets: &Outlets<'a, '_>, loaded: impl FnOnce()) {
         let mut loaded = Some(loaded);
         // Each compaction that has been counted, and where it starts once that is known.
         let mut counted = Vec::new();
@@ -76,7 +76,7 @@ impl<'a> Phases<'a> {
             if let Some((prefix, lookback)) = phase.prefix.zip(lookback.as_ref()) {
                 let riders: Vec<_> = counted.iter_mut().filter(|(compaction, ..)| compaction.rides_on(index)).collect();
                 let counts: Vec<_> = riders.iter().map(|(_, survivors, _)| survivors.in_tile).collect();
-                let starts = prefix::scan(frame, &mut tile, prefix, lookback, &counts);
+                let starts = prefix::scan(frame, tile, prefix, lookback, &counts);
                 riders.into_iter().zip(starts).for_each(|(rider, start)| rider.2 = start);
             }
         }
