@@ -48,16 +48,13 @@ impl<'a> Tile<'a> {
                 let rows: Vec<Vec<_>> =
                     self.rows.iter().map(|row| row.sent(statement).into_iter().map(masked).collect()).collect();
                 if reduction.monoid.commutative {
-                    outlets.accumulator(sink).add(frame, &rows.concat());
+                    rows.into_iter().flatten().for_each(|value| outlets.accumulator(sink).push(frame, value));
+                    outlets.accumulator(sink).flush(frame);
                 } else {
                     fold::add_in_order(frame, outlets.accumulator(sink), rows);
                 }
             }
         }
-    }
-
-    pub fn has(&self, var: Var) -> bool {
-        self.rows[0].items[0].has(var)
     }
 
     /// For each item of each row, whether it reaches a sink.

@@ -4,24 +4,21 @@
 //! code writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
 //! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
 
-use std::ptr;
-
-use gc_ir::{ArrayId, Kernel, Monoid, Scalar, Sink, Statement};
+use gc_ir::{Kernel, Scalar, Sink};
 use gc_plan::Expr;
 
-use super::compact::Survivors;
-use super::lookback::Lookback;
+use super::Gpu;
+use super::ordered::Phases;
 use super::outlets::Outlets;
+use super::scatter::{Partition, Partitions};
 use super::tile::{Row, Stream, Tile};
 use super::tuning::{Layout, Tuning, knob};
 use super::warp::LANES;
-use super::{Gpu, prefix};
 use crate::body::Item;
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
 use crate::interior::Interior;
-use crate::phases::phases;
 
 const SMALL: Layout = Layout { rows: 1, vector: 1 };
 /// A look-back stalls its block, so the block asks L2 for the tile this far ahead.
@@ -29,7 +26,16 @@ const PREFETCH_BYTES: usize = 4 << 20;
 const LINE_BYTES: usize = 128;
 
 pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
-    let Tuning { blocks, layout } = Tuning::tiled(kernel, gpu.arch);
+    let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch);
+    let plain = || variant(host, kernel, tuning, None);
+    match Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch) {
+        Some(all) => host.either(all.pay(host, kernel), || variant(host, kernel, all.tuning, Some(&all)), plain),
+        None => plain(),
+    }
+}
+
+fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, partitions: Option<&Partitions<'a>>) {
+    let Tuning { blocks, layout } = tuning;
     let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
     let large_tile = threads * layout.items() as i64;
     let interior = Interior::of(kernel);
@@ -41,15 +47,17 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     let tiles =
         host.keep(count.minus(large.clone().times(large_tile)).over_up(threads).plus(large.clone()).at_least(1));
 
-    host.launch(&kernel.name, blocks, |frame| {
+    let body = |frame: &Frame<'a, '_>, partitions: &[Partition<'a, '_>]| {
         frame.moves_arrays_of(kernel);
-        let outlets = Outlets::begin(frame, kernel);
-        let lookbacks = lookbacks(frame, kernel, &tiles);
+        partitions.iter().for_each(|partition| partition.moves(frame));
+        let outlets = Outlets::without(frame, kernel, &partitions.iter().map(|one| one.sent.sink).collect::<Vec<_>>());
+        let phases = Phases::new(frame, kernel, &tiles);
         let walk = Walk {
             frame,
             kernel,
             outlets: &outlets,
-            lookbacks,
+            phases,
+            partitions,
             uniforms: frame.uniforms(&kernel.function),
             interior,
             leading: frame.argument(&leading),
@@ -65,32 +73,21 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
         };
         outlets.finish(&blocks);
         blocks
-    });
-}
-
-fn compaction(statement: &Statement) -> Option<(&[ArrayId], Option<ArrayId>)> {
-    let Statement::Sink { sink, .. } = statement else { return None };
-    if let Sink::Compact { arrays, count } = &**sink { Some((arrays, *count)) } else { None }
-}
-
-/// One for each prefix and compaction.
-fn lookbacks<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, tiles: &Expr) -> Vec<(&'a Statement, Lookback<'a>)> {
-    let lookback = |statement: &'a Statement| {
-        let monoid = if let Statement::Prefix(prefix) = statement {
-            prefix.monoid.clone()
-        } else {
-            compaction(statement).map(|_| Monoid::counting())?
-        };
-        Some((statement, Lookback::new(frame, monoid, tiles)))
     };
-    kernel.function.body.statements.iter().filter_map(lookback).collect()
+    match partitions {
+        Some(all) => all.around(host, &kernel.name, &tiles, |partitions| {
+            host.launch(&format!("{}_partition", kernel.name), blocks, |frame| body(frame, partitions))
+        }),
+        None => host.launch(&kernel.name, blocks, |frame| body(frame, &[])),
+    }
 }
 
 struct Walk<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     kernel: &'a Kernel,
     outlets: &'f Outlets<'a, 'f>,
-    lookbacks: Vec<(&'a Statement, Lookback<'a>)>,
+    phases: Phases<'a>,
+    partitions: &'f [Partition<'a, 'f>],
     uniforms: Item<'a>,
     interior: Interior<'a>,
     /// How many small tiles come first, how many large ones then, and their layout.
@@ -133,30 +130,16 @@ impl<'a> Walk<'a, '_> {
             if is_large { number - self.leading } else { number.lt(self.leading).select(frame.i64(0), self.large) };
         let first = (number + large_before * (self.layout.items() - 1)) * threads;
         let mut tile = self.tile(first, is_large);
-        let mut compactions: Vec<_> =
-            self.lookbacks.iter().filter(|(statement, _)| compaction(statement).is_some()).collect();
-        let mut counted = Vec::new();
-        for (index, phase) in phases(&self.kernel.function).into_iter().enumerate() {
-            tile.run(frame, phase.statements, self.outlets);
-            if index == 0 && is_large && self.kernel.looks_back() {
+        self.phases.run(frame, &mut tile, self.outlets, || {
+            if is_large && self.kernel.looks_back() {
                 self.prefetch(first);
             }
-            // A count that is announced before a scan waits has arrived by the time it is needed.
-            for (statement, lookback) in compactions.extract_if(.., |(statement, _)| tile.has(statement.operands()[0]))
-            {
-                counted.push((*statement, Survivors::count(frame, &tile.masks(statement), lookback)));
-            }
-            for (statement, survivors) in &counted {
-                if let Some((arrays, count)) = compaction(statement).filter(|_| phase.holds(statement)) {
-                    survivors.store(frame, &tile.values(statement), arrays, count);
-                }
-            }
-            let is_ending = |statement: &Statement| matches!(statement, Statement::Prefix(prefix) if phase.prefix.is_some_and(|own| ptr::eq(own, &**prefix)));
-            if let Some((Statement::Prefix(prefix), lookback)) =
-                self.lookbacks.iter().find(|(statement, _)| is_ending(statement))
-            {
-                prefix::scan(frame, &mut tile, prefix, lookback);
-            }
+        });
+        for partition in self.partitions {
+            let statement = partition.sent.statement;
+            let sent: Vec<_> =
+                tile.masks(statement).concat().into_iter().zip(tile.values(statement).concat()).collect();
+            frame.reusing_shared(|| partition.sort_tile(frame, number, &sent));
         }
     }
 
