@@ -1,5 +1,6 @@
 //! What it takes to compute a node's element inside a kernel, together with all that is inlined into it.
 
+use std::collections::BTreeSet;
 use std::ops::BitAnd;
 
 use gc_ir::*;
@@ -11,8 +12,8 @@ use crate::placement::{Placement, Reason};
 pub const CHEAP: u64 = 48;
 /// The cost of an element that loops or depends on other elements.
 const COSTLY: u64 = 10_000;
-/// Each look-back in a row adds a wait and keeps more values in registers.
-pub const MOST_PREFIXES: u32 = 4;
+/// Each look-back adds a wait and keeps more values in registers.
+const MOST_PREFIXES: usize = 4;
 
 /// The ways in which a kernel may walk its space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,13 +40,22 @@ impl BitAnd for Walks {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+/// Scans, and filters whose results must be numbered.
+#[derive(Clone, Debug, Default)]
+pub struct Prefixes(pub BTreeSet<NodeId>);
+
+impl Prefixes {
+    pub fn has_room_for(&self, other: &Self) -> bool {
+        other.0.is_subset(&self.0) || self.0.union(&other.0).count() <= MOST_PREFIXES
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Facts {
     pub walks: Walks,
     /// For one element, without the folds of its row.
     pub cost: u64,
-    /// The longest chain of prefixes.
-    pub prefixes: u32,
+    pub prefixes: Prefixes,
     /// The longest chain of folds along an axis.
     pub folds: u32,
     /// The `Filter` behind whose mask `element` runs.
@@ -74,11 +84,11 @@ impl Placement<'_> {
     pub fn facts(&self, node: NodeId, level: u32) -> Facts {
         // All levels after a node's own see the same: whatever is stored before them is loaded.
         let level = self.levels.get(&node).map_or(level, |&own| level.min(own + 1));
-        if let Some(&facts) = self.known.borrow().get(&(node, level)) {
-            return facts;
+        if let Some(facts) = self.known.borrow().get(&(node, level)) {
+            return facts.clone();
         }
         let facts = crate::deeper(|| self.gather(node, level));
-        self.known.borrow_mut().insert((node, level), facts);
+        self.known.borrow_mut().insert((node, level), facts.clone());
         facts
     }
 
@@ -105,7 +115,7 @@ impl Placement<'_> {
         Facts {
             walks,
             cost: if costly { COSTLY } else { functions.iter().map(|function| function.cost()).sum() },
-            prefixes: 0,
+            prefixes: Prefixes(is_scan.then_some(id).into_iter().collect()),
             folds: 0,
             behind: None,
             bound: is_scan || matches!(node.kind, Kind::Filter { .. }),
@@ -146,7 +156,7 @@ impl Placement<'_> {
                     let is_filter = matches!(self.dataflow.node(producer).kind, Kind::Filter { .. });
                     facts.behind = facts.behind.or(if is_filter { Some(producer) } else { theirs.behind });
                     facts.indexed |= theirs.indexed && !is_filter;
-                    facts.prefixes = facts.prefixes.max(theirs.prefixes);
+                    facts.prefixes.0.extend(theirs.prefixes.0);
                     facts.walks = facts.walks & theirs.walks;
                     facts.bound |= theirs.bound;
                     facts.in_row |= theirs.in_row;
@@ -157,7 +167,7 @@ impl Placement<'_> {
                 _ => facts.streams |= access == Access::Once && theirs.streams,
             }
         }
-        facts.prefixes += u32::from(matches!(node.kind, Kind::Scan(_)));
+        facts.prefixes.0.extend(facts.behind.filter(|_| facts.indexed));
         if axis.is_some() || facts.in_row {
             let is_last = axis.is_none_or(|axis| axis + 1 == node.shape.len());
             facts.row_length = node.shape.last().copied().filter(|_| is_last && facts.is_shared());
@@ -216,10 +226,7 @@ impl Placement<'_> {
             Kind::Fold { axis: Some(_), .. } => {
                 !theirs.bound && (theirs.in_row || !theirs.is_shared() || !theirs.streams)
             }
-            _ => {
-                (same_space || !theirs.bound)
-                    && theirs.prefixes < MOST_PREFIXES + u32::from(!matches!(node.kind, Kind::Scan(_)))
-            }
+            _ => (same_space || !theirs.bound) && ours.prefixes.has_room_for(&theirs.prefixes),
         };
         (!fits || !ours.walks.allows(theirs.walks)).then_some(Reason::OtherOrder(reader))
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use gc_ir::*;
 
 use crate::Fusion;
-use crate::facts::{Facts, MOST_PREFIXES, Walks};
+use crate::facts::{Facts, Prefixes, Walks};
 use crate::placement::Placement;
 
 /// The leaves that one kernel may produce for unrelated targets.
@@ -43,7 +43,7 @@ pub struct Group {
     pub is_late: bool,
     has_blank: bool,
     leaves: usize,
-    prefixes: u32,
+    prefixes: Prefixes,
 }
 
 impl Group {
@@ -51,7 +51,7 @@ impl Group {
         self.walks.allows(other.walks)
             && !((self.is_late || other.is_late) && (self.has_blank || other.has_blank))
             && self.leaves + other.leaves <= MOST_LEAVES
-            && (self.prefixes + other.prefixes <= MOST_PREFIXES || other.prefixes == 0)
+            && self.prefixes.has_room_for(&other.prefixes)
     }
 }
 
@@ -73,7 +73,7 @@ impl Placement<'_> {
                     host.is_late |= group.is_late;
                     host.has_blank |= group.has_blank;
                     host.leaves += group.leaves;
-                    host.prefixes += group.prefixes;
+                    host.prefixes.0.extend(group.prefixes.0);
                     host.targets.extend(group.targets);
                 }
                 None => {
