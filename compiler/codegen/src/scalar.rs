@@ -39,17 +39,18 @@ pub fn binary<'a>(binary: Binary, a: Value<'a>, b: Value<'a>) -> Value<'a> {
         Binary::And => a & b,
         Binary::Or => a | b,
         Binary::Xor => a ^ b,
-        Binary::Shl | Binary::Shr => {
-            let (fits, count) = (b.cast(Scalar::I64).is_within(a.ty.bits()), b.cast(a.ty));
-            match binary {
-                Binary::Shr if a.ty.is_signed() => a >> fits.select(count, a.ty.bits() - 1),
-                Binary::Shr => fits.select(a >> count, 0),
-                _ => fits.select(a << count, 0),
-            }
-        }
+        Binary::Shl => shift(a, b, |a, count| a << count),
+        Binary::Shr => shift(a, b, |a, count| a >> count),
         Binary::RotateLeft => a.intrinsic("fshl", &[a, b.cast(a.ty)]),
         Binary::RotateRight => a.intrinsic("fshr", &[a, b.cast(a.ty)]),
     }
+}
+
+/// In two halves, each of which is less than the width. A test around one shift would be simpler, but for a GPU LLVM drops
+/// that test even if the count has been cut to fewer bits since.
+fn shift<'a>(a: Value<'a>, count: Value<'a>, by: fn(Value<'a>, Value<'a>) -> Value<'a>) -> Value<'a> {
+    let count = count.cast(if count.ty.bits() > 32 { Scalar::U64 } else { Scalar::U32 }).min(a.ty.bits()).cast(a.ty);
+    by(by(a, count >> 1), count - (count >> 1))
 }
 
 /// 1 in place of the divisors on which LLVM's division can be undefined.

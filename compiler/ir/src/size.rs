@@ -15,7 +15,7 @@ pub enum Size {
     Const(i64),
     /// One of the signature's sizes.
     Input(usize),
-    /// A rank-0 array of an integer or `bool` type, `as i64`. The host waits for it, unless it is an input.
+    /// A rank-0 array `as i64`, or its bits if it is a float. The host waits for it, unless it is an input.
     Scalar(ArrayId),
     /// The size with this number that an `If` or `Loop` node gives.
     Carried(NodeId, usize),

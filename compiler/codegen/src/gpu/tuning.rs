@@ -62,13 +62,15 @@ impl Tuning {
         } else if kernel.looks_back() {
             // Few threads with many items: the fewer the tiles, the less time goes to waiting for them.
             let threads = knob("SCAN_T", LEVELS * LANES);
-            let stage = if arch >= 80 { 64 << 10 } else { 32 << 10 };
-            let items = (knob("SCAN_B", 448) / bytes_held(function).max(body.loaded_bytes).max(4))
-                .min(stage / threads / staged_bytes(function).max(1));
+            let is_wide =
+                phases(function).iter().filter_map(|phase| phase.prefix).any(|prefix| prefix.values.len() > 1);
+            let stage = if arch >= 80 { knob("STAGE", 64) << 10 } else { 32 << 10 };
+            let items = (knob("SCAN_B", if is_wide { 384 } else { 448 })
+                / bytes_held(function).max(body.loaded_bytes).max(4))
+            .min(stage / threads / staged_bytes(function).max(1));
             // Each row costs a warp's scan, so those of wide values have longer vectors, at some cost to their accesses.
-            let is_wide = |phase: &Phase| phase.prefix.is_some_and(|prefix| prefix.values.len() > 1);
-            let vector =
-                if phases(function).iter().any(is_wide) { body.vector.max(knob("SCAN_V", 8)) } else { body.vector };
+
+            let vector = if is_wide { body.vector.max(knob("SCAN_V", 8)) } else { body.vector };
             tuning(threads, knob("SCAN_G", 3) as u32, items, vector)
         } else if folds(false) {
             // Each row costs a warp's fold, so there is one, and long.
@@ -144,7 +146,7 @@ impl GroupTuning {
             Rows::Items if contiguous => (256, 1, loading(knob("ITEMS_B", 32)), 1),
             Rows::Vectors if contiguous => (256, 1, loading(64), 1),
             // Elements that take one inner space together share its loads.
-            Rows::Items => (256, knob("ACROSS_G", 6), loading(knob("ACROSS_B", 32)), knob("ACROSS_U", 1)),
+            Rows::Items => (256, 5, loading(knob("ACROSS_B", 32)), knob("ACROSS_U", 1)),
             Rows::Vectors => (knob("SHARE_T", 256), knob("SHARE_G", 2), knob("SHARE_I", 16), knob("SHARE_U", 4)),
         };
         let leaves: usize = inners.iter().map(|inner| inner.results.len()).sum();

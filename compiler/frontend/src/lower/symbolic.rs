@@ -190,6 +190,7 @@ impl Conversion<'_, '_> {
             }
             Op::Unary(unary, a) => self.unary(unary, ty, self.get(a)?)?,
             Op::Binary(binary, a, b) => self.binary(binary, ty, self.get(a)?, self.get(b)?)?,
+            Op::Compare(compare, a, b) if self.function.types[a].is_float() => self.compare_floats(compare, a, b)?,
             Op::Compare(compare, a, b) => self.compare(compare, self.function.types[a], self.get(a)?, self.get(b)?),
             Op::Select(condition, a, b) => self.select(self.get(condition)?, self.get(a)?, self.get(b)?),
             _ => return None,
@@ -245,6 +246,37 @@ impl Conversion<'_, '_> {
             Compare::LessOrEqual => (self.apply(Less, b, a), true),
         };
         if negated { self.not(result) } else { result }
+    }
+
+    /// By their bits, so that a check or a loop's test of stored floats takes no kernel.
+    fn compare_floats(&mut self, compare: Compare, a: Var, b: Var) -> Option<SizeId> {
+        let ((a, a_is_nan), (b, b_is_nan)) = (self.float_rank(a)?, self.float_rank(b)?);
+        let (holds, unordered) =
+            (self.compare(compare, Scalar::I64, a, b), self.apply(Operator::Or, a_is_nan, b_is_nan));
+        let ordered = self.not(unordered);
+        Some(if compare == Compare::NotEqual {
+            self.apply(Operator::Or, holds, unordered)
+        } else {
+            self.both(ordered, holds)
+        })
+    }
+
+    /// An integer that is ordered as a float constant or scalar is, and whether that is a NaN.
+    fn float_rank(&mut self, var: Var) -> Option<(SizeId, SizeId)> {
+        let bits = match *self.function.definition(var)? {
+            Op::Const(bits) => self.constant(bits as i64),
+            Op::Read(scalar, ref indices) if indices.is_empty() => self.lowering.sizes().intern(Size::Scalar(scalar)),
+            _ => return None,
+        };
+        let ty = self.function.types[var];
+        let infinity = self.constant(match ty {
+            Scalar::F16 => 0x7c00,
+            Scalar::F32 => f32::INFINITY.to_bits().into(),
+            _ => f64::INFINITY.to_bits() as i64,
+        });
+        let (size, zero) = (self.with(And, bits, i64::MAX >> (64 - ty.bits())), self.constant(0));
+        let (is_positive, negated) = (self.apply(Equal, size, bits), self.apply(Sub, zero, size));
+        Some((self.select(is_positive, size, negated), self.apply(Less, infinity, size)))
     }
 
     fn select(&mut self, condition: SizeId, a: SizeId, b: SizeId) -> SizeId {

@@ -123,7 +123,16 @@ impl Emitter<'_> {
             Size::Const(value) => self.builder.int(value),
             Size::Scalar(array) if !self.is_on_host(size) => {
                 let value = self.load(array, &[]);
-                self.at_depth(0, |this| this.builder.cast(value, Scalar::I64))
+                let carrier = match self.builder.ty(value) {
+                    Scalar::F16 => Scalar::U16,
+                    Scalar::F32 => Scalar::U32,
+                    Scalar::F64 => Scalar::U64,
+                    integer => integer,
+                };
+                self.at_depth(0, |this| {
+                    let bits = this.builder.op(carrier, Op::Bitcast(value));
+                    this.builder.cast(bits, Scalar::I64)
+                })
             }
             Size::Apply(operator, a, b) if !self.is_on_host(size) => {
                 let [a, b] = [a, b].map(|operand| crate::deeper(|| self.size_once(operand, done)));
