@@ -1,24 +1,17 @@
 //! One entry point and its launch. It gains a parameter for each thing that its code asks of the host.
 
+mod entry;
+
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Deref;
 
 use gc_ir::{ArrayId, Kernel, Size, SizeId};
 use gc_plan::{Argument, BufferId, Expr, FaultId, KernelId, Place, Scalar, Step, control};
-use inkwell::attributes::{Attribute, AttributeLoc};
-use inkwell::module::Linkage;
-use inkwell::types::{BasicMetadataTypeEnum, BasicTypeEnum};
-use inkwell::values::{BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue};
+use inkwell::types::BasicTypeEnum;
+use inkwell::values::BasicValueEnum;
 
-use crate::Error;
 use crate::builder::{Code, Pointer, Space, Value, built};
 use crate::host::{Arithmetic, Host};
-
-/// A GPU takes 4 KB of parameters.
-const MOST_PARAMETERS: usize = 512;
-/// What every supported GPU can give one block.
-const MOST_SHARED_BYTES: usize = 96 << 10;
-const PTX_KERNEL: u32 = 71;
 
 /// The shape of a launch's blocks.
 #[derive(Clone, Copy)]
@@ -61,36 +54,6 @@ impl<'a> Deref for Frame<'a, '_> {
 
     fn deref(&self) -> &Self::Target {
         &self.code
-    }
-}
-
-impl<'a> Host<'a> {
-    /// Adds an entry point, and the steps that launch it. `body` writes its code and gives the number of blocks.
-    pub fn launch(&self, name: &str, blocks: Blocks, body: impl FnOnce(&Frame<'a, '_>) -> Expr) {
-        let code = self.code;
-        let draft = code.module.add_function("draft", code.context.void_type().fn_type(&[], false), None);
-        let [prologue, start] = [""; 2].map(|name| code.context.append_basic_block(draft, name));
-        code.builder.position_at_end(prologue);
-        built(code.builder.build_unconditional_branch(start));
-        code.builder.position_at_end(start);
-
-        let id = KernelId(self.program.borrow().kernels.len() as u32);
-        let frame = Frame {
-            code,
-            host: self,
-            threads: blocks.threads,
-            name: if code.module.get_function(name).is_some() { format!("{name}_{}", id.0) } else { name.into() },
-            id,
-            placeholders: RefCell::default(),
-            scratch: RefCell::default(),
-            traffic: RefCell::default(),
-            shared: Cell::new(0),
-            most_shared: Cell::new(0),
-            faulted: OnceCell::new(),
-        };
-        let count = body(&frame);
-        built(code.builder.build_return(None));
-        frame.finish(draft, blocks, count);
     }
 }
 
@@ -249,109 +212,6 @@ impl<'a> Frame<'a, '_> {
                 let is_picked = kernel.shape.is_empty() && !kernel.function.body.loops();
                 self.moves(host.buffer(array), if is_picked { host.len(array).at_most(1) } else { host.len(array) });
             }
-        }
-    }
-
-    /// Moves the code from `draft` into a function with the parameters that it asked for.
-    fn finish(self, draft: FunctionValue<'a>, blocks: Blocks, count: Expr) {
-        let placeholders = self.placeholders.take();
-        let types: Vec<BasicMetadataTypeEnum> =
-            placeholders.iter().map(|known| known.value.get_type().into()).collect();
-        let name = if self.is_gpu { self.name.clone() } else { format!("{}.body", self.name) };
-        let function = self.module.add_function(&name, self.context.void_type().fn_type(&types, false), None);
-        let (anchor, moved) = (self.context.append_basic_block(function, ""), draft.get_basic_blocks());
-        let mut last = anchor;
-        for block in moved.into_iter().chain([anchor]) {
-            block.move_after(std::mem::replace(&mut last, block)).expect("both blocks lie in functions");
-        }
-        self.builder.position_at_end(anchor);
-        built(self.builder.build_unreachable());
-        self.bind(function, &placeholders);
-        if self.is_gpu {
-            self.make_gpu_entry(function, blocks);
-        } else {
-            self.make_cpu_entry(function, &placeholders);
-        }
-
-        let to_argument =
-            |known: Placeholder| if let Parameter::Host(argument) = known.parameter { Some(argument) } else { None };
-        let arguments: Vec<_> = placeholders.into_iter().filter_map(to_argument).collect();
-        let shared_bytes = self.most_shared.get();
-        if self.is_gpu {
-            self.limit("parameters", arguments.len(), MOST_PARAMETERS);
-            self.limit("bytes of shared memory", shared_bytes, MOST_SHARED_BYTES);
-        }
-        let (name, parameters) = (self.name.clone(), arguments.len() as u32);
-        let kernel = gc_plan::Kernel { name, parameters, threads: blocks.threads, shared_bytes: shared_bytes as u32 };
-        self.host.program.borrow_mut().kernels.push(kernel);
-        self.host.push(Step::Launch { kernel: self.id, blocks: count, arguments, traffic: self.traffic.take() });
-        self.scratch.take().into_iter().for_each(|buffer| self.host.push(Step::Free(buffer)));
-    }
-
-    fn bind(&self, function: FunctionValue<'a>, placeholders: &[Placeholder<'a>]) {
-        for ((index, parameter), placeholder) in (0..).zip(function.get_param_iter()).zip(placeholders) {
-            match placeholder.value {
-                BasicValueEnum::PointerValue(pointer) => {
-                    pointer.replace_all_uses_with(parameter.into_pointer_value());
-                    self.set(function, AttributeLoc::Param(index), "align", 16);
-                }
-                integer => integer.into_int_value().replace_all_uses_with(parameter.into_int_value()),
-            }
-            if placeholder.exclusive {
-                self.set(function, AttributeLoc::Param(index), "noalias", 0);
-            }
-            placeholder.value.as_instruction_value().into_iter().for_each(|load| load.erase_from_basic_block());
-        }
-        self.set(function, AttributeLoc::Function, "nounwind", 0);
-    }
-
-    fn set(&self, function: FunctionValue<'a>, place: AttributeLoc, name: &str, value: u64) {
-        function
-            .add_attribute(place, self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value));
-    }
-
-    fn make_gpu_entry(&self, function: FunctionValue<'a>, blocks: Blocks) {
-        function.set_call_conventions(PTX_KERNEL);
-        let set = |key, value: &str| {
-            function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value))
-        };
-        set("nvvm.reqntid", &blocks.threads.to_string());
-        if blocks.together > 1 {
-            set("nvvm.minctasm", &blocks.together.to_string());
-        }
-        if self.fast_math {
-            set("denormal-fp-math-f32", "preserve-sign,preserve-sign");
-        }
-    }
-
-    /// The entry point unpacks its arguments for `body`, whose parameters can say what does not alias.
-    fn make_cpu_entry(&self, body: FunctionValue<'a>, placeholders: &[Placeholder<'a>]) {
-        body.set_linkage(Linkage::Internal);
-        let word = self.llvm_type(Scalar::I64).into();
-        let ty = self.context.void_type().fn_type(&[self.pointer_type(Space::Global).into(), word, word], false);
-        let entry = self.module.add_function(&self.name, ty, None);
-        self.builder.position_at_end(self.context.append_basic_block(entry, ""));
-        let [packed, block, blocks] = entry.get_params()[..] else { unreachable!("it was declared with three") };
-        let mut next =
-            Pointer { code: self.code, ty: Scalar::U64, space: Space::Global, raw: packed.into_pointer_value() };
-        let unpack = |(known, parameter): (&Placeholder, BasicValueEnum<'a>)| match known.parameter {
-            Parameter::Block => block.into(),
-            Parameter::Blocks => blocks.into(),
-            Parameter::Host(_) => {
-                let value = built(self.builder.build_load(parameter.get_type(), next.raw, ""));
-                next = next.at(1);
-                value.into()
-            }
-        };
-        let arguments: Vec<BasicMetadataValueEnum> =
-            placeholders.iter().zip(body.get_param_iter()).map(unpack).collect();
-        built(self.builder.build_call(body, &arguments, ""));
-        built(self.builder.build_return(None));
-    }
-
-    fn limit(&self, what: &'static str, needed: usize, limit: usize) {
-        if needed > limit {
-            self.host.error.replace(Some(Error::Limit { kernel: self.name.clone(), what, needed, limit }));
         }
     }
 }
