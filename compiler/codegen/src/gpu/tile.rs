@@ -49,7 +49,7 @@ impl<'a> Tile<'a> {
                     self.rows.iter().map(|row| row.sent(statement).into_iter().map(masked).collect()).collect();
                 if reduction.monoid.commutative {
                     rows.into_iter().flatten().for_each(|value| outlets.accumulator(sink).push(frame, value));
-outlets.accumulator(sink).flush(frame);
+                    outlets.accumulator(sink).flush(frame);
                 } else {
                     fold::add_in_order(frame, outlets.accumulator(sink), rows);
                 }

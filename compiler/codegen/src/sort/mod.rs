@@ -22,7 +22,7 @@ pub use radix::{DIGITS, Pass, Radix, digit};
 use crate::host::Host;
 
 /// What a read from a random place costs, in bytes moved in order.
-const RANDOM_READ_BYTES: usize = 96;
+const RANDOM_READ_BYTES: usize = 80;
 /// Keys, and other columns. Each that moves in every pass of a radix sort has its own unrolled code.
 const MOST_CARRIED: usize = 8;
 const TYPICAL_MERGE_PASSES: usize = 12;

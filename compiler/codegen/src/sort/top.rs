@@ -21,7 +21,7 @@ const VECTOR: usize = 4;
 const LEAST_CHUNK: i64 = (LANES * VECTOR) as i64;
 const MOST_CHUNK: i64 = 1024;
 /// Sorting everything is faster than sorting a larger part than this by comparisons.
-const LARGEST_PART: i64 = 8;
+const LARGEST_PART: i64 = 16;
 
 pub fn pays(job: &Job) -> Expr {
     let is_short = job.limit.clone().below(job.len.clone().over(LARGEST_PART * LEAST_CHUNK));

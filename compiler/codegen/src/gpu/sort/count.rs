@@ -9,19 +9,20 @@ use inkwell::AtomicRMWBinOp;
 use super::sum_of_lower_digits;
 use crate::builder::Value;
 use crate::frame::Blocks;
-use crate::gpu::tuning::knob;
 use crate::gpu::warp::LANES;
 use crate::host::Arithmetic;
 use crate::sort::{DIGITS, Radix, digit};
 
 const COUNTER_BITS: usize = 16;
 const VECTOR: usize = 4;
+/// For each thread.
+const BYTES_IN_FLIGHT: usize = 64;
 
 pub fn launch<'a>(radix: &Radix<'_, 'a, '_>, arch: u32) {
     let (job, pairs, threads) = (radix.job, radix.passes.div_ceil(2), 1024);
     let words = if arch >= 80 { 16 << 10 } else { 8 << 10 };
     let copies = 1 << (words / DIGITS / pairs).min(LANES).ilog2();
-    let vectors = knob("COUNT_V", 4) * 4 / job.order.word_types()[0].bytes();
+    let vectors = BYTES_IN_FLIGHT / VECTOR / job.order.word_types()[0].bytes();
     let tile = threads * vectors * VECTOR;
     let blocks = Blocks { threads: threads as u32, together: 1 };
     job.host.launch(&job.kernel_name("count"), blocks, |frame| {

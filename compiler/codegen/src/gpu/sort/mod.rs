@@ -7,6 +7,8 @@
 
 mod count;
 mod pass;
+mod runs;
+mod status;
 
 use gc_ir::{Binary, Monoid, Scalar};
 
@@ -16,11 +18,10 @@ use crate::frame::Frame;
 use crate::host::Arithmetic;
 use crate::sort::{DIGITS, Job, Radix};
 
-/// The notes hold where each digit starts in each pass, and then a status word for each tile and digit.
 pub fn sort(job: &Job, arch: u32) {
     let shape = pass::Shape::of(job, arch);
     let tiles = job.host.keep(job.len.clone().over_up(shape.tile() as i64));
-    let notes = tiles.clone().plus(MOST_PASSES as i64).times(DIGITS as i64);
+    let notes = tiles.clone().plus(status::MOST_PASSES as i64).times(DIGITS as i64);
     Radix::sort(
         job,
         notes,
@@ -28,8 +29,6 @@ pub fn sort(job: &Job, arch: u32) {
         |radix, number| pass::launch(radix, number, shape, &tiles),
     );
 }
-
-const MOST_PASSES: usize = 8;
 
 /// Thread `d` has the count of digit `d`, and gets the sum of the lower digits' counts. Every thread must arrive.
 fn sum_of_lower_digits<'a>(frame: &Frame<'a, '_>, count: Value<'a>) -> Value<'a> {
