@@ -11,7 +11,6 @@ use super::status::Status;
 use super::sum_of_lower_digits;
 use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::{Blocks, Frame};
-use crate::gpu::tuning::knob;
 use crate::gpu::warp::LANES;
 use crate::reduce::Columns;
 use crate::sort::{DIGITS, Job, Pass, Radix, digit};
@@ -20,6 +19,9 @@ const THREADS: usize = 512;
 const LINE_BYTES: usize = 128;
 /// Two ranks share a register.
 const RANK_BITS: usize = 16;
+/// A thread that holds more, and as many items of the next column, spills.
+const MOST_RANKS: usize = 30;
+const PREFETCH_BYTES: usize = 3 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -33,7 +35,7 @@ impl Shape {
     pub fn of(job: &Job, arch: u32) -> Self {
         let widest = job.columns.iter().map(|column| column.ty).max_by_key(|ty| ty.bytes()).expect("there are keys");
         let staged = if arch >= 80 { 152 } else { 64 } / widest.bytes().max(4);
-        let held = if job.columns.len() == 1 { staged } else { knob("SORT_I", 28) };
+        let held = if job.columns.len() == 1 { staged } else { MOST_RANKS };
         Self { items: staged.min(held) / 2 * 2, widest }
     }
 
@@ -148,7 +150,7 @@ impl<'a> Tile<'_, 'a, '_> {
     fn prefetch(&self) {
         let (frame, tile, columns) = (self.frame, self.shape.tile(), &self.pass.from.0);
         let tile_bytes = tile * columns.iter().map(|column| column.ty.bytes()).sum::<usize>();
-        let first = self.first + (knob("SORT_AHEAD", 4) << 20).div_ceil(tile_bytes) * tile;
+        let first = self.first + PREFETCH_BYTES.div_ceil(tile_bytes) * tile;
         frame.when((first + tile).le(frame.argument(&self.job.len)), || {
             for column in columns {
                 let per_line = LINE_BYTES / column.ty.bytes();

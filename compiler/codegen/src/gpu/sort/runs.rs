@@ -7,10 +7,12 @@ use gc_ir::Scalar;
 
 use crate::builder::{Pointer, Value};
 use crate::frame::Frame;
-use crate::gpu::tuning::knob;
 use crate::gpu::warp::LANES;
 use crate::reduce::Columns;
 use crate::sort::DIGITS;
+
+/// In items.
+const RUN_COST: usize = 64;
 
 pub struct Runs<'a> {
     /// For each digit: where its run ends in the tile.
@@ -30,9 +32,9 @@ impl<'a> Runs<'a> {
 
     /// Thread `d` tells the warps whose shares start in the run of digit `d`, which has `count` items from `start`.
     pub fn share_out(&self, frame: &Frame<'a, '_>, start: Value<'a>, count: Value<'a>) {
-        let each = (self.tile + DIGITS * knob("SORT_K", 64)).div_ceil(frame.warps());
-        let before = start + frame.thread() * knob("SORT_K", 64);
-        let warps = (before.div_ceil(each), (before + count + knob("SORT_K", 64)).div_ceil(each));
+        let each = (self.tile + DIGITS * RUN_COST).div_ceil(frame.warps());
+        let before = start + frame.thread() * RUN_COST;
+        let warps = (before.div_ceil(each), (before + count + RUN_COST).div_ceil(each));
         frame.for_short_range(warps, 1, |warp| {
             self.shares.at(warp).store(&[start + (warp * each - before).min(count), frame.thread()]);
         });
