@@ -6,6 +6,7 @@ mod fold;
 mod group;
 mod grouped;
 mod lookback;
+mod ordered;
 mod outlets;
 mod prefix;
 mod scatter;
@@ -20,8 +21,6 @@ use gc_ir::{ArrayId, Kernel, Sort};
 pub use warp::Shuffle;
 
 use crate::host::{Host, Target};
-
-pub use tuning::knob;
 
 pub struct Gpu {
     /// 80 for sm_80.

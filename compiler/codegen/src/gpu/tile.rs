@@ -57,10 +57,6 @@ impl<'a> Tile<'a> {
         }
     }
 
-    pub fn has(&self, var: Var) -> bool {
-        self.rows[0].items[0].has(var)
-    }
-
     /// For each item of each row, whether it reaches a sink.
     pub fn masks(&self, sink: &Statement) -> Vec<Leaves<'a>> {
         self.rows
