@@ -150,8 +150,9 @@ impl<'a, 'f> Group<'a, 'f> {
     fn share(&self, elements: &[Element<'a>], inner: &Inner, (from, to): (Value<'a>, Value<'a>)) -> Leaves<'a> {
         let (frame, Layout { rows, vector }) = (self.frame, self.variant.tuning.layout);
         let lane = self.lane.cast(Scalar::I64);
-        // Lanes take turns if the order is free, and else a run each.
-        let (first, end, stride) = if inner.folds.iter().all(|fold| fold.monoid.commutative) {
+        // Lanes take turns if the order is free and that joins their loads, and else a run each.
+        let joins_loads = self.variant.contiguous || vector == 1;
+        let (first, end, stride) = if joins_loads && inner.folds.iter().all(|fold| fold.monoid.commutative) {
             (from + lane * vector, to, self.lanes * vector)
         } else {
             let (first, end) = self.part_of(to - from, lane, self.lanes.cast(Scalar::I64));
@@ -168,7 +169,13 @@ impl<'a, 'f> Group<'a, 'f> {
         } else {
             let (step, last_row) = ((stride * rows).cast(Scalar::I64), (stride * (rows - 1)).cast(Scalar::I64));
             let rest = frame.fold_range((first, end - last_row), step, &[first], |first, _| {
-                self.run_tile(elements, inner, &totals, (first, stride), None);
+                if super::tuning::knob("PF", 0) > 0 {
+ for stream in inner.body.statements.iter().filter_map(super::tile::Stream::of) {
+   let at = frame.input(stream.array).at(elements[0].item.get(stream.start) + first + super::tuning::knob("PF", 0));
+   frame.assembly("prefetch.global.L1 [$0];", "l", None, &[at.raw.into()]);
+ }
+}
+self.run_tile(elements, inner, &totals, (first, stride), None);
                 vec![first + step]
             })[0];
             if rows > 1 {
@@ -256,12 +263,10 @@ impl<'a, 'f> Group<'a, 'f> {
         totals: &[Value<'a>],
     ) -> Leaves<'a> {
         let (frame, parts, done) = (self.frame, split.parts, split.done.at(unit));
-        let partials: Vec<_> = elements.iter().map(|element| split.partials.at(element.slot * parts)).collect();
+        let slots = split.units * (self.groups * elements.len()).cast(Scalar::I64);
+        let partial = |element: &Element<'a>, part: Value<'a>| split.partials.at(part * slots + element.slot);
         frame.when(self.lane.eq(0), || {
-            partials
-                .iter()
-                .zip(totals.chunks(inner.results.len()))
-                .for_each(|(columns, total)| columns.at(part).store(total));
+            elements.iter().zip(totals.chunks(inner.results.len())).for_each(|(element, total)| partial(element, part).store(total));
             frame.fence();
         });
         frame.barrier();
@@ -273,8 +278,8 @@ impl<'a, 'f> Group<'a, 'f> {
             });
             frame.barrier();
             let monoid = Monoid::product(&inner.folds.iter().map(|fold| fold.total()).collect::<Vec<_>>());
-            let [lane, lanes] = [self.lane, self.lanes].map(|value| value.cast(Scalar::I64));
-            let shares = partials.iter().flat_map(|partials| fold_share(frame, &monoid, partials, parts, lane, lanes));
+            let place = [self.lane, self.lanes].map(|value| value.cast(Scalar::I64));
+            let shares = elements.iter().flat_map(|element| fold_share(frame, &monoid, |part| partial(element, part), parts, place));
             self.merge(&vec![&monoid; elements.len()], shares.collect())
         })
     }
