@@ -40,7 +40,13 @@ pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Accumulator<'a, '_>)],
         for ((sink, _), partials) in folds.iter().zip(&partials) {
             let Sink::Fold { reduction, finish, arrays } = sink else { unreachable!("only folds accumulate") };
             let (monoid, threads) = (reduction.total(), frame.i64(frame.threads.into()));
-            let share = fold_share(frame, monoid, |block| partials.at(block), frame.blocks(), [frame.thread().cast(Scalar::I64), threads]);
+            let share = fold_share(
+                frame,
+                monoid,
+                |block| partials.at(block),
+                frame.blocks(),
+                [frame.thread().cast(Scalar::I64), threads],
+            );
             let total = frame.block_fold(monoid, share);
             frame.when(frame.thread().eq(0), || frame.finish_fold(finish, arrays, &total));
         }
@@ -58,8 +64,7 @@ pub fn fold_share<'a>(
     let each = count.cast(Scalar::U32).div_ceil(parts.cast(Scalar::U32)).cast(Scalar::I64);
     let end = ((part + 1) * each).min(count);
     frame.fold_range((part * each, end), BATCH, &frame.identity(monoid), |first, total| {
-        let load =
-            |index: Value<'a>| frame.masked(monoid, index.lt(end), &partial(index.min(end - 1)).load_atomic());
+        let load = |index: Value<'a>| frame.masked(monoid, index.lt(end), &partial(index.min(end - 1)).load_atomic());
         let batch: Vec<_> = (0..BATCH).map(|offset| load(first + offset)).collect();
         batch.iter().fold(total, |total, value| frame.combine(monoid, &total, value))
     })

@@ -7,7 +7,7 @@ use inkwell::AtomicRMWBinOp;
 use super::fold::fold_share;
 use super::grouped::{Variant, long_inner};
 use super::outlets::Outlets;
-use super::tile::{Row, Tile};
+use super::tile::{Row, Stream, Tile};
 use super::tuning::Layout;
 use super::warp::LANES;
 use crate::body::Item;
@@ -15,6 +15,8 @@ use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
 use crate::host::Arithmetic;
 use crate::reduce::{Accumulator, Columns, split};
+
+const PREFETCH_BYTES: usize = 256;
 
 /// The memory through which the blocks that share a fold meet. A unit is the elements that a block takes at once.
 pub struct Split<'a> {
@@ -151,13 +153,13 @@ impl<'a, 'f> Group<'a, 'f> {
         let (frame, Layout { rows, vector }) = (self.frame, self.variant.tuning.layout);
         let lane = self.lane.cast(Scalar::I64);
         // Lanes take turns if the order is free and that joins their loads, and else a run each.
-        let joins_loads = self.variant.contiguous || vector == 1;
-        let (first, end, stride) = if joins_loads && inner.folds.iter().all(|fold| fold.monoid.commutative) {
-            (from + lane * vector, to, self.lanes * vector)
-        } else {
-            let (first, end) = self.part_of(to - from, lane, self.lanes.cast(Scalar::I64));
-            (from + first, from + end, frame.u32(vector as u32))
-        };
+        let (first, end, stride) =
+            if !self.variant.shares_loads() && inner.folds.iter().all(|fold| fold.monoid.commutative) {
+                (from + lane * vector, to, self.lanes * vector)
+            } else {
+                let (first, end) = self.part_of(to - from, lane, self.lanes.cast(Scalar::I64));
+                (from + first, from + end, frame.u32(vector as u32))
+            };
         // One tile and a tree of lanes are accurate enough without a wider type.
         let narrow: Vec<_> = inner.folds.iter().map(|fold| Reduction { wide: None, ..fold.clone() }).collect();
         let folds = if self.variant.rows.is_one_tile() { &narrow } else { &inner.folds };
@@ -169,13 +171,10 @@ impl<'a, 'f> Group<'a, 'f> {
         } else {
             let (step, last_row) = ((stride * rows).cast(Scalar::I64), (stride * (rows - 1)).cast(Scalar::I64));
             let rest = frame.fold_range((first, end - last_row), step, &[first], |first, _| {
-                if super::tuning::knob("PF", 0) > 0 {
- for stream in inner.body.statements.iter().filter_map(super::tile::Stream::of) {
-   let at = frame.input(stream.array).at(elements[0].item.get(stream.start) + first + super::tuning::knob("PF", 0));
-   frame.assembly("prefetch.global.L1 [$0];", "l", None, &[at.raw.into()]);
- }
-}
-self.run_tile(elements, inner, &totals, (first, stride), None);
+                if self.variant.shares_loads() {
+                    prefetch(frame, &elements[0].item, inner, first);
+                }
+                self.run_tile(elements, inner, &totals, (first, stride), None);
                 vec![first + step]
             })[0];
             if rows > 1 {
@@ -266,7 +265,10 @@ self.run_tile(elements, inner, &totals, (first, stride), None);
         let slots = split.units * (self.groups * elements.len()).cast(Scalar::I64);
         let partial = |element: &Element<'a>, part: Value<'a>| split.partials.at(part * slots + element.slot);
         frame.when(self.lane.eq(0), || {
-            elements.iter().zip(totals.chunks(inner.results.len())).for_each(|(element, total)| partial(element, part).store(total));
+            elements
+                .iter()
+                .zip(totals.chunks(inner.results.len()))
+                .for_each(|(element, total)| partial(element, part).store(total));
             frame.fence();
         });
         frame.barrier();
@@ -279,7 +281,9 @@ self.run_tile(elements, inner, &totals, (first, stride), None);
             frame.barrier();
             let monoid = Monoid::product(&inner.folds.iter().map(|fold| fold.total()).collect::<Vec<_>>());
             let place = [self.lane, self.lanes].map(|value| value.cast(Scalar::I64));
-            let shares = elements.iter().flat_map(|element| fold_share(frame, &monoid, |part| partial(element, part), parts, place));
+            let shares = elements
+                .iter()
+                .flat_map(|element| fold_share(frame, &monoid, |part| partial(element, part), parts, place));
             self.merge(&vec![&monoid; elements.len()], shares.collect())
         })
     }
@@ -288,5 +292,13 @@ self.run_tile(elements, inner, &totals, (first, stride), None);
 fn set_totals<'a>(elements: &mut [Element<'a>], inner: &Inner, totals: &[Value<'a>]) {
     for (element, totals) in elements.iter_mut().zip(totals.chunks(inner.results.len().max(1))) {
         element.item.set(&inner.results, totals);
+    }
+}
+
+/// All warps take the same stream together, so a miss would stall them all.
+fn prefetch<'a>(frame: &Frame<'a, '_>, item: &Item<'a>, inner: &Inner, first: Value<'a>) {
+    for stream in inner.body.statements.iter().filter_map(Stream::of) {
+        let array = frame.input(stream.array);
+        frame.prefetch("L1", array.at(item.get(stream.start) + first + PREFETCH_BYTES / array.ty.bytes()));
     }
 }

@@ -12,13 +12,15 @@ use gc_plan::Expr;
 
 use super::group::{Group, Split};
 use super::outlets::Outlets;
-use super::tuning::{GroupTuning, Rows, knob};
+use super::tuning::{GroupTuning, Rows};
 use super::warp::LANES;
 use crate::host::{Arithmetic, Host};
 
 /// Fewer neighbours than this waste most of what they load, so each takes one tile. More take several before they double.
 const COALESCED_LANES: usize = 8;
 const TILES_PER_LANE: usize = 4;
+/// Work that arithmetic bounds is cut finer than the device needs, so that its last wave of blocks is short.
+const WAVES: i64 = 8;
 
 pub fn long_inners<'k>(kernel: &'k Kernel, symbols: &Symbols) -> Vec<&'k Inner> {
     kernel.function.body.statements.iter().filter_map(|statement| long_inner(statement, symbols)).collect()
@@ -57,7 +59,7 @@ pub fn launch<'a>(host: &Host<'a>, kernel: &'a Kernel) {
         let short = variant(Rows::Short);
         let capacity = Expr::Int((short.tuning.layout.items() * LANES) as i64);
         // Vectors win as soon as a few lanes each have a tile of them.
-        let capacity = capacity.over(in_vectors.clone().times(knob("SHORT_V", 3) as i64).plus(1));
+        let capacity = capacity.over(in_vectors.clone().times(3).plus(1));
         let fits =
             extents().map(|extent| Expr::Int(0).below(extent)).fold(longest.clone().below(capacity.plus(1)), Expr::and);
         (short, if contiguous { fits } else { Expr::Int(0) })
@@ -75,6 +77,11 @@ pub struct Variant<'a, 'v> {
 }
 
 impl<'a> Variant<'a, '_> {
+    /// Whether its streams are the same for neighbouring elements, as in an n-body sum or a matrix product.
+    pub fn shares_loads(&self) -> bool {
+        self.rows == Rows::Vectors && !self.contiguous
+    }
+
     pub fn most_lanes(&self) -> usize {
         if self.rows == Rows::Short { LANES } else { self.tuning.blocks.threads as usize }
     }
@@ -112,11 +119,7 @@ impl<'a> Variant<'a, '_> {
                     host.keep(
                         frame
                             .resident()
-                            .times(if self.rows == Rows::Vectors && !self.contiguous {
-                                knob("WAVES", 4) as i64
-                            } else {
-                                1
-                            })
+                            .times(if self.shares_loads() { WAVES } else { 1 })
                             .over(units.clone())
                             .at_most(worth)
                             .at_least(1),

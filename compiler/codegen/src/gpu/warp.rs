@@ -2,7 +2,7 @@
 
 use gc_ir::{Monoid, Scalar};
 
-use crate::builder::{Leaves, Operand, Value};
+use crate::builder::{Leaves, Operand, Pointer, Value};
 use crate::frame::Frame;
 
 pub const LANES: usize = 32;
@@ -117,6 +117,11 @@ impl<'a> Frame<'a, '_> {
     /// A word with each flag at its bit. Left to itself, LLVM would keep a predicate alive for each.
     pub fn bit_word(&self, flags: impl Iterator<Item = (usize, Value<'a>)>) -> Value<'a> {
         self.opaque(flags.fold(self.u32(0), |word, (bit, flag)| word | (flag.cast(Scalar::U32) << bit)))
+    }
+
+    /// Asks a level of cache for a line. The address may lie anywhere.
+    pub fn prefetch(&self, level: &str, address: Pointer<'a>) {
+        self.assembly(&format!("prefetch.global.{level} [$0];"), "l", None, &[address.raw.into()]);
     }
 
     /// The same word, which the optimiser cannot see through, and so will not take apart again.
