@@ -1,6 +1,7 @@
 //! Runs the two programs as a user would.
 
 mod build;
+mod costs;
 mod failures;
 mod inspect;
 mod run;

@@ -52,7 +52,8 @@ pub struct Library {
 /// For GPUs of architecture `arch` (80 for sm_80) and later ones.
 pub fn ptx(schedule: &Schedule, arch: u32) -> Result<Ptx, Error> {
     let toolchain = Toolchain::gpu(arch)?;
-    let (program, text) = compile(schedule, &toolchain, &gpu::Gpu { arch }, |module| toolchain.ptx(module))?;
+    let (program, text) =
+        compile(schedule, &toolchain, &gpu::Gpu::new(arch, schedule), |module| toolchain.ptx(module))?;
     Ok(Ptx { program, text, isa: toolchain.ptx_version().unwrap_or_default() })
 }
 
@@ -63,7 +64,7 @@ pub fn cpu(schedule: &Schedule) -> Result<Library, Error> {
 
 /// The GPU's kernels, as a library that the emulator runs.
 pub fn emulated(schedule: &Schedule, arch: u32) -> Result<Library, Error> {
-    library(compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu { arch }, toolchain::emulated)?)
+    library(compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu::new(arch, schedule), toolchain::emulated)?)
 }
 
 fn library((program, bytes): (Program, Vec<u8>)) -> Result<Library, Error> {

@@ -17,14 +17,22 @@ mod transposed;
 mod tuning;
 mod warp;
 
-use gc_ir::{ArrayId, Kernel, Sort};
+use gc_ir::{ArrayId, Kernel, Schedule, Sort};
 pub use warp::Shuffle;
 
 use crate::host::{Host, Target};
 
 pub struct Gpu {
     /// 80 for sm_80.
-    pub arch: u32,
+    arch: u32,
+    /// For one thread of a tile.
+    most_items: usize,
+}
+
+impl Gpu {
+    pub fn new(arch: u32, schedule: &Schedule) -> Self {
+        Self { arch, most_items: tuning::most_items_in(&schedule.kernels) }
+    }
 }
 
 impl Target for Gpu {

@@ -26,7 +26,7 @@ const PREFETCH_BYTES: usize = 4 << 20;
 const LINE_BYTES: usize = 128;
 
 pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
-    let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch);
+    let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch).within(gpu.most_items);
     let plain = || variant(host, kernel, tuning, None);
     match Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch) {
         Some(all) => host.either(all.pay(host, kernel), || variant(host, kernel, all.tuning, Some(&all)), plain),

@@ -44,7 +44,17 @@ pub fn knob(name: &str, default: usize) -> usize {
     std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }
 
+/// Unrolling is most of the time that a build takes, so a program of hundreds of kernels gets less of it, and then none.
+pub fn most_items_in(kernels: &[Kernel]) -> usize {
+    let work: usize = kernels.iter().map(|kernel| 1 + 4 * (phases(&kernel.function).len() - 1)).sum();
+    ((1 << 20) / work.max(1).pow(2)).max(1)
+}
+
 impl Tuning {
+    pub fn within(self, most_items: usize) -> Self {
+        Self { layout: Layout::of(self.layout.items().min(most_items), self.layout.vector), ..self }
+    }
+
     pub fn tiled(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
         let (function, sinks) = (&kernel.function, kernel.sinks());
         let body = Body::of(function, &function.body);

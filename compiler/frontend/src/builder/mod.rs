@@ -99,7 +99,12 @@ pub fn build(sources: &mut Sources, path: &Path, text: &str, extra_outputs: &[St
         fast_math: file.fast_math,
     };
     let crowded = "the graph has too many nodes, counting each once for every branch of an `If` that it runs in";
-    crate::lower::branches_fit(&graph).then_some(graph).ok_or_else(|| Diagnostic::limit(None, crowded, limits::NODES))
+    let deep = "too many `If`s and `Loop`s run only inside one another";
+    match crate::lower::branch_depth(&graph) {
+        None => Err(Diagnostic::limit(None, crowded, limits::NODES)),
+        Some(depth) if depth > limits::BRANCH_NESTING => Err(Diagnostic::limit(None, deep, limits::BRANCH_NESTING)),
+        Some(_) => Ok(graph),
+    }
 }
 
 impl Builder<'_> {

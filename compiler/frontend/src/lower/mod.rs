@@ -30,10 +30,11 @@ use self::symbolic::Symbolic;
 use crate::checked::{self, Element, NodeId, NodeKind, Ref};
 use crate::limits::{NODES, STACK_BYTES};
 
-/// Whether a graph has at most [`NODES`] nodes even when each counts once for every branch that it runs in. Those that
-/// several `If`s share are lowered for each, and through nested ones their number can double again and again.
-pub fn branches_fit(source: &checked::Graph) -> bool {
-    Placement::new(source, NODES).is_some()
+/// How deep a graph's branches and loop bodies nest, or `None` if it has more than [`NODES`] nodes when each counts once
+/// for every branch that it runs in. Those that several `If`s share are lowered for each, and through nested ones their
+/// number can double again and again.
+pub fn branch_depth(source: &checked::Graph) -> Option<usize> {
+    Some(Placement::new(source, NODES)?.depth())
 }
 
 /// The core graph of what the outputs and the checks need. It may hold nodes and leaves that nothing reads.

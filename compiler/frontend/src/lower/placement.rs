@@ -32,6 +32,8 @@ impl Step {
 struct Region {
     parent: RegionId,
     role: Role,
+    /// How many regions lie around it.
+    depth: usize,
     /// From the last to the first.
     steps: Vec<Step>,
 }
@@ -52,7 +54,7 @@ pub struct Placement {
 impl Placement {
     /// `None` if that takes more than `most_steps`.
     pub fn new(graph: &Graph, mut most_steps: usize) -> Option<Self> {
-        let top = Region { parent: RegionId::TOP, role: Role::Top, steps: Vec::new() };
+        let top = Region { parent: RegionId::TOP, role: Role::Top, depth: 0, steps: Vec::new() };
         let mut placement = Self { regions: vec![top], readers: vec![0; graph.nodes.len()] };
         let mut wanted = vec![BTreeSet::new(); graph.nodes.len()];
         let outputs = graph.outputs.iter().map(|output| output.source.node);
@@ -89,6 +91,10 @@ impl Placement {
         self.regions[region.0].steps.iter().rev().copied()
     }
 
+    pub fn depth(&self) -> usize {
+        self.regions.iter().map(|region| region.depth).max().unwrap_or(0)
+    }
+
     pub fn has_one_reader(&self, node: NodeId) -> bool {
         self.readers[node.index()] == 1
     }
@@ -100,7 +106,8 @@ impl Placement {
             NodeKind::Loop(_) => vec![Role::Body { of: node }],
             _ => Vec::new(),
         };
-        self.regions.extend(roles.into_iter().map(|role| Region { parent, role, steps: Vec::new() }));
+        let depth = self.regions[parent.0].depth + 1;
+        self.regions.extend(roles.into_iter().map(|role| Region { parent, role, depth, steps: Vec::new() }));
         self.regions[parent.0].steps.push(step);
         step
     }

@@ -94,3 +94,13 @@ fn graphs_that_each_call_the_next_twice() {
     let error = check_files(&files.iter().map(|(name, text)| (&**name, &**text)).collect::<Vec<_>>()).unwrap_err();
     assert!(error.contains(&format!("too many nodes: the limit is {}", limits::NODES)), "{error}");
 }
+
+#[test]
+fn ifs_that_each_guard_the_next() {
+    let ladder = |depth| {
+        let ifs = joined(depth, ",\n", |i| format!(r#""x{i}": If(cond: "n == {i}", then: "xs", else: "x{}")"#, i + 1));
+        format!(r#"Graph(inputs: {{ "xs": "f32[n]" }}, nodes: {{ {ifs}, "x{depth}": Value("xs") }}, outputs: ["x0"])"#)
+    };
+    check(&ladder(limits::BRANCH_NESTING)).unwrap();
+    assert_past(limits::BRANCH_NESTING, &ladder(limits::BRANCH_NESTING + 1));
+}
