@@ -58,8 +58,8 @@ impl Emitter<'_> {
             let row = [leading, &[self.builder.int(0)]].concat();
             (self.at_depth(site.depth - 1, |this| this.flatten(shape, &row)), shift, shift != 0)
         };
-        // A column that is read only under a condition is best left where it is.
-        if is_conditional && !moved {
+        // A column that is read only under a condition is best left where it is. One that reaches out is held to its length.
+        if is_conditional && !(moved && shape.iter().all(|&extent| self.is_on_host(extent))) {
             return None;
         }
         let (ty, op) = (self.symbols.arrays[array].ty, Op::Stream { array, start, shift, reaches_out: is_conditional });
