@@ -101,9 +101,8 @@ impl<'a> Placement<'a> {
 
     /// Whether a node only gives scatters their start. They follow it within its level, and so stay with their siblings.
     pub fn is_blank(&self, node: NodeId) -> bool {
-        let is_start = |(reader, access)| {
-            access == Access::Stored && matches!(self.dataflow.node(reader).kind, Kind::Scatter(_))
-        };
+        let is_start =
+            |(reader, access)| access == Access::Stored && matches!(self.dataflow.node(reader).kind, Kind::Scatter(_));
         let mut readers = self.dataflow.readers(node).peekable();
         matches!(self.dataflow.node(node).kind, Kind::Generate) && readers.peek().is_some() && readers.all(is_start)
     }

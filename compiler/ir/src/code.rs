@@ -1,5 +1,6 @@
 //! Scalar code, in structured SSA.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{ArrayId, FaultId, Inner, Prefix, Scalar, Sink, SizeId, id};
@@ -243,6 +244,15 @@ impl Statement {
         }
     }
 
+    /// Adds the variables that it reads, in its blocks too.
+    pub fn add_uses(&self, uses: &mut BTreeSet<Var>) {
+        uses.extend(self.operands());
+        for Block { statements, results } in self.blocks() {
+            uses.extend(results);
+            statements.iter().for_each(|statement| statement.add_uses(uses));
+        }
+    }
+
     /// The variables that it defines for the rest of its block.
     pub fn results(&self) -> &[Var] {
         match self {
@@ -298,6 +308,15 @@ impl Block {
             Statement::Let(defined, op) if *defined == var => Some(op),
             _ => None,
         })
+    }
+
+    /// As a loop's body: how often it runs, if it counts from one constant to another and never leaves early.
+    pub fn rounds(&self, state: &[Var], init: &[Var], constant: impl Fn(Var) -> Option<u64>) -> Option<u64> {
+        let &Op::Compare(Compare::Less, next, end) = self.definition(self.results[0])? else { return None };
+        let &Op::Binary(Binary::Add, a, b) = self.definition(next)? else { return None };
+        let counter = self.results[1..].iter().position(|&result| result == next)?;
+        let counts = [(a, b), (b, a)].into_iter().any(|(var, by)| var == state[counter] && constant(by) == Some(1));
+        constant(end)?.checked_sub(constant(init[counter])?).filter(|_| counts)
     }
 
     pub fn ops(&self) -> Vec<&Op> {

@@ -8,13 +8,14 @@ use gc_plan::Expr;
 
 use super::chain::Chain;
 use super::fold::{self, Fold, LANES};
-use super::scatter::Scatter;
+use super::scatter;
 use crate::body::{Item, Sinks};
 use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
 use crate::interior::Interior;
 use crate::phases::{Phase, phases};
 use crate::reduce::{Columns, split};
+use crate::scatter::Scatter;
 
 /// The tile of a kernel that only folds, and of an inner space. It stays in the first level of cache.
 const SHORT_TILE: usize = 512;
@@ -53,7 +54,7 @@ pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blo
     for sink in kernel.sinks() {
         match sink {
             Sink::Fold { reduction, .. } => walk.folds.push((sink, Fold::new(frame, reduction))),
-            Sink::Scatter { .. } => walk.scatters.push((sink, Scatter::begin(frame, kernel, sink, each))),
+            Sink::Scatter { .. } => walk.scatters.push((sink, scatter::begin(frame, kernel, sink, each))),
             Sink::Store(_) | Sink::Compact { .. } => {}
         }
     }

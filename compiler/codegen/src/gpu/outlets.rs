@@ -6,12 +6,13 @@ use gc_ir::{Kernel, Sink};
 use gc_plan::Expr;
 
 use super::fold;
-use super::scatter::{Rooms, Scatter};
+use super::scatter::Rooms;
 use crate::body::Sinks;
 use crate::builder::Value;
 use crate::frame::Frame;
 use crate::host::Arithmetic;
 use crate::reduce::Accumulator;
+use crate::scatter::Scatter;
 
 pub struct Outlets<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
@@ -36,7 +37,7 @@ impl<'a, 'f> Outlets<'a, 'f> {
         for sink in kernel.sinks() {
             match sink {
                 Sink::Fold { reduction, .. } => outlets.folds.push((sink, Accumulator::new(frame, reduction))),
-                Sink::Scatter { .. } => outlets.scatters.push((sink, is_own(sink).then(|| Scatter::begin(frame, sink, &rooms)))),
+                Sink::Scatter { .. } => outlets.scatters.push((sink, is_own(sink).then(|| rooms.begin(frame, sink)))),
                 Sink::Store(_) | Sink::Compact { .. } => {}
             }
         }
@@ -86,7 +87,9 @@ impl<'a> Sinks<'a> for Gated<'a, '_> {
             Sink::Fold { reduction, .. } => {
                 self.outlets.accumulator(sink).add_run(frame, &frame.masked(&reduction.monoid, mask, values))
             }
-            Sink::Scatter { .. } => find(&self.outlets.scatters, sink).iter().for_each(|scatter| scatter.send(frame, mask, values[0], &values[1..])),
+            Sink::Scatter { .. } => find(&self.outlets.scatters, sink)
+                .iter()
+                .for_each(|scatter| scatter.send(frame, mask, values[0], &values[1..])),
             Sink::Compact { .. } => unreachable!("a compaction takes a whole tile"),
         }
     }

@@ -1,10 +1,11 @@
 //! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100.
 
-use gc_ir::{Block, Function, Kernel, Op, Sink, Statement, Symbols, Var};
+use gc_ir::{Block, Function, Inner, Kernel, Op, Scalar, Sink, Statement, Symbols, Var};
 
 use super::lookback::LEVELS;
 use super::scatter::Rooms;
 use super::warp::LANES;
+use crate::body::unrolled_cost;
 use crate::frame::Blocks;
 use crate::phases::{Phase, phases};
 
@@ -12,6 +13,8 @@ use crate::phases::{Phase, phases};
 const VECTOR_BYTES: usize = 16;
 /// Unrolling stops at about this many instructions.
 const MOST_CODE: usize = 2048;
+/// The leaves of running totals that a thread keeps for several elements.
+const MOST_TOTALS: usize = 12;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -31,10 +34,10 @@ impl Layout {
         self.rows * self.vector
     }
 
-    /// Up to `items`, in vectors of up to `vector`; both are rounded down to powers of two.
+    /// Up to `items`, in vectors of up to `vector`, which is a power of two.
     fn of(items: usize, vector: usize) -> Self {
-        let [items, vector] = [items, vector].map(|count| 1 << count.max(1).ilog2());
-        Self { rows: items / vector.min(items), vector: vector.min(items) }
+        let vector = vector.min(1 << items.max(1).ilog2());
+        Self { rows: (items / vector).max(1), vector }
     }
 }
 
@@ -63,13 +66,22 @@ impl Tuning {
             let stage = if arch >= 80 { 64 << 10 } else { 32 << 10 };
             let items = (knob("SCAN_B", 512) / bytes_held(function).max(body.loaded_bytes).max(4))
                 .min(stage / threads / staged_bytes(function).max(1));
-            tuning(threads, knob("SCAN_G", 3) as u32, items, body.vector)
+            // Each row costs a warp's scan, so those of wide values have longer vectors, at some cost to their accesses.
+            let is_wide = |phase: &Phase| phase.prefix.is_some_and(|prefix| prefix.values.len() > 1);
+            let vector =
+                if phases(function).iter().any(is_wide) { body.vector.max(knob("SCAN_V", 8)) } else { body.vector };
+            tuning(threads, knob("SCAN_G", 3) as u32, items, vector)
         } else if folds(false) {
             // Each row costs a warp's fold, so there is one, and long.
             tuning(256, 1, (128 / body.loaded_bytes.max(8)).max(body.vector), 16)
         } else if let Some(threads) = Rooms::threads(kernel, symbols) {
             let together = knob("BIN_G", 1) as u32;
-            tuning(threads as usize, together, (knob("BIN_B", 32) / body.loaded_bytes.max(4)).max(body.vector), body.vector)
+            tuning(
+                threads as usize,
+                together,
+                (knob("BIN_B", 32) / body.loaded_bytes.max(4)).max(body.vector),
+                body.vector,
+            )
         } else if folds(true) {
             tuning(
                 knob("FOLD_T", 512),
@@ -82,23 +94,59 @@ impl Tuning {
         }
     }
 
-    /// For a kernel that sorts its tiles in a stage, and writes out `staged` bytes of each item. That must not be much
-    /// more than it loads.
+    /// For a kernel that sorts its tiles in a `stage` of so many bytes, and writes out `staged` bytes of each item. That
+    /// must not be much more than it loads. A tile has a power of two of items.
     pub fn partitioned(kernel: &Kernel, staged: usize, stage: usize) -> Option<Self> {
-        let (body, threads) = (Body::of(&kernel.function, &kernel.function.body), knob("PART_T", 512));
-        let items = (stage / threads).checked_div(staged)?.min(knob("PART_B", 128) / body.loaded_bytes.max(4));
-        let blocks = Blocks { threads: threads as u32, together: knob("PART_G", 2) as u32 };
-        let layout = Layout::of(items.min(body.most_items), body.vector);
-        (staged <= 2 * body.loaded_bytes).then_some(Self { blocks, layout })
+        let (body, threads) = (Body::of(&kernel.function, &kernel.function.body), 512);
+        let items = (stage / threads).checked_div(staged)?.min(128 / body.loaded_bytes.max(4)).min(body.most_items);
+        let layout = Layout::of(1 << items.checked_ilog2()?, body.vector);
+        (staged <= 2 * body.loaded_bytes)
+            .then_some(Self { blocks: Blocks { threads: threads as u32, together: 2 }, layout })
     }
+}
 
-    /// For a kernel whose threads share the bodies of inner spaces. A thread loads `bytes` of one at a time.
-    pub fn grouped(function: &Function, inners: &[&Block], bytes: usize, vectors: bool) -> Self {
-        let bodies: Vec<_> = inners.iter().map(|block| Body::of(function, block)).collect();
+/// The variants of a kernel whose threads share inner spaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rows {
+    Items,
+    /// For extents that are whole vectors.
+    Vectors,
+    /// Small tiles of several elements at once.
+    Short,
+    /// One tile holds a whole inner space, so what two of them both compute is computed once.
+    Resident,
+}
+
+#[derive(Clone, Copy)]
+pub struct GroupTuning {
+    pub blocks: Blocks,
+    pub layout: Layout,
+    /// How many a group takes at once.
+    pub elements: usize,
+    /// The rows whose loads are issued together.
+    pub rows_at_once: usize,
+}
+
+impl GroupTuning {
+    pub fn of(function: &Function, inners: &[&Inner], rows: Rows, contiguous: bool) -> Self {
+        let bodies: Vec<_> = inners.iter().map(|inner| Body::of(function, &inner.body)).collect();
         let least = |measure: &dyn Fn(&Body) -> usize| bodies.iter().map(measure).min().unwrap_or(1);
-        let vector = if vectors { least(&|body| body.vector) } else { 1 };
-        let items = least(&|body| (bytes / body.loaded_bytes.max(4)).max(vector).min(body.most_items));
-        Self { blocks: Blocks { threads: 256, together: 1 }, layout: Layout::of(items, vector) }
+        let vector = if matches!(rows, Rows::Vectors | Rows::Resident) { least(&|body| body.vector) } else { 1 };
+        let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
+        let (threads, together, items, elements) = match rows {
+            Rows::Short => (knob("SHORT_T", 256), knob("SHORT_G", 4), loading(knob("SHORT_B", 16)), knob("SHORT_U", 4)),
+            Rows::Resident => (knob("RESIDENT_T", 512), knob("RESIDENT_G", 2), loading(knob("RESIDENT_B", 64)), 1),
+            Rows::Items if contiguous => (256, 1, loading(knob("ITEMS_B", 32)), 1),
+            Rows::Vectors if contiguous => (256, 1, loading(64), 1),
+            // Elements that take one inner space together share its loads.
+            Rows::Items => (256, knob("ACROSS_G", 4), loading(knob("ACROSS_B", 32)), knob("ACROSS_U", 1)),
+            Rows::Vectors => (knob("SHARE_T", 256), knob("SHARE_G", 2), knob("SHARE_I", 16), knob("SHARE_U", 2)),
+        };
+        let leaves: usize = inners.iter().map(|inner| inner.results.len()).sum();
+        let elements = elements.min(least(&|body| body.most_items)).min(MOST_TOTALS / leaves.max(1)).max(1);
+        let layout = Layout::of(items.min(least(&|body| body.most_items) / elements), vector);
+        let rows_at_once = loading(64).div_ceil(layout.vector);
+        Self { blocks: Blocks { threads: threads as u32, together: together as u32 }, layout, elements, rows_at_once }
     }
 }
 
@@ -114,8 +162,17 @@ impl Body {
     fn of(function: &Function, block: &Block) -> Self {
         let bytes = |var: &Var| function.types[*var].bytes();
         let (mut loaded_bytes, mut widths, mut cost) = (0, Vec::new(), block.cost(&function.types));
+        let constant = |var| if let Op::Const(bits) = function.definition(var)? { Some(*bits) } else { None };
+        let mut loops = false;
         for statement in &block.statements {
             match statement {
+                Statement::Loop { state, init, body, .. }
+                    if let Some(rounds) = body.rounds(state, init, constant)
+                        && let Some(whole) = unrolled_cost(body, rounds, &function.types) =>
+                {
+                    cost += whole - whole / rounds.max(1);
+                    continue;
+                }
                 Statement::Let(var, Op::Stream { shift: 0, .. }) => {
                     loaded_bytes += bytes(var);
                     widths.push(bytes(var));
@@ -126,19 +183,24 @@ impl Body {
                 Statement::Prefix(prefix) => cost += 4 * prefix.monoid.combine.cost(),
                 _ => {}
             }
+            statement.visit(&mut |part| loops |= matches!(part, Statement::Loop { .. } | Statement::Inner(_)));
             cost += statement.functions().first().map_or(0, |combine| combine.cost());
         }
         // Neighbouring lanes leave a loop at about the same time, and the code of a loop is not worth repeating.
-        let most_items = if block.loops() { knob("LOOP_I", 1) } else { MOST_CODE / cost.max(1) as usize };
+        let most_items = if loops { 1 } else { MOST_CODE / cost.max(1) as usize };
         Self { loaded_bytes, vector: VECTOR_BYTES / widths.into_iter().max().unwrap_or(4), most_items }
     }
 }
 
 /// The most bytes that an item keeps in registers through a look-back.
 fn bytes_held(function: &Function) -> usize {
-    let bytes = |var: &Var| if function.types[*var].bits() == 1 { 1 } else { function.types[*var].bytes().max(4) };
+    let bytes = |var: &Var| function.types[*var].bytes().max(4);
     let held = |phase: &Phase| {
-        phase.kept.iter().chain(phase.prefix.iter().flat_map(|prefix| &prefix.results)).map(bytes).sum()
+        {
+            // Flags are packed, or are cheap to compute again.
+            let all = phase.kept.iter().chain(phase.prefix.iter().flat_map(|prefix| &prefix.results));
+            all.filter(|&&var| function.types[var] != Scalar::Bool).map(bytes).sum()
+        }
     };
     phases(function).iter().map(held).fold(staged_bytes(function), usize::max)
 }

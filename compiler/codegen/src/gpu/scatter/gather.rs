@@ -2,12 +2,12 @@
 
 use gc_ir::Scalar;
 
-use super::Scatter;
 use super::partition::{GROUP, Partition, block_scan};
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::{Blocks, Frame};
 use crate::gpu::tuning::knob;
 use crate::host::{Arithmetic, Host};
+use crate::scatter::Scatter;
 
 pub const THREADS: u32 = 512;
 /// The lanes that share a segment. They are few, since skewed positions leave most segments short.
@@ -18,7 +18,9 @@ const BLOCKS_PER_BUCKET: i64 = 4;
 pub fn launch<'a>(host: &Host<'a>, name: &str, partition: &Partition<'a, '_>) {
     host.launch(name, Blocks { threads: THREADS, together: 3 }, |frame| {
         partition.moves(frame);
-        let [bucket, part, parts] = share_of_block(frame, partition)[..] else { unreachable!("a share has three parts") };
+        let [bucket, part, parts] = share_of_block(frame, partition)[..] else {
+            unreachable!("a share has three parts")
+        };
         frame.when(parts.gt(0), || {
             let (sent, tiles) = (partition.sent, frame.argument(&partition.tiles));
             let len = frame.i64(sent.room.slots as i64);
@@ -73,11 +75,14 @@ fn send_segment<'a>(
             let column = |&buffer| frame.buffer(buffer, Space::Constant).at(first).load_vector(GROUP);
             partition.items.iter().map(column).collect::<Vec<_>>()
         };
-        let groups: Vec<_> = (0..in_flight).map(|group| first + group * stride).map(|first| (first, load(first))).collect();
+        let groups: Vec<_> =
+            (0..in_flight).map(|group| first + group * stride).map(|first| (first, load(first))).collect();
         for (first, columns) in groups {
             let send = |item: usize| {
                 let mut varying = columns[1..].iter().map(|column| column[item]);
-                let leaf = |(ty, bits): (Scalar, &Option<u64>)| bits.map(|bits| frame.constant(ty, bits)).or_else(|| varying.next());
+                let leaf = |(ty, bits): (Scalar, &Option<u64>)| {
+                    bits.map(|bits| frame.constant(ty, bits)).or_else(|| varying.next())
+                };
                 let values: Vec<_> = sent.combiner.types().into_iter().zip(&sent.constants).filter_map(leaf).collect();
                 let is_inside = (first - start + item).lt(end - start);
                 scatter.send(frame, is_inside, columns[0][item].cast(Scalar::I64), &values);

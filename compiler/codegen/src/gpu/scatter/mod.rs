@@ -8,14 +8,13 @@
 mod gather;
 mod partition;
 
-use gc_ir::{Combiner, Kernel, Scalar, Sink, Symbols};
+use gc_ir::{Kernel, Sink, Symbols};
 pub use partition::{Partition, Partitions};
 
 use super::tuning::knob;
 use super::warp::LANES;
-use crate::builder::Value;
 use crate::frame::Frame;
-use crate::scatter::{Bins, Destination, Room, Run, Slots, counts};
+use crate::scatter::{Destination, Room, Scatter};
 
 /// For all the bins of a block: four blocks fit on a multiprocessor.
 const BIN_BYTES: usize = 48 << 10;
@@ -28,7 +27,7 @@ const MANY_THREADS: u32 = 512;
 const FEW_ELEMENTS: i64 = 64;
 
 /// The scatters that a block combines in bins, and the room of each.
-pub struct Rooms<'a>(Vec<(&'a Sink, &'a Combiner, Room)>);
+pub struct Rooms<'a>(Vec<(&'a Sink, Room<'a>)>);
 
 impl<'a> Rooms<'a> {
     /// Shares out the block's memory. What one scatter does not need is left to the others.
@@ -48,12 +47,12 @@ impl<'a> Rooms<'a> {
             let is_private = |room: &Room| room.is_exact && room.most_copies == threads as usize;
             room(threads as usize).filter(is_private).or(room(FEW_THREADS.min(threads) as usize))
         };
-        combined.sort_by_key(|&(_, combiner, len)| room(bytes, combiner, len).map(|room| room.bytes(combiner)));
+        combined.sort_by_key(|&(_, combiner, len)| room(bytes, combiner, len).map(Room::bytes));
         let (mut rooms, count) = (Vec::new(), combined.len());
         for (index, (sink, combiner, len)) in combined.into_iter().enumerate() {
             if let Some(room) = room(bytes / (count - index), combiner, len) {
-                bytes -= room.bytes(combiner);
-                rooms.push((sink, combiner, room));
+                bytes -= room.bytes();
+                rooms.push((sink, room));
             }
         }
         Self(rooms)
@@ -62,81 +61,19 @@ impl<'a> Rooms<'a> {
     /// The size of block that suits a kernel's bins, if it has any.
     pub fn threads(kernel: &'a Kernel, symbols: &Symbols) -> Option<u32> {
         let Self(rooms) = Self::new(kernel, &kernel.sinks(), symbols, FEW_THREADS, false);
-        let mut looping = rooms.iter().filter(|(_, combiner, _)| !Room::is_native(combiner)).peekable();
+        let mut looping = rooms.iter().filter(|(_, room)| !Room::is_native(room.combiner)).peekable();
         let is_private = looping.peek().is_some()
             && looping.all(|(.., room)| room.is_exact && room.most_copies == FEW_THREADS as usize);
-        (!rooms.is_empty()).then_some(knob("BIN_T", if is_private { FEW_THREADS } else { MANY_THREADS } as usize) as u32)
-    }
-
-    fn of(&self, sink: &Sink) -> Option<Room> {
-        self.0.iter().find(|(own, ..)| std::ptr::eq(*own, sink)).map(|&(.., room)| room)
-    }
-}
-
-pub struct Scatter<'a> {
-    combiner: Option<&'a Combiner>,
-    run: Option<Run<'a>>,
-    bins: Option<Bins<'a>>,
-    slots: Slots<'a>,
-    /// Where position 0 lies in the result.
-    origin: Value<'a>,
-}
-
-impl<'a> Scatter<'a> {
-    /// Every thread must arrive.
-    pub fn begin(frame: &Frame<'a, '_>, sink: &'a Sink, rooms: &Rooms) -> Self {
-        let destination = Destination::of(sink).expect("it is a scatter");
-        Self::into_part(frame, destination, rooms.of(sink), frame.i64(0), frame.size(destination.len))
-    }
-
-    /// For the `len` positions from `origin`, which are counted from there.
-    fn into_part(
-        frame: &Frame<'a, '_>,
-        destination: Destination<'a>,
-        room: Option<Room>,
-        origin: Value<'a>,
-        len: Value<'a>,
-    ) -> Self {
-        let Destination { arrays, combiner, distinct, .. } = destination;
-        let bins = combiner.zip(room).map(|(combiner, room)| Bins::new(frame, combiner, room, len, None));
-        if bins.is_some() {
-            frame.barrier();
-        }
-        let run = (!distinct && !room.is_some_and(Room::parts_lanes) && knob("RUN", 1) == 1).then(|| {
-            let types: Vec<_> = arrays.iter().map(|&array| frame.host.symbols.arrays[array].ty).collect();
-            let position = if room.is_some_and(|room| room.is_exact) { Scalar::I32 } else { Scalar::I64 };
-            Run::new(frame, combiner, position, &types)
-        });
-        Self { combiner, run, bins, slots: Slots::new(frame, destination), origin }
-    }
-
-    /// Whether a block pays to begin and finish it.
-    pub fn is_costly(&self) -> bool {
-        self.combiner.is_some()
-    }
-
-    /// Threads need not arrive together.
-    pub fn send(&self, frame: &Frame<'a, '_>, mask: Value<'a>, position: Value<'a>, values: &[Value<'a>]) {
-        frame.when(counts(frame, self.combiner, mask), || match &self.run {
-            Some(run) => run.add(frame, position, values, |position, values| self.put(frame, position, values)),
-            None => self.put(frame, position, values),
-        });
-    }
-
-    fn put(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>]) {
-        let past = || self.slots.put(frame, self.origin + position, values);
-        match &self.bins {
-            Some(bins) => bins.put(frame, position, values, past),
-            None => past(),
-        }
+        (!rooms.is_empty())
+            .then_some(knob("BIN_T", if is_private { FEW_THREADS } else { MANY_THREADS } as usize) as u32)
     }
 
     /// Every thread must arrive.
-    pub fn finish(self, frame: &Frame<'a, '_>) {
-        self.run.iter().for_each(|run| run.end(frame, |position, values| self.put(frame, position, values)));
-        if let Some(bins) = &self.bins {
-            frame.barrier();
-            bins.drain(frame, |position, values| self.slots.put(frame, self.origin + position, values));
-        }
+    pub fn begin(&self, frame: &Frame<'a, '_>, sink: &'a Sink) -> Scatter<'a> {
+        Scatter::begin(frame, Destination::of(sink).expect("it is a scatter"), self.of(sink))
+    }
+
+    fn of(&self, sink: &Sink) -> Option<Room<'a>> {
+        self.0.iter().find(|(own, _)| std::ptr::eq(*own, sink)).map(|&(_, room)| room)
     }
 }

@@ -12,10 +12,11 @@ use inkwell::AtomicRMWBinOp;
 use super::{Rooms, gather};
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;
-use crate::gpu::tuning::{Tuning, knob};
+use crate::gpu::tile::Tile;
+use crate::gpu::tuning::Tuning;
 use crate::gpu::warp::{LANES, Shuffle};
 use crate::host::{Arithmetic, Host};
-use crate::scatter::{Destination, Room, counts};
+use crate::scatter::{Destination, Room, is_sent};
 
 /// The counters of a tile. A bucket has one for each lane if there are enough, and then no two meet in a bank.
 const CURSORS: usize = 2048;
@@ -33,14 +34,14 @@ pub struct Partitions<'a> {
 
 /// One scatter.
 pub struct Sent<'a> {
-    pub statement: &'a Statement,
+    statement: &'a Statement,
     pub sink: &'a Sink,
     pub destination: Destination<'a>,
     pub combiner: &'a Combiner,
     /// The bits of each leaf that is the same for all elements.
     pub constants: Vec<Option<u64>>,
     /// Of one bucket, which has a power of two of positions.
-    pub room: Room,
+    pub room: Room<'a>,
     /// A result up to this long needs no partition.
     fits: usize,
 }
@@ -52,7 +53,8 @@ impl<'a> Sent<'a> {
         let combiner = destination.combiner?;
         let constant = |&var| if let Op::Const(bits) = kernel.function.definition(var)? { Some(*bits) } else { None };
         let bins = 1 << (bytes / Room::slot_bytes(combiner)).checked_ilog2()?;
-        let (constants, room) = (values[1..].iter().map(constant).collect(), Room::within(bytes, combiner, Some(bins), 1)?);
+        let (constants, room) =
+            (values[1..].iter().map(constant).collect(), Room::within(bytes, combiner, Some(bins), 1)?);
         Some(Self { statement, sink, destination, combiner, constants, room, fits: plain.slots })
     }
 
@@ -142,8 +144,8 @@ impl<'a> Partition<'a, '_> {
         self.items.iter().for_each(|&buffer| frame.moves(buffer, self.tiles.clone().times(self.tile as i64)));
     }
 
-    /// Takes the mask, the position and the values of each of a thread's items. Every thread must arrive.
-    pub fn sort_tile(&self, frame: &Frame<'a, '_>, number: Value<'a>, items: &[(Value<'a>, Leaves<'a>)]) {
+    /// Every thread must arrive.
+    pub fn sort_tile(&self, frame: &Frame<'a, '_>, number: Value<'a>, tile: &Tile<'a>) {
         let (sent, buckets) = (self.sent, frame.argument(&self.buckets).cast(Scalar::U32));
         let (cursors, stage) = (frame.shared(Scalar::U32, CURSORS), frame.shared_columns(&sent.staged(), self.tile));
         let has_room = |shift: u32| buckets.le(CURSORS >> shift).cast(Scalar::U32);
@@ -152,10 +154,11 @@ impl<'a> Partition<'a, '_> {
         let advance = |position: Value<'a>| {
             own.at((position / sent.room.slots) << shift).fetch(AtomicRMWBinOp::Add, frame.u32(1))
         };
-        let position = |(mask, values): &(Value<'a>, Leaves<'a>)| {
-            frame.opaque(counts(frame, Some(sent.combiner), *mask).select(values[0].cast(Scalar::U32), NOT_SENT))
+        let items = tile.values(sent.statement).concat();
+        let position = |(mask, values): (Value<'a>, &Leaves<'a>)| {
+            frame.opaque(is_sent(frame, Some(sent.combiner), mask).select(values[0].cast(Scalar::U32), NOT_SENT))
         };
-        let positions: Vec<_> = items.iter().map(position).collect();
+        let positions: Vec<_> = tile.masks(sent.statement).concat().into_iter().zip(&items).map(position).collect();
 
         let each = CURSORS / frame.threads as usize;
         let scanned = cursors.at(frame.thread() * each);
@@ -168,8 +171,9 @@ impl<'a> Partition<'a, '_> {
         sizes.iter_mut().for_each(|size| (*size, next) = (next, next + *size));
         scanned.store_vector(&sizes);
         frame.barrier();
-        for (&position, (_, values)) in positions.iter().zip(items) {
-            let position = if knob("OPAQUE", 1) == 1 { frame.opaque(position ^ 1) ^ 1 } else { position };
+        for (&position, values) in positions.iter().zip(items) {
+            // Keeps the first pass's addresses from being held in registers until now.
+            let position = !frame.opaque(!position);
             frame.when(position.ne(NOT_SENT), || {
                 let varying = values[1..].iter().zip(&sent.constants).filter(|leaf| leaf.1.is_none());
                 let low = (position % sent.room.slots).cast(Scalar::U16);
@@ -188,7 +192,8 @@ impl<'a> Partition<'a, '_> {
             frame.when(start.lt(end), || _ = size.fetch(AtomicRMWBinOp::Add, (end - start).cast(Scalar::U64)));
         });
         for (column, &buffer) in stage.0.iter().zip(&self.items) {
-            let (to, vector) = (frame.buffer(buffer, Space::Global).at(number * self.tile), GROUP.min(16 / column.ty.bytes()));
+            let (to, vector) =
+                (frame.buffer(buffer, Space::Global).at(number * self.tile), GROUP.min(16 / column.ty.bytes()));
             frame.for_range((frame.thread() * vector, total), frame.threads as usize * vector, |item| {
                 let words = column.at(self.swizzled(item)).of(Scalar::U32).load_vector(vector * column.ty.bytes() / 4);
                 to.at(item).of(Scalar::U32).store_vector(&words);
