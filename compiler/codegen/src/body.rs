@@ -13,7 +13,7 @@ use crate::scalar;
 
 /// LLVM unrolls only counted loops. A GPU gains from unrolling any loop of up to this cost.
 const SMALL_LOOP: u64 = 24;
-const UNROLL: usize = 8;
+const UNROLL: u32 = 16;
 const SHORT_LOOP: u64 = 512;
 
 /// The cost of a loop of constant rounds, if it is so low that a GPU unrolls it whole.
@@ -152,7 +152,7 @@ impl<'a> Frame<'a, '_> {
         let rounds = body.rounds(state, init, |var| item.has(var).then(|| item.get(var).as_constant())?);
         let unroll = match rounds {
             Some(rounds) if self.is_gpu && unrolled_cost(body, rounds, &item.types).is_some() => rounds as u32,
-            _ if self.is_gpu && test.is_some() && is_small => crate::gpu::knob("UNROLL", UNROLL) as u32,
+            _ if self.is_gpu && test.is_some() && is_small => UNROLL,
             _ => 1,
         };
         // After a fault only a loop that counts is sure to end.

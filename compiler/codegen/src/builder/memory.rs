@@ -109,6 +109,12 @@ impl<'a> Pointer<'a> {
         Self { raw: built(raw), ..self }
     }
 
+    /// `other` where `condition` holds. It is taken to be in this one's space.
+    pub fn or(self, condition: Value<'a>, other: Self) -> Self {
+        let raw = built(self.code.builder.build_select(condition.int(), other.raw, self.raw, ""));
+        Self { raw: raw.into_pointer_value(), ..self }
+    }
+
     fn element_type(self) -> BasicTypeEnum<'a> {
         self.code.llvm_type(stored(self.ty))
     }
@@ -183,6 +189,17 @@ impl<'a> Pointer<'a> {
             _ => Scalar::U32,
         };
         Words { ty, holds, count: (count / holds) as u32 }
+    }
+
+    /// Asks for its line in the cache: L2, on a GPU. On the CPU it may point outside the array.
+    pub fn prefetch(self) {
+        let code = self.code;
+        if code.is_gpu {
+            code.assembly("prefetch.global.L2 [$0];", "l", None, &[self.raw.into()]);
+        } else {
+            let [read, nearest_cache, data] = [0, 3, 1].map(|choice| code.u32(choice).raw);
+            code.call_raw("llvm.prefetch.p0", None, &[self.raw.into(), read, nearest_cache, data]);
+        }
     }
 
     /// Sees what other threads store, with no order.

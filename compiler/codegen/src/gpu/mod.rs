@@ -6,6 +6,7 @@ mod fold;
 mod group;
 mod grouped;
 mod lookback;
+mod ordered;
 mod outlets;
 mod prefix;
 mod scatter;
@@ -17,10 +18,9 @@ mod tuning;
 mod warp;
 
 use gc_ir::{ArrayId, Kernel, Sort};
+pub use warp::Shuffle;
 
 use crate::host::{Host, Target};
-
-pub use tuning::knob;
 
 pub struct Gpu {
     /// 80 for sm_80.
@@ -39,6 +39,6 @@ impl Target for Gpu {
     }
 
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {
-        sort::launch(self, host, name, sort, results);
+        crate::sort::plan(host, name, sort, results, &|job| sort::sort(job, self.arch));
     }
 }

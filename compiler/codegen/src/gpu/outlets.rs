@@ -49,9 +49,21 @@ impl<'a, 'f> Outlets<'a, 'f> {
         !self.folds.is_empty() || self.scatters.iter().flat_map(|(_, scatter)| scatter).any(Scatter::is_costly)
     }
 
-    /// How many blocks should stride through so many pieces of work.
-    pub fn blocks_for(&self, work: Expr) -> Expr {
-        work.at_most(if self.are_costly() { self.frame.resident() } else { Expr::Int(i32::MAX.into()) }).at_least(1)
+    /// Shares out so many pieces of work, and gives the number of blocks.
+    pub fn for_work(&self, work: Expr, body: impl FnOnce(Value<'a>)) -> Expr {
+        let frame = self.frame;
+        if self.are_costly() {
+            frame.for_range((frame.block(), frame.argument(&work)), frame.blocks(), body);
+            return work.at_most(frame.resident()).at_least(1);
+        }
+        body(frame.block());
+        work
+    }
+
+    /// Whether a block does better with neighbouring tiles than with ones from all over the space.
+    pub fn favour_neighbours(&self) -> Value<'a> {
+        let scatters = self.scatters.iter().flat_map(|(_, scatter)| scatter);
+        scatters.filter_map(Scatter::is_hashed).fold(self.frame.boolean(false), |any, is_hashed| any | is_hashed)
     }
 
     pub fn accumulator(&self, sink: &Sink) -> &Accumulator<'a, 'a> {

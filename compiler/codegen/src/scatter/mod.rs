@@ -2,6 +2,7 @@
 //! block's `Bins`, and only then in the `Slots` of the result.
 
 mod bins;
+mod form;
 mod room;
 mod run;
 mod slots;
@@ -71,6 +72,11 @@ impl<'a> Scatter<'a> {
         self.combiner.is_some()
     }
 
+    /// Whether its bins go to the positions that come first, which must then be like those that follow.
+    pub fn is_hashed(&self) -> Option<Value<'a>> {
+        self.bins.as_ref().map(|bins| !bins.fits)
+    }
+
     /// Threads need not arrive together.
     pub fn send(&self, frame: &Frame<'a, '_>, mask: Value<'a>, position: Value<'a>, values: &[Value<'a>]) {
         let held_back = || match &self.run {
@@ -78,26 +84,33 @@ impl<'a> Scatter<'a> {
             None => self.put(frame, position, values),
         };
         frame.when(is_sent(frame, self.combiner, mask), || match &self.bins {
-            Some(bins) => {
-                frame.when_else(bins.bear_repeats(frame, values), || bins.add(frame, position, values), held_back)
-            }
+            Some(bins) => frame.when_else(
+                bins.bear_repeats(frame, values),
+                || bins.add(frame, position, values, self.past(frame, position)),
+                held_back,
+            ),
             None => held_back(),
         });
     }
 
     fn put(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>]) {
-        let past = || self.slots.put(frame, self.origin + position, values);
+        let past = self.past(frame, position);
         match &self.bins {
             Some(bins) => bins.put(frame, position, values, past),
-            None => past(),
+            None => past(values),
         }
+    }
+
+    /// The way to the result itself.
+    fn past(&self, frame: &Frame<'a, '_>, position: Value<'a>) -> impl Fn(&[Value<'a>]) {
+        move |values| self.slots.put(frame, self.origin + position, values)
     }
 
     /// Every thread must arrive.
     pub fn finish(self, frame: &Frame<'a, '_>) {
         self.run.iter().for_each(|run| run.end(frame, |position, values| self.put(frame, position, values)));
         if let Some(bins) = &self.bins {
-            bins.drain(frame, |position, values| self.slots.put(frame, self.origin + position, values));
+            bins.drain(frame, |position, values| self.past(frame, position)(values));
         }
     }
 }

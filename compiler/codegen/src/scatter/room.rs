@@ -1,7 +1,8 @@
 //! How a block's memory is laid out as bins.
 
-use gc_ir::{Atomicity, Binary, Combiner, Scalar};
+use gc_ir::{Binary, Combiner, Scalar};
 
+use super::form::{Form, Guard, widened};
 use super::slots;
 use crate::builder::Value;
 
@@ -40,7 +41,7 @@ impl<'a> Room<'a> {
     }
 
     pub fn slot_bytes(combiner: &Combiner) -> usize {
-        Start::of(combiner).types(combiner).iter().map(|ty| ty.bytes()).sum()
+        Form::of(combiner).stored_types().iter().map(|ty| ty.bytes()).sum()
     }
 
     pub fn bytes(self) -> usize {
@@ -57,45 +58,12 @@ impl<'a> Room<'a> {
         combiner.operators().is_some_and(|operators| operators.into_iter().zip(combiner.types()).all(is_native))
     }
 
+    pub fn has_locks(self) -> bool {
+        matches!(Form::of(self.combiner).guard, Guard::Lock)
+    }
+
     /// The bins of a result that does not fit. It is a power of two.
     pub fn hashed(self) -> usize {
         MOST_HASHED.min(1 << (self.slots / HASHED_COPIES).ilog2())
-    }
-}
-
-/// Narrow integers have no atomics of their own.
-fn widened(ty: Scalar) -> Scalar {
-    match ty {
-        _ if ty.is_float() || ty.bits() >= 32 => ty,
-        _ if ty.is_signed() => Scalar::I32,
-        _ => Scalar::U32,
-    }
-}
-
-/// What a slot holds before its first value.
-pub enum Start {
-    /// The identity of each leaf's operator.
-    Leafwise(Vec<Binary>),
-    /// The identity of its one leaf.
-    Identity(u64),
-    /// Nothing. An extra word says whether it has a value yet, and is its lock.
-    Empty,
-}
-
-impl Start {
-    pub fn of(combiner: &Combiner) -> Self {
-        match combiner.atomicity() {
-            Atomicity::Leafwise(operators) => Self::Leafwise(operators),
-            Atomicity::Swap if let Some(identity) = combiner.identity() => Self::Identity(identity[0]),
-            _ => Self::Empty,
-        }
-    }
-
-    pub fn types(&self, combiner: &Combiner) -> Vec<Scalar> {
-        match self {
-            Self::Leafwise(_) => combiner.types().into_iter().map(widened).collect(),
-            Self::Identity(_) => combiner.types(),
-            Self::Empty => [combiner.types(), vec![Scalar::U32]].concat(),
-        }
     }
 }

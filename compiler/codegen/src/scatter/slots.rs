@@ -10,8 +10,10 @@ use crate::host::Arithmetic;
 use crate::reduce::Columns;
 use crate::scalar;
 
-/// Slots that are a multiple of this apart share a lock.
-const LOCKS: i64 = 1 << 14;
+/// Slots that are a multiple of this apart share a lock. There are about as many as a device has threads, or more.
+fn most_locks(frame: &Frame) -> i64 {
+    if frame.is_gpu { 1 << 18 } else { 1 << 14 }
+}
 
 /// The arrays of a scatter's result.
 pub struct Slots<'a> {
@@ -40,9 +42,10 @@ impl<'a> Slots<'a> {
             None => Rule::Claim(frame.scratch("claims", Scalar::U32, host.size(len).over_up(32), true)),
             Some((_, Atomicity::Leafwise(operators))) => Rule::Leafwise(operators),
             Some((combiner, Atomicity::Swap)) => Rule::Swap(combiner),
-            Some((combiner, Atomicity::Lock)) => {
-                Rule::Lock(combiner, frame.scratch("locks", Scalar::U32, host.size(len).at_most(LOCKS), true))
-            }
+            Some((combiner, Atomicity::Lock)) => Rule::Lock(
+                combiner,
+                frame.scratch("locks", Scalar::U32, host.size(len).at_most(most_locks(frame)), true),
+            ),
         };
         let columns = arrays.iter().map(|&array| frame.buffer(host.buffer(array), Space::Global)).collect();
         Self { columns: Columns(columns), rule }
@@ -63,8 +66,8 @@ impl<'a> Slots<'a> {
                     update(frame, leaf, operator, value);
                 }
             }
-            Rule::Swap(combiner) => swap(frame, slot.0[0], |old| combine(frame, combiner, &[old], values)[0]),
-            Rule::Lock(combiner, locks) => holding(frame, locks.at(position & (LOCKS - 1)), |open| {
+            Rule::Swap(combiner) => _ = swap(frame, slot.0[0], |old| combine(frame, combiner, &[old], values)[0]),
+            Rule::Lock(combiner, locks) => holding(frame, locks.at(position & (most_locks(frame) - 1)), |open| {
                 slot.store_atomic(&combine(frame, combiner, &slot.load_atomic(), values));
                 open
             }),
@@ -83,7 +86,7 @@ pub fn update<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, operator: Binary, va
             frame.when(high.ne(0), || _ = halves.at(1).fetch(AtomicRMWBinOp::Add, high));
         }
         Some(operation) => _ = leaf.fetch(operation, value),
-        None => swap(frame, leaf, |old| scalar::binary(operator, old, value)),
+        None => _ = swap(frame, leaf, |old| scalar::binary(operator, old, value)),
     }
 }
 
@@ -104,17 +107,18 @@ pub fn native(operator: Binary, ty: Scalar) -> Option<AtomicRMWBinOp> {
     })
 }
 
-/// Changes a leaf by compare-and-swap. Where nothing would change, nothing is written.
+/// Changes a leaf by compare-and-swap, and gives its new bits. Where nothing would change, nothing is written.
 ///
 /// For a narrow leaf LLVM swaps the aligned word around it. Devices allocate whole words.
-pub fn swap<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, change: impl FnOnce(Value<'a>) -> Value<'a>) {
+pub fn swap<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, change: impl FnOnce(Value<'a>) -> Value<'a>) -> Value<'a> {
     let raw = leaf.bits();
-    frame.repeat(&[raw.load_atomic()], |state| {
+    let last = frame.repeat(&[raw.load_atomic()], |state| {
         let old = state[0];
         let new = change(old.low_bits_as(leaf.ty)).bits().cast(raw.ty);
         let seen = frame.either(new.ne(old), || vec![raw.compare_and_swap(old, new)], || vec![old]);
-        (seen[0].ne(old), seen)
+        (seen[0].ne(old), vec![seen[0], new])
     });
+    last[1]
 }
 
 /// Runs `work` with a word locked. It takes what the word held, and gives what to leave there.

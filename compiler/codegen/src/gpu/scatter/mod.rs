@@ -11,7 +11,6 @@ mod partition;
 use gc_ir::{Kernel, Sink, Symbols};
 pub use partition::{Partition, Partitions};
 
-use super::tuning::knob;
 use super::warp::LANES;
 use crate::frame::Frame;
 use crate::scatter::{Destination, Room, Scatter};
@@ -20,7 +19,7 @@ use crate::scatter::{Destination, Room, Scatter};
 const BIN_BYTES: usize = 48 << 10;
 /// The same beside a tile that is staged in shared memory.
 const SPARE_BIN_BYTES: usize = 16 << 10;
-/// A block this small can give each thread its own copy of a few bins.
+/// A block this small can give each thread its own copy of a few bins, which saves their locks.
 const FEW_THREADS: u32 = 128;
 const MANY_THREADS: u32 = 512;
 /// A space of up to this many elements gains nothing from bins.
@@ -39,13 +38,9 @@ impl<'a> Rooms<'a> {
             Some((sink, combiner?, symbols.sizes.as_constant(len)))
         });
         let mut combined: Vec<_> = combined.collect();
-        let room = |bytes, combiner, len: Option<i64>| {
-            let room = |copies: usize| Room::within(bytes, combiner, len, copies);
-            if Room::is_native(combiner) {
-                return room(knob("COPIES", LANES));
-            }
-            let is_private = |room: &Room| room.is_exact && room.most_copies == threads as usize;
-            room(threads as usize).filter(is_private).or(room(FEW_THREADS.min(threads) as usize))
+        let room = |bytes, combiner, len| {
+            let copies = if Room::is_native(combiner) { LANES } else { FEW_THREADS.min(threads) as usize };
+            Room::within(bytes, combiner, len, copies)
         };
         combined.sort_by_key(|&(_, combiner, len)| room(bytes, combiner, len).map(Room::bytes));
         let (mut rooms, count) = (Vec::new(), combined.len());
@@ -61,11 +56,10 @@ impl<'a> Rooms<'a> {
     /// The size of block that suits a kernel's bins, if it has any.
     pub fn threads(kernel: &'a Kernel, symbols: &Symbols) -> Option<u32> {
         let Self(rooms) = Self::new(kernel, &kernel.sinks(), symbols, FEW_THREADS, false);
-        let mut looping = rooms.iter().filter(|(_, room)| !Room::is_native(room.combiner)).peekable();
-        let is_private = looping.peek().is_some()
-            && looping.all(|(.., room)| room.is_exact && room.most_copies == FEW_THREADS as usize);
-        (!rooms.is_empty())
-            .then_some(knob("BIN_T", if is_private { FEW_THREADS } else { MANY_THREADS } as usize) as u32)
+        let mut locked = rooms.iter().filter(|(_, room)| room.has_locks()).peekable();
+        let is_private = locked.peek().is_some()
+            && locked.all(|(_, room)| room.is_exact && room.most_copies == FEW_THREADS as usize);
+        (!rooms.is_empty()).then_some(if is_private { FEW_THREADS } else { MANY_THREADS })
     }
 
     /// Every thread must arrive.

@@ -1,0 +1,162 @@
+//! How one slot of a block's bins holds a total, or the lack of one.
+//!
+//! Its contents are the total's leaves and, unless they start as an identity, a word that is 1 once there is a total.
+
+use gc_ir::{Binary, Combiner, Scalar};
+
+use super::{combine, slots};
+use crate::builder::{Leaves, Value};
+use crate::frame::Frame;
+use crate::reduce::Columns;
+
+/// The bits of a packed slot that has no total. Any would do, but these are seldom a total.
+const VACANT: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// What keeps threads from spoiling each other's changes.
+pub enum Guard {
+    /// Each leaf has an atomic operator.
+    Leafwise(Vec<Binary>),
+    /// The leaves are packed into one word of this type, for compare-and-swap.
+    Packed(Scalar),
+    /// The last word is also a lock.
+    Lock,
+}
+
+pub struct Form<'a> {
+    combiner: &'a Combiner,
+    types: Vec<Scalar>,
+    pub guard: Guard,
+}
+
+/// Narrow integers have no atomics of their own.
+pub fn widened(ty: Scalar) -> Scalar {
+    match ty {
+        _ if ty.is_float() || ty.bits() >= 32 => ty,
+        _ if ty.is_signed() => Scalar::I32,
+        _ => Scalar::U32,
+    }
+}
+
+impl<'a> Form<'a> {
+    pub fn of(combiner: &'a Combiner) -> Self {
+        let types = combiner.types();
+        let guard = match (combiner.operators(), types.iter().map(|ty| ty.bits()).sum::<u32>()) {
+            (Some(operators), _) => Guard::Leafwise(operators),
+            (None, ..=32) => Guard::Packed(Scalar::U32),
+            (None, 33..=64) => Guard::Packed(Scalar::U64),
+            (None, _) => Guard::Lock,
+        };
+        Self { combiner, types, guard }
+    }
+
+    pub fn stored_types(&self) -> Vec<Scalar> {
+        match self.guard {
+            Guard::Leafwise(_) => self.types.iter().copied().map(widened).collect(),
+            Guard::Packed(word) => vec![word],
+            Guard::Lock => [&self.types[..], &[Scalar::U32]].concat(),
+        }
+    }
+
+    /// What a slot stores before its first value.
+    pub fn vacant(&self, frame: &Frame<'a, '_>) -> Leaves<'a> {
+        let identity = |(operator, &ty): (&Binary, &Scalar)| {
+            frame.constant(ty, operator.identity(ty).expect("each operator that commutes has an identity"))
+        };
+        match &self.guard {
+            Guard::Leafwise(operators) => {
+                self.stored(&operators.iter().zip(&self.types).map(identity).collect::<Vec<_>>())
+            }
+            Guard::Packed(word) => vec![frame.constant(*word, VACANT)],
+            Guard::Lock => frame.zeros(self.stored_types()),
+        }
+    }
+
+    /// Each leaf's type, and its shift in a packed word.
+    fn places(&self) -> impl Iterator<Item = (Scalar, u32)> {
+        self.types.iter().scan(0, |used, &ty| Some((ty, std::mem::replace(used, *used + ty.bits()))))
+    }
+
+    /// What a slot stores for contents that have a total.
+    fn stored(&self, contents: &[Value<'a>]) -> Leaves<'a> {
+        let Guard::Packed(word) = self.guard else {
+            return contents.iter().zip(self.stored_types()).map(|(leaf, ty)| leaf.cast(ty)).collect();
+        };
+        let placed = contents.iter().zip(self.places()).map(|(leaf, (_, shift))| leaf.bits().cast(word) << shift);
+        placed.reduce(|a, b| a | b).into_iter().collect()
+    }
+
+    pub fn contents(&self, stored: &[Value<'a>]) -> Leaves<'a> {
+        match self.guard {
+            Guard::Leafwise(_) => stored.iter().zip(&self.types).map(|(leaf, &ty)| leaf.cast(ty)).collect(),
+            Guard::Packed(_) => {
+                let leaves = self.places().map(|(ty, shift)| (stored[0] >> shift).low_bits_as(ty));
+                leaves.chain([stored[0].ne(VACANT).cast(Scalar::U32)]).collect()
+            }
+            Guard::Lock => stored.to_vec(),
+        }
+    }
+
+    /// Whether the contents could change what they are combined with, and their leaves.
+    pub fn total(&self, frame: &Frame<'a, '_>, contents: &[Value<'a>]) -> (Value<'a>, Leaves<'a>) {
+        let (leaves, flag) = contents.split_at(self.types.len());
+        let differs = |(leaf, vacant): (&Value<'a>, Value<'a>)| leaf.bits().ne(vacant.bits());
+        let counts = flag.first().map(|flag| flag.ne(0)).unwrap_or_else(|| {
+            let leaves = leaves.iter().zip(self.contents(&self.vacant(frame)));
+            leaves.map(differs).fold(frame.boolean(false), |any, differs| any | differs)
+        });
+        (counts, leaves.to_vec())
+    }
+
+    /// The contents of a slot after it takes a value.
+    fn extended(&self, frame: &Frame<'a, '_>, contents: &[Value<'a>], values: &[Value<'a>]) -> Leaves<'a> {
+        let (leaves, flag) = contents.split_at(self.types.len());
+        let combined = || combine(frame, self.combiner, leaves, values);
+        let Some(flag) = flag.first() else { return combined() };
+        [frame.either(flag.ne(0), combined, || values.to_vec()), vec![frame.u32(1)]].concat()
+    }
+
+    /// The contents of two slots as one.
+    pub fn merged(&self, frame: &Frame<'a, '_>, contents: &[Value<'a>], other: &[Value<'a>]) -> Leaves<'a> {
+        let (leaves, flag) = other.split_at(self.types.len());
+        let has_total = flag.first().map_or(frame.boolean(true), |flag| flag.ne(0));
+        frame.either(has_total, || self.extended(frame, contents, leaves), || contents.to_vec())
+    }
+
+    /// Adds a value to a slot, which other threads may be changing if it `is_shared`. A total that looks like a vacant
+    /// slot cannot stay there, and goes to `evict`.
+    pub fn add(
+        &self,
+        frame: &Frame<'a, '_>,
+        slot: &Columns<'a>,
+        is_shared: bool,
+        values: &[Value<'a>],
+        evict: impl FnOnce(&[Value<'a>]),
+    ) {
+        let change = |stored: &[Value<'a>]| self.stored(&self.extended(frame, &self.contents(stored), values));
+        match &self.guard {
+            Guard::Packed(_) => {
+                let word = slot.0[0];
+                let new = if is_shared {
+                    slots::swap(frame, word, |old| change(&[old])[0])
+                } else {
+                    let new = change(&[word.load()])[0];
+                    word.store(new);
+                    new
+                };
+                frame.when(new.eq(VACANT), || evict(&self.contents(&[new])[..values.len()]));
+            }
+            _ if !is_shared => slot.store(&change(&slot.load())),
+            Guard::Leafwise(operators) => {
+                for (&leaf, &operator, value) in itertools::izip!(&slot.0, operators, self.stored(values)) {
+                    slots::update(frame, leaf, operator, value);
+                }
+            }
+            Guard::Lock => slots::holding(frame, slot.0[values.len()], |flag| {
+                let leaves = Columns(slot.0[..values.len()].to_vec());
+                let new = change(&[leaves.load(), vec![flag]].concat());
+                leaves.store(&new[..values.len()]);
+                new[values.len()]
+            }),
+        }
+    }
+}
