@@ -77,7 +77,9 @@ impl<'a> Bins<'a> {
         let is_count = matches!(&self.form.guard, Guard::Leafwise(operators) if operators[..] == [Binary::Add])
             && values[0].ty.bits() <= 32
             && values[0].as_constant() == Some(1);
-        if is_count || !frame.is_gpu { self.fits } else { self.fits & self.shift.ge(BANKS.ilog2()) }
+        let copies =
+            if let Guard::Leafwise(_) = self.form.guard { frame.threads.min(BANKS as u32) } else { frame.threads };
+        if is_count { self.fits } else { self.fits & self.shift.ge(copies.ilog2()) }
     }
 
     /// Gives `past` what does not stay in a bin.

@@ -1,7 +1,7 @@
 //! Scatters, after Henriksen, Hellfritzsch, Sadayappan and Oancea, "Compiling Generalized Histograms for GPU" (2020).
 //!
 //! With a combiner, each block has bins in shared memory, in as many copies as fit, and one wave of blocks takes all the
-//! elements. A result that does not fit takes no further passes, as it does there. Many elements are partitioned
+//! elements. Where the paper takes more passes, for a result that does not fit, many elements are partitioned
 //! instead; of fewer, the frequent positions get the bins, and the rest go to global memory. Where lanes can meet in a
 //! slot, a thread first combines its runs of equal positions. Without a combiner, values go straight to global memory.
 
@@ -19,7 +19,7 @@ use crate::scatter::{Destination, Room, Scatter};
 const BIN_BYTES: usize = 48 << 10;
 /// The same beside a tile that is staged in shared memory.
 const SPARE_BIN_BYTES: usize = 16 << 10;
-/// A block this small can give each thread its own copy of a few bins, which saves their locks.
+/// Threads that meet at a lock or a compare-and-swap must try again. In a small block few meet, or none.
 const FEW_THREADS: u32 = 128;
 const MANY_THREADS: u32 = 512;
 /// A space of up to this many elements gains nothing from bins.
@@ -56,10 +56,8 @@ impl<'a> Rooms<'a> {
     /// The size of block that suits a kernel's bins, if it has any.
     pub fn threads(kernel: &'a Kernel, symbols: &Symbols) -> Option<u32> {
         let Self(rooms) = Self::new(kernel, &kernel.sinks(), symbols, FEW_THREADS, false);
-        let mut locked = rooms.iter().filter(|(_, room)| room.has_locks()).peekable();
-        let is_private = locked.peek().is_some()
-            && locked.all(|(_, room)| room.is_exact && room.most_copies == FEW_THREADS as usize);
-        (!rooms.is_empty()).then_some(if is_private { FEW_THREADS } else { MANY_THREADS })
+        let is_leafwise = |(_, room): &(_, Room)| room.combiner.operators().is_some();
+        (!rooms.is_empty()).then(|| if rooms.iter().all(is_leafwise) { MANY_THREADS } else { FEW_THREADS })
     }
 
     /// Every thread must arrive.
