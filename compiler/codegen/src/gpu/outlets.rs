@@ -6,12 +6,13 @@ use gc_ir::{Kernel, Sink};
 use gc_plan::Expr;
 
 use super::fold;
-use super::scatter::{Rooms, Scatter};
+use super::scatter::Rooms;
 use crate::body::Sinks;
 use crate::builder::Value;
 use crate::frame::Frame;
 use crate::host::Arithmetic;
 use crate::reduce::Accumulator;
+use crate::scatter::Scatter;
 
 pub struct Outlets<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
@@ -36,9 +37,7 @@ impl<'a, 'f> Outlets<'a, 'f> {
         for sink in kernel.sinks() {
             match sink {
                 Sink::Fold { reduction, .. } => outlets.folds.push((sink, Accumulator::new(frame, reduction))),
-                Sink::Scatter { .. } => {
-                    outlets.scatters.push((sink, is_own(sink).then(|| Scatter::begin(frame, sink, &rooms))))
-                }
+                Sink::Scatter { .. } => outlets.scatters.push((sink, is_own(sink).then(|| rooms.begin(frame, sink)))),
                 Sink::Store(_) | Sink::Compact { .. } => {}
             }
         }
@@ -59,6 +58,12 @@ impl<'a, 'f> Outlets<'a, 'f> {
         }
         body(frame.block());
         work
+    }
+
+    /// Whether a block does better with neighbouring tiles than with ones from all over the space.
+    pub fn favour_neighbours(&self) -> Value<'a> {
+        let scatters = self.scatters.iter().flat_map(|(_, scatter)| scatter);
+        scatters.filter_map(Scatter::is_hashed).fold(self.frame.boolean(false), |any, is_hashed| any | is_hashed)
     }
 
     pub fn accumulator(&self, sink: &Sink) -> &Accumulator<'a, 'a> {

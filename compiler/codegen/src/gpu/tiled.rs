@@ -116,9 +116,10 @@ impl<'a> Walk<'a, '_> {
         let in_order =
             sinks.iter().any(|sink| matches!(sink, Sink::Fold { reduction, .. } if !reduction.monoid.commutative));
         let each = tiles.div_ceil(frame.blocks());
+        let in_runs = if in_order { frame.boolean(true) } else { self.outlets.favour_neighbours() };
         let (first, step) =
-            if in_order { (frame.block() * each, frame.i64(1)) } else { (frame.block(), frame.blocks()) };
-        let end = if in_order { (first + each).min(tiles) } else { tiles };
+            (in_runs.select(frame.block() * each, frame.block()), in_runs.select(frame.i64(1), frame.blocks()));
+        let end = in_runs.select((first + each).min(tiles), tiles);
         frame.for_range((first, end), step, |tile| {
             self.one_tile(if self.kernel.reversed { tiles - 1 - tile } else { tile })
         });
@@ -136,10 +137,7 @@ impl<'a> Walk<'a, '_> {
             }
         });
         for partition in self.partitions {
-            let statement = partition.sent.statement;
-            let sent: Vec<_> =
-                tile.masks(statement).concat().into_iter().zip(tile.values(statement).concat()).collect();
-            frame.reusing_shared(|| partition.sort_tile(frame, number, &sent));
+            frame.reusing_shared(|| partition.sort_tile(frame, number, &tile));
         }
     }
 

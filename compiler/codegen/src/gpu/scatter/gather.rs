@@ -2,12 +2,11 @@
 
 use gc_ir::Scalar;
 
-use super::Scatter;
 use super::partition::{GROUP, Partition, block_scan};
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::{Blocks, Frame};
-use crate::gpu::tuning::knob;
 use crate::host::{Arithmetic, Host};
+use crate::scatter::Scatter;
 
 pub const THREADS: u32 = 512;
 /// The lanes that share a segment. They are few, since skewed positions leave most segments short.
@@ -67,7 +66,7 @@ fn send_segment<'a>(
     segment: Value<'a>,
 ) {
     let (sent, start, end) = (partition.sent, segment >> 16, segment & 0xffff);
-    let (stride, in_flight) = (TEAM as usize * GROUP, if partition.items.len() == 1 { knob("FLIGHT", 2) } else { 1 });
+    let (stride, in_flight) = (TEAM as usize * GROUP, if partition.items.len() == 1 { 2 } else { 1 });
     let own = (start / GROUP + frame.thread() % TEAM) * GROUP;
     frame.for_range((own, end), stride * in_flight, |first| {
         let load = |first: Value<'a>| {
