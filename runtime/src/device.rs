@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use gc_plan::KernelId;
+use gc_plan::{Column, KernelId};
 
 /// A place in a device's memory, as its kernels see it.
 pub type Address = u64;
@@ -37,8 +37,13 @@ pub trait Device {
     /// Memory with undefined contents, at a multiple of 256 bytes.
     fn allocate(&mut self, bytes: usize) -> Result<Address, DeviceError>;
 
+    /// Makes a column that is not empty an allocation, if kernels can use it where it lies. Else gives it back.
+    fn adopt(&mut self, column: Column) -> Result<Address, Column> {
+        Err(column)
+    }
+
     /// Frees an allocation once the work before this call has finished with it.
-    fn free(&mut self, address: Address);
+    fn free(&mut self, address: Address) -> Result<(), DeviceError>;
 
     /// Says that an allocation, new or reused, now holds a buffer of `bytes` bytes, perhaps none, with undefined
     /// contents. A device that checks its kernels can poison it and narrow its bounds.
@@ -59,6 +64,16 @@ pub trait Device {
 
     /// How many blocks of this kernel run at once: at least 1.
     fn resident_blocks(&self, kernel: KernelId) -> u64;
+
+    /// Says that a round of a loop starts. Until [`end_loop`](Self::end_loop), the device may hold back work that
+    /// nobody waits for, to start several pieces at once.
+    fn start_round(&mut self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
+    fn end_loop(&mut self) -> Result<(), DeviceError> {
+        Ok(())
+    }
 
     /// Waits for all work so far. The default suits a device whose calls finish their work.
     fn synchronize(&mut self) -> Result<(), DeviceError> {

@@ -59,8 +59,9 @@ impl Device for Emulator {
         self.memory.allocate(bytes)
     }
 
-    fn free(&mut self, address: Address) {
+    fn free(&mut self, address: Address) -> Result<(), DeviceError> {
         self.memory.free(address);
+        Ok(())
     }
 
     fn renew(&mut self, address: Address, bytes: usize) {

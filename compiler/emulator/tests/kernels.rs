@@ -192,7 +192,7 @@ fn fresh_memory_is_poisoned() {
     emulator.download(&mut [(buffer, &mut word)]).unwrap();
     assert_eq!(u32::from_le_bytes(word), POISON);
     assert!(matches!(fault_of(emulator.fill(buffer, 0, 8).unwrap_err()), Fault::OutOfBounds { len: 4, .. }));
-    emulator.free(buffer);
+    emulator.free(buffer).unwrap();
     assert!(matches!(fault_of(emulator.launch(KernelId(0), 1, &[buffer, buffer]).unwrap_err()), Fault::Wild(_)));
     assert!(matches!(emulator.allocate(usize::MAX), Err(DeviceError::OutOfMemory { .. })));
 }

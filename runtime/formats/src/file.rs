@@ -1,17 +1,21 @@
 //! Reading files with a count of progress, and writing them whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read};
+use std::io::{self, BufWriter, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 
 use gc_plan::{Column, Scalar};
 
 use crate::Cause;
 
 /// The most that one system call reads, so that progress shows.
-const LONGEST_READ: usize = 64 << 20;
+const LONGEST_READ: usize = 16 << 20;
+/// One thread copies from the system's cache at a fraction of the memory's speed.
+const MOST_READERS: usize = 8;
 
 /// What reading has to tell: how far it has come, for another thread to show, and what it skipped.
 #[derive(Default)]
@@ -41,6 +45,14 @@ impl<'a> Source<'a> {
         self.remaining
     }
 
+    fn read_at(&self, buffer: &mut [u8], start: u64) -> io::Result<()> {
+        for (piece, at) in buffer.chunks_mut(LONGEST_READ).zip((start..).step_by(LONGEST_READ)) {
+            self.file.read_exact_at(piece, at)?;
+            self.report.read_bytes.fetch_add(piece.len() as u64, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
     /// The rest of the file, as a column of `u8`.
     pub fn read_all(&mut self) -> Result<Column, Cause> {
         let Some(len) = self.remaining else {
@@ -61,6 +73,25 @@ impl Read for Source<'_> {
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(len as u64));
         self.report.read_bytes.fetch_add(len as u64, Ordering::Relaxed);
         Ok(len)
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        let len = buffer.len();
+        if self.remaining.is_none() || len <= LONGEST_READ {
+            // `Take` has the plain `read_exact`.
+            return self.take(len as u64).read_exact(buffer);
+        }
+        let (start, share) = (self.file.stream_position()?, len.div_ceil(MOST_READERS).max(LONGEST_READ));
+        thread::scope(|scope| {
+            let source = &*self;
+            let parts = buffer.chunks_mut(share).zip((start..).step_by(share));
+            let readers =
+                parts.map(|(part, at)| thread::Builder::new().spawn_scoped(scope, move || source.read_at(part, at)));
+            let mut readers = readers.collect::<io::Result<Vec<_>>>()?.into_iter();
+            readers.try_for_each(|reader| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
+        self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(len as u64));
+        self.file.seek_relative(len as i64)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rustix::mm::{Advice, madvise};
 use sysinfo::{MemoryRefreshKind, System};
 
 /// Allocations below this size are not worth asking the system about.
@@ -17,6 +18,15 @@ pub fn available_memory() -> u64 {
     }
     let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
     system.available_memory().min(in_container.unwrap_or(u64::MAX))
+}
+
+/// Asks for huge pages, which are several times faster to fill for the first time. Small ones serve too.
+pub(crate) fn prefer_huge_pages(bytes: &mut [u8]) {
+    let skipped = bytes.as_ptr().align_offset(rustix::param::page_size());
+    if let Some(pages) = bytes.get_mut(skipped..) {
+        // SAFETY: this advice changes the contents of no page.
+        _ = unsafe { madvise(pages.as_mut_ptr().cast(), pages.len(), Advice::LinuxHugepage) };
+    }
 }
 
 /// An allocation that failed, in bytes.

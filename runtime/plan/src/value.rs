@@ -5,6 +5,7 @@ use std::fmt;
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
+use crate::memory::prefer_huge_pages;
 use crate::{Element, LARGE_ALLOCATION, Scalar, Shortage, available_memory};
 
 /// A scalar or an array: one row-major column for each leaf of its element type.
@@ -70,8 +71,11 @@ impl Column {
         let bytes = len.saturating_mul(scalar.bytes()).saturating_add(ALIGNMENT);
         let available = if bytes < LARGE_ALLOCATION { u64::MAX } else { available_memory() };
         if bytes as u64 <= available
-            && let Ok(storage) = bytemuck::try_zeroed_vec(bytes)
+            && let Ok(mut storage) = bytemuck::try_zeroed_vec(bytes)
         {
+            if bytes >= LARGE_ALLOCATION {
+                prefer_huge_pages(&mut storage);
+            }
             return Ok(Self { scalar, len, storage });
         }
         let shortage = Shortage { needed: len as u128 * scalar.bytes() as u128, available: available_memory() };

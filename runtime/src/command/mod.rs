@@ -105,7 +105,7 @@ impl RunArguments {
 
     fn run_on(&self, signature: &Signature, program: &Program, device: Box<dyn Device>) -> Result<(), Error> {
         let mut session = Session::new(signature, program, device)?;
-        session.bind(&self.read_inputs(signature, Some(program))?.0)?;
+        session.bind_owned(self.read_inputs(signature, Some(program))?.0)?;
         let start = Instant::now();
         progress::while_looping(&session.rounds(), || session.run().and_then(|()| session.finish()))?;
         let first_run = start.elapsed();

@@ -6,6 +6,7 @@ use std::{fs, ptr};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 use super::error::{CudaVersion, GpuError};
+use super::queue::Queue;
 
 /// Calls the driver, which must be present. `cudarc` would panic on a function that an old driver lacks.
 macro_rules! call {
@@ -133,11 +134,10 @@ pub fn describe() -> Result<Vec<String>, GpuError> {
     (0..driver.count()?).map(line).collect()
 }
 
-/// A GPU's primary context, with one stream that orders all our work.
+/// A GPU's primary context.
 pub struct Context {
     device: sys::CUdevice,
     context: sys::CUcontext,
-    stream: sys::CUstream,
 }
 
 impl Context {
@@ -145,36 +145,20 @@ impl Context {
         let mut context = ptr::null_mut();
         // SAFETY: the device is the driver's, which writes to one live handle.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, card.device)) }?;
-        let mut this = Self { device: card.device, context, stream: ptr::null_mut() };
-        this.enter()?;
-        // SAFETY: a context is current, and the driver writes to one live handle.
-        unsafe { call!(cuStreamCreate(&mut this.stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
-        Ok(this)
+        Ok(Self { device: card.device, context })
     }
 
-    /// Makes this the thread's context, and gives its stream.
-    pub fn enter(&self) -> Result<sys::CUstream, GpuError> {
+    /// Makes this the thread's context.
+    pub fn enter(&self) -> Result<(), GpuError> {
         // SAFETY: the context is retained while `self` lives.
-        unsafe { call!(cuCtxSetCurrent(self.context)) }?;
-        Ok(self.stream)
-    }
-
-    pub fn synchronize(&self) -> Result<(), GpuError> {
-        let stream = self.enter()?;
-        // SAFETY: the stream lives as long as `self`.
-        unsafe { call!(cuStreamSynchronize(stream)) }
+        unsafe { call!(cuCtxSetCurrent(self.context)) }
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: both handles are ours, and nothing uses them afterwards.
-        unsafe {
-            if !self.stream.is_null() {
-                drop(call!(cuStreamDestroy_v2(self.stream)));
-            }
-            drop(call!(cuDevicePrimaryCtxRelease_v2(self.device)));
-        }
+        // SAFETY: the context is retained, and nothing uses it afterwards.
+        drop(unsafe { call!(cuDevicePrimaryCtxRelease_v2(self.device)) });
     }
 }
 
@@ -189,8 +173,8 @@ impl Event {
         Ok(Self(event))
     }
 
-    pub fn record(&self, context: &Context) -> Result<(), GpuError> {
-        let stream = context.enter()?;
+    pub fn record(&self, queue: &mut Queue) -> Result<(), GpuError> {
+        let stream = queue.stream()?;
         // SAFETY: both handles are alive.
         unsafe { call!(cuEventRecord(self.0, stream)) }
     }

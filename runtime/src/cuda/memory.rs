@@ -7,8 +7,9 @@
 use std::collections::HashSet;
 use std::{ptr, slice, thread};
 
-use super::driver::{Context, Event, call};
+use super::driver::{Event, call};
 use super::error::GpuError;
+use super::queue::{Queue, Work};
 use crate::Address;
 
 const CELL: usize = 256;
@@ -53,11 +54,10 @@ impl Pinned {
         Ok(unsafe { self.bytes() })
     }
 
-    fn start_download(&mut self, context: &Context, offset: usize, from: Address, len: usize) -> Result<(), GpuError> {
+    fn start_download(&mut self, queue: &mut Queue, offset: usize, from: Address, len: usize) -> Result<(), GpuError> {
         assert!(offset + len <= self.len);
-        let stream = context.enter()?;
-        // SAFETY: the range lies in this memory, which is not freed before the stream is idle.
-        unsafe { call!(cuMemcpyDtoHAsync_v2(self.start.add(offset).cast(), from, len, stream)) }
+        // SAFETY: the range lies in this memory, which is not read or freed before the stream has passed the transfer.
+        unsafe { queue.push(Work::Fetch { from, to: self.start.add(offset), bytes: len }, &[]) }
     }
 }
 
@@ -78,15 +78,15 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(context: &Context) -> Result<Self, GpuError> {
+    pub fn new(queue: &mut Queue) -> Result<Self, GpuError> {
         let inbox = Pinned::new(INBOX)?;
         let mut memory =
             Self { allocations: HashSet::new(), slab: 0, free_cells: Vec::new(), inbox, stages: Vec::new() };
-        memory.slab = memory.allocate(context, SLAB)?;
+        memory.slab = memory.allocate(queue, SLAB)?;
         memory.free_cells = (memory.slab..memory.slab + SLAB as u64).step_by(CELL).collect::<Vec<_>>();
         memory.free_cells.reverse();
         // A transfer of several cells also reads those between them.
-        memory.fill(context, memory.slab, 0, SLAB)?;
+        memory.fill(queue, memory.slab, 0, SLAB)?;
         Ok(memory)
     }
 
@@ -94,11 +94,11 @@ impl Memory {
         (self.slab..self.slab + SLAB as u64).contains(&address)
     }
 
-    pub fn allocate(&mut self, context: &Context, bytes: usize) -> Result<Address, GpuError> {
+    pub fn allocate(&mut self, queue: &mut Queue, bytes: usize) -> Result<Address, GpuError> {
         if let Some(cell) = self.free_cells.pop_if(|_| bytes <= CELL) {
             return Ok(cell);
         }
-        context.enter()?;
+        queue.context.enter()?;
         let mut address = 0;
         // SAFETY: the driver writes to one live integer.
         unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?;
@@ -106,33 +106,34 @@ impl Memory {
         Ok(address)
     }
 
-    pub fn free(&mut self, context: &Context, address: Address) {
+    pub fn free(&mut self, queue: &mut Queue, address: Address) -> Result<(), GpuError> {
         if self.in_slab(address) {
             self.free_cells.push(address);
-        } else if context.synchronize().is_ok() && self.allocations.remove(&address) {
-            // SAFETY: the allocation is ours, and the stream is idle.
-            drop(unsafe { call!(cuMemFree_v2(address)) });
+            return Ok(());
         }
+        queue.synchronize()?;
+        queue.forget_graphs();
+        self.allocations.remove(&address);
+        // SAFETY: the allocation is ours, and the stream is idle.
+        unsafe { call!(cuMemFree_v2(address)) }
     }
 
-    pub fn available(&self, context: &Context) -> Result<u64, GpuError> {
-        context.enter()?;
+    pub fn available(&self, queue: &mut Queue) -> Result<u64, GpuError> {
+        queue.context.enter()?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: the driver writes to two live integers.
         unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
         Ok(free as u64)
     }
 
-    pub fn fill(&self, context: &Context, to: Address, byte: u8, bytes: usize) -> Result<(), GpuError> {
-        let stream = context.enter()?;
+    pub fn fill(&self, queue: &mut Queue, to: Address, byte: u8, bytes: usize) -> Result<(), GpuError> {
         // SAFETY: only device memory is touched, in a range that the driver checks.
-        unsafe { call!(cuMemsetD8Async(to, byte, bytes, stream)) }
+        unsafe { queue.push(Work::Fill { to, byte, bytes }, &[]) }
     }
 
-    pub fn copy(&self, context: &Context, from: Address, to: Address, bytes: usize) -> Result<(), GpuError> {
-        let stream = context.enter()?;
+    pub fn copy(&self, queue: &mut Queue, from: Address, to: Address, bytes: usize) -> Result<(), GpuError> {
         // SAFETY: only device memory is touched, in ranges that the driver checks.
-        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) }
+        unsafe { queue.push(Work::Copy { from, to, bytes }, &[]) }
     }
 
     fn pin_stages(&mut self) -> Result<(), GpuError> {
@@ -142,12 +143,12 @@ impl Memory {
         Ok(())
     }
 
-    pub fn upload(&mut self, context: &Context, to: Address, bytes: &[u8]) -> Result<(), GpuError> {
-        let stream = context.enter()?;
+    pub fn upload(&mut self, queue: &mut Queue, to: Address, bytes: &[u8]) -> Result<(), GpuError> {
+        let stream = queue.stream()?;
         if bytes.len() < LEAST_STAGED {
             // SAFETY: `bytes` is borrowed until the stream is idle.
             unsafe { call!(cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), bytes.len(), stream)) }?;
-            return context.synchronize();
+            return queue.synchronize();
         }
         self.pin_stages()?;
         for (index, piece) in bytes.chunks(STAGE).enumerate() {
@@ -157,14 +158,14 @@ impl Memory {
             unsafe {
                 call!(cuMemcpyHtoDAsync_v2(to + (index * STAGE) as u64, stage.start.cast(), piece.len(), stream))
             }?;
-            stage.idle.record(context)?;
+            stage.idle.record(queue)?;
         }
         Ok(())
     }
 
-    pub fn download(&mut self, context: &Context, parts: &mut [(Address, &mut [u8])]) -> Result<(), GpuError> {
+    pub fn download(&mut self, queue: &mut Queue, parts: &mut [(Address, &mut [u8])]) -> Result<(), GpuError> {
         if parts.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > INBOX - SLAB {
-            return parts.iter_mut().try_for_each(|(from, bytes)| self.download_large(context, *from, bytes));
+            return parts.iter_mut().try_for_each(|(from, bytes)| self.download_large(queue, *from, bytes));
         }
         let (mut offsets, mut slab_end, mut next) = (Vec::with_capacity(parts.len()), 0, SLAB);
         for (from, bytes) in parts.iter() {
@@ -173,15 +174,15 @@ impl Memory {
                 slab_end = slab_end.max(offset + bytes.len());
                 offsets.push(offset);
             } else {
-                self.inbox.start_download(context, next, *from, bytes.len())?;
+                self.inbox.start_download(queue, next, *from, bytes.len())?;
                 offsets.push(next);
                 next += bytes.len();
             }
         }
         if slab_end > 0 {
-            self.inbox.start_download(context, 0, self.slab, slab_end)?;
+            self.inbox.start_download(queue, 0, self.slab, slab_end)?;
         }
-        context.synchronize()?;
+        queue.synchronize()?;
         // SAFETY: the stream is idle.
         let inbox = unsafe { self.inbox.bytes() };
         for ((_, bytes), offset) in parts.iter_mut().zip(offsets) {
@@ -190,18 +191,18 @@ impl Memory {
         Ok(())
     }
 
-    fn download_large(&mut self, context: &Context, from: Address, bytes: &mut [u8]) -> Result<(), GpuError> {
-        let (stream, len) = (context.enter()?, bytes.len());
+    fn download_large(&mut self, queue: &mut Queue, from: Address, bytes: &mut [u8]) -> Result<(), GpuError> {
+        let (stream, len) = (queue.stream()?, bytes.len());
         if len < LEAST_STAGED {
             // SAFETY: `bytes` is borrowed until the stream is idle.
             unsafe { call!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, len, stream)) }?;
-            return context.synchronize();
+            return queue.synchronize();
         }
         self.pin_stages()?;
-        let start = |stages: &mut [Pinned], index: usize| {
+        let mut start = |stages: &mut [Pinned], index: usize| {
             let (stage, offset) = (&mut stages[index % 2], index * STAGE);
-            stage.start_download(context, 0, from + offset as u64, STAGE.min(len - offset))?;
-            stage.idle.record(context)
+            stage.start_download(queue, 0, from + offset as u64, STAGE.min(len - offset))?;
+            stage.idle.record(queue)
         };
         start(&mut self.stages, 0)?;
         for (index, piece) in bytes.chunks_mut(STAGE).enumerate() {

@@ -4,6 +4,7 @@ mod driver;
 mod error;
 mod memory;
 mod module;
+mod queue;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use self::error::CudaVersion;
 pub use self::error::GpuError;
 use self::memory::Memory;
 use self::module::Module;
+use self::queue::Queue;
 use crate::{Address, Device, DeviceError, Mark};
 
 pub struct Gpu {
@@ -25,7 +27,7 @@ pub struct Gpu {
     events: Vec<Event>,
     marks: usize,
     /// Last, so that it outlives all that was made in it.
-    context: Context,
+    queue: Queue,
 }
 
 impl Gpu {
@@ -37,10 +39,10 @@ impl Gpu {
         }
         let card = driver.card(index)?;
         check_arch(&card, &target.arch)?;
-        let context = Context::new(&card)?;
+        let mut queue = Queue::new(Context::new(&card)?)?;
         let module = Module::load(&card, ptx, &target.program.kernels)?;
-        let memory = Memory::new(&context)?;
-        Ok(Self { name: format!("gpu:{index} ({})", card.name), module, memory, events: Vec::new(), marks: 0, context })
+        let memory = Memory::new(&mut queue)?;
+        Ok(Self { name: format!("gpu:{index} ({})", card.name), module, memory, events: Vec::new(), marks: 0, queue })
     }
 }
 
@@ -57,7 +59,7 @@ fn check_arch(card: &Card, arch: &str) -> Result<(), GpuError> {
 impl Drop for Gpu {
     fn drop(&mut self) {
         // The fields are freed in this context, and once no work uses them.
-        drop(self.context.synchronize());
+        drop(self.queue.synchronize());
     }
 }
 
@@ -73,9 +75,9 @@ impl Device for Gpu {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Address, DeviceError> {
-        match self.memory.allocate(&self.context, bytes) {
+        match self.memory.allocate(&mut self.queue, bytes) {
             Ok(address) => Ok(address),
-            Err(error) => match self.memory.available(&self.context)? {
+            Err(error) => match self.memory.available(&mut self.queue)? {
                 // The driver calls an absurd size invalid.
                 available if matches!(error, GpuError::OutOfMemory) || bytes as u64 > available => {
                     Err(DeviceError::OutOfMemory { available })
@@ -85,50 +87,58 @@ impl Device for Gpu {
         }
     }
 
-    fn free(&mut self, address: Address) {
-        self.memory.free(&self.context, address);
+    fn free(&mut self, address: Address) -> Result<(), DeviceError> {
+        Ok(self.memory.free(&mut self.queue, address)?)
     }
 
     fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<(), DeviceError> {
-        Ok(self.memory.upload(&self.context, to, bytes)?)
+        Ok(self.memory.upload(&mut self.queue, to, bytes)?)
     }
 
     fn download(&mut self, parts: &mut [(Address, &mut [u8])]) -> Result<(), DeviceError> {
-        Ok(self.memory.download(&self.context, parts)?)
+        Ok(self.memory.download(&mut self.queue, parts)?)
     }
 
     fn fill(&mut self, to: Address, byte: u8, bytes: usize) -> Result<(), DeviceError> {
-        Ok(self.memory.fill(&self.context, to, byte, bytes)?)
+        Ok(self.memory.fill(&mut self.queue, to, byte, bytes)?)
     }
 
     fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), DeviceError> {
-        Ok(self.memory.copy(&self.context, from, to, bytes)?)
+        Ok(self.memory.copy(&mut self.queue, from, to, bytes)?)
     }
 
     fn launch(&mut self, kernel: KernelId, blocks: u64, arguments: &[u64]) -> Result<(), DeviceError> {
-        Ok(self.module.launch(&self.context, kernel, blocks, arguments)?)
+        Ok(self.module.launch(&mut self.queue, kernel, blocks, arguments)?)
     }
 
     fn resident_blocks(&self, kernel: KernelId) -> u64 {
         self.module.resident_blocks(kernel)
     }
 
+    fn start_round(&mut self) -> Result<(), DeviceError> {
+        Ok(self.queue.start_round()?)
+    }
+
+    fn end_loop(&mut self) -> Result<(), DeviceError> {
+        Ok(self.queue.end_loop()?)
+    }
+
     fn synchronize(&mut self) -> Result<(), DeviceError> {
-        Ok(self.context.synchronize()?)
+        Ok(self.queue.synchronize()?)
     }
 
     fn mark(&mut self) -> Result<Mark, DeviceError> {
         if self.marks == self.events.len() {
-            self.context.enter()?;
+            self.queue.context.enter()?;
             self.events.push(Event::new()?);
         }
-        self.events[self.marks].record(&self.context)?;
+        self.events[self.marks].record(&mut self.queue)?;
         self.marks += 1;
         Ok(Mark(self.marks as u64 - 1))
     }
 
     fn intervals(&mut self, marks: &[Mark]) -> Result<Vec<Duration>, DeviceError> {
-        self.context.synchronize()?;
+        self.queue.synchronize()?;
         self.marks = 0;
         let interval = |pair: &[Mark]| {
             let time = self.events[pair[1].0 as usize].milliseconds_since(&self.events[pair[0].0 as usize])?;

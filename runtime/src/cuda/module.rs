@@ -6,8 +6,9 @@ use std::ptr;
 use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
 use gc_plan::{Kernel, KernelId};
 
-use super::driver::{Card, Context, call, text};
+use super::driver::{Card, call, text};
 use super::error::GpuError;
+use super::queue::{Queue, Work};
 
 struct Function {
     handle: sys::CUfunction,
@@ -18,8 +19,6 @@ struct Function {
 pub struct Module {
     handle: sys::CUmodule,
     functions: Vec<Function>,
-    /// The driver takes a pointer to each argument.
-    pointers: Vec<*mut c_void>,
 }
 
 impl Module {
@@ -37,7 +36,7 @@ impl Module {
             log if log.is_empty() || error.is(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) => error,
             log => GpuError::RefusedPtx { log: log.replace('\n', "; ") },
         })?;
-        let mut module = Self { handle, functions: Vec::new(), pointers: Vec::new() };
+        let mut module = Self { handle, functions: Vec::new() };
         module.functions = kernels.iter().map(|kernel| module.function(card, kernel)).collect::<Result<_, _>>()?;
         Ok(module)
     }
@@ -70,36 +69,14 @@ impl Module {
         self.functions[kernel.0 as usize].resident
     }
 
-    pub fn launch(
-        &mut self,
-        context: &Context,
-        kernel: KernelId,
-        blocks: u64,
-        arguments: &[u64],
-    ) -> Result<(), GpuError> {
+    pub fn launch(&self, queue: &mut Queue, kernel: KernelId, blocks: u64, arguments: &[u64]) -> Result<(), GpuError> {
         let Function { handle, kernel, .. } = &self.functions[kernel.0 as usize];
         let blocks =
             i32::try_from(blocks).map_err(|_| GpuError::TooManyBlocks { kernel: kernel.name.clone(), blocks })?;
-        self.pointers.clear();
-        self.pointers.extend(arguments.iter().map(|argument| ptr::from_ref(argument).cast_mut().cast()));
-        let (stream, pointers) = (context.enter()?, self.pointers.as_mut_ptr());
-        let (threads, shared) = (kernel.threads, kernel.shared_bytes);
-        // SAFETY: a valid plan passes one 64-bit argument for each parameter, and the driver copies them in the call.
-        unsafe {
-            call!(cuLaunchKernel(
-                *handle,
-                blocks as u32,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared,
-                stream,
-                pointers,
-                ptr::null_mut()
-            ))
-        }
+        let (threads, shared_bytes, parameters) = (kernel.threads, kernel.shared_bytes, arguments.len());
+        let launch = Work::Launch { function: *handle, blocks: blocks as u32, threads, shared_bytes, parameters };
+        // SAFETY: a valid plan passes one argument for each parameter.
+        unsafe { queue.push(launch, arguments) }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Executes the steps of a host program.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gc_plan::{
-    Argument, BufferId, Expr, FaultPart, KernelId, Place, Program, Register, Scalar, Shortage, Step, control,
+    Argument, BufferId, Column, Expr, FaultPart, KernelId, LARGE_ALLOCATION, Place, Program, Register, Scalar,
+    Shortage, Step, control,
 };
 
 use super::RunError;
@@ -82,14 +84,10 @@ impl<'a> Machine<'a> {
                 Step::If { condition, then, otherwise } => {
                     self.steps(if self.evaluate(condition) != 0 { then } else { otherwise })?;
                 }
-                Step::Loop { test, condition, body } => loop {
-                    self.steps(test)?;
-                    if self.evaluate(condition) == 0 {
-                        break;
-                    }
-                    self.steps(body)?;
-                    self.rounds.fetch_add(1, Ordering::Relaxed);
-                },
+                Step::Loop { test, condition, body } => {
+                    let ran = self.repeat(test, condition, body);
+                    ran.and(self.device.end_loop().map_err(RunError::from))?;
+                }
                 Step::Let(register, value) => self.set(*register, self.evaluate(value)),
                 Step::Alloc { buffer, len } => self.allocate(*buffer, self.evaluate(len))?,
                 Step::Free(buffer) => self.variables.buffers[buffer.0 as usize] = None,
@@ -106,6 +104,18 @@ impl<'a> Machine<'a> {
             }
         }
         Ok(())
+    }
+
+    fn repeat(&mut self, test: &[Step], condition: &Expr, body: &[Step]) -> Result<(), RunError> {
+        loop {
+            self.device.start_round()?;
+            self.steps(test)?;
+            if self.evaluate(condition) == 0 {
+                return Ok(());
+            }
+            self.steps(body)?;
+            self.rounds.fetch_add(1, Ordering::Relaxed);
+        }
     }
 
     pub fn evaluate(&self, expr: &Expr) -> i64 {
@@ -147,7 +157,7 @@ impl<'a> Machine<'a> {
         usize::try_from(len).map_err(|_| RunError::Negative { name: self.name(buffer), count: len })
     }
 
-    pub fn allocate(&mut self, buffer: BufferId, len: i64) -> Result<(), RunError> {
+    fn allocate(&mut self, buffer: BufferId, len: i64) -> Result<(), RunError> {
         let needed = self.length(buffer, len)? as u128 * self.element(buffer).bytes() as u128;
         let bytes = isize::try_from(needed).map_err(|_| RunError::TooLarge(self.name(buffer)))? as usize;
         // The buffer gets its own block again, unless another buffer or an input still has it.
@@ -160,6 +170,28 @@ impl<'a> Machine<'a> {
         })?;
         self.device.renew(block.address, bytes);
         self.variables.buffers[buffer.0 as usize] = Some(Memory { block, bytes });
+        Ok(())
+    }
+
+    /// Gives a buffer the elements of an input.
+    pub fn load(&mut self, buffer: BufferId, column: Cow<Column>) -> Result<(), RunError> {
+        let (len, bytes) = (column.len(), column.bytes().len());
+        let column = match column {
+            Cow::Owned(column) if bytes >= LARGE_ALLOCATION => match self.device.adopt(column) {
+                Ok(address) => {
+                    let block = self.pool.add(address, buffer, bytes);
+                    self.variables.buffers[buffer.0 as usize] = Some(Memory { block, bytes });
+                    // Or each binding would leave a block behind.
+                    return Ok(self.pool.release_idle(&mut *self.device, |block| block.made_for == buffer)?);
+                }
+                Err(column) => Cow::Owned(column),
+            },
+            column => column,
+        };
+        self.allocate(buffer, len as i64)?;
+        if len > 0 {
+            self.device.upload(self.address(buffer, len)?, column.bytes())?;
+        }
         Ok(())
     }
 

@@ -4,6 +4,7 @@ mod machine;
 mod pool;
 mod profile;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
@@ -75,6 +76,20 @@ impl<'a> Session<'a> {
     /// Copies one value for each input to the device, and prepares their layout.
     pub fn bind(&mut self, inputs: &[Value]) -> Result<(), RunError> {
         let sizes = self.signature.bind_sizes(inputs).map_err(Box::new)?;
+        self.bind_columns(sizes, inputs.iter().flat_map(|input| &input.columns).map(Cow::Borrowed))
+    }
+
+    /// As [`bind`](Self::bind), but the CPU uses large arrays where they lie.
+    pub fn bind_owned(&mut self, inputs: Vec<Value>) -> Result<(), RunError> {
+        let sizes = self.signature.bind_sizes(&inputs).map_err(Box::new)?;
+        self.bind_columns(sizes, inputs.into_iter().flat_map(|input| input.columns).map(Cow::Owned))
+    }
+
+    fn bind_columns<'c>(
+        &mut self,
+        sizes: Vec<i64>,
+        columns: impl Iterator<Item = Cow<'c, Column>>,
+    ) -> Result<(), RunError> {
         let machine = &mut self.machine;
         let program = machine.program;
         (self.bound, self.outputs, machine.variables) = (None, Outputs::Missing, Variables::new(program));
@@ -82,16 +97,11 @@ impl<'a> Session<'a> {
         for (&register, size) in program.sizes.iter().zip(sizes) {
             machine.set(register, size);
         }
-        for (place, column) in program.inputs.iter().flatten().zip(inputs.iter().flat_map(|input| &input.columns)) {
+        for (place, column) in program.inputs.iter().flatten().zip(columns) {
             match *place {
                 None => {}
                 Some(Place::Register(register)) => machine.set(register, column.scalar().extend(column.get(0))),
-                Some(Place::Buffer(buffer)) => {
-                    machine.allocate(buffer, column.len() as i64)?;
-                    if !column.is_empty() {
-                        machine.device.upload(machine.address(buffer, column.len())?, column.bytes())?;
-                    }
-                }
+                Some(Place::Buffer(buffer)) => machine.load(buffer, column)?,
             }
         }
         if !program.prepare.is_empty() {

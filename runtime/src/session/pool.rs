@@ -15,7 +15,7 @@ const GRANULE: usize = 256;
 pub struct Block {
     pub address: Address,
     capacity: usize,
-    made_for: BufferId,
+    pub made_for: BufferId,
 }
 
 #[derive(Default)]
@@ -47,11 +47,11 @@ impl Pool {
 
         let is_outgrown = |block: &Block| block.made_for == buffer && block.capacity < needed;
         let grows = self.blocks.iter().any(|block| is_outgrown(block));
-        self.release_idle(device, is_outgrown);
+        self.release_idle(device, is_outgrown)?;
         let roomy = if grows { (needed + needed / 4).next_multiple_of(GRANULE) } else { needed };
         match self.allocate(device, buffer, roomy) {
             Err(DeviceError::OutOfMemory { .. }) => {
-                self.release_idle(device, |_| true);
+                self.release_idle(device, |_| true)?;
                 self.allocate(device, buffer, needed)
             }
             result => result,
@@ -64,18 +64,28 @@ impl Pool {
         buffer: BufferId,
         capacity: usize,
     ) -> Result<Rc<Block>, DeviceError> {
-        let block = Rc::new(Block { address: device.allocate(capacity)?, capacity, made_for: buffer });
+        Ok(self.add(device.allocate(capacity)?, buffer, capacity))
+    }
+
+    /// Takes charge of an allocation.
+    pub fn add(&mut self, address: Address, buffer: BufferId, capacity: usize) -> Rc<Block> {
+        let block = Rc::new(Block { address, capacity, made_for: buffer });
         self.blocks.push(block.clone());
         self.held += capacity;
         self.peak = self.peak.max(self.held);
-        Ok(block)
+        block
     }
 
-    fn release_idle(&mut self, device: &mut dyn Device, unwanted: impl Fn(&Block) -> bool) {
+    pub fn release_idle(
+        &mut self,
+        device: &mut dyn Device,
+        unwanted: impl Fn(&Block) -> bool,
+    ) -> Result<(), DeviceError> {
         for block in self.blocks.extract_if(.., |block| is_idle(block) && unwanted(block)) {
-            device.free(block.address);
             self.held -= block.capacity;
+            device.free(block.address)?;
         }
+        Ok(())
     }
 
     /// The most bytes ever held, less those of the given blocks.

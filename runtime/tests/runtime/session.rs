@@ -19,8 +19,8 @@ impl Device for Counted {
         self.1.update(|count| count + 1);
         self.0.allocate(bytes).inspect(|address| assert_eq!(address % 256, 0))
     }
-    fn free(&mut self, address: Address) {
-        self.0.free(address);
+    fn free(&mut self, address: Address) -> Result<(), DeviceError> {
+        self.0.free(address)
     }
     fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<(), DeviceError> {
         self.0.upload(to, bytes)
