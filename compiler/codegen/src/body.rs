@@ -72,7 +72,7 @@ impl<'a> Item<'a> {
 }
 
 /// For code that has none.
-struct NoSinks;
+pub struct NoSinks;
 
 impl<'a> Sinks<'a> for NoSinks {
     fn accept(&self, _: &Sink, _: Value<'a>, _: Value<'a>, _: &[Value<'a>]) {

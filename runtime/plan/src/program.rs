@@ -65,7 +65,7 @@ pub struct Buffer {
 
 /// On a GPU, an entry point with one 64-bit parameter for each argument. On the CPU, an
 /// `extern "C" fn(arguments: *const u64, block: u64, blocks: u64)`. A block may wait for one with a lower number, so
-/// blocks start in order.
+/// blocks start in order. On the CPU it may wait for any, if there are no more than [`Expr::Resident`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,

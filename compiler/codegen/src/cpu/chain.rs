@@ -10,6 +10,15 @@ use crate::reduce::Columns;
 /// After so many polls the thread gives way, since the one it waits for may have no core.
 const PATIENCE: u32 = 1 << 12;
 
+/// Waits for another thread, and then sees all that it stored before a fence.
+pub fn wait_until<'a>(frame: &Frame<'a, '_>, is_ready: impl FnOnce() -> Value<'a>) {
+    frame.repeat(&[frame.u32(0)], |polls| {
+        frame.when(polls[0].ge(PATIENCE), || _ = frame.call("sched_yield", Scalar::I32, &[]));
+        (!is_ready(), vec![(polls[0] + 1).min(PATIENCE)])
+    });
+    frame.fence();
+}
+
 pub struct Chain<'a> {
     pub monoid: Monoid,
     ready: Pointer<'a>,
@@ -26,11 +35,7 @@ impl<'a> Chain<'a> {
     pub fn prefix(&self, frame: &Frame<'a, '_>, total: &[Value<'a>]) -> Leaves<'a> {
         let block = frame.block();
         let wait = || {
-            frame.repeat(&[frame.u32(0)], |polls| {
-                frame.when(polls[0].ge(PATIENCE), || _ = frame.call("sched_yield", Scalar::I32, &[]));
-                (self.ready.at(block - 1).load_atomic().eq(0), vec![(polls[0] + 1).min(PATIENCE)])
-            });
-            frame.fence();
+            wait_until(frame, || self.ready.at(block - 1).load_atomic().ne(0));
             self.totals.at(block - 1).load()
         };
         let before = frame.either(block.gt(0), wait, || frame.identity(&self.monoid));

@@ -5,7 +5,7 @@ use gc_plan::Expr;
 
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
-use crate::reduce::{Accumulator, Columns, LONGEST_RUN};
+use crate::reduce::{Accumulator, Columns, LONGEST_RUN, split};
 
 /// Enough independent sums to fill several vector registers.
 pub const LANES: usize = 32;
@@ -13,6 +13,18 @@ pub const LANES: usize = 32;
 impl<'a> Frame<'a, '_> {
     pub fn local_columns(&self, types: &[Scalar], len: usize) -> Columns<'a> {
         Columns(types.iter().map(|&ty| self.local(ty, len)).collect())
+    }
+
+    /// The totals of several folds of nothing.
+    pub fn no_totals(&self, folds: &[Reduction]) -> Leaves<'a> {
+        folds.iter().flat_map(|fold| self.identity(fold.total())).collect()
+    }
+
+    /// `later` holds a run or a total of each fold.
+    pub fn add_to_totals(&self, folds: &[Reduction], totals: &[Value<'a>], later: &[Value<'a>]) -> Leaves<'a> {
+        let later: Vec<_> = later.iter().zip(totals).map(|(leaf, total)| leaf.cast(total.ty)).collect();
+        let pairs = itertools::izip!(folds, split(folds, totals), split(folds, &later));
+        pairs.flat_map(|(fold, total, later)| self.combine(fold.total(), total, later)).collect()
     }
 }
 
@@ -64,8 +76,15 @@ impl<'a> Fold<'a> {
         value.iter().zip(self.reduction.total().types()).map(|(leaf, ty)| leaf.cast(ty)).collect()
     }
 
+    /// Merges the lanes, half into half, after which nothing more may be added.
     pub fn total(&self, frame: &Frame<'a, '_>) -> Leaves<'a> {
-        in_order(frame, self.reduction, &self.totals, frame.i64(self.lanes as i64))
+        for half in (0..self.lanes.ilog2()).rev().map(|step| 1 << step) {
+            frame.for_range((frame.i64(0), frame.i64(half)), 1, |lane| {
+                let (low, high) = (self.totals.at(lane), self.totals.at(lane + half));
+                low.store(&frame.combine(self.reduction.total(), &low.load(), &high.load()));
+            });
+        }
+        self.totals.load()
     }
 }
 

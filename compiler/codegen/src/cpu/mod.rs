@@ -5,20 +5,26 @@
 
 mod chain;
 mod fold;
+mod lockstep;
 mod scatter;
 mod sort;
+mod team;
 mod walk;
 
-use gc_ir::{ArrayId, Kernel, Sort};
+use gc_ir::{ArrayId, Kernel, Sort, Statement};
 use gc_plan::Expr;
 
-use crate::frame::Blocks;
+use self::lockstep::{STRIP, is_in_lockstep};
+use self::team::Team;
+use crate::frame::{Blocks, Frame};
 use crate::host::{Arithmetic, Host, Target};
 
 /// About this many instructions are worth a block of their own.
 const GRAIN: u64 = 1 << 16;
 /// More blocks than threads even out uneven elements.
 const BLOCKS_PER_THREAD: i64 = 16;
+/// A strip narrower than this reads too little of each row at a time.
+const NARROWEST_STRIP: i64 = 64;
 pub const ONE_THREAD: Blocks = Blocks { threads: 1, together: 1 };
 
 pub struct Cpu;
@@ -27,22 +33,33 @@ impl Target for Cpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
         host.launch(&kernel.name, ONE_THREAD, |frame| {
             frame.moves_arrays_of(kernel);
-            let (count, function) = (host.size(kernel.count), &kernel.function);
+            let (count, team) = (host.size(kernel.count), Team::new(frame, kernel));
             let (blocks, each) = if kernel.looks_back() {
                 let tile = walk::tile_len(kernel) as i64;
                 (host.keep(count.over_up(tile).at_least(1)), Expr::Int(tile))
             } else {
-                let grain = if function.body.loops() { 1 } else { GRAIN.div_ceil(function.cost().max(1)) as i64 };
-                let blocks =
-                    host.keep(count.clone().over(grain).at_most(frame.resident().times(BLOCKS_PER_THREAD)).at_least(1));
-                (blocks.clone(), count.over_up(blocks))
+                let teams = count.clone().over(grain(frame, kernel)).at_most(frame.resident().times(BLOCKS_PER_THREAD));
+                let teams = host.keep(teams.times(team.size.clone().equals(1)).at_least(1));
+                (host.keep(teams.clone().times(team.size.clone())), count.over_up(teams))
             };
-            walk::block(frame, kernel, frame.argument(&each), &blocks);
+            walk::block(frame, kernel, &team, frame.argument(&each), &blocks);
             blocks
         });
     }
 
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {
         sort::launch(host, name, sort, results);
+    }
+}
+
+/// The fewest elements that are worth a block.
+fn grain(frame: &Frame, kernel: &Kernel) -> Expr {
+    let body = &kernel.function.body;
+    let reads_strips =
+        |statement: &Statement| matches!(statement, Statement::Inner(_)) && is_in_lockstep(frame, kernel, statement);
+    if body.statements.iter().any(reads_strips) {
+        frame.host.size(kernel.count).over(frame.resident()).at_least(NARROWEST_STRIP).at_most(STRIP as i64)
+    } else {
+        Expr::Int(if body.loops() { 1 } else { GRAIN.div_ceil(kernel.function.cost().max(1)) as i64 })
     }
 }

@@ -8,7 +8,9 @@ use gc_plan::Expr;
 
 use super::chain::Chain;
 use super::fold::{self, Fold, LANES};
+use super::lockstep::{Elements, Lockstep};
 use super::scatter::Scatter;
+use super::team::Team;
 use crate::body::{Item, Sinks};
 use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
@@ -40,7 +42,7 @@ pub fn tile_len(kernel: &Kernel) -> usize {
 }
 
 /// Runs the block's `each` elements.
-pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blocks: &Expr) {
+pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, team: &Team<'a>, each: Value<'a>, blocks: &Expr) {
     let mut walk = Walk {
         frame,
         kernel,
@@ -58,10 +60,10 @@ pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blo
         }
     }
     let (count, uniforms) = (frame.size(kernel.count), frame.uniforms(&kernel.function));
-    let first = (frame.block() * each).min(count);
+    let first = ((frame.block() - team.member) * each).min(count);
     let end = first + each.min(count - first);
     let tile = |first: Value<'a>, len: Value<'a>| {
-        walk.tile(&uniforms, if kernel.reversed { count - first - len } else { first }, len)
+        walk.tile(team, &uniforms, if kernel.reversed { count - first - len } else { first }, len)
     };
     if kernel.looks_back() || walk.folds.is_empty() {
         tile(first, end - first);
@@ -100,6 +102,14 @@ impl<'a> Sinks<'a> for Walk<'a, '_> {
     }
 }
 
+struct OnlyIf<'a, 's>(Value<'a>, &'s dyn Sinks<'a>);
+
+impl<'a> Sinks<'a> for OnlyIf<'a, '_> {
+    fn accept(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
+        self.1.accept(sink, position, self.0 & mask, values);
+    }
+}
+
 /// A fold or a compaction, with the arrays in which its tile waits.
 struct Staged<'a> {
     sink: &'a Sink,
@@ -109,7 +119,7 @@ struct Staged<'a> {
 
 impl<'a> Walk<'a, '_> {
     /// Arrays on the stack are in the order of the kernel's walk.
-    fn tile(&self, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>) {
+    fn tile(&self, team: &Team<'a>, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>) {
         let (frame, types) = (self.frame, &self.kernel.function.types);
         let mut kept: HashMap<Var, Pointer<'a>> = HashMap::new();
         let mut restored = Vec::new();
@@ -120,12 +130,23 @@ impl<'a> Walk<'a, '_> {
             let columns = |vars: &[Var]| Columns(vars.iter().map(|var| kept[var]).collect());
 
             let staged = self.stage(phase.statements, self.tile_len);
-            self.for_positions(uniforms, first, len, |mut item| {
-                let index = if self.kernel.reversed { first + len - 1 - item.position } else { item.position - first };
-                item.set(&restored, &columns(&restored).at(index).load());
-                self.run(&mut item, phase.statements, &staged, index);
-                columns(&new).at(index).store(&item.get_all(&new));
-                phase.prefix.iter().for_each(|prefix| columns(results).at(index).store(&item.get_all(&prefix.values)));
+            let wanted = [&new[..], phase.prefix.map_or(&[][..], |prefix| &prefix.values)].concat();
+            let lockstep = Lockstep::new(frame, self.kernel, phase.statements, &wanted);
+            let index = |item: &Item<'a>| {
+                if self.kernel.reversed { first + len - 1 - item.position } else { item.position - first }
+            };
+            self.for_runs(uniforms, first, len, |len, elements| {
+                let resume = |offset| {
+                    let mut item = elements(offset);
+                    item.set(&restored, &columns(&restored).at(index(&item)).load());
+                    item
+                };
+                lockstep.run(
+                    team,
+                    (len, &resume),
+                    |item, statements| self.run(team, item, statements, &staged, index(item)),
+                    |item| columns(&[&new, results].concat()).at(index(item)).store(&item.get_all(&wanted)),
+                );
             });
             self.drain(&staged, len);
             phase.prefix.iter().for_each(|prefix| self.scan(prefix, &columns(results), len));
@@ -133,24 +154,24 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
-    /// Goes row by row if the code needs indices, so that only the last one changes in the inner loop. The interior of a
-    /// row has a loop of its own, with no checks.
-    fn for_positions(&self, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>, body: impl Fn(Item<'a>)) {
+    /// Gives `body` runs of neighbours: rows if the code needs indices, so that only the last one changes. The interior
+    /// of a row is a run of its own, with no checks.
+    fn for_runs(&self, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>, body: impl Fn(Value<'a>, Elements<'_, 'a>)) {
         let (frame, shape, end) = (self.frame, &self.kernel.shape, first + len);
         let by_rows = self.kernel.uses_indices();
         let run_row = |state: Leaves<'a>| {
             let (start, indices) = (state[0], frame.indices(shape, state[0]));
             let row_start = if by_rows { start - indices[shape.len() - 1] } else { frame.i64(0) };
             let stop = if by_rows { end.min(row_start + frame.size(shape[shape.len() - 1])) } else { end };
-            let run = |range, is_inside: bool| {
-                frame.for_range(range, 1, |position| {
-                    let mut indices = indices.clone();
+            let run = |(from, to): (Value<'a>, Value<'a>), is_inside: bool| {
+                body(to - from, &|offset| {
+                    let (position, mut indices) = (from.advance(offset), indices.clone());
                     indices.last_mut().into_iter().for_each(|last| *last = position - row_start);
                     let mut item = uniforms.at(position, &indices);
                     if is_inside {
                         self.interior.assume(frame, &mut item, true);
                     }
-                    body(item);
+                    item
                 });
             };
             if self.interior.has_edges() {
@@ -190,8 +211,9 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// Runs one element, which is at `index` in its tile.
-    fn run(&self, item: &mut Item<'a>, statements: &'a [Statement], staged: &[Staged<'a>], index: Value<'a>) {
-        let frame = self.frame;
+    fn run(&self, team: &Team<'a>, item: &mut Item<'a>, statements: &'a [Statement], staged: &[Staged<'a>], index: Value<'a>) {
+        // What a whole team computes, one member sends.
+        let (frame, sinks) = (self.frame, OnlyIf(team.member.eq(0), self));
         for statement in statements {
             match statement {
                 Statement::Sink { sink, .. }
@@ -199,17 +221,17 @@ impl<'a> Walk<'a, '_> {
                 {
                     let values = item.get_all(&staged.operands);
                     staged.columns.at(index).store(&match staged.sink {
-                        Sink::Fold { reduction, .. } => frame.masked(&reduction.monoid, values[0], &values[1..]),
+                        Sink::Fold { reduction, .. } => frame.masked(&reduction.monoid, sinks.0 & values[0], &values[1..]),
                         _ => values,
                     });
                 }
                 Statement::Inner(inner) if !Inner::is_short(inner.extent, &frame.host.symbols.sizes) => {
-                    let is_long = frame.size(inner.extent).ge(2 * LANES);
+                    let is_long = frame.size(inner.extent).ge(2 * LANES) | team.has_others();
                     let totals =
-                        frame.either(is_long, || self.inner(item, inner), || frame.run_inner(item, inner, self));
+                        frame.either(is_long, || self.inner(team, item, inner), || frame.run_inner(item, inner, self));
                     item.set(&inner.results, &totals);
                 }
-                _ => frame.run(item, statement, self),
+                _ => frame.run(item, statement, &sinks),
             }
         }
     }
@@ -224,17 +246,17 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
-    fn inner(&self, outer: &Item<'a>, inner: &'a Inner) -> Leaves<'a> {
-        let (frame, extent) = (self.frame, self.frame.size(inner.extent));
+    fn inner(&self, team: &Team<'a>, outer: &Item<'a>, inner: &'a Inner) -> Leaves<'a> {
+        let (frame, (from, to)) = (self.frame, team.share(self.frame.size(inner.extent)));
         let folds: Vec<_> = inner.folds.iter().map(|fold| Fold::new(frame, fold)).collect();
         let columns: Vec<_> =
             inner.folds.iter().map(|fold| frame.local_columns(&fold.monoid.types(), SHORT_TILE + LANES)).collect();
         let staged = self.stage(&inner.body.statements, SHORT_TILE);
-        frame.for_range((frame.i64(0), extent), SHORT_TILE, |first| {
-            let len = (extent - first).min(SHORT_TILE);
+        frame.for_range((from, to), SHORT_TILE, |first| {
+            let len = (to - first).min(SHORT_TILE);
             frame.for_range((frame.i64(0), len), 1, |index| {
                 let mut item = outer.within(inner, first.advance(index));
-                self.run(&mut item, &inner.body.statements, &staged, index);
+                self.run(&Team::alone(frame), &mut item, &inner.body.statements, &staged, index);
                 let values = item.get_all(&inner.body.results);
                 columns
                     .iter()
@@ -244,7 +266,9 @@ impl<'a> Walk<'a, '_> {
             self.drain(&staged, len);
             folds.iter().zip(&columns).for_each(|(fold, columns)| fold.add(frame, columns, len));
         });
-        folds.iter().flat_map(|fold| fold.total(frame)).collect()
+        let totals = Columns(folds.iter().flat_map(|fold| fold.total(frame)).map(|leaf| frame.variable(leaf)).collect());
+        team.merge(frame, &inner.folds, &totals, frame.i64(1), 1);
+        totals.load()
     }
 
     /// Turns a tile's values into their prefixes.

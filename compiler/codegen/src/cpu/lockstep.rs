@@ -1,0 +1,239 @@
+//! Loops that neighbouring elements run together, with the loop over the elements inside, where LLVM vectorises it.
+//!
+//! It is what ISPC does for every loop (Pharr and Mark, 2012). Here it serves a loop of plain arithmetic, whose elements
+//! sit out once they are done, and an inner space in which neighbouring elements read neighbouring memory, as in a sum
+//! of columns. The code is cut at those loops, and what crosses a cut waits in an array on the stack.
+
+use std::collections::{BTreeSet, HashMap};
+
+use gc_ir::{Binary, Block, Inner, Kernel, Op, Scalar, Statement, Var};
+use inkwell::values::BasicValue;
+
+use super::fold::LANES;
+use super::team::Team;
+use crate::body::{Item, NoSinks};
+use crate::builder::{Pointer, Value};
+use crate::frame::Frame;
+use crate::reduce::{Columns, LONGEST_RUN, split};
+
+/// The most elements in a strip: enough that each read of a row is long.
+pub const STRIP: usize = 2048;
+/// What the arrays of a strip may take, unless that leaves fewer than `LANES` elements.
+const STRIP_BYTES: usize = 64 << 10;
+
+/// Makes the element at an offset in a run of neighbours.
+pub type Elements<'e, 'a> = &'e dyn Fn(Value<'a>) -> Item<'a>;
+
+pub fn is_in_lockstep(frame: &Frame, kernel: &Kernel, statement: &Statement) -> bool {
+    match statement {
+        _ if kernel.shape.is_empty() => false,
+        Statement::Loop { body, .. } => body.is_total(),
+        Statement::Inner(inner) => {
+            !Inner::is_short(inner.extent, &frame.host.symbols.sizes) && !inner.has_sinks() && reads_across(kernel, inner)
+        }
+        _ => false,
+    }
+}
+
+/// Whether some load's position is the kernel's own position, or its last index, plus something.
+fn reads_across(kernel: &Kernel, inner: &Inner) -> bool {
+    let mut moving = BTreeSet::from([kernel.position(), kernel.function.parameters[kernel.shape.len()]]);
+    kernel.function.body.visit(&mut |statement| match *statement {
+        Statement::Let(var, Op::Binary(Binary::Add, a, b)) if moving.contains(&a) || moving.contains(&b) => {
+            moving.insert(var);
+        }
+        _ => {}
+    });
+    inner.body.ops().iter().any(|op| matches!(op, Op::Load(_, Some(position)) if moving.contains(position)))
+}
+
+/// The statements of one phase.
+pub struct Lockstep<'a, 'f> {
+    frame: &'f Frame<'a, 'f>,
+    types: &'a [Scalar],
+    statements: &'a [Statement],
+    /// The statements that run in lockstep.
+    cuts: Vec<usize>,
+    /// What is needed after the last statement.
+    wanted: &'f [Var],
+    width: usize,
+    stored: HashMap<Var, Pointer<'a>>,
+}
+
+impl<'a, 'f> Lockstep<'a, 'f> {
+    pub fn new(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel, statements: &'a [Statement], wanted: &'f [Var]) -> Self {
+        let cuts = (0..statements.len()).filter(|&index| is_in_lockstep(frame, kernel, &statements[index])).collect();
+        let types = &kernel.function.types[..];
+        let mut this = Self { frame, types, statements, cuts, wanted, width: STRIP, stored: HashMap::new() };
+        let mut stored = BTreeSet::<Var>::new();
+        for &cut in &this.cuts {
+            stored.extend(statements[cut].results());
+            let needed = this.needed(cut, &statements[cut..], wanted);
+            let costly = statements[..cut].iter().filter(|statement| !this.is_repeated(statement));
+            stored.extend(costly.flat_map(Statement::results).filter(|var| needed.contains(var)));
+        }
+        let bytes: usize = stored.iter().map(|&var| types[var.index()].bytes()).sum();
+        this.width = (STRIP_BYTES / bytes.max(1)).next_multiple_of(LANES).clamp(LANES, STRIP);
+        this.stored = stored.into_iter().map(|var| (var, frame.local(types[var.index()], this.width))).collect();
+        this
+    }
+
+    /// Runs `len` neighbours. `plain` runs the statements between cuts for one element, and `end` follows the last.
+    pub fn run(
+        &self,
+        team: &Team<'a>,
+        (len, elements): (Value<'a>, Elements<'_, 'a>),
+        plain: impl Fn(&mut Item<'a>, &'a [Statement]),
+        end: impl Fn(&Item<'a>),
+    ) {
+        let (frame, zero) = (self.frame, self.frame.i64(0));
+        let strip = |first: Value<'a>, len: Value<'a>| {
+            let element = |start: usize, statements: &[Statement], wanted: &[Var], lane| {
+                let mut item = elements(first.advance(lane));
+                self.restore(&mut item, start, &self.needed(start, statements, wanted), lane);
+                item
+            };
+            let mut start = 0;
+            for &cut in &self.cuts {
+                let (before, statement) = (&self.statements[start..cut], &self.statements[cut..=cut]);
+                let results = before.iter().flat_map(Statement::results).copied();
+                let kept: Vec<_> = results.filter(|var| self.stored.contains_key(var)).collect();
+                frame.for_range((zero, len), 1, |lane| {
+                    let mut item = element(start, before, &[], lane);
+                    plain(&mut item, before);
+                    self.columns(&kept).at(lane).store(&item.get_all(&kept));
+                });
+                let elements = (len, &(|lane| element(cut, statement, &[], lane)) as Elements);
+                match &statement[0] {
+                    Statement::Inner(inner) => self.fold(team, inner, elements),
+                    Statement::Loop { state, init, body, results } => self.repeat([state, init, results], body, elements),
+                    _ => unreachable!("only loops run in lockstep"),
+                }
+                start = cut + 1;
+            }
+            frame.for_range((zero, len), 1, |lane| {
+                let mut item = element(start, &self.statements[start..], self.wanted, lane);
+                plain(&mut item, &self.statements[start..]);
+                end(&item);
+            });
+        };
+        if self.cuts.is_empty() {
+            strip(zero, len);
+        } else {
+            frame.for_range((zero, len), self.width, |first| strip(first, (len - first).min(self.width)));
+        }
+    }
+
+    /// Index arithmetic is computed again after a cut, so that LLVM still sees which loads are neighbours.
+    fn is_repeated(&self, statement: &Statement) -> bool {
+        match *statement {
+            Statement::Let(_, Op::Const(_) | Op::Size(_) | Op::InRange(..)) => true,
+            Statement::Let(var, Op::Binary(binary, ..)) => matches!(
+                (self.types[var.index()], binary),
+                (Scalar::Bool, _) | (Scalar::I64, Binary::Add | Binary::Sub | Binary::Mul)
+            ),
+            _ => false,
+        }
+    }
+
+    /// `wanted` and what `statements` read, with all that it takes to repeat those from before `start`.
+    fn needed(&self, start: usize, statements: &[Statement], wanted: &[Var]) -> BTreeSet<Var> {
+        let mut needed: BTreeSet<_> = wanted.iter().copied().collect();
+        statements.iter().for_each(|statement| statement.add_uses(&mut needed));
+        for statement in self.statements[..start].iter().rev() {
+            if self.is_repeated(statement) && needed.contains(&statement.results()[0]) {
+                needed.extend(statement.operands());
+            }
+        }
+        needed
+    }
+
+    fn restore(&self, item: &mut Item<'a>, start: usize, needed: &BTreeSet<Var>, lane: Value<'a>) {
+        for statement in &self.statements[..start] {
+            for &var in statement.results().iter().filter(|var| needed.contains(var)) {
+                if self.is_repeated(statement) {
+                    self.frame.run(item, statement, &NoSinks);
+                } else if !item.has(var) {
+                    item.set(&[var], &[self.stored[&var].at(lane).load()]);
+                }
+            }
+        }
+    }
+
+    fn columns(&self, vars: &[Var]) -> Columns<'a> {
+        Columns(vars.iter().map(|var| self.stored[var]).collect())
+    }
+
+    fn fold(&self, team: &Team<'a>, inner: &'a Inner, (len, elements): (Value<'a>, Elements<'_, 'a>)) {
+        let (frame, folds, lanes) = (self.frame, &inner.folds, (self.frame.i64(0), len));
+        let types: Vec<_> = folds.iter().flat_map(|fold| fold.monoid.types()).collect();
+        let (runs, totals) = (frame.local_columns(&types, self.width), self.columns(&inner.results));
+        let no_run: Vec<_> = folds.iter().flat_map(|fold| frame.identity(&fold.monoid)).collect();
+        frame.for_range(lanes, 1, |lane| {
+            runs.at(lane).store(&no_run);
+            totals.at(lane).store(&frame.no_totals(folds));
+        });
+        let (from, to) = team.share(frame.size(inner.extent));
+        frame.for_range((from, to), LONGEST_RUN, |first| {
+            frame.for_range((first, (first + LONGEST_RUN).min(to)), 1, |position| {
+                frame.for_range(lanes, 1, |lane| {
+                    let values = frame.run_block(&mut elements(lane).within(inner, position), &inner.body, &NoSinks);
+                    let run = runs.at(lane).load();
+                    let pairs = itertools::izip!(folds, split(folds, &run), split(folds, &values));
+                    let run: Vec<_> = pairs.flat_map(|(fold, run, value)| frame.extend_run(fold, run, value)).collect();
+                    runs.at(lane).store(&run);
+                });
+            });
+            frame.for_range(lanes, 1, |lane| {
+                totals.at(lane).store(&frame.add_to_totals(folds, &totals.at(lane).load(), &runs.at(lane).load()));
+                runs.at(lane).store(&no_run);
+            });
+        });
+        team.merge(frame, folds, &totals, len, self.width);
+    }
+
+    /// Takes `LANES` elements at a time, so that a slow one holds up few others and the state fits in registers.
+    fn repeat(&self, [state, init, results]: [&[Var]; 3], body: &Block, (len, elements): (Value<'a>, Elements<'_, 'a>)) {
+        let (frame, zero) = (self.frame, self.frame.i64(0));
+        let all = (zero, frame.i64(LANES as i64));
+        let local = |vars: &[Var]| {
+            frame.local_columns(&vars.iter().map(|var| self.types[var.index()]).collect::<Vec<_>>(), LANES)
+        };
+        frame.for_range((zero, len), LANES, |first| {
+            let own = (zero, (len - first).min(LANES));
+            // Lanes past the end copy the first element, and sit out from the start.
+            let leader = elements(first);
+            let mut outside: BTreeSet<_> = body.results.iter().copied().collect();
+            body.statements.iter().for_each(|statement| statement.add_uses(&mut outside));
+            let is_varying = |&var: &Var| leader.has(var) && leader.get(var).raw.as_instruction_value().is_some();
+            let outside: Vec<_> = outside.into_iter().filter(is_varying).collect();
+            let (given, current, active) = (local(&outside), local(state), frame.local(Scalar::I32, LANES));
+            let enter = |lane, item: &Item<'a>| {
+                given.at(lane).store(&item.get_all(&outside));
+                current.at(lane).store(&item.get_all(init));
+            };
+            frame.for_range(all, 1, |lane| {
+                enter(lane, &leader);
+                active.at(lane).store(lane.lt(own.1).cast(Scalar::I32));
+            });
+            frame.for_range(own, 1, |lane| enter(lane, &elements(first.advance(lane))));
+
+            frame.repeat(&[], |nothing| {
+                let any = frame.fold_range(all, 1, &frame.zeros([Scalar::I32]), |lane, any| {
+                    let (mut item, before) = (leader.clone(), current.at(lane).load());
+                    item.set(&outside, &given.at(lane).load());
+                    item.set(state, &before);
+                    let round = || frame.run_block(&mut item, body, &NoSinks);
+                    let after = frame.either(active.at(lane).load().ne(0), round, || [&[frame.boolean(false)], &before[..]].concat());
+                    let again = after[0].cast(Scalar::I32);
+                    active.at(lane).store(again);
+                    current.at(lane).store(&after[1..]);
+                    vec![any[0] | again]
+                });
+                let again = any[0].ne(0);
+                (if frame.host.may_fault { again & !frame.faulted().load() } else { again }, nothing)
+            });
+            frame.for_range(own, 1, |lane| self.columns(results).at(first + lane).store(&current.at(lane).load()));
+        });
+    }
+}
