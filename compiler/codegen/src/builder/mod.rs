@@ -270,6 +270,23 @@ impl<'a> Code<'a> {
         });
     }
 
+    /// A `for_range` of so few rounds that unrolling it would only add tests.
+    pub fn for_short_range(
+        &'a self,
+        range: (Value<'a>, Value<'a>),
+        step: impl Operand<'a>,
+        body: impl FnOnce(Value<'a>),
+    ) {
+        let mut latch = None;
+        self.for_range(range, step, |index| {
+            body(index);
+            latch = Some(self.current_block());
+        });
+        if let Some(branch) = latch.and_then(|block| block.get_terminator()) {
+            self.unroll(branch, 1);
+        }
+    }
+
     /// Ends the current block, and gives it.
     fn jump(&self, to: BasicBlock<'a>) -> BasicBlock<'a> {
         built(self.builder.build_unconditional_branch(to));

@@ -2,13 +2,20 @@
 
 use gc_ir::{Reduction, Scalar, Sink};
 use gc_plan::Expr;
+use itertools::Itertools;
 
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 use crate::reduce::{Accumulator, Columns, LONGEST_RUN, split};
 
-/// Enough independent sums to fill several vector registers.
+/// The elements that fill several vector registers.
 pub const LANES: usize = 32;
+/// The independent totals of a fold that commutes: one vector register of `f32`.
+const TOTALS: usize = 8;
+/// Staged values are folded this many at a time.
+pub const BATCH: usize = TOTALS * LONGEST_RUN;
+/// A costlier combiner is not worth writing out for a whole run.
+const MOST_COST: u64 = 64;
 
 impl<'a> Frame<'a, '_> {
     pub fn local_columns(&self, types: &[Scalar], len: usize) -> Columns<'a> {
@@ -38,28 +45,33 @@ pub struct Fold<'a> {
 impl<'a> Fold<'a> {
     pub fn new(frame: &Frame<'a, '_>, reduction: &'a Reduction) -> Self {
         let (monoid, total) = (&reduction.monoid, reduction.total());
-        let lanes = if monoid.commutative && monoid.combine.body.is_total() { LANES } else { 1 };
+        let is_plain = monoid.commutative && monoid.combine.body.is_total() && monoid.combine.cost() <= MOST_COST;
+        let lanes = if is_plain { TOTALS } else { 1 };
         let fold = Self { reduction, lanes, totals: frame.local_columns(&total.types(), lanes) };
         fold.for_lanes(frame, |lane| fold.totals.at(lane).store(&frame.identity(total)));
         fold
     }
 
+    /// LLVM is sure to vectorise a loop, but not what it has unrolled.
     fn for_lanes(&self, frame: &Frame<'a, '_>, body: impl FnOnce(Value<'a>)) {
-        frame.for_range((frame.i64(0), frame.i64(self.lanes as i64)), 1, body);
+        frame.for_short_range((frame.i64(0), frame.i64(self.lanes as i64)), 1, body);
     }
 
-    /// Adds the first `len` of `staged`, which has room for `LANES` more.
+    /// Adds the first `len` of `staged`, whose room is a multiple of `BATCH`.
     pub fn add(&self, frame: &Frame<'a, '_>, staged: &Columns<'a>, len: Value<'a>) {
-        let (monoid, total) = (&self.reduction.monoid, self.reduction.total());
-        self.for_lanes(frame, |lane| staged.at(len + lane).store(&frame.identity(monoid)));
-        let runs = frame.local_columns(&monoid.types(), self.lanes);
-        frame.for_range((frame.i64(0), len), self.lanes * LONGEST_RUN, |first| {
-            self.for_lanes(frame, |lane| runs.at(lane).store(&staged.at(first + lane).load()));
-            frame.for_range((first + self.lanes, (first + self.lanes * LONGEST_RUN).min(len)), self.lanes, |next| {
-                self.for_lanes(frame, |lane| {
-                    runs.at(lane).store(&frame.combine(monoid, &runs.at(lane).load(), &staged.at(next + lane).load()))
-                });
+        let (monoid, total, all) = (&self.reduction.monoid, self.reduction.total(), (frame.i64(0), len));
+        if self.lanes == 1 {
+            return frame.for_range(all, 1, |index| self.add_one(frame, &staged.at(index).load()));
+        }
+        frame.for_range((len, len.div_ceil(BATCH) * BATCH), 1, |index| staged.at(index).store(&frame.identity(monoid)));
+        let runs = frame.local_columns(&monoid.types(), TOTALS);
+        frame.for_range(all, BATCH, |first| {
+            self.for_lanes(frame, |lane| {
+                let terms = (0..BATCH).step_by(TOTALS).map(|term| staged.at(first + lane + term).load());
+                let run = terms.tree_reduce(|left, right| frame.combine(monoid, &left, &right));
+                runs.at(lane).store(&run.expect("a run has terms"));
             });
+            // In one loop with the runs, a wider total would narrow their vectors.
             self.for_lanes(frame, |lane| {
                 let run = self.widen(&runs.at(lane).load());
                 self.totals.at(lane).store(&frame.combine(total, &self.totals.at(lane).load(), &run));
@@ -76,15 +88,8 @@ impl<'a> Fold<'a> {
         value.iter().zip(self.reduction.total().types()).map(|(leaf, ty)| leaf.cast(ty)).collect()
     }
 
-    /// Merges the lanes, half into half, after which nothing more may be added.
     pub fn total(&self, frame: &Frame<'a, '_>) -> Leaves<'a> {
-        for half in (0..self.lanes.ilog2()).rev().map(|step| 1 << step) {
-            frame.for_range((frame.i64(0), frame.i64(half)), 1, |lane| {
-                let (low, high) = (self.totals.at(lane), self.totals.at(lane + half));
-                low.store(&frame.combine(self.reduction.total(), &low.load(), &high.load()));
-            });
-        }
-        self.totals.load()
+        in_order(frame, self.reduction, &self.totals, frame.i64(self.lanes as i64))
     }
 }
 

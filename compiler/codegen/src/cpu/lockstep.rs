@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gc_ir::{Binary, Block, Inner, Kernel, Op, Scalar, Statement, Var};
+use gc_ir::{Binary, Block, Inner, Kernel, Math, Op, Scalar, Statement, Var};
 use inkwell::values::BasicValue;
 
 use super::fold::LANES;
@@ -27,12 +27,27 @@ pub type Elements<'e, 'a> = &'e dyn Fn(Value<'a>) -> Item<'a>;
 pub fn is_in_lockstep(frame: &Frame, kernel: &Kernel, statement: &Statement) -> bool {
     match statement {
         _ if kernel.shape.is_empty() => false,
-        Statement::Loop { body, .. } => body.is_total(),
+        Statement::Loop { body, .. } => body.is_total() && has_vector_forms(kernel, body),
         Statement::Inner(inner) => {
             !Inner::is_short(inner.extent, &frame.host.symbols.sizes) && !inner.has_sinks() && reads_across(kernel, inner)
         }
         _ => false,
     }
+}
+
+/// Elements that sit out are computed all the same, which is cheap only in vector code.
+fn has_vector_forms(kernel: &Kernel, body: &Block) -> bool {
+    let (types, all) = (&kernel.function.types, &kernel.function.body);
+    let is_constant = |var| all.any(|statement| matches!(*statement, Statement::Let(own, Op::Const(_)) if own == var));
+    body.ops().into_iter().all(|op| match *op {
+        Op::Math(Math::Fma | Math::Sqrt | Math::Rsqrt, _) => true,
+        Op::Math(Math::Exp | Math::Exp2 | Math::Log | Math::Erf, ref x) => types[x[0]] == Scalar::F32,
+        Op::Math(..) => false,
+        Op::Binary(binary @ (Binary::Div | Binary::Rem), _, by) => {
+            if types[by].is_float() { binary == Binary::Div } else { is_constant(by) }
+        }
+        _ => true,
+    })
 }
 
 /// Whether some load's position is the kernel's own position, or its last index, plus something.
@@ -192,7 +207,7 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         team.merge(frame, folds, &totals, len, self.width);
     }
 
-    /// Takes `LANES` elements at a time, so that a slow one holds up few others and the state fits in registers.
+    /// Takes `LANES` elements at a time, so that a slow one holds up few others.
     fn repeat(&self, [state, init, results]: [&[Var]; 3], body: &Block, (len, elements): (Value<'a>, Elements<'_, 'a>)) {
         let (frame, zero) = (self.frame, self.frame.i64(0));
         let all = (zero, frame.i64(LANES as i64));
@@ -223,11 +238,10 @@ impl<'a, 'f> Lockstep<'a, 'f> {
                     let (mut item, before) = (leader.clone(), current.at(lane).load());
                     item.set(&outside, &given.at(lane).load());
                     item.set(state, &before);
-                    let round = || frame.run_block(&mut item, body, &NoSinks);
-                    let after = frame.either(active.at(lane).load().ne(0), round, || [&[frame.boolean(false)], &before[..]].concat());
-                    let again = after[0].cast(Scalar::I32);
+                    let (after, is_active) = (frame.run_block(&mut item, body, &NoSinks), active.at(lane).load().ne(0));
+                    let again = (is_active & after[0]).cast(Scalar::I32);
                     active.at(lane).store(again);
-                    current.at(lane).store(&after[1..]);
+                    current.at(lane).store(&is_active.choose(&after[1..], &before));
                     vec![any[0] | again]
                 });
                 let again = any[0].ne(0);

@@ -7,7 +7,7 @@ use gc_ir::{ArrayId, Inner, Kernel, Monoid, Prefix, Scalar, Sink, Statement, Var
 use gc_plan::Expr;
 
 use super::chain::Chain;
-use super::fold::{self, Fold, LANES};
+use super::fold::{self, BATCH, Fold, LANES};
 use super::lockstep::{Elements, Lockstep};
 use super::scatter::Scatter;
 use super::team::Team;
@@ -38,7 +38,7 @@ pub fn tile_len(kernel: &Kernel) -> usize {
         sent.chain(kept).map(|var| function.types[var].bytes()).sum::<usize>()
     };
     let bytes: usize = phases(function).iter().map(staged).sum();
-    (STAGED_BYTES / bytes.max(8)).max(LANES).next_power_of_two()
+    (STAGED_BYTES / bytes.max(8)).max(BATCH).next_power_of_two()
 }
 
 /// Runs the block's `each` elements.
@@ -205,7 +205,7 @@ impl<'a> Walk<'a, '_> {
                 Sink::Compact { .. } => &types,
                 _ => return None,
             };
-            Some(Staged { sink, operands, columns: self.frame.local_columns(types, len + LANES) })
+            Some(Staged { sink, operands, columns: self.frame.local_columns(types, len) })
         };
         statements.iter().filter_map(staged).collect()
     }
@@ -250,7 +250,7 @@ impl<'a> Walk<'a, '_> {
         let (frame, (from, to)) = (self.frame, team.share(self.frame.size(inner.extent)));
         let folds: Vec<_> = inner.folds.iter().map(|fold| Fold::new(frame, fold)).collect();
         let columns: Vec<_> =
-            inner.folds.iter().map(|fold| frame.local_columns(&fold.monoid.types(), SHORT_TILE + LANES)).collect();
+            inner.folds.iter().map(|fold| frame.local_columns(&fold.monoid.types(), SHORT_TILE)).collect();
         let staged = self.stage(&inner.body.statements, SHORT_TILE);
         frame.for_range((from, to), SHORT_TILE, |first| {
             let len = (to - first).min(SHORT_TILE);
