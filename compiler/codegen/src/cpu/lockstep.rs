@@ -233,18 +233,23 @@ impl<'a, 'f> Lockstep<'a, 'f> {
             });
             frame.for_range(own, 1, |lane| enter(lane, &elements(first.advance(lane))));
 
-            frame.repeat(&[], |nothing| {
-                let any = frame.fold_range(all, 1, &frame.zeros([Scalar::I32]), |lane, any| {
-                    let (mut item, before) = (leader.clone(), current.at(lane).load());
+            let round = |from: &Columns<'a>, to: &Columns<'a>| {
+                frame.fold_range(all, 1, &frame.zeros([Scalar::I32]), |lane, any| {
+                    let (mut item, before) = (leader.clone(), from.at(lane).load());
                     item.set(&outside, &given.at(lane).load());
                     item.set(state, &before);
                     let (after, is_active) = (frame.run_block(&mut item, body, &NoSinks), active.at(lane).load().ne(0));
                     let again = (is_active & after[0]).cast(Scalar::I32);
                     active.at(lane).store(again);
-                    current.at(lane).store(&is_active.choose(&after[1..], &before));
+                    to.at(lane).store(&is_active.choose(&after[1..], &before));
                     vec![any[0] | again]
-                });
-                let again = any[0].ne(0);
+                })
+            };
+            // In place, the choice would become a masked store, which some processors are slow at.
+            let other = local(state);
+            frame.repeat(&[], |nothing| {
+                round(&current, &other);
+                let again = round(&other, &current)[0].ne(0);
                 (if frame.host.may_fault { again & !frame.faulted().load() } else { again }, nothing)
             });
             frame.for_range(own, 1, |lane| self.columns(results).at(first + lane).store(&current.at(lane).load()));
