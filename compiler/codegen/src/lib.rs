@@ -11,6 +11,7 @@ mod phases;
 mod reduce;
 mod scalar;
 mod scatter;
+mod sort;
 pub mod toolchain;
 
 use std::mem::ManuallyDrop;

@@ -68,6 +68,7 @@ const OPERATIONS: &[(&str, Operation)] = &[
     ("prefetch.global.L2[$0];", NOTHING),
     ("mov.b32$0,$1;", Bits(|[value, ..]| value)),
     ("mov.b64$0,$1;", Bits(|[value, ..]| value)),
+    ("lop3.b32$0,$1,$2,$3,0x80;", Bits(|[a, b, c, _]| a & b & c)),
     ("prmt", Bits(permute_bytes)),
     ("ex2.approx.f32", Float(|x, _| x.exp2())),
     ("ex2.approx.ftz.f32", FlushedFloat(|x, _| x.exp2())),
