@@ -12,7 +12,7 @@ use inkwell::values::BasicValue;
 use super::fold::LANES;
 use super::team::Team;
 use crate::body::{Item, NoSinks};
-use crate::builder::{Pointer, Value};
+use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
 use crate::reduce::{Columns, LONGEST_RUN, split};
 
@@ -20,6 +20,10 @@ use crate::reduce::{Columns, LONGEST_RUN, split};
 pub const STRIP: usize = 2048;
 /// What the arrays of a strip may take, unless that leaves fewer than `LANES` elements.
 const STRIP_BYTES: usize = 64 << 10;
+
+/// An inner space whose body costs up to `SMALL_BODY` is folded this many positions at a time, in registers.
+const TERMS: usize = 4;
+const SMALL_BODY: u64 = 64;
 
 /// Makes the element at an offset in a run of neighbours.
 pub type Elements<'e, 'a> = &'e dyn Fn(Value<'a>) -> Item<'a>;
@@ -188,17 +192,32 @@ impl<'a, 'f> Lockstep<'a, 'f> {
             runs.at(lane).store(&no_run);
             totals.at(lane).store(&frame.no_totals(folds));
         });
+        let extend = |runs: &[Value<'a>], values: &[Value<'a>]| -> Leaves<'a> {
+            let pairs = itertools::izip!(folds, split(folds, runs), split(folds, values));
+            pairs.flat_map(|(fold, run, value)| frame.extend_run(fold, run, value)).collect()
+        };
         let (from, to) = team.share(frame.size(inner.extent));
-        frame.for_range((from, to), LONGEST_RUN, |first| {
-            frame.for_range((first, (first + LONGEST_RUN).min(to)), 1, |position| {
+        let add = |range, terms: usize| {
+            frame.for_range(range, terms, |first| {
                 frame.for_range(lanes, 1, |lane| {
-                    let values = frame.run_block(&mut elements(lane).within(inner, position), &inner.body, &NoSinks);
-                    let run = runs.at(lane).load();
-                    let pairs = itertools::izip!(folds, split(folds, &run), split(folds, &values));
-                    let run: Vec<_> = pairs.flat_map(|(fold, run, value)| frame.extend_run(fold, run, value)).collect();
-                    runs.at(lane).store(&run);
+                    let item = elements(lane);
+                    let term = |term: usize| frame.run_block(&mut item.within(inner, first.advance(term)), &inner.body, &NoSinks);
+                    let sum = (1..terms).fold(term(0), |sum, next| extend(&sum, &term(next)));
+                    runs.at(lane).store(&extend(&runs.at(lane).load(), &sum));
                 });
             });
+        };
+        let cost = inner.body.cost(self.types) + folds.iter().map(|fold| fold.monoid.combine.cost()).sum::<u64>();
+        let terms = if cost <= SMALL_BODY && !inner.body.loops() { TERMS } else { 1 };
+        // No term is then rounded more often than in a plain run.
+        let run_len = terms * (LONGEST_RUN - terms);
+        frame.for_range((from, to), run_len, |first| {
+            let end = (first + run_len).min(to);
+            let rest = end - (end - first) % terms;
+            add((first, rest), terms);
+            if terms > 1 {
+                add((rest, end), 1);
+            }
             frame.for_range(lanes, 1, |lane| {
                 totals.at(lane).store(&frame.add_to_totals(folds, &totals.at(lane).load(), &runs.at(lane).load()));
                 runs.at(lane).store(&no_run);
