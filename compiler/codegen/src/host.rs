@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use gc_ir::{ArrayId, Carried, Kernel, NodeId, Schedule, Size, SizeId, Sort, Symbols};
-use gc_plan::{Buffer, BufferId, Expr, Operator, OutputPlaces, Place, Program, Register, Scalar, Step};
+use gc_plan::{Buffer, BufferId, Expr, KernelId, Operator, OutputPlaces, Place, Program, Register, Scalar, Step};
 
 use crate::Error;
 use crate::builder::Code;
@@ -14,6 +14,11 @@ pub trait Target {
 
     /// The results have memory. A column whose result is `None` is only a key.
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]);
+
+    /// Adds a [`Program::courier`], if these steps gain from one.
+    fn courier(&self, _host: &Host, _steps: &[Step]) -> Option<KernelId> {
+        None
+    }
 }
 
 pub struct Host<'a> {
@@ -51,6 +56,7 @@ impl<'a> Host<'a> {
         let symbols = self.symbols;
         let sizes = (0..symbols.size_names.len()).map(|size| self.register(Size::Input(size))).collect();
         let run = self.capture(|| self.steps(target, &self.schedule.steps));
+        let courier = target.courier(&self, &run);
         let mut outputs = Vec::new();
         let finish = self.capture(|| {
             let scalars = symbols.sizes.scalars(symbols.outputs.iter().flat_map(|output| output.shape.clone()));
@@ -69,7 +75,7 @@ impl<'a> Host<'a> {
         let faults = symbols.faults.iter().cloned().collect();
         match self.error.take() {
             Some(error) => Err(error),
-            None => Ok(Program { faults, sizes, inputs, outputs, run, finish, ..self.program.take() }),
+            None => Ok(Program { faults, sizes, inputs, outputs, run, finish, courier, ..self.program.take() }),
         }
     }
 

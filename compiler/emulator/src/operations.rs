@@ -64,6 +64,7 @@ const OPERATIONS: &[(&str, Operation)] = &[
     ("nanosleep", Pause),
     ("membar.cta", NOTHING),
     ("membar.gl", NOTHING),
+    ("membar.sys", NOTHING),
     ("prefetch.global.L2", NOTHING),
     ("prefetch.global.L2[$0];", NOTHING),
     ("mov.b32$0,$1;", Bits(|[value, ..]| value)),

@@ -54,6 +54,11 @@ pub struct Program {
     pub run: Vec<Step>,
     /// Runs before outputs are fetched: it reads the counts that only their shapes need.
     pub finish: Vec<Step>,
+    /// A kernel that no step names, with which a GPU serves a [`Step::Read`] sooner than with a transfer. It takes two
+    /// addresses and a count. Its one block copies that many 64-bit words to the second, which is in the host's memory,
+    /// and then sets the word after them to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub courier: Option<KernelId>,
 }
 
 /// Device memory that starts at a multiple of 16 bytes. Kernels rely on that.

@@ -79,6 +79,10 @@ impl Program {
         if let Some(kernel) = self.kernels.iter().find(|kernel| kernel.threads == 0) {
             return Err(InvalidPlan::NoThreads(kernel.name.clone()));
         }
+        if let Some(courier) = self.courier {
+            self.check_kernel(courier)?;
+            count(self.kernels[courier.0 as usize].parameters as usize, 3, || "parameters for its courier".into())?;
+        }
         count(self.sizes.len(), signature.sizes.len(), || "sizes".into())?;
         self.sizes.iter().try_for_each(|&size| self.check_register(size))?;
 

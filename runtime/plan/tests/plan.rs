@@ -96,6 +96,9 @@ fn invalid_programs_are_refused() {
     assert_eq!(error(launch), "it has 0 arguments for `k` in place of 1");
     let mixed = Step::Rebind(vec![(Place::Register(Register(0)), Place::Buffer(BufferId(0)))]);
     assert_eq!(error(mixed), "a `Rebind` mixes up a register and a buffer");
+    let courier = |id| Program { courier: Some(KernelId(id)), ..program(vec![]) }.validate(&signature()).unwrap_err();
+    assert_eq!(courier(0).to_string(), "it has 1 parameters for its courier in place of 3");
+    assert_eq!(courier(1).to_string(), "kernel 1 does not exist");
     assert_eq!(artifact("../up", "").plan().validate(), Err(InvalidPlan::FileName("../up.ptx".into())));
 }
 

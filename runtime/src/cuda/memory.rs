@@ -1,21 +1,27 @@
 //! GPU memory, and transfers to and from it.
 //!
 //! A loop waits each round for a fault word and a few scalars, and every transfer adds microseconds. So the smallest
-//! allocations are cells of one slab, and one transfer fetches them all. Large arrays go through two pinned buffers
-//! in turn, one being filled by several threads while the other is on the bus.
+//! allocations are cells of one slab, and one transfer fetches them all, or better the program's courier. Large arrays
+//! go through two pinned buffers in turn, one being filled by several threads while the other is on the bus.
 
 use std::collections::HashSet;
-use std::{ptr, slice, thread};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+use std::{hint, ptr, slice, thread};
 
+use super::batch::Work;
 use super::driver::{Event, call};
 use super::error::GpuError;
-use super::queue::{Queue, Work};
+use super::queue::Queue;
 use crate::Address;
 
 const CELL: usize = 256;
 const SLAB: usize = 64 * CELL;
-/// Room for the slab and as much again of other small values.
-const INBOX: usize = 2 * SLAB;
+/// The inbox has room for the slab and the courier's signal, and from here on for other small values.
+const OTHERS: usize = SLAB + CELL;
+const INBOX: usize = OTHERS + SLAB;
+/// After this long, the driver does the waiting: only it can tell that a kernel has crashed.
+const SPIN: Duration = Duration::from_micros(200);
 const STAGE: usize = 16 << 20;
 /// Below this, pinning the stages costs more than they save.
 const LEAST_STAGED: usize = 4 * STAGE;
@@ -73,15 +79,16 @@ pub struct Memory {
     slab: Address,
     free_cells: Vec<Address>,
     inbox: Pinned,
+    courier: Option<Work>,
     /// None until a transfer needs them, and then two.
     stages: Vec<Pinned>,
 }
 
 impl Memory {
-    pub fn new(queue: &mut Queue) -> Result<Self, GpuError> {
+    pub fn new(queue: &mut Queue, courier: Option<Work>) -> Result<Self, GpuError> {
         let inbox = Pinned::new(INBOX)?;
         let mut memory =
-            Self { allocations: HashSet::new(), slab: 0, free_cells: Vec::new(), inbox, stages: Vec::new() };
+            Self { allocations: HashSet::new(), slab: 0, free_cells: Vec::new(), inbox, courier, stages: Vec::new() };
         memory.slab = memory.allocate(queue, SLAB)?;
         memory.free_cells = (memory.slab..memory.slab + SLAB as u64).step_by(CELL).collect::<Vec<_>>();
         memory.free_cells.reverse();
@@ -164,10 +171,10 @@ impl Memory {
     }
 
     pub fn download(&mut self, queue: &mut Queue, parts: &mut [(Address, &mut [u8])]) -> Result<(), GpuError> {
-        if parts.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > INBOX - SLAB {
+        if parts.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > INBOX - OTHERS {
             return parts.iter_mut().try_for_each(|(from, bytes)| self.download_large(queue, *from, bytes));
         }
-        let (mut offsets, mut slab_end, mut next) = (Vec::with_capacity(parts.len()), 0, SLAB);
+        let (mut offsets, mut slab_end, mut next) = (Vec::with_capacity(parts.len()), 0, OTHERS);
         for (from, bytes) in parts.iter() {
             if self.in_slab(*from) {
                 let offset = (from - self.slab) as usize;
@@ -179,16 +186,38 @@ impl Memory {
                 next += bytes.len();
             }
         }
-        if slab_end > 0 {
-            self.inbox.start_download(queue, 0, self.slab, slab_end)?;
-        }
-        queue.synchronize()?;
-        // SAFETY: the stream is idle.
+        self.fetch_slab_and_wait(queue, slab_end)?;
+        // SAFETY: all work so far is done.
         let inbox = unsafe { self.inbox.bytes() };
         for ((_, bytes), offset) in parts.iter_mut().zip(offsets) {
             bytes.copy_from_slice(&inbox[offset..][..bytes.len()]);
         }
         Ok(())
+    }
+
+    /// Brings the first `len` bytes of the slab to the inbox, and waits for all work so far.
+    fn fetch_slab_and_wait(&mut self, queue: &mut Queue, len: usize) -> Result<(), GpuError> {
+        match self.courier {
+            _ if len == 0 => {}
+            None => self.inbox.start_download(queue, 0, self.slab, len)?,
+            Some(courier) => {
+                let words = len.div_ceil(8);
+                // SAFETY: the word lies in the inbox, which starts at a page, and only the courier also writes it.
+                let signal = unsafe { AtomicU64::from_ptr(self.inbox.start.cast::<u64>().add(words)) };
+                signal.store(0, Ordering::SeqCst);
+                // SAFETY: these are its three arguments, the GPU sees pinned memory at the same address, and we wait.
+                unsafe { queue.push(courier, &[self.slab, self.inbox.start as Address, words as u64]) }?;
+                queue.stream()?;
+                let start = Instant::now();
+                while start.elapsed() < SPIN {
+                    if signal.load(Ordering::Acquire) != 0 {
+                        return Ok(());
+                    }
+                    hint::spin_loop();
+                }
+            }
+        }
+        queue.synchronize()
     }
 
     fn download_large(&mut self, queue: &mut Queue, from: Address, bytes: &mut [u8]) -> Result<(), GpuError> {

@@ -1,5 +1,6 @@
 //! An NVIDIA GPU as a device, through the driver alone.
 
+mod batch;
 mod driver;
 mod error;
 mod memory;
@@ -41,7 +42,8 @@ impl Gpu {
         check_arch(&card, &target.arch)?;
         let mut queue = Queue::new(Context::new(&card)?)?;
         let module = Module::load(&card, ptx, &target.program.kernels)?;
-        let memory = Memory::new(&mut queue)?;
+        let courier = target.program.courier.map(|kernel| module.work(kernel, 1)).transpose()?;
+        let memory = Memory::new(&mut queue, courier)?;
         Ok(Self { name: format!("gpu:{index} ({})", card.name), module, memory, events: Vec::new(), marks: 0, queue })
     }
 }
@@ -108,7 +110,9 @@ impl Device for Gpu {
     }
 
     fn launch(&mut self, kernel: KernelId, blocks: u64, arguments: &[u64]) -> Result<(), DeviceError> {
-        Ok(self.module.launch(&mut self.queue, kernel, blocks, arguments)?)
+        let work = self.module.work(kernel, blocks)?;
+        // SAFETY: a valid plan passes one argument for each parameter.
+        Ok(unsafe { self.queue.push(work, arguments) }?)
     }
 
     fn resident_blocks(&self, kernel: KernelId) -> u64 {

@@ -6,9 +6,9 @@ use std::ptr;
 use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
 use gc_plan::{Kernel, KernelId};
 
+use super::batch::Work;
 use super::driver::{Card, call, text};
 use super::error::GpuError;
-use super::queue::{Queue, Work};
 
 struct Function {
     handle: sys::CUfunction,
@@ -69,14 +69,11 @@ impl Module {
         self.functions[kernel.0 as usize].resident
     }
 
-    pub fn launch(&self, queue: &mut Queue, kernel: KernelId, blocks: u64, arguments: &[u64]) -> Result<(), GpuError> {
+    pub fn work(&self, kernel: KernelId, blocks: u64) -> Result<Work, GpuError> {
         let Function { handle, kernel, .. } = &self.functions[kernel.0 as usize];
         let blocks =
-            i32::try_from(blocks).map_err(|_| GpuError::TooManyBlocks { kernel: kernel.name.clone(), blocks })?;
-        let (threads, shared_bytes, parameters) = (kernel.threads, kernel.shared_bytes, arguments.len());
-        let launch = Work::Launch { function: *handle, blocks: blocks as u32, threads, shared_bytes, parameters };
-        // SAFETY: a valid plan passes one argument for each parameter.
-        unsafe { queue.push(launch, arguments) }
+            i32::try_from(blocks).map_err(|_| GpuError::TooManyBlocks { kernel: kernel.name.clone(), blocks })? as u32;
+        Ok(Work::Launch { function: *handle, blocks, threads: kernel.threads, shared_bytes: kernel.shared_bytes })
     }
 }
 

@@ -179,10 +179,11 @@ impl<'a> Machine<'a> {
         let column = match column {
             Cow::Owned(column) if bytes >= LARGE_ALLOCATION => match self.device.adopt(column) {
                 Ok(address) => {
+                    // Or each binding would leave a block behind.
+                    self.pool.release_idle(&mut *self.device, |block| block.made_for == buffer)?;
                     let block = self.pool.add(address, buffer, bytes);
                     self.variables.buffers[buffer.0 as usize] = Some(Memory { block, bytes });
-                    // Or each binding would leave a block behind.
-                    return Ok(self.pool.release_idle(&mut *self.device, |block| block.made_for == buffer)?);
+                    return Ok(());
                 }
                 Err(column) => Cow::Owned(column),
             },

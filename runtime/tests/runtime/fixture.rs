@@ -16,6 +16,7 @@ pub const XS: BufferId = BufferId(0);
 pub const YS: BufferId = BufferId(1);
 pub const TEMP: BufferId = BufferId(2);
 pub const TWICE: KernelId = KernelId(0);
+pub const COURIER: KernelId = KernelId(3);
 
 /// Builds a C file of this folder as a shared library.
 pub fn compile(source: &str) -> Vec<u8> {
@@ -57,7 +58,7 @@ pub fn program(run: Vec<Step>) -> Program {
     Program {
         registers: 3,
         buffers: ["xs", "ys", "temp"].map(|name| Buffer { name: name.into(), element: Scalar::I64 }).into(),
-        kernels: vec![kernel("twice", 4), kernel("chain", 1)],
+        kernels: vec![kernel("twice", 4), kernel("chain", 1), kernel("plus", 4), kernel("courier", 3)],
         faults: vec![
             Fault(vec![text("element "), FaultPart::Unsigned, text(" is "), FaultPart::Signed]),
             Fault(vec![text("k is "), FaultPart::Signed]),
@@ -89,6 +90,13 @@ pub fn twice(from: BufferId, to: BufferId) -> Step {
 
 pub fn chain(blocks: Expr) -> Step {
     Step::Launch { kernel: KernelId(1), blocks, arguments: vec![Argument::Buffer(YS)], traffic: vec![] }
+}
+
+/// A round that adds `amount` to each element of `YS`, in another buffer.
+pub fn plus(amount: Expr, blocks: Expr) -> Vec<Step> {
+    let arguments =
+        vec![Argument::Buffer(YS), Argument::Buffer(TEMP), Argument::Value(Expr::Get(N)), Argument::Value(amount)];
+    vec![alloc(TEMP, N), Step::Launch { kernel: KernelId(2), blocks, arguments, traffic: vec![] }, rebind(YS, TEMP)]
 }
 
 pub fn add(register: Register, amount: i64) -> Step {

@@ -1,5 +1,6 @@
 //! The CUDA device, against a mock driver.
 
+use std::collections::HashMap;
 use std::fs;
 use std::sync::LazyLock;
 
@@ -128,4 +129,72 @@ fn failures_during_a_run_are_put_in_words() {
 fn idle_memory_is_given_back_before_a_run_fails() {
     let steps = vec![alloc(TEMP, K), Step::Free(TEMP), add(K, 1000), alloc(YS, K)];
     assert_eq!(with_driver(&artifact(steps)).run("build xs=[] k=1e8 --device gpu").succeeds(), "ys: i64[0] = []");
+}
+
+/// Runs `ys = xs` and then `body` `k` times. Gives `ys`, and the driver's count of each kind of call.
+fn count_calls(body: Vec<Step>, courier: bool, k: u32, settings: &[&str]) -> (String, HashMap<String, u32>) {
+    let mut artifact = Artifact::new("test", signature());
+    let program = Program { courier: courier.then_some(COURIER), ..program(vec![rebind(YS, XS), repeat(body)]) };
+    artifact.set_ptx("// ptx".into(), "sm_80", (7, 8), program);
+    let workspace = with_driver(&artifact);
+    let mut command = workspace.command(&format!("build xs=[0,5] k={k} --device gpu"));
+    let outcome = Outcome::of(command.envs(["MOCK_COUNTS"].iter().chain(settings).map(|name| (name, "1"))));
+    let counts = outcome.stderr.split_whitespace().filter_map(|word| word.split_once('='));
+    let counts = counts.map(|(name, count)| (name.to_owned(), count.parse().unwrap())).collect();
+    (outcome.succeeds().replace("ys: i64[2] = ", ""), counts)
+}
+
+#[test]
+fn rounds_with_no_wait_are_replayed_several_at_a_time() {
+    let (ys, calls) = count_calls(plus(3.into(), 1.into()), false, 1000, &[]);
+    assert_eq!(ys, "[3000, 3005]");
+    assert_eq!([calls["plain"], calls["replays"], calls["changes"], calls["graphs"]], [88, 57, 0, 1]);
+
+    let (ys, calls) = count_calls(plus(3.into(), 1.into()), false, 1000, &["MOCK_NO_GRAPHS"]);
+    assert_eq!((&*ys, calls["plain"]), ("[3000, 3005]", 1000));
+}
+
+#[test]
+fn a_replay_gets_the_arguments_that_have_changed() {
+    let body = [plus(Expr::Get(K), 1.into()), plus(1.into(), 2.into())].concat();
+    let (ys, calls) = count_calls(body, false, 1000, &[]);
+    assert_eq!(ys, "[501500, 501505]");
+    assert_eq!([calls["replays"], calls["changes"]], [120, 8 * 120]);
+}
+
+#[test]
+fn a_round_that_reads_is_one_replay_and_at_most_one_wait() {
+    // Each round adds one more than the last total, and so doubles it.
+    let body = [plus(Expr::Get(R).apply(Operator::Add, 1), 1.into()), vec![Step::Read(vec![(R, YS)])]].concat();
+    let totals = format!("[{}, {}]", (1u64 << 30) - 1, (1u64 << 30) + 4);
+    for (courier, settings, waits) in [(false, &[][..], 32), (true, &[], 32), (true, &["MOCK_EAGER"], 0)] {
+        let (ys, calls) = count_calls(body.clone(), courier, 30, settings);
+        assert_eq!((&ys, calls["replays"]), (&totals, 21));
+        // Two more are for the upload and the end.
+        assert_eq!(calls["waits"], waits + 2);
+    }
+}
+
+#[test]
+fn graphs_are_bounded_and_do_not_outlive_memory() {
+    let read = vec![Step::Read(vec![])];
+    let blocks = Expr::Get(K).apply(Operator::Div, 12).apply(Operator::Add, 1);
+    let (ys, calls) = count_calls([plus(1.into(), blocks), read.clone()].concat(), false, 3000, &[]);
+    assert_eq!(ys, "[3000, 3005]");
+    assert!(calls["replays"] > 900 && calls["graphs"] <= 128, "{calls:?}");
+
+    // The last round outgrows a buffer, which frees its memory.
+    let len = Expr::Get(K).apply(Operator::Equal, 1).apply(Operator::Mul, 9000).apply(Operator::Add, 1000);
+    let body = [vec![Step::Alloc { buffer: XS, len }], plus(1.into(), 1.into()), read].concat();
+    let (ys, calls) = count_calls(body, false, 50, &[]);
+    assert_eq!((&*ys, calls["replays"] > 30), ("[50, 55]", true));
+}
+
+#[test]
+fn a_crash_is_reported_when_the_courier_never_comes() {
+    let mut artifact = Artifact::new("test", signature());
+    artifact.set_ptx("// ptx".into(), "sm_80", (7, 8), Program { courier: Some(COURIER), ..program(doubling()) });
+    let workspace = with_driver(&artifact);
+    Outcome::of(workspace.command("build xs=[1] --device gpu").env("MOCK_CRASH", "700")).fails(1, "a kernel crashed");
+    workspace.run("build xs=[1,-2] k=3 --device gpu").fails(1, "error: element 1 is -2");
 }

@@ -25,3 +25,16 @@ void chain(const uint64_t *arguments, uint64_t block, uint64_t blocks) {
     }
     counts[block] = (block > 0 ? counts[block - 1] : 0) + deep[0];
 }
+
+// (from, to, len, amount): adds the amount to each element.
+void plus(const uint64_t *arguments, uint64_t block, uint64_t blocks) {
+    for (uint64_t i = block; i < arguments[2]; i += blocks) {
+        ((uint64_t *)arguments[1])[i] = ((const uint64_t *)arguments[0])[i] + arguments[3];
+    }
+}
+
+// (from, to, words)
+void courier(const uint64_t *arguments, uint64_t block, uint64_t blocks) {
+    plus((uint64_t[]){arguments[0], arguments[1], arguments[2], 0}, 0, 1);
+    ((uint64_t *)arguments[1])[arguments[2]] = 1;
+}

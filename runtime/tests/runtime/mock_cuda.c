@@ -1,32 +1,31 @@
 // A stand-in for libcuda.so with one GPU, which MOCK_* variables configure.
 // Work is queued and done only when someone waits for it, so that a missing wait gives a wrong answer.
+// With MOCK_EAGER it is done at once. With MOCK_COUNTS, the number of calls of each kind is printed at the end.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels.c"
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600 };
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600, CAPTURING = 900 };
 
 static long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
 
 typedef struct { void (*run)(const uint64_t *, uint64_t, uint64_t); int parameters, shared_limit; } Function;
 typedef struct { int position; float time; } Event;
 typedef struct { void *to; const void *from; size_t len; int byte; Function *function; uint64_t arguments[4]; } Work;
+typedef struct { int len, frees; Work work[128]; } Graph;
 
-static Function functions[] = {{twice, 4, 48 << 10}, {chain, 1, 48 << 10}};
+static Function functions[] = {{twice, 4, 48 << 10}, {chain, 1, 48 << 10}, {plus, 4, 48 << 10}, {courier, 3, 48 << 10}};
 static Work queue[1 << 16];
 static int queued, done, launches, failure;
+static int plain, replays, changes, waits, graphs, most_graphs, sources, frees;
+static Graph *capture;
 static long allocated;
 static _Thread_local void *context;
 
-static int enqueue(Work work) {
-    if (!context) return NO_CONTEXT;
-    queue[queued++] = work;
-    return failure;
-}
-
 static int wait_for(int position) {
+    if (capture) return CAPTURING;
     for (; done < position; done++) {
         Work *work = &queue[done];
         if (work->function) {
@@ -39,6 +38,14 @@ static int wait_for(int position) {
         }
     }
     return failure;
+}
+
+static int enqueue(Work work) {
+    if (!context) return NO_CONTEXT;
+    if (capture) return capture->work[capture->len++] = work, 0;
+    launches += work.function != NULL;
+    queue[queued++] = work;
+    return setting("MOCK_EAGER", 0) ? wait_for(queued), 0 : failure;
 }
 
 int cuInit(unsigned flags) { return setting("MOCK_INIT", 0); }
@@ -57,13 +64,15 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 
 int cuDevicePrimaryCtxRetain(void **primary, int device) { return *primary = &queued, 0; }
 int cuDevicePrimaryCtxRelease_v2(int device) {
-    if (allocated) abort();
+    if (allocated || graphs || sources) abort();
+    if (setting("MOCK_COUNTS", 0))
+        fprintf(stderr, "plain=%d replays=%d changes=%d waits=%d graphs=%d\n", plain, replays, changes, waits, most_graphs);
     return 0;
 }
 int cuCtxSetCurrent(void *current) { return context = current, 0; }
 int cuStreamCreate(void **stream, unsigned flags) { return *stream = queue, context ? 0 : NO_CONTEXT; }
 int cuStreamDestroy_v2(void *stream) { return 0; }
-int cuStreamSynchronize(void *stream) { return wait_for(queued); }
+int cuStreamSynchronize(void *stream) { return waits++, wait_for(queued); }
 
 // Every launch takes half a millisecond.
 int cuEventCreate(Event **event, unsigned flags) { return *event = calloc(1, sizeof(Event)), 0; }
@@ -81,8 +90,10 @@ int cuModuleLoadDataEx(void **module, const char *ptx, unsigned count, int *opti
 }
 int cuModuleUnload(void *module) { return 0; }
 int cuModuleGetFunction(Function **function, Function *module, const char *name) {
-    *function = !strcmp(name, "twice") ? module : !strcmp(name, "chain") ? module + 1 : NULL;
-    return *function ? 0 : NOT_FOUND;
+    const char *names[] = {"twice", "chain", "plus", "courier"};
+    for (int i = 0; i < 4; i++)
+        if (!strcmp(name, names[i])) return *function = module + i, 0;
+    return NOT_FOUND;
 }
 int cuFuncSetAttribute(Function *function, int attribute, int bytes) {
     if (attribute != 8 || bytes > setting("MOCK_SHARED", 227 << 10)) return INVALID_VALUE;
@@ -96,7 +107,35 @@ int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsig
     if (shared > function->shared_limit || y * z * ty * tz != 1) return INVALID_VALUE;
     Work work = {.function = function, .len = x};
     for (int i = 0; i < function->parameters; i++) work.arguments[i] = *arguments[i];
-    return launches++, enqueue(work);
+    return plain += !capture, enqueue(work);
+}
+
+// A node is the address of its work in the recorded graph, and an executable graph is a copy of that.
+typedef struct { Graph copy, *source; } Executable;
+typedef struct { Function *function; unsigned grid[3], block[3], shared; uint64_t **arguments; } KernelNode;
+int cuStreamBeginCapture_v2(void *stream, int mode) { return sources++, capture = calloc(1, sizeof(Graph)), 0; }
+int cuStreamGetCaptureInfo_v2(void *stream, int *status, void *id, void *graph, Work ***nodes, size_t *count) {
+    static Work *last;
+    return last = &capture->work[capture->len - 1], *status = 1, *nodes = &last, *count = 1, 0;
+}
+int cuStreamEndCapture(void *stream, Graph **graph) { return capture->frees = frees, *graph = capture, capture = NULL, 0; }
+int cuGraphDestroy(Graph *graph) { return sources--, free(graph), 0; }
+int cuGraphInstantiateWithFlags(Executable **executable, Graph *graph, unsigned long long flags) {
+    if (setting("MOCK_NO_GRAPHS", 0)) return OUT_OF_MEMORY;
+    if (++graphs > most_graphs) most_graphs = graphs;
+    return *executable = malloc(sizeof(Executable)), **executable = (Executable){*graph, graph}, 0;
+}
+int cuGraphExecDestroy(Executable *executable) { return graphs--, free(executable), 0; }
+int cuGraphExecKernelNodeSetParams_v2(Executable *executable, Work *node, KernelNode *launch) {
+    Work *work = &executable->copy.work[node - executable->source->work];
+    if (work->function != launch->function) return INVALID_VALUE;
+    for (int i = 0; i < work->function->parameters; i++) work->arguments[i] = *launch->arguments[i];
+    return work->len = launch->grid[0], changes++, 0;
+}
+int cuGraphLaunch(Executable *executable, void *stream) {
+    if (executable->copy.frees != frees) return INVALID_VALUE;
+    for (int i = 0; i < executable->copy.len; i++) enqueue(executable->copy.work[i]);
+    return replays++, failure;
 }
 
 int cuMemGetInfo_v2(size_t *left, size_t *total) { return cuDeviceTotalMem_v2(total, 0), *left = *total - allocated, 0; }
@@ -105,7 +144,7 @@ int cuMemAlloc_v2(char **address, size_t bytes) {
     size_t *header = aligned_alloc(256, bytes + 256);
     return allocated += *header = bytes, *address = (char *)header + 256, 0;
 }
-int cuMemFree_v2(char *address) { return allocated -= *(size_t *)(address - 256), free(address - 256), 0; }
+int cuMemFree_v2(char *address) { return frees++, allocated -= *(size_t *)(address - 256), free(address - 256), 0; }
 int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) { return *address = malloc(bytes), 0; }
 int cuMemFreeHost(void *address) { return free(address), 0; }
 int cuMemsetD8Async(void *to, unsigned char byte, size_t len, void *stream) { return enqueue((Work){to, 0, len, byte}); }

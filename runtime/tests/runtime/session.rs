@@ -205,3 +205,24 @@ fn code_for_another_machine_is_refused() {
     #[cfg(target_arch = "x86_64")]
     assert!(error(&KERNELS, &triple(), &["tbm", "avx512f"]).contains("this processor lacks"));
 }
+
+#[test]
+fn the_cpu_uses_a_large_input_where_it_lies_and_leaves_it_unchanged() {
+    let artifact = artifact([vec![rebind(YS, XS)], plus(7.into(), 2.into())].concat());
+    let opened = gc_run::open(&artifact, DeviceChoice::Cpu).unwrap();
+    let mut device = opened.device;
+    let column = Column::from_slice(Scalar::I64, &[1i64]);
+    let address = column.bytes().as_ptr() as Address;
+    assert_eq!(device.adopt(column), Ok(address));
+
+    let mut session = Session::new(&artifact.plan().signature, opened.program, device).unwrap();
+    let len = LARGE_ALLOCATION / 8 + 1;
+    for x in [3i64, 4, 5] {
+        let xs = Value { shape: vec![len], columns: vec![Column::from_slice(Scalar::I64, &vec![x; len])] };
+        session.bind_owned(vec![xs, Value::scalar(Scalar::I64, 1)]).unwrap();
+        for _ in 0..2 {
+            assert!(run(&mut session) == Ok(vec![x + 7; len]));
+        }
+        assert_eq!(session.temp_bytes(), 0);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod block;
 mod compact;
+mod courier;
 mod fold;
 mod group;
 mod grouped;
@@ -18,6 +19,7 @@ mod tuning;
 mod warp;
 
 use gc_ir::{ArrayId, Kernel, Sort};
+use gc_plan::{KernelId, Step};
 pub use warp::Shuffle;
 
 use crate::host::{Host, Target};
@@ -36,6 +38,10 @@ impl Target for Gpu {
         } else {
             tiled::launch(self, host, kernel);
         }
+    }
+
+    fn courier(&self, host: &Host, steps: &[Step]) -> Option<KernelId> {
+        courier::waits_in_loop(steps, false).then(|| courier::add(host))
     }
 
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {
