@@ -63,7 +63,9 @@ impl<'a> Fold<'a> {
         if self.lanes == 1 {
             return frame.for_range(all, 1, |index| self.add_one(frame, &staged.at(index).load()));
         }
-        frame.for_short_range((len, len.div_ceil(BATCH) * BATCH), 1, |index| staged.at(index).store(&frame.identity(monoid)));
+        frame.for_short_range((len, len.div_ceil(BATCH) * BATCH), 1, |index| {
+            staged.at(index).store(&frame.identity(monoid))
+        });
         let runs = frame.local_columns(&monoid.types(), TOTALS);
         frame.for_short_range(all, BATCH, |first| {
             self.for_lanes(frame, |lane| {

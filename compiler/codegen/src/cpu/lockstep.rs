@@ -33,7 +33,9 @@ pub fn is_in_lockstep(frame: &Frame, kernel: &Kernel, statement: &Statement) -> 
         _ if kernel.shape.is_empty() => false,
         Statement::Loop { body, .. } => body.is_total() && has_vector_forms(kernel, body),
         Statement::Inner(inner) => {
-            !Inner::is_short(inner.extent, &frame.host.symbols.sizes) && !inner.has_sinks() && reads_across(kernel, inner)
+            !Inner::is_short(inner.extent, &frame.host.symbols.sizes)
+                && !inner.has_sinks()
+                && reads_across(kernel, inner)
         }
         _ => false,
     }
@@ -48,7 +50,11 @@ fn has_vector_forms(kernel: &Kernel, body: &Block) -> bool {
         Op::Math(Math::Exp | Math::Exp2 | Math::Log | Math::Erf, ref x) => types[x[0]] == Scalar::F32,
         Op::Math(..) => false,
         Op::Binary(binary @ (Binary::Div | Binary::Rem), _, by) => {
-            if types[by].is_float() { binary == Binary::Div } else { is_constant(by) }
+            if types[by].is_float() {
+                binary == Binary::Div
+            } else {
+                is_constant(by)
+            }
         }
         _ => true,
     })
@@ -125,7 +131,9 @@ impl<'a, 'f> Lockstep<'a, 'f> {
                 let elements = (len, &(|lane| element(cut, statement, &[], lane)) as Elements);
                 match &statement[0] {
                     Statement::Inner(inner) => self.fold(team, inner, elements),
-                    Statement::Loop { state, init, body, results } => self.repeat([state, init, results], body, elements),
+                    Statement::Loop { state, init, body, results } => {
+                        self.repeat([state, init, results], body, elements)
+                    }
                     _ => unreachable!("only loops run in lockstep"),
                 }
                 start = cut + 1;
@@ -201,7 +209,9 @@ impl<'a, 'f> Lockstep<'a, 'f> {
             frame.for_range(range, terms, |first| {
                 frame.for_range(lanes, 1, |lane| {
                     let item = elements(lane);
-                    let term = |term: usize| frame.run_block(&mut item.within(inner, first.advance(term)), &inner.body, &NoSinks);
+                    let term = |term: usize| {
+                        frame.run_block(&mut item.within(inner, first.advance(term)), &inner.body, &NoSinks)
+                    };
                     let sum = (1..terms).fold(term(0), |sum, next| extend(&sum, &term(next)));
                     runs.at(lane).store(&extend(&runs.at(lane).load(), &sum));
                 });
@@ -227,7 +237,12 @@ impl<'a, 'f> Lockstep<'a, 'f> {
     }
 
     /// Takes `LANES` elements at a time, so that a slow one holds up few others.
-    fn repeat(&self, [state, init, results]: [&[Var]; 3], body: &Block, (len, elements): (Value<'a>, Elements<'_, 'a>)) {
+    fn repeat(
+        &self,
+        [state, init, results]: [&[Var]; 3],
+        body: &Block,
+        (len, elements): (Value<'a>, Elements<'_, 'a>),
+    ) {
         let (frame, zero) = (self.frame, self.frame.i64(0));
         let all = (zero, frame.i64(LANES as i64));
         let local = |vars: &[Var]| {

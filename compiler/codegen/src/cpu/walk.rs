@@ -156,7 +156,13 @@ impl<'a> Walk<'a, '_> {
 
     /// Gives `body` runs of neighbours: rows if the code needs indices, so that only the last one changes. The interior
     /// of a row is a run of its own, with no checks.
-    fn for_runs(&self, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>, body: impl Fn(Value<'a>, Elements<'_, 'a>)) {
+    fn for_runs(
+        &self,
+        uniforms: &Item<'a>,
+        first: Value<'a>,
+        len: Value<'a>,
+        body: impl Fn(Value<'a>, Elements<'_, 'a>),
+    ) {
         let (frame, shape, end) = (self.frame, &self.kernel.shape, first + len);
         let by_rows = self.kernel.uses_indices();
         let run_row = |state: Leaves<'a>| {
@@ -211,7 +217,14 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// Runs one element, which is at `index` in its tile.
-    fn run(&self, team: &Team<'a>, item: &mut Item<'a>, statements: &'a [Statement], staged: &[Staged<'a>], index: Value<'a>) {
+    fn run(
+        &self,
+        team: &Team<'a>,
+        item: &mut Item<'a>,
+        statements: &'a [Statement],
+        staged: &[Staged<'a>],
+        index: Value<'a>,
+    ) {
         // What a whole team computes, one member sends.
         let (frame, sinks) = (self.frame, OnlyIf(team.member.eq(0), self));
         for statement in statements {
@@ -221,7 +234,9 @@ impl<'a> Walk<'a, '_> {
                 {
                     let values = item.get_all(&staged.operands);
                     staged.columns.at(index).store(&match staged.sink {
-                        Sink::Fold { reduction, .. } => frame.masked(&reduction.monoid, sinks.0 & values[0], &values[1..]),
+                        Sink::Fold { reduction, .. } => {
+                            frame.masked(&reduction.monoid, sinks.0 & values[0], &values[1..])
+                        }
                         _ => values,
                     });
                 }
@@ -266,7 +281,8 @@ impl<'a> Walk<'a, '_> {
             self.drain(&staged, len);
             folds.iter().zip(&columns).for_each(|(fold, columns)| fold.add(frame, columns, len));
         });
-        let totals = Columns(folds.iter().flat_map(|fold| fold.total(frame)).map(|leaf| frame.variable(leaf)).collect());
+        let totals =
+            Columns(folds.iter().flat_map(|fold| fold.total(frame)).map(|leaf| frame.variable(leaf)).collect());
         team.merge(frame, &inner.folds, &totals, frame.i64(1), 1);
         totals.load()
     }

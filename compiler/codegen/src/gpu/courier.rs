@@ -22,8 +22,8 @@ pub fn add(host: &Host) -> KernelId {
     // The runtime launches it, with arguments of its own.
     host.capture(|| {
         host.launch("courier", BLOCKS, |frame| {
-            let [from, to] =
-                ["courier's source", "inbox"].map(|name| frame.buffer(host.new_buffer(name, Scalar::U64), Space::Global));
+            let [from, to] = ["courier's source", "inbox"]
+                .map(|name| frame.buffer(host.new_buffer(name, Scalar::U64), Space::Global));
             let words = frame.argument(&Expr::Get(host.new_register()));
             frame.for_short_range((frame.thread().cast(Scalar::I64), words), BLOCKS.threads, |word| {
                 to.at(word).store(from.at(word).load());
