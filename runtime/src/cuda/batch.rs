@@ -10,30 +10,12 @@ use super::driver::{call, check, has_function};
 use super::error::GpuError;
 use crate::Address;
 
+/// Transfers to the host are not among them: those measure slower in a graph than after it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Work {
-    Launch {
-        function: sys::CUfunction,
-        blocks: u32,
-        threads: u32,
-        shared_bytes: u32,
-    },
-    Fill {
-        to: Address,
-        byte: u8,
-        bytes: usize,
-    },
-    Copy {
-        from: Address,
-        to: Address,
-        bytes: usize,
-    },
-    /// To pinned memory of the host.
-    Fetch {
-        from: Address,
-        to: *mut u8,
-        bytes: usize,
-    },
+    Launch { function: sys::CUfunction, blocks: u32, threads: u32, shared_bytes: u32 },
+    Fill { to: Address, byte: u8, bytes: usize },
+    Copy { from: Address, to: Address, bytes: usize },
 }
 
 /// What the batches that share a graph have in common.
@@ -89,7 +71,6 @@ impl Batch {
                 }
                 Work::Fill { to, byte, bytes } => call!(cuMemsetD8Async(to, byte, bytes, stream)),
                 Work::Copy { from, to, bytes } => call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream)),
-                Work::Fetch { from, to, bytes } => call!(cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream)),
             }
         }
     }

@@ -62,8 +62,9 @@ impl Pinned {
 
     fn start_download(&mut self, queue: &mut Queue, offset: usize, from: Address, len: usize) -> Result<(), GpuError> {
         assert!(offset + len <= self.len);
+        let stream = queue.stream()?;
         // SAFETY: the range lies in this memory, which is not read or freed before the stream has passed the transfer.
-        unsafe { queue.push(Work::Fetch { from, to: self.start.add(offset), bytes: len }, &[]) }
+        unsafe { call!(cuMemcpyDtoHAsync_v2(self.start.add(offset).cast(), from, len, stream)) }
     }
 }
 
@@ -186,7 +187,16 @@ impl Memory {
                 next += bytes.len();
             }
         }
-        self.fetch_slab_and_wait(queue, slab_end)?;
+        match self.courier {
+            // Behind a transfer, a kernel starts later than one more transfer does.
+            Some(courier) if next == OTHERS => self.wait_for_courier(queue, courier, slab_end)?,
+            _ => {
+                if slab_end > 0 {
+                    self.inbox.start_download(queue, 0, self.slab, slab_end)?;
+                }
+                queue.synchronize()?;
+            }
+        }
         // SAFETY: all work so far is done.
         let inbox = unsafe { self.inbox.bytes() };
         for ((_, bytes), offset) in parts.iter_mut().zip(offsets) {
@@ -195,29 +205,23 @@ impl Memory {
         Ok(())
     }
 
-    /// Brings the first `len` bytes of the slab to the inbox, and waits for all work so far.
-    fn fetch_slab_and_wait(&mut self, queue: &mut Queue, len: usize) -> Result<(), GpuError> {
-        match self.courier {
-            _ if len == 0 => {}
-            None => self.inbox.start_download(queue, 0, self.slab, len)?,
-            Some(courier) => {
-                let words = len.div_ceil(8);
-                // SAFETY: the word lies in the inbox, which starts at a page, and only the courier also writes it.
-                let signal = unsafe { AtomicU64::from_ptr(self.inbox.start.cast::<u64>().add(words)) };
-                signal.store(0, Ordering::SeqCst);
-                // SAFETY: these are its three arguments, the GPU sees pinned memory at the same address, and we wait.
-                unsafe { queue.push(courier, &[self.slab, self.inbox.start as Address, words as u64]) }?;
-                queue.stream()?;
-                let start = Instant::now();
-                while start.elapsed() < SPIN {
-                    if signal.load(Ordering::Acquire) != 0 {
-                        return Ok(());
-                    }
-                    hint::spin_loop();
-                }
+    /// Has the first `len` bytes of the slab brought to the inbox, after all work so far.
+    fn wait_for_courier(&mut self, queue: &mut Queue, courier: Work, len: usize) -> Result<(), GpuError> {
+        let words = len.div_ceil(8);
+        // SAFETY: the word lies in the inbox, which starts at a page, and only the courier also writes it.
+        let signal = unsafe { AtomicU64::from_ptr(self.inbox.start.cast::<u64>().add(words)) };
+        signal.store(0, Ordering::SeqCst);
+        // SAFETY: these are its three arguments, the GPU sees pinned memory at the same address, and we wait for it.
+        unsafe { queue.push(courier, &[self.slab, self.inbox.start as Address, words as u64]) }?;
+        queue.stream()?;
+        let start = Instant::now();
+        while signal.load(Ordering::Acquire) == 0 {
+            if start.elapsed() > SPIN {
+                return queue.synchronize();
             }
+            hint::spin_loop();
         }
-        queue.synchronize()
+        Ok(())
     }
 
     fn download_large(&mut self, queue: &mut Queue, from: Address, bytes: &mut [u8]) -> Result<(), GpuError> {

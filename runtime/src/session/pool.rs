@@ -38,9 +38,10 @@ impl Pool {
     /// A block that nothing else uses, for at most `isize::MAX` bytes.
     pub fn take(&mut self, device: &mut dyn Device, buffer: BufferId, bytes: usize) -> Result<Rc<Block>, DeviceError> {
         let needed = bytes.max(1).next_multiple_of(GRANULE);
-        // A small buffer leaves another's large block alone, or that one would need a second.
-        let suits =
-            |block: &Block| block.capacity >= needed && (block.made_for == buffer || block.capacity / 2 <= needed);
+        // A small buffer leaves another's large block alone, or that one would need a second. Scalars keep to blocks of
+        // one granule, which a GPU reads fastest.
+        let most = if needed == GRANULE { needed } else { needed.saturating_mul(2) };
+        let suits = |block: &Block| block.capacity >= needed && (block.made_for == buffer || block.capacity <= most);
         if let Some(block) = self.blocks.iter().find(|block| is_idle(block) && suits(block)) {
             return Ok(block.clone());
         }

@@ -165,28 +165,35 @@ fn a_replay_gets_the_arguments_that_have_changed() {
 #[test]
 fn a_round_that_reads_is_one_replay_and_at_most_one_wait() {
     // Each round adds one more than the last total, and so doubles it.
-    let body = [plus(Expr::Get(R).apply(Operator::Add, 1), 1.into()), vec![Step::Read(vec![(R, YS)])]].concat();
+    let body = [plus(Expr::Get(R), 1.into()), plus(1.into(), 1.into()), vec![Step::Read(vec![(R, YS)])]].concat();
     let totals = format!("[{}, {}]", (1u64 << 30) - 1, (1u64 << 30) + 4);
     for (courier, settings, waits) in [(false, &[][..], 32), (true, &[], 32), (true, &["MOCK_EAGER"], 0)] {
         let (ys, calls) = count_calls(body.clone(), courier, 30, settings);
-        assert_eq!((&ys, calls["replays"]), (&totals, 21));
+        assert_eq!((&ys, calls["replays"]), (&totals, 25));
         // Two more are for the upload and the end.
         assert_eq!(calls["waits"], waits + 2);
     }
 }
 
 #[test]
+fn a_scalar_stays_in_the_couriers_reach_when_a_larger_block_is_idle() {
+    let scalar = [Step::Alloc { buffer: TEMP, len: 1.into() }, Step::Read(vec![(R, TEMP)])];
+    let body = [&[Step::Alloc { buffer: XS, len: 64.into() }, Step::Free(XS)][..], &scalar].concat();
+    assert_eq!(count_calls(body, true, 30, &["MOCK_EAGER"]).1["waits"], 2);
+}
+
+#[test]
 fn graphs_are_bounded_and_do_not_outlive_memory() {
     let read = vec![Step::Read(vec![])];
     let blocks = Expr::Get(K).apply(Operator::Div, 12).apply(Operator::Add, 1);
-    let (ys, calls) = count_calls([plus(1.into(), blocks), read.clone()].concat(), false, 3000, &[]);
+    let (ys, calls) = count_calls([plus(1.into(), blocks), read.clone()].concat(), true, 3000, &[]);
     assert_eq!(ys, "[3000, 3005]");
     assert!(calls["replays"] > 900 && calls["graphs"] <= 128, "{calls:?}");
 
     // The last round outgrows a buffer, which frees its memory.
     let len = Expr::Get(K).apply(Operator::Equal, 1).apply(Operator::Mul, 9000).apply(Operator::Add, 1000);
     let body = [vec![Step::Alloc { buffer: XS, len }], plus(1.into(), 1.into()), read].concat();
-    let (ys, calls) = count_calls(body, false, 50, &[]);
+    let (ys, calls) = count_calls(body, true, 50, &[]);
     assert_eq!((&*ys, calls["replays"] > 30), ("[50, 55]", true));
 }
 
