@@ -72,7 +72,7 @@ impl<'a> Item<'a> {
 }
 
 /// For code that has none.
-struct NoSinks;
+pub struct NoSinks;
 
 impl<'a> Sinks<'a> for NoSinks {
     fn accept(&self, _: &Sink, _: Value<'a>, _: Value<'a>, _: &[Value<'a>]) {
@@ -161,6 +161,17 @@ impl<'a> Frame<'a, '_> {
 
     /// An inner space, from first to last.
     pub fn run_inner(&self, item: &Item<'a>, inner: &Inner, sinks: &dyn Sinks<'a>) -> Leaves<'a> {
+        self.run_part(item, inner, (self.i64(0), self.size(inner.extent)), sinks)
+    }
+
+    /// A part of an inner space, from first to last.
+    pub fn run_part(
+        &self,
+        item: &Item<'a>,
+        inner: &Inner,
+        (from, to): (Value<'a>, Value<'a>),
+        sinks: &dyn Sinks<'a>,
+    ) -> Leaves<'a> {
         let totals: Vec<_> = inner.folds.iter().map(|fold| Accumulator::new(self, fold)).collect();
         let fold_run = |range| {
             let start: Vec<_> = inner.folds.iter().flat_map(|fold| self.identity(&fold.monoid)).collect();
@@ -171,11 +182,10 @@ impl<'a> Frame<'a, '_> {
             });
             totals.iter().zip(split(&inner.folds, &run)).for_each(|(total, run)| total.add_run(self, run));
         };
-        let (zero, extent) = (self.i64(0), self.size(inner.extent));
         if inner.folds.iter().any(|fold| fold.wide.is_some()) {
-            self.for_range((zero, extent), LONGEST_RUN, |first| fold_run((first, (first + LONGEST_RUN).min(extent))));
+            self.for_range((from, to), LONGEST_RUN, |first| fold_run((first, (first + LONGEST_RUN).min(to))));
         } else {
-            fold_run((zero, extent));
+            fold_run((from, to));
         }
         totals.iter().flat_map(Accumulator::total).collect()
     }

@@ -163,7 +163,7 @@ pub fn sizes_of(node: &Node, symbols: &Symbols) -> Vec<SizeId> {
             sizes.extend(symbols.arrays[*array].shape.iter().skip(1));
         }
     }
-    if let Kind::Scatter(_) | Kind::Sort(_) = node.kind {
+    if let Kind::Scatter(_) | Kind::Sort(_) | Kind::Fold { segments: Some(_), .. } = node.kind {
         sizes.extend(node.results.iter().chain(node.stored_operands()).flat_map(|&array| &symbols.arrays[array].shape));
     }
     sizes

@@ -204,6 +204,7 @@ fn skeletons(kernel: &Kernel) -> Vec<&'static str> {
     let mut skeletons = IndexSet::new();
     kernel.function.body.visit(&mut |statement| match statement {
         Statement::Prefix(_) => drop(skeletons.insert(if kernel.reversed { "reverse scan" } else { "scan" })),
+        _ if statement.segments().is_some() => drop(skeletons.insert("segment fold")),
         Statement::Inner(inner) if !inner.folds.is_empty() => drop(skeletons.insert("axis fold")),
         Statement::Sink { sink, .. } => drop(skeletons.insert(sink.verb())),
         _ => {}

@@ -16,18 +16,32 @@ pub const MOST_PREFIXES: u32 = 4;
 
 /// The ways in which a kernel may walk its space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Walks(u8);
+pub struct Walks {
+    ways: u8,
+    /// If it must go by segments: their offsets, and the extent that those cut.
+    segments: Option<(ArrayId, SizeId)>,
+}
 
 impl Walks {
-    pub const FORWARD: Self = Self(1);
-    pub const BACKWARD: Self = Self(2);
+    const NONE: Self = Self::of(0);
+    pub const FORWARD: Self = Self::of(1);
+    pub const BACKWARD: Self = Self::of(2);
     /// Several threads may share an element, to run its inner spaces.
-    const SHARED: Self = Self(4);
-    const ORDERED: Self = Self(3);
-    pub const ANY: Self = Self(7);
+    const SHARED: Self = Self::of(4);
+    const RAGGED: Self = Self::of(8);
+    const ORDERED: Self = Self::of(3);
+    pub const ANY: Self = Self::of(15);
+
+    const fn of(ways: u8) -> Self {
+        Self { ways, segments: None }
+    }
 
     pub fn allows(self, other: Self) -> bool {
-        self.0 & other.0 != 0
+        (self & other).ways != 0
+    }
+
+    pub fn is_ragged(self) -> bool {
+        self.segments.is_some()
     }
 }
 
@@ -35,7 +49,10 @@ impl BitAnd for Walks {
     type Output = Self;
 
     fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
+        match (self.segments, other.segments) {
+            (Some(ours), Some(theirs)) if ours != theirs => Self::NONE,
+            (ours, theirs) => Self { ways: self.ways & other.ways, segments: ours.or(theirs) },
+        }
     }
 }
 
@@ -49,7 +66,7 @@ pub struct Facts {
     pub folds: u32,
     /// The `Filter` behind whose mask `element` runs.
     pub behind: Option<NodeId>,
-    /// It holds a scan or a filter, so only a kernel that walks its own space can compute it.
+    /// It holds a scan, a filter or a fold of segments, so only a kernel that walks its own space can compute it.
     pub bound: bool,
     /// It needs a fold of its own row, so it is computed in an inner space.
     pub in_row: bool,
@@ -83,12 +100,15 @@ impl Placement<'_> {
         let walks = match &node.kind {
             Kind::Scan(scan) if scan.reverse => Walks::BACKWARD,
             Kind::Scan(_) => Walks::FORWARD,
+            Kind::Fold { segments: Some(segments), .. } => {
+                Walks { segments: Some((segments.offsets, node.shape[0])), ..Walks::RAGGED }
+            }
             Kind::Fold { axis: Some(axis), .. } if !Inner::is_short(node.shape[*axis], &symbols.sizes) => Walks::SHARED,
             Kind::Fold { axis: None, combiner, .. } if !combiner.commutative => Walks::ORDERED,
             _ => Walks::ANY,
         };
-        let is_scan = matches!(node.kind, Kind::Scan(_));
-        let costly = is_scan || walks == Walks::SHARED || functions.iter().any(|function| function.body.loops());
+        let needs_others = matches!(node.kind, Kind::Scan(_)) || walks.is_ragged();
+        let costly = needs_others || walks == Walks::SHARED || functions.iter().any(|function| function.body.loops());
         let loads = |op: &&Op| match **op {
             Op::Current(array) => symbols.arrays[array].node.is_none_or(|node| !self.is_beside(node, id)),
             _ => false,
@@ -100,9 +120,9 @@ impl Placement<'_> {
             prefixes: 0,
             folds: 0,
             behind: None,
-            bound: is_scan || matches!(node.kind, Kind::Filter { .. }),
+            bound: needs_others || matches!(node.kind, Kind::Filter { .. }),
             in_row: false,
-            indexed: streams || node.element.used_parameters().contains(&true),
+            indexed: streams || walks.is_ragged() || node.element.used_parameters().contains(&true),
             streams,
             may_fail: functions.iter().any(|function| !function.body.is_total()),
         }
@@ -216,7 +236,7 @@ impl Placement<'_> {
         facts.cost.saturating_mul(again) <= 2 * CHEAP
     }
 
-    fn result_shape(&self, node: NodeId) -> Vec<SizeId> {
+    pub fn result_shape(&self, node: NodeId) -> Vec<SizeId> {
         let first = self.dataflow.node(node).results.first();
         first.map_or(Vec::new(), |&array| self.dataflow.graph.symbols.arrays[array].shape.clone())
     }

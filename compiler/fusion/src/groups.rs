@@ -105,6 +105,7 @@ impl Placement<'_> {
         }
         let mut shape = self.dataflow.node(root).shape.clone();
         match node.kind {
+            Kind::Fold { segments: Some(_), .. } => shape = self.result_shape(id),
             Kind::Fold { axis: Some(axis), .. } => drop(shape.remove(axis)),
             _ if facts.in_row => drop(shape.pop()),
             _ => {}

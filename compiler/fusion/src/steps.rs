@@ -144,7 +144,8 @@ impl<'a> Scheduler<'a> {
     /// The array that a scatter's result starts as.
     fn start_of(&self, array: ArrayId) -> Option<ArrayId> {
         let node = self.placement.dataflow.node(self.schedule.symbols.arrays[array].node?);
-        node.stored_operands().get(node.results.iter().position(|&result| result == array)?).copied()
+        let Kind::Scatter(Scatter { into: Some(into), .. }) = &node.kind else { return None };
+        into.get(node.results.iter().position(|&result| result == array)?).copied()
     }
 
     fn len(&mut self, array: ArrayId) -> SizeId {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{ArrayId, FaultId, Inner, Prefix, Scalar, Sink, SizeId, id};
+use crate::{ArrayId, FaultId, Inner, Prefix, Scalar, Segments, Sink, SizeId, id};
 
 id! {
     /// A value, assigned once. It is visible in the rest of its block.
@@ -264,6 +264,10 @@ impl Statement {
         }
     }
 
+    pub fn segments(&self) -> Option<Segments> {
+        if let Self::Inner(inner) = self { inner.segments } else { None }
+    }
+
     pub fn blocks(&self) -> Vec<&Block> {
         match self {
             Self::If { then, otherwise, .. } => vec![then, otherwise],
@@ -323,7 +327,7 @@ impl Block {
     }
 
     pub fn may_fail(&self) -> bool {
-        self.any(|statement| matches!(statement, Statement::Fail { .. }))
+        self.any(|statement| matches!(statement, Statement::Fail { .. }) || statement.segments().is_some())
     }
 
     pub fn loops(&self) -> bool {

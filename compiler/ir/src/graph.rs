@@ -68,9 +68,11 @@ pub enum Kind {
     Filter {
         count: ArrayId,
     },
-    /// Folds one axis, or else everything in row-major order.
+    /// Folds one axis, or else everything in row-major order. With `segments` the axis is the only one, and each
+    /// segment of it has a result.
     Fold {
         axis: Option<usize>,
+        segments: Option<Segments>,
         combiner: Combiner,
         start: Start,
     },
@@ -101,6 +103,15 @@ pub enum Kind {
         body: Region,
         again: SizeId,
     },
+}
+
+/// Cuts a space of one axis into pieces, which may be empty.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Segments {
+    /// Integers, one more than there are segments. Whatever follows them checks them.
+    pub offsets: ArrayId,
+    /// Unless they start at 0, never fall and end at the extent. It takes the extent, an index and the offset there.
+    pub fault: FaultId,
 }
 
 #[derive(Clone, Debug)]
@@ -190,6 +201,10 @@ impl Node {
         [Some(&self.element), combiner.map(|combiner| &combiner.function), init].into_iter().flatten().collect()
     }
 
+    pub fn segments(&self) -> Option<Segments> {
+        if let Kind::Fold { segments, .. } = self.kind { segments } else { None }
+    }
+
     pub fn regions(&self) -> Vec<&Region> {
         match &self.kind {
             Kind::If { then, otherwise, .. } => vec![then, otherwise],
@@ -202,6 +217,7 @@ impl Node {
     pub fn stored_operands(&self) -> &[ArrayId] {
         match &self.kind {
             Kind::Scatter(Scatter { into: Some(arrays), .. }) | Kind::Sort(Sort { columns: arrays, .. }) => arrays,
+            Kind::Fold { segments: Some(segments), .. } => std::slice::from_ref(&segments.offsets),
             Kind::Loop { init, .. } => &init.arrays,
             _ => &[],
         }

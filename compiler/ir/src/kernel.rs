@@ -3,7 +3,7 @@
 //! A filter is a mask here. The code behind it is an `If`, and prefixes and sinks, which all threads must reach together,
 //! take the mask instead.
 
-use crate::{ArrayId, Binary, Block, Builder, Combiner, Function, Inliner, Scalar, SizeId, Sizes, Statement, Var, id};
+use crate::{ArrayId, Binary, Block, Builder, Combiner, Function, Inliner, Scalar, Segments, SizeId, Sizes, Statement, Var, id};
 
 id!(KernelId => Kernel);
 
@@ -50,6 +50,10 @@ pub struct Inner {
     pub results: Vec<Var>,
     /// Whether neighbours in memory are neighbours in this space, and not in the one around it.
     pub contiguous: bool,
+    /// Makes it ragged: each element of the kernel runs only its own segment of the extent. A kernel has at most one
+    /// such space, and then no prefix, compaction or other long inner space. Neither the body nor the statements before
+    /// it depend on the kernel's position, and the body has no sinks.
+    pub segments: Option<Segments>,
 }
 
 /// The fold of the values of all earlier elements. Operands are grouped alike in every run.
@@ -99,6 +103,23 @@ impl Monoid {
             identity,
             commutative: factors.iter().all(|factor| factor.commutative),
         }
+    }
+
+    /// Of a flag and a value: a flagged value hides all before it, which never reach the combiner along with it.
+    pub fn restarting(&self) -> Self {
+        let types = [vec![Scalar::Bool], self.types()].concat();
+        let mut builder = Builder::new(&types.repeat(2));
+        let operands = builder.parameters();
+        let (left, right) = operands.split_at(types.len());
+        let unless_hidden = |(&leaf, &bits)| {
+            let identity = builder.constant(builder.ty(leaf), bits);
+            builder.select(right[0], identity, leaf)
+        };
+        let earlier: Vec<_> = left[1..].iter().zip(&self.identity).map(unless_hidden).collect();
+        let flag = builder.binary(Binary::Or, left[0], right[0]);
+        let value = builder.inline(&self.combine, &[&earlier, &right[1..]].concat());
+        let combine = builder.finish([vec![flag], value].concat());
+        Self { combine, identity: [&[0], &self.identity[..]].concat(), commutative: false }
     }
 
     pub fn counting() -> Self {
@@ -170,6 +191,11 @@ impl Kernel {
         })
     }
 
+    /// How its ragged inner space is cut, if it has one.
+    pub fn segments(&self) -> Option<Segments> {
+        self.function.body.statements.iter().find_map(Statement::segments)
+    }
+
     /// Whether it needs more than the row-major position.
     pub fn uses_indices(&self) -> bool {
         self.function.used_parameters()[1..].contains(&true)
@@ -177,7 +203,8 @@ impl Kernel {
 
     /// The arrays that it loads, scalar inputs included.
     pub fn reads(&self) -> Vec<ArrayId> {
-        sorted(self.function.body.ops().into_iter().filter_map(|op| op.array()))
+        let offsets = self.segments().map(|segments| segments.offsets);
+        sorted(self.function.body.ops().into_iter().filter_map(|op| op.array()).chain(offsets))
     }
 
     pub fn writes(&self) -> Vec<ArrayId> {

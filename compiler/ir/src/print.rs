@@ -116,7 +116,8 @@ impl Printer<'_, '_> {
             }
             Statement::Fail { fault, .. } => self.line(format!("fail {} {operands}", fault.0)),
             Statement::Inner(inner) => {
-                let extent = self.symbols.size_text(inner.extent);
+                let by = inner.segments.map(|segments| format!(" by {}", self.symbols.names(&[segments.offsets])));
+                let extent = self.symbols.size_text(inner.extent) + &by.unwrap_or_default();
                 self.block(format!("{results} = inner {} in {extent}", inner.position), function, &inner.body)
             }
             Statement::Prefix(_) => self.line(format!("{results} = prefix {operands}")),

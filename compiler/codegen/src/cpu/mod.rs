@@ -5,6 +5,7 @@
 
 mod chain;
 mod fold;
+mod ragged;
 mod scatter;
 mod sort;
 mod walk;
@@ -14,6 +15,7 @@ use gc_plan::Expr;
 
 use crate::frame::Blocks;
 use crate::host::{Arithmetic, Host, Target};
+use crate::ragged::Ragged;
 
 /// About this many instructions are worth a block of their own.
 const GRAIN: u64 = 1 << 16;
@@ -25,6 +27,9 @@ pub struct Cpu;
 
 impl Target for Cpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
+        if let Some(ragged) = Ragged::of(kernel) {
+            return ragged::launch(host, &ragged);
+        }
         host.launch(&kernel.name, ONE_THREAD, |frame| {
             frame.moves_arrays_of(kernel);
             let (count, function) = (host.size(kernel.count), &kernel.function);

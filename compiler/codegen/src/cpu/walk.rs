@@ -17,7 +17,7 @@ use crate::phases::{Phase, phases};
 use crate::reduce::{Columns, split};
 
 /// The tile of a kernel that only folds, and of an inner space. It stays in the first level of cache.
-const SHORT_TILE: usize = 512;
+pub const SHORT_TILE: usize = 512;
 /// What a tile that waits for another may stage. The longer it is, the rarer the waits.
 const STAGED_BYTES: usize = 128 << 10;
 
@@ -41,6 +41,23 @@ pub fn tile_len(kernel: &Kernel) -> usize {
 
 /// Runs the block's `each` elements.
 pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blocks: &Expr) {
+    with_sinks(frame, kernel, each, blocks, |walk| {
+    let (count, uniforms) = (frame.size(kernel.count), frame.uniforms(&kernel.function));
+    let first = (frame.block() * each).min(count);
+    let end = first + each.min(count - first);
+    let tile = |first: Value<'a>, len: Value<'a>| {
+        walk.tile(&uniforms, if kernel.reversed { count - first - len } else { first }, len)
+    };
+    if kernel.looks_back() || walk.folds.is_empty() {
+        tile(first, end - first);
+    } else {
+        frame.for_range((first, end), walk.tile_len, |first| tile(first, (end - first).min(walk.tile_len)));
+    }
+    });
+}
+
+/// Begins the sinks of a block of about `each` elements, lets `run` send to them, and finishes them.
+pub fn with_sinks<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blocks: &Expr, run: impl FnOnce(&Walk<'a, '_>)) {
     let mut walk = Walk {
         frame,
         kernel,
@@ -57,22 +74,12 @@ pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blo
             Sink::Store(_) | Sink::Compact { .. } => {}
         }
     }
-    let (count, uniforms) = (frame.size(kernel.count), frame.uniforms(&kernel.function));
-    let first = (frame.block() * each).min(count);
-    let end = first + each.min(count - first);
-    let tile = |first: Value<'a>, len: Value<'a>| {
-        walk.tile(&uniforms, if kernel.reversed { count - first - len } else { first }, len)
-    };
-    if kernel.looks_back() || walk.folds.is_empty() {
-        tile(first, end - first);
-    } else {
-        frame.for_range((first, end), walk.tile_len, |first| tile(first, (end - first).min(walk.tile_len)));
-    }
+    run(&walk);
     fold::finish(frame, &walk.folds, blocks);
     walk.scatters.into_iter().for_each(|(_, scatter)| scatter.finish(frame));
 }
 
-struct Walk<'a, 'f> {
+pub struct Walk<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     kernel: &'a Kernel,
     blocks: &'f Expr,

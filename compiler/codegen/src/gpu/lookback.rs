@@ -44,13 +44,13 @@ impl<'a> Lookback<'a> {
         self.status.at(tile.cast(Scalar::I64) * self.words.next_multiple_of(SECTOR_WORDS))
     }
 
-    fn publish(&self, tile: Value<'a>, value: &[Value<'a>]) {
+    pub fn publish(&self, tile: Value<'a>, value: &[Value<'a>]) {
         for (index, word) in pack(value).into_iter().enumerate() {
             self.slot(tile).at(index).store_atomic(word.cast(Scalar::U64) | WRITTEN);
         }
     }
 
-    fn wait_for(&self, frame: &Frame<'a, '_>, tile: Value<'a>) -> Leaves<'a> {
+    pub fn wait_for(&self, frame: &Frame<'a, '_>, tile: Value<'a>) -> Leaves<'a> {
         let words = frame.repeat(&[], |_| {
             let words: Vec<_> = (0..self.words).map(|index| self.slot(tile).at(index).load_atomic()).collect();
             let flags = words.iter().fold(frame.constant(Scalar::U64, WRITTEN), |flags, &word| flags & word);

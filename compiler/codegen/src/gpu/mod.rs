@@ -8,6 +8,7 @@ mod grouped;
 mod lookback;
 mod outlets;
 mod prefix;
+mod ragged;
 mod scatter;
 mod sort;
 mod tile;
@@ -19,6 +20,7 @@ mod warp;
 use gc_ir::{ArrayId, Kernel, Sort};
 
 use crate::host::{Host, Target};
+use crate::ragged::Ragged;
 
 pub use tuning::knob;
 
@@ -29,7 +31,9 @@ pub struct Gpu {
 
 impl Target for Gpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
-        if !grouped::long_inners(kernel, host.symbols).is_empty() {
+        if let Some(ragged) = Ragged::of(kernel) {
+            ragged::launch(host, &ragged);
+        } else if !grouped::long_inners(kernel, host.symbols).is_empty() {
             grouped::launch(host, kernel);
         } else if let Some(transposed) = transposed::Transposed::of(kernel) {
             host.either(transposed.pays(host), || transposed.launch(host), || tiled::launch(self, host, kernel));

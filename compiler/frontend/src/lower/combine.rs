@@ -36,7 +36,7 @@ impl Lowering<'_> {
             None => Start::NonEmpty(self.fault([text("there is nothing to fold, and no `init`")])),
         };
         let axis = match along {
-            Some(Along::Segments(offsets)) => return self.fold_segments(over, offsets, &combiner, &start),
+            Some(Along::Segments(offsets)) => return self.fold_segments(over, offsets, combiner, start),
             Some(&Along::Axis(axis)) if over.rank > 1 => Some(axis),
             _ => None,
         };
@@ -56,7 +56,7 @@ impl Lowering<'_> {
         // Without an axis of extent 0, a shape may have far more elements.
         self.require_countable(&rest);
         let element = self.element(&shape, |coder| coder.current(array));
-        let node = self.append(&shape, element, Kind::Fold { axis, combiner, start });
+        let node = self.append(&shape, element, Kind::Fold { axis, segments: None, combiner, start });
         self.add_results(node, names, &types, &rest)
     }
 

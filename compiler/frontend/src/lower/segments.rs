@@ -1,11 +1,12 @@
 //! Scans and folds of segments, and `ReduceByKey`.
 //!
-//! All are one flat scan of pairs of a flag and a value, where the flag marks the element at which a segment starts
-//! anew (Blelloch, "Prefix sums and their applications"). Work is thus spread evenly however uneven the segments are.
-//! Offsets become a bit mask, in which bit `i` is set if a segment starts or ends just before element `i`.
+//! A fold of segments is a node of the core graph. The others are one flat scan of pairs of a flag and a value, where the
+//! flag marks the element at which a segment starts anew (Blelloch, "Prefix sums and their applications"). Work is thus
+//! spread evenly however uneven the segments are. For a scan, offsets become a bit mask, in which bit `i` is set if a
+//! segment starts or ends just before element `i`.
 
 use gc_ir::{
-    Binary, Combiner, Compare, FaultPart, Inliner, Kind, Operator, Scalar, Scan, Scatter, SizeId, Start, Unary, Var,
+    Binary, Combiner, Compare, FaultPart, Inliner, Kind, Operator, Scalar, Scan, Scatter, Segments, SizeId, Start, Var,
     retain,
 };
 
@@ -95,11 +96,7 @@ impl<'a> Lowering<'a> {
         if let Some(mask) = self.facts.boundaries.get(&(offsets.leaves[0], length)) {
             return mask.clone();
         }
-        let rule = format!("the offsets `{}` must start at 0, never fall and end at ", source.name);
-        let shape = self.shape_of(&offsets);
-        let zero = self.sizes().constant(0);
-        let has_offsets = self.sizes().apply(Operator::Less, zero, shape[0]);
-        self.require(has_offsets, [text(format!("{rule}the length, but there are none"))], &[]);
+        let (shape, Segments { fault, .. }) = (self.shape_of(&offsets), self.segments(source));
 
         let words = self.sizes().apply_constant(Operator::Div, length, 32);
         let words = [self.sizes().apply_constant(Operator::Add, words, 1)];
@@ -118,15 +115,8 @@ impl<'a> Lowering<'a> {
             let valid = coder.all(&bounds);
             let repeats = coder.ir.compare(Compare::Equal, previous, offset);
             let repeats = coder.and(has_previous, repeats);
-            let message = [
-                text(rule),
-                FaultPart::Signed,
-                text(", but offset "),
-                FaultPart::Signed,
-                text(" is "),
-                number(coder.ir.ty(written)),
-            ];
-            let send = coder.or_fail(valid, message, &[end, index, offset], |coder| vec![coder.not(repeats)]);
+            let failure = |coder: &mut Coder, types: &[Scalar]| coder.fail(fault, &[end, index, offset], types);
+            let send = coder.or_else(valid, |coder| vec![coder.not(repeats)], failure);
             let (word, bit) = locate(coder, offset);
             vec![send[0], word, bit]
         });
@@ -137,66 +127,26 @@ impl<'a> Lowering<'a> {
         mask
     }
 
-    /// Each segment's last element stores the running value under the number of boundaries before its end.
-    pub fn fold_segments(&mut self, over: &Ref, offsets: &Ref, combiner: &Combiner, start: &Start) -> Value {
-        let (array, types) = (self.value(over), combiner.types());
-        let shape = self.shape_of(&array);
-        let mask = self.boundaries(offsets, shape[0]);
-        let before = self.exclusive_sums("boundaries_before", &mask.shape, |coder| {
-            let word = coder.current(&mask)[0];
-            count_ones(coder, word)
-        });
-        let rank = |coder: &mut Coder, edge: Var| {
-            let (word, bit) = locate(coder, edge);
-            let (bits, lower) = (coder.read(&mask, &[word])[0], coder.offset(bit, -1));
-            let bits = coder.ir.binary(Binary::And, bits, lower);
-            let (before, within) = (coder.read(&before, &[word])[0], count_ones(coder, bits));
-            coder.add(before, within)
-        };
+    pub fn fold_segments(&mut self, over: &Ref, offsets: &Ref, combiner: Combiner, start: Start) -> Value {
+        let (array, segments, types) = (self.value(over), self.segments(offsets), combiner.types());
+        let (shape, offset_count) = (self.shape_of(&array), self.shape_of(&self.value(offsets))[0]);
+        let count = self.sizes().apply_constant(Operator::Sub, offset_count, 1);
+        let element = self.element(&shape, |coder| coder.current(&array));
+        let node = self.append(&shape, element, Kind::Fold { axis: Some(0), segments: Some(segments), combiner, start });
+        self.add_results(node, self.names(&over.element), &types, &[self.canonical(count)])
+    }
 
-        let wide = widened(combiner);
-        let scan = inclusive(self.segmented(&wide, false));
-        let running = self.flagged_scan(self.parts("running", &over.element), &shape, scan, |coder| {
-            let value = coder.current(&array);
-            (is_boundary(coder, &mask, coder.indices()[0]), coder.cast_all(&value, &wide.types()))
-        });
-        let element = self.element(&shape, |coder| {
-            let (end, total) = (coder.offset(coder.indices()[0], 1), coder.current(&running));
-            let is_last = is_boundary(coder, &mask, end);
-            let position = coder.choose(is_last, |coder| vec![rank(coder, end)], |coder| vec![coder.ir.int(0)]);
-            [vec![is_last], position, coder.cast_all(&total, &types)].concat()
-        });
-        let offsets = self.value(offsets);
-        let offset_count = self.shape_of(&offsets);
-        let node = self.append(&shape, element, Kind::Scatter(Scatter { into: None, combiner: None }));
-        let totals = self.add_results(node, self.parts("totals", &over.element), &types, &offset_count);
-
-        let segments = self.sizes().apply_constant(Operator::Sub, offset_count[0], 1);
-        let edges = self.sizes().apply_constant(Operator::Add, shape[0], 1);
-        self.generate(self.names(&over.element), &[self.canonical(segments)], |coder| {
-            let [from, to] = [0, 1].map(|step| {
-                let index = coder.offset(coder.indices()[0], step);
-                let offset = coder.read(&offsets, &[index])[0];
-                coder.as_i64(offset)
-            });
-            let filled = [coder.ir.compare(Compare::Less, from, to), coder.ir.in_range(to, edges)];
-            let filled = coder.all(&filled);
-            let total = |coder: &mut Coder| {
-                let position = rank(coder, to);
-                coder.read(&totals, &[position])
-            };
-            match start {
-                Start::NonEmpty(fault) => coder.or_else(filled, total, |coder, types| coder.fail(*fault, &[], types)),
-                Start::Init(init) => {
-                    let init = coder.ir.inline(init, &[]);
-                    let joined = |coder: &mut Coder| {
-                        let operands = [init.clone(), total(coder)].concat();
-                        coder.ir.inline(&combiner.function, &operands)
-                    };
-                    coder.choose(filled, joined, |_| init.clone())
-                }
-            }
-        })
+    /// Requires at least one offset. The rest of their rule is for a kernel to check.
+    fn segments(&mut self, source: &Ref) -> Segments {
+        let value = self.value(source);
+        let (offsets, count) = (value.leaves[0], self.shape_of(&value)[0]);
+        let rule = format!("the offsets `{}` must start at 0, never fall and end at ", source.name);
+        let zero = self.sizes().constant(0);
+        let has_offsets = self.sizes().apply(Operator::Less, zero, count);
+        self.require(has_offsets, [text(format!("{rule}the length, but there are none"))], &[]);
+        let offset = number(self.array(offsets).ty);
+        let message = [text(rule), FaultPart::Signed, text(", but offset "), FaultPart::Signed, text(" is "), offset];
+        Segments { offsets, fault: self.fault(message) }
     }
 
     /// For each index, the sum of an `i64` over those before it.
@@ -239,15 +189,6 @@ fn inclusive(combiner: Combiner) -> Scan {
     Scan { combiner, init: None, exclusive: false, reverse: false }
 }
 
-/// The same combiner with its float sums in `f64`, so that they keep their accuracy at any length.
-fn widened(combiner: &Combiner) -> Combiner {
-    let Some(operators) = combiner.operators() else { return combiner.clone() };
-    let leaf = |(ty, operator): (Scalar, _)| {
-        (if ty.is_float() && operator == Binary::Add { Scalar::F64 } else { ty }, operator)
-    };
-    Combiner::leafwise(&combiner.types().into_iter().zip(operators).map(leaf).collect::<Vec<_>>())
-}
-
 /// The index of an edge's word in the mask, and its bit there.
 fn locate(coder: &mut Coder, edge: Var) -> (Var, Var) {
     let (one, low) = (coder.ir.constant(Scalar::U32, 1), coder.ir.cast(edge, Scalar::U32));
@@ -260,11 +201,6 @@ fn is_boundary(coder: &mut Coder, mask: &Value, edge: Var) -> Var {
     let word = coder.read(mask, &[word])[0];
     let set = coder.ir.binary(Binary::And, word, bit);
     coder.compare_with(Compare::NotEqual, set, 0)
-}
-
-fn count_ones(coder: &mut Coder, word: Var) -> Var {
-    let count = coder.ir.unary(Unary::CountOnes, word);
-    coder.as_i64(count)
 }
 
 /// Whether the key `step` away from the current one is another, or there is none.

@@ -245,18 +245,14 @@ fn a_sort_moves_each_column_once_and_stops_at_a_slice() {
 }
 
 #[test]
-fn nodes_over_the_same_segments_share_their_mask() {
+fn scans_over_the_same_segments_share_their_mask() {
     let graph = lowered(
         r#""sums": Fold(over: "xs", f: "+", segments: "offsets"),
-        "running": Scan(over: "xs", f: "+", segments: "offsets")"#,
-        "sums running",
+        "running": Scan(over: "xs", f: "+", segments: "offsets"),
+        "highest": Scan(over: "xs", f: "max", segments: "offsets")"#,
+        "sums running highest",
     );
-    assert_eq!(outline(&graph, &graph.body), "sums sums sums sums sums sums running");
-    let is_wide = |node: &Node| match &node.kind {
-        Kind::Scan(scan) => scan.combiner.types()[1].bits() == 64,
-        _ => false,
-    };
-    assert_eq!(graph.nodes.iter().filter(|node| is_wide(node)).map(|node| &*node.name).collect_vec(), ["sums"]);
+    assert_eq!(outline(&graph, &graph.body), "sums running running running highest");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Scans, as prefixes, and folds along an axis, as inner spaces.
+//! Scans, as prefixes, and folds along an axis or by segments, as inner spaces.
 
 use gc_ir::*;
 
@@ -26,18 +26,31 @@ impl<'a> Emitter<'a> {
     pub(super) fn fold_axis(&mut self, id: NodeId, axis: usize, site: &Site) -> Vec<Var> {
         let folds = if site.depth == 0 && site.start.is_some() { self.siblings(id) } else { vec![id] };
         let totals = self.when(site.mask, |this| this.fold_together(&folds, axis, site));
+        self.share_out(&folds, totals, site);
+        self.computed[&(id, site.indices.clone())].clone()
+    }
+
+    /// Computes all the kernel's folds of segments, in one inner space. Nothing else may have been emitted.
+    pub(super) fn fold_segments(&mut self) {
+        let folds: Vec<_> = self.cone().into_iter().filter(|&node| self.node(node).segments().is_some()).collect();
+        // Their space is not within the kernel's, but the whole of what they fold.
+        let whole = Site { position: self.builder.int(0), indices: Vec::new(), ..self.root() };
+        let totals = self.fold_together(&folds, 0, &whole);
+        self.share_out(&folds, totals, &self.root());
+    }
+
+    fn share_out(&mut self, folds: &[NodeId], totals: Vec<Var>, site: &Site) {
         let mut totals = totals.into_iter();
-        for &fold in &folds {
+        for &fold in folds {
             let values = totals.by_ref().take(self.node(fold).results.len()).collect();
             self.computed.insert((fold, site.indices.clone()), values);
         }
-        self.computed[&(id, site.indices.clone())].clone()
     }
 
     /// The folds in this kernel that run over the same space as `id`, and that wait for no fold that it does not.
     fn siblings(&self, id: NodeId) -> Vec<NodeId> {
         let class = |node| {
-            let Node { kind: Kind::Fold { axis: Some(axis), .. }, shape, .. } = self.node(node) else { return None };
+            let Node { kind: Kind::Fold { axis: Some(axis), segments: None, .. }, shape, .. } = self.node(node) else { return None };
             Some((shape, *axis, self.placement.facts(node, self.group.level).folds))
         };
         let mut siblings = self.cone();
@@ -56,7 +69,7 @@ impl<'a> Emitter<'a> {
         }
         let streams = folds.iter().any(|&fold| self.placement.facts(fold, self.group.level).streams);
         let reductions = lifted.iter().map(|(lifted, _)| lifted.reduction.clone()).collect();
-        let totals = self.inner(site, &self.node(folds[0]).shape, axis, streams, reductions, |this, site| {
+        let inner = self.inner(site, &self.node(folds[0]).shape, axis, streams, reductions, |this, site| {
             let mut values = Vec::new();
             for (&fold, (lifted, _)) in folds.iter().zip(&lifted) {
                 let element = this.element(fold, site);
@@ -65,9 +78,18 @@ impl<'a> Emitter<'a> {
             values
         });
 
-        let (zero, length) = (self.builder.int(0), self.size(extent));
-        let present = self.builder.compare(Compare::Less, zero, length);
-        let mut totals = totals.into_iter();
+        let (segments, mut totals) = (self.node(folds[0]).segments(), inner.results.clone().into_iter());
+        self.builder.push(Statement::Inner(Box::new(Inner { segments, ..inner })));
+
+        let [from, to] = match segments {
+            Some(Segments { offsets, .. }) => [0, 1].map(|step| {
+                let (position, step) = (self.root().position, self.builder.int(step));
+                let index = self.builder.binary(Binary::Add, position, step);
+                self.load(offsets, &[index])
+            }),
+            None => [self.builder.int(0), self.size(extent)],
+        };
+        let present = self.builder.compare(Compare::Less, from, to);
         let mut results = Vec::new();
         for (lifted, start) in &lifted {
             let total: Vec<_> = totals.by_ref().take(lifted.reduction.monoid.identity.len()).collect();
@@ -76,7 +98,7 @@ impl<'a> Emitter<'a> {
         results
     }
 
-    /// An inner space along `axis` of `shape`, whose other axes are those of `outer`.
+    /// An inner space along `axis` of `shape`, whose other axes are those of `outer`. The caller adds it to the open block.
     pub(super) fn inner(
         &mut self,
         outer: &Site,
@@ -85,7 +107,7 @@ impl<'a> Emitter<'a> {
         streams: bool,
         folds: Vec<Reduction>,
         body: impl FnOnce(&mut Self, &Site) -> Vec<Var>,
-    ) -> Vec<Var> {
+    ) -> Inner {
         let (extent, is_last) = (shape[axis], axis == outer.indices.len());
         let length = self.size(extent);
         let start = is_last.then(|| self.builder.binary(Binary::Mul, outer.position, length));
@@ -106,9 +128,6 @@ impl<'a> Emitter<'a> {
 
         let body = self.builder.close(values);
         let results = self.builder.variables(&folds.iter().flat_map(|fold| fold.total().types()).collect::<Vec<_>>());
-        let inner =
-            Inner { extent, position: runner, body, folds, results: results.clone(), contiguous: is_last && streams };
-        self.builder.push(Statement::Inner(Box::new(inner)));
-        results
+        Inner { extent, position: runner, body, folds, results, contiguous: is_last && streams, segments: None }
     }
 }

@@ -43,6 +43,9 @@ pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, s
         computed: HashMap::new(),
         nodes: BTreeSet::new(),
     };
+    if group.walks.is_ragged() {
+        emitter.fold_segments();
+    }
     emitter.sinks(needed);
 
     let names = placement.dataflow.order.iter().filter(|node| emitter.nodes.contains(node));

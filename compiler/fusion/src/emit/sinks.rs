@@ -40,10 +40,11 @@ impl<'a> Emitter<'a> {
             }
         }
         for (shape, nodes) in rows {
-            self.inner(&self.root(), shape, shape.len() - 1, true, Vec::new(), |this, site| {
+            let inner = self.inner(&self.root(), shape, shape.len() - 1, true, Vec::new(), |this, site| {
                 nodes.into_iter().for_each(|node| this.sink(node, site, needed));
                 Vec::new()
             });
+            self.builder.push(Statement::Inner(Box::new(inner)));
         }
         compacted.into_iter().for_each(|(filter, compacted)| self.compact(filter, compacted));
     }
@@ -60,7 +61,7 @@ impl<'a> Emitter<'a> {
     fn sink(&mut self, id: NodeId, site: &Site, needed: &HashSet<ArrayId>) {
         let node = self.node(id);
         match &node.kind {
-            Kind::Fold { axis: None, combiner, start } => self.fold(id, combiner, start, site),
+            Kind::Fold { axis: None, combiner, start, .. } => self.fold(id, combiner, start, site),
             Kind::Scatter(scatter) => self.scatter(id, scatter, site),
             _ => {
                 let (arrays, values): (Vec<_>, Vec<_>) = self.needed_leaves(id, site, needed).into_iter().unzip();

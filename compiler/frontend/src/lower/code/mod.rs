@@ -79,10 +79,6 @@ impl<'l, 'a> Coder<'l, 'a> {
         self.as_i64(a)
     }
 
-    pub fn cast_all(&mut self, values: &[Var], types: &[Scalar]) -> Vec<Var> {
-        values.iter().zip(types).map(|(&value, &ty)| self.ir.cast(value, ty)).collect()
-    }
-
     /// An operation on an integer and a constant of its type.
     pub fn with(&mut self, binary: Binary, a: Var, b: i64) -> Var {
         let b = self.ir.constant(self.ir.ty(a), b as u64);

@@ -1,0 +1,250 @@
+//! Kernels over segments. A first launch cuts the path of Merrill and Garland (2016) into tiles, one for each block.
+//!
+//! A block lays its elements in shared memory, flags those that start a segment, and scans them: each thread a chunk in
+//! place, and then the block the chunks. So the time does not depend on the lengths, and no two segments ever meet in
+//! the combiner. Then one thread a segment picks up its fold and runs the rest of the kernel.
+//!
+//! Unlike the paper there is no launch to mend the segments that span tiles. Each tile publishes its tail, the fold of
+//! what follows its last end, and the tile in which such a segment ends gathers the tails that belong to it. Every
+//! `RELAY`th tile adds the earlier tails to its own, which bounds a gather. Like CUB, it trusts blocks to start in order.
+
+use gc_ir::{Scalar, Statement};
+use gc_plan::Expr;
+
+use super::lookback::Lookback;
+use super::outlets::Outlets;
+use super::tile::Stream;
+use super::tuning::knob;
+use super::warp::{LANES, Shuffle};
+use crate::body::{Item, NoSinks};
+use crate::builder::{Leaves, Pointer, Space, Value};
+use crate::frame::{Blocks, Frame};
+use crate::host::{Arithmetic, Host};
+use crate::ragged::{Place, Ragged};
+use crate::reduce::{Columns, LONGEST_RUN};
+
+const RELAY: usize = 512;
+/// What a block's elements and the folds of its chunks should take of shared memory.
+const STAGED_BYTES: usize = 36 << 10;
+/// Unrolling stops at about this many instructions.
+const MOST_CODE: usize = 2048;
+/// Offsets that one thread loads at once.
+const BATCH: usize = 4;
+
+/// The threads of a block, and the elements in a chunk. Those are odd in number, so that lanes use different banks.
+fn tuning(ragged: &Ragged) -> (usize, usize) {
+    let bytes: usize = ragged.monoid.types().iter().map(|ty| ty.bytes()).sum();
+    let cost = ragged.inner.body.cost(&ragged.kernel.function.types) + ragged.monoid.combine.cost();
+    let threads = (1 << (STAGED_BYTES / bytes / 8).max(LANES).ilog2()).min(knob("RAGGED_T", 256));
+    let items = (STAGED_BYTES / bytes / threads).min(MOST_CODE / cost.max(1) as usize).clamp(2, knob("RAGGED_I", LONGEST_RUN));
+    (threads, items - 1 - items % 2)
+}
+
+pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
+    let (name, (threads, items)) = (&ragged.kernel.name, tuning(ragged));
+    let tiles = host.keep(ragged.steps(host).over_up((threads * items) as i64).at_least(1));
+    let (cuts, cut_count) = (host.new_buffer(&format!("{name} cuts"), Scalar::I64), tiles.clone().plus(1));
+    host.push(gc_plan::Step::Alloc { buffer: cuts, len: cut_count.clone() });
+
+    host.launch(&format!("{name}_cuts"), Blocks { threads: 128, together: 1 }, |frame| {
+        let tile = frame.block() * frame.threads + frame.thread().cast(Scalar::I64);
+        frame.when(tile.eq(0), || ragged.check_first_offset(frame));
+        frame.when(tile.le(frame.argument(&tiles)), || {
+            frame.buffer(cuts, Space::Global).at(tile).store(ragged.ended_within(frame, tile * (threads * items)))
+        });
+        cut_count.over_up(i64::from(frame.threads))
+    });
+    host.launch(name, Blocks { threads: threads as u32, together: knob("RAGGED_G", 1) as u32 }, |frame| {
+        frame.moves_arrays_of(ragged.kernel);
+        let outlets = Outlets::begin(frame, ragged.kernel);
+        Tile::new(frame, ragged, frame.buffer(cuts, Space::Constant), items, &tiles).run(&outlets);
+        outlets.finish(&tiles);
+        tiles.clone()
+    });
+    host.push(gc_plan::Step::Free(cuts));
+}
+
+struct Tile<'a, 'f> {
+    frame: &'f Frame<'a, 'f>,
+    ragged: &'f Ragged<'a>,
+    uniforms: Item<'a>,
+    items: usize,
+    start: Place<'a>,
+    /// How many segments end in it, and how many elements it has, as a `u32`.
+    ends: Value<'a>,
+    len: Value<'a>,
+    /// For each element its value, and later the fold of its segment up to it, within its chunk.
+    values: Columns<'a>,
+    /// A byte for each element. A chunk's are padded to one vector.
+    flags: Pointer<'a>,
+    /// For each chunk, the fold of what the tile has before it of the segment that is then open.
+    carries: Columns<'a>,
+    tails: Lookback<'a>,
+}
+
+impl<'a, 'f> Tile<'a, 'f> {
+    fn new(frame: &'f Frame<'a, 'f>, ragged: &'f Ragged<'a>, cuts: Pointer<'a>, items: usize, tiles: &Expr) -> Self {
+        let (threads, types) = (frame.threads as usize, ragged.monoid.types());
+        let [start, end] = [frame.block(), frame.block() + 1]
+            .map(|tile| ragged.place(frame, tile * (threads * items), cuts.at(tile).load()));
+        Self {
+            frame,
+            ragged,
+            uniforms: ragged.uniforms(frame),
+            items,
+            start,
+            ends: end.segment - start.segment,
+            len: (end.element - start.element).max(0).cast(Scalar::U32),
+            values: frame.shared_columns(&types, threads * items),
+            flags: frame.shared(Scalar::U8, threads * items.next_power_of_two().max(4)),
+            carries: frame.shared_columns(&types, threads),
+            tails: Lookback::new(frame, ragged.total.clone(), tiles),
+        }
+    }
+
+    fn run(&self, outlets: &Outlets<'a, '_>) {
+        let (frame, ragged) = (self.frame, self.ragged);
+        let elements = self.load_streams();
+        self.prefetch();
+        self.flag_starts();
+        self.stage(elements);
+        frame.barrier();
+        let tail = ragged.widen(&self.scan());
+        let carry = self.exchange(&tail);
+        let range = (frame.thread().cast(Scalar::I64), self.ends);
+        frame.fold_range(range, frame.threads, &carry, |index, carry| {
+            let segment = self.start.segment + index;
+            let own = ragged.widen(&self.fold_of(ragged.range(frame, segment)));
+            let total = frame.combine(&ragged.total, &carry, &own);
+            ragged.finish(frame, &self.uniforms, segment, &total, &outlets.only_if(frame.boolean(true)));
+            frame.identity(&ragged.total)
+        });
+    }
+
+    /// Issues the loads of all the thread's elements. Gives each with its place in the tile.
+    fn load_streams(&self) -> Vec<(Value<'a>, Item<'a>)> {
+        let (frame, inner) = (self.frame, self.ragged.inner);
+        let first = self.start.element + frame.thread().cast(Scalar::I64);
+        let element = |row: usize| {
+            let offset = row * frame.threads as usize;
+            let (place, mut item) = (frame.thread() + offset, self.uniforms.within(inner, first.advance(offset)));
+            for statement in inner.body.statements.iter().filter(|statement| Stream::of(statement).is_some()) {
+                let value = frame.or_zeros(place.lt(self.len), || results(frame, item.clone(), statement));
+                item.set(statement.results(), &value);
+            }
+            (place, item)
+        };
+        (0..self.items).map(element).collect()
+    }
+
+    fn prefetch(&self) {
+        let frame = self.frame;
+        let ahead = knob("RAGGED_A", 0);
+        if ahead == 0 { return; }
+        for stream in self.ragged.inner.body.statements.iter().filter_map(Stream::of) {
+            let array = frame.input(stream.array);
+            let offset = frame.thread() * (128 / array.ty.bytes());
+            let position = self.start.element + ahead + offset.cast(Scalar::I64);
+            frame.when(offset.lt(self.len) & position.lt(frame.size(self.ragged.inner.extent)), || {
+                frame.assembly("prefetch.global.L2 [$0];", "l", None, &[array.at(position).raw.into()]);
+            });
+        }
+    }
+
+    fn stage(&self, elements: Vec<(Value<'a>, Item<'a>)>) {
+        let (frame, ragged) = (self.frame, self.ragged);
+        let compute = |(place, mut item): (Value<'a>, Item<'a>)| {
+            let value = || frame.run_block(&mut item, &ragged.inner.body, &NoSinks);
+            (place, frame.either(place.lt(self.len), value, || frame.identity(&ragged.monoid)))
+        };
+        let values: Vec<_> = elements.into_iter().map(compute).collect();
+        values.into_iter().for_each(|(place, value)| self.values.at(place).store(&value));
+    }
+
+    /// An element's position, counted from the tile's first. Bad offsets give some other place in the tile.
+    fn place_of(&self, position: Value<'a>) -> Value<'a> {
+        (position - self.start.element).cast(Scalar::U32).min(self.len)
+    }
+
+    fn flags_in_chunk(&self) -> usize {
+        self.items.next_power_of_two().max(4)
+    }
+
+    /// Each end takes a step, so even an element that starts after the last has room.
+    fn flag_starts(&self) {
+        let (frame, stride, threads) = (self.frame, self.flags_in_chunk(), self.frame.threads as usize);
+        self.flags.at(frame.thread() * stride).of(Scalar::U32).store_vector(&vec![frame.u32(0); stride / 4]);
+        frame.barrier();
+        let ends = self.ends.min(threads * self.items).cast(Scalar::U32);
+        let offsets = self.ragged.offsets(frame).at(self.start.segment);
+        let batch = knob("RAGGED_B", BATCH);
+        frame.for_range((frame.thread() + 1, ends + 1), batch * threads, |first| {
+            let start = |row| offsets.at((first + row * threads).min(ends)).load().cast(Scalar::I64);
+            for start in (0..batch).map(start).collect::<Vec<_>>() {
+                let place = self.place_of(start);
+                let flag = self.flags.at(place + place / self.items * (stride - self.items));
+                flag.store_atomic(frame.constant(Scalar::U8, 1));
+            }
+        });
+    }
+
+    /// Gives the tile's tail.
+    fn scan(&self) -> Leaves<'a> {
+        let (frame, monoid) = (self.frame, self.ragged.monoid.restarting());
+        let flags = self.flags.at(frame.thread() * self.flags_in_chunk()).load_vector(self.flags_in_chunk());
+        let chunk = self.values.at(frame.thread() * self.items);
+        let values: Vec<_> = (0..self.items).map(|item| chunk.at(item).load()).collect();
+        let own = values.into_iter().enumerate().fold(frame.identity(&monoid), |before, (item, value)| {
+            let running = frame.combine(&monoid, &before, &[vec![flags[item].ne(0)], value].concat());
+            chunk.at(item).store(&running[1..]);
+            running
+        });
+        let through_lane = frame.warp_scan(&monoid, own);
+        let in_warp = frame.from_below(&monoid, &through_lane, 1);
+        let warps = frame.warp_totals(&monoid, &frame.shuffle(Shuffle::From, &through_lane, LANES - 1));
+        self.carries.at(frame.thread()).store(&frame.combine(&monoid, &warps.before, &in_warp)[1..]);
+        warps.all[1..].to_vec()
+    }
+
+    /// Publishes the tail. Gives thread 0 the fold of what earlier tiles have of the first segment, and the other threads
+    /// the identity.
+    fn exchange(&self, tail: &[Value<'a>]) -> Leaves<'a> {
+        let (frame, monoid, tile) = (self.frame, &self.ragged.total, self.frame.block().cast(Scalar::U32));
+        let (is_first, relays) = (frame.thread().eq(0), ((tile + 1) % RELAY).eq(0) & self.ends.eq(0));
+        frame.when(is_first & !relays, || self.tails.publish(tile, tail));
+        frame.barrier();
+        let gathers = frame.warp().eq(0) & (relays | self.ends.gt(0)) & frame.boolean(knob("RAGGED_W", 1) == 1);
+        let carry = frame.either(gathers, || self.gather(tile), || frame.identity(monoid));
+        frame.when(is_first & relays, || self.tails.publish(tile, &frame.combine(monoid, &carry, tail)));
+        frame.masked(monoid, is_first, &carry)
+    }
+
+    /// One warp goes from the nearest tails to the farthest, so that relays hold each other up as little as they can.
+    fn gather(&self, tile: Value<'a>) -> Leaves<'a> {
+        let (frame, monoid, segment) = (self.frame, &self.ragged.total, self.start.segment);
+        let first_step = (self.ragged.start(frame, segment) + segment).bits();
+        let began = (first_step / (frame.threads as usize * self.items)).cast(Scalar::U32);
+        let count = (tile - began.min(tile)).min(tile % RELAY + 1);
+        frame.fold_range((frame.u32(0), count), LANES, &frame.identity(monoid), |done, later| {
+            let distance = done + LANES - frame.lane();
+            let wait = || self.tails.wait_for(frame, tile - distance);
+            let tail = frame.either(distance.le(count), wait, || frame.identity(monoid));
+            frame.combine(monoid, &frame.warp_fold(monoid, tail), &later)
+        })
+    }
+
+    /// The fold of what the tile has of a segment.
+    fn fold_of(&self, (from, to): (Value<'a>, Value<'a>)) -> Leaves<'a> {
+        let (frame, monoid) = (self.frame, &self.ragged.monoid);
+        let (from, to) = (self.place_of(from.max(self.start.element)), self.place_of(to));
+        let last = to.max(1) - 1;
+        let chunk = last / self.items;
+        let before = frame.masked(monoid, from.lt(chunk * self.items), &self.carries.at(chunk).load());
+        frame.combine(monoid, &before, &frame.masked(monoid, from.lt(to), &self.values.at(last).load()))
+    }
+}
+
+fn results<'a>(frame: &Frame<'a, '_>, mut item: Item<'a>, statement: &Statement) -> Leaves<'a> {
+    frame.run(&mut item, statement, &NoSinks);
+    item.get_all(statement.results())
+}
