@@ -187,7 +187,7 @@ impl Kernel {
     pub fn looks_back(&self) -> bool {
         self.function.body.statements.iter().any(|statement| match statement {
             Statement::Sink { sink, .. } => matches!(**sink, Sink::Compact { .. }),
-            _ => matches!(statement, Statement::Prefix(_)),
+            _ => matches!(statement, Statement::Prefix(_)) || statement.segments().is_some(),
         })
     }
 
