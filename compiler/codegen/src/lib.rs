@@ -12,6 +12,7 @@ mod ragged;
 mod reduce;
 mod scalar;
 mod scatter;
+mod sort;
 pub mod toolchain;
 
 use std::mem::ManuallyDrop;

@@ -109,6 +109,12 @@ impl<'a> Pointer<'a> {
         Self { raw: built(raw), ..self }
     }
 
+    /// `other` where `condition` holds. It is taken to be in this one's space.
+    pub fn or(self, condition: Value<'a>, other: Self) -> Self {
+        let raw = built(self.code.builder.build_select(condition.int(), other.raw, self.raw, ""));
+        Self { raw: raw.into_pointer_value(), ..self }
+    }
+
     fn element_type(self) -> BasicTypeEnum<'a> {
         self.code.llvm_type(stored(self.ty))
     }
@@ -185,6 +191,17 @@ impl<'a> Pointer<'a> {
         Words { ty, holds, count: (count / holds) as u32 }
     }
 
+    /// Asks for its line in the cache: L2, on a GPU. On the CPU it may point outside the array.
+    pub fn prefetch(self) {
+        let code = self.code;
+        if code.is_gpu {
+            code.assembly("prefetch.global.L2 [$0];", "l", None, &[self.raw.into()]);
+        } else {
+            let [read, nearest_cache, data] = [0, 3, 1].map(|choice| code.u32(choice).raw);
+            code.call_raw("llvm.prefetch.p0", None, &[self.raw.into(), read, nearest_cache, data]);
+        }
+    }
+
     /// Sees what other threads store, with no order.
     pub fn load_atomic(self) -> Value<'a> {
         let value = self.bits().load();
@@ -224,6 +241,15 @@ impl<'a> Pointer<'a> {
         // SAFETY: it is an atomic instruction. inkwell has no scopes.
         unsafe { llvm::LLVMSetAtomicSyncScopeID(pair.as_value_ref(), self.scope()) };
         self.code.value(self.ty, built(builder.build_extract_value(pair, 0, "")))
+    }
+
+    /// Orders this thread's accesses before it and after it, for all threads that can reach this memory.
+    pub fn fence(self) {
+        if self.space == Space::Shared {
+            self.code.call_raw("llvm.nvvm.membar.cta", None, &[]);
+        } else {
+            self.code.fence();
+        }
     }
 
     fn make_relaxed(self, access: impl AsValueRef) {

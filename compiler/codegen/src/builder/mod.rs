@@ -151,11 +151,15 @@ impl<'a> Code<'a> {
     }
 
     pub fn when(&'a self, condition: Value<'a>, then: impl FnOnce()) {
-        let then = || {
-            then();
+        self.when_else(condition, then, || ());
+    }
+
+    pub fn when_else(&'a self, condition: Value<'a>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        fn giving_nothing<'a>(emit: impl FnOnce()) -> Leaves<'a> {
+            emit();
             Vec::new()
-        };
-        self.either(condition, then, Vec::new);
+        }
+        self.either(condition, || giving_nothing(then), || giving_nothing(otherwise));
     }
 
     /// Gives zeros where `condition` is false.
@@ -268,6 +272,23 @@ impl<'a> Code<'a> {
             body(index);
             nothing
         });
+    }
+
+    /// A `for_range` of so few rounds that unrolling it would only add tests.
+    pub fn for_short_range(
+        &'a self,
+        range: (Value<'a>, Value<'a>),
+        step: impl Operand<'a>,
+        body: impl FnOnce(Value<'a>),
+    ) {
+        let mut latch = None;
+        self.for_range(range, step, |index| {
+            body(index);
+            latch = Some(self.current_block());
+        });
+        if let Some(branch) = latch.and_then(|block| block.get_terminator()) {
+            self.unroll(branch, 1);
+        }
     }
 
     /// Ends the current block, and gives it.
