@@ -3,7 +3,9 @@
 //! A filter is a mask here. The code behind it is an `If`, and prefixes and sinks, which all threads must reach together,
 //! take the mask instead.
 
-use crate::{ArrayId, Binary, Block, Builder, Combiner, Function, Inliner, Scalar, Segments, SizeId, Sizes, Statement, Var, id};
+use crate::{
+    ArrayId, Binary, Block, Builder, Combiner, Function, Inliner, Scalar, Segments, SizeId, Sizes, Statement, Var, id,
+};
 
 id!(KernelId => Kernel);
 

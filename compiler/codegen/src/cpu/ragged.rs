@@ -1,8 +1,6 @@
 //! Kernels over segments. A block takes an equal piece of the path of Merrill and Garland (2016), and goes through it
 //! segment by segment. It finishes its first segment last, once the block before it has passed on what is still open.
 
-
-
 use super::chain::Chain;
 use super::fold::{Fold, LANES};
 use super::walk::{self, SHORT_TILE};
@@ -22,7 +20,8 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
     host.launch(&kernel.name, ONE_THREAD, |frame| {
         frame.moves_arrays_of(kernel);
         let grain = if ragged.inner.body.loops() { 1 } else { GRAIN.div_ceil(kernel.function.cost()) as i64 };
-        let blocks = host.keep(steps.clone().over(grain).at_most(frame.resident().times(BLOCKS_PER_THREAD)).at_least(1));
+        let blocks =
+            host.keep(steps.clone().over(grain).at_most(frame.resident().times(BLOCKS_PER_THREAD)).at_least(1));
         let each = frame.argument(&steps.over_up(blocks.clone()));
         let [start, end] = [frame.block() * each, (frame.block() + 1) * each]
             .map(|steps| ragged.place(frame, steps, ragged.ended_within(frame, steps)));
@@ -59,7 +58,13 @@ fn run<'a>(
     });
 }
 
-fn fold<'a>(frame: &Frame<'a, '_>, ragged: &Ragged<'a>, uniforms: &Item<'a>, from: Value<'a>, to: Value<'a>) -> Leaves<'a> {
+fn fold<'a>(
+    frame: &Frame<'a, '_>,
+    ragged: &Ragged<'a>,
+    uniforms: &Item<'a>,
+    from: Value<'a>,
+    to: Value<'a>,
+) -> Leaves<'a> {
     let inner = ragged.inner;
     let in_lanes = || {
         let folds: Vec<_> = inner.folds.iter().map(|fold| Fold::new(frame, fold)).collect();

@@ -42,22 +42,28 @@ pub fn tile_len(kernel: &Kernel) -> usize {
 /// Runs the block's `each` elements.
 pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blocks: &Expr) {
     with_sinks(frame, kernel, each, blocks, |walk| {
-    let (count, uniforms) = (frame.size(kernel.count), frame.uniforms(&kernel.function));
-    let first = (frame.block() * each).min(count);
-    let end = first + each.min(count - first);
-    let tile = |first: Value<'a>, len: Value<'a>| {
-        walk.tile(&uniforms, if kernel.reversed { count - first - len } else { first }, len)
-    };
-    if kernel.looks_back() || walk.folds.is_empty() {
-        tile(first, end - first);
-    } else {
-        frame.for_range((first, end), walk.tile_len, |first| tile(first, (end - first).min(walk.tile_len)));
-    }
+        let (count, uniforms) = (frame.size(kernel.count), frame.uniforms(&kernel.function));
+        let first = (frame.block() * each).min(count);
+        let end = first + each.min(count - first);
+        let tile = |first: Value<'a>, len: Value<'a>| {
+            walk.tile(&uniforms, if kernel.reversed { count - first - len } else { first }, len)
+        };
+        if kernel.looks_back() || walk.folds.is_empty() {
+            tile(first, end - first);
+        } else {
+            frame.for_range((first, end), walk.tile_len, |first| tile(first, (end - first).min(walk.tile_len)));
+        }
     });
 }
 
 /// Begins the sinks of a block of about `each` elements, lets `run` send to them, and finishes them.
-pub fn with_sinks<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, each: Value<'a>, blocks: &Expr, run: impl FnOnce(&Walk<'a, '_>)) {
+pub fn with_sinks<'a>(
+    frame: &Frame<'a, '_>,
+    kernel: &'a Kernel,
+    each: Value<'a>,
+    blocks: &Expr,
+    run: impl FnOnce(&Walk<'a, '_>),
+) {
     let mut walk = Walk {
         frame,
         kernel,

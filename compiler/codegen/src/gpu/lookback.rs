@@ -4,65 +4,33 @@
 //! each publishes once, the fold of the 1, 32, 32² or 32³ tiles that end with it, and four warps each gather one digit's
 //! worth of those. So no wait is more than four deep, and floats are grouped alike in every run. Like CUB, it trusts
 //! blocks to start in order.
-//!
-//! Every status word holds a flag beside 32 bits of the value, so a value of any width needs no fence.
 
 use gc_ir::{Monoid, Scalar};
 use gc_plan::Expr;
 
-use super::warp::{LANES, pack, unpack};
-use crate::builder::{Leaves, Pointer, Value};
+use super::status::Status;
+use super::warp::LANES;
+use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
-use crate::host::Arithmetic;
 
 /// A block needs a warp for each.
 pub const LEVELS: usize = 4;
 const DIGIT: usize = 5;
-const WRITTEN: u64 = 1 << 32;
-/// Tiles that share a 32-byte sector slow each other down.
-const SECTOR_WORDS: usize = 4;
 
 pub struct Lookback<'a> {
     pub monoid: Monoid,
-    status: Pointer<'a>,
-    words: usize,
+    status: Status<'a>,
 }
 
 impl<'a> Lookback<'a> {
     pub fn new(frame: &Frame<'a, '_>, monoid: Monoid, tiles: &Expr) -> Self {
-        let words = pack(&frame.identity(&monoid)).len();
-        let status = frame.scratch(
-            "status",
-            Scalar::U64,
-            tiles.clone().times(words.next_multiple_of(SECTOR_WORDS) as i64),
-            true,
-        );
-        Self { monoid, status, words }
-    }
-
-    fn slot(&self, tile: Value<'a>) -> Pointer<'a> {
-        self.status.at(tile.cast(Scalar::I64) * self.words.next_multiple_of(SECTOR_WORDS))
-    }
-
-    pub fn publish(&self, tile: Value<'a>, value: &[Value<'a>]) {
-        for (index, word) in pack(value).into_iter().enumerate() {
-            self.slot(tile).at(index).store_atomic(word.cast(Scalar::U64) | WRITTEN);
-        }
-    }
-
-    pub fn wait_for(&self, frame: &Frame<'a, '_>, tile: Value<'a>) -> Leaves<'a> {
-        let words = frame.repeat(&[], |_| {
-            let words: Vec<_> = (0..self.words).map(|index| self.slot(tile).at(index).load_atomic()).collect();
-            let flags = words.iter().fold(frame.constant(Scalar::U64, WRITTEN), |flags, &word| flags & word);
-            (flags.eq(0), words.into_iter().map(|word| word.cast(Scalar::U32)).collect())
-        });
-        unpack(&words, &self.monoid.types())
+        Self { status: Status::new(frame, monoid.types(), tiles), monoid }
     }
 
     /// Call this as soon as the fold of the block's own tile is known.
     pub fn announce(&self, frame: &Frame<'a, '_>, total: &[Value<'a>]) {
         let tile = frame.block().cast(Scalar::U32);
-        frame.when(frame.thread().eq(0) & !ends_group(tile, 1), || self.publish(tile, total));
+        frame.when(frame.thread().eq(0) & !ends_group(tile, 1), || self.status.publish(tile, total));
     }
 
     /// After `announce`: the fold of the tiles of all lower blocks. Every thread must arrive, and holds the result.
@@ -73,7 +41,7 @@ impl<'a> Lookback<'a> {
             let earlier = self.gather(frame, tile, level);
             frame.when(frame.lane().eq(0), || levels.at(level).store(&earlier));
             let ends_smallest = frame.thread().eq(0) & ends_group(tile, 1) & !ends_group(tile, 2);
-            frame.when(ends_smallest, || self.publish(tile, &frame.combine(monoid, &earlier, total)));
+            frame.when(ends_smallest, || self.status.publish(tile, &frame.combine(monoid, &earlier, total)));
         });
         frame.barrier();
 
@@ -83,7 +51,7 @@ impl<'a> Lookback<'a> {
             if level > 1 {
                 let ends_here =
                     frame.thread().eq(0) & ends_group(tile, level) & (is_last | !ends_group(tile, level + 1));
-                frame.when(ends_here, || self.publish(tile, &frame.combine(monoid, &prefix, total)));
+                frame.when(ends_here, || self.status.publish(tile, &frame.combine(monoid, &prefix, total)));
             }
             prefix = frame.combine(monoid, &levels.at(level).load(), &prefix);
         }
@@ -99,7 +67,7 @@ impl<'a> Lookback<'a> {
             let group = window + frame.lane();
             let value = frame.either(
                 group.lt(own),
-                || self.wait_for(frame, ((group + 1) << shift) - 1),
+                || self.status.wait_for(frame, ((group + 1) << shift) - 1),
                 || frame.identity(monoid),
             );
             frame.combine(monoid, &earlier, &frame.warp_fold(monoid, value))

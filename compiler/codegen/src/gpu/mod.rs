@@ -12,6 +12,7 @@ mod prefix;
 mod ragged;
 mod scatter;
 mod sort;
+mod status;
 mod tile;
 mod tiled;
 mod transposed;

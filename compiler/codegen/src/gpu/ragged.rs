@@ -8,13 +8,13 @@
 //! what follows its last end, and the tile in which such a segment ends gathers the tails that belong to it. Every
 //! `RELAY`th tile adds the earlier tails to its own, which bounds a gather. Like CUB, it trusts blocks to start in order.
 
-use gc_ir::{Scalar, Statement};
-use gc_plan::Expr;
+use gc_ir::Scalar;
+use gc_plan::{Expr, Step};
 
-use super::lookback::Lookback;
 use super::outlets::Outlets;
+use super::status::Status;
 use super::tile::Stream;
-use super::tuning::knob;
+use super::tuning::MOST_CODE;
 use super::warp::{LANES, Shuffle};
 use crate::body::{Item, NoSinks};
 use crate::builder::{Leaves, Pointer, Space, Value};
@@ -23,20 +23,20 @@ use crate::host::{Arithmetic, Host};
 use crate::ragged::{Place, Ragged};
 use crate::reduce::{Columns, LONGEST_RUN};
 
+/// A relay waits for the one before it, so a device must take longer than one wait to stream this many tiles.
 const RELAY: usize = 512;
+const MOST_THREADS: usize = 256;
 /// What a block's elements and the folds of its chunks should take of shared memory.
 const STAGED_BYTES: usize = 36 << 10;
-/// Unrolling stops at about this many instructions.
-const MOST_CODE: usize = 2048;
 /// Offsets that one thread loads at once.
-const BATCH: usize = 4;
+const BATCH: usize = 2;
 
 /// The threads of a block, and the elements in a chunk. Those are odd in number, so that lanes use different banks.
 fn tuning(ragged: &Ragged) -> (usize, usize) {
     let bytes: usize = ragged.monoid.types().iter().map(|ty| ty.bytes()).sum();
     let cost = ragged.inner.body.cost(&ragged.kernel.function.types) + ragged.monoid.combine.cost();
-    let threads = (1 << (STAGED_BYTES / bytes / 8).max(LANES).ilog2()).min(knob("RAGGED_T", 256));
-    let items = (STAGED_BYTES / bytes / threads).min(MOST_CODE / cost.max(1) as usize).clamp(2, knob("RAGGED_I", LONGEST_RUN));
+    let threads = (1 << (STAGED_BYTES / bytes / 8).max(LANES).ilog2()).min(MOST_THREADS);
+    let items = (STAGED_BYTES / bytes / threads).min(MOST_CODE / cost.max(1) as usize).clamp(2, LONGEST_RUN);
     (threads, items - 1 - items % 2)
 }
 
@@ -44,7 +44,7 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
     let (name, (threads, items)) = (&ragged.kernel.name, tuning(ragged));
     let tiles = host.keep(ragged.steps(host).over_up((threads * items) as i64).at_least(1));
     let (cuts, cut_count) = (host.new_buffer(&format!("{name} cuts"), Scalar::I64), tiles.clone().plus(1));
-    host.push(gc_plan::Step::Alloc { buffer: cuts, len: cut_count.clone() });
+    host.push(Step::Alloc { buffer: cuts, len: cut_count.clone() });
 
     host.launch(&format!("{name}_cuts"), Blocks { threads: 128, together: 1 }, |frame| {
         let tile = frame.block() * frame.threads + frame.thread().cast(Scalar::I64);
@@ -54,14 +54,14 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
         });
         cut_count.over_up(i64::from(frame.threads))
     });
-    host.launch(name, Blocks { threads: threads as u32, together: knob("RAGGED_G", 1) as u32 }, |frame| {
+    host.launch(name, Blocks { threads: threads as u32, together: 1 }, |frame| {
         frame.moves_arrays_of(ragged.kernel);
         let outlets = Outlets::begin(frame, ragged.kernel);
         Tile::new(frame, ragged, frame.buffer(cuts, Space::Constant), items, &tiles).run(&outlets);
         outlets.finish(&tiles);
         tiles.clone()
     });
-    host.push(gc_plan::Step::Free(cuts));
+    host.push(Step::Free(cuts));
 }
 
 struct Tile<'a, 'f> {
@@ -75,11 +75,11 @@ struct Tile<'a, 'f> {
     len: Value<'a>,
     /// For each element its value, and later the fold of its segment up to it, within its chunk.
     values: Columns<'a>,
-    /// A byte for each element. A chunk's are padded to one vector.
+    /// For each element, whether it starts a segment.
     flags: Pointer<'a>,
     /// For each chunk, the fold of what the tile has before it of the segment that is then open.
     carries: Columns<'a>,
-    tails: Lookback<'a>,
+    tails: Status<'a>,
 }
 
 impl<'a, 'f> Tile<'a, 'f> {
@@ -96,28 +96,36 @@ impl<'a, 'f> Tile<'a, 'f> {
             ends: end.segment - start.segment,
             len: (end.element - start.element).max(0).cast(Scalar::U32),
             values: frame.shared_columns(&types, threads * items),
-            flags: frame.shared(Scalar::U8, threads * items.next_power_of_two().max(4)),
+            flags: frame.shared(Scalar::U8, threads * flags_stride(items)),
             carries: frame.shared_columns(&types, threads),
-            tails: Lookback::new(frame, ragged.total.clone(), tiles),
+            tails: Status::new(frame, ragged.total.types(), tiles),
         }
     }
 
     fn run(&self, outlets: &Outlets<'a, '_>) {
         let (frame, ragged) = (self.frame, self.ragged);
         let elements = self.load_streams();
-        self.prefetch();
         self.flag_starts();
         self.stage(elements);
         frame.barrier();
-        let tail = ragged.widen(&self.scan());
-        let carry = self.exchange(&tail);
-        let range = (frame.thread().cast(Scalar::I64), self.ends);
-        frame.fold_range(range, frame.threads, &carry, |index, carry| {
-            let segment = self.start.segment + index;
-            let own = ragged.widen(&self.fold_of(ragged.range(frame, segment)));
-            let total = frame.combine(&ragged.total, &carry, &own);
-            ragged.finish(frame, &self.uniforms, segment, &total, &outlets.only_if(frame.boolean(true)));
-            frame.identity(&ragged.total)
+        let (tail, tile) = (ragged.widen(&self.scan()), frame.block().cast(Scalar::U32));
+        let relays = ((tile + 1) % RELAY).eq(0) & self.ends.eq(0);
+        frame.when(frame.thread().eq(0) & !relays, || self.tails.publish(tile, &tail));
+        frame.barrier();
+
+        let sinks = outlets.only_if(frame.boolean(true));
+        let finish = |segment, earlier: &[Value<'a>]| {
+            let total = frame.combine(&ragged.total, earlier, &ragged.widen(&self.fold_of(segment)));
+            ragged.finish(frame, &self.uniforms, segment, &total, &sinks);
+        };
+        frame.for_range((frame.thread().cast(Scalar::I64) + 1, self.ends), frame.threads, |index| {
+            finish(self.start.segment + index, &frame.identity(&ragged.total))
+        });
+        // The last warp has had the fewest segments.
+        frame.when(frame.warp().eq(frame.warps() - 1) & (relays | self.ends.gt(0)), || {
+            let earlier = self.gather(tile);
+            let relay = || self.tails.publish(tile, &frame.combine(&ragged.total, &earlier, &tail));
+            frame.when(frame.lane().eq(0), || frame.when_else(relays, relay, || finish(self.start.segment, &earlier)));
         });
     }
 
@@ -128,27 +136,14 @@ impl<'a, 'f> Tile<'a, 'f> {
         let element = |row: usize| {
             let offset = row * frame.threads as usize;
             let (place, mut item) = (frame.thread() + offset, self.uniforms.within(inner, first.advance(offset)));
-            for statement in inner.body.statements.iter().filter(|statement| Stream::of(statement).is_some()) {
-                let value = frame.or_zeros(place.lt(self.len), || results(frame, item.clone(), statement));
-                item.set(statement.results(), &value);
+            for Stream { var, array, start, shift, reaches_out } in inner.body.statements.iter().filter_map(Stream::of)
+            {
+                let load = || vec![frame.load_element(array, item.get(start) + item.position + shift, reaches_out)];
+                item.set(&[var], &frame.or_zeros(place.lt(self.len), load));
             }
             (place, item)
         };
         (0..self.items).map(element).collect()
-    }
-
-    fn prefetch(&self) {
-        let frame = self.frame;
-        let ahead = knob("RAGGED_A", 0);
-        if ahead == 0 { return; }
-        for stream in self.ragged.inner.body.statements.iter().filter_map(Stream::of) {
-            let array = frame.input(stream.array);
-            let offset = frame.thread() * (128 / array.ty.bytes());
-            let position = self.start.element + ahead + offset.cast(Scalar::I64);
-            frame.when(offset.lt(self.len) & position.lt(frame.size(self.ragged.inner.extent)), || {
-                frame.assembly("prefetch.global.L2 [$0];", "l", None, &[array.at(position).raw.into()]);
-            });
-        }
     }
 
     fn stage(&self, elements: Vec<(Value<'a>, Item<'a>)>) {
@@ -166,21 +161,16 @@ impl<'a, 'f> Tile<'a, 'f> {
         (position - self.start.element).cast(Scalar::U32).min(self.len)
     }
 
-    fn flags_in_chunk(&self) -> usize {
-        self.items.next_power_of_two().max(4)
-    }
-
-    /// Each end takes a step, so even an element that starts after the last has room.
+    /// Each end takes a step of the tile, so there is room for a flag after the last element.
     fn flag_starts(&self) {
-        let (frame, stride, threads) = (self.frame, self.flags_in_chunk(), self.frame.threads as usize);
+        let (frame, stride, threads) = (self.frame, flags_stride(self.items), self.frame.threads as usize);
         self.flags.at(frame.thread() * stride).of(Scalar::U32).store_vector(&vec![frame.u32(0); stride / 4]);
         frame.barrier();
         let ends = self.ends.min(threads * self.items).cast(Scalar::U32);
         let offsets = self.ragged.offsets(frame).at(self.start.segment);
-        let batch = knob("RAGGED_B", BATCH);
-        frame.for_range((frame.thread() + 1, ends + 1), batch * threads, |first| {
+        frame.for_range((frame.thread() + 1, ends + 1), BATCH * threads, |first| {
             let start = |row| offsets.at((first + row * threads).min(ends)).load().cast(Scalar::I64);
-            for start in (0..batch).map(start).collect::<Vec<_>>() {
+            for start in (0..BATCH).map(start).collect::<Vec<_>>() {
                 let place = self.place_of(start);
                 let flag = self.flags.at(place + place / self.items * (stride - self.items));
                 flag.store_atomic(frame.constant(Scalar::U8, 1));
@@ -191,7 +181,8 @@ impl<'a, 'f> Tile<'a, 'f> {
     /// Gives the tile's tail.
     fn scan(&self) -> Leaves<'a> {
         let (frame, monoid) = (self.frame, self.ragged.monoid.restarting());
-        let flags = self.flags.at(frame.thread() * self.flags_in_chunk()).load_vector(self.flags_in_chunk());
+        let stride = flags_stride(self.items);
+        let flags = self.flags.at(frame.thread() * stride).load_vector(stride);
         let chunk = self.values.at(frame.thread() * self.items);
         let values: Vec<_> = (0..self.items).map(|item| chunk.at(item).load()).collect();
         let own = values.into_iter().enumerate().fold(frame.identity(&monoid), |before, (item, value)| {
@@ -206,20 +197,8 @@ impl<'a, 'f> Tile<'a, 'f> {
         warps.all[1..].to_vec()
     }
 
-    /// Publishes the tail. Gives thread 0 the fold of what earlier tiles have of the first segment, and the other threads
-    /// the identity.
-    fn exchange(&self, tail: &[Value<'a>]) -> Leaves<'a> {
-        let (frame, monoid, tile) = (self.frame, &self.ragged.total, self.frame.block().cast(Scalar::U32));
-        let (is_first, relays) = (frame.thread().eq(0), ((tile + 1) % RELAY).eq(0) & self.ends.eq(0));
-        frame.when(is_first & !relays, || self.tails.publish(tile, tail));
-        frame.barrier();
-        let gathers = frame.warp().eq(0) & (relays | self.ends.gt(0)) & frame.boolean(knob("RAGGED_W", 1) == 1);
-        let carry = frame.either(gathers, || self.gather(tile), || frame.identity(monoid));
-        frame.when(is_first & relays, || self.tails.publish(tile, &frame.combine(monoid, &carry, tail)));
-        frame.masked(monoid, is_first, &carry)
-    }
-
-    /// One warp goes from the nearest tails to the farthest, so that relays hold each other up as little as they can.
+    /// The fold of what earlier tiles have of the first segment. One warp goes from the nearest tails to the farthest, so
+    /// that relays hold each other up as little as they can.
     fn gather(&self, tile: Value<'a>) -> Leaves<'a> {
         let (frame, monoid, segment) = (self.frame, &self.ragged.total, self.start.segment);
         let first_step = (self.ragged.start(frame, segment) + segment).bits();
@@ -234,8 +213,9 @@ impl<'a, 'f> Tile<'a, 'f> {
     }
 
     /// The fold of what the tile has of a segment.
-    fn fold_of(&self, (from, to): (Value<'a>, Value<'a>)) -> Leaves<'a> {
+    fn fold_of(&self, segment: Value<'a>) -> Leaves<'a> {
         let (frame, monoid) = (self.frame, &self.ragged.monoid);
+        let (from, to) = self.ragged.range(frame, segment);
         let (from, to) = (self.place_of(from.max(self.start.element)), self.place_of(to));
         let last = to.max(1) - 1;
         let chunk = last / self.items;
@@ -244,7 +224,7 @@ impl<'a, 'f> Tile<'a, 'f> {
     }
 }
 
-fn results<'a>(frame: &Frame<'a, '_>, mut item: Item<'a>, statement: &Statement) -> Leaves<'a> {
-    frame.run(&mut item, statement, &NoSinks);
-    item.get_all(statement.results())
+/// The bytes that hold a chunk's flags: one vector.
+fn flags_stride(items: usize) -> usize {
+    items.next_power_of_two().max(4)
 }

@@ -11,7 +11,7 @@ use crate::phases::{Phase, phases};
 /// One access moves at most this much.
 const VECTOR_BYTES: usize = 16;
 /// Unrolling stops at about this many instructions.
-const MOST_CODE: usize = 3072;
+pub const MOST_CODE: usize = 3072;
 /// The leaves of running totals that a thread keeps for several elements.
 const MOST_TOTALS: usize = 12;
 

@@ -132,7 +132,8 @@ impl<'a> Lowering<'a> {
         let (shape, offset_count) = (self.shape_of(&array), self.shape_of(&self.value(offsets))[0]);
         let count = self.sizes().apply_constant(Operator::Sub, offset_count, 1);
         let element = self.element(&shape, |coder| coder.current(&array));
-        let node = self.append(&shape, element, Kind::Fold { axis: Some(0), segments: Some(segments), combiner, start });
+        let node =
+            self.append(&shape, element, Kind::Fold { axis: Some(0), segments: Some(segments), combiner, start });
         self.add_results(node, self.names(&over.element), &types, &[self.canonical(count)])
     }
 

@@ -50,7 +50,9 @@ impl<'a> Emitter<'a> {
     /// The folds in this kernel that run over the same space as `id`, and that wait for no fold that it does not.
     fn siblings(&self, id: NodeId) -> Vec<NodeId> {
         let class = |node| {
-            let Node { kind: Kind::Fold { axis: Some(axis), segments: None, .. }, shape, .. } = self.node(node) else { return None };
+            let Node { kind: Kind::Fold { axis: Some(axis), segments: None, .. }, shape, .. } = self.node(node) else {
+                return None;
+            };
             Some((shape, *axis, self.placement.facts(node, self.group.level).folds))
         };
         let mut siblings = self.cone();
