@@ -52,6 +52,8 @@ impl<'a> Survivors<'a> {
             let is_last = frame.thread().eq(0) & frame.block().eq(frame.blocks() - 1);
             frame.when(is_last, || frame.output(count).store(start + self.in_tile));
         }
+        // Lanes store what others packed, and a count that rode on a scan brings no barrier of its own.
+        frame.warp_barrier();
         let outputs = Columns(arrays.iter().map(|&array| frame.output(array)).collect());
         store_run(frame, &outputs, start + self.before_warp, stage, self.in_warp);
     }

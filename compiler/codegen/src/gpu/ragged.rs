@@ -31,18 +31,29 @@ const STAGED_BYTES: usize = 36 << 10;
 /// Offsets that one thread loads at once.
 const BATCH: usize = 2;
 
-/// The threads of a block, and the elements in a chunk. Those are odd in number, so that lanes use different banks.
-fn tuning(ragged: &Ragged) -> (usize, usize) {
+/// A kernel of narrow values and up to this cost has registers enough when so many blocks fill a multiprocessor.
+const PLAIN_COST: u64 = 16;
+const PLAIN_BLOCKS: u32 = 8;
+
+/// The blocks, and the elements in a chunk. Those are odd in number, so that lanes use different banks.
+fn tuning(ragged: &Ragged) -> (Blocks, usize) {
+    let function = &ragged.kernel.function;
     let bytes: usize = ragged.monoid.types().iter().map(|ty| ty.bytes()).sum();
-    let cost = ragged.inner.body.cost(&ragged.kernel.function.types) + ragged.monoid.combine.cost();
+    let cost = ragged.inner.body.cost(&function.types) + ragged.monoid.combine.cost();
     let threads = (1 << (STAGED_BYTES / bytes / 8).max(LANES).ilog2()).min(MOST_THREADS);
-    let items = (STAGED_BYTES / bytes / threads).min(MOST_CODE / cost.max(1) as usize).clamp(2, LONGEST_RUN);
-    (threads, items - 1 - items % 2)
+    let room = (STAGED_BYTES / bytes / threads).min(MOST_CODE / cost.max(1) as usize).clamp(2, LONGEST_RUN);
+    let items = room - 1 - room % 2;
+    let streams = ragged.inner.body.statements.iter().filter_map(Stream::of);
+    let loaded: usize = streams.map(|stream| function.types[stream.var].bytes().max(4)).sum();
+    let is_plain = bytes.max(loaded) <= 4 && function.cost() <= PLAIN_COST;
+    let together = if is_plain { PLAIN_BLOCKS } else { 1 };
+    (Blocks { threads: threads as u32, together }, items)
 }
 
 pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
-    let (name, (threads, items)) = (&ragged.kernel.name, tuning(ragged));
-    let tiles = host.keep(ragged.steps(host).over_up((threads * items) as i64).at_least(1));
+    let (name, (blocks, items)) = (&ragged.kernel.name, tuning(ragged));
+    let steps = blocks.threads as usize * items;
+    let tiles = host.keep(ragged.steps(host).over_up(steps as i64).at_least(1));
     let (cuts, cut_count) = (host.new_buffer(&format!("{name} cuts"), Scalar::I64), tiles.clone().plus(1));
     host.push(Step::Alloc { buffer: cuts, len: cut_count.clone() });
 
@@ -50,11 +61,11 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
         let tile = frame.block() * frame.threads + frame.thread().cast(Scalar::I64);
         frame.when(tile.eq(0), || ragged.check_first_offset(frame));
         frame.when(tile.le(frame.argument(&tiles)), || {
-            frame.buffer(cuts, Space::Global).at(tile).store(ragged.ended_within(frame, tile * (threads * items)))
+            frame.buffer(cuts, Space::Global).at(tile).store(ragged.ended_within(frame, tile * steps))
         });
         cut_count.over_up(i64::from(frame.threads))
     });
-    host.launch(name, Blocks { threads: threads as u32, together: 1 }, |frame| {
+    host.launch(name, blocks, |frame| {
         frame.moves_arrays_of(ragged.kernel);
         let outlets = Outlets::begin(frame, ragged.kernel);
         Tile::new(frame, ragged, frame.buffer(cuts, Space::Constant), items, &tiles).run(&outlets);
@@ -118,7 +129,7 @@ impl<'a, 'f> Tile<'a, 'f> {
             let total = frame.combine(&ragged.total, earlier, &ragged.widen(&self.fold_of(segment)));
             ragged.finish(frame, &self.uniforms, segment, &total, &sinks);
         };
-        frame.for_range((frame.thread().cast(Scalar::I64) + 1, self.ends), frame.threads, |index| {
+        frame.for_short_range((frame.thread().cast(Scalar::I64) + 1, self.ends), frame.threads, |index| {
             finish(self.start.segment + index, &frame.identity(&ragged.total))
         });
         // The last warp has had the fewest segments.
@@ -168,7 +179,7 @@ impl<'a, 'f> Tile<'a, 'f> {
         frame.barrier();
         let ends = self.ends.min(threads * self.items).cast(Scalar::U32);
         let offsets = self.ragged.offsets(frame).at(self.start.segment);
-        frame.for_range((frame.thread() + 1, ends + 1), BATCH * threads, |first| {
+        frame.for_short_range((frame.thread() + 1, ends + 1), BATCH * threads, |first| {
             let start = |row| offsets.at((first + row * threads).min(ends)).load().cast(Scalar::I64);
             for start in (0..BATCH).map(start).collect::<Vec<_>>() {
                 let place = self.place_of(start);
