@@ -6,6 +6,7 @@
 mod chain;
 mod fold;
 mod lockstep;
+mod ragged;
 mod scatter;
 mod sort;
 mod team;
@@ -18,6 +19,7 @@ use self::lockstep::{STRIP, is_in_lockstep};
 use self::team::Team;
 use crate::frame::{Blocks, Frame};
 use crate::host::{Arithmetic, Host, Target};
+use crate::ragged::Ragged;
 
 /// About this many instructions are worth a block of their own.
 const GRAIN: u64 = 1 << 16;
@@ -31,6 +33,9 @@ pub struct Cpu;
 
 impl Target for Cpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
+        if let Some(ragged) = Ragged::of(kernel) {
+            return ragged::launch(host, &ragged);
+        }
         host.launch(&kernel.name, ONE_THREAD, |frame| {
             frame.moves_arrays_of(kernel);
             let (count, team) = (host.size(kernel.count), Team::new(frame, kernel));

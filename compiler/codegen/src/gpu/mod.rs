@@ -10,8 +10,10 @@ mod lookback;
 mod ordered;
 mod outlets;
 mod prefix;
+mod ragged;
 mod scatter;
 mod sort;
+mod status;
 mod tile;
 mod tiled;
 mod transposed;
@@ -23,6 +25,7 @@ use gc_plan::{KernelId, Step};
 pub use warp::Shuffle;
 
 use crate::host::{Host, Target};
+use crate::ragged::Ragged;
 
 pub struct Gpu {
     /// 80 for sm_80.
@@ -31,7 +34,9 @@ pub struct Gpu {
 
 impl Target for Gpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
-        if !grouped::long_inners(kernel, host.symbols).is_empty() {
+        if let Some(ragged) = Ragged::of(kernel) {
+            ragged::launch(host, &ragged);
+        } else if !grouped::long_inners(kernel, host.symbols).is_empty() {
             grouped::launch(host, kernel);
         } else if let Some(transposed) = transposed::Transposed::of(kernel) {
             host.either(transposed.pays(host), || transposed.launch(host), || tiled::launch(self, host, kernel));
