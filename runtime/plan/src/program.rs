@@ -54,6 +54,11 @@ pub struct Program {
     pub run: Vec<Step>,
     /// Runs before outputs are fetched: it reads the counts that only their shapes need.
     pub finish: Vec<Step>,
+    /// A kernel that no step names, with which a GPU serves a [`Step::Read`] sooner than with a transfer. It takes two
+    /// addresses and a count. Its one block copies that many 64-bit words to the second, which is in the host's memory,
+    /// and then sets the word after them to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub courier: Option<KernelId>,
 }
 
 /// Device memory that starts at a multiple of 16 bytes. Kernels rely on that.
@@ -65,7 +70,7 @@ pub struct Buffer {
 
 /// On a GPU, an entry point with one 64-bit parameter for each argument. On the CPU, an
 /// `extern "C" fn(arguments: *const u64, block: u64, blocks: u64)`. A block may wait for one with a lower number, so
-/// blocks start in order.
+/// blocks start in order. On the CPU it may wait for any, if there are no more than [`Expr::Resident`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,

@@ -15,7 +15,7 @@ const GRANULE: usize = 256;
 pub struct Block {
     pub address: Address,
     capacity: usize,
-    made_for: BufferId,
+    pub made_for: BufferId,
 }
 
 #[derive(Default)]
@@ -38,20 +38,21 @@ impl Pool {
     /// A block that nothing else uses, for at most `isize::MAX` bytes.
     pub fn take(&mut self, device: &mut dyn Device, buffer: BufferId, bytes: usize) -> Result<Rc<Block>, DeviceError> {
         let needed = bytes.max(1).next_multiple_of(GRANULE);
-        // A small buffer leaves another's large block alone, or that one would need a second.
-        let suits =
-            |block: &Block| block.capacity >= needed && (block.made_for == buffer || block.capacity / 2 <= needed);
+        // A small buffer leaves another's large block alone, or that one would need a second. Scalars keep to blocks of
+        // one granule, which a GPU reads fastest.
+        let most = if needed == GRANULE { needed } else { needed.saturating_mul(2) };
+        let suits = |block: &Block| block.capacity >= needed && (block.made_for == buffer || block.capacity <= most);
         if let Some(block) = self.blocks.iter().find(|block| is_idle(block) && suits(block)) {
             return Ok(block.clone());
         }
 
         let is_outgrown = |block: &Block| block.made_for == buffer && block.capacity < needed;
         let grows = self.blocks.iter().any(|block| is_outgrown(block));
-        self.release_idle(device, is_outgrown);
+        self.release_idle(device, is_outgrown)?;
         let roomy = if grows { (needed + needed / 4).next_multiple_of(GRANULE) } else { needed };
         match self.allocate(device, buffer, roomy) {
             Err(DeviceError::OutOfMemory { .. }) => {
-                self.release_idle(device, |_| true);
+                self.release_idle(device, |_| true)?;
                 self.allocate(device, buffer, needed)
             }
             result => result,
@@ -64,18 +65,28 @@ impl Pool {
         buffer: BufferId,
         capacity: usize,
     ) -> Result<Rc<Block>, DeviceError> {
-        let block = Rc::new(Block { address: device.allocate(capacity)?, capacity, made_for: buffer });
+        Ok(self.add(device.allocate(capacity)?, buffer, capacity))
+    }
+
+    /// Takes charge of an allocation.
+    pub fn add(&mut self, address: Address, buffer: BufferId, capacity: usize) -> Rc<Block> {
+        let block = Rc::new(Block { address, capacity, made_for: buffer });
         self.blocks.push(block.clone());
         self.held += capacity;
         self.peak = self.peak.max(self.held);
-        Ok(block)
+        block
     }
 
-    fn release_idle(&mut self, device: &mut dyn Device, unwanted: impl Fn(&Block) -> bool) {
+    pub fn release_idle(
+        &mut self,
+        device: &mut dyn Device,
+        unwanted: impl Fn(&Block) -> bool,
+    ) -> Result<(), DeviceError> {
         for block in self.blocks.extract_if(.., |block| is_idle(block) && unwanted(block)) {
-            device.free(block.address);
             self.held -= block.capacity;
+            device.free(block.address)?;
         }
+        Ok(())
     }
 
     /// The most bytes ever held, less those of the given blocks.

@@ -2,6 +2,7 @@
 
 mod block;
 mod compact;
+mod courier;
 mod fold;
 mod group;
 mod grouped;
@@ -9,8 +10,10 @@ mod lookback;
 mod ordered;
 mod outlets;
 mod prefix;
+mod ragged;
 mod scatter;
 mod sort;
+mod status;
 mod tile;
 mod tiled;
 mod transposed;
@@ -18,9 +21,11 @@ mod tuning;
 mod warp;
 
 use gc_ir::{ArrayId, Kernel, Schedule, Sort};
+use gc_plan::{KernelId, Step};
 pub use warp::Shuffle;
 
 use crate::host::{Host, Target};
+use crate::ragged::Ragged;
 
 pub struct Gpu {
     /// 80 for sm_80.
@@ -37,13 +42,19 @@ impl Gpu {
 
 impl Target for Gpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
-        if !grouped::long_inners(kernel, host.symbols).is_empty() {
+        if let Some(ragged) = Ragged::of(kernel) {
+            ragged::launch(host, &ragged);
+        } else if !grouped::long_inners(kernel, host.symbols).is_empty() {
             grouped::launch(host, kernel);
         } else if let Some(transposed) = transposed::Transposed::of(kernel) {
             host.either(transposed.pays(host), || transposed.launch(host), || tiled::launch(self, host, kernel));
         } else {
             tiled::launch(self, host, kernel);
         }
+    }
+
+    fn courier(&self, host: &Host, steps: &[Step]) -> Option<KernelId> {
+        courier::waits_in_loop(steps, false).then(|| courier::add(host))
     }
 
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {

@@ -44,6 +44,9 @@ pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, s
         computed: HashMap::new(),
         nodes: BTreeSet::new(),
     };
+    if group.walks.is_ragged() {
+        emitter.fold_segments();
+    }
     emitter.sinks(needed);
 
     let in_order = emitter.nodes.iter().sorted_by_key(|&&node| placement.dataflow.rank(node));
