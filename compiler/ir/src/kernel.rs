@@ -69,6 +69,7 @@ pub struct Prefix {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a statement boxes it")]
 pub enum Sink {
     /// The first value is a start that all positions share. Stores each other value there plus the position.
     Store(Vec<ArrayId>),
@@ -196,6 +197,11 @@ impl Kernel {
     /// How its ragged inner space is cut, if it has one.
     pub fn segments(&self) -> Option<Segments> {
         self.function.body.statements.iter().find_map(Statement::segments)
+    }
+
+    /// Whether it has a fold of its whole space that does not commute.
+    pub fn folds_in_order(&self) -> bool {
+        self.sinks().iter().any(|sink| matches!(sink, Sink::Fold { reduction, .. } if !reduction.monoid.commutative))
     }
 
     /// Whether it needs more than the row-major position.

@@ -3,7 +3,7 @@
 use gc_ir::Scalar;
 use inkwell::llvm_sys::{LLVMAtomicOrdering, core as llvm};
 use inkwell::module::Linkage;
-use inkwell::types::{BasicType, BasicTypeEnum, PointerType};
+use inkwell::types::{BasicType, BasicTypeEnum, PointerType, VectorType};
 use inkwell::values::{AsValueRef, BasicValue, BasicValueEnum, InstructionValue, IntValue, PointerValue};
 use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp};
 
@@ -17,6 +17,12 @@ pub enum Space {
     /// Global memory that does not change during the launch.
     Constant,
     Shared,
+}
+
+#[derive(Clone, Copy)]
+pub enum Cache {
+    First = 1,
+    Second = 2,
 }
 
 #[derive(Clone, Copy)]
@@ -139,13 +145,7 @@ impl<'a> Pointer<'a> {
     /// Loads `count` neighbours at once. The element's index must be a multiple of `count`.
     pub fn load_vector(self, count: usize) -> Leaves<'a> {
         let words = self.words(count);
-        let ty = self.code.llvm_type(words.ty);
-        let vector = if ty.is_float_type() {
-            ty.into_float_type().vec_type(words.count)
-        } else {
-            ty.into_int_type().vec_type(words.count)
-        };
-        let vector = self.load_raw(vector.into(), (count * self.ty.bytes()).min(16)).into_vector_value();
+        let vector = self.load_raw(words.vector.into(), (count * self.ty.bytes()).min(16)).into_vector_value();
         let element = |index: usize| {
             let word = built(self.code.builder.build_extract_element(
                 vector,
@@ -154,7 +154,7 @@ impl<'a> Pointer<'a> {
             ));
             match self.code.value(words.ty, word) {
                 word if words.ty == self.ty => word,
-                word => (word >> index % words.holds * 8 * self.ty.bytes()).low_bits_as(self.ty),
+                word => (word >> (index % words.holds * 8 * self.ty.bytes())).low_bits_as(self.ty),
             }
         };
         (0..count).map(element).collect()
@@ -162,16 +162,12 @@ impl<'a> Pointer<'a> {
 
     pub fn store_vector(self, values: &[Value<'a>]) {
         let words = self.words(values.len());
-        let ty = self.code.llvm_type(words.ty);
-        let ty = if ty.is_float_type() {
-            ty.into_float_type().vec_type(words.count)
-        } else {
-            ty.into_int_type().vec_type(words.count)
-        };
-        let mut vector = ty.get_poison();
+        let mut vector = words.vector.get_poison();
         for (index, parts) in values.chunks(words.holds).enumerate() {
-            let placed =
-                parts.iter().enumerate().map(|(part, value)| value.bits().cast(words.ty) << part * 8 * self.ty.bytes());
+            let placed = parts
+                .iter()
+                .enumerate()
+                .map(|(part, value)| value.bits().cast(words.ty) << (part * 8 * self.ty.bytes()));
             let word =
                 if words.ty == self.ty { parts[0] } else { placed.reduce(|a, b| a | b).expect("a word has parts") };
             vector =
@@ -181,24 +177,28 @@ impl<'a> Pointer<'a> {
     }
 
     /// Narrow elements travel packed in 32-bit words.
-    fn words(self, count: usize) -> Words {
+    fn words(self, count: usize) -> Words<'a> {
         let holds = (4 / self.ty.bytes()).clamp(1, count);
         let ty = match holds * self.ty.bytes() {
             _ if holds == 1 => stored(self.ty),
             2 => Scalar::U16,
             _ => Scalar::U32,
         };
-        Words { ty, holds, count: (count / holds) as u32 }
+        let vector = match self.code.llvm_type(ty) {
+            BasicTypeEnum::FloatType(word) => word.vec_type((count / holds) as u32),
+            word => word.into_int_type().vec_type((count / holds) as u32),
+        };
+        Words { ty, holds, vector }
     }
 
-    /// Asks for its line in the cache: L2, on a GPU. On the CPU it may point outside the array.
-    pub fn prefetch(self) {
+    /// Asks for its line. It may point outside the array.
+    pub fn prefetch(self, cache: Cache) {
         let code = self.code;
         if code.is_gpu {
-            code.assembly("prefetch.global.L2 [$0];", "l", None, &[self.raw.into()]);
+            code.assembly(&format!("prefetch.global.L{} [$0];", cache as u32), "l", None, &[self.raw.into()]);
         } else {
-            let [read, nearest_cache, data] = [0, 3, 1].map(|choice| code.u32(choice).raw);
-            code.call_raw("llvm.prefetch.p0", None, &[self.raw.into(), read, nearest_cache, data]);
+            let [read, locality, data] = [0, 4 - cache as u32, 1].map(|choice| code.u32(choice).raw);
+            code.call_raw("llvm.prefetch.p0", None, &[self.raw.into(), read, locality, data]);
         }
     }
 
@@ -272,9 +272,9 @@ impl<'a> Pointer<'a> {
     }
 }
 
-struct Words {
+struct Words<'a> {
     ty: Scalar,
     /// Elements in each.
     holds: usize,
-    count: u32,
+    vector: VectorType<'a>,
 }

@@ -11,7 +11,7 @@ use inkwell::llvm_sys::core::{LLVMReplaceMDNodeOperandWith, LLVMValueAsMetadata}
 use inkwell::module::Module;
 use inkwell::types::{BasicMetadataTypeEnum, BasicType, BasicTypeEnum, FunctionType};
 use inkwell::values::{AsValueRef, BasicMetadataValueEnum, BasicValueEnum, FunctionValue, InstructionValue, PhiValue};
-pub use memory::{Pointer, Space};
+pub use memory::{Cache, Pointer, Space};
 pub use value::{Operand, Value};
 
 /// The leaves of one element.

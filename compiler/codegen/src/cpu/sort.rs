@@ -5,7 +5,7 @@ use gc_ir::Scalar;
 use gc_plan::Expr;
 
 use super::ONE_THREAD;
-use crate::builder::Value;
+use crate::builder::{Cache, Value};
 use crate::frame::Frame;
 use crate::host::Arithmetic;
 use crate::sort::{DIGITS, Job, Radix, digit};
@@ -83,7 +83,7 @@ fn distribute<'a>(radix: &Radix<'_, 'a, '_>, number: &Expr, blocks: &Expr) {
                 let to = pass.to.at(place);
                 to.store(&row);
                 // The processor cannot follow so many streams by itself.
-                to.0.iter().for_each(|column| column.at(LINE_BYTES / column.ty.bytes()).prefetch());
+                to.0.iter().for_each(|column| column.at(LINE_BYTES / column.ty.bytes()).prefetch(Cache::First));
             });
         });
     });

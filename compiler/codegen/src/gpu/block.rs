@@ -47,7 +47,7 @@ impl<'a> Frame<'a, '_> {
     }
 
     /// The values that thread 0 computes, for every thread.
-    pub fn from_first_thread(&self, types: &[Scalar], compute: impl FnOnce() -> Leaves<'a>) -> Leaves<'a> {
+    pub fn broadcast_first(&self, types: &[Scalar], compute: impl FnOnce() -> Leaves<'a>) -> Leaves<'a> {
         let cell = self.shared_columns(types, 1);
         self.when(self.thread().eq(0), || cell.store(&compute()));
         self.barrier();

@@ -81,7 +81,6 @@ impl<'a> Survivors<'a> {
                 row_start = row_start + field_of(totals, row);
             }
         }
-        frame.warp_barrier();
         stage
     }
 }

@@ -35,7 +35,7 @@ pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Accumulator<'a, '_>)],
         frame.when(frame.thread().eq(0), || columns.at(frame.block()).store(&total));
         partials.push(columns);
     }
-    let is_last = frame.from_first_thread(&[Scalar::Bool], || vec![frame.is_last_to_finish()])[0];
+    let is_last = frame.broadcast_first(&[Scalar::Bool], || vec![frame.is_last_to_finish()])[0];
     frame.when(is_last, || {
         for ((sink, _), partials) in folds.iter().zip(&partials) {
             let Sink::Fold { reduction, finish, arrays } = sink else { unreachable!("only folds accumulate") };

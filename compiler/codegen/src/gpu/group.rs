@@ -11,7 +11,7 @@ use super::tile::{Row, Stream, Tile};
 use super::tuning::Layout;
 use super::warp::LANES;
 use crate::body::Item;
-use crate::builder::{Leaves, Pointer, Value};
+use crate::builder::{Cache, Leaves, Pointer, Value};
 use crate::frame::Frame;
 use crate::host::Arithmetic;
 use crate::reduce::{Accumulator, Columns, split};
@@ -299,6 +299,6 @@ fn set_totals<'a>(elements: &mut [Element<'a>], inner: &Inner, totals: &[Value<'
 fn prefetch<'a>(frame: &Frame<'a, '_>, item: &Item<'a>, inner: &Inner, first: Value<'a>) {
     for stream in inner.body.statements.iter().filter_map(Stream::of) {
         let array = frame.input(stream.array);
-        frame.prefetch("L1", array.at(item.get(stream.start) + first + PREFETCH_BYTES / array.ty.bytes()));
+        array.at(item.get(stream.start) + first + PREFETCH_BYTES / array.ty.bytes()).prefetch(Cache::First);
     }
 }

@@ -69,13 +69,8 @@ impl<'a> Phases<'a> {
                 counted.iter().filter(|(compaction, ..)| compaction.stored_in == index)
             {
                 let stage = survivors.pack(frame, &tile.values(compaction.statement));
-                // Lanes store what others packed. A look-back has a barrier of its own.
-                let packed = || {
-                    frame.warp_barrier();
-                    *start
-                };
                 let start =
-                    compaction.lookback.as_ref().map_or_else(packed, |own| own.prefix(frame, &[survivors.in_tile])[0]);
+                    compaction.lookback.as_ref().map_or(*start, |own| own.prefix(frame, &[survivors.in_tile])[0]);
                 survivors.store(frame, &stage, start, compaction.arrays, compaction.count);
             }
             if let Some((prefix, lookback)) = phase.prefix.zip(lookback.as_ref()) {

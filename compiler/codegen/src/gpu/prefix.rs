@@ -26,7 +26,7 @@ pub fn scan<'a>(
             row.items.iter().map(|item| frame.masked(monoid, row.exists, &item.get_all(&prefix.values))).collect();
         let own = values[1..].iter().fold(values[0].clone(), |own, value| frame.combine(monoid, &own, value));
         let through_lane = frame.warp_scan(monoid, own);
-        let before = frame.combine(monoid, &running, &frame.from_below(monoid, &through_lane, 1));
+        let before = frame.combine(monoid, &running, &frame.lane_below(monoid, &through_lane, 1));
         running = frame.combine(monoid, &running, &frame.shuffle(Shuffle::From, &through_lane, LANES - 1));
         if prefix.inclusive {
             values[0] = frame.combine(monoid, &before, &values[0]);

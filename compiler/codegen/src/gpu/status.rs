@@ -41,12 +41,6 @@ impl<'a> Status<'a> {
         let words = frame.repeat(&[], |_| {
             let words: Vec<_> = (0..self.words).map(|index| self.slot(tile).at(index).load_atomic()).collect();
             let flags = words.iter().fold(frame.constant(Scalar::U64, WRITTEN), |flags, &word| flags & word);
-            let nap = super::tuning::knob("NAP", 0);
-            if nap > 0 {
-                frame.when(flags.eq(0), || {
-                    _ = frame.call_raw("llvm.nvvm.nanosleep", None, &[frame.u32(nap as u32).raw])
-                });
-            }
             (flags.eq(0), words.into_iter().map(|word| word.cast(Scalar::U32)).collect())
         });
         unpack(&words, &self.types)

@@ -4,7 +4,7 @@
 //! code writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
 //! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
 
-use gc_ir::{Kernel, Scalar, Sink};
+use gc_ir::{Kernel, Scalar};
 use gc_plan::Expr;
 
 use super::Gpu;
@@ -12,10 +12,10 @@ use super::ordered::Phases;
 use super::outlets::Outlets;
 use super::scatter::{Partition, Partitions};
 use super::tile::{Row, Stream, Tile};
-use super::tuning::{Layout, Tuning, knob};
+use super::tuning::{Layout, Tuning};
 use super::warp::LANES;
 use crate::body::Item;
-use crate::builder::{Leaves, Value};
+use crate::builder::{Cache, Leaves, Value};
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
 use crate::interior::Interior;
@@ -112,9 +112,7 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn many_tiles(&self, tiles: Value<'a>) {
-        let (frame, sinks) = (self.frame, self.kernel.sinks());
-        let in_order =
-            sinks.iter().any(|sink| matches!(sink, Sink::Fold { reduction, .. } if !reduction.monoid.commutative));
+        let (frame, in_order) = (self.frame, self.kernel.folds_in_order());
         let each = tiles.div_ceil(frame.blocks());
         let in_runs = if in_order { frame.boolean(true) } else { self.outlets.favour_neighbours() };
         let (first, step) =
@@ -202,8 +200,7 @@ impl<'a> Walk<'a, '_> {
             .filter(|stream| !stream.reaches_out && stream.shift == 0)
             .map(|stream| frame.input(stream.array))
             .collect();
-        let Some(ahead) = knob("AHEAD", PREFETCH_BYTES).checked_div(arrays.iter().map(|array| array.ty.bytes()).sum())
-        else {
+        let Some(ahead) = PREFETCH_BYTES.checked_div(arrays.iter().map(|array| array.ty.bytes()).sum()) else {
             return;
         };
         let first = if self.kernel.reversed { first - ahead } else { first + ahead };
@@ -212,15 +209,7 @@ impl<'a> Walk<'a, '_> {
                 let line = LINE_BYTES / array.ty.bytes();
                 for start in (0..tile).step_by(line * frame.threads as usize) {
                     let offset = frame.thread() * line + start;
-                    let request = || {
-                        _ = frame.assembly(
-                            "prefetch.global.L2 [$0];",
-                            "l",
-                            None,
-                            &[array.at(first).at(offset).raw.into()],
-                        )
-                    };
-                    frame.when(offset.lt(tile), request);
+                    frame.when(offset.lt(tile), || array.at(first).at(offset).prefetch(Cache::Second));
                 }
             }
         });

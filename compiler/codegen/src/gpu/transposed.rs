@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use gc_ir::{Binary, Function, Kernel, Op, Scalar, Sink, Statement, Var};
+use gc_ir::{Binary, Function, Kernel, Op, Scalar, Statement, Var};
 use gc_plan::Expr;
 
 use super::outlets::Outlets;
@@ -34,8 +34,8 @@ pub struct Transposed<'a> {
 impl<'a> Transposed<'a> {
     pub fn of(kernel: &'a Kernel) -> Option<Self> {
         let function = &kernel.function;
-        let in_order = |sink: &&Sink| matches!(sink, Sink::Fold { reduction, .. } if !reduction.monoid.commutative);
-        if kernel.shape.len() < 2 || kernel.looks_back() || kernel.sinks().iter().any(in_order) {
+
+        if kernel.shape.len() < 2 || kernel.looks_back() || kernel.folds_in_order() {
             return None;
         }
         let across = function.body.statements.iter().filter_map(|statement| {

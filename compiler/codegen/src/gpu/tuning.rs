@@ -41,10 +41,6 @@ impl Layout {
     }
 }
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}
-
 /// Unrolling is most of the time that a build takes, so a program of hundreds of kernels gets less of it, and then none.
 pub fn most_items_in(kernels: &[Kernel]) -> usize {
     let work: usize = kernels.iter().map(|kernel| 1 + 4 * (phases(&kernel.function).len() - 1)).sum();
@@ -59,45 +55,37 @@ impl Tuning {
     pub fn tiled(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
         let (function, sinks) = (&kernel.function, kernel.sinks());
         let body = Body::of(function, &function.body);
-        let tuning = |threads: usize, together, items: usize, vector| Self {
-            blocks: Blocks { threads: threads as u32, together },
-            layout: Layout::of(items.min(body.most_items), vector),
-        };
-        let folds = |commutative| {
-            sinks
-                .iter()
-                .any(|sink| matches!(sink, Sink::Fold { reduction, .. } if reduction.monoid.commutative == commutative))
+        // A thread loads so many bytes at a time, or at least one vector.
+        let loading = |threads, bytes: usize, vector| Self {
+            blocks: Blocks { threads, together: 1 },
+            layout: Layout::of((bytes / body.loaded_bytes.max(4)).max(body.vector).min(body.most_items), vector),
         };
         if kernel.shape.is_empty() {
-            tuning(LANES, 1, 1, 1)
+            loading(LANES as u32, 0, 1).within(1)
         } else if kernel.looks_back() {
-            // Few threads with many items: the fewer the tiles, the less time goes to waiting for them.
-            let threads = knob("SCAN_T", LEVELS * LANES);
-            let is_wide =
-                phases(function).iter().filter_map(|phase| phase.prefix).any(|prefix| prefix.values.len() > 1);
-            let stage = if arch >= 80 { knob("STAGE", 64) << 10 } else { 32 << 10 };
-            let items = (knob("SCAN_B", if is_wide { 384 } else { 448 })
-                / bytes_held(function).max(body.loaded_bytes).max(4))
-            .min(stage / threads / staged_bytes(function).max(1));
-            // Each row costs a warp's scan, so those of wide values have longer vectors, at some cost to their accesses.
-
-            let vector = if is_wide { body.vector.max(knob("SCAN_V", 8)) } else { body.vector };
-            tuning(threads, knob("SCAN_G", 3) as u32, items, vector)
-        } else if folds(false) {
+            Self::ordered(function, &body, arch)
+        } else if kernel.folds_in_order() {
             // Each row costs a warp's fold, so there is one, and long.
-            tuning(256, 1, (128 / body.loaded_bytes.max(8)).max(body.vector), 16)
+            loading(256, 128, 16).within(16)
         } else if let Some(threads) = Rooms::threads(kernel, symbols) {
-            tuning(threads as usize, 1, (32 / body.loaded_bytes.max(4)).max(body.vector), body.vector)
-        } else if folds(true) {
-            tuning(
-                knob("FOLD_T", 512),
-                1,
-                (knob("FOLD_B", 64) / body.loaded_bytes.max(4)).max(body.vector),
-                body.vector,
-            )
+            loading(threads, 32, body.vector)
+        } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {
+            loading(512, 64, body.vector)
         } else {
-            tuning(knob("MAP_T", 256), 1, (knob("MAP_B", 32) / body.loaded_bytes.max(4)).max(body.vector), body.vector)
+            loading(256, 32, body.vector)
         }
+    }
+
+    /// Few threads with many items: the fewer the tiles, the less time goes to waiting for them.
+    fn ordered(function: &Function, body: &Body, arch: u32) -> Self {
+        let threads = LEVELS * LANES;
+        // Each row costs a warp's scan, so those of wide values have longer vectors, at some cost to their accesses.
+        let is_wide = phases(function).iter().filter_map(|phase| phase.prefix).any(|prefix| prefix.values.len() > 1);
+        let (register_bytes, vector) = if is_wide { (384, body.vector.max(8)) } else { (448, body.vector) };
+        let stage_bytes = if arch >= 80 { 64 << 10 } else { 32 << 10 };
+        let in_registers = register_bytes / bytes_held(function).max(body.loaded_bytes).max(4);
+        let items = in_registers.min(stage_bytes / threads / staged_bytes(function).max(1)).min(body.most_items);
+        Self { blocks: Blocks { threads: threads as u32, together: 3 }, layout: Layout::of(items, vector) }
     }
 
     /// For a kernel that sorts its tiles in a `stage` of so many bytes, and writes out `staged` bytes of each item. That
@@ -145,20 +133,20 @@ impl GroupTuning {
         let least = |measure: &dyn Fn(&Body) -> usize| bodies.iter().map(measure).min().unwrap_or(1);
         let vector = if matches!(rows, Rows::Vectors | Rows::Resident) { least(&|body| body.vector) } else { 1 };
         let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
-        let (threads, together, items, elements) = match rows {
-            Rows::Short => (knob("SHORT_T", 256), 1, loading(knob("SHORT_B", 32)), knob("SHORT_U", 2)),
-            Rows::Resident => (knob("RESIDENT_T", 256), knob("RESIDENT_G", 4), loading(knob("RESIDENT_B", 64)), 1),
-            Rows::Items if contiguous => (256, 1, loading(knob("ITEMS_B", 32)), 1),
-            Rows::Vectors if contiguous => (256, 1, loading(64), 1),
+        let (together, items, elements) = match rows {
+            Rows::Short => (1, loading(32), 2),
+            Rows::Resident => (4, loading(64), 1),
+            Rows::Items if contiguous => (1, loading(32), 1),
+            Rows::Items => (5, loading(32), 1),
+            Rows::Vectors if contiguous => (1, loading(64), 1),
             // Elements that take one inner space together share its loads.
-            Rows::Items => (256, 5, loading(knob("ACROSS_B", 32)), knob("ACROSS_U", 1)),
-            Rows::Vectors => (knob("SHARE_T", 256), knob("SHARE_G", 2), knob("SHARE_I", 16), knob("SHARE_U", 4)),
+            Rows::Vectors => (2, 16, 4),
         };
         let leaves: usize = inners.iter().map(|inner| inner.results.len()).sum();
         let elements = elements.min(least(&|body| body.most_items)).min(MOST_TOTALS / leaves.max(1)).max(1);
         let layout = Layout::of(items.min(least(&|body| body.most_items) / elements), vector);
         let rows_at_once = loading(64).div_ceil(layout.vector);
-        Self { blocks: Blocks { threads: threads as u32, together: together as u32 }, layout, elements, rows_at_once }
+        Self { blocks: Blocks { threads: 256, together }, layout, elements, rows_at_once }
     }
 }
 
@@ -208,11 +196,9 @@ impl Body {
 fn bytes_held(function: &Function) -> usize {
     let bytes = |var: &Var| function.types[*var].bytes().max(4);
     let held = |phase: &Phase| {
-        {
-            // Flags are packed, or are cheap to compute again.
-            let all = phase.kept.iter().chain(phase.prefix.iter().flat_map(|prefix| &prefix.results));
-            all.filter(|&&var| function.types[var] != Scalar::Bool).map(bytes).sum()
-        }
+        let all = phase.kept.iter().chain(phase.prefix.iter().flat_map(|prefix| &prefix.results));
+        // Flags are packed, or are cheap to compute again.
+        all.filter(|&&var| function.types[var] != Scalar::Bool).map(bytes).sum()
     };
     phases(function).iter().map(held).fold(staged_bytes(function), usize::max)
 }

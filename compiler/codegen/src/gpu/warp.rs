@@ -2,7 +2,7 @@
 
 use gc_ir::{Monoid, Scalar};
 
-use crate::builder::{Leaves, Operand, Pointer, Value};
+use crate::builder::{Leaves, Operand, Value};
 use crate::frame::Frame;
 
 pub const LANES: usize = 32;
@@ -106,22 +106,17 @@ impl<'a> Frame<'a, '_> {
     pub fn warp_scan(&self, monoid: &Monoid, value: Leaves<'a>) -> Leaves<'a> {
         DISTANCES
             .into_iter()
-            .fold(value, |value, distance| self.combine(monoid, &self.from_below(monoid, &value, distance), &value))
+            .fold(value, |value, distance| self.combine(monoid, &self.lane_below(monoid, &value, distance), &value))
     }
 
     /// The value of the lane `distance` below, or the identity if there is none.
-    pub fn from_below(&self, monoid: &Monoid, value: &[Value<'a>], distance: u32) -> Leaves<'a> {
+    pub fn lane_below(&self, monoid: &Monoid, value: &[Value<'a>], distance: u32) -> Leaves<'a> {
         self.masked(monoid, self.lane().ge(distance), &self.shuffle(Shuffle::Up, value, distance))
     }
 
     /// A word with each flag at its bit. Left to itself, LLVM would keep a predicate alive for each.
     pub fn bit_word(&self, flags: impl Iterator<Item = (usize, Value<'a>)>) -> Value<'a> {
         self.opaque(flags.fold(self.u32(0), |word, (bit, flag)| word | (flag.cast(Scalar::U32) << bit)))
-    }
-
-    /// Asks a level of cache for a line. The address may lie anywhere.
-    pub fn prefetch(&self, level: &str, address: Pointer<'a>) {
-        self.assembly(&format!("prefetch.global.{level} [$0];"), "l", None, &[address.raw.into()]);
     }
 
     /// The same word, which the optimiser cannot see through, and so will not take apart again.

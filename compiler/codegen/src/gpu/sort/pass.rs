@@ -9,7 +9,7 @@ use inkwell::AtomicRMWBinOp;
 use super::runs::Runs;
 use super::status::Status;
 use super::sum_of_lower_digits;
-use crate::builder::{Leaves, Pointer, Value};
+use crate::builder::{Cache, Leaves, Pointer, Value};
 use crate::frame::{Blocks, Frame};
 use crate::gpu::warp::LANES;
 use crate::reduce::Columns;
@@ -155,7 +155,9 @@ impl<'a> Tile<'_, 'a, '_> {
             for column in columns {
                 let per_line = LINE_BYTES / column.ty.bytes();
                 let items = (frame.thread() * per_line, frame.u32(tile as u32));
-                frame.for_short_range(items, THREADS * per_line, |item| column.at(first).at(item).prefetch());
+                frame.for_short_range(items, THREADS * per_line, |item| {
+                    column.at(first).at(item).prefetch(Cache::Second)
+                });
             }
         });
     }
