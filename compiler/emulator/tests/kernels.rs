@@ -170,7 +170,7 @@ fn single_instructions_compute_what_the_gpus_do() {
     assert_computes(
         r#"%far = getelementptr i8, ptr addrspace(1) %own, i64 -4096
         call void asm sideeffect "prefetch.global.L2 [$0];", "l"(ptr addrspace(1) %far)
-        call void @llvm.nvvm.prefetch.global.L2(ptr addrspace(1) %far)
+        call void asm sideeffect "prefetch.global.L1 [$0];", "l"(ptr addrspace(1) %far)
         %result = call i32 @llvm.nvvm.read.ptx.sreg.nctaid.x()"#,
         |_| 1,
     );
