@@ -1,5 +1,6 @@
 //! Everything between a finished LLVM module and bytes: targets, optimisation, math and linking.
 
+mod chains;
 mod emulation;
 mod hooks;
 mod link;
@@ -120,6 +121,9 @@ impl Toolchain {
         math::link(module)?;
         // A GPU has no vector arithmetic to speak of, and its back end joins neighbouring accesses by itself.
         let vectorise = self.ptx_version.is_none();
+        if vectorise {
+            chains::leave_long_ones_scalar(module);
+        }
         let options = PassBuilderOptions::create();
         options.set_loop_vectorization(vectorise);
         options.set_loop_interleaving(vectorise);

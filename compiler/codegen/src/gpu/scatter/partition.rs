@@ -74,7 +74,7 @@ impl<'a> Partitions<'a> {
     pub fn of(host: &Host, kernel: &'a Kernel, threads: u32, arch: u32) -> Option<Self> {
         let rooms = Rooms::new(kernel, &kernel.sinks(), host.symbols, threads, false);
         let bytes = if arch >= 80 { 64 << 10 } else { 32 << 10 };
-        let statements = kernel.function.body.statements.iter().filter(|_| !kernel.looks_back());
+        let statements = (!kernel.looks_back()).then_some(&kernel.function.body.statements)?.iter();
         let scatters: Vec<_> = statements.filter_map(|statement| Sent::of(kernel, statement, &rooms, bytes)).collect();
         let staged = scatters.iter().flat_map(Sent::staged).map(Scalar::bytes).sum();
         let tuning = Tuning::partitioned(kernel, staged, bytes).filter(|tuning| tuning.layout.items() >= GROUP)?;
