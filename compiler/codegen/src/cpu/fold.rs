@@ -1,6 +1,6 @@
 //! Folds of staged values, in vector lanes where they commute, and the end of a whole fold.
 
-use gc_ir::{Reduction, Scalar, Sink};
+use gc_ir::{Block, Reduction, Scalar, Sink};
 use gc_plan::Expr;
 use itertools::Itertools;
 
@@ -16,6 +16,7 @@ const TOTALS: usize = 8;
 pub const BATCH: usize = TOTALS * LONGEST_RUN;
 /// A costlier combiner is not worth writing out for a whole run.
 const MOST_COST: u64 = 64;
+const MOST_UNSTAGED_COST: u64 = 24;
 
 impl<'a> Frame<'a, '_> {
     pub fn local_columns(&self, types: &[Scalar], len: usize) -> Columns<'a> {
@@ -59,7 +60,7 @@ impl<'a> Fold<'a> {
 
     /// Adds the first `len` of `staged`, whose room is a multiple of `BATCH`.
     pub fn add(&self, frame: &Frame<'a, '_>, staged: &Columns<'a>, len: Value<'a>) {
-        let (monoid, total, all) = (&self.reduction.monoid, self.reduction.total(), (frame.i64(0), len));
+        let (monoid, all) = (&self.reduction.monoid, (frame.i64(0), len));
         if self.lanes == 1 {
             return frame.for_range(all, 1, |index| self.add_one(frame, &staged.at(index).load()));
         }
@@ -73,11 +74,15 @@ impl<'a> Fold<'a> {
                 let run = terms.tree_reduce(|left, right| frame.combine(monoid, &left, &right));
                 runs.at(lane).store(&run.expect("a run has terms"));
             });
-            // In one loop with the runs, a wider total would narrow their vectors.
-            self.for_lanes(frame, |lane| {
-                let run = self.widen(&runs.at(lane).load());
-                self.totals.at(lane).store(&frame.combine(total, &self.totals.at(lane).load(), &run));
-            });
+            self.add_runs(frame, &runs);
+        });
+    }
+
+    /// In one loop with the runs, a wider total would narrow their vectors.
+    fn add_runs(&self, frame: &Frame<'a, '_>, runs: &Columns<'a>) {
+        self.for_lanes(frame, |lane| {
+            let run = self.widen(&runs.at(lane).load());
+            self.totals.at(lane).store(&frame.combine(self.reduction.total(), &self.totals.at(lane).load(), &run));
         });
     }
 
@@ -93,6 +98,37 @@ impl<'a> Fold<'a> {
     pub fn total(&self, frame: &Frame<'a, '_>) -> Leaves<'a> {
         in_order(frame, self.reduction, &self.totals, frame.i64(self.lanes as i64))
     }
+}
+
+/// Folds the whole batches of a range in registers, if `block` is so cheap that memory sets the pace: staging would then
+/// leave fewer loads in flight. `element` gives each fold's value at a position. Gives the first position left.
+pub fn add_unstaged<'a>(
+    frame: &Frame<'a, '_>,
+    folds: &[&Fold<'a>],
+    (block, types): (&Block, &[Scalar]),
+    (first, end): (Value<'a>, Value<'a>),
+    element: impl FnOnce(Value<'a>) -> Vec<Leaves<'a>>,
+) -> Value<'a> {
+    let is_cheap = !block.loops() && !block.may_fail() && block.cost(types) <= MOST_UNSTAGED_COST;
+    let Some(any) = folds.first().filter(|_| is_cheap && folds.iter().all(|fold| fold.lanes == TOTALS)) else {
+        return first;
+    };
+    let runs: Vec<_> = folds.iter().map(|fold| frame.local_columns(&fold.reduction.monoid.types(), TOTALS)).collect();
+    let rest = end - (end - first) % BATCH;
+    frame.for_range((first, rest), BATCH, |batch| {
+        for (fold, runs) in folds.iter().zip(&runs) {
+            fold.for_lanes(frame, |lane| runs.at(lane).store(&frame.identity(&fold.reduction.monoid)));
+        }
+        frame.for_range((frame.i64(0), frame.i64(BATCH as i64)), TOTALS, |term| {
+            any.for_lanes(frame, |lane| {
+                for (fold, runs, value) in itertools::izip!(folds, &runs, element(batch.advance(term).advance(lane))) {
+                    runs.at(lane).store(&frame.extend_run(fold.reduction, &runs.at(lane).load(), &value));
+                }
+            });
+        });
+        folds.iter().zip(&runs).for_each(|(fold, runs)| fold.add_runs(frame, runs));
+    });
+    rest
 }
 
 /// The fold of the first `len` totals.

@@ -53,6 +53,7 @@ pub fn block<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, team: &Team<'a>, eac
         if kernel.looks_back() || walk.folds.is_empty() {
             tile(first, end - first);
         } else {
+            let first = walk.fold_unstaged(&uniforms, first, end);
             frame.for_range((first, end), walk.tile_len, |first| tile(first, (end - first).min(walk.tile_len)));
         }
     });
@@ -131,6 +132,28 @@ struct Staged<'a> {
 }
 
 impl<'a> Walk<'a, '_> {
+    /// As [`fold::add_unstaged`], for a kernel that only folds and stores, and needs no more than a position.
+    fn fold_unstaged(&self, uniforms: &Item<'a>, first: Value<'a>, end: Value<'a>) -> Value<'a> {
+        let (frame, Kernel { function, shape, reversed, .. }) = (self.frame, self.kernel);
+        let has_rows = shape.len() > 1 && self.kernel.uses_indices();
+        if *reversed || has_rows || self.interior.has_edges() || !self.scatters.is_empty() {
+            return first;
+        }
+        let folds: Vec<_> = self.folds.iter().map(|(_, fold)| fold).collect();
+        fold::add_unstaged(frame, &folds, (&function.body, &function.types), (first, end), |position| {
+            let (mut item, mut values) = (uniforms.at(position, &frame.indices(shape, position)), Vec::new());
+            for statement in &function.body.statements {
+                match statement {
+                    Statement::Sink { mask, values: sent, sink } if let Sink::Fold { reduction, .. } = &**sink => {
+                        values.push(frame.masked(&reduction.monoid, item.get(*mask), &item.get_all(sent)));
+                    }
+                    _ => frame.run(&mut item, statement, self),
+                }
+            }
+            values
+        })
+    }
+
     /// Arrays on the stack are in the order of the kernel's walk.
     fn tile(&self, team: &Team<'a>, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>) {
         let (frame, types) = (self.frame, &self.kernel.function.types);
@@ -280,6 +303,12 @@ impl<'a> Walk<'a, '_> {
         let columns: Vec<_> =
             inner.folds.iter().map(|fold| frame.local_columns(&fold.monoid.types(), SHORT_TILE)).collect();
         let staged = self.stage(&inner.body.statements, SHORT_TILE);
+        let unstaged: Vec<_> = folds.iter().filter(|_| !inner.has_sinks()).collect();
+        let from =
+            fold::add_unstaged(frame, &unstaged, (&inner.body, &self.kernel.function.types), (from, to), |position| {
+                let values = frame.run_block(&mut outer.within(inner, position), &inner.body, self);
+                split(&inner.folds, &values).into_iter().map(<[_]>::to_vec).collect()
+            });
         frame.for_range((from, to), SHORT_TILE, |first| {
             let len = (to - first).min(SHORT_TILE);
             frame.for_range((frame.i64(0), len), 1, |index| {
