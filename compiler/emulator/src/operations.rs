@@ -65,7 +65,7 @@ const OPERATIONS: &[(&str, Operation)] = &[
     ("membar.cta", NOTHING),
     ("membar.gl", NOTHING),
     ("membar.sys", NOTHING),
-    ("prefetch.global.L2", NOTHING),
+    ("prefetch.global.L1[$0];", NOTHING),
     ("prefetch.global.L2[$0];", NOTHING),
     ("mov.b32$0,$1;", Bits(|[value, ..]| value)),
     ("mov.b64$0,$1;", Bits(|[value, ..]| value)),

@@ -314,6 +314,15 @@ impl Block {
         })
     }
 
+    /// As a loop's body: how often it runs, if it counts from one constant to another and never leaves early.
+    pub fn rounds(&self, state: &[Var], init: &[Var], constant: impl Fn(Var) -> Option<u64>) -> Option<u64> {
+        let &Op::Compare(Compare::Less, next, end) = self.definition(self.results[0])? else { return None };
+        let &Op::Binary(Binary::Add, a, b) = self.definition(next)? else { return None };
+        let counter = self.results[1..].iter().position(|&result| result == next)?;
+        let counts = [(a, b), (b, a)].into_iter().any(|(var, by)| var == state[counter] && constant(by) == Some(1));
+        constant(end)?.checked_sub(constant(init[counter])?).filter(|_| counts)
+    }
+
     pub fn ops(&self) -> Vec<&Op> {
         let mut ops = Vec::new();
         self.visit(&mut |statement| {

@@ -9,7 +9,7 @@ use gc_plan::Expr;
 use super::chain::Chain;
 use super::fold::{self, BATCH, Fold, LANES};
 use super::lockstep::{Elements, Lockstep};
-use super::scatter::Scatter;
+use super::scatter;
 use super::team::Team;
 use crate::body::{Item, Sinks};
 use crate::builder::{Leaves, Pointer, Value};
@@ -17,6 +17,7 @@ use crate::frame::Frame;
 use crate::interior::Interior;
 use crate::phases::{Phase, phases};
 use crate::reduce::{Columns, split};
+use crate::scatter::Scatter;
 
 /// The tile of a kernel that only folds, and of an inner space. It stays in the first level of cache.
 pub const SHORT_TILE: usize = 512;
@@ -79,7 +80,7 @@ pub fn with_sinks<'a>(
     for sink in kernel.sinks() {
         match sink {
             Sink::Fold { reduction, .. } => walk.folds.push((sink, Fold::new(frame, reduction))),
-            Sink::Scatter { .. } => walk.scatters.push((sink, Scatter::begin(frame, kernel, sink, each))),
+            Sink::Scatter { .. } => walk.scatters.push((sink, scatter::begin(frame, kernel, sink, each))),
             Sink::Store(_) | Sink::Compact { .. } => {}
         }
     }

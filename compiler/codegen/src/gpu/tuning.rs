@@ -5,6 +5,7 @@ use gc_ir::{Block, Function, Inner, Kernel, Op, Scalar, Sink, Statement, Symbols
 use super::lookback::LEVELS;
 use super::scatter::Rooms;
 use super::warp::LANES;
+use crate::body::unrolled_cost;
 use crate::frame::Blocks;
 use crate::phases::{Phase, phases};
 
@@ -44,7 +45,17 @@ pub fn knob(name: &str, default: usize) -> usize {
     std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }
 
+/// Unrolling is most of the time that a build takes, so a program of hundreds of kernels gets less of it, and then none.
+pub fn most_items_in(kernels: &[Kernel]) -> usize {
+    let work: usize = kernels.iter().map(|kernel| 1 + 4 * (phases(&kernel.function).len() - 1)).sum();
+    ((1 << 20) / work.max(1).pow(2)).max(1)
+}
+
 impl Tuning {
+    pub fn within(self, most_items: usize) -> Self {
+        Self { layout: Layout::of(self.layout.items().min(most_items), self.layout.vector), ..self }
+    }
+
     pub fn tiled(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
         let (function, sinks) = (&kernel.function, kernel.sinks());
         let body = Body::of(function, &function.body);
@@ -76,13 +87,7 @@ impl Tuning {
             // Each row costs a warp's fold, so there is one, and long.
             tuning(256, 1, (128 / body.loaded_bytes.max(8)).max(body.vector), 16)
         } else if let Some(threads) = Rooms::threads(kernel, symbols) {
-            let together = knob("BIN_G", 1) as u32;
-            tuning(
-                threads as usize,
-                together,
-                (knob("BIN_B", 32) / body.loaded_bytes.max(4)).max(body.vector),
-                body.vector,
-            )
+            tuning(threads as usize, 1, (32 / body.loaded_bytes.max(4)).max(body.vector), body.vector)
         } else if folds(true) {
             tuning(
                 knob("FOLD_T", 512),
@@ -95,14 +100,14 @@ impl Tuning {
         }
     }
 
-    /// For a kernel that sorts its tiles in a stage, and writes out `staged` bytes of each item. That must not be much
-    /// more than it loads.
+    /// For a kernel that sorts its tiles in a `stage` of so many bytes, and writes out `staged` bytes of each item. That
+    /// must not be much more than it loads. A tile has a power of two of items.
     pub fn partitioned(kernel: &Kernel, staged: usize, stage: usize) -> Option<Self> {
-        let (body, threads) = (Body::of(&kernel.function, &kernel.function.body), knob("PART_T", 512));
-        let items = (stage / threads).checked_div(staged)?.min(knob("PART_B", 128) / body.loaded_bytes.max(4));
-        let blocks = Blocks { threads: threads as u32, together: knob("PART_G", 2) as u32 };
-        let layout = Layout::of(1 << items.min(body.most_items).max(1).ilog2(), body.vector);
-        (staged <= 2 * body.loaded_bytes).then_some(Self { blocks, layout })
+        let (body, threads) = (Body::of(&kernel.function, &kernel.function.body), 512);
+        let items = (stage / threads).checked_div(staged)?.min(128 / body.loaded_bytes.max(4)).min(body.most_items);
+        let layout = Layout::of(1 << items.checked_ilog2()?, body.vector);
+        (staged <= 2 * body.loaded_bytes)
+            .then_some(Self { blocks: Blocks { threads: threads as u32, together: 2 }, layout })
     }
 }
 
@@ -169,8 +174,17 @@ impl Body {
     fn of(function: &Function, block: &Block) -> Self {
         let bytes = |var: &Var| function.types[*var].bytes();
         let (mut loaded_bytes, mut widths, mut cost) = (0, Vec::new(), block.cost(&function.types));
+        let constant = |var| if let Op::Const(bits) = function.definition(var)? { Some(*bits) } else { None };
+        let mut loops = false;
         for statement in &block.statements {
             match statement {
+                Statement::Loop { state, init, body, .. }
+                    if let Some(rounds) = body.rounds(state, init, constant)
+                        && let Some(whole) = unrolled_cost(body, rounds, &function.types) =>
+                {
+                    cost += whole - whole / rounds.max(1);
+                    continue;
+                }
                 Statement::Let(var, Op::Stream { shift: 0, .. }) => {
                     loaded_bytes += bytes(var);
                     widths.push(bytes(var));
@@ -181,10 +195,11 @@ impl Body {
                 Statement::Prefix(prefix) => cost += 4 * prefix.monoid.combine.cost(),
                 _ => {}
             }
+            statement.visit(&mut |part| loops |= matches!(part, Statement::Loop { .. } | Statement::Inner(_)));
             cost += statement.functions().first().map_or(0, |combine| combine.cost());
         }
         // Neighbouring lanes leave a loop at about the same time, and the code of a loop is not worth repeating.
-        let most_items = if block.loops() { knob("LOOP_I", 1) } else { MOST_CODE / cost.max(1) as usize };
+        let most_items = if loops { 1 } else { MOST_CODE / cost.max(1) as usize };
         Self { loaded_bytes, vector: VECTOR_BYTES / widths.into_iter().max().unwrap_or(4), most_items }
     }
 }
