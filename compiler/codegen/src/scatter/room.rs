@@ -2,7 +2,7 @@
 
 use gc_ir::{Binary, Combiner, Scalar};
 
-use super::form::{Form, widened};
+use super::form::{Form, Guard, widened};
 use super::slots;
 use crate::builder::Value;
 
@@ -56,6 +56,10 @@ impl<'a> Room<'a> {
                 && slots::native(operator, widened(ty)).is_some()
         };
         combiner.operators().is_some_and(|operators| operators.into_iter().zip(combiner.types()).all(is_native))
+    }
+
+    pub fn has_locks(self) -> bool {
+        matches!(Form::of(self.combiner).guard, Guard::Lock)
     }
 
     /// The bins of a result that does not fit. It is a power of two.

@@ -19,7 +19,7 @@ use crate::scatter::{Destination, Room, Scatter};
 const BIN_BYTES: usize = 48 << 10;
 /// The same beside a tile that is staged in shared memory.
 const SPARE_BIN_BYTES: usize = 16 << 10;
-/// Threads that meet at a lock or a compare-and-swap must try again. In a small block few meet, or none.
+/// A block this small can give each thread its own copy of a few bins, which saves their locks.
 const FEW_THREADS: u32 = 128;
 const MANY_THREADS: u32 = 512;
 /// A space of up to this many elements gains nothing from bins.
@@ -56,8 +56,10 @@ impl<'a> Rooms<'a> {
     /// The size of block that suits a kernel's bins, if it has any.
     pub fn threads(kernel: &'a Kernel, symbols: &Symbols) -> Option<u32> {
         let Self(rooms) = Self::new(kernel, &kernel.sinks(), symbols, FEW_THREADS, false);
-        let is_leafwise = |(_, room): &(_, Room)| room.combiner.operators().is_some();
-        (!rooms.is_empty()).then(|| if rooms.iter().all(is_leafwise) { MANY_THREADS } else { FEW_THREADS })
+        let mut locked = rooms.iter().filter(|(_, room)| room.has_locks()).peekable();
+        let is_private = locked.peek().is_some()
+            && locked.all(|(_, room)| room.is_exact && room.most_copies == FEW_THREADS as usize);
+        (!rooms.is_empty()).then_some(if is_private { FEW_THREADS } else { MANY_THREADS })
     }
 
     /// Every thread must arrive.
