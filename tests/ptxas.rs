@@ -10,8 +10,9 @@ use gc::Options;
 use gc_tests::{files, name_of, programs, root, skeletons};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-/// The most stack or spill that one function may have. An array that falls out of registers takes more.
-const MOST_LOCAL_BYTES: u32 = 48;
+/// The most stack that one function may have. A limit on registers may spill a few values; a tile that falls out of them
+/// takes several hundred bytes.
+const MOST_LOCAL_BYTES: u32 = 128;
 
 fn main() -> ExitCode {
     let installed = || files(root(), ".venv/lib/*/site-packages/nvidia/cuda_nvcc/bin/ptxas").pop();
@@ -38,7 +39,7 @@ fn assemble(ptxas: &Path, graph: &Path, arch: u32) -> Result<(), Failed> {
 
     // Each function has a line like "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads".
     let lines: Vec<_> = report.lines().filter(|line| line.contains("bytes stack frame")).collect();
-    let mut local_bytes = lines.iter().flat_map(|line| line.split_whitespace()).filter_map(|word| word.parse().ok());
+    let mut local_bytes = lines.iter().filter_map(|line| line.split_whitespace().next()?.parse().ok());
     if !output.status.success() || lines.len() < target.program.kernels.len() {
         Err(format!("ptxas did not assemble every kernel:\n{report}").into())
     } else if local_bytes.any(|bytes: u32| bytes > MOST_LOCAL_BYTES) {

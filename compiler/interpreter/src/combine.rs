@@ -40,8 +40,15 @@ impl Lanes {
             Some(Along::Segments(source)) => {
                 let (offsets, len) = (scope.array(source), over.len());
                 let offsets: Vec<_> = (0..offsets.len()).map(|k| offsets.column.get(k).int()).collect();
-                if offsets.first() != Some(&0) || !offsets.is_sorted() || offsets.last() != Some(&(len as i128)) {
-                    return Err(Fault::Segments { offsets: source.name.clone(), len });
+                let Some(last) = offsets.len().checked_sub(1) else {
+                    return Err(Fault::NoOffsets(source.name.clone()));
+                };
+                let fits = |(index, &offset): (usize, &i128)| {
+                    let least = if index == last { len as i128 } else { offsets[index.saturating_sub(1)] };
+                    (least..=if index == 0 { 0 } else { len as i128 }).contains(&offset)
+                };
+                if let Some(index) = offsets.iter().enumerate().position(|entry| !fits(entry) || *entry.1 < 0) {
+                    return Err(Fault::Segments { offsets: source.name.clone(), len, index, offset: offsets[index] });
                 }
                 Self::Segments(offsets.into_iter().map(|offset| offset as usize).collect())
             }

@@ -30,8 +30,10 @@ pub enum Fault {
     Reshape { count: usize, shape: Vec<usize> },
     #[error("there is nothing to fold, and no `init`")]
     EmptyFold,
-    #[error("the offsets `{offsets}` must start at 0, never fall and end at {len}")]
-    Segments { offsets: String, len: usize },
+    #[error("the offsets `{offsets}` must start at 0, never fall and end at {len}, but offset {index} is {offset}")]
+    Segments { offsets: String, len: usize, index: usize, offset: i128 },
+    #[error("the offsets `{0}` must start at 0, never fall and end at the length, but there are none")]
+    NoOffsets(String),
     #[error("out of memory for `{element}{shape:?}`: the interpreter stores every array whole")]
     OutOfMemory { element: String, shape: Vec<usize> },
     #[error("the extent {0} does not fit an `i64`")]

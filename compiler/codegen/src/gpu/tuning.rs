@@ -1,6 +1,6 @@
 //! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100.
 
-use gc_ir::{Block, Function, Inner, Kernel, Op, Scalar, Sink, Statement, Symbols, Var};
+use gc_ir::{Block, Function, Inner, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Var};
 
 use super::lookback::LEVELS;
 use super::scatter::Rooms;
@@ -80,8 +80,10 @@ impl Tuning {
     fn ordered(function: &Function, body: &Body, arch: u32) -> Self {
         let threads = LEVELS * LANES;
         // Each row costs a warp's scan, so those of wide values have longer vectors, at some cost to their accesses.
-        let is_wide = phases(function).iter().filter_map(|phase| phase.prefix).any(|prefix| prefix.values.len() > 1);
-        let (register_bytes, vector) = if is_wide { (384, body.vector.max(8)) } else { (448, body.vector) };
+        let words =
+            |prefix: &Prefix| prefix.values.iter().map(|&var| function.types[var].bytes().div_ceil(4)).sum::<usize>();
+        let is_wide = phases(function).iter().filter_map(|phase| phase.prefix).any(|prefix| words(prefix) > 1);
+        let (register_bytes, vector) = if is_wide { (384, (2 * body.vector).min(16)) } else { (448, body.vector) };
         let stage_bytes = if arch >= 80 { 64 << 10 } else { 32 << 10 };
         let in_registers = register_bytes / bytes_held(function).max(body.loaded_bytes).max(4);
         let items = in_registers.min(stage_bytes / threads / staged_bytes(function).max(1)).min(body.most_items);
