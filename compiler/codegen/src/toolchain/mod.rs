@@ -5,6 +5,7 @@ mod emulation;
 mod hooks;
 mod link;
 mod math;
+mod negation;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -128,7 +129,8 @@ impl Toolchain {
         options.set_loop_vectorization(vectorise);
         options.set_loop_interleaving(vectorise);
         options.set_loop_slp_vectorization(vectorise);
-        Ok(module.run_passes("default<O3>", &self.machine(OptimizationLevel::Aggressive), options)?)
+        module.run_passes("default<O3>", &self.machine(OptimizationLevel::Aggressive), options)?;
+        if self.ptx_version.is_some() { negation::widen(module) } else { Ok(()) }
     }
 
     /// The PTX of a GPU's module, which stays as it is.
