@@ -19,8 +19,6 @@ use crate::host::{Arithmetic, Host};
 /// Fewer neighbours than this waste most of what they load, so each takes one tile. More take several before they double.
 const COALESCED_LANES: usize = 8;
 const TILES_PER_LANE: usize = 4;
-/// Work that arithmetic bounds is cut finer than the device needs, so that its last wave of blocks is short.
-const WAVES: i64 = 8;
 
 pub fn long_inners<'k>(kernel: &'k Kernel, symbols: &Symbols) -> Vec<&'k Inner> {
     kernel.function.body.statements.iter().filter_map(|statement| long_inner(statement, symbols)).collect()
@@ -82,6 +80,15 @@ impl<'a> Variant<'a, '_> {
         self.rows == Rows::Vectors && !self.contiguous
     }
 
+    /// How many times over a split fold fills the device. Finer parts end more evenly, but leave more totals to merge.
+    fn waves(&self) -> i64 {
+        match self.contiguous {
+            true => 4,
+            false if self.shares_loads() => 8,
+            false => 1,
+        }
+    }
+
     pub fn most_lanes(&self) -> usize {
         if self.rows == Rows::Short { LANES } else { self.tuning.blocks.threads as usize }
     }
@@ -116,14 +123,7 @@ impl<'a> Variant<'a, '_> {
             let parts = match self.inners {
                 [only] if !only.has_sinks() && !self.rows.is_one_tile() => {
                     let worth = self.longest.clone().over(lanes.times((layout.items() * TILES_PER_LANE) as i64));
-                    host.keep(
-                        frame
-                            .resident()
-                            .times(if self.shares_loads() { WAVES } else { 1 })
-                            .over(units.clone())
-                            .at_most(worth)
-                            .at_least(1),
-                    )
+                    host.keep(frame.resident().times(self.waves()).over(units.clone()).at_most(worth).at_least(1))
                 }
                 _ => Expr::Int(1),
             };

@@ -146,19 +146,16 @@ impl<'a> Tile<'_, 'a, '_> {
         frame.either(count.eq(shape.tile()), || offsets().map(item).collect(), || offsets().map(guarded).collect())
     }
 
-    /// Asks the L2 cache for the tile of a block that starts later.
+    /// Asks the L2 cache for the first key of a block that starts later. The other columns are loaded early anyway, and
+    /// would only crowd out the lines being written.
     fn prefetch(&self) {
-        let (frame, tile, columns) = (self.frame, self.shape.tile(), &self.pass.from.0);
-        let tile_bytes = tile * columns.iter().map(|column| column.ty.bytes()).sum::<usize>();
+        let (frame, tile, column) = (self.frame, self.shape.tile(), self.pass.from.0[0]);
+        let tile_bytes = tile * self.pass.from.0.iter().map(|column| column.ty.bytes()).sum::<usize>();
         let first = self.first + PREFETCH_BYTES.div_ceil(tile_bytes) * tile;
         frame.when((first + tile).le(frame.argument(&self.job.len)), || {
-            for column in columns {
-                let per_line = LINE_BYTES / column.ty.bytes();
-                let items = (frame.thread() * per_line, frame.u32(tile as u32));
-                frame.for_short_range(items, THREADS * per_line, |item| {
-                    column.at(first).at(item).prefetch(Cache::Second)
-                });
-            }
+            let per_line = LINE_BYTES / column.ty.bytes();
+            let items = (frame.thread() * per_line, frame.u32(tile as u32));
+            frame.for_short_range(items, THREADS * per_line, |item| column.at(first).at(item).prefetch(Cache::Second));
         });
     }
 
