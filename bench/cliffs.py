@@ -24,7 +24,15 @@ def median_ms(folder: Path, graph: str, inputs: Arrays, expected: Arrays) -> flo
     with candidate.scratch_folder() as scratch:
         given, taken = Path(scratch, "inputs"), Path(scratch, "outputs")
         candidate.save(inputs, given)
-        command = [folder / "gc-run", folder / "fused" / graph, "--inputs", given, "-o", taken, "--bench"]
+        command: list[str | Path] = [
+            folder / "gc-run",
+            folder / "fused" / graph,
+            "--inputs",
+            given,
+            "-o",
+            taken,
+            "--bench",
+        ]
         device = "gpu" if torch.cuda.is_available() else "cpu"
         printed = subprocess.run([*command, "--device", device], capture_output=True, text=True, check=True).stdout
         for name, want in expected.items():

@@ -11,7 +11,7 @@ use gc_ir::*;
 use crate::Fusion;
 use crate::access::Access;
 use crate::dataflow::{Dataflow, size_producers};
-use crate::facts::Facts;
+use crate::facts::{CHEAP, Facts};
 use crate::groups::Group;
 use crate::sharing::Moves;
 
@@ -58,11 +58,21 @@ impl<'a> Placement<'a> {
         if moved.groups.len() < first.groups.len() && moved.stored.len() <= first.stored.len() { moved } else { first }
     }
 
+    /// A node may have been stored for the cost of one that was then stored too. So it starts again from those that are
+    /// costly still.
     fn settle(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool, moves: Moves) -> Self {
+        let first = Self::settle_from(dataflow, fusion, rows, moves, Vec::new());
+        let for_cost = first.stored.iter().filter(|(_, reason)| **reason == Reason::Costly).map(|(&node, _)| node);
+        let (costly, cheap): (Vec<_>, Vec<_>) =
+            for_cost.partition(|&node| first.facts(node, first.levels[&node]).cost > CHEAP);
+        if cheap.is_empty() { first } else { Self::settle_from(dataflow, fusion, rows, first.moves, costly) }
+    }
+
+    fn settle_from(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool, moves: Moves, costly: Vec<NodeId>) -> Self {
         let mut placement = Self {
             dataflow,
             fusion,
-            stored: BTreeMap::new(),
+            stored: costly.into_iter().map(|node| (node, Reason::Costly)).collect(),
             barriers: HashSet::new(),
             counted: BTreeSet::new(),
             row_readers: HashSet::new(),

@@ -15,7 +15,7 @@ use crate::host::Host;
 
 /// A GPU takes 4 KB of parameters.
 const MOST_PARAMETERS: usize = 512;
-/// What every supported GPU can give one block.
+/// What every GPU from sm_80 on can give one block.
 const MOST_SHARED_BYTES: usize = 96 << 10;
 const PTX_KERNEL: u32 = 71;
 

@@ -1,4 +1,4 @@
-//! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100.
+//! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100 and an H200.
 
 use gc_ir::{Block, Function, Inner, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Var};
 
