@@ -60,18 +60,18 @@ pub fn ptx(schedule: &Schedule, arch: u32) -> Result<Ptx, Error> {
 
 pub fn cpu(schedule: &Schedule) -> Result<Library, Error> {
     let toolchain = Toolchain::host()?;
-    library(compile(schedule, &toolchain, &cpu::Cpu, |module| toolchain.library(module))?)
+    Ok(library(&toolchain, compile(schedule, &toolchain, &cpu::Cpu, |module| toolchain.library(module))?))
 }
 
 /// The GPU's kernels, as a library that the emulator runs.
 pub fn emulated(schedule: &Schedule, arch: u32) -> Result<Library, Error> {
-    library(compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu::new(arch, schedule), toolchain::emulated)?)
+    let compiled = compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu::new(arch, schedule), toolchain::emulated)?;
+    Ok(library(&Toolchain::host()?, compiled))
 }
 
-fn library((program, bytes): (Program, Vec<u8>)) -> Result<Library, Error> {
-    let host = Toolchain::host()?;
+fn library(host: &Toolchain, (program, bytes): (Program, Vec<u8>)) -> Library {
     let features = host.cpu_features().iter().map(|&feature| feature.into()).collect();
-    Ok(Library { program, bytes, triple: host.triple().into(), features })
+    Library { program, bytes, triple: host.triple().into(), features }
 }
 
 fn compile<T>(

@@ -151,29 +151,16 @@ impl<'a> Value<'a> {
 
     /// A NaN loses, and -0.0 is below 0.0.
     pub fn min(self, other: impl Operand<'a>) -> Self {
-        self.intrinsic(
-            if self.ty.is_float() {
-                "minimumnum"
-            } else if self.ty.is_signed() {
-                "smin"
-            } else {
-                "umin"
-            },
-            &[other.beside(self)],
-        )
+        self.extreme(other, ["minimumnum", "smin", "umin"])
     }
 
     pub fn max(self, other: impl Operand<'a>) -> Self {
-        self.intrinsic(
-            if self.ty.is_float() {
-                "maximumnum"
-            } else if self.ty.is_signed() {
-                "smax"
-            } else {
-                "umax"
-            },
-            &[other.beside(self)],
-        )
+        self.extreme(other, ["maximumnum", "smax", "umax"])
+    }
+
+    fn extreme(self, other: impl Operand<'a>, [float, signed, unsigned]: [&str; 3]) -> Self {
+        let integer = if self.ty.is_signed() { signed } else { unsigned };
+        self.intrinsic(if self.ty.is_float() { float } else { integer }, &[other.beside(self)])
     }
 
     pub fn count_ones(self) -> Self {
