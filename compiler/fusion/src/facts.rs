@@ -231,8 +231,13 @@ impl Placement<'_> {
             return (!fits).then_some(Reason::Indexed(reader));
         }
         if access != Access::Current {
-            return (theirs.bound || theirs.is_shared() || !self.is_worth_repeating(producer, theirs, access))
-                .then_some(Reason::Indexed(reader));
+            // A sparse product lives on its gathers: it can afford no second one.
+            let gathers = theirs.streams && node.segments().is_some();
+            return (gathers
+                || theirs.bound
+                || theirs.is_shared()
+                || !self.is_worth_repeating(producer, theirs, access))
+            .then_some(Reason::Indexed(reader));
         }
         // A forward scan can stop early.
         let is_cut_short = node.shape.len() == 1

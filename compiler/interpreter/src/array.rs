@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use gc_plan::{Element, LARGE_ALLOCATION, Value, available_memory};
 
-use crate::Fault;
 use crate::item::Item;
 use crate::number::Number;
+use crate::{Fault, sparse};
 
 /// A scalar or an array, in row-major order. Clones share their memory.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Array {
 pub enum Column {
     Leaf(Rc<gc_plan::Column>),
     Fields(Vec<Column>),
+    /// A whole sparse matrix: an array for each of its paths.
+    Sparse(Rc<[Array; 4]>),
 }
 
 /// The number of elements in a shape. It stops at `usize::MAX`.
@@ -83,6 +85,7 @@ impl Column {
     fn new(element: &Element, leaves: &mut impl Iterator<Item = gc_plan::Column>) -> Self {
         match element {
             Element::Scalar(_) => Self::Leaf(Rc::new(leaves.next().expect("a value has a column for each leaf"))),
+            Element::Sparse(_) => sparse::from_leaves(leaves),
             Element::Tuple(fields) => Self::Fields(fields.iter().map(|field| Self::new(field, leaves)).collect()),
             Element::Record(fields) => Self::Fields(fields.iter().map(|(_, field)| Self::new(field, leaves)).collect()),
         }
@@ -91,6 +94,7 @@ impl Column {
     fn into_leaves(self) -> Vec<gc_plan::Column> {
         match self {
             Self::Leaf(leaf) => vec![Rc::unwrap_or_clone(leaf)],
+            Self::Sparse(paths) => paths[..3].iter().flat_map(|path| path.column.clone().into_leaves()).collect(),
             Self::Fields(fields) => fields.into_iter().flat_map(Self::into_leaves).collect(),
         }
     }
@@ -98,7 +102,7 @@ impl Column {
     pub fn field(&self, path: &[usize]) -> &Self {
         path.iter().fold(self, |column, &field| match column {
             Self::Fields(fields) => &fields[field],
-            Self::Leaf(_) => unreachable!("the graph was checked: this has fields"),
+            _ => unreachable!("the graph was checked: this has fields"),
         })
     }
 
@@ -106,6 +110,7 @@ impl Column {
         match self {
             Self::Leaf(leaf) => Number { ty: leaf.scalar(), bits: leaf.get(position) }.into(),
             Self::Fields(fields) => Item::Fields(fields.iter().map(|field| field.get(position)).collect()),
+            Self::Sparse(_) => unreachable!("the graph was checked: this has elements"),
         }
     }
 
@@ -114,6 +119,7 @@ impl Column {
         match self {
             Self::Leaf(leaf) => Rc::make_mut(leaf).set(position, item.number().bits),
             Self::Fields(fields) => fields.iter_mut().zip(item.fields()).for_each(|(to, item)| to.set(position, item)),
+            Self::Sparse(_) => unreachable!("the graph was checked: this has elements"),
         }
     }
 }

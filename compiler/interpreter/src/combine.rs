@@ -37,21 +37,7 @@ impl Lanes {
                 let len = shape.remove(*axis);
                 Self::Axis { stride: count(&shape[*axis..]), shape, len }
             }
-            Some(Along::Segments(source)) => {
-                let (offsets, len) = (scope.array(source), over.len());
-                let offsets: Vec<_> = (0..offsets.len()).map(|k| offsets.column.get(k).int()).collect();
-                let Some(last) = offsets.len().checked_sub(1) else {
-                    return Err(Fault::NoOffsets(source.name.clone()));
-                };
-                let fits = |(index, &offset): (usize, &i128)| {
-                    let least = if index == last { len as i128 } else { offsets[index.saturating_sub(1)] };
-                    (least..=if index == 0 { 0 } else { len as i128 }).contains(&offset)
-                };
-                if let Some(index) = offsets.iter().enumerate().position(|entry| !fits(entry) || *entry.1 < 0) {
-                    return Err(Fault::Segments { offsets: source.name.clone(), len, index, offset: offsets[index] });
-                }
-                Self::Segments(offsets.into_iter().map(|offset| offset as usize).collect())
-            }
+            Some(Along::Segments(source)) => Self::Segments(offsets(scope, source, over.len())?),
         })
     }
 
@@ -72,6 +58,23 @@ impl Lanes {
     }
 }
 
+/// Checks the offsets of segments of `len` elements.
+pub fn offsets(scope: Scope, source: &Ref, len: usize) -> Result<Vec<usize>, Fault> {
+    let offsets = scope.array(source);
+    let offsets: Vec<_> = (0..offsets.len()).map(|k| offsets.column.get(k).int()).collect();
+    let Some(last) = offsets.len().checked_sub(1) else {
+        return Err(Fault::NoOffsets(source.name.clone()));
+    };
+    let fits = |(index, &offset): (usize, &i128)| {
+        let least = if index == last { len as i128 } else { offsets[index.saturating_sub(1)] };
+        (least..=if index == 0 { 0 } else { len as i128 }).contains(&offset)
+    };
+    if let Some(index) = offsets.iter().enumerate().position(|entry| !fits(entry) || *entry.1 < 0) {
+        return Err(Fault::Segments { offsets: source.name.clone(), len, index, offset: offsets[index] });
+    }
+    Ok(offsets.into_iter().map(|offset| offset as usize).collect())
+}
+
 /// A node's `f`, over the elements of one array. The bare `+` keeps its float sums in `f64`.
 pub struct Combiner<'a> {
     scope: Scope<'a>,
@@ -83,7 +86,17 @@ pub struct Combiner<'a> {
 
 impl<'a> Combiner<'a> {
     pub fn new(scope: Scope<'a>, over: &'a Ref, f: &'a Closure, init: Option<&Init>) -> Result<Self, Fault> {
-        let mut combiner = Self { scope, f, over: scope.array(over), element: &over.element, init: None };
+        Self::of(scope, scope.array(over), &over.element, f, init)
+    }
+
+    pub fn of(
+        scope: Scope<'a>,
+        over: Array,
+        element: &'a Element,
+        f: &'a Closure,
+        init: Option<&Init>,
+    ) -> Result<Self, Fault> {
+        let mut combiner = Self { scope, f, over, element, init: None };
         if let Some(init) = init {
             combiner.init = Some(combiner.widen(scope.evaluate(&init.value)?));
         }
@@ -91,7 +104,14 @@ impl<'a> Combiner<'a> {
     }
 
     pub fn fold(&self, along: Option<&Along>) -> Result<Array, Fault> {
-        let lanes = Lanes::new(self.scope, &self.over, along)?;
+        self.fold_lanes(&Lanes::new(self.scope, &self.over, along)?)
+    }
+
+    pub fn fold_segments(&self, offsets: Vec<usize>) -> Result<Array, Fault> {
+        self.fold_lanes(&Lanes::Segments(offsets))
+    }
+
+    fn fold_lanes(&self, lanes: &Lanes) -> Result<Array, Fault> {
         Array::generate(self.element, lanes.shape(), |position, _| {
             let total = match (self.init.clone(), lanes.get(position)) {
                 (init, Lane { len: 0, .. }) => init.ok_or(Fault::EmptyFold)?,
@@ -166,7 +186,7 @@ impl<'a> Combiner<'a> {
 fn narrow(item: &Item, element: &Element) -> Item {
     let fields = item.fields().iter();
     match element {
-        Element::Scalar(ty) => item.number().cast(*ty).into(),
+        Element::Scalar(ty) | Element::Sparse(ty) => item.number().cast(*ty).into(),
         Element::Tuple(types) => Item::Fields(fields.zip(types).map(|(field, ty)| narrow(field, ty)).collect()),
         Element::Record(types) => Item::Fields(fields.zip(types).map(|(field, (_, ty))| narrow(field, ty)).collect()),
     }

@@ -34,6 +34,12 @@ pub enum Fault {
     Segments { offsets: String, len: usize, index: usize, offset: i128 },
     #[error("the offsets `{0}` must start at 0, never fall and end at the length, but there are none")]
     NoOffsets(String),
+    #[error("a sparse matrix has from 0 to 2147483647 rows and columns, but this has {0} and {1}")]
+    SparseShape(usize, i128),
+    #[error("entry {entry} has column {col}, which is out of range for a matrix of {cols} columns")]
+    Column { entry: usize, col: i128, cols: usize },
+    #[error("`{vector}` has {found} elements, but `{matrix}` has {wanted} {what}")]
+    VectorLength { vector: String, found: usize, matrix: String, wanted: usize, what: &'static str },
     #[error("out of memory for `{element}{shape:?}`: the interpreter stores every array whole")]
     OutOfMemory { element: String, shape: Vec<usize> },
     #[error("the extent {0} does not fit an `i64`")]

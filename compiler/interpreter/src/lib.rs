@@ -10,6 +10,7 @@ mod nodes;
 mod number;
 mod operations;
 mod scalar;
+mod sparse;
 
 pub use error::{Error, Fault};
 use gc_frontend::checked::{Graph, Input};

@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 
 use gc_frontend::checked::{Closure, Code, Element, Node, NodeKind, Ref, SortKey, Value};
 
-use crate::Fault;
 use crate::array::{Array, count};
 use crate::combine::Combiner;
 use crate::item::Item;
 use crate::scalar::{Scope, Window, position};
+use crate::{Fault, sparse};
 
 /// The value of a node that reads all its dependencies, which have run.
 pub fn compute(scope: Scope, node: &Node) -> Result<Array, Fault> {
@@ -82,6 +82,8 @@ pub fn compute(scope: Scope, node: &Node) -> Result<Array, Fault> {
             })
         }
         NodeKind::Concat { over, axis } => concat(scope, over, *axis, element),
+        NodeKind::Sparse { offsets, col, value, cols } => sparse::matrix(scope, offsets, col, value, cols),
+        NodeKind::Spmv(product) => sparse::product(scope, product, element),
         NodeKind::Input(_) | NodeKind::Size(_) | NodeKind::State => unreachable!("`{}` is given its value", node.name),
         NodeKind::If { .. } | NodeKind::Loop(_) | NodeKind::Final { .. } | NodeKind::Checks(_) => {
             unreachable!("`{}` decides what runs", node.name)

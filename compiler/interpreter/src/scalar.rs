@@ -54,7 +54,10 @@ impl Scope<'_> {
 
     fn find(&self, source: &Ref) -> (&[usize], &Column) {
         let array = self.values[source.node.index()].as_ref().expect("a node runs after those that it reads");
-        (&array.shape, array.column.field(&source.path))
+        match (&array.column, &source.path[..]) {
+            (Column::Sparse(paths), &[path]) => (&paths[path].shape, &paths[path].column),
+            (column, path) => (&array.shape, column.field(path)),
+        }
     }
 
     /// Evaluates code whose first locals are `arguments`.

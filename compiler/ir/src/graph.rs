@@ -4,7 +4,7 @@
 
 use indexmap::IndexSet;
 
-use crate::{Combiner, Fault, FaultId, Function, Scalar, SizeId, Sizes, id};
+use crate::{Combiner, Fault, FaultId, Function, Matrix, Prepared, Scalar, SizeId, Sizes, id};
 
 id!(ArrayId => Array);
 id!(NodeId => Node);
@@ -27,6 +27,7 @@ pub struct Symbols {
     pub size_names: Vec<String>,
     /// The leaves of each input.
     pub inputs: Vec<Vec<ArrayId>>,
+    pub prepared: Vec<Prepared>,
     pub outputs: Vec<Output>,
     pub fast_math: bool,
 }
@@ -38,7 +39,7 @@ pub struct Array {
     pub name: String,
     pub ty: Scalar,
     pub shape: Vec<SizeId>,
-    /// `None` for an input.
+    /// `None` for an input, and for what is [`Prepared`].
     pub node: Option<NodeId>,
 }
 
@@ -180,6 +181,17 @@ impl Symbols {
 
     pub fn add_fault(&mut self, fault: Fault) -> FaultId {
         FaultId(self.faults.insert_full(fault).0 as u32)
+    }
+
+    pub fn matrices(&self) -> impl Iterator<Item = &Matrix> {
+        self.prepared
+            .iter()
+            .filter_map(|prepared| if let Prepared::Matrix(matrix) = prepared { Some(matrix) } else { None })
+    }
+
+    /// The arrays that are there before any node runs.
+    pub fn given(&self) -> impl Iterator<Item = ArrayId> {
+        (0..self.arrays.len() as u32).map(ArrayId).filter(|&array| self.arrays[array].node.is_none())
     }
 
     /// Whether the host holds it, and passes it to kernels by value.

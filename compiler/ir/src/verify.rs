@@ -28,7 +28,7 @@ fn within(place: &str, checked: Checked) -> Checked {
 
 impl Graph {
     pub fn verify(&self) -> Result<(), Invalid> {
-        let mut defined = self.symbols.inputs.iter().flatten().copied().collect();
+        let mut defined = self.symbols.given().collect();
         self.verify_nodes(&self.body, &mut defined)?;
         all_defined(&self.symbols, self.symbols.outputs.iter().flat_map(|output| output.leaves.clone()), &defined)
     }
@@ -80,7 +80,7 @@ impl Schedule {
             let separate = !kernel.reads().iter().any(|array| kernel.writes().contains(array));
             ensure(separate, || format!("`{}` reads what it writes", kernel.name))?;
         }
-        let mut held = self.symbols.inputs.iter().flatten().copied().collect();
+        let mut held = self.symbols.given().collect();
         self.verify_steps(&self.steps, &mut held)?;
         all_defined(&self.symbols, self.symbols.outputs.iter().flat_map(|output| output.leaves.clone()), &held)
     }

@@ -40,7 +40,7 @@ pub(crate) enum Layout<'a> {
 impl<'a> Layout<'a> {
     pub fn new(element: &'a Element, leaves: &mut usize) -> Self {
         match element {
-            Element::Scalar(_) => {
+            Element::Scalar(_) | Element::Sparse(_) => {
                 *leaves += 1;
                 Self::Leaf(*leaves - 1)
             }

@@ -68,13 +68,20 @@ pub enum Element {
     Scalar(Scalar),
     Tuple(Vec<Element>),
     Record(Vec<(String, Element)>),
+    /// Makes its array, of rank 2, a [`Sparse`](crate::Sparse) matrix. It is never a field.
+    Sparse(Scalar),
 }
 
 impl Element {
+    pub fn is_sparse(&self) -> bool {
+        matches!(self, Self::Sparse(_))
+    }
+
     /// The scalars in written order. Each is stored as an array of its own.
     pub fn leaves(&self) -> Vec<Scalar> {
         match self {
             Self::Scalar(scalar) => vec![*scalar],
+            Self::Sparse(scalar) => vec![Scalar::I64, Scalar::I32, *scalar],
             Self::Tuple(fields) => fields.iter().flat_map(Self::leaves).collect(),
             Self::Record(fields) => fields.iter().flat_map(|(_, field)| field.leaves()).collect(),
         }
@@ -87,6 +94,7 @@ impl Element {
         }
         match self {
             Self::Scalar(_) => vec![String::new()],
+            Self::Sparse(_) => [".offsets", ".col", ".value"].map(String::from).into(),
             Self::Tuple(fields) => fields.iter().enumerate().flat_map(|(index, field)| within(index, field)).collect(),
             Self::Record(fields) => fields.iter().flat_map(|(name, field)| within(name, field)).collect(),
         }
@@ -97,6 +105,7 @@ impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Scalar(scalar) => write!(f, "{scalar}"),
+            Self::Sparse(scalar) => write!(f, "sparse {scalar}"),
             Self::Tuple(fields) if fields.len() == 1 => write!(f, "({},)", fields[0]),
             Self::Tuple(fields) => write!(f, "({})", fields.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
             Self::Record(fields) => {

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::prefer_huge_pages;
-use crate::{Element, LARGE_ALLOCATION, Scalar, Shortage, available_memory};
+use crate::{Element, LARGE_ALLOCATION, Scalar, Shortage, Sparse, available_memory};
 
 /// A scalar or an array: one row-major column for each leaf of its element type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,10 +30,14 @@ impl Value {
         self.len() == 0
     }
 
-    /// Whether the columns are those of `element`, and as long as the shape says.
+    /// Whether the columns are those of `element`, and as long as the shape says or else a sparse input's.
     pub fn holds(&self, element: &Element) -> bool {
         self.columns.iter().map(Column::scalar).eq(element.leaves())
-            && self.columns.iter().all(|column| column.len() == self.len())
+            && match (element, &self.shape[..]) {
+                (Element::Sparse(_), &[rows, _]) => Sparse::of(self).is_canonical(rows),
+                (Element::Sparse(_), _) => false,
+                _ => self.columns.iter().all(|column| column.len() == self.len()),
+            }
     }
 }
 

@@ -24,7 +24,7 @@ impl Builder<'_> {
             Node::Fold { over, f, init, axis, segments, commutative } => {
                 let over = self.array(over, "over")?;
                 let along = self.along(&over, axis, segments)?;
-                let (f, init) = self.combiner_and_init(f, init, &over.element)?;
+                let (f, init) = self.combiner_and_init(f, "f", init, &over.element)?;
                 let rank = match along {
                     None => 0,
                     Some(Along::Axis(_)) => over.rank - 1,
@@ -36,7 +36,7 @@ impl Builder<'_> {
             &Node::Scan { ref over, f: ref text, ref init, ref axis, ref segments, exclusive, reverse } => {
                 let over = self.array(over, "over")?;
                 let along = self.along(&over, axis, segments)?.unwrap_or(Along::Axis(over.rank - 1));
-                let (f, init) = self.combiner_and_init(text, init, &over.element)?;
+                let (f, init) = self.combiner_and_init(text, "f", init, &over.element)?;
                 if exclusive && init.is_none() {
                     return Err(invalid!(text.span(), "an exclusive `Scan` with this `f` needs an `init`")
                         .help("only the bare operators `+ * & | ^ && ||` have an identity to start from"));
@@ -63,12 +63,17 @@ impl Builder<'_> {
                 Ok(like(over, |over| NodeKind::Slice { over, from, to, axis }))
             }
             Node::Concat { over, axis } => self.concat(over, axis),
+            Node::Sparse { offsets, col, value, cols } => self.sparse(offsets, col, value, cols),
+            Node::Spmv { matrix, vector, transpose, mul, add, init } => {
+                self.spmv(matrix, vector, *transpose, [mul, add], init)
+            }
         };
         self.add(name, name.span(), made?).map(Meaning::Node)
     }
 
     fn array(&mut self, text: &Text, field: &str) -> Result<Ref> {
         let array = self.typer.reference(text)?;
+        typing::refuse_sparse(&array.element, &array.name, text.span(), &format!("`{field}`"))?;
         if array.rank == 0 {
             return Err(invalid!(text.span(), "`{field}` needs an array, but `{}` is a scalar", array.name)
                 .help("scalar code can use a scalar by its name"));
@@ -77,7 +82,7 @@ impl Builder<'_> {
     }
 
     /// An array of rank 1.
-    fn list(&mut self, text: &Text, field: &str) -> Result<Ref> {
+    pub(super) fn list(&mut self, text: &Text, field: &str) -> Result<Ref> {
         let array = self.array(text, field)?;
         if array.rank > 1 {
             return Err(invalid!(
@@ -89,6 +94,16 @@ impl Builder<'_> {
             .help("flatten it with a `Reshape`"));
         }
         Ok(array)
+    }
+
+    /// An array of rank 1 whose integers are `what`.
+    pub(super) fn integers(&mut self, text: &Text, field: &str, what: &str) -> Result<Ref> {
+        match self.list(text, field)? {
+            array if matches!(array.element, Element::Scalar(scalar) if scalar.is_integer()) => Ok(array),
+            Ref { name, element, .. } => {
+                Err(invalid!(text.span(), "`{field}` needs integer {what}, but `{name}` holds `{element}`"))
+            }
+        }
     }
 
     /// Arrays of one rank.
@@ -113,17 +128,18 @@ impl Builder<'_> {
         self.typer.closure(text, field, takes([&over.element], Some(over.rank)), expected)
     }
 
-    fn combiner(&mut self, f: &Text, element: &Element) -> Result<Closure> {
-        self.typer.closure(f, "f", takes([element, element], None), Expected::Type(element))
+    fn combiner(&mut self, f: &Text, field: &str, element: &Element) -> Result<Closure> {
+        self.typer.closure(f, field, takes([element, element], None), Expected::Type(element))
     }
 
-    fn combiner_and_init(
+    pub(super) fn combiner_and_init(
         &mut self,
         f: &Text,
+        field: &str,
         init: &Option<Text>,
         element: &Element,
     ) -> Result<(Closure, Option<Init>)> {
-        let f = self.combiner(f, element)?;
+        let f = self.combiner(f, field, element)?;
         let value = match (init, &f.bare) {
             (Some(text), _) => Some(self.typer.code(text, Expected::Type(element), "`init`")?),
             (None, Some(Bare::Operator(op))) => typing::identity(*op, element),
@@ -139,11 +155,7 @@ impl Builder<'_> {
             (Some(axis), Some(_)) => return Err(invalid!(axis.span, "give either `axis` or `segments`, not both")),
             (None, Some(text)) => text,
         };
-        let offsets = self.list(text, "segments")?;
-        if !matches!(offsets.element, Element::Scalar(scalar) if scalar.is_integer()) {
-            let Ref { name, element, .. } = offsets;
-            return Err(invalid!(text.span(), "`segments` needs integer offsets, but `{name}` holds `{element}`"));
-        }
+        let offsets = self.integers(text, "segments", "offsets")?;
         if over.rank > 1 {
             let Ref { name, rank, .. } = over;
             return Err(invalid!(text.span(), "`segments` needs an `over` of rank 1, but `{name}` has rank {rank}"));
@@ -203,7 +215,7 @@ impl Builder<'_> {
                 .help("say what each element sends with `value`"));
             }
         };
-        let f = f.as_ref().map(|f| self.combiner(f, &into.element)).transpose()?;
+        let f = f.as_ref().map(|f| self.combiner(f, "f", &into.element)).transpose()?;
         Ok(like(into, |into| NodeKind::Scatter { over, into, at, value, f }))
     }
 
@@ -226,7 +238,7 @@ impl Builder<'_> {
 
     fn reduce_by_key(&mut self, keys: &Text, text: &Text, f: &Text) -> Result<Made> {
         let (keys, values) = (self.list(keys, "keys")?, self.list(text, "values")?);
-        let f = self.combiner(f, &values.element)?;
+        let f = self.combiner(f, "f", &values.element)?;
         let element =
             Element::Record(vec![("key".into(), keys.element.clone()), ("value".into(), values.element.clone())]);
         typing::check_size(&element, text.span())?;
@@ -293,7 +305,7 @@ pub fn like(array: Ref, kind: impl FnOnce(Ref) -> NodeKind) -> Made {
     Made { element: array.element.clone(), rank: array.rank, kind: kind(array) }
 }
 
-fn takes<'a>(values: impl IntoIterator<Item = &'a Element>, indices: Option<usize>) -> Takes<'a> {
+pub fn takes<'a>(values: impl IntoIterator<Item = &'a Element>, indices: Option<usize>) -> Takes<'a> {
     Takes { values: values.into_iter().map(Parameter::Value).collect(), indices }
 }
 

@@ -12,14 +12,17 @@ use crate::checked::{Element, Loop, NodeId, NodeKind, Ref, State, Value};
 use crate::document::{Entries, Node, Text};
 use crate::error::{Result, invalid};
 use crate::scope::Meaning;
-use crate::typing::{Expected, TypedValue};
+use crate::typing::{Expected, TypedValue, refuse_sparse};
 
 impl Builder<'_> {
     /// What a `Value` may hold, as a reference: anything but a path becomes a node called `name`.
     fn materialise(&mut self, name: &str, text: &Text, expected: Option<(&Element, usize)>, what: &str) -> Result<Ref> {
         let outer_reads = mem::take(&mut self.typer.reads);
         let source = match self.typer.value(text, expected, what)? {
-            TypedValue { value: Value::Alias(source), .. } => source,
+            TypedValue { value: Value::Alias(source), .. } => {
+                refuse_sparse(&source.element, &source.name, text.span(), what)?;
+                source
+            }
             computed => {
                 let node = self.add(name, text.span(), computed.into())?;
                 self.whole(node)

@@ -5,6 +5,7 @@ mod calls;
 mod control;
 mod inputs;
 mod order;
+mod sparse;
 
 use std::collections::HashMap;
 use std::mem;

@@ -114,7 +114,7 @@ pub struct Ref {
     pub name: String,
 }
 
-/// Arrays have rank 1 or more, and axes are in range and count from 0. An extent, count, bound or position may be of
+/// Only `Spmv` and a [`Value::Alias`] take a sparse matrix. Arrays have rank 1 or more, and axes are in range and count from 0. An extent, count, bound or position may be of
 /// any integer type. A closure marked † may take the element's indices: see [`Closure::indices`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodeKind {
@@ -213,6 +213,14 @@ pub enum NodeKind {
         over: Vec<Ref>,
         axis: usize,
     },
+    /// The arrays have rank 1. `offsets` and `col` hold integers, and `value` numbers or `bool`.
+    Sparse {
+        offsets: Ref,
+        col: Ref,
+        value: Ref,
+        cols: Code,
+    },
+    Spmv(Spmv),
     /// The branches have one element type and rank. What only the branch not taken needs must not run.
     If {
         condition: Code,
@@ -242,6 +250,20 @@ pub enum Value {
         elements: Vec<Code>,
     },
 }
+
+/// `mul` takes an entry of the sparse matrix and an element of the vector, which has rank 1.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spmv {
+    pub matrix: Ref,
+    pub vector: Ref,
+    pub transpose: bool,
+    pub mul: Closure,
+    pub add: Closure,
+    pub init: Option<Init>,
+}
+
+/// The paths of a sparse matrix, by their positions in a [`Ref::path`]. The first three are its leaves.
+pub const SPARSE_PATHS: [&str; 4] = ["offsets", "col", "value", "row"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Along {

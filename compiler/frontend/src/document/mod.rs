@@ -125,6 +125,21 @@ pub enum Node {
         nodes: Entries<Node>,
         next: Entries<Text>,
     },
+    Sparse {
+        offsets: Text,
+        col: Text,
+        value: Text,
+        cols: Text,
+    },
+    Spmv {
+        matrix: Text,
+        vector: Text,
+        #[serde(default)]
+        transpose: bool,
+        mul: Option<Text>,
+        add: Option<Text>,
+        init: Option<Text>,
+    },
     Call {
         graph: Text,
         #[serde(default)]
@@ -196,6 +211,11 @@ impl Node {
             Self::Loop { state, r#while, next, .. } => {
                 state.values().chain([r#while]).chain(next.values()).map(Value).collect()
             }
+            Self::Sparse { offsets, col, value, cols } => vec![Path(offsets), Path(col), Path(value), Value(cols)],
+            Self::Spmv { matrix, vector, mul, add, init, .. } => {
+                let optional = mul.iter().chain(add).map(Function).chain(init.iter().map(Value));
+                [Path(matrix), Path(vector)].into_iter().chain(optional).collect()
+            }
             Self::Call { inputs, .. } => inputs.values().map(Value).collect(),
         }
     }
@@ -224,9 +244,6 @@ fn explain(text: &str, error: SpannedError) -> Diagnostic {
     let span = Span::of(last_read);
     let of = |outer: Option<String>| outer.map(|outer| format!(" in `{outer}`")).unwrap_or_default();
     match error.code {
-        NoSuchEnumVariant { found, .. } if matches!(&*found, "Sparse" | "Spmv") => {
-            Diagnostic::unsupported(span, &format!("sparse matrices, so no `{found}` node"))
-        }
         NoSuchEnumVariant { found, .. } if matches!(&*found, "GroupBy" | "Join") => {
             Diagnostic::unsupported(span, &format!("table nodes, so no `{found}`"))
         }

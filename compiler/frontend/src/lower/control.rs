@@ -1,8 +1,9 @@
 //! Checks, `If` and `Loop`.
 
+use std::collections::HashMap;
 use std::mem;
 
-use gc_ir::{ArrayId, Carried, Fault, Function, Kind, NodeId, Region, Size, SizeId};
+use gc_ir::{Array, ArrayId, Carried, Fault, Function, Kind, NodeId, Region, Size, SizeId};
 use itertools::izip;
 
 use super::emit::text;
@@ -54,7 +55,7 @@ impl Lowering<'_> {
     }
 
     /// Collects the nodes that `body` appends. What they establish holds only among them.
-    fn within<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> (Vec<NodeId>, T) {
+    pub fn within<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> (Vec<NodeId>, T) {
         let (outer, facts) = (mem::take(&mut self.graph.body), self.facts.mark());
         let result = body(self);
         self.facts.forget_since(facts);
@@ -71,20 +72,60 @@ impl Lowering<'_> {
         if let Some(constant) = self.constant_of(condition) {
             return arm(self, usize::from(constant == 0));
         }
-        let [(mut then, first), (mut otherwise, second)] = [0, 1].map(|index| {
-            let (nodes, value) = self.within(|lowering| arm(lowering, index));
-            let shape = self.shape_of(&value);
-            (Region { nodes, gives: Carried { arrays: value.leaves, sizes: Vec::new() } }, shape)
+        let arms = [0, 1].map(|index| {
+            self.within(|lowering| {
+                let value = arm(lowering, index);
+                vec![Value { shape: lowering.shape_of(&value), ..value }]
+            })
         });
-        let node = NodeId(self.graph.nodes.len() as u32);
-        let mut shape = first;
-        for (extent, other) in shape.iter_mut().zip(second).filter(|(extent, other)| **extent != *other) {
-            otherwise.gives.sizes.push(other);
-            *extent = self.carry(node, &mut then.gives, *extent);
+        let mut names = self.names(&sources[0].element).into_iter();
+        self.either(condition, arms, |_| names.next().expect("each leaf has a name")).remove(0)
+    }
+
+    /// The values that one of two regions gives. `name` is asked for each leaf in turn, with the first region's.
+    pub fn either(
+        &mut self,
+        condition: SizeId,
+        arms: [(Vec<NodeId>, Vec<Value>); 2],
+        mut name: impl FnMut(&Array) -> String,
+    ) -> Vec<Value> {
+        let [(mut then, first), (mut otherwise, second)] = arms.map(|(nodes, values)| {
+            let arrays = values.iter().flat_map(|value| value.leaves.clone()).collect();
+            (Region { nodes, gives: Carried { arrays, sizes: Vec::new() } }, values)
+        });
+        let node = self.append(&[], Function::default(), Kind::Generate);
+        let mut carried = HashMap::new();
+        let mut merge = |lowering: &mut Self, a: &[SizeId], b: &[SizeId]| -> Vec<SizeId> {
+            let extent = |(&a, &b): (&SizeId, &SizeId)| {
+                if a == b {
+                    a
+                } else {
+                    *carried.entry((a, b)).or_insert_with(|| {
+                        otherwise.gives.sizes.push(b);
+                        lowering.carry(node, &mut then.gives, a)
+                    })
+                }
+            };
+            a.iter().zip(b).map(extent).collect()
+        };
+        let mut values = Vec::new();
+        for (a, b) in first.iter().zip(&second) {
+            let mut value = Value { shape: merge(self, &a.shape, &b.shape), leaves: Vec::new() };
+            self.assume_shape(&value.shape);
+            for leaves in a.leaves.iter().zip(&b.leaves) {
+                let [a, b] = [leaves.0, leaves.1].map(|&leaf| self.array(leaf).clone());
+                // The paths of a sparse matrix have shapes of their own.
+                let shape = if a.shape.len() == value.shape.len() {
+                    value.shape.clone()
+                } else {
+                    merge(self, &a.shape, &b.shape)
+                };
+                value.leaves.push(self.add_result(node, name(&a), a.ty, &shape));
+            }
+            values.push(value);
         }
-        self.append(&[], Function::default(), Kind::If { condition, then, otherwise });
-        let element = &sources[0].element;
-        self.add_results(node, self.names(element), &element.leaves(), &shape)
+        self.graph.nodes[node].kind = Kind::If { condition, then, otherwise };
+        values
     }
 
     /// Adds a size to those that a node carries, and gives what the node makes of it.
@@ -127,7 +168,7 @@ impl Lowering<'_> {
     ) -> Result<(), Vec<Guess>> {
         let symbols = &self.graph.symbols;
         let (arrays, sizes, faults) = (symbols.arrays.len(), symbols.sizes.count(), symbols.faults.len());
-        let facts = self.facts.mark();
+        let (prepared, facts) = (symbols.prepared.len(), self.facts.mark());
         // Its kind is known only once the body is, and the body names it.
         let node = self.create(&[], Function::default(), Kind::Generate);
         let mut init = Carried::default();
@@ -147,6 +188,7 @@ impl Lowering<'_> {
                 self.graph.symbols.arrays.truncate(arrays);
                 self.graph.symbols.sizes.truncate(sizes);
                 self.graph.symbols.faults.truncate(faults);
+                self.graph.symbols.prepared.truncate(prepared);
                 self.symbolic.truncate(arrays, sizes);
                 self.facts.forget_since(facts);
                 Err(weaker)

@@ -75,6 +75,12 @@ impl<'a> Lowering<'a> {
         node
     }
 
+    /// An array that the runtime fills.
+    pub fn given(&mut self, name: String, ty: Scalar, shape: &[SizeId]) -> ArrayId {
+        self.assume_shape(shape);
+        self.graph.symbols.add_array(Array { name, ty, shape: shape.to_vec(), node: None })
+    }
+
     pub fn add_result(&mut self, node: NodeId, name: String, ty: Scalar, shape: &[SizeId]) -> ArrayId {
         let array = self.graph.symbols.add_array(Array { name, ty, shape: shape.to_vec(), node: Some(node) });
         self.graph.nodes[node].results.push(array);

@@ -1,6 +1,6 @@
 //! `Expand`: each result searches for the element that it comes from, so no count is too large for one thread.
 
-use gc_ir::{Binary, Combiner, Compare, Operator, Scalar, Size, Start, Var};
+use gc_ir::{Binary, Combiner, Compare, Operator, Scalar, Size, SizeId, Start, Var};
 
 use super::code::Coder;
 use super::emit::{number, text};
@@ -10,6 +10,21 @@ use crate::checked::{Closure, Ref};
 
 /// One result in two to this power searches all the elements. Those between search only between their owners.
 const STRIDE_BITS: i64 = 5;
+
+/// Finds the element that a result comes from.
+pub struct Owners {
+    starts: Value,
+    samples: Value,
+}
+
+impl Owners {
+    pub fn of_current(&self, coder: &mut Coder) -> Var {
+        let position = coder.indices()[0];
+        let sample = coder.with(Binary::Shr, position, STRIDE_BITS);
+        let [first, last] = [sample, coder.offset(sample, 1)].map(|sample| coder.read(&self.samples, &[sample])[0]);
+        owner(coder, &self.starts, position, first, last)
+    }
+}
 
 impl Lowering<'_> {
     pub fn expand(&mut self, over: &Ref, count: &Closure, f: &Closure) -> Value {
@@ -33,24 +48,27 @@ impl Lowering<'_> {
         let total = self.sizes().intern(Size::Scalar(total.leaves[0]));
         self.require_countable(&[total]);
 
-        let samples = self.sizes().apply_constant(Operator::Div, total, 1 << STRIDE_BITS);
-        let samples = self.sizes().apply_constant(Operator::Add, samples, 2);
-        let owners = self.generate(vec![self.part("owners")], &[samples], |coder| {
-            let position = coder.with(Binary::Shl, coder.indices()[0], STRIDE_BITS);
-            let (first, length) = (coder.ir.int(0), coder.size(length));
-            let last = coder.offset(length, -1);
-            vec![owner(coder, &starts, position, first, last)]
-        });
+        let owners = self.owners(&starts, length, total);
         self.generate(self.names(&f.code.body.ty), &[total], |coder| {
-            let position = coder.indices()[0];
-            let sample = coder.with(Binary::Shr, position, STRIDE_BITS);
-            let [first, last] = [sample, coder.offset(sample, 1)].map(|sample| coder.read(&owners, &[sample])[0]);
-            let owner = owner(coder, &starts, position, first, last);
+            let (position, owner) = (coder.indices()[0], owners.of_current(coder));
             let start = coder.read(&starts, &[owner])[0];
             let (k, indices) = (coder.subtract(position, start), coder.indices_at(owner, &shape));
             let element = coder.read(&array, &indices);
             coder.call(f, vec![element, vec![k]], &indices)
         })
+    }
+
+    /// For `total` results of `length` elements, whose first results are at `starts`.
+    pub fn owners(&mut self, starts: &Value, length: SizeId, total: SizeId) -> Owners {
+        let samples = self.sizes().apply_constant(Operator::Div, total, 1 << STRIDE_BITS);
+        let samples = self.sizes().apply_constant(Operator::Add, samples, 2);
+        let samples = self.generate(vec![self.part("owners")], &[samples], |coder| {
+            let position = coder.with(Binary::Shl, coder.indices()[0], STRIDE_BITS);
+            let (first, length) = (coder.ir.int(0), coder.size(length));
+            let last = coder.offset(length, -1);
+            vec![owner(coder, starts, position, first, last)]
+        });
+        Owners { starts: starts.clone(), samples }
     }
 
     /// The sum of the counts, which stops at [`TOO_MANY`].

@@ -14,14 +14,16 @@ mod placement;
 mod reorder;
 mod segments;
 mod shapes;
+mod sparse;
 mod symbolic;
 #[cfg(test)]
 mod tests;
+mod variants;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use gc_ir::{Array, ArrayId, Operator, Size, SizeId};
+use gc_ir::{ArrayId, Operator, Size, SizeId};
 
 use self::control::Guess;
 use self::placement::{Placement, RegionId, Step};
@@ -50,11 +52,11 @@ pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
         facts: Facts::default(),
         symbolic: Symbolic::default(),
         guesses: HashMap::new(),
+        written: HashMap::new(),
+        is_hopeful: true,
     };
     lowering.inputs();
-    lowering.region(RegionId::TOP);
-    let outputs = source.outputs.iter().map(|output| lowering.value(&output.source));
-    let outputs = outputs.map(|Value { shape, leaves }| gc_ir::Output { shape, leaves }).collect();
+    let outputs = lowering.outputs();
     let mut graph = lowering.graph;
     graph.symbols.outputs = outputs;
     graph.symbols.size_names = source.sizes.clone();
@@ -75,9 +77,13 @@ struct Lowering<'a> {
     facts: Facts,
     symbolic: Symbolic,
     guesses: HashMap<NodeId, Vec<Guess>>,
+    /// For each sparse matrix, by its path `row`.
+    written: HashMap<ArrayId, sparse::Written>,
+    /// Which of the [`variants`] is being lowered.
+    is_hopeful: bool,
 }
 
-/// The value of a checked node. Each leaf has this very shape.
+/// The value of a checked node. Each leaf has this very shape, unless they are the paths of a sparse matrix.
 #[derive(Clone)]
 struct Value {
     shape: Vec<SizeId>,
@@ -91,16 +97,32 @@ impl<'a> Lowering<'a> {
             self.assume_shape(&[size]);
         }
         for input in &self.source.inputs {
-            let shape: Vec<_> = input.shape.iter().map(|extent| self.declared_extent(extent)).collect();
-            self.assume_shape(&shape);
-            let leaves = input.element.leaf_paths().into_iter().zip(input.element.leaves()).map(|(path, ty)| {
-                let name = format!("{}{path}", input.name);
-                self.graph.symbols.add_array(Array { name, ty, shape: shape.clone(), node: None })
-            });
-            let leaves: Vec<_> = leaves.collect();
-            self.graph.symbols.inputs.push(leaves.clone());
-            self.values[input.node.index()] = Some(Value { shape, leaves });
+            let shape = self.declared_shape(input);
+            let leaves = match input.element {
+                Element::Sparse(entry) => self.sparse_leaves(&input.name, entry, shape[0]),
+                ref element => {
+                    let leaves = element.leaf_paths().into_iter().zip(element.leaves());
+                    leaves.map(|(path, ty)| self.given(format!("{}{path}", input.name), ty, &shape)).collect()
+                }
+            };
+            self.graph.symbols.inputs.push(leaves);
         }
+    }
+
+    /// Gives the inputs' nodes their values.
+    fn show_inputs(&mut self) {
+        for (input, leaves) in self.source.inputs.iter().zip(self.graph.symbols.inputs.clone()) {
+            self.focus(input.node);
+            let shape = self.declared_shape(input);
+            self.values[input.node.index()] = Some(match (&input.element, &leaves[..]) {
+                (Element::Sparse(_), &[offsets, col, value]) => self.sparse_input(shape, [offsets, col, value]),
+                _ => Value { shape, leaves },
+            });
+        }
+    }
+
+    fn declared_shape(&mut self, input: &checked::Input) -> Vec<SizeId> {
+        input.shape.iter().map(|extent| self.declared_extent(extent)).collect()
     }
 
     fn declared_extent(&mut self, extent: &checked::Extent) -> SizeId {
@@ -165,6 +187,8 @@ impl<'a> Lowering<'a> {
             NodeKind::Transpose { over, axes } => self.transposed(self.names(element), &self.value(over), axes),
             NodeKind::Slice { over, from, to, axis } => self.slice(over, from.as_ref(), to.as_ref(), *axis),
             NodeKind::Concat { over, axis } => self.concat(over, *axis),
+            NodeKind::Sparse { offsets, col, value, cols } => self.sparse(offsets, col, value, cols),
+            NodeKind::Spmv(spmv) => self.product(spmv),
             NodeKind::If { condition, then, otherwise } => self.branch(step, condition, [then, otherwise]),
             NodeKind::Final { of, index } => {
                 let NodeKind::Loop(repeat) = &self.source[*of].kind else { unreachable!("only a loop has state") };
@@ -187,8 +211,17 @@ impl<'a> Lowering<'a> {
 
     fn value(&self, source: &Ref) -> Value {
         let whole = self.whole(source.node);
-        let leaves = whole.leaves[leaf_range(&self.source[source.node].element, &source.path)].to_vec();
-        Value { shape: whole.shape.clone(), leaves }
+        match (&self.source[source.node].element, &source.path[..]) {
+            (_, []) => whole.clone(),
+            (Element::Sparse(_), &[path]) => self.single(whole.leaves[path]),
+            (element, path) => {
+                Value { shape: whole.shape.clone(), leaves: whole.leaves[leaf_range(element, path)].to_vec() }
+            }
+        }
+    }
+
+    fn single(&self, leaf: ArrayId) -> Value {
+        Value { shape: self.array(leaf).shape.clone(), leaves: vec![leaf] }
     }
 }
 
@@ -199,7 +232,7 @@ fn leaf_range(mut element: &Element, path: &[usize]) -> Range<usize> {
         let fields: Vec<_> = match element {
             Element::Tuple(fields) => fields.iter().collect(),
             Element::Record(fields) => fields.iter().map(|(_, field)| field).collect(),
-            Element::Scalar(_) => unreachable!("a number has no fields"),
+            _ => unreachable!("only tuples and records have fields"),
         };
         start += fields[..position].iter().map(|field| field.leaves().len()).sum::<usize>();
         element = fields[position];

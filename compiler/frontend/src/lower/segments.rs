@@ -6,8 +6,8 @@
 //! segment starts or ends just before element `i`.
 
 use gc_ir::{
-    Binary, Combiner, Compare, FaultPart, Inliner, Kind, Operator, Scalar, Scan, Scatter, Segments, SizeId, Start, Var,
-    retain,
+    Binary, Combiner, Compare, FaultId, FaultPart, Inliner, Kind, Operator, Scalar, Scan, Scatter, Segments, SizeId,
+    Start, Var, retain,
 };
 
 use super::code::Coder;
@@ -102,21 +102,10 @@ impl<'a> Lowering<'a> {
         let words = [self.sizes().apply_constant(Operator::Add, words, 1)];
         let zeros = self.generate(vec![self.part("no_boundaries")], &words, |coder| coder.ir.zeros(&[Scalar::U32]));
         let element = self.element(&shape, |coder| {
-            let (index, written) = (coder.indices()[0], coder.current(&offsets)[0]);
-            let (has_previous, previous) = coder.adjacent(&offsets, -1);
-            let (offset, previous, end) = (coder.as_i64(written), coder.as_i64(previous[0]), coder.size(length));
-            let (next, count) = (coder.offset(index, 1), coder.size(shape[0]));
-            let is_last = coder.ir.compare(Compare::Equal, next, count);
-            let zero = coder.ir.int(0);
-            let floor = coder.ir.binary(Binary::Max, previous, zero);
-            let (least, most) = (coder.select(is_last, end, floor), coder.select(has_previous, end, zero));
-            let bounds = [(least, offset), (offset, most), (previous, offset)];
-            let bounds = bounds.map(|(a, b)| coder.ir.compare(Compare::LessOrEqual, a, b));
-            let valid = coder.all(&bounds);
-            let repeats = coder.ir.compare(Compare::Equal, previous, offset);
-            let repeats = coder.and(has_previous, repeats);
-            let failure = |coder: &mut Coder, types: &[Scalar]| coder.fail(fault, &[end, index, offset], types);
-            let send = coder.or_else(valid, |coder| vec![coder.not(repeats)], failure);
+            let (written, (has_previous, previous)) = (coder.current(&offsets)[0], coder.adjacent(&offsets, -1));
+            let repeats = coder.ir.compare(Compare::Equal, previous[0], written);
+            let (repeats, offset) = (coder.and(has_previous, repeats), coder.as_i64(written));
+            let send = if_offset_is_valid(coder, &offsets, length, fault, |coder, _| vec![coder.not(repeats)]);
             let (word, bit) = locate(coder, offset);
             vec![send[0], word, bit]
         });
@@ -138,10 +127,13 @@ impl<'a> Lowering<'a> {
     }
 
     /// Requires at least one offset. The rest of their rule is for a kernel to check.
-    fn segments(&mut self, source: &Ref) -> Segments {
-        let value = self.value(source);
-        let (offsets, count) = (value.leaves[0], self.shape_of(&value)[0]);
-        let rule = format!("the offsets `{}` must start at 0, never fall and end at ", source.name);
+    pub fn segments(&mut self, source: &Ref) -> Segments {
+        self.segments_of(&source.name, &self.value(source))
+    }
+
+    pub fn segments_of(&mut self, name: &str, value: &Value) -> Segments {
+        let (offsets, count) = (value.leaves[0], self.shape_of(value)[0]);
+        let rule = format!("the offsets `{name}` must start at 0, never fall and end at ");
         let zero = self.sizes().constant(0);
         let has_offsets = self.sizes().apply(Operator::Less, zero, count);
         self.require(has_offsets, [text(format!("{rule}the length, but there are none"))], &[]);
@@ -184,6 +176,27 @@ impl<'a> Lowering<'a> {
             [vec![key_changes(coder, &keys, 1)], key, running.collect()].concat()
         })
     }
+}
+
+/// `value` of the current offset as an `i64`, or a fault if that breaks the rule for segments of `length` elements.
+pub fn if_offset_is_valid(
+    coder: &mut Coder,
+    offsets: &Value,
+    length: SizeId,
+    fault: FaultId,
+    value: impl FnOnce(&mut Coder, Var) -> Vec<Var>,
+) -> Vec<Var> {
+    let (index, written) = (coder.indices()[0], coder.current(offsets)[0]);
+    let (has_previous, previous) = coder.adjacent(offsets, -1);
+    let (offset, previous, end) = (coder.as_i64(written), coder.as_i64(previous[0]), coder.size(length));
+    let (next, count) = (coder.offset(index, 1), coder.size(offsets.shape[0]));
+    let (is_last, zero) = (coder.ir.compare(Compare::Equal, next, count), coder.ir.int(0));
+    let floor = coder.ir.binary(Binary::Max, previous, zero);
+    let (least, most) = (coder.select(is_last, end, floor), coder.select(has_previous, end, zero));
+    let bounds = [(least, offset), (offset, most), (previous, offset)];
+    let bounds = bounds.map(|(a, b)| coder.ir.compare(Compare::LessOrEqual, a, b));
+    let valid = coder.all(&bounds);
+    coder.or_else(valid, |coder| value(coder, offset), |coder, types| coder.fail(fault, &[end, index, offset], types))
 }
 
 fn inclusive(combiner: Combiner) -> Scan {

@@ -39,9 +39,14 @@ pub struct Declaration {
 
 pub fn declaration(text: &Text) -> Result<Script<Declaration>> {
     parse(text, |parser| {
-        let element = parser.element_type()?;
+        let is_sparse = parser.eat("sparse");
+        let element = if is_sparse { Element::Sparse(parser.entry_type()?) } else { parser.element_type()? };
         let start = parser.span();
         let shape = if parser.eat("[") { parser.list("]", Parser::extent)? } else { Vec::new() };
+        if is_sparse && (shape.len() != 2 || parser.peek() == "=") {
+            return Err(invalid!(text.span(), "a sparse matrix has two extents and no default")
+                .help("write `sparse f32[rows, cols]`"));
+        }
         if shape.len() > limits::RANK {
             return Err(Diagnostic::limit(parser.since(start), "this array has too many axes", limits::RANK));
         }
@@ -57,10 +62,18 @@ impl Parser<'_> {
     pub fn scalar_type(&mut self) -> Result<Scalar> {
         let Name { text, span } = self.word("a type")?;
         scalar_named(&text).ok_or_else(|| match &*text {
-            "sparse" => Diagnostic::unsupported(span, "sparse matrices"),
+            "sparse" => invalid!(span, "only a whole input can be `sparse`"),
             "str" | "date" | "decimal" => Diagnostic::unsupported(span, &format!("table values, so no `{text}`")),
             _ => invalid!(span, "unknown type `{text}`").choices(&text, SCALARS.map(|(name, _)| name)),
         })
+    }
+
+    fn entry_type(&mut self) -> Result<Scalar> {
+        let start = self.span();
+        match self.element_type()? {
+            Element::Scalar(scalar) => Ok(scalar),
+            other => Err(invalid!(self.since(start), "a sparse matrix holds numbers or `bool`, not `{other}`")),
+        }
     }
 
     pub fn element_type(&mut self) -> Result<Element> {

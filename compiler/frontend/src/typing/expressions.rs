@@ -5,8 +5,8 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use super::types::{Set, Ty};
-use super::{Binding, Operand, Stored, Typed, Walk, literals};
-use crate::checked::{self, ExprKind as Checked, NodeId, Ref, Scalar};
+use super::{Binding, Operand, Stored, Typed, Walk, literals, refuse_sparse};
+use crate::checked::{self, Element, ExprKind as Checked, NodeId, Ref, SPARSE_PATHS, Scalar};
 use crate::error::{Result, counted, invalid, listed};
 use crate::scope::Found;
 use crate::source::Span;
@@ -47,7 +47,8 @@ impl Walk<'_> {
             Operand::Stored(Stored { source, .. }) if source.rank == 0 => {
                 self.typed(span, (&source.element).into(), Checked::Read(Box::new(source)))
             }
-            Operand::Stored(Stored { source: Ref { name, rank, .. }, window }) => {
+            Operand::Stored(Stored { source: Ref { name, rank, element, .. }, window }) => {
+                refuse_sparse(&element, &name, span, "scalar code")?;
                 let indices = match window {
                     Some(_) => vec!["0"; rank].join(", "),
                     None => ["i", "j", "k", "l", "m", "n", "o", "p"][..rank].join(", "),
@@ -144,6 +145,18 @@ impl Walk<'_> {
                 None => Err(invalid!(field.span, "`{name}` has no result `{}`", field.text)
                     .choices(&field.text, results.keys().map(String::as_str))),
             },
+            Operand::Stored(Stored { source, window }) if let Element::Sparse(entry) = source.element => {
+                let position = SPARSE_PATHS.iter().position(|path| *path == field.text).ok_or_else(|| {
+                    invalid!(field.span, "a sparse matrix has no path `{}`", field.text)
+                        .choices(&field.text, SPARSE_PATHS)
+                })?;
+                let element = Element::Scalar([Scalar::I64, Scalar::I32, entry, Scalar::I32][position]);
+                let name = format!("{}.{}", source.name, field.text);
+                Ok(Operand::Stored(Stored {
+                    source: Ref { path: vec![position], element, rank: 1, name, ..source },
+                    window,
+                }))
+            }
             Operand::Stored(mut stored) => {
                 let (ty, source) = (Ty::from(&stored.source.element), &mut stored.source);
                 let position = self.position(&ty, field)?;
@@ -245,6 +258,7 @@ impl Walk<'_> {
 
     fn index(&mut self, span: Span, array: &Expr, indices: &[Expr]) -> Result<Typed> {
         let Stored { source, window } = self.array(array, "indexing")?;
+        refuse_sparse(&source.element, &source.name, array.span, "indexing")?;
         if indices.len() != source.rank {
             let given = counted(indices.len(), "index", "indices");
             return Err(invalid!(span, "`{}` has rank {}, but is given {given}", source.name, source.rank)

@@ -197,6 +197,15 @@ pub fn axis(array: &Ref, written: i64, span: Span) -> Result<usize> {
         .help("axes count from 0, or from the end if negative"))
 }
 
+/// `what` takes the value called `name`.
+pub fn refuse_sparse(element: &Element, name: &str, span: Span, what: &str) -> Result<()> {
+    if !element.is_sparse() {
+        return Ok(());
+    }
+    Err(invalid!(span, "`{name}` is a sparse matrix, which {what} does not take")
+        .help(format!("use `Spmv`, or its paths: `{name}.offsets`, `{name}.row`, `{name}.col` and `{name}.value`")))
+}
+
 /// Refuses a tuple or record that has grown past a limit.
 pub fn check_size(element: &Element, span: Span) -> Result<()> {
     if element.leaves().len() > limits::LEAVES {

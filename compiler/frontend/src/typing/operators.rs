@@ -163,6 +163,7 @@ impl Walk<'_> {
     pub(super) fn len(&mut self, span: Span, arguments: &[Expr]) -> Result<Typed> {
         check_arity(span, "`len`", 1, arguments)?;
         let array = self.array(&arguments[0], "`len`")?.source;
+        super::refuse_sparse(&array.element, &array.name, arguments[0].span, "`len`")?;
         self.typed(span, Ty::I64, Checked::Len(Box::new(array)))
     }
 

@@ -216,5 +216,9 @@ fn check_head(closure: &syntax::Closure, field: &str, takes: &Takes) -> Result<(
 
 /// An element type and rank for a message.
 pub fn describe(element: &Element, rank: usize) -> String {
-    if rank == 0 { format!("`{element}`") } else { format!("an array of `{element}` of rank {rank}") }
+    if rank == 0 || element.is_sparse() {
+        format!("`{element}`")
+    } else {
+        format!("an array of `{element}` of rank {rank}")
+    }
 }

@@ -67,7 +67,7 @@ impl Ty {
 impl From<&Element> for Ty {
     fn from(element: &Element) -> Self {
         match element {
-            Element::Scalar(scalar) => Self::Known(*scalar),
+            Element::Scalar(scalar) | Element::Sparse(scalar) => Self::Known(*scalar),
             Element::Tuple(fields) => Self::Fields(None, fields.iter().map(Self::from).collect()),
             Element::Record(fields) => Self::Fields(
                 Some(fields.iter().map(|(name, _)| name.clone()).collect()),

@@ -25,7 +25,11 @@ struct Doubt {
 impl Coder<'_, '_> {
     /// The element at the function's own indices, of an array that is known to have it at the same position.
     pub fn current(&mut self, array: &Value) -> Vec<Var> {
-        array.leaves.iter().map(|&leaf| self.ir.op(self.lowering.array(leaf).ty, Op::Current(leaf))).collect()
+        array.leaves.iter().map(|&leaf| self.current_leaf(leaf)).collect()
+    }
+
+    pub fn current_leaf(&mut self, leaf: ArrayId) -> Var {
+        self.ir.op(self.lowering.array(leaf).ty, Op::Current(leaf))
     }
 
     /// The element at `i64` indices that are known to be in range.

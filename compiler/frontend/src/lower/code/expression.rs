@@ -51,11 +51,11 @@ impl Coder<'_, '_> {
                 self.neighbour(*array, &offsets)
             }
             ExprKind::Len(source) => {
-                let shape = self.lowering.shape_of(self.lowering.whole(source.node));
+                let shape = self.lowering.shape_of(&self.lowering.value(source));
                 let count = self.lowering.sizes().product(&shape);
                 vec![self.size(count)]
             }
-            ExprKind::Dim(source, axis) => vec![self.size(self.lowering.whole(source.node).shape[*axis])],
+            ExprKind::Dim(source, axis) => vec![self.size(self.lowering.value(source).shape[*axis])],
             ExprKind::Fields(fields) => self.expressions(fields).concat(),
             ExprKind::Field(whole, field) => self.expression(whole)[leaf_range(&whole.ty, &[*field])].to_vec(),
             ExprKind::Unary(op, a) => self.expression(a).into_iter().map(|leaf| self.unary(*op, leaf)).collect(),
