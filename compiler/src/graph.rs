@@ -103,6 +103,7 @@ fn signature(graph: &checked::Graph) -> Result<Signature, gc_interpreter::Error>
         gc_interpreter::default(graph, input).map(|default| Input {
             name: input.name.clone(),
             element: input.element.clone(),
+            digits: input.digits.clone(),
             extents: input.shape.clone(),
             default,
         })

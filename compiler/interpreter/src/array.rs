@@ -85,6 +85,9 @@ impl Column {
     fn new(element: &Element, leaves: &mut impl Iterator<Item = gc_plan::Column>) -> Self {
         match element {
             Element::Scalar(_) => Self::Leaf(Rc::new(leaves.next().expect("a value has a column for each leaf"))),
+            Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
+                unreachable!("the checker refuses table values")
+            }
             Element::Sparse(_) => sparse::from_leaves(leaves),
             Element::Tuple(fields) => Self::Fields(fields.iter().map(|field| Self::new(field, leaves)).collect()),
             Element::Record(fields) => Self::Fields(fields.iter().map(|(_, field)| Self::new(field, leaves)).collect()),

@@ -186,6 +186,9 @@ impl<'a> Combiner<'a> {
 fn narrow(item: &Item, element: &Element) -> Item {
     let fields = item.fields().iter();
     match element {
+        Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
+            unreachable!("the checker refuses table values")
+        }
         Element::Scalar(ty) | Element::Sparse(ty) => item.number().cast(*ty).into(),
         Element::Tuple(types) => Item::Fields(fields.zip(types).map(|(field, ty)| narrow(field, ty)).collect()),
         Element::Record(types) => Item::Fields(fields.zip(types).map(|(field, (_, ty))| narrow(field, ty)).collect()),

@@ -44,6 +44,9 @@ impl<'a> Layout<'a> {
                 *leaves += 1;
                 Self::Leaf(*leaves - 1)
             }
+            Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
+                unreachable!("the checker refuses table values")
+            }
             Element::Tuple(fields) => Self::Tuple(fields.iter().map(|field| Self::new(field, leaves)).collect()),
             Element::Record(fields) => {
                 Self::Record(fields.iter().map(|(name, field)| (name.as_str(), Self::new(field, leaves))).collect())

@@ -8,7 +8,13 @@ use gc_plan::{Column, Element, Extent, Input, Scalar, Value};
 use tempfile::TempDir;
 
 fn input(element: Element, rank: usize) -> Input {
-    Input { name: "x".into(), element, extents: vec![Extent { size: Some(0), plus: 0 }; rank], default: None }
+    Input {
+        name: "x".into(),
+        element,
+        digits: Vec::new(),
+        extents: vec![Extent { size: Some(0), plus: 0 }; rank],
+        default: None,
+    }
 }
 
 fn array(scalar: Scalar, rank: usize) -> Input {

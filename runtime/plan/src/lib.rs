@@ -1,6 +1,9 @@
 //! The artifact format: the one crate that the compiler and the runtime share.
 
 mod artifact;
+pub mod date;
+pub mod decimal;
+mod dictionary;
 mod memory;
 mod plan;
 mod program;
@@ -11,6 +14,7 @@ mod validate;
 mod value;
 
 pub use artifact::*;
+pub use dictionary::*;
 pub use memory::*;
 pub use plan::*;
 pub use program::*;

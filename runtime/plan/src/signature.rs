@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Element, Extent, Value};
+use crate::{Element, Extent, Value, decimal};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
@@ -17,6 +17,8 @@ pub struct Signature {
 pub struct Input {
     pub name: String,
     pub element: Element,
+    /// The most digits of each decimal in the element, in written order.
+    pub digits: Vec<u8>,
     pub extents: Vec<Extent>,
     pub default: Option<Value>,
 }
@@ -34,6 +36,8 @@ pub enum BindError {
     Count { expected: usize, found: usize },
     #[error("input `{input}` is `{declared}`, but its value holds another type")]
     Element { input: String, declared: String },
+    #[error("input `{input}` holds {value}, which has more than the {digits} digits that its type allows")]
+    Digits { input: String, value: String, digits: u8 },
     #[error("input `{input}` is `{declared}`, but its value has shape {shape:?}")]
     Shape { input: String, declared: String, shape: Vec<usize> },
     #[error("input `{input}` is `{declared}`, but its value has shape {shape:?}, which makes `{size}` {value}")]
@@ -51,7 +55,10 @@ impl BindError {
             Self::Count { .. } => Vec::new(),
             Self::Disagreement { input, other, .. } if input != other => vec![input, other],
             Self::Disagreement { input, .. } => vec![input],
-            Self::Element { input, .. } | Self::Shape { input, .. } | Self::Size { input, .. } => vec![input],
+            Self::Element { input, .. }
+            | Self::Digits { input, .. }
+            | Self::Shape { input, .. }
+            | Self::Size { input, .. } => vec![input],
         }
     }
 }
@@ -116,6 +123,7 @@ impl Signature {
         if !value.holds(&input.element) {
             return Err(BindError::Element { input: input.name.clone(), declared: self.input_type(input) });
         }
+        input.check_digits(value)?;
         for (extent, &found) in input.extents.iter().zip(&value.shape) {
             let rest = found as i128 - i128::from(extent.plus);
             let Some(size) = extent.size else {
@@ -150,6 +158,25 @@ impl Signature {
 
     fn wrong_shape(&self, input: &Input, value: &Value) -> BindError {
         BindError::Shape { input: input.name.clone(), declared: self.input_type(input), shape: value.shape.clone() }
+    }
+}
+
+impl Input {
+    /// Compiled code counts on the declared digits.
+    fn check_digits(&self, value: &Value) -> Result<(), BindError> {
+        let decimals = self.element.cells().into_iter().filter_map(|(cell, leaves)| match cell.required() {
+            Element::Decimal(scale) => Some((*scale, &value.columns[leaves.end - 2..])),
+            _ => None,
+        });
+        for ((scale, columns), &digits) in decimals.zip(&self.digits) {
+            let largest = decimal::largest(digits);
+            let pairs = columns[0].as_slice().iter().zip(columns[1].as_slice());
+            let mut values = pairs.map(|(&high, &low)| decimal::join([high, low]));
+            if let Some(found) = values.find(|found| !(-largest..=largest).contains(found)) {
+                return Err(BindError::Digits { input: self.name.clone(), value: decimal::text(found, scale), digits });
+            }
+        }
+        Ok(())
     }
 }
 

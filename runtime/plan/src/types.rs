@@ -1,6 +1,7 @@
 //! The types of a graph's inputs and outputs.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,15 @@ pub enum Element {
     Record(Vec<(String, Element)>),
     /// Makes its array, of rank 2, a [`Sparse`](crate::Sparse) matrix. It is never a field.
     Sparse(Scalar),
+    /// One leaf: see [`date`](crate::date).
+    Date,
+    /// With so many digits after the point. Its leaves are those of [`decimal::split`](crate::decimal::split).
+    Decimal(u8),
+    /// The leaves `entry`, `skip` and `cut`: an entry of a [`Dictionary`](crate::Dictionary), less some bytes at its
+    /// front and at its end. In host memory `skip` and `cut` are 0, and the column `entry` carries the dictionary.
+    Str,
+    /// A scalar, date, decimal or string that may be null. The leaf `is_null`, then the value's, which are 0 if it is.
+    Optional(Box<Element>),
 }
 
 impl Element {
@@ -77,23 +87,67 @@ impl Element {
         matches!(self, Self::Sparse(_))
     }
 
+    /// The type of the value, if this is optional, else itself.
+    pub fn required(&self) -> &Self {
+        if let Self::Optional(value) = self { value } else { self }
+    }
+
+    pub fn is_optional(&self) -> bool {
+        matches!(self, Self::Optional(_))
+    }
+
+    /// The same with every cell optional.
+    pub fn optional(&self) -> Self {
+        match self {
+            Self::Tuple(fields) => Self::Tuple(fields.iter().map(Self::optional).collect()),
+            Self::Record(fields) => {
+                Self::Record(fields.iter().map(|(name, field)| (name.clone(), field.optional())).collect())
+            }
+            _ => Self::Optional(Box::new(self.required().clone())),
+        }
+    }
+
+    /// The parts that are no tuple or record, in written order, each with its place among the leaves.
+    pub fn cells(&self) -> Vec<(&Self, Range<usize>)> {
+        fn gather<'a>(element: &'a Element, cells: &mut Vec<(&'a Element, Range<usize>)>) {
+            match element {
+                Element::Tuple(fields) => fields.iter().for_each(|field| gather(field, cells)),
+                Element::Record(fields) => fields.iter().for_each(|(_, field)| gather(field, cells)),
+                _ => {
+                    let start = cells.last().map_or(0, |(_, leaves)| leaves.end);
+                    cells.push((element, start..start + element.leaves().len()));
+                }
+            }
+        }
+        let mut cells = Vec::new();
+        gather(self, &mut cells);
+        cells
+    }
+
     /// The scalars in written order. Each is stored as an array of its own.
     pub fn leaves(&self) -> Vec<Scalar> {
         match self {
             Self::Scalar(scalar) => vec![*scalar],
             Self::Sparse(scalar) => vec![Scalar::I64, Scalar::I32, *scalar],
+            Self::Date => vec![Scalar::I32],
+            Self::Decimal(_) => vec![Scalar::I64; 2],
+            Self::Str => vec![Scalar::U32; 3],
+            Self::Optional(value) => [vec![Scalar::Bool], value.leaves()].concat(),
             Self::Tuple(fields) => fields.iter().flat_map(Self::leaves).collect(),
             Self::Record(fields) => fields.iter().flat_map(|(_, field)| field.leaves()).collect(),
         }
     }
 
-    /// The path of each leaf, such as `.position.0`. A scalar's is empty.
+    /// The path of each leaf, such as `.position.0`. A scalar's is empty, and so is that of a table value's main leaf.
     pub fn leaf_paths(&self) -> Vec<String> {
         fn within(name: impl fmt::Display, field: &Element) -> impl Iterator<Item = String> {
             field.leaf_paths().into_iter().map(move |path| format!(".{name}{path}"))
         }
         match self {
-            Self::Scalar(_) => vec![String::new()],
+            Self::Scalar(_) | Self::Date => vec![String::new()],
+            Self::Decimal(_) => [".high", ""].map(String::from).into(),
+            Self::Str => ["", ".skip", ".cut"].map(String::from).into(),
+            Self::Optional(value) => [vec![".is_null".into()], value.leaf_paths()].concat(),
             Self::Sparse(_) => [".offsets", ".col", ".value"].map(String::from).into(),
             Self::Tuple(fields) => fields.iter().enumerate().flat_map(|(index, field)| within(index, field)).collect(),
             Self::Record(fields) => fields.iter().flat_map(|(name, field)| within(name, field)).collect(),
@@ -106,6 +160,10 @@ impl fmt::Display for Element {
         match self {
             Self::Scalar(scalar) => write!(f, "{scalar}"),
             Self::Sparse(scalar) => write!(f, "sparse {scalar}"),
+            Self::Date => write!(f, "date"),
+            Self::Decimal(scale) => write!(f, "decimal({scale})"),
+            Self::Str => write!(f, "str"),
+            Self::Optional(value) => write!(f, "{value}?"),
             Self::Tuple(fields) if fields.len() == 1 => write!(f, "({},)", fields[0]),
             Self::Tuple(fields) => write!(f, "({})", fields.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
             Self::Record(fields) => {

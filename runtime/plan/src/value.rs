@@ -1,12 +1,13 @@
 //! Arrays in host memory.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::prefer_huge_pages;
-use crate::{Element, LARGE_ALLOCATION, Scalar, Shortage, Sparse, available_memory};
+use crate::{Dictionary, Element, LARGE_ALLOCATION, Scalar, Shortage, Sparse, available_memory, date};
 
 /// A scalar or an array: one row-major column for each leaf of its element type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,18 +31,36 @@ impl Value {
         self.len() == 0
     }
 
-    /// Whether the columns are those of `element`, and as long as the shape says or else a sparse input's.
+    /// Whether the columns are those of `element`, as long as the shape says or else a sparse input's, with dates in
+    /// their range and strings in their dictionaries.
     pub fn holds(&self, element: &Element) -> bool {
         self.columns.iter().map(Column::scalar).eq(element.leaves())
             && match (element, &self.shape[..]) {
                 (Element::Sparse(_), &[rows, _]) => Sparse::of(self).is_canonical(rows),
                 (Element::Sparse(_), _) => false,
-                _ => self.columns.iter().all(|column| column.len() == self.len()),
+                _ => {
+                    self.columns.iter().all(|column| column.len() == self.len())
+                        && element.cells().into_iter().all(|(cell, leaves)| is_sound(cell, &self.columns[leaves]))
+                }
             }
     }
 }
 
-/// The values of one leaf, in the machine's byte order, from a multiple of 64 bytes. Equality compares bits.
+fn is_sound(cell: &Element, columns: &[Column]) -> bool {
+    let main = &columns[usize::from(cell.is_optional())];
+    match (cell.required(), main.dictionary()) {
+        // Folds without an early exit are vectorised.
+        (Element::Date, _) => main.as_slice().iter().fold(true, |all, days| all & date::RANGE.contains(days)),
+        (Element::Str, Some(dictionary)) => {
+            let last = main.as_slice().iter().copied().fold(0, u32::max);
+            last == 0 || (last as usize) < dictionary.len()
+        }
+        _ => true,
+    }
+}
+
+/// The values of one leaf, in the machine's byte order, from a multiple of 64 bytes. Equality compares bits
+/// and dictionaries.
 #[derive(Serialize, Deserialize)]
 #[serde(from = "StoredColumn", into = "StoredColumn")]
 pub struct Column {
@@ -49,6 +68,7 @@ pub struct Column {
     len: usize,
     /// Plain bytes with room to align: the allocator zeroes only those without touching their pages.
     storage: Vec<u8>,
+    dictionary: Option<Arc<Dictionary>>,
 }
 
 const ALIGNMENT: usize = 64;
@@ -67,7 +87,7 @@ impl Column {
     }
 
     pub fn with_capacity(scalar: Scalar, capacity: usize) -> Self {
-        Self { scalar, len: 0, storage: vec![0; capacity * scalar.bytes() + ALIGNMENT] }
+        Self { scalar, len: 0, storage: vec![0; capacity * scalar.bytes() + ALIGNMENT], dictionary: None }
     }
 
     /// `len` zeros, whose pages take no memory until they are written.
@@ -80,7 +100,7 @@ impl Column {
             if bytes >= LARGE_ALLOCATION {
                 prefer_huge_pages(&mut storage);
             }
-            return Ok(Self { scalar, len, storage });
+            return Ok(Self { scalar, len, storage, dictionary: None });
         }
         let shortage = Shortage { needed: len as u128 * scalar.bytes() as u128, available: available_memory() };
         Err(ColumnTooLong { scalar, len, shortage })
@@ -99,6 +119,29 @@ impl Column {
         column.len = values.len();
         column.as_mut_slice().copy_from_slice(values);
         column
+    }
+
+    /// Makes this the column `entry` of a `str`.
+    pub fn with_dictionary(self, dictionary: impl Into<Arc<Dictionary>>) -> Self {
+        Self { dictionary: Some(dictionary.into()), ..self }
+    }
+
+    pub fn set_dictionary(&mut self, dictionary: impl Into<Arc<Dictionary>>) {
+        self.dictionary = Some(dictionary.into());
+    }
+
+    /// What the entries of a `str` stand for. If it is missing or empty, all the strings are empty.
+    pub fn dictionary(&self) -> Option<&Arc<Dictionary>> {
+        self.dictionary.as_ref()
+    }
+
+    /// An element of the column `entry` of a `str`.
+    #[inline]
+    pub fn string(&self, index: usize) -> &str {
+        match &self.dictionary {
+            Some(dictionary) if !dictionary.is_empty() => dictionary.get(self.get(index) as usize),
+            _ => "",
+        }
     }
 
     pub fn scalar(&self) -> Scalar {
@@ -180,6 +223,7 @@ impl Column {
     fn copy_with_capacity(&self, capacity: usize) -> Self {
         let mut copy = Self::with_capacity(self.scalar, capacity);
         copy.len = self.len;
+        copy.dictionary = self.dictionary.clone();
         copy.bytes_mut().copy_from_slice(self.bytes());
         copy
     }
@@ -193,12 +237,15 @@ impl Clone for Column {
 
 impl PartialEq for Column {
     fn eq(&self, other: &Self) -> bool {
-        self.scalar == other.scalar && self.bytes() == other.bytes()
+        self.scalar == other.scalar && self.bytes() == other.bytes() && self.dictionary == other.dictionary
     }
 }
 
 impl fmt::Debug for Column {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.dictionary.is_some() {
+            return f.debug_list().entries((0..self.len).map(|index| self.string(index))).finish();
+        }
         write!(f, "{} bits ", self.scalar)?;
         f.debug_list().entries(self.iter()).finish()
     }
@@ -208,16 +255,22 @@ impl fmt::Debug for Column {
 struct StoredColumn {
     scalar: Scalar,
     bits: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dictionary: Option<Dictionary>,
 }
 
 impl From<Column> for StoredColumn {
     fn from(column: Column) -> Self {
-        Self { scalar: column.scalar, bits: column.iter().collect() }
+        Self {
+            scalar: column.scalar,
+            bits: column.iter().collect(),
+            dictionary: column.dictionary.map(Arc::unwrap_or_clone),
+        }
     }
 }
 
 impl From<StoredColumn> for Column {
     fn from(stored: StoredColumn) -> Self {
-        Self::from_bits(stored.scalar, stored.bits)
+        Self { dictionary: stored.dictionary.map(Arc::new), ..Self::from_bits(stored.scalar, stored.bits) }
     }
 }

@@ -12,7 +12,7 @@ const BYTES: Element = Element::Scalar(Scalar::U8);
 fn signature() -> Signature {
     let input = |name: &str, extents: &[(Option<usize>, i64)]| {
         let extents = extents.iter().map(|&(size, plus)| Extent { size, plus }).collect();
-        Input { name: name.into(), element: BYTES, extents, default: None }
+        Input { name: name.into(), element: BYTES, digits: Vec::new(), extents, default: None }
     };
     let mut inputs = vec![input("a", &[(Some(0), 0), (Some(1), 1), (None, 2)]), input("b", &[(Some(1), 0)])];
     inputs[1].default = Some(Value { shape: vec![2], columns: vec![Column::from_bits(Scalar::U8, [7, 255])] });

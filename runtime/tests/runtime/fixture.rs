@@ -39,7 +39,13 @@ pub static KERNELS: LazyLock<Vec<u8>> = LazyLock::new(|| compile("kernels.c"));
 
 pub fn signature() -> Signature {
     let element = || Element::Scalar(Scalar::I64);
-    let input = |name: &str, extents, default| Input { name: name.into(), element: element(), extents, default };
+    let input = |name: &str, extents, default| Input {
+        name: name.into(),
+        element: element(),
+        digits: Vec::new(),
+        extents,
+        default,
+    };
     Signature {
         sizes: vec!["n".into()],
         inputs: vec![

@@ -38,7 +38,7 @@ impl Builder<'_> {
                 plus,
             };
             let shape = shape.into_iter().map(extent).collect();
-            inputs.push(Input { name: name.to_string(), element, shape, default, node });
+            inputs.push(Input { name: name.to_string(), element, digits: Vec::new(), shape, default, node });
         }
         Ok((inputs, sizes.into_iter().collect()))
     }

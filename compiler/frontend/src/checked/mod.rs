@@ -61,6 +61,8 @@ impl Index<FunctionId> for Graph {
 pub struct Input {
     pub name: String,
     pub element: Element,
+    /// The most digits of each decimal in the element, in written order.
+    pub digits: Vec<u8>,
     /// Empty for a scalar.
     pub shape: Vec<Extent>,
     /// Of this element type and rank. It reads no node and calls no function, so it is never a [`Value::Alias`].

@@ -40,6 +40,9 @@ fn nearest_f16(value: f64) -> f16 {
 /// A constant with the bits that `leaf` gives for each leaf.
 pub fn filled(ty: &Element, leaf: &impl Fn(Scalar) -> u64) -> Expr {
     let kind = match ty {
+        Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
+            unreachable!("the checker refuses table values")
+        }
         Element::Scalar(scalar) | Element::Sparse(scalar) => ExprKind::Literal(leaf(*scalar)),
         Element::Tuple(fields) => ExprKind::Fields(fields.iter().map(|field| filled(field, leaf)).collect()),
         Element::Record(fields) => ExprKind::Fields(fields.iter().map(|(_, field)| filled(field, leaf)).collect()),

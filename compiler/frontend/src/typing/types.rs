@@ -67,6 +67,9 @@ impl Ty {
 impl From<&Element> for Ty {
     fn from(element: &Element) -> Self {
         match element {
+            Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
+                unreachable!("the checker refuses table values")
+            }
             Element::Scalar(scalar) | Element::Sparse(scalar) => Self::Known(*scalar),
             Element::Tuple(fields) => Self::Fields(None, fields.iter().map(Self::from).collect()),
             Element::Record(fields) => Self::Fields(
