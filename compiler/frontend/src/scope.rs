@@ -149,8 +149,8 @@ impl Scope {
         let Name { text, span } = name;
         match (self.get(text).filter(|_| sight != Sight::Nothing), &**text) {
             (Some(Meaning::Function(index)), _) => Ok(Callee::Function(*index)),
-            _ if let Ok(builtin) = text.parse() => Ok(Callee::Builtin(builtin)),
             (_, "len") => Ok(Callee::Len),
+            _ if let Ok(builtin) = text.parse() => Ok(Callee::Builtin(builtin)),
             (_, "dim") => Ok(Callee::Dim),
             (Some(other), _) => Err(invalid!(*span, "`{text}` is {}, not a function", other.noun())),
             (_, "like" | "substring" | "date" | "year" | "month" | "day" | "is_null") => {

@@ -83,6 +83,7 @@ pub fn compute(scope: Scope, node: &Node) -> Result<Array, Fault> {
         }
         NodeKind::Concat { over, axis } => concat(scope, over, *axis, element),
         NodeKind::Sparse { offsets, col, value, cols } => sparse::matrix(scope, offsets, col, value, cols),
+        NodeKind::GroupBy(_) | NodeKind::Join(_) => unreachable!("the checker refuses table nodes"),
         NodeKind::Spmv(product) => sparse::product(scope, product, element),
         NodeKind::Input(_) | NodeKind::Size(_) | NodeKind::State => unreachable!("`{}` is given its value", node.name),
         NodeKind::If { .. } | NodeKind::Loop(_) | NodeKind::Final { .. } | NodeKind::Checks(_) => {

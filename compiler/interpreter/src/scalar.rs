@@ -108,6 +108,7 @@ impl Scope<'_> {
                 Item::Fields([].into())
             }
             ExprKind::Break => return Err(Stop::Break),
+            _ => unreachable!("the checker refuses table values"),
         })
     }
 

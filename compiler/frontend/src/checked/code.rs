@@ -1,5 +1,12 @@
 //! Typed scalar code. It is made of expressions alone: one that has no value has the empty tuple's type.
 //! Operands are evaluated from left to right. Patterns, spreads and `+=` are spelled out in simpler parts.
+//!
+//! So are the rules for null. Only [`ExprKind::Null`], `Optional`, `IsNull` and `Required` know of it, and the
+//! comparison of tuples: `??` and the three-valued operators are `If`s around those, no other operator or built-in
+//! meets an optional, and a condition is always a `bool`. Every conversion is written out, as an `Optional` or a `Cast`.
+//! Arithmetic on a tuple or record is one operation only if all its leaves are numbers.
+//!
+//! A decimal result of more than 38 digits is a run-time error, and so is a date outside the years 1 to 9999.
 
 use super::{Element, Ref, Scalar};
 
@@ -18,7 +25,7 @@ pub struct Closure {
     /// How many `i64` indices it takes: none, or one for each axis.
     pub indices: usize,
     pub code: Code,
-    /// The short form that it was written in, if any. `code` says the same.
+    /// The short form that it was written in, if any. `code` says the same, and on table values only `code` says it all.
     pub bare: Option<Bare>,
 }
 
@@ -66,8 +73,19 @@ pub struct Expr {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExprKind {
-    /// The bits of a scalar, zero-extended: `-1i8` is `0xff`, and `1.0f32` is `0x3f80_0000`.
+    /// The bits of a scalar, zero-extended: `-1i8` is `0xff`, and `1.0f32` is `0x3f80_0000`. A date's are an `i32`'s.
     Literal(u64),
+    /// The unscaled value.
+    Decimal(i128),
+    Str(String),
+    /// Of an optional type.
+    Null,
+    /// From `T` to `T?`.
+    Optional(Box<Expr>),
+    /// From `T?` to `bool`.
+    IsNull(Box<Expr>),
+    /// From `T?` to `T`. It is given null only if `T` is `bool`, and then gives `false`.
+    Required(Box<Expr>),
     Local(Local),
     /// A node of rank 0, or a field of one.
     Read(Box<Ref>),
@@ -88,7 +106,9 @@ pub enum ExprKind {
     Field(Box<Expr>, usize),
     Unary(UnaryOp, Box<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
-    /// From a number or a `bool` to the number `ty`, which may be the same type.
+    /// From a number or a `bool` to the number `ty`, which may be the same type. Or between a decimal and a number or
+    /// decimal, starting from the exact value: to a decimal, halves round away from zero; to an integer it truncates;
+    /// to a float it rounds once. What does not fit an integer or 38 digits is then a run-time error, as NaN is.
     Cast(Box<Expr>),
     Builtin(Builtin, Vec<Expr>),
     Call(FunctionId, Vec<Expr>),
@@ -126,11 +146,12 @@ impl Expr {
     pub fn operands(&self) -> Vec<&Expr> {
         use ExprKind::*;
         match &self.kind {
-            Literal(_) | Local(_) | Read(_) | Len(_) | Dim(..) | Break => vec![],
+            Literal(_) | Decimal(_) | Str(_) | Null | Local(_) | Read(_) | Len(_) | Dim(..) | Break => vec![],
             Index(_, all) | Neighbour { offsets: all, .. } | Fields(all) | Builtin(_, all) | Call(_, all) => {
                 all.iter().collect()
             }
             Field(a, _) | Unary(_, a) | Cast(a) | Let(_, a) | Assign(_, _, a) => vec![a],
+            Optional(a) | IsNull(a) | Required(a) => vec![a],
             Binary(_, a, b) | While(a, b) => vec![a, b],
             If(a, b, c) | For { from: a, to: b, body: c, .. } => vec![a, b, c],
             Block(statements, result) => statements.iter().chain([&**result]).collect(),
@@ -140,7 +161,7 @@ impl Expr {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
-    /// Of any number, unsigned too, or field by field.
+    /// Of any number, unsigned too, of a decimal, or field by field.
     Neg,
     /// Of a `bool` or an integer.
     Not,
@@ -149,13 +170,16 @@ pub enum UnaryOp {
 /// Both operands have one type, except where a variant says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BinaryOp {
-    /// Of numbers, or field by field.
+    /// Of numbers, of decimals, or field by field. Or of a date and days, of any integer type.
     Add,
-    /// Of numbers, or field by field.
+    /// As `Add`. Or of two dates, which gives an `i64`.
     Sub,
     /// Of numbers. Either operand may instead be a tuple or record whose leaves all have the other's type.
+    /// Or of two decimals of any scales, which add up.
     Mul,
     /// Of numbers. The left operand may instead be a tuple or record whose leaves all have the right one's type.
+    /// Or of two decimals of any scales, which gives an `f64`: each unscaled value is rounded to an `f64`, that of the
+    /// smaller scale is multiplied by the `f64` nearest to 10^(the difference of the scales), and these are divided.
     Div,
     Rem,
     /// The count is of any integer type.
@@ -166,7 +190,8 @@ pub enum BinaryOp {
     BitAnd,
     BitXor,
     BitOr,
-    /// Of any type, as are the other comparisons. Tuples and records compare by their first differing leaf.
+    /// Of any type, as are the other comparisons. Tuples and records compare by their first differing leaf. If
+    /// they have optional fields the result is a `bool?`: null, if either has a null before the first difference.
     Eq,
     Ne,
     Lt,
@@ -212,9 +237,10 @@ impl BinaryOp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Builtin {
+    /// Of a decimal too, as is `Sign`.
     Abs,
     Sign,
-    /// Of any type, `bool`, tuples and records too, as are `Max` and `Clamp`.
+    /// Of any type without an optional in it, as are `Max` and `Clamp`.
     Min,
     Max,
     Clamp,
@@ -265,4 +291,14 @@ pub enum Builtin {
     FromBits,
     /// Takes two integers, each of any type, and gives an `f64`.
     Random,
+    /// Takes a `str` and a pattern, and gives a `bool`. `%` stands for any characters, and `_` for one.
+    Like,
+    /// The characters of a `str`, as an `i64`.
+    Len,
+    /// Takes a `str`, and the first character and their count, each of any integer type. A negative one is 0.
+    Substring,
+    /// Of a date, as an `i64`, as are `Month` and `Day`.
+    Year,
+    Month,
+    Day,
 }

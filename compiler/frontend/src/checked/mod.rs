@@ -5,11 +5,13 @@
 //! called graph stand in its place.
 
 mod code;
+mod tables;
 
 use std::ops::Index;
 
 pub use code::*;
 pub use gc_plan::{Element, Extent, Scalar};
+pub use tables::*;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Graph {
@@ -223,6 +225,8 @@ pub enum NodeKind {
         cols: Code,
     },
     Spmv(Spmv),
+    GroupBy(GroupBy),
+    Join(Box<Join>),
     /// The branches have one element type and rank. What only the branch not taken needs must not run.
     If {
         condition: Code,

@@ -188,6 +188,7 @@ impl<'a> Lowering<'a> {
             NodeKind::Slice { over, from, to, axis } => self.slice(over, from.as_ref(), to.as_ref(), *axis),
             NodeKind::Concat { over, axis } => self.concat(over, *axis),
             NodeKind::Sparse { offsets, col, value, cols } => self.sparse(offsets, col, value, cols),
+            NodeKind::GroupBy(_) | NodeKind::Join(_) => unreachable!("table nodes are not lowered"),
             NodeKind::Spmv(spmv) => self.product(spmv),
             NodeKind::If { condition, then, otherwise } => self.branch(step, condition, [then, otherwise]),
             NodeKind::Final { of, index } => {
