@@ -6,7 +6,7 @@ use gc_plan::{Element, LARGE_ALLOCATION, Value, available_memory};
 
 use crate::item::Item;
 use crate::number::Number;
-use crate::{Fault, sparse};
+use crate::{Fault, cells, sparse};
 
 /// A scalar or an array, in row-major order. Clones share their memory.
 #[derive(Clone)]
@@ -19,6 +19,8 @@ pub struct Array {
 #[derive(Clone)]
 pub enum Column {
     Leaf(Rc<gc_plan::Column>),
+    /// Dates, decimals, strings or optionals.
+    Cells(Rc<Vec<Item>>),
     Fields(Vec<Column>),
     /// A whole sparse matrix: an array for each of its paths.
     Sparse(Rc<[Array; 4]>),
@@ -31,15 +33,15 @@ pub fn count(shape: &[usize]) -> usize {
 
 impl Array {
     pub fn zeroed(element: &Element, shape: Vec<usize>) -> Result<Self, Fault> {
-        let (leaves, len) = (element.leaves(), count(&shape));
-        let bytes = len.saturating_mul(leaves.iter().map(|leaf| leaf.bytes()).sum::<usize>().max(1));
-        let columns: Result<_, _> = leaves.iter().map(|&leaf| gc_plan::Column::zeroed(leaf, len)).collect();
-        match columns {
-            // Untouched columns take no memory yet, so each may fit while all do not.
-            Ok(columns) if bytes < LARGE_ALLOCATION || bytes as u64 <= available_memory() => {
-                Ok(Self::from_value(element, Value { shape, columns }))
-            }
-            _ => Err(Fault::OutOfMemory { element: element.to_string(), shape }),
+        let len = count(&shape);
+        let width =
+            |(cell, _): (&Element, _)| if let Element::Scalar(ty) = cell { ty.bytes() } else { size_of::<Item>() };
+        let bytes = len.saturating_mul(element.cells().into_iter().map(width).sum::<usize>().max(1));
+        // Untouched columns take no memory yet, so each may fit while all do not.
+        let fits = bytes < LARGE_ALLOCATION || bytes as u64 <= available_memory();
+        match fits.then(|| Column::zeroed(element, len)).flatten() {
+            Some(column) => Ok(Self { shape, column }),
+            None => Err(Fault::OutOfMemory { element: element.to_string(), shape }),
         }
     }
 
@@ -63,8 +65,8 @@ impl Array {
         Self { shape: value.shape, column: Column::new(element, &mut value.columns.into_iter()) }
     }
 
-    pub fn into_value(self) -> Value {
-        Value { shape: self.shape, columns: self.column.into_leaves() }
+    pub fn into_value(self, element: &Element) -> Value {
+        Value { shape: self.shape, columns: self.column.into_leaves(element) }
     }
 
     pub fn len(&self) -> usize {
@@ -86,19 +88,40 @@ impl Column {
         match element {
             Element::Scalar(_) => Self::Leaf(Rc::new(leaves.next().expect("a value has a column for each leaf"))),
             Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
-                unreachable!("the checker refuses table values")
+                Self::Cells(Rc::new(cells::from_leaves(element, &Vec::from_iter(leaves.take(element.leaves().len())))))
             }
             Element::Sparse(_) => sparse::from_leaves(leaves),
-            Element::Tuple(fields) => Self::Fields(fields.iter().map(|field| Self::new(field, leaves)).collect()),
-            Element::Record(fields) => Self::Fields(fields.iter().map(|(_, field)| Self::new(field, leaves)).collect()),
+            Element::Tuple(_) | Element::Record(_) => {
+                Self::Fields(fields_of(element).into_iter().map(|field| Self::new(field, leaves)).collect())
+            }
         }
     }
 
-    fn into_leaves(self) -> Vec<gc_plan::Column> {
+    fn zeroed(element: &Element, len: usize) -> Option<Self> {
+        Some(match element {
+            Element::Scalar(ty) => Self::Leaf(Rc::new(gc_plan::Column::zeroed(*ty, len).ok()?)),
+            Element::Tuple(_) | Element::Record(_) => Self::Fields(
+                fields_of(element).into_iter().map(|field| Self::zeroed(field, len)).collect::<Option<_>>()?,
+            ),
+            _ => {
+                let mut items = Vec::new();
+                items.try_reserve_exact(len).ok()?;
+                items.resize(len, Item::Null);
+                Self::Cells(Rc::new(items))
+            }
+        })
+    }
+
+    fn into_leaves(self, element: &Element) -> Vec<gc_plan::Column> {
         match self {
             Self::Leaf(leaf) => vec![Rc::unwrap_or_clone(leaf)],
-            Self::Sparse(paths) => paths[..3].iter().flat_map(|path| path.column.clone().into_leaves()).collect(),
-            Self::Fields(fields) => fields.into_iter().flat_map(Self::into_leaves).collect(),
+            Self::Cells(items) => cells::into_leaves(element, &items),
+            Self::Sparse(paths) => {
+                paths[..3].iter().flat_map(|path| path.column.clone().into_leaves(element)).collect()
+            }
+            Self::Fields(fields) => {
+                fields.into_iter().zip(fields_of(element)).flat_map(|(field, ty)| field.into_leaves(ty)).collect()
+            }
         }
     }
 
@@ -112,6 +135,7 @@ impl Column {
     pub fn get(&self, position: usize) -> Item {
         match self {
             Self::Leaf(leaf) => Number { ty: leaf.scalar(), bits: leaf.get(position) }.into(),
+            Self::Cells(items) => items[position].clone(),
             Self::Fields(fields) => Item::Fields(fields.iter().map(|field| field.get(position)).collect()),
             Self::Sparse(_) => unreachable!("the graph was checked: this has elements"),
         }
@@ -121,9 +145,19 @@ impl Column {
     pub fn set(&mut self, position: usize, item: &Item) {
         match self {
             Self::Leaf(leaf) => Rc::make_mut(leaf).set(position, item.number().bits),
+            Self::Cells(items) => Rc::make_mut(items)[position] = item.clone(),
             Self::Fields(fields) => fields.iter_mut().zip(item.fields()).for_each(|(to, item)| to.set(position, item)),
             Self::Sparse(_) => unreachable!("the graph was checked: this has elements"),
         }
+    }
+}
+
+/// The types of the fields of a tuple or record.
+pub fn fields_of(element: &Element) -> Vec<&Element> {
+    match element {
+        Element::Tuple(fields) => fields.iter().collect(),
+        Element::Record(fields) => fields.iter().map(|(_, field)| field).collect(),
+        _ => Vec::new(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use gc_frontend::checked::{Along, Bare, BinaryOp, Closure, Element, Init, Ref, Scalar};
 
-use crate::array::{Array, count};
+use crate::array::{Array, count, fields_of};
 use crate::item::Item;
 use crate::nodes::equal_shapes;
 use crate::scalar::Scope;
@@ -82,6 +82,8 @@ pub struct Combiner<'a> {
     over: Array,
     element: &'a Element,
     init: Option<Item>,
+    /// Whether `f` is the bare `+` of numbers.
+    is_sum: bool,
 }
 
 impl<'a> Combiner<'a> {
@@ -96,7 +98,9 @@ impl<'a> Combiner<'a> {
         f: &'a Closure,
         init: Option<&Init>,
     ) -> Result<Self, Fault> {
-        let mut combiner = Self { scope, f, over, element, init: None };
+        let is_sum = f.bare == Some(Bare::Operator(BinaryOp::Add))
+            && element.cells().iter().all(|(cell, _)| matches!(cell, Element::Scalar(_)));
+        let mut combiner = Self { scope, f, over, element, init: None, is_sum };
         if let Some(init) = init {
             combiner.init = Some(combiner.widen(scope.evaluate(&init.value)?));
         }
@@ -165,32 +169,26 @@ impl<'a> Combiner<'a> {
         self.combine(self.total(left)?, self.total(right)?)
     }
 
-    fn is_sum(&self) -> bool {
-        self.f.bare == Some(Bare::Operator(BinaryOp::Add))
-    }
-
     fn get(&self, position: usize) -> Item {
         self.widen(self.over.column.get(position))
     }
 
     fn widen(&self, item: Item) -> Item {
-        if self.is_sum() { item.map(&|x| if x.ty.is_float() { x.cast(Scalar::F64) } else { x }) } else { item }
+        if self.is_sum { item.map(&|x| if x.ty.is_float() { x.cast(Scalar::F64) } else { x }) } else { item }
     }
 
     fn combine(&self, a: Item, b: Item) -> Result<Item, Fault> {
-        if self.is_sum() { operations::binary(BinaryOp::Add, &a, &b) } else { self.scope.call(self.f, [a, b], &[]) }
+        if self.is_sum { operations::binary(BinaryOp::Add, &a, &b) } else { self.scope.call(self.f, [a, b], &[]) }
     }
 }
 
 /// Undoes [`Combiner::widen`].
 fn narrow(item: &Item, element: &Element) -> Item {
-    let fields = item.fields().iter();
-    match element {
-        Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
-            unreachable!("the checker refuses table values")
+    match (item, element) {
+        (Item::Number(number), Element::Scalar(ty)) => number.cast(*ty).into(),
+        (Item::Fields(fields), _) => {
+            Item::Fields(fields.iter().zip(fields_of(element)).map(|(field, ty)| narrow(field, ty)).collect())
         }
-        Element::Scalar(ty) | Element::Sparse(ty) => item.number().cast(*ty).into(),
-        Element::Tuple(types) => Item::Fields(fields.zip(types).map(|(field, ty)| narrow(field, ty)).collect()),
-        Element::Record(types) => Item::Fields(fields.zip(types).map(|(field, (_, ty))| narrow(field, ty)).collect()),
+        _ => item.clone(),
     }
 }

@@ -20,6 +20,12 @@ pub enum Fault {
     OutOfRange { array: String, axis: usize, index: i128, extent: usize },
     #[error("integer division by zero")]
     DivisionByZero,
+    #[error("a decimal has more than 38 digits")]
+    DecimalOverflow,
+    #[error("{value} does not fit `{to}`")]
+    Misfit { value: String, to: String },
+    #[error("a date is outside the years 1 to 9999")]
+    DateOverflow,
     #[error("the extent {0} is negative")]
     NegativeExtent(i128),
     #[error("the count {0} is negative")]

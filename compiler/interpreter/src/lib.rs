@@ -2,21 +2,25 @@
 //! type checker: every node is computed whole, one element after another, when something needs it.
 
 mod array;
+mod cells;
 mod combine;
+mod decimal;
 mod error;
+mod group;
 mod item;
+mod join;
 mod machine;
 mod nodes;
 mod number;
 mod operations;
 mod scalar;
 mod sparse;
+mod text;
 
 pub use error::{Error, Fault};
 use gc_frontend::checked::{Graph, Input};
 use gc_plan::Value;
 
-use crate::array::Array;
 use crate::machine::{Machine, with_stack};
 use crate::scalar::Scope;
 
@@ -24,14 +28,20 @@ use crate::scalar::Scope;
 pub fn run(graph: &Graph, inputs: &[Value], sizes: &[i64]) -> Result<Vec<Value>, Error> {
     with_stack(|| {
         let outputs = Machine::new(graph, inputs, sizes).outputs()?;
-        Ok(outputs.into_iter().map(Array::into_value).collect())
+        Ok(outputs
+            .into_iter()
+            .zip(&graph.outputs)
+            .map(|(array, output)| array.into_value(&output.source.element))
+            .collect())
     })
 }
 
 /// The value of an input's default, if it has one.
 pub fn default(graph: &Graph, input: &Input) -> Result<Option<Value>, Error> {
     let scope = Scope { graph, values: &[], window: None };
-    let evaluate = |default| with_stack(|| nodes::value(scope, default, &input.element)).map(Array::into_value);
+    let evaluate = |default| {
+        with_stack(|| nodes::value(scope, default, &input.element)).map(|array| array.into_value(&input.element))
+    };
     input
         .default
         .as_ref()

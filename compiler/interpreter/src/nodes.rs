@@ -8,7 +8,7 @@ use crate::array::{Array, count};
 use crate::combine::Combiner;
 use crate::item::Item;
 use crate::scalar::{Scope, Window, position};
-use crate::{Fault, sparse};
+use crate::{Fault, group, join, sparse};
 
 /// The value of a node that reads all its dependencies, which have run.
 pub fn compute(scope: Scope, node: &Node) -> Result<Array, Fault> {
@@ -83,7 +83,8 @@ pub fn compute(scope: Scope, node: &Node) -> Result<Array, Fault> {
         }
         NodeKind::Concat { over, axis } => concat(scope, over, *axis, element),
         NodeKind::Sparse { offsets, col, value, cols } => sparse::matrix(scope, offsets, col, value, cols),
-        NodeKind::GroupBy(_) | NodeKind::Join(_) => unreachable!("the checker refuses table nodes"),
+        NodeKind::GroupBy(grouping) => group::group_by(scope, grouping, element),
+        NodeKind::Join(joining) => join::join(scope, joining, element),
         NodeKind::Spmv(product) => sparse::product(scope, product, element),
         NodeKind::Input(_) | NodeKind::Size(_) | NodeKind::State => unreachable!("`{}` is given its value", node.name),
         NodeKind::If { .. } | NodeKind::Loop(_) | NodeKind::Final { .. } | NodeKind::Checks(_) => {
@@ -169,10 +170,10 @@ fn sort(scope: Scope, over: &Array, by: &[SortKey], element: &Element) -> Result
     let keys = by.iter().map(keys_of).collect::<Result<Vec<_>, _>>()?;
     let mut order: Vec<usize> = (0..over.len()).collect();
     order.sort_by(|&a, &b| {
-        let orders = by.iter().zip(&keys).map(|(by, keys)| {
-            let order = keys.column.get(a).compare_as_key(&keys.column.get(b));
-            if by.descending { order.reverse() } else { order }
-        });
+        let orders = by
+            .iter()
+            .zip(&keys)
+            .map(|(by, keys)| keys.column.get(a).compare_for_sort(&keys.column.get(b), by.descending));
         orders.fold(Ordering::Equal, Ordering::then)
     });
     over.gather(element, &order)

@@ -3,12 +3,16 @@
 use std::cmp::Ordering;
 
 use gc_frontend::checked::{BinaryOp, Builtin, Scalar, UnaryOp};
+use gc_plan::date;
 
-use crate::Fault;
-use crate::item::Item;
+use crate::item::{Item, Unordered};
 use crate::number::Number;
+use crate::{Fault, text};
 
 pub fn unary(op: UnaryOp, a: &Item) -> Item {
+    if let Item::Decimal(a) = a {
+        return Item::Decimal(a.map(|unscaled| -unscaled));
+    }
     a.map(&|a| match op {
         UnaryOp::Neg if a.ty.is_float() => Number { bits: a.bits ^ a.sign_bit(), ..a },
         UnaryOp::Neg => Number::wrapped(a.ty, -a.int()),
@@ -17,16 +21,33 @@ pub fn unary(op: UnaryOp, a: &Item) -> Item {
 }
 
 pub fn binary(op: BinaryOp, a: &Item, b: &Item) -> Result<Item, Fault> {
-    let holds = |test: fn(Ordering) -> bool| a.compare(b).is_some_and(test);
-    Ok(match op {
-        BinaryOp::Eq => holds(Ordering::is_eq).into(),
-        BinaryOp::Ne => (!holds(Ordering::is_eq)).into(),
-        BinaryOp::Lt => holds(Ordering::is_lt).into(),
-        BinaryOp::Le => holds(Ordering::is_le).into(),
-        BinaryOp::Gt => holds(Ordering::is_gt).into(),
-        BinaryOp::Ge => holds(Ordering::is_ge).into(),
+    let holds = |test: fn(Ordering) -> bool| match a.compare(b) {
+        Ok(order) => test(order).into(),
+        Err(Unordered::Nan) => (op == BinaryOp::Ne).into(),
+        Err(Unordered::Null) => Item::Null,
+    };
+    Ok(match (op, a, b) {
+        (BinaryOp::Eq, ..) => holds(Ordering::is_eq),
+        (BinaryOp::Ne, ..) => holds(Ordering::is_ne),
+        (BinaryOp::Lt, ..) => holds(Ordering::is_lt),
+        (BinaryOp::Le, ..) => holds(Ordering::is_le),
+        (BinaryOp::Gt, ..) => holds(Ordering::is_gt),
+        (BinaryOp::Ge, ..) => holds(Ordering::is_ge),
+        (_, Item::Decimal(a), Item::Decimal(b)) => a.arithmetic(op, *b)?,
+        (BinaryOp::Sub, Item::Date(a), Item::Date(b)) => integer(a - b),
+        (BinaryOp::Sub, Item::Date(day), days) => later(*day, -days.int())?,
+        (BinaryOp::Add, Item::Date(day), days) | (BinaryOp::Add, days, Item::Date(day)) => later(*day, days.int())?,
         _ => a.zip(b, &|a, b| if a.ty.is_float() { Ok(float_arithmetic(op, a, b)) } else { arithmetic(op, a, b) })?,
     })
+}
+
+fn integer(value: impl Into<i128>) -> Item {
+    Number::wrapped(Scalar::I64, value.into()).into()
+}
+
+fn later(day: i32, days: i128) -> Result<Item, Fault> {
+    let day = i32::try_from(i128::from(day) + days).ok().filter(|day| date::RANGE.contains(day));
+    day.map(Item::Date).ok_or(Fault::DateOverflow)
 }
 
 fn float_arithmetic(op: BinaryOp, a: Number, b: Number) -> Number {
@@ -70,15 +91,25 @@ pub fn builtin(f: Builtin, arguments: &[Item]) -> Result<Item, Fault> {
     let item = |index: usize| arguments[index].clone();
     let number = |index: usize| arguments[index].number();
     let retyped = |ty| Number { ty, ..number(0) }.into();
-    Ok(match f {
-        Builtin::Min => item(0).min(item(1)),
-        Builtin::Max => item(0).max(item(1)),
-        Builtin::Clamp => item(0).max(item(1)).min(item(2)),
-        Builtin::IsNan => number(0).float().is_nan().into(),
-        Builtin::IsInf => number(0).float().is_infinite().into(),
-        Builtin::ToBits => retyped(if number(0).ty == Scalar::F32 { Scalar::U32 } else { Scalar::U64 }),
-        Builtin::FromBits => retyped(if number(0).ty == Scalar::U32 { Scalar::F32 } else { Scalar::F64 }),
-        Builtin::Random => Number::rounded(Scalar::F64, random(number(0).int() as u64, number(1).int() as u64)).into(),
+    Ok(match (f, &arguments[0]) {
+        (Builtin::Abs, Item::Decimal(a)) => Item::Decimal(a.map(i128::abs)),
+        (Builtin::Sign, Item::Decimal(a)) => Item::Decimal(a.sign()?),
+        (Builtin::Like, Item::Str(a)) => text::like(a, arguments[1].text()).into(),
+        (Builtin::Len, Item::Str(a)) => Item::index(a.chars().count()),
+        (Builtin::Substring, Item::Str(a)) => Item::Str(text::substring(a, number(1).int(), number(2).int()).into()),
+        (Builtin::Year, Item::Date(day)) => integer(date::parts(*day).0),
+        (Builtin::Month, Item::Date(day)) => integer(date::parts(*day).1),
+        (Builtin::Day, Item::Date(day)) => integer(date::parts(*day).2),
+        (Builtin::Min, _) => item(0).min(item(1)),
+        (Builtin::Max, _) => item(0).max(item(1)),
+        (Builtin::Clamp, _) => item(0).max(item(1)).min(item(2)),
+        (Builtin::IsNan, _) => number(0).float().is_nan().into(),
+        (Builtin::IsInf, _) => number(0).float().is_infinite().into(),
+        (Builtin::ToBits, _) => retyped(if number(0).ty == Scalar::F32 { Scalar::U32 } else { Scalar::U64 }),
+        (Builtin::FromBits, _) => retyped(if number(0).ty == Scalar::U32 { Scalar::F32 } else { Scalar::F64 }),
+        (Builtin::Random, _) => {
+            Number::rounded(Scalar::F64, random(number(0).int() as u64, number(1).int() as u64)).into()
+        }
         _ if number(0).ty.is_float() => float_function(f, number(0), |index| number(index).float()).into(),
         _ => integer_function(f, number(0), || number(1).int())?.into(),
     })

@@ -1,8 +1,9 @@
 //! Evaluates scalar code.
 
-use gc_frontend::checked::{BinaryOp, Boundary, Closure, Code, Expr, ExprKind, Graph, Ref};
+use gc_frontend::checked::{BinaryOp, Boundary, Closure, Code, Element, Expr, ExprKind, Graph, Ref};
 
 use crate::array::{Array, Column};
+use crate::decimal::{self, Decimal};
 use crate::item::Item;
 use crate::number::Number;
 use crate::{Fault, operations};
@@ -52,6 +53,11 @@ impl Scope<'_> {
         self.enter(&f.code, arguments)
     }
 
+    /// `f`, which takes no indices, of each element.
+    pub fn call_on_each(&self, f: &Closure, array: &Array) -> Result<Vec<Item>, Fault> {
+        (0..array.len()).map(|position| self.call(f, [array.column.get(position)], &[])).collect()
+    }
+
     fn find(&self, source: &Ref) -> (&[usize], &Column) {
         let array = self.values[source.node.index()].as_ref().expect("a node runs after those that it reads");
         match (&array.column, &source.path[..]) {
@@ -72,7 +78,20 @@ impl Scope<'_> {
 
     fn expr(&self, expr: &Expr, locals: &mut [Item]) -> Result<Item, Stop> {
         Ok(match &expr.kind {
+            ExprKind::Literal(bits) if expr.ty == Element::Date => Item::Date(*bits as i32),
             ExprKind::Literal(bits) => Number { ty: expr.scalar(), bits: *bits }.into(),
+            ExprKind::Decimal(unscaled) => {
+                let Element::Decimal(scale) = expr.ty else { unreachable!("the graph was checked: this is a decimal") };
+                Item::Decimal(Decimal { unscaled: *unscaled, scale })
+            }
+            ExprKind::Str(text) => Item::Str(text.as_str().into()),
+            ExprKind::Null => Item::Null,
+            ExprKind::Optional(a) => self.expr(a, locals)?,
+            ExprKind::IsNull(a) => self.expr(a, locals)?.is_null().into(),
+            ExprKind::Required(a) => match self.expr(a, locals)? {
+                Item::Null => false.into(),
+                value => value,
+            },
             ExprKind::Local(local) => locals[local.index()].clone(),
             ExprKind::Read(source) => self.find(source).1.get(0),
             ExprKind::Index(source, index) => {
@@ -90,7 +109,10 @@ impl Scope<'_> {
                 (BinaryOp::Or, a) if a.is_true() => a,
                 (_, a) => operations::binary(*op, &a, &self.expr(b, locals)?)?,
             },
-            ExprKind::Cast(a) => self.expr(a, locals)?.number().cast(expr.scalar()).into(),
+            ExprKind::Cast(a) => match (self.expr(a, locals)?, &expr.ty) {
+                (Item::Number(number), Element::Scalar(ty)) => number.cast(*ty).into(),
+                (a, ty) => decimal::cast(&a, ty)?,
+            },
             ExprKind::Builtin(f, arguments) => operations::builtin(*f, &self.all(arguments, locals)?)?,
             ExprKind::Call(f, arguments) => self.enter(&self.graph[*f].code, self.all(arguments, locals)?)?,
             ExprKind::If(condition, then, otherwise) => {
@@ -108,7 +130,6 @@ impl Scope<'_> {
                 Item::Fields([].into())
             }
             ExprKind::Break => return Err(Stop::Break),
-            _ => unreachable!("the checker refuses table values"),
         })
     }
 
