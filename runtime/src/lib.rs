@@ -14,4 +14,5 @@ pub use choice::{DeviceChoice, OpenError, Opened, UnknownDevice, describe_device
 pub use cpu::CpuError;
 pub use cuda::GpuError;
 pub use device::{Address, Device, DeviceError, Mark};
-pub use session::{KernelProfile, RunError, Session};
+pub use gc_cocktail::{Share, SparseFormat};
+pub use session::{KernelProfile, MatrixProfile, Preferences, RunError, Session};

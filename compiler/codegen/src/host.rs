@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use gc_ir::{ArrayId, Carried, Kernel, NodeId, Schedule, Size, SizeId, Sort, Symbols};
-use gc_plan::{Buffer, BufferId, Expr, KernelId, Operator, OutputPlaces, Place, Program, Register, Scalar, Step};
+use gc_plan::{
+    Buffer, BufferId, CocktailPlaces, Expr, KernelId, Operator, OutputPlaces, Place, Program, Register, Scalar, Step,
+};
 
 use crate::Error;
 use crate::builder::Code;
@@ -29,6 +31,8 @@ pub struct Host<'a> {
     pub may_fault: bool,
     pub program: RefCell<Program>,
     pub error: RefCell<Option<Error>>,
+    /// For each prepared matrix that has one, by its offsets.
+    pub cocktails: RefCell<HashMap<ArrayId, CocktailPlaces>>,
     steps: RefCell<Vec<Step>>,
     buffers: RefCell<HashMap<ArrayId, BufferId>>,
     registers: RefCell<HashMap<Size, Register>>,
@@ -45,6 +49,7 @@ impl<'a> Host<'a> {
             may_fault: schedule.kernels.iter().any(|kernel| kernel.function.body.may_fail()),
             program: RefCell::default(),
             error: RefCell::default(),
+            cocktails: RefCell::default(),
             steps: RefCell::default(),
             buffers: RefCell::default(),
             registers: RefCell::default(),
@@ -66,6 +71,7 @@ impl<'a> Host<'a> {
                 leaves: output.leaves.iter().map(|&leaf| self.place(leaf)).collect(),
             }));
         });
+        let prepare = self.preparations();
         let if_used = |&leaf: &ArrayId| {
             let used =
                 self.buffers.borrow().contains_key(&leaf) || self.registers.borrow().contains_key(&Size::Scalar(leaf));
@@ -75,7 +81,9 @@ impl<'a> Host<'a> {
         let faults = symbols.faults.iter().cloned().collect();
         match self.error.take() {
             Some(error) => Err(error),
-            None => Ok(Program { faults, sizes, inputs, outputs, run, finish, courier, ..self.program.take() }),
+            None => {
+                Ok(Program { faults, sizes, inputs, outputs, prepare, run, finish, courier, ..self.program.take() })
+            }
         }
     }
 
@@ -158,7 +166,7 @@ impl<'a> Host<'a> {
         Register(program.registers - 1)
     }
 
-    fn register(&self, size: Size) -> Register {
+    pub fn register(&self, size: Size) -> Register {
         *self.registers.borrow_mut().entry(size).or_insert_with(|| self.new_register())
     }
 
@@ -202,8 +210,13 @@ impl<'a> Host<'a> {
     }
 
     pub fn buffer(&self, array: ArrayId) -> BufferId {
+        let array = self.stand_in(array);
         let gc_ir::Array { name, ty, .. } = &self.symbols.arrays[array];
         *self.buffers.borrow_mut().entry(array).or_insert_with(|| self.new_buffer(name, *ty))
+    }
+
+    pub fn buffer_if_used(&self, array: ArrayId) -> Option<BufferId> {
+        self.buffers.borrow().get(&array).copied()
     }
 
     pub fn new_buffer(&self, name: &str, element: Scalar) -> BufferId {

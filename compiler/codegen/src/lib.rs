@@ -8,6 +8,7 @@ mod gpu;
 mod host;
 mod interior;
 mod phases;
+mod prepared;
 mod ragged;
 mod reduce;
 mod scalar;

@@ -20,7 +20,7 @@ pub struct Ragged<'a> {
     /// All the folds of `inner` as one, for a few elements and for any number.
     pub monoid: Monoid,
     pub total: Monoid,
-    segments: Segments,
+    pub segments: Segments,
     before: &'a [Statement],
     after: &'a [Statement],
 }

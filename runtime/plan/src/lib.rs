@@ -3,6 +3,7 @@
 mod artifact;
 mod memory;
 mod plan;
+mod preparation;
 mod program;
 mod signature;
 mod sparse;
@@ -13,6 +14,7 @@ mod value;
 pub use artifact::*;
 pub use memory::*;
 pub use plan::*;
+pub use preparation::*;
 pub use program::*;
 pub use signature::*;
 pub use sparse::*;

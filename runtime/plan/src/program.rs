@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Scalar;
+use crate::{Preparation, Scalar};
 
 /// A host variable. It holds an integer extended by its own signedness, a `bool` as 0 or 1, or a float's bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub struct Program {
     pub inputs: Vec<Vec<Option<Place>>>,
     pub outputs: Vec<OutputPlaces>,
     /// Runs once for each binding of the inputs, and only changes their layout.
-    pub prepare: Vec<Step>,
+    pub prepare: Vec<Preparation>,
     pub run: Vec<Step>,
     /// Runs before outputs are fetched: it reads the counts that only their shapes need.
     pub finish: Vec<Step>,
@@ -130,7 +130,8 @@ pub enum Step {
     },
     /// Makes each first place name what the second did, all at once. Buffers share memory; nothing is copied.
     Rebind(Vec<(Place, Place)>),
-    /// Does nothing for zero blocks. `traffic` is the elements that it moves to or from each buffer, for profiles.
+    /// Does nothing for zero blocks. `traffic` is the elements that it moves to or from each buffer, for profiles; no more are
+    /// counted than the buffer has.
     Launch {
         kernel: KernelId,
         blocks: Expr,

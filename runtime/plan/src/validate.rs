@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use crate::{
-    Argument, BufferId, Expr, FaultPart, KernelId, PLAN_FILE, Place, Plan, Program, Register, Scalar, Signature, Step,
+    Argument, BufferId, Expr, FaultPart, KernelId, LeafId, MatrixLayout, PLAN_FILE, Place, Plan, Preparation, Program,
+    Register, Scalar, Signature, Step,
 };
 
 /// How deep steps and expressions may nest.
@@ -105,7 +106,34 @@ impl Program {
                 self.check_leaf(place, leaf, output.rank, &output.name)?;
             }
         }
-        [&self.prepare, &self.run, &self.finish].into_iter().try_for_each(|steps| self.check_steps(steps, 0))
+        let leaves: Vec<_> = signature.inputs.iter().flat_map(|input| input.element.leaves()).collect();
+        self.prepare.iter().try_for_each(|preparation| self.check_preparation(preparation, &leaves))?;
+        [&self.run, &self.finish].into_iter().try_for_each(|steps| self.check_steps(steps, 0))
+    }
+
+    fn check_preparation(&self, preparation: &Preparation, leaves: &[Scalar]) -> Checked {
+        let leaf = |LeafId(id)| exists("leaf", id as usize, leaves.len());
+        match preparation {
+            Preparation::Length { of, len } => leaf(*of).and(self.check_register(*len)),
+            Preparation::Matrix(layout) => {
+                layout.source.into_iter().try_for_each(leaf)?;
+                self.check_layout(layout, leaves[layout.source[2].0 as usize])
+            }
+        }
+    }
+
+    fn check_layout(&self, layout: &MatrixLayout, entry: Scalar) -> Checked {
+        self.check_expr(&layout.cols, 0).and(self.check_register(layout.is_ready))?;
+        let mut buffers: Vec<_> = layout.rows.into_iter().zip([Scalar::I64, Scalar::I32, entry]).collect();
+        if let Some(places) = &layout.cocktail {
+            self.check_expr(&places.resident_blocks, 0).and(self.check_expr(&places.resident_slices, 0))?;
+            places.counts.into_iter().try_for_each(|count| self.check_register(count))?;
+            let all = places.slices.into_iter().chain(places.rest).chain([places.starts]);
+            buffers.extend(all.map(Some).zip([Scalar::U32, Scalar::U32, entry].into_iter().cycle()));
+        }
+        buffers
+            .into_iter()
+            .try_for_each(|(buffer, ty)| buffer.map_or(Ok(()), |buffer| self.check_buffer_holds(buffer, ty)))
     }
 
     fn check_register(&self, register: Register) -> Checked {

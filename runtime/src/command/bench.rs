@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::{Error, print};
-use crate::{KernelProfile, Session};
+use crate::{KernelProfile, MatrixProfile, Session, Share};
 
 /// Runs are repeated for about this long.
 const USUAL_TIME: Duration = Duration::from_millis(100);
@@ -75,4 +75,15 @@ pub fn profile_table(kernels: &[KernelProfile]) -> String {
     };
     let rows: String = kernels.iter().chain([&total]).map(row).collect();
     format!("{:width$}  launches     time (ms)           bytes  bandwidth (GB/s){rows}", "kernel")
+}
+
+pub fn cocktail_tables(matrices: &[MatrixProfile]) -> String {
+    let row = |Share { format, rows, entries, padding, bytes }: &Share| {
+        format!("\n{format:9}  {rows:>10}  {entries:>12}  {padding:>12}  {bytes:>14}")
+    };
+    let table = |MatrixProfile { name, shares }: &MatrixProfile| {
+        let rows: String = shares.iter().map(row).collect();
+        format!("\n\nmatrix {name}\nformat           rows       entries       padding           bytes{rows}")
+    };
+    matrices.iter().map(table).collect()
 }

@@ -10,11 +10,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Instant;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gc_plan::{Artifact, Program, Signature, Value};
+use strum::VariantNames;
 
 use self::bench::Bench;
 pub use self::error::{Error, exit};
-use crate::{Device, DeviceChoice, Opened, Session};
+use crate::{Device, DeviceChoice, Opened, Preferences, Session, SparseFormat};
 
 /// Every run argument but `--device`, whose choices differ between the two programs.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -46,6 +48,9 @@ pub struct RunArguments {
     /// Print the time, bytes and bandwidth of each kernel
     #[arg(long)]
     pub profile: bool,
+    /// Give a GPU's sparse matrices this format, in place of the mix that is predicted to be fastest
+    #[arg(long, value_name = "FORMAT", value_parser = PossibleValuesParser::new(SparseFormat::VARIANTS).try_map(|name| name.parse::<SparseFormat>()))]
+    pub sparse_format: Option<SparseFormat>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -105,6 +110,7 @@ impl RunArguments {
 
     fn run_on(&self, signature: &Signature, program: &Program, device: Box<dyn Device>) -> Result<(), Error> {
         let mut session = Session::new(signature, program, device)?;
+        session.prefer(self.preferences());
         session.bind_owned(self.read_inputs(signature, Some(program))?.0)?;
         let start = Instant::now();
         progress::while_looping(&session.rounds(), || session.run().and_then(|()| session.finish()))?;
@@ -115,13 +121,17 @@ impl RunArguments {
         if self.wants_outputs() {
             self.write_outputs(signature, &session.outputs()?)?;
         }
-        match profile.map(|kernels| bench::profile_table(&kernels)) {
+        match profile.map(|kernels| bench::profile_table(&kernels) + &bench::cocktail_tables(session.matrices())) {
             // Standard output is then for JSON alone.
             Some(table) if self.json => tell(format_args!("{table}")),
             Some(table) => print(|out| writeln!(out, "{table}"))?,
             None => {}
         }
         bench.map_or(Ok(()), |bench| bench.print())
+    }
+
+    pub fn preferences(&self) -> Preferences {
+        Preferences { is_reused: self.bench || self.profile, sparse_format: self.sparse_format }
     }
 
     /// Finds a wrong call before any work is done.

@@ -262,7 +262,8 @@ impl<'a> Machine<'a> {
 
     fn traffic_bytes(&self, traffic: &[(BufferId, Expr)]) -> u64 {
         let bytes = |(buffer, len): &(BufferId, Expr)| {
-            (self.evaluate(len).max(0) as u64).saturating_mul(self.element(*buffer).bytes() as u64)
+            let held = self.memory(*buffer).map_or(0, |memory| memory.bytes as u64);
+            (self.evaluate(len).max(0) as u64).saturating_mul(self.element(*buffer).bytes() as u64).min(held)
         };
         traffic.iter().map(bytes).fold(0, u64::saturating_add)
     }

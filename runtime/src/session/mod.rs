@@ -2,6 +2,7 @@
 
 mod machine;
 mod pool;
+mod prepare;
 mod profile;
 
 use std::borrow::Cow;
@@ -10,10 +11,12 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use gc_plan::{
-    BindError, Column, ColumnTooLong, InvalidPlan, Output, OutputPlaces, Place, Program, Shortage, Signature, Value,
+    BindError, Column, ColumnTooLong, Element, InvalidPlan, Output, OutputPlaces, Place, Program, Shortage, Signature,
+    Value,
 };
 
 use self::machine::{Machine, Variables};
+pub use self::prepare::{MatrixProfile, Preferences};
 pub use self::profile::KernelProfile;
 use self::profile::Profiler;
 use crate::{Device, DeviceError};
@@ -33,6 +36,8 @@ pub enum RunError {
     TooLarge(String),
     #[error("output `{output}`: {cause}")]
     HostMemory { output: String, cause: ColumnTooLong },
+    #[error("cannot lay out `{name}`: {cause}")]
+    Layout { name: String, cause: ColumnTooLong },
     #[error("`{name}` has a negative size, {count}")]
     Negative { name: String, count: i64 },
     #[error("the inputs have not been bound")]
@@ -62,7 +67,9 @@ pub struct Session<'a> {
     /// The variables that every run starts from. Holding them keeps the inputs' memory from being reused.
     bound: Option<Variables>,
     outputs: Outputs,
+    preferences: Preferences,
     prepare_time: Duration,
+    matrices: Vec<MatrixProfile>,
 }
 
 impl<'a> Session<'a> {
@@ -70,7 +77,20 @@ impl<'a> Session<'a> {
     pub fn new(signature: &'a Signature, program: &'a Program, device: Box<dyn Device>) -> Result<Self, RunError> {
         program.validate(signature)?;
         let machine = Machine::new(program, device)?;
-        Ok(Self { signature, machine, bound: None, outputs: Outputs::Missing, prepare_time: Duration::ZERO })
+        Ok(Self {
+            signature,
+            machine,
+            bound: None,
+            outputs: Outputs::Missing,
+            preferences: Preferences::default(),
+            prepare_time: Duration::ZERO,
+            matrices: Vec::new(),
+        })
+    }
+
+    /// Takes effect at the next binding.
+    pub fn prefer(&mut self, preferences: Preferences) {
+        self.preferences = preferences;
     }
 
     /// Copies one value for each input to the device, and prepares their layout.
@@ -97,19 +117,22 @@ impl<'a> Session<'a> {
         for (&register, size) in program.sizes.iter().zip(sizes) {
             machine.set(register, size);
         }
-        for (place, column) in program.inputs.iter().flatten().zip(columns) {
-            match *place {
-                None => {}
-                Some(Place::Register(register)) => machine.set(register, column.scalar().extend(column.get(0))),
-                Some(Place::Buffer(buffer)) => machine.load(buffer, column)?,
+        let (places, columns) = (program.inputs.iter().flatten(), columns.collect::<Vec<_>>());
+        for (place, column) in places.clone().zip(&columns) {
+            if let Some(Place::Register(register)) = *place {
+                machine.set(register, column.scalar().extend(column.get(0)));
             }
         }
         if !program.prepare.is_empty() {
-            machine.device.synchronize()?;
             let start = Instant::now();
-            machine.execute(&program.prepare)?;
-            machine.read(&[])?;
+            self.matrices = machine.prepare(&columns, self.preferences)?;
+            machine.device.synchronize()?;
             self.prepare_time = start.elapsed();
+        }
+        for (place, column) in places.zip(columns) {
+            if let Some(Place::Buffer(buffer)) = *place {
+                machine.load(buffer, column)?;
+            }
         }
         self.bound = Some(machine.variables.clone());
         Ok(())
@@ -157,7 +180,12 @@ impl<'a> Session<'a> {
         let shape = places.shape.iter().map(|expr| extent(machine.evaluate(expr))).collect::<Result<_, _>>()?;
         let mut value = Value { shape, columns: Vec::new() };
         for (&place, scalar) in places.leaves.iter().zip(output.element.leaves()) {
-            let mut column = Column::zeroed(scalar, value.len())
+            let len = match (&output.element, value.columns.first()) {
+                (Element::Sparse(_), None) => value.shape[0] + 1,
+                (Element::Sparse(_), Some(offsets)) => offsets.get(value.shape[0]) as usize,
+                _ => value.len(),
+            };
+            let mut column = Column::zeroed(scalar, len)
                 .map_err(|cause| RunError::HostMemory { output: output.name.clone(), cause })?;
             match place {
                 Place::Register(register) => column.set(0, machine.variables.registers[register.0 as usize] as u64),
@@ -204,6 +232,11 @@ impl<'a> Session<'a> {
     /// How long the last binding took to change the inputs' layout.
     pub fn prepare_time(&self) -> Duration {
         self.prepare_time
+    }
+
+    /// How the last binding laid out each sparse matrix.
+    pub fn matrices(&self) -> &[MatrixProfile] {
+        &self.matrices
     }
 
     /// The kernels launched by the last run.

@@ -179,16 +179,16 @@ fn a_plan_that_misuses_a_buffer_is_stopped() {
 }
 
 #[test]
-fn prepare_runs_once_and_finish_once_a_run() {
+fn every_run_sees_what_was_prepared_and_finishes_once() {
     let mut artifact = Artifact::new("test", signature());
-    let prepare = vec![alloc(TEMP, N), twice(XS, TEMP), Step::Free(XS)];
-    let program = Program { prepare, finish: vec![add(N, -1)], ..program(vec![rebind(YS, TEMP)]) };
+    let prepare = vec![gc_plan::Preparation::Length { of: gc_plan::LeafId(0), len: K }];
+    let program = Program { prepare, finish: vec![add(N, -1)], ..program(vec![alloc(YS, K), twice(XS, YS)]) };
     artifact.set_cpu(KERNELS.clone(), &triple(), Vec::new(), program);
     let (mut session, _) = start(&artifact);
     bind(&mut session, &[1, 2, 3], 0);
     for _ in 0..2 {
         assert_eq!(run(&mut session), Ok(vec![2, 4]));
-        assert_eq!((session.outputs().unwrap()[0].len(), session.launches()), (2, 0));
+        assert_eq!((session.outputs().unwrap()[0].len(), session.launches()), (2, 1));
     }
 }
 

@@ -138,6 +138,25 @@ impl<'a> Pointer<'a> {
         self.code.value(stored(self.ty), self.load_raw(self.element_type(), self.ty.bytes())).cast(self.ty)
     }
 
+    /// On a GPU, loads what will not be needed again, so that the caches keep other things. Gives 0 unless it is `wanted`.
+    pub fn load_once(self, wanted: Value<'a>) -> Value<'a> {
+        let load = || {
+            let (word, register) = match self.ty.bytes() {
+                4 => (Scalar::U32, "=r,l"),
+                8 => (Scalar::U64, "=l,l"),
+                _ => return vec![self.load()],
+            };
+            let loaded = self.code.assembly(
+                &format!("ld.global.cs.b{} $0, [$1];", word.bits()),
+                register,
+                Some(word),
+                &[self.raw.into()],
+            );
+            vec![self.code.value(word, loaded.expect("a load has a result")).bitcast(self.ty)]
+        };
+        self.code.or_zeros(wanted, load)[0]
+    }
+
     pub fn store(self, value: Value<'a>) {
         align(Some(built(self.code.builder.build_store(self.raw, value.cast(stored(self.ty)).raw))), self.ty.bytes());
     }

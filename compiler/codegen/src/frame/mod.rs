@@ -198,15 +198,23 @@ impl<'a> Frame<'a, '_> {
         self.traffic.borrow_mut().push((buffer, elements));
     }
 
+    pub fn moves_all(&self, buffer: BufferId) {
+        self.moves(buffer, Expr::Int(i64::MAX));
+    }
+
     /// Counts each of a kernel's arrays once, if the host is sure to know its length.
     pub fn moves_arrays_of(&self, kernel: &Kernel) {
+        self.moves_arrays_but(kernel, &[]);
+    }
+
+    pub fn moves_arrays_but(&self, kernel: &Kernel, unread: &[ArrayId]) {
         let (host, symbols) = (self.host, self.host.symbols);
         let known = symbols.sizes.closure(kernel.sizes());
         let is_unknown = |size: &SizeId| {
             matches!(symbols.sizes[*size], Size::Scalar(array) if !symbols.is_scalar_input(array))
                 && !known.contains(size)
         };
-        for array in [kernel.reads(), kernel.writes()].concat() {
+        for array in [kernel.reads(), kernel.writes()].concat().into_iter().filter(|array| !unread.contains(array)) {
             let shape = &symbols.arrays[array].shape;
             if !shape.is_empty() && !symbols.sizes.closure(shape.clone()).iter().any(is_unknown) {
                 let is_picked = kernel.shape.is_empty() && !kernel.function.body.loops();

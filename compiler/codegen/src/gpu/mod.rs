@@ -13,6 +13,7 @@ mod prefix;
 mod ragged;
 mod scatter;
 mod sort;
+mod sparse;
 mod status;
 mod tile;
 mod tiled;
@@ -43,7 +44,10 @@ impl Gpu {
 impl Target for Gpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
         if let Some(ragged) = Ragged::of(kernel) {
-            ragged::launch(host, &ragged);
+            match host.matrix(ragged.segments.offsets) {
+                Some(matrix) => sparse::launch(host, &ragged, matrix, self.arch),
+                None => ragged::launch(host, &ragged),
+            }
         } else if !grouped::long_inners(kernel, host.symbols).is_empty() {
             grouped::launch(host, kernel);
         } else if let Some(transposed) = transposed::Transposed::of(kernel) {

@@ -12,6 +12,7 @@ use gc_ir::{ArrayId, Combiner, Scalar, Sink, SizeId};
 pub use room::Room;
 use run::Run;
 use slots::Slots;
+pub use slots::{holding, swap, update};
 
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;

@@ -123,6 +123,9 @@ impl<'a, 'ctx> Hooks<'a, 'ctx> {
     fn replace_call(&mut self, instruction: InstructionValue<'ctx>) -> Result<(), Error> {
         let call = CallSiteValue::try_from(instruction).expect("it is a call");
         if let Some(text) = inline_assembly(call) {
+            if text.starts_with("ld.global") {
+                return self.replace_by_load(instruction);
+            }
             return self.replace_by_operation(instruction, &text.split_whitespace().join(""));
         }
         let callee = call.get_called_fn_value().ok_or_else(|| not_emulated(instruction))?;
@@ -144,6 +147,18 @@ impl<'a, 'ctx> Hooks<'a, 'ctx> {
             self.redirect(instruction, index, operation, bytes, alignment.map_or(1, Attribute::get_enum_value))?;
         }
         Ok(())
+    }
+
+    /// For a load with a hint to the caches.
+    fn replace_by_load(&mut self, call: InstructionValue<'ctx>) -> Result<(), Error> {
+        let word = call.get_type().into_int_type();
+        let load = self.builder.build_load(word, operand(call, 0).into_pointer_value(), "")?;
+        let load = load.as_instruction_value().expect("a load is an instruction");
+        call.replace_all_uses_with(&load);
+        call.erase_from_basic_block();
+        self.builder.position_before(&load);
+        let bytes = self.layout.get_store_size(&word);
+        self.redirect(load, 0, "load", self.word.const_int(bytes, false), bytes)
     }
 
     fn replace_by_operation(&mut self, call: InstructionValue<'ctx>, operation: &str) -> Result<(), Error> {

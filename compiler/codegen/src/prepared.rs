@@ -1,0 +1,64 @@
+//! Writes the plan's preparations, for as much of what may be prepared as the kernels have asked for.
+
+use gc_ir::{ArrayId, Matrix, Prepared, Size, SizeId, Step};
+use gc_plan::{Expr, LeafId, MatrixLayout, Preparation};
+
+use crate::host::Host;
+
+impl<'a> Host<'a> {
+    pub fn preparations(&self) -> Vec<Preparation> {
+        let preparation = |prepared: &Prepared| match prepared {
+            Prepared::Length { of, len } => {
+                Preparation::Length { of: self.leaf(*of), len: self.register(Size::Scalar(*len)) }
+            }
+            Prepared::Matrix(matrix) => Preparation::Matrix(Box::new(self.layout(matrix))),
+        };
+        self.symbols.prepared.iter().map(preparation).collect()
+    }
+
+    /// The prepared matrix whose rows these offsets cut.
+    pub fn matrix(&self, offsets: ArrayId) -> Option<&'a Matrix> {
+        self.symbols.matrices().find(|matrix| matrix.arrays[0] == offsets)
+    }
+
+    fn leaf(&self, array: ArrayId) -> LeafId {
+        let position = self.symbols.inputs.iter().flatten().position(|&leaf| leaf == array);
+        LeafId(position.expect("only inputs are prepared") as u32)
+    }
+
+    fn layout(&self, matrix: &Matrix) -> MatrixLayout {
+        MatrixLayout {
+            name: matrix.name.clone(),
+            source: matrix.source.map(|array| self.leaf(array)),
+            cols: self.whole_size(matrix.cols),
+            transposed: matrix.transposed,
+            is_in_loop: self.is_used_in_loop(matrix.arrays[0], &self.schedule.steps, false),
+            is_ready: self.register(Size::Scalar(matrix.is_ready)),
+            rows: matrix.arrays.map(|array| self.buffer_if_used(array)),
+            cocktail: self.cocktails.borrow().get(&matrix.arrays[0]).cloned(),
+        }
+    }
+
+    /// The array whose memory serves for this one: rows that are wanted as they were given need no copy.
+    pub fn stand_in(&self, array: ArrayId) -> ArrayId {
+        let source = |matrix: &Matrix| Some(matrix.source[matrix.arrays.iter().position(|&own| own == array)?]);
+        let source = self.symbols.matrices().filter(|matrix| !matrix.transposed).find_map(source);
+        source.filter(|&source| self.symbols.arrays[source].ty == self.symbols.arrays[array].ty).unwrap_or(array)
+    }
+
+    /// A size that needs no step before it.
+    fn whole_size(&self, size: SizeId) -> Expr {
+        match self.symbols.sizes[size] {
+            Size::Apply(operator, a, b) => self.whole_size(a).apply(operator, self.whole_size(b)),
+            _ => self.size(size),
+        }
+    }
+
+    fn is_used_in_loop(&self, array: ArrayId, steps: &[Step], is_in_loop: bool) -> bool {
+        steps.iter().any(|step| {
+            let is_in_loop = is_in_loop || matches!(step, Step::Loop { .. });
+            is_in_loop && step.uses(&self.schedule.kernels).contains(&array)
+                || step.branches().into_iter().any(|steps| self.is_used_in_loop(array, steps, is_in_loop))
+        })
+    }
+}

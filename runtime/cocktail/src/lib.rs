@@ -1,0 +1,113 @@
+//! Lays out each part of a sparse matrix in the format that a GPU multiplies fastest, after Su and Keutzer, "clSpMV: A
+//! Cross-Platform OpenCL SpMV Framework on GPUs" (2012). [`gc_plan::cocktail`] describes the result.
+//!
+//! Unlike the paper it times nothing on the device: `cost` predicts from bytes, gathers and launches. And it cuts a
+//! matrix by rows, not into summands, so that each result has one owner.
+
+mod choice;
+mod cost;
+mod encoding;
+mod matrix;
+mod pieces;
+mod slices;
+mod sorted;
+
+use gc_plan::{Column, ColumnTooLong, Scalar};
+
+pub use crate::matrix::Matrix;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString, strum::VariantNames,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum SparseFormat {
+    /// Compressed rows as they are given, with no layout.
+    Csr,
+    Diagonals,
+    Blocks,
+    /// Sliced ELL with 16-bit columns.
+    Narrow,
+    Ell,
+    Sorted,
+    Pieces,
+}
+
+/// What a device's kernels can take.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// In a block of sorted entries.
+    pub slots: usize,
+    /// The blocks of sorted entries, and the slices, that run at once.
+    pub blocks: usize,
+    pub slices: usize,
+}
+
+/// The part of a matrix that has one format.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share {
+    pub format: SparseFormat,
+    pub rows: usize,
+    pub entries: usize,
+    /// The values that are stored, and are no entries.
+    pub padding: usize,
+    pub bytes: usize,
+}
+
+impl Share {
+    pub fn of_compressed_rows(columns: [&Column; 3]) -> Self {
+        let (rows, entries) = (columns[0].len().saturating_sub(1), columns[1].len());
+        Self {
+            format: SparseFormat::Csr,
+            rows,
+            entries,
+            padding: 0,
+            bytes: columns.iter().map(|column| column.bytes().len()).sum(),
+        }
+    }
+}
+
+/// The contents of a plan's [`CocktailPlaces`](gc_plan::CocktailPlaces).
+pub struct Cocktail {
+    pub slices: [Column; 3],
+    pub rest: [Column; 3],
+    pub starts: Column,
+    pub counts: [usize; 3],
+    pub shares: Vec<Share>,
+}
+
+/// The rows that no slice holds, laid out.
+struct Rest {
+    columns: [Column; 3],
+    /// Its blocks or pieces.
+    units: usize,
+    /// The rows in rising order, each with its number of partial totals.
+    partials: Vec<(u32, u32)>,
+}
+
+impl Cocktail {
+    /// A `forced` format of slices leaves out the rows and slices that it would have to pad many times over.
+    pub fn mix(matrix: &Matrix, capacity: Capacity, forced: Option<SparseFormat>) -> Result<Self, ColumnTooLong> {
+        let matrix = matrix.view();
+        let choice::Choice { slices, rest: rows, format } = choice::choose(matrix, capacity, forced);
+        let (slices, mut shares) = slices::lay_out(matrix, &slices)?;
+        let is_sorted = format == SparseFormat::Sorted;
+        let rest = if is_sorted {
+            sorted::lay_out(matrix, &rows, capacity)
+        } else {
+            pieces::lay_out(matrix, &rows, capacity)
+        }?;
+
+        let mut starts = Column::zeroed(Scalar::U32, if rows.is_empty() { 0 } else { matrix.rows() + 1 })?;
+        let words = starts.as_mut_slice::<u32>();
+        rest.partials.iter().for_each(|&(row, count)| words[row as usize + 1] += count);
+        (1..words.len()).for_each(|row| words[row] += words[row - 1]);
+        let partials = words.last().map_or(0, |&all| all as usize);
+
+        let entries = matrix::entries_in(matrix, &rows);
+        let bytes = rest.columns.iter().chain([&starts]).map(|column| column.bytes().len()).sum();
+        let share = Share { format, rows: rows.len(), entries, padding: rest.columns[2].len() - entries, bytes };
+        shares.extend((entries > 0).then_some(share));
+        let counts = if is_sorted { [rest.units, 0, partials] } else { [0, rest.units, partials] };
+        Ok(Self { slices, rest: rest.columns, starts, counts, shares })
+    }
+}

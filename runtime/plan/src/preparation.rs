@@ -1,0 +1,103 @@
+//! What the runtime derives from the inputs, once for each binding of them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BufferId, Expr, Register};
+
+/// A leaf of an input, counted through all the inputs in turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct LeafId(pub u32);
+
+/// Each sees the sizes, the scalar inputs and what earlier ones have set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Preparation {
+    /// Counts a leaf's elements.
+    Length {
+        of: LeafId,
+        len: Register,
+    },
+    Matrix(Box<MatrixLayout>),
+}
+
+/// Lays out a sparse matrix for its products, if they are repeated and it is valid.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MatrixLayout {
+    pub name: String,
+    /// Its offsets, columns and values.
+    pub source: [LeafId; 3],
+    pub cols: Expr,
+    pub transposed: bool,
+    pub is_in_loop: bool,
+    /// Is set to 1 if the buffers have been filled.
+    pub is_ready: Register,
+    /// The compressed rows, as far as they are wanted: `i64` offsets, `i32` columns and the values.
+    pub rows: [Option<BufferId>; 3],
+    pub cocktail: Option<CocktailPlaces>,
+}
+
+/// Where a [`cocktail`] goes, and what its kernels can take.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CocktailPlaces {
+    /// The most slots that a block of sorted entries may have.
+    pub slots: u32,
+    /// How many blocks of sorted entries, and how many slices, the device works on at once.
+    pub resident_blocks: Expr,
+    pub resident_slices: Expr,
+    /// The headers, indices and values of the slices, and those of the rest.
+    pub slices: [BufferId; 3],
+    pub rest: [BufferId; 3],
+    /// For each row where its partial totals start, and where the last end. It is empty if there are none.
+    pub starts: BufferId,
+    /// How many blocks of sorted entries, pieces and partial totals there are.
+    pub counts: [Register; 3],
+}
+
+/// How a sparse matrix lies on a GPU. Headers and indices are `u32` words.
+///
+/// Each [`ROWS`](cocktail::ROWS) rows are a *slice*, with a value for each step and row, step by step. Its header is the
+/// first of its steps, the first pair of words of its indices, its leaders, and a word of [`Shape`](cocktail::Shape). Columns count
+/// from the slice's first row.
+///
+/// | kind | indices |
+/// |---|---|
+/// | `DIAGONALS` | for each step, the column less the row, and a bit for each row that has the entry |
+/// | `NARROW` | a base for each step; then a `u16` for each step and row to add to it, or `NO_DELTA` |
+/// | `RUNS` | for each run of adjacent columns and each leader, its first column or `NO_COLUMN`. A row that is no leader has the columns of the one before |
+///
+/// The rows that no slice holds are the *rest*, which give partial totals in the order of the rows. They are either
+///
+/// - *pieces* of rows, each with one total. The headers are where each starts and the last ends, as `u64`s, and the
+///   indices are columns; or
+/// - *blocks* of entries sorted by column, in chunks of [`CHUNK`](cocktail::CHUNK), with a total for each slot. The headers
+///   are each block's first chunk, its end, its first total and its slots, and then a base for each chunk. An index is a
+///   slot or `NO_SLOT`, times 2^16, plus the column less the base. Entry `32 j + l` of a chunk is stored at `4 l + j`.
+pub mod cocktail {
+    pub const ROWS: usize = 32;
+    pub const HEADER_WORDS: usize = 4;
+    /// A kernel may read the indices of so many steps past a slice's last.
+    pub const SPARE_STEPS: usize = 16;
+
+    pub const DIAGONALS: u32 = 0;
+    pub const NARROW: u32 = 1;
+    pub const RUNS: u32 = 2;
+    pub const NO_DELTA: u16 = u16::MAX;
+    pub const NO_COLUMN: i32 = i32::MIN;
+
+    pub const CHUNK: usize = 128;
+    pub const NO_SLOT: u32 = 0xffff;
+
+    /// A field of a slice's last header word.
+    #[derive(Clone, Copy)]
+    pub struct Shape {
+        pub shift: u32,
+        pub most: u32,
+    }
+
+    pub const STEPS: Shape = Shape { shift: 0, most: 0xfff };
+    pub const KIND: Shape = Shape { shift: 12, most: 3 };
+    /// Whether any of its rows is among the rest.
+    pub const HAS_REST: Shape = Shape { shift: 14, most: 1 };
+    /// The columns in a run.
+    pub const RUN: Shape = Shape { shift: 16, most: 15 };
+}
