@@ -72,11 +72,7 @@ impl<'a> Host<'a> {
             }));
         });
         let prepare = self.preparations();
-        let if_used = |&leaf: &ArrayId| {
-            let used =
-                self.buffers.borrow().contains_key(&leaf) || self.registers.borrow().contains_key(&Size::Scalar(leaf));
-            used.then(|| self.place(leaf))
-        };
+        let if_used = |&leaf: &ArrayId| self.is_used(leaf).then(|| self.place(leaf));
         let inputs = symbols.inputs.iter().map(|leaves| leaves.iter().map(if_used).collect()).collect();
         let faults = symbols.faults.iter().cloned().collect();
         match self.error.take() {
@@ -213,6 +209,11 @@ impl<'a> Host<'a> {
         let array = self.stand_in(array);
         let gc_ir::Array { name, ty, .. } = &self.symbols.arrays[array];
         *self.buffers.borrow_mut().entry(array).or_insert_with(|| self.new_buffer(name, *ty))
+    }
+
+    /// Whether any step so far has named its buffer or its register.
+    pub fn is_used(&self, array: ArrayId) -> bool {
+        self.buffers.borrow().contains_key(&array) || self.registers.borrow().contains_key(&Size::Scalar(array))
     }
 
     pub fn buffer_if_used(&self, array: ArrayId) -> Option<BufferId> {

@@ -9,11 +9,15 @@ impl<'a> Host<'a> {
     pub fn preparations(&self) -> Vec<Preparation> {
         let preparation = |prepared: &Prepared| match prepared {
             Prepared::Length { of, len } => {
-                Preparation::Length { of: self.leaf(*of), len: self.register(Size::Scalar(*len)) }
+                Some(Preparation::Length { of: self.leaf(*of), len: self.register(Size::Scalar(*len)) })
             }
-            Prepared::Matrix(matrix) => Preparation::Matrix(Box::new(self.layout(matrix))),
+            Prepared::Bounds { of, least, most } => (self.is_used(*least) || self.is_used(*most)).then(|| {
+                let [least, most] = [*least, *most].map(|bound| self.register(Size::Scalar(bound)));
+                Preparation::Bounds { of: self.leaf(*of), least, most }
+            }),
+            Prepared::Matrix(matrix) => Some(Preparation::Matrix(Box::new(self.layout(matrix)))),
         };
-        self.symbols.prepared.iter().map(preparation).collect()
+        self.symbols.prepared.iter().filter_map(preparation).collect()
     }
 
     /// The prepared matrix whose rows these offsets cut.

@@ -9,6 +9,13 @@ pub enum Prepared {
         of: ArrayId,
         len: ArrayId,
     },
+    /// The least and the greatest element of an input's leaf of integers or `bool`s, in its own order, as `i64`
+    /// scalars. Both are 0 if it is empty.
+    Bounds {
+        of: ArrayId,
+        least: ArrayId,
+        most: ArrayId,
+    },
     Matrix(Matrix),
 }
 

@@ -17,6 +17,12 @@ pub enum Preparation {
         of: LeafId,
         len: Register,
     },
+    /// Finds the least and the greatest element of a leaf of integers or `bool`s. Both are 0 if it is empty.
+    Bounds {
+        of: LeafId,
+        least: Register,
+        most: Register,
+    },
     Matrix(Box<MatrixLayout>),
 }
 

@@ -115,6 +115,9 @@ impl Program {
         let leaf = |LeafId(id)| exists("leaf", id as usize, leaves.len());
         match preparation {
             Preparation::Length { of, len } => leaf(*of).and(self.check_register(*len)),
+            Preparation::Bounds { of, least, most } => {
+                leaf(*of).and(self.check_register(*least)).and(self.check_register(*most))
+            }
             Preparation::Matrix(layout) => {
                 layout.source.into_iter().try_for_each(leaf)?;
                 self.check_layout(layout, leaves[layout.source[2].0 as usize])

@@ -1,6 +1,7 @@
 //! A program on a device: bind its inputs once, run it many times, and fetch its outputs.
 
 mod machine;
+mod packing;
 mod pool;
 mod prepare;
 mod profile;

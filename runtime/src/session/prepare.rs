@@ -7,6 +7,7 @@ use gc_plan::{CocktailPlaces, Column, LeafId, MatrixLayout, Preparation};
 
 use super::RunError;
 use super::machine::Machine;
+use super::packing::Bounds;
 
 /// How inputs are to be laid out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +42,11 @@ impl Machine<'_> {
         for preparation in &self.program.prepare {
             match preparation {
                 Preparation::Length { of, len } => self.set(*len, leaf(*of).len() as i64),
+                Preparation::Bounds { of, least, most } => {
+                    let bounds = Bounds::of(leaf(*of));
+                    self.set(*least, bounds.least);
+                    self.set(*most, bounds.most);
+                }
                 Preparation::Matrix(layout) => {
                     let source = layout.source.map(leaf);
                     let shares = if lays_out { self.lay_out(layout, source, preferences.sparse_format)? } else { None };

@@ -3,6 +3,7 @@
 //! Tuples and records become their leaves, extents become symbolic sizes, and every kind of node becomes a few core
 //! nodes. A value that only passes through a node keeps its array.
 
+mod bounds;
 mod code;
 mod combine;
 mod control;

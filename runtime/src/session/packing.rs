@@ -1,0 +1,61 @@
+//! Finds the range of a column of integers, on all cores.
+
+use bytemuck::Pod;
+use gc_plan::{Column, Scalar};
+use rayon::prelude::*;
+
+/// The elements that a thread takes at a time.
+const CHUNK: usize = 1 << 16;
+
+/// Calls a generic function with the Rust type of an integer or a `bool`. A float counts as its bits.
+macro_rules! with_integer {
+    ($scalar:expr, $function:ident($($argument:expr),*)) => {
+        match $scalar {
+            Scalar::I8 => $function::<i8>($($argument),*),
+            Scalar::I16 => $function::<i16>($($argument),*),
+            Scalar::I32 => $function::<i32>($($argument),*),
+            Scalar::I64 => $function::<i64>($($argument),*),
+            Scalar::Bool | Scalar::U8 => $function::<u8>($($argument),*),
+            Scalar::U16 | Scalar::F16 => $function::<u16>($($argument),*),
+            Scalar::U32 | Scalar::F32 => $function::<u32>($($argument),*),
+            Scalar::U64 | Scalar::F64 => $function::<u64>($($argument),*),
+        }
+    };
+}
+
+trait Integer: Pod + Ord + Send + Sync + Into<i128> {}
+
+impl<T: Pod + Ord + Send + Sync + Into<i128>> Integer for T {}
+
+/// A column's least and greatest element, as registers hold them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Bounds {
+    pub least: i64,
+    pub most: i64,
+}
+
+impl Bounds {
+    pub fn of(column: &Column) -> Self {
+        with_integer!(column.scalar(), bounds(column))
+    }
+}
+
+fn bounds<T: Integer>(column: &Column) -> Bounds {
+    let widen = |(least, most): (T, T), (low, high): (T, T)| (least.min(low), most.max(high));
+    let of_chunk = |chunk: &[T]| chunk.iter().map(|&value| (value, value)).fold((chunk[0], chunk[0]), widen);
+    let found = column.as_slice().par_chunks(CHUNK).map(of_chunk).reduce_with(widen);
+    found.map(|(least, most)| Bounds { least: least.into() as i64, most: most.into() as i64 }).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bounds_follow_the_order_of_the_type() {
+        let of = |scalar, bits: &[u64]| Bounds::of(&Column::from_bits(scalar, bits.iter().copied()));
+        assert_eq!(of(Scalar::I8, &[3, 0xfe, 1]), Bounds { least: -2, most: 3 });
+        assert_eq!(of(Scalar::U64, &[u64::MAX, 7]), Bounds { least: 7, most: -1 });
+        assert_eq!(of(Scalar::I32, &[]), Bounds { least: 0, most: 0 });
+    }
+}
