@@ -3,7 +3,7 @@
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use itertools::Itertools;
 
-use crate::checked::Scalar;
+use crate::checked::Element;
 use crate::source::{Sources, Span};
 
 /// Why a graph was refused. It displays in rustc's style, from `error:` on, with the place marked.
@@ -53,7 +53,7 @@ struct Place {
 #[derive(Debug)]
 enum Help {
     Text(String),
-    Cast { operand: Span, needs_brackets: bool, to: Scalar },
+    Cast { operand: Span, needs_brackets: bool, to: Box<Element> },
 }
 
 /// A [`Diagnostic`] of an invalid graph, from a span and a format string.
@@ -82,8 +82,8 @@ impl Diagnostic {
         Self { help: Some(Help::Text(text.into())), ..self }
     }
 
-    pub fn help_cast(self, operand: Span, needs_brackets: bool, to: Scalar) -> Self {
-        Self { help: Some(Help::Cast { operand, needs_brackets, to }), ..self }
+    pub fn help_cast(self, operand: Span, needs_brackets: bool, to: Element) -> Self {
+        Self { help: Some(Help::Cast { operand, needs_brackets, to: to.into() }), ..self }
     }
 
     /// Suggests the candidate that `written` may be a slip for, if there is one.

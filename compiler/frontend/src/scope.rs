@@ -53,6 +53,8 @@ pub enum Callee {
     Builtin(Builtin),
     Len,
     Dim,
+    Date,
+    IsNull,
 }
 
 const CONSTANTS: [(&str, &str); 3] = [("pi", "3.14159265358979323846264338327950288"), ("inf", "inf"), ("nan", "nan")];
@@ -136,7 +138,7 @@ impl Scope {
                 let is_value =
                     |meaning: &Meaning| meaning.is_seen_with(sight) && !matches!(meaning, Meaning::Function(_));
                 let variables = names.variables.iter().map(|variable| &*variable.name);
-                let fixed = CONSTANTS.iter().map(|(name, _)| *name).chain(["true", "false"]);
+                let fixed = CONSTANTS.iter().map(|(name, _)| *name).chain(["true", "false", "null"]);
                 invalid!(*span, "unknown name `{text}`")
                     .suggest(text, self.names(is_value).chain(variables).chain(fixed))
             }
@@ -152,10 +154,9 @@ impl Scope {
             (_, "len") => Ok(Callee::Len),
             _ if let Ok(builtin) = text.parse() => Ok(Callee::Builtin(builtin)),
             (_, "dim") => Ok(Callee::Dim),
+            (_, "date") => Ok(Callee::Date),
+            (_, "is_null") => Ok(Callee::IsNull),
             (Some(other), _) => Err(invalid!(*span, "`{text}` is {}, not a function", other.noun())),
-            (_, "like" | "substring" | "date" | "year" | "month" | "day" | "is_null") => {
-                Err(Diagnostic::unsupported(*span, &format!("table values, so no `{text}`")))
-            }
             _ if sight == Sight::Nothing => {
                 Err(invalid!(*span, "a default may call only built-ins, and `{text}` is none")
                     .suggest(text, Builtin::VARIANTS.iter().copied()))
@@ -165,7 +166,7 @@ impl Scope {
             }
             _ => {
                 let functions = self.names(|meaning| matches!(meaning, Meaning::Function(_)));
-                let builtins = Builtin::VARIANTS.iter().copied().chain(["len", "dim"]);
+                let builtins = Builtin::VARIANTS.iter().copied().chain(["dim", "date", "is_null"]);
                 Err(invalid!(*span, "unknown function `{text}`").suggest(text, functions.chain(builtins)))
             }
         }

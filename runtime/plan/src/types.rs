@@ -107,12 +107,22 @@ impl Element {
         }
     }
 
+    /// Those of a tuple or record, and else none.
+    pub fn fields(&self) -> Vec<&Self> {
+        match self {
+            Self::Tuple(fields) => fields.iter().collect(),
+            Self::Record(fields) => fields.iter().map(|(_, field)| field).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// The parts that are no tuple or record, in written order, each with its place among the leaves.
     pub fn cells(&self) -> Vec<(&Self, Range<usize>)> {
         fn gather<'a>(element: &'a Element, cells: &mut Vec<(&'a Element, Range<usize>)>) {
             match element {
-                Element::Tuple(fields) => fields.iter().for_each(|field| gather(field, cells)),
-                Element::Record(fields) => fields.iter().for_each(|(_, field)| gather(field, cells)),
+                Element::Tuple(_) | Element::Record(_) => {
+                    element.fields().into_iter().for_each(|field| gather(field, cells))
+                }
                 _ => {
                     let start = cells.last().map_or(0, |(_, leaves)| leaves.end);
                     cells.push((element, start..start + element.leaves().len()));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{BOOL, Builder, I64, Made, code};
+use super::{Builder, I64, Made, code};
 use crate::checked::{
     Along, Bare, Boundary, Closure, Code, Element, Expr, ExprKind, Init, Local, NodeKind, Ref, SortKey, Value,
 };
@@ -45,7 +45,7 @@ impl Builder<'_> {
             }
             Node::Filter { over, keep } => {
                 let over = self.array(over, "over")?;
-                let keep = self.of_element(keep, "keep", &over, Expected::Type(&BOOL))?;
+                let keep = self.of_element(keep, "keep", &over, Expected::Condition)?;
                 Ok(Made { rank: 1, ..like(over, |over| NodeKind::Filter { over, keep }) })
             }
             Node::Expand { over, count, f } => self.expand(over, count, f),
@@ -63,6 +63,10 @@ impl Builder<'_> {
                 Ok(like(over, |over| NodeKind::Slice { over, from, to, axis }))
             }
             Node::Concat { over, axis } => self.concat(over, axis),
+            Node::GroupBy { over, key, aggregates } => self.group_by(name, over, key, aggregates),
+            Node::Join { left, right, left_key, right_key, kind, r#where, f } => {
+                self.join([left, right], [left_key, right_key], *kind, r#where, f)
+            }
             Node::Sparse { offsets, col, value, cols } => self.sparse(offsets, col, value, cols),
             Node::Spmv { matrix, vector, transpose, mul, add, init } => {
                 self.spmv(matrix, vector, *transpose, [mul, add], init)

@@ -85,7 +85,7 @@ impl Builder<'_> {
         let mut arguments = Vec::new();
         for (name, text) in file.inputs.iter() {
             let declared = self.declared(name, text).map_err(|error: Diagnostic| error.called_from(graph.span()));
-            let Declared { element, shape, default } = declared?;
+            let Declared { element, shape, default, .. } = declared?;
             let rank = shape.len();
             let made = match (values[&**name], default) {
                 (Some(text), _) => {

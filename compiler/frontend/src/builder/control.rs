@@ -7,7 +7,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use super::arrays::like;
-use super::{BOOL, Builder, Made, NO_VALUE};
+use super::{Builder, Made, NO_VALUE};
 use crate::checked::{Element, Loop, NodeId, NodeKind, Ref, State, Value};
 use crate::document::{Entries, Node, Text};
 use crate::error::{Result, invalid};
@@ -34,7 +34,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn choose(&mut self, name: &str, condition: &Text, then: &Text, otherwise: &Text) -> Result<Made> {
-        let condition = self.typer.code(condition, Expected::Type(&BOOL), "`cond`")?;
+        let condition = self.typer.code(condition, Expected::Condition, "`cond`")?;
         let then = self.materialise(name, then, None, "`then`")?;
         let otherwise = self.materialise(name, otherwise, Some((&then.element, then.rank)), "like `then`, `else`")?;
         Ok(like(then, |then| NodeKind::If { condition, then, otherwise }))
@@ -64,7 +64,7 @@ impl Builder<'_> {
             state.push(State { node, initial, next: None });
         }
         self.declare_pending(body.keys())?;
-        let condition = self.typer.code(condition, Expected::Type(&BOOL), "`while`")?;
+        let condition = self.typer.code(condition, Expected::Condition, "`while`")?;
         reads.append(&mut self.typer.reads);
         self.nodes(body)?;
         self.next_state(written, next, &mut state)?;

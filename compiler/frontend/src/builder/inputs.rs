@@ -12,6 +12,7 @@ use crate::syntax::{self, Declaration, Name, Script};
 /// An input as its file declares it.
 pub struct Declared {
     pub element: Element,
+    pub digits: Vec<u8>,
     /// For each axis a size, if there is one, and what is added to it.
     pub shape: Vec<(Option<Name>, i64)>,
     pub default: Option<Value>,
@@ -22,7 +23,7 @@ impl Builder<'_> {
     pub(super) fn inputs(&mut self, written: &Entries<Text>) -> Result<(Vec<Input>, Vec<String>)> {
         let (mut inputs, mut sizes) = (Vec::new(), IndexSet::new());
         for (name, text) in written.iter() {
-            let Declared { element, shape, default } = self.declared(name, text)?;
+            let Declared { element, digits, shape, default } = self.declared(name, text)?;
             let made = Made { kind: NodeKind::Input(inputs.len()), element: element.clone(), rank: shape.len() };
             let node = self.add(name, name.span(), made)?;
             self.typer.scope.declare(name, name.span(), Meaning::Input(node))?;
@@ -38,7 +39,7 @@ impl Builder<'_> {
                 plus,
             };
             let shape = shape.into_iter().map(extent).collect();
-            inputs.push(Input { name: name.to_string(), element, digits: Vec::new(), shape, default, node });
+            inputs.push(Input { name: name.to_string(), element, digits, shape, default, node });
         }
         Ok((inputs, sizes.into_iter().collect()))
     }
@@ -48,8 +49,8 @@ impl Builder<'_> {
     }
 
     fn declaration(&mut self, text: &Text) -> Result<Declared> {
-        let Script { root: Declaration { element, shape, default }, names } = syntax::declaration(text)?;
-        let Some(written) = default else { return Ok(Declared { element, shape, default: None }) };
+        let Script { root: Declaration { element, digits, shape, default }, names } = syntax::declaration(text)?;
+        let Some(written) = default else { return Ok(Declared { element, digits, shape, default: None }) };
         let expected = Some((&element, shape.len()));
         let mut default =
             self.typer.parsed_value(&written, &names, Sight::Nothing, text.span(), expected, "the default")?.value;
@@ -67,6 +68,6 @@ impl Builder<'_> {
                 }
             }
         }
-        Ok(Declared { element, shape, default: Some(default) })
+        Ok(Declared { element, digits, shape, default: Some(default) })
     }
 }

@@ -6,6 +6,7 @@ mod control;
 mod inputs;
 mod order;
 mod sparse;
+mod tables;
 
 use std::collections::HashMap;
 use std::mem;
@@ -201,7 +202,7 @@ impl Builder<'_> {
             if mentions.iter().any(|name| self.typer.scope.get(&name.text).is_some_and(Meaning::is_node))
                 == naming_a_node
             {
-                let condition = self.typer.code(text, Expected::Type(&BOOL), "a check").map_err(blame)?;
+                let condition = self.typer.code(text, Expected::Condition, "a check").map_err(blame)?;
                 all.push((message.span(), Check { message: message.to_string(), condition }));
             }
         }

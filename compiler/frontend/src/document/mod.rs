@@ -7,6 +7,7 @@ use ron::extensions::Extensions;
 use serde::Deserialize;
 pub use spanned::{Entries, OneOrMore, Spanned, Text};
 
+use crate::checked::{AggregateKind, JoinKind};
 use crate::error::{Diagnostic, Result, invalid};
 use crate::limits;
 use crate::source::Span;
@@ -140,6 +141,21 @@ pub enum Node {
         add: Option<Text>,
         init: Option<Text>,
     },
+    GroupBy {
+        over: Text,
+        key: Option<Text>,
+        aggregates: Entries<Aggregate>,
+    },
+    Join {
+        left: Text,
+        right: Text,
+        left_key: Text,
+        right_key: Text,
+        #[serde(default)]
+        kind: JoinKind,
+        r#where: Option<Text>,
+        f: Option<Text>,
+    },
     Call {
         graph: Text,
         #[serde(default)]
@@ -165,6 +181,32 @@ impl SortKey {
     pub fn key(&self) -> &Text {
         let (Self::Asc(key) | Self::Desc(key)) = self;
         key
+    }
+}
+
+#[derive(Deserialize)]
+pub enum Aggregate {
+    Count,
+    Sum(Text),
+    Mean(Text),
+    Min(Text),
+    Max(Text),
+    CountValues(Text),
+    CountDistinct(Text),
+}
+
+impl Aggregate {
+    /// The kind, and the function if it takes one.
+    pub fn parts(&self) -> (AggregateKind, Option<&Text>) {
+        match self {
+            Self::Count => (AggregateKind::Count, None),
+            Self::Sum(f) => (AggregateKind::Sum, Some(f)),
+            Self::Mean(f) => (AggregateKind::Mean, Some(f)),
+            Self::Min(f) => (AggregateKind::Min, Some(f)),
+            Self::Max(f) => (AggregateKind::Max, Some(f)),
+            Self::CountValues(f) => (AggregateKind::CountValues, Some(f)),
+            Self::CountDistinct(f) => (AggregateKind::CountDistinct, Some(f)),
+        }
     }
 }
 
@@ -216,6 +258,14 @@ impl Node {
                 let optional = mul.iter().chain(add).map(Function).chain(init.iter().map(Value));
                 [Path(matrix), Path(vector)].into_iter().chain(optional).collect()
             }
+            Self::GroupBy { over, key, aggregates } => {
+                let functions = key.iter().chain(aggregates.values().filter_map(|aggregate| aggregate.parts().1));
+                [Path(over)].into_iter().chain(functions.map(Function)).collect()
+            }
+            Self::Join { left, right, left_key, right_key, r#where, f, .. } => {
+                let functions = [left_key, right_key].into_iter().chain(r#where).chain(f);
+                [Path(left), Path(right)].into_iter().chain(functions.map(Function)).collect()
+            }
             Self::Call { inputs, .. } => inputs.values().map(Value).collect(),
         }
     }
@@ -244,9 +294,6 @@ fn explain(text: &str, error: SpannedError) -> Diagnostic {
     let span = Span::of(last_read);
     let of = |outer: Option<String>| outer.map(|outer| format!(" in `{outer}`")).unwrap_or_default();
     match error.code {
-        NoSuchEnumVariant { found, .. } if matches!(&*found, "GroupBy" | "Join") => {
-            Diagnostic::unsupported(span, &format!("table nodes, so no `{found}`"))
-        }
         NoSuchEnumVariant { expected, found, outer } => {
             let what = if outer.as_deref() == Some("Node") { "node kind" } else { "choice" };
             invalid!(span, "unknown {what} `{found}`").choices(&found, expected.iter().copied())

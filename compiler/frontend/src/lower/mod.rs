@@ -231,11 +231,7 @@ impl<'a> Lowering<'a> {
 fn leaf_range(mut element: &Element, path: &[usize]) -> Range<usize> {
     let mut start = 0;
     for &position in path {
-        let fields: Vec<_> = match element {
-            Element::Tuple(fields) => fields.iter().collect(),
-            Element::Record(fields) => fields.iter().map(|(_, field)| field).collect(),
-            _ => unreachable!("only tuples and records have fields"),
-        };
+        let fields = element.fields();
         start += fields[..position].iter().map(|field| field.leaves().len()).sum::<usize>();
         element = fields[position];
     }

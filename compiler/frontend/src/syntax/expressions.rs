@@ -6,15 +6,16 @@ use super::lexer::{TokenKind, is_identifier};
 use super::parser::{Parser, Round};
 use super::{Expr, ExprKind, Name};
 use crate::checked::{BinaryOp, Scalar, UnaryOp};
-use crate::error::{Diagnostic, Result, invalid};
+use crate::error::{Result, invalid};
 
 /// The loosest first.
-const PRECEDENCE: [&[BinaryOp]; 9] = {
+const PRECEDENCE: [&[BinaryOp]; 10] = {
     use BinaryOp::*;
     [
         &[Or],
         &[And],
         &[Eq, Ne, Lt, Le, Gt, Ge],
+        &[],
         &[BitOr],
         &[BitXor],
         &[BitAnd],
@@ -23,6 +24,9 @@ const PRECEDENCE: [&[BinaryOp]; 9] = {
         &[Mul, Div, Rem],
     ]
 };
+
+/// The place of `??` in [`PRECEDENCE`].
+const COALESCE: usize = 3;
 
 pub const KEYWORDS: [&str; 10] = ["if", "else", "let", "mut", "for", "while", "break", "true", "false", "null"];
 
@@ -43,19 +47,34 @@ impl Parser<'_> {
     /// Continues `left` with casts, and with the operators that bind at least as tightly as `loosest`.
     pub fn operators(&mut self, mut left: Expr, loosest: usize) -> Result<Expr> {
         while self.eat("as") {
-            let to = self.scalar_type()?;
+            let to = self.cell_type()?;
             left = self.finish(left.span, ExprKind::Cast(Box::new(left), to))?;
         }
-        while let Some((op, level)) = binary_operator(self.peek()).filter(|&(_, level)| level >= loosest) {
-            if op.is_comparison() && matches!(left.kind, ExprKind::Binary(before, ..) if before.is_comparison()) {
+        while let Some((op, level)) = self.operator().filter(|&(_, level)| level >= loosest) {
+            if op.is_some_and(BinaryOp::is_comparison)
+                && matches!(left.kind, ExprKind::Binary(before, ..) if before.is_comparison())
+            {
                 return Err(invalid!(self.span(), "comparisons cannot be chained").help("write `a < b && b < c`"));
             }
             self.take();
             let first = self.unary()?;
             let right = self.operators(first, level + 1)?;
-            left = self.finish(left.span, ExprKind::Binary(op, Box::new(left), Box::new(right)))?;
+            let (start, a, b) = (left.span, Box::new(left), Box::new(right));
+            let kind = match op {
+                Some(op) => ExprKind::Binary(op, a, b),
+                None => ExprKind::Coalesce(a, b),
+            };
+            left = self.finish(start, kind)?;
         }
         Ok(left)
+    }
+
+    /// The next operator, which is `None` for `??`, and how tightly it binds.
+    fn operator(&self) -> Option<(Option<BinaryOp>, usize)> {
+        match self.peek() {
+            "??" => Some((None, COALESCE)),
+            symbol => binary_operator(symbol).map(|(op, level)| (Some(op), level)),
+        }
     }
 
     fn unary(&mut self) -> Result<Expr> {
@@ -117,7 +136,15 @@ impl Parser<'_> {
                 ExprKind::Constant(Scalar::U8, byte.into())
             }
             (_, "true" | "false") => ExprKind::Constant(Scalar::Bool, (self.take().text == "true").into()),
-            (_, "null") => return Err(Diagnostic::unsupported(start, "optional values, so no `null`")),
+            (TokenKind::Str(string), _) => {
+                let string = string.clone();
+                self.take();
+                ExprKind::Str(string)
+            }
+            (_, "null") => {
+                self.take();
+                ExprKind::Null
+            }
             (_, "(") => {
                 self.take();
                 match self.round(Self::expr)? {

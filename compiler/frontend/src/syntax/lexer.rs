@@ -21,6 +21,7 @@ pub enum TokenKind {
     /// The digits of `pair.0`.
     Position,
     Byte(u8),
+    Str(String),
     End,
 }
 
@@ -125,9 +126,25 @@ impl<'a> Lexer<'a> {
             return Ok(TokenKind::Symbol);
         }
         match self.take_char().unwrap_or_default() {
-            '\'' => Err(Diagnostic::unsupported(self.span(), "table values, so no `str` literal")
-                .help("one character is a `u8` when written `b'A'`")),
+            '\'' => self.string().map(TokenKind::Str),
             other => Err(invalid!(self.span(), "unexpected character `{}`", other.escape_debug())),
+        }
+    }
+
+    /// What follows an opening quote.
+    fn string(&mut self) -> Result<String> {
+        let mut string = String::new();
+        loop {
+            string += self.take_while(|c| c != '\'');
+            if !self.eat("'") {
+                return Err(
+                    invalid!(self.span(), "this text has no closing `'`").help("a quote inside it is written `''`")
+                );
+            }
+            if !self.eat("'") {
+                return Ok(string);
+            }
+            string.push('\'');
         }
     }
 

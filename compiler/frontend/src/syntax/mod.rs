@@ -52,6 +52,7 @@ pub enum Value {
 pub enum Function {
     Closure(Closure),
     Operator(BinaryOp),
+    Coalesce,
     Not,
     Named(Name),
     Field(Vec<Name>),
@@ -88,6 +89,8 @@ pub enum ExprKind {
     Number(Number),
     /// A value whose type and bits are plain from how it is written: `true`, `b'A'`, `i32::MAX`.
     Constant(Scalar, u64),
+    Str(String),
+    Null,
     /// An index into [`Names::variables`].
     Variable(usize),
     Name(Name),
@@ -99,7 +102,9 @@ pub enum ExprKind {
     Index(Box<Expr>, Vec<Expr>),
     Unary(UnaryOp, Box<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
-    Cast(Box<Expr>, Scalar),
+    /// `a ?? b`.
+    Coalesce(Box<Expr>, Box<Expr>),
+    Cast(Box<Expr>, Element),
     Call(Name, Vec<Expr>),
     If(Box<Expr>, Box<Expr>, Option<Box<Expr>>),
     Block(Vec<Statement>, Option<Box<Expr>>),
@@ -130,9 +135,9 @@ impl Expr {
     fn new(kind: ExprKind, span: Span) -> Self {
         use ExprKind::*;
         let operands: Vec<&Expr> = match &kind {
-            Number(_) | Constant(..) | Variable(_) | Name(_) | Break => vec![],
+            Number(_) | Constant(..) | Str(_) | Null | Variable(_) | Name(_) | Break => vec![],
             Brackets(a) | Field(a, _) | Unary(_, a) | Cast(a, _) | Let(_, a) => vec![a],
-            Binary(_, a, b) | Assign(a, _, b) | While(a, b) => vec![a, b],
+            Binary(_, a, b) | Coalesce(a, b) | Assign(a, _, b) | While(a, b) => vec![a, b],
             Tuple(all) | Call(_, all) => all.iter().collect(),
             For(_, all) => all.iter().collect(),
             Record(members) => members.iter().map(|(_, value)| value).collect(),

@@ -15,6 +15,8 @@ pub struct Parser<'a> {
     next: usize,
     nesting: usize,
     pub names: Names,
+    /// The most digits of each decimal type so far.
+    pub digits: Vec<u8>,
     /// The variable that each name stands for.
     visible: HashMap<String, usize>,
     /// Each variable in scope, with the one that it hides.
@@ -23,8 +25,8 @@ pub struct Parser<'a> {
 
 /// Reads all of `text` by one rule.
 pub fn parse<T>(text: &Text, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<Script<T>> {
-    let (names, visible, in_scope) = Default::default();
-    let mut parser = Parser { text, tokens: tokens(text)?, next: 0, nesting: 0, names, visible, in_scope };
+    let (names, digits, visible, in_scope) = Default::default();
+    let mut parser = Parser { text, tokens: tokens(text)?, next: 0, nesting: 0, names, digits, visible, in_scope };
     let root = rule(&mut parser)?;
     match parser.peek() {
         _ if parser.at_end() => Ok(Script { root, names: parser.names }),
@@ -86,7 +88,6 @@ impl<'a> Parser<'a> {
     pub fn expected(&self, what: &str) -> Diagnostic {
         match self.peek() {
             "" => invalid!(self.span(), "expected {what}, but the string ends"),
-            "?" | "??" => Diagnostic::unsupported(self.span(), &format!("optional values, so no `{}`", self.peek())),
             found => invalid!(self.span(), "expected {what}, but found `{found}`"),
         }
     }

@@ -43,6 +43,7 @@ pub fn function(text: &Text) -> Result<Script<Function>> {
             }
             _ if is_alone && is_identifier(first) => Function::Named(parser.take()),
             _ if is_alone && parser.eat("!") => Function::Not,
+            _ if is_alone && parser.eat("??") => Function::Coalesce,
             "|" | "||" => Function::Closure(parser.closure()?),
             "." => {
                 let fields = std::iter::from_fn(|| parser.eat(".").then(|| parser.field()));
@@ -121,6 +122,8 @@ impl Script<Function> {
             (Function::Operator(BinaryOp::Sub), 1) => ExprKind::Unary(UnaryOp::Neg, parameter(0).into()),
             (Function::Operator(op), 2) => ExprKind::Binary(op, parameter(0).into(), parameter(1).into()),
             (Function::Operator(op), _) => return Err(wrong_arity(&format!("`{}`", op.symbol()), "2 values")),
+            (Function::Coalesce, 2) => ExprKind::Coalesce(parameter(0).into(), parameter(1).into()),
+            (Function::Coalesce, _) => return Err(wrong_arity("`??`", "2 values")),
             (Function::Not, 1) => ExprKind::Unary(UnaryOp::Not, parameter(0).into()),
             (Function::Not, _) => return Err(wrong_arity("`!`", "1 value")),
             (Function::Field(path), 1) => {

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use gc_plan::decimal::{DEFAULT_DIGITS, MOST_DIGITS};
+
 use super::lexer::TokenKind;
 use super::parser::{Parser, Round, parse};
 use super::{Name, Script, Value};
@@ -25,6 +27,8 @@ pub const SCALARS: [(&str, Scalar); 12] = [
     ("f64", Scalar::F64),
 ];
 
+const TABLE_TYPES: [&str; 3] = ["str", "date", "decimal"];
+
 pub fn scalar_named(name: &str) -> Option<Scalar> {
     SCALARS.iter().find(|(known, _)| *known == name).map(|(_, scalar)| *scalar)
 }
@@ -32,6 +36,8 @@ pub fn scalar_named(name: &str) -> Option<Scalar> {
 /// An input's type and default: `f32[n + 1] = [0]`.
 pub struct Declaration {
     pub element: Element,
+    /// The most digits of each decimal in the element.
+    pub digits: Vec<u8>,
     /// For each axis a size, if there is one, and what is added to it.
     pub shape: Vec<(Option<Name>, i64)>,
     pub default: Option<Value>,
@@ -41,7 +47,7 @@ pub fn declaration(text: &Text) -> Result<Script<Declaration>> {
     parse(text, |parser| {
         let is_sparse = parser.eat("sparse");
         let element = if is_sparse { Element::Sparse(parser.entry_type()?) } else { parser.element_type()? };
-        let start = parser.span();
+        let (start, digits) = (parser.span(), parser.digits.clone());
         let shape = if parser.eat("[") { parser.list("]", Parser::extent)? } else { Vec::new() };
         if is_sparse && (shape.len() != 2 || parser.peek() == "=") {
             return Err(invalid!(text.span(), "a sparse matrix has two extents and no default")
@@ -54,7 +60,7 @@ pub fn declaration(text: &Text) -> Result<Script<Declaration>> {
             return Err(parser.expected("the end of the type").help("write all the extents in one list: `f32[h, w]`"));
         }
         let default = if parser.eat("=") { Some(parser.value()?) } else { None };
-        Ok(Declaration { element, shape, default })
+        Ok(Declaration { element, digits, shape, default })
     })
 }
 
@@ -63,9 +69,41 @@ impl Parser<'_> {
         let Name { text, span } = self.word("a type")?;
         scalar_named(&text).ok_or_else(|| match &*text {
             "sparse" => invalid!(span, "only a whole input can be `sparse`"),
-            "str" | "date" | "decimal" => Diagnostic::unsupported(span, &format!("table values, so no `{text}`")),
-            _ => invalid!(span, "unknown type `{text}`").choices(&text, SCALARS.map(|(name, _)| name)),
+            _ if TABLE_TYPES.contains(&&*text) => invalid!(span, "`{text}` has no constants"),
+            _ => invalid!(span, "unknown type `{text}`")
+                .choices(&text, SCALARS.map(|(name, _)| name).into_iter().chain(TABLE_TYPES)),
         })
+    }
+
+    /// A type that is no tuple or record.
+    pub fn cell_type(&mut self) -> Result<Element> {
+        let value = match () {
+            () if self.eat("str") => Element::Str,
+            () if self.eat("date") => Element::Date,
+            () if self.peek() == "decimal" => self.decimal_type()?,
+            () => Element::Scalar(self.scalar_type()?),
+        };
+        Ok(if self.eat("?") { value.optional() } else { value })
+    }
+
+    fn decimal_type(&mut self) -> Result<Element> {
+        let start = self.take().span;
+        let count = |parser: &mut Self| match parser.kind() {
+            TokenKind::Number(number) if !number.is_float => Ok(parser.take().text.parse().unwrap_or(u8::MAX)),
+            _ => Err(parser.expected("a number of digits").help(DECIMALS)),
+        };
+        let counts = if self.eat("(") { self.list(")", count)? } else { Vec::new() };
+        let (digits, scale) = match counts[..] {
+            [scale] => (DEFAULT_DIGITS, scale),
+            [digits, scale] if digits >= scale.max(1) => (digits, scale),
+            [_, _] => return Err(invalid!(self.since(start), "this decimal has too few digits in all").help(DECIMALS)),
+            _ => return Err(invalid!(self.since(start), "a decimal needs its scale").help(DECIMALS)),
+        };
+        if digits.max(scale) > MOST_DIGITS {
+            return Err(invalid!(self.since(start), "a decimal has at most {MOST_DIGITS} digits"));
+        }
+        self.digits.push(digits);
+        Ok(Element::Decimal(scale))
     }
 
     fn entry_type(&mut self) -> Result<Scalar> {
@@ -79,13 +117,22 @@ impl Parser<'_> {
     pub fn element_type(&mut self) -> Result<Element> {
         let start = self.span();
         let element = self.element_part()?;
-        if element.leaves().len() > limits::LEAVES {
+        if element.cells().len() > limits::LEAVES {
             return Err(Diagnostic::limit(self.since(start), "this type has too many leaves", limits::LEAVES));
         }
         Ok(element)
     }
 
     fn element_part(&mut self) -> Result<Element> {
+        let element = self.fields_or_cell()?;
+        if matches!(self.peek(), "?" | "??") {
+            return Err(invalid!(self.span(), "`{element}` cannot be optional")
+                .help("one `?` follows each leaf that may be null"));
+        }
+        Ok(element)
+    }
+
+    fn fields_or_cell(&mut self) -> Result<Element> {
         if self.eat("(") {
             return Ok(match self.round(|parser| parser.nested(Self::element_part))? {
                 Round::One(element) => element,
@@ -93,7 +140,7 @@ impl Parser<'_> {
             });
         }
         if !self.eat("{") {
-            return self.scalar_type().map(Element::Scalar);
+            return self.cell_type();
         }
         if self.peek() == "}" {
             return Err(self.expected("a field's name"));
@@ -137,3 +184,4 @@ impl Parser<'_> {
 }
 
 const EXTENTS: &str = "an extent is an integer, a size, or a size plus or minus an integer";
+const DECIMALS: &str = "write `decimal(2)` for 2 digits after the point, or `decimal(30, 2)` for 30 in all";

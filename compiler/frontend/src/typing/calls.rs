@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::rc::Rc;
 
-use super::operators::check_arity;
+use super::builtins::check_arity;
 use super::types::{Scheme, Ty};
 use super::{Choices, Operand, Stored, Typed, Typer, Walk};
 use crate::checked::{self, ExprKind as Checked, FunctionId, NodeId};
@@ -56,10 +56,13 @@ pub(super) enum Given {
 
 impl Walk<'_> {
     pub(super) fn call(&mut self, span: Span, name: &Name, arguments: &[Expr]) -> Result<Typed> {
+        let only = || check_arity(span, &format!("`{}`", name.text), 1, arguments).map(|()| &arguments[0]);
         match self.typer.scope.callee(name, self.sight)? {
             Callee::Function(function) => self.call_function(span, name, function, arguments),
             Callee::Builtin(builtin) => self.builtin(span, builtin, arguments),
-            Callee::Len => self.len(span, arguments),
+            Callee::Len => self.len(span, only()?),
+            Callee::Date => self.date(span, only()?),
+            Callee::IsNull => self.null_test(span, only()?),
             Callee::Dim => self.dim(span, arguments),
         }
     }
@@ -80,7 +83,7 @@ impl Walk<'_> {
             }
         }
         let blame = |error: crate::error::Diagnostic| error.within("function", &name.text).called_from(name.span);
-        let result = self.choose(|walk| {
+        let mut result = self.choose(|walk| {
             let call = Call { function, arrays: arrays.clone(), types: walk.solver.export(&types) };
             let signature = walk.typer.signature(call).map_err(blame)?;
             walk.typer.inline(name.span, &signature)?;
@@ -95,6 +98,7 @@ impl Walk<'_> {
             let instance = self.typer.instance(&name.text, call).map_err(blame)?;
             self.typer.inline(name.span, &instance)?;
             id = instance.value;
+            result = (&self.typer.instances[id.index()].code.body.ty).into();
         }
         self.typed(span, result, Checked::Call(id, values))
     }
@@ -126,7 +130,8 @@ impl Walk<'_> {
         });
         let body = self.closure(closure, given.collect())?;
         if let Some(result) = values.next() {
-            self.require(&closure.body, &body.ty, &result, "the result")?;
+            // This only steers the literals: the body decides the scales, and the caller checks what it gets.
+            self.common(&body.ty, &result);
         }
         Ok((body, types))
     }

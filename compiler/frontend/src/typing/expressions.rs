@@ -85,16 +85,19 @@ impl Walk<'_> {
                 Binding::Array(array) => return self.stored(span, array),
             },
             ExprKind::Number(number) => {
-                let set = if number.is_float { Set::FLOATS } else { Set::NUMBERS };
+                let set = if number.is_float { Set::FRACTIONS } else { Set::ARITHMETIC };
                 self.number(span, &number.digits, number.suffix, set)
             }
             ExprKind::Constant(ty, bits) => self.typed(span, Ty::Known(*ty), Checked::Literal(*bits)),
+            ExprKind::Str(string) => self.typed(span, Ty::Str, Checked::Str(string.clone())),
+            ExprKind::Null => self.null(span),
             ExprKind::Tuple(fields) => self.tuple(span, fields),
             ExprKind::Record(members) => self.record(span, members),
             ExprKind::Index(array, indices) => self.index(span, array, indices),
-            ExprKind::Unary(op, operand) => self.unary(span, *op, operand),
+            ExprKind::Unary(op, operand) => self.value(operand).and_then(|value| self.unary(span, *op, operand, value)),
             ExprKind::Binary(op, left, right) => self.binary(span, *op, left, right),
-            ExprKind::Cast(operand, to) => self.cast(span, operand, *to),
+            ExprKind::Coalesce(left, right) => self.coalesce(span, left, right),
+            ExprKind::Cast(operand, to) => self.cast(span, operand, to),
             ExprKind::Call(name, arguments) => self.call(span, name, arguments),
             ExprKind::If(condition, then, otherwise) => self.conditional(span, condition, then, otherwise.as_deref()),
             ExprKind::Block(statements, result) => self.block(span, statements, result.as_deref()),
@@ -114,8 +117,18 @@ impl Walk<'_> {
 
     fn number(&mut self, span: Span, digits: &str, suffix: Option<Scalar>, set: Set) -> Result<Typed> {
         let ty = self.choose(|walk| Ok(suffix.map_or_else(|| walk.solver.open(set), Ty::Known)))?;
-        let bits = if let Ty::Known(scalar) = ty { literals::bits(digits, scalar, span)? } else { 0 };
-        self.typed(span, ty, Checked::Literal(bits))
+        match (ty, digits.parse::<i64>()) {
+            (Ty::Known(scalar), _) => {
+                self.typed(span, Ty::Known(scalar), Checked::Literal(literals::bits(digits, scalar, span)?))
+            }
+            // An integer stays one until it meets the decimal.
+            (Ty::Decimal(_), Ok(integer)) => self.typed(span, Ty::I64, Checked::Literal(integer as u64)),
+            (Ty::Decimal(_), Err(_)) => {
+                let (unscaled, scale) = literals::decimal(digits, span)?;
+                self.typed(span, Ty::Decimal(scale), Checked::Decimal(unscaled))
+            }
+            (open, _) => self.typed(span, open, Checked::Literal(0)),
+        }
     }
 
     fn name(&mut self, name: &Name) -> Result<Operand> {
@@ -193,7 +206,18 @@ impl Walk<'_> {
         self.compose(span, None, fields)
     }
 
-    fn compose(&mut self, span: Span, names: Option<Rc<[String]>>, fields: Vec<Typed>) -> Result<Typed> {
+    /// The fields of a tuple or record, which `statements` evaluate.
+    pub(super) fn spread(
+        &mut self,
+        span: Span,
+        whole: Typed,
+        statements: &mut Vec<checked::Expr>,
+    ) -> Result<Vec<Typed>> {
+        let whole = self.keep(span, whole, statements)?;
+        (0..whole.ty.fields().len()).map(|position| self.pick(span, whole.clone(), position)).collect()
+    }
+
+    pub(super) fn compose(&mut self, span: Span, names: Option<Rc<[String]>>, fields: Vec<Typed>) -> Result<Typed> {
         let ty = Ty::Fields(names, fields.iter().map(|field| field.ty.clone()).collect());
         super::check_size(&self.solver.element(&ty), span)?;
         self.typed(span, ty, Checked::Fields(fields.into_iter().map(|field| field.expr).collect()))
@@ -207,8 +231,7 @@ impl Walk<'_> {
             let mut value = self.value(member)?;
             let ty = value.ty.clone();
             if has_spread {
-                let local = self.declare(span, value, &mut statements)?;
-                value = self.typed(span, ty.clone(), Checked::Local(local))?;
+                value = self.keep(span, value, &mut statements)?;
             }
             match (name, &ty) {
                 (Some(name), _) => {

@@ -1,5 +1,6 @@
 //! The bits of constants.
 
+use gc_plan::decimal::{MOST_DIGITS, largest};
 use half::f16;
 
 use crate::checked::{BinaryOp, Code, Element, Expr, ExprKind, Scalar};
@@ -29,6 +30,20 @@ pub fn bits(digits: &str, ty: Scalar, span: Span) -> Result<u64> {
     if is_infinite && digits != "inf" { Err(too_big().help("infinity is written `inf`")) } else { Ok(bits) }
 }
 
+/// The unscaled value of a number, and the scale that it is written in.
+pub fn decimal(digits: &str, span: Span) -> Result<(i128, u8)> {
+    let read = || {
+        let (mantissa, exponent) = digits.split_once(['e', 'E']).unwrap_or((digits, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let scale = i32::try_from(fraction.len()).ok()?.checked_sub(exponent.parse().ok()?)?;
+        let zeros = 10i128.checked_pow(scale.min(0).unsigned_abs())?;
+        let unscaled = format!("{whole}{fraction}").parse::<i128>().ok()?.checked_mul(zeros)?;
+        let fits = unscaled.checked_abs()? <= largest(MOST_DIGITS) && scale <= MOST_DIGITS.into();
+        fits.then_some((unscaled, scale.max(0) as u8))
+    };
+    read().ok_or_else(|| invalid!(span, "this literal does not fit a decimal, which has at most {MOST_DIGITS} digits"))
+}
+
 /// `f16::from_f64` drops low bits before it rounds, so it is given only what it can hold exactly.
 fn nearest_f16(value: f64) -> f16 {
     const EXPONENT: u64 = 0x7ff << 52;
@@ -37,12 +52,13 @@ fn nearest_f16(value: f64) -> f16 {
     f16::from_f64((value / step).round_ties_even() * step)
 }
 
-/// A constant with the bits that `leaf` gives for each leaf.
+/// A constant with the bits that `leaf` gives for each number. A decimal has the value of an `i64`.
 pub fn filled(ty: &Element, leaf: &impl Fn(Scalar) -> u64) -> Expr {
     let kind = match ty {
-        Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
-            unreachable!("the checker refuses table values")
-        }
+        Element::Date => ExprKind::Literal(0),
+        Element::Decimal(scale) => ExprKind::Decimal(i128::from(leaf(Scalar::I64)) * 10i128.pow((*scale).into())),
+        Element::Str => ExprKind::Str(String::new()),
+        Element::Optional(value) => ExprKind::Optional(filled(value, leaf).into()),
         Element::Scalar(scalar) | Element::Sparse(scalar) => ExprKind::Literal(leaf(*scalar)),
         Element::Tuple(fields) => ExprKind::Fields(fields.iter().map(|field| filled(field, leaf)).collect()),
         Element::Record(fields) => ExprKind::Fields(fields.iter().map(|(_, field)| filled(field, leaf)).collect()),

@@ -3,27 +3,31 @@
 //! A string is walked twice by the same rules. The draft leaves the type of each literal and call open and unifies;
 //! the second walk gives them the types that the draft arrived at, so it builds checked code straight away.
 
+mod builtins;
 mod calls;
+mod conversions;
 mod expressions;
 mod literals;
 mod operators;
+mod optionals;
 mod statements;
 mod strings;
 mod types;
 
 use std::collections::BTreeSet;
+use std::mem;
 
 pub use calls::Functions;
 pub use literals::{identity, integer};
 pub use strings::{Expected, Parameter, Takes, TypedValue, describe};
-use types::{Set, Solver, Ty};
+use types::{Solver, Ty};
 
 use crate::checked::{self, Code, Element, ExprKind, Local, Node, NodeId, Ref};
 use crate::error::{Diagnostic, Result, invalid};
 use crate::limits;
 use crate::scope::{Group, Scope, Sight};
 use crate::source::Span;
-use crate::syntax::{self, Names};
+use crate::syntax::Names;
 
 /// The graph so far, and the names of the file that is being checked.
 #[derive(Default)]
@@ -82,7 +86,7 @@ struct Walk<'a> {
     can_break: bool,
 }
 
-/// The types of the literals and calls, in the order that a walk meets them.
+/// The types of the literals and calls, in the order that a walk meets them. Their scales mean nothing.
 enum Choices {
     Open(Vec<Ty>),
     Settled(std::vec::IntoIter<Ty>),
@@ -95,6 +99,7 @@ enum Binding {
 }
 
 /// Checked code and its type. In a draft the code is only a guess.
+#[derive(Clone)]
 struct Typed {
     ty: Ty,
     expr: checked::Expr,
@@ -149,41 +154,17 @@ impl<'a> Walk<'a> {
 
     /// Ends one piece of code. The next has its own locals.
     fn code(&mut self, body: Typed) -> Code {
-        Code { locals: std::mem::take(&mut self.locals), body: body.expr }
+        Code { locals: mem::take(&mut self.locals), body: body.expr }
     }
 
-    /// Makes the type of `expr` the wanted one. `what` names its role.
-    fn require(&mut self, expr: &syntax::Expr, actual: &Ty, wanted: &Ty, what: &str) -> Result<()> {
-        if self.solver.unify(actual, wanted) {
-            return Ok(());
-        }
-        let expr = expr.result();
-        let (has, needs) = (self.solver.describe(actual), self.solver.describe(wanted));
-        Err(self.suggest_cast(invalid!(expr.span, "{what} must be {needs}, but this is {has}"), expr, actual, wanted))
-    }
-
-    /// Types an expression that must be one of a set.
-    fn value_in(&mut self, expr: &syntax::Expr, set: Set, what: &str) -> Result<Typed> {
-        let wanted = self.solver.open(set);
-        self.value_of(expr, &wanted, what)
-    }
-
-    fn value_of(&mut self, expr: &syntax::Expr, wanted: &Ty, what: &str) -> Result<Typed> {
-        let value = self.value(expr)?;
-        self.require(expr, &value.ty, wanted, what)?;
-        Ok(value)
-    }
-
-    fn suggest_cast(&self, error: Diagnostic, expr: &syntax::Expr, actual: &Ty, wanted: &Ty) -> Diagnostic {
-        use syntax::ExprKind::{Binary, If, Number};
-        if !actual.is_leaf() || !wanted.is_leaf() || self.names.is_spelled_out {
-            return error;
-        }
-        match (&expr.kind, self.solver.set(wanted).fallback()) {
-            (_, checked::Scalar::Bool) => error.help("compare it, as in `x != 0`"),
-            (Number(_), _) => error,
-            (kind, to) => error.help_cast(expr.span, matches!(kind, Binary(..) | If(..)), to),
-        }
+    /// Walks another string as a part of this one.
+    fn including<T>(&mut self, names: &Names, rule: impl FnOnce(&mut Walk) -> T) -> T {
+        let choices = mem::replace(&mut self.choices, Choices::Open(Vec::new()));
+        let mut inner =
+            Walk { solver: mem::take(&mut self.solver), ..Walk::new(self.typer, names, self.sight, choices) };
+        let result = rule(&mut inner);
+        (self.solver, self.choices) = (inner.solver, inner.choices);
+        result
     }
 }
 
@@ -208,7 +189,7 @@ pub fn refuse_sparse(element: &Element, name: &str, span: Span, what: &str) -> R
 
 /// Refuses a tuple or record that has grown past a limit.
 pub fn check_size(element: &Element, span: Span) -> Result<()> {
-    if element.leaves().len() > limits::LEAVES {
+    if element.cells().len() > limits::LEAVES {
         return Err(Diagnostic::limit(span, "this value has too many leaves", limits::LEAVES));
     }
     if Ty::from(element).nesting() > limits::NESTING {

@@ -1,102 +1,183 @@
-//! Operators, casts and built-ins.
+//! Operators.
 
+use gc_plan::decimal::MOST_DIGITS;
+
+use super::conversions::Side;
 use super::types::{Set, Ty};
 use super::{Typed, Walk};
-use crate::checked::{BinaryOp, Builtin, ExprKind as Checked, Scalar, UnaryOp};
-use crate::error::{Result, counted, invalid};
+use crate::checked::{BinaryOp, ExprKind as Checked, Scalar, UnaryOp};
+use crate::error::{Result, invalid};
 use crate::source::Span;
-use crate::syntax::{Expr, ExprKind};
+use crate::syntax::Expr;
 
-/// An operand as it is written, and its type.
-pub(super) type Side<'a> = (&'a Expr, &'a Ty);
+/// The types that an operator's operands are converted to, and that of its result.
+type Signature = ([Ty; 2], Ty);
 
 impl Walk<'_> {
-    /// Makes two operands of `what` one type.
-    pub(super) fn same(&mut self, what: &str, left: Side, right: Side) -> Result<()> {
-        if self.solver.unify(left.1, right.1) {
-            return Ok(());
-        }
-        // Blame the operand that is better converted: a `bool` before an integer, and that before a float.
-        let rank = |ty: &Ty| match ty.is_leaf().then(|| self.solver.set(ty).fallback()) {
-            Some(Scalar::Bool) => 0,
-            Some(scalar) if scalar.is_integer() => 1,
-            _ => 2,
-        };
-        let (blamed, other) = if rank(left.1) < rank(right.1) { (left, right) } else { (right, left) };
-        let (a, b) = (self.solver.describe(left.1), self.solver.describe(right.1));
-        let error = invalid!(blamed.0.result().span, "{what} needs two values of one type, but has {a} and {b}");
-        Err(self.suggest_cast(error, blamed.0.result(), blamed.1, other.1))
-    }
-
-    /// Makes an operand of `what` one of a set.
-    fn among(&mut self, what: &str, (expr, ty): Side, set: Set) -> Result<()> {
-        if self.solver.restrict(ty, set) {
-            return Ok(());
-        }
-        let error = invalid!(expr.span, "{what} needs {}, but this is {}", set.describe(), self.solver.describe(ty));
-        Err(self.suggest_cast(error, expr, ty, &Ty::Known(set.fallback())))
-    }
-
     fn all_numbers(&mut self, what: &str, (expr, ty): Side) -> Result<()> {
         if ty.is_leaf() {
-            return self.among(what, (expr, ty), Set::NUMBERS);
+            return self.among(what, (expr, ty), Set::ARITHMETIC);
         }
-        if ty.leaves().into_iter().all(|leaf| self.solver.restrict(leaf, Set::NUMBERS)) {
+        if ty.leaves().into_iter().all(|leaf| self.solver.restrict(leaf, Set::ARITHMETIC)) {
             return Ok(());
         }
         Err(invalid!(expr.span, "{what} needs a number in every field, but this is {}", self.solver.describe(ty)))
     }
 
-    pub(super) fn unary(&mut self, span: Span, op: UnaryOp, operand: &Expr) -> Result<Typed> {
-        let Typed { ty, expr } = self.value(operand)?;
-        match op {
-            UnaryOp::Neg => self.all_numbers("`-`", (operand, &ty))?,
-            UnaryOp::Not => self.among("`!`", (operand, &ty), Set::BITWISE)?,
+    fn has_table_value(&self, ty: &Ty) -> bool {
+        ty.leaves().into_iter().any(|leaf| !matches!(self.solver.resolve(leaf), Ty::Known(_) | Ty::Open(_)))
+    }
+
+    pub(super) fn unary(&mut self, span: Span, op: UnaryOp, operand: &Expr, value: Typed) -> Result<Typed> {
+        if op == UnaryOp::Neg && !value.ty.is_leaf() && self.has_table_value(&value.ty) {
+            return self.field_by_field(span, [value], |walk, [field]| walk.unary(span, op, operand, field));
         }
-        self.typed(span, ty, Checked::Unary(op, Box::new(expr)))
+        self.unless_null(span, [value], |walk, [Typed { ty, expr }]| {
+            match op {
+                UnaryOp::Neg => walk.all_numbers("`-`", (operand, &ty))?,
+                UnaryOp::Not => walk.among("`!`", (operand, &ty), Set::BITWISE)?,
+            }
+            walk.typed(span, ty, Checked::Unary(op, Box::new(expr)))
+        })
     }
 
     pub(super) fn binary(&mut self, span: Span, op: BinaryOp, left: &Expr, right: &Expr) -> Result<Typed> {
-        let (a, b) = (self.value(left)?, self.value(right)?);
-        let ty = self.binary_type(op, (left, &a.ty), (right, &b.ty))?;
-        self.typed(span, ty, Checked::Binary(op, Box::new(a.expr), Box::new(b.expr)))
+        let values = [self.value(left)?, self.value(right)?];
+        self.operate(span, op, [left, right], values)
     }
 
-    fn binary_type(&mut self, op: BinaryOp, left: Side, right: Side) -> Result<Ty> {
+    fn operate(&mut self, span: Span, op: BinaryOp, written: [&Expr; 2], values: [Typed; 2]) -> Result<Typed> {
+        use BinaryOp::*;
+        let [a, b] = [&values[0].ty, &values[1].ty];
+        let is_by_field = match (op, a, b) {
+            (Add | Sub, Ty::Fields(names, a), Ty::Fields(others, b)) => names == others && a.len() == b.len(),
+            (Mul, ..) => a.is_leaf() != b.is_leaf(),
+            (Div, ..) => !a.is_leaf() && b.is_leaf(),
+            _ => false,
+        };
+        if is_by_field && (self.has_table_value(a) || self.has_table_value(b)) {
+            return self.field_by_field(span, values, |walk, fields| walk.operate(span, op, written, fields));
+        }
+        if matches!(op, And | Or) && (a.is_optional() || b.is_optional()) {
+            self.binary_type(op, (written[0], a.required()), (written[1], b.required()))?;
+            return self.three_valued(span, op, values);
+        }
+        self.unless_null(span, values, |walk, [a, b]| {
+            let ([first, second], ty) = walk.binary_type(op, (written[0], &a.ty), (written[1], &b.ty))?;
+            let (a, b) = (walk.convert(span, a, &first)?, walk.convert(span, b, &second)?);
+            walk.typed(span, ty, Checked::Binary(op, Box::new(a.expr), Box::new(b.expr)))
+        })
+    }
+
+    /// Applies `rule` to each field of some tuples or records of one shape. A leaf among them meets every field.
+    fn field_by_field<const N: usize>(
+        &mut self,
+        span: Span,
+        operands: [Typed; N],
+        rule: impl Fn(&mut Self, [Typed; N]) -> Result<Typed>,
+    ) -> Result<Typed> {
+        let Some(Ty::Fields(names, types)) = operands.iter().map(|operand| operand.ty.clone()).find(|ty| !ty.is_leaf())
+        else {
+            unreachable!("an operand has fields")
+        };
+        let (mut statements, mut columns) = (Vec::new(), Vec::new());
+        for operand in operands {
+            columns.push(match operand.ty {
+                Ty::Fields(..) => self.spread(span, operand, &mut statements)?,
+                _ => vec![self.keep(span, operand, &mut statements)?; types.len()],
+            });
+        }
+        let fields =
+            (0..types.len()).map(|field| rule(self, std::array::from_fn(|operand| columns[operand][field].clone())));
+        let fields = fields.collect::<Result<_>>()?;
+        let result = self.compose(span, names, fields)?;
+        self.after(span, statements, result)
+    }
+
+    fn binary_type(&mut self, op: BinaryOp, left: Side, right: Side) -> Result<Signature> {
         use BinaryOp::*;
         let what = &format!("`{}`", op.symbol());
-        match op {
-            Mul if left.1.is_leaf() && !right.1.is_leaf() => return self.scaled(what, right, left),
-            Mul | Div if !left.1.is_leaf() => return self.scaled(what, left, right),
-            Add | Sub => {
+        let as_they_are = |result: Ty| ([left.1.clone(), right.1.clone()], result);
+        let ty = match op {
+            Mul if left.1.is_leaf() && !right.1.is_leaf() => return self.scaled(what, right, left).map(as_they_are),
+            Mul | Div if !left.1.is_leaf() => return self.scaled(what, left, right).map(as_they_are),
+            Sub if self.solver.resolve(right.1) == Ty::Date => {
                 self.same(what, left, right)?;
-                self.all_numbers(what, left)?;
+                return Ok(as_they_are(Ty::I64));
             }
-            Mul | Div | Rem => {
+            Add | Sub if self.solver.resolve(left.1) == Ty::Date => {
+                if !self.solver.restrict(right.1, Set::INTEGERS) {
+                    let has = self.solver.describe(right.1);
+                    return Err(invalid!(right.0.span, "{what} needs a number of days here, but this is {has}"));
+                }
+                return Ok(as_they_are(Ty::Date));
+            }
+            Add | Sub => {
+                let ty = self.same(what, left, right)?;
+                self.all_numbers(what, (left.0, &ty))?;
+                ty
+            }
+            Mul | Div => {
+                self.among(what, left, Set::ARITHMETIC)?;
+                self.among(what, right, Set::ARITHMETIC)?;
+                let ty = self.same(what, left, right)?;
+                if self.scale(&ty).is_some() {
+                    return self.of_decimals(op, left, right);
+                }
+                ty
+            }
+            Rem => {
+                if let Some((expr, _)) = [left, right].into_iter().find(|(_, ty)| self.scale(ty).is_some()) {
+                    return Err(invalid!(expr.span, "`%` does not apply to a decimal"));
+                }
                 self.among(what, left, Set::NUMBERS)?;
                 self.among(what, right, Set::NUMBERS)?;
-                self.same(what, left, right)?;
+                self.same(what, left, right)?
             }
             Shl | Shr => {
                 self.among(what, left, Set::INTEGERS)?;
                 self.among(what, right, Set::INTEGERS)?;
+                return Ok(as_they_are(left.1.clone()));
             }
             BitAnd | BitXor | BitOr => {
                 self.among(what, left, Set::BITWISE)?;
-                self.same(what, left, right)?;
+                let ty = self.same(what, left, right)?;
+                self.among(what, right, Set::BITWISE)?;
+                ty
             }
-            And | Or => {
-                for (expr, ty) in [left, right] {
-                    self.require(expr, ty, &Ty::BOOL, &format!("an operand of {what}"))?;
-                }
+            And | Or => match [left, right].into_iter().find(|(_, ty)| !self.solver.unify(ty, &Ty::BOOL)) {
+                Some(side) => return Err(self.mismatch(side, &Ty::BOOL, &format!("an operand of {what}"))),
+                None => Ty::BOOL,
+            },
+            Eq | Ne | Lt | Le | Gt | Ge => {
+                let ty = self.same(what, left, right)?;
+                let result = if ty.has_optional() { Ty::BOOL.optional() } else { Ty::BOOL };
+                return Ok(([ty.clone(), ty], result));
             }
-            Eq | Ne | Lt | Le | Gt | Ge => return self.same(what, left, right).map(|()| Ty::BOOL),
-        }
-        Ok(left.1.clone())
+        };
+        Ok(([ty.clone(), ty.clone()], ty))
+    }
+
+    /// `*` or `/`, where each operand keeps its scale.
+    fn of_decimals(&self, op: BinaryOp, left: Side, right: Side) -> Result<Signature> {
+        let scales = [left.1, right.1].map(|ty| self.scale(ty).unwrap_or(0));
+        let result = match scales[0] + scales[1] {
+            _ if op == BinaryOp::Div => Ty::Known(Scalar::F64),
+            scale @ ..=MOST_DIGITS => Ty::Decimal(scale),
+            scale => {
+                let span = left.0.span.to(right.0.span);
+                return Err(invalid!(
+                    span,
+                    "this product has the scale {scale}, but a decimal has at most {MOST_DIGITS} digits"
+                )
+                .help("round a factor, as in `x as decimal(6)`"));
+            }
+        };
+        Ok((scales.map(Ty::Decimal), result))
     }
 
     fn scaled(&mut self, what: &str, (_, fields): Side, factor: Side) -> Result<Ty> {
-        let fits = self.solver.restrict(factor.1, Set::NUMBERS)
+        let fits = self.solver.restrict(factor.1, Set::ARITHMETIC)
             && fields.leaves().into_iter().all(|leaf| self.solver.unify(leaf, factor.1));
         if fits {
             return Ok(fields.clone());
@@ -105,84 +186,4 @@ impl Walk<'_> {
         Err(invalid!(factor.0.span, "{what} cannot scale {fields} by {by}")
             .help("a tuple or record is scaled by one number, of the type that all its fields have"))
     }
-
-    pub(super) fn cast(&mut self, span: Span, operand: &Expr, to: Scalar) -> Result<Typed> {
-        let Typed { ty, expr } = self.value(operand)?;
-        if to == Scalar::Bool {
-            return Err(invalid!(span, "nothing casts to `bool`").help("compare it, as in `x != 0`"));
-        }
-        if !ty.is_leaf() {
-            return Err(invalid!(
-                operand.span,
-                "`as` needs a number or a `bool`, but this is {}",
-                self.solver.describe(&ty)
-            )
-            .help("cast each field"));
-        }
-        self.typed(span, Ty::Known(to), Checked::Cast(Box::new(expr)))
-    }
-
-    pub(super) fn builtin(&mut self, span: Span, builtin: Builtin, arguments: &[Expr]) -> Result<Typed> {
-        use Builtin::*;
-        let what = &format!("`{builtin}`");
-        let arity = match builtin {
-            Clamp | Fma => 3,
-            Min | Max | Pow | Hypot | Atan2 | DivFloor | ModFloor | RotateLeft | RotateRight | Random => 2,
-            _ => 1,
-        };
-        let set = match builtin {
-            Min | Max | Clamp => None,
-            Abs | Sign => Some(Set::NUMBERS),
-            DivFloor | ModFloor | CountOnes | LeadingZeros | TrailingZeros | RotateLeft | RotateRight | Random => {
-                Some(Set::INTEGERS)
-            }
-            ToBits => Some(Set::WIDE_FLOATS),
-            FromBits => Some(Set::FLOAT_BITS),
-            _ => Some(Set::FLOATS),
-        };
-        check_arity(span, what, arity, arguments)?;
-        let values = arguments.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>>>()?;
-        let first = (&arguments[0], &values[0].ty);
-        for side in arguments.iter().zip(values.iter().map(|value| &value.ty)) {
-            if !matches!(builtin, RotateLeft | RotateRight | Random) {
-                self.same(what, first, side)?;
-            }
-            if let Some(set) = set {
-                self.among(what, side, set)?;
-            }
-        }
-        let ty = match builtin {
-            IsNan | IsInf => Ty::BOOL,
-            Random => Ty::Known(Scalar::F64),
-            ToBits | FromBits => self.solver.twin(first.1),
-            _ => first.1.clone(),
-        };
-        self.typed(span, ty, Checked::Builtin(builtin, values.into_iter().map(|value| value.expr).collect()))
-    }
-
-    pub(super) fn len(&mut self, span: Span, arguments: &[Expr]) -> Result<Typed> {
-        check_arity(span, "`len`", 1, arguments)?;
-        let array = self.array(&arguments[0], "`len`")?.source;
-        super::refuse_sparse(&array.element, &array.name, arguments[0].span, "`len`")?;
-        self.typed(span, Ty::I64, Checked::Len(Box::new(array)))
-    }
-
-    pub(super) fn dim(&mut self, span: Span, arguments: &[Expr]) -> Result<Typed> {
-        check_arity(span, "`dim`", 2, arguments)?;
-        let (array, axis) = (self.array(&arguments[0], "`dim`")?.source, &arguments[1]);
-        let written = match &axis.kind {
-            ExprKind::Number(number) if number.suffix.is_none_or(Scalar::is_integer) => number.digits.parse().ok(),
-            _ => None,
-        };
-        let written = written.ok_or_else(|| invalid!(axis.span, "the axis of `dim` must be an integer literal"))?;
-        let axis = super::axis(&array, written, axis.span)?;
-        self.typed(span, Ty::I64, Checked::Dim(Box::new(array), axis))
-    }
-}
-
-pub(super) fn check_arity(span: Span, what: &str, arity: usize, arguments: &[Expr]) -> Result<()> {
-    if arguments.len() == arity {
-        return Ok(());
-    }
-    Err(invalid!(span, "{what} takes {}, but is given {}", counted(arity, "argument", "arguments"), arguments.len()))
 }

@@ -16,6 +16,18 @@ impl Walk<'_> {
         Ok(local)
     }
 
+    /// Evaluates `value` in `statements`, and gives a variable that holds it.
+    pub(super) fn keep(&mut self, span: Span, value: Typed, statements: &mut Statements) -> Result<Typed> {
+        let ty = value.ty.clone();
+        let local = self.declare(span, value, statements)?;
+        self.typed(span, ty, Checked::Local(local))
+    }
+
+    /// The branches have one type.
+    pub(super) fn branch(&mut self, span: Span, condition: checked::Expr, a: Typed, b: Typed) -> Result<Typed> {
+        self.typed(span, a.ty, Checked::If(Box::new(condition), Box::new(a.expr), Box::new(b.expr)))
+    }
+
     /// `result`, in a block if there are statements before it.
     pub(super) fn after(&mut self, span: Span, statements: Statements, result: Typed) -> Result<Typed> {
         if statements.is_empty() {
@@ -34,18 +46,20 @@ impl Walk<'_> {
 
     /// Binds a pattern to a parameter or a loop's variable, which is itself never assigned.
     pub(super) fn bind_given(&mut self, pattern: &Pattern, local: Local, ty: &Ty, out: &mut Statements) -> Result<()> {
+        let declared = pattern.annotation.as_ref().map_or_else(|| ty.clone(), Ty::from);
         if let Some(annotation) = &pattern.annotation
-            && !self.solver.unify(ty, &annotation.into())
+            && !self.converts(ty, &declared)
         {
             let given = self.solver.describe(ty);
             return Err(invalid!(pattern.span, "this is declared as `{annotation}`, but is given {given}"));
         }
-        if !self.is_mutable(pattern) {
+        if !self.is_mutable(pattern) && self.solver.element(ty) == self.solver.element(&declared) {
             return self.bind(pattern, local, ty, out);
         }
         let given = self.typed(pattern.span, ty.clone(), Checked::Local(local))?;
+        let given = self.convert(pattern.span, given, &declared)?;
         let copy = self.declare(pattern.span, given, out)?;
-        self.bind(pattern, copy, ty, out)
+        self.bind(pattern, copy, &declared, out)
     }
 
     fn bind(&mut self, pattern: &Pattern, local: Local, ty: &Ty, out: &mut Statements) -> Result<()> {
@@ -114,14 +128,14 @@ impl Walk<'_> {
     }
 
     fn let_statement(&mut self, pattern: &Pattern, expr: &Expr, out: &mut Statements) -> Result<()> {
-        let value = match self.operand(expr)? {
+        let mut value = match self.operand(expr)? {
             Operand::Stored(array) if array.source.rank > 0 => return self.bind_array(pattern, array),
             other => self.as_value(expr, other)?,
         };
-        let ty = value.ty.clone();
         if let Some(annotation) = &pattern.annotation {
-            self.require(expr, &ty, &annotation.into(), "the value of this `let`")?;
+            value = self.require(expr, value, &annotation.into(), "the value of this `let`")?;
         }
+        let ty = value.ty.clone();
         let local = self.declare(expr.span, value, out)?;
         self.bind(pattern, local, &ty, out)
     }
@@ -156,7 +170,14 @@ impl Walk<'_> {
             }
             _ => {
                 let (local, path, ty) = self.place(target)?;
-                self.require(expr, &value.ty, &ty, "the assigned value")?;
+                let given = value.ty.clone();
+                let value = self.require(expr, value, &ty, "the assigned value").map_err(|error| {
+                    let Some(wider) = self.common(&given, &ty) else { return error };
+                    let wider = self.solver.element(&wider);
+                    error.help(format!(
+                        "a variable keeps the type that it starts with, so declare this with `: {wider}`"
+                    ))
+                })?;
                 self.typed(span, Ty::unit(), Checked::Assign(local, path, Box::new(value.expr)))
             }
         }
@@ -194,19 +215,22 @@ impl Walk<'_> {
         then: &Expr,
         otherwise: Option<&Expr>,
     ) -> Result<Typed> {
-        let condition = Box::new(self.value_of(test, &Ty::BOOL, "a condition")?.expr);
+        let condition = self.condition(test)?;
         let Some(otherwise) = otherwise else {
             let then = self.without_value(then, "an `if` without `else`", "add an `else`")?;
             let nothing = self.nothing(span)?.expr;
-            return self.typed(span, Ty::unit(), Checked::If(condition, Box::new(then), Box::new(nothing)));
+            return self.typed(span, Ty::unit(), Checked::If(Box::new(condition), Box::new(then), Box::new(nothing)));
         };
         let (mut a, mut b) = (self.effect(then)?, self.effect(otherwise)?);
         match (a.ty.is_unit(), b.ty.is_unit()) {
             (true, false) => a = self.never_giving(then, a, &b.ty)?,
             (false, true) => b = self.never_giving(otherwise, b, &a.ty)?,
-            _ => self.same("`if`", (then, &a.ty), (otherwise, &b.ty))?,
+            _ => {
+                let ty = self.same("`if`", (then, &a.ty), (otherwise, &b.ty))?;
+                (a, b) = (self.convert(span, a, &ty)?, self.convert(span, b, &ty)?);
+            }
         }
-        self.typed(span, a.ty, Checked::If(condition, Box::new(a.expr), Box::new(b.expr)))
+        self.branch(span, condition, a, b)
     }
 
     /// A branch without a value may stand beside one of any type, if it leaves the loop.
@@ -231,9 +255,9 @@ impl Walk<'_> {
     }
 
     pub(super) fn while_loop(&mut self, span: Span, condition: &Expr, body: &Expr) -> Result<Typed> {
-        let condition = self.with_break(false, |walk| walk.value_of(condition, &Ty::BOOL, "a condition"))?;
+        let condition = self.with_break(false, |walk| walk.condition(condition))?;
         let body = self.loop_body(body)?;
-        self.typed(span, Ty::unit(), Checked::While(Box::new(condition.expr), Box::new(body)))
+        self.typed(span, Ty::unit(), Checked::While(Box::new(condition), Box::new(body)))
     }
 
     fn loop_body(&mut self, body: &Expr) -> Result<checked::Expr> {

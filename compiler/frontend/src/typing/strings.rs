@@ -1,5 +1,7 @@
 //! Whole strings, typed from what their node expects.
 
+use std::mem;
+
 use super::calls::Given;
 use super::types::{Set, Ty};
 use super::{Operand, Stored, Typed, Typer, Walk};
@@ -18,6 +20,10 @@ pub enum Expected<'a> {
     Type(&'a Element),
     /// One integer, or a tuple of several, each of any type.
     Integers(usize),
+    /// A `bool`, where null counts as false.
+    Condition,
+    /// Any type, with the narrow integers in it widened to `i64`.
+    Widened,
 }
 
 /// What a node gives to one of its functions.
@@ -40,21 +46,29 @@ pub struct TypedValue {
 }
 
 impl Walk<'_> {
-    fn expect(&mut self, expr: &Expr, value: &Typed, expected: Expected, what: &str) -> Result<()> {
+    fn expect(&mut self, expr: &Expr, value: Typed, expected: Expected, what: &str) -> Result<Typed> {
         let wanted = match expected {
-            Expected::Any => return Ok(()),
+            Expected::Any => return Ok(value),
+            Expected::Condition => return self.as_condition(expr, value, what),
+            Expected::Widened => {
+                let wide = value.ty.map_leaves(&mut |leaf| match leaf {
+                    Ty::Known(scalar) if scalar.is_integer() && scalar.bits() < 64 => Ty::I64,
+                    other => other.clone(),
+                });
+                return self.convert(expr.span, value, &wide);
+            }
             Expected::Type(element) => element.into(),
             Expected::Integers(1) => self.solver.open(Set::INTEGERS),
             Expected::Integers(count) => {
                 Ty::Fields(None, (0..count).map(|_| self.solver.open(Set::INTEGERS)).collect())
             }
         };
-        self.require(expr, &value.ty, &wanted, what)
+        self.require(expr, value, &wanted, what)
     }
 
     fn expected_code(&mut self, expr: &Expr, expected: Expected, what: &str) -> Result<Code> {
         let value = self.value(expr)?;
-        self.expect(expr, &value, expected, what)?;
+        let value = self.expect(expr, value, expected, what)?;
         Ok(self.code(value))
     }
 
@@ -65,7 +79,7 @@ impl Walk<'_> {
             }
             other => {
                 let value = self.as_value(expr, other)?;
-                self.expect(expr, &value, element.map_or(Expected::Any, Expected::Type), what)?;
+                let value = self.expect(expr, value, element.map_or(Expected::Any, Expected::Type), what)?;
                 Ok(TypedValue { element: value.expr.ty.clone(), rank: 0, value: Value::Scalar(self.code(value)) })
             }
         }
@@ -73,13 +87,25 @@ impl Walk<'_> {
 
     /// The elements of an array literal, and their one type if anything gives it.
     fn elements(&mut self, elements: &[Expr], element: Option<&Element>) -> Result<(Vec<Code>, Option<Element>)> {
-        let (mut codes, mut ty) = (Vec::new(), element.map(Ty::from));
+        let what = "every element of this array";
+        let (mut values, mut ty) = (Vec::new(), element.map(Ty::from));
         for expr in elements {
             let value = self.value(expr)?;
-            self.require(expr, &value.ty, ty.get_or_insert_with(|| value.ty.clone()), "every element of this array")?;
+            let so_far = ty.get_or_insert_with(|| value.ty.clone());
+            if element.is_none() {
+                *so_far =
+                    self.common(so_far, &value.ty).ok_or_else(|| self.mismatch((expr, &value.ty), so_far, what))?;
+            }
+            values.push((expr, value, mem::take(&mut self.locals)));
+        }
+        let Some(ty) = ty else { return Ok((Vec::new(), None)) };
+        let mut codes = Vec::new();
+        for (expr, value, locals) in values {
+            self.locals = locals;
+            let value = self.require(expr, value, &ty, what)?;
             codes.push(self.code(value));
         }
-        Ok((codes, ty.map(|ty| self.solver.element(&ty))))
+        Ok((codes, Some(self.solver.element(&ty))))
     }
 }
 
@@ -156,6 +182,34 @@ impl Typer {
         }
     }
 
+    /// The keys of a `Join`, each a function of one of the `elements`, with one type for their results.
+    pub fn keys(&mut self, texts: [&Text; 2], elements: [&Element; 2]) -> Result<[Closure; 2]> {
+        let read = |side: usize, field| {
+            let script = syntax::function(texts[side])?.into_closure(1, texts[side].span())?;
+            check_head(&script.root, field, &Takes { values: vec![Parameter::Value(elements[side])], indices: None })?;
+            Ok::<_, Diagnostic>(script)
+        };
+        let (left, right) = (read(0, "left_key")?, read(1, "right_key")?);
+        let codes = self.infer(&left.names, Sight::All, |walk| {
+            let first = walk.closure(&left.root, vec![Given::Value(elements[0].into())])?;
+            let (ty, second) = walk.including(&right.names, |walk| {
+                let second = walk.closure(&right.root, vec![Given::Value(elements[1].into())])?;
+                let Some(ty) = walk.common(&first.ty, &second.ty) else {
+                    return Err(walk.mismatch(
+                        (&right.root.body, &second.ty),
+                        &first.ty,
+                        "like `left_key`, `right_key`",
+                    ));
+                };
+                let second = walk.convert(texts[1].span(), second, &ty)?;
+                Ok((ty, walk.code(second)))
+            })?;
+            let first = walk.convert(texts[0].span(), first, &ty)?;
+            Ok([walk.code(first), second])
+        })?;
+        Ok(codes.map(|code| Closure { values: 1, indices: 0, code, bare: None }))
+    }
+
     /// What the function-valued `field` holds.
     pub fn closure(&mut self, text: &Text, field: &str, takes: Takes, expected: Expected) -> Result<Closure> {
         let script = syntax::function(text)?;
@@ -179,19 +233,21 @@ impl Typer {
             });
             let indices = closure.indices.iter().map(|_| Given::Value(Ty::I64));
             let body = walk.closure(&closure, values.chain(indices).collect())?;
-            walk.expect(&closure.body, &body, expected, &format!("the result of `{field}`"))?;
+            let body = walk.expect(&closure.body, body, expected, &format!("the result of `{field}`"))?;
             Ok(walk.code(body))
         })?;
         let values = takes.values.iter().filter(|parameter| matches!(parameter, Parameter::Value(_))).count();
-        let bare = if is_field { Some(Bare::Field(field_path(&code.body))) } else { bare };
+        let bare = if is_field { field_path(&code.body).map(Bare::Field) } else { bare };
         Ok(Closure { values, indices: closure.indices.len(), code, bare })
     }
 }
 
-fn field_path(expr: &crate::checked::Expr) -> Vec<usize> {
+/// `None` if the field has been converted.
+fn field_path(expr: &crate::checked::Expr) -> Option<Vec<usize>> {
     match &expr.kind {
-        crate::checked::ExprKind::Field(of, position) => [field_path(of), vec![*position]].concat(),
-        _ => Vec::new(),
+        crate::checked::ExprKind::Field(of, position) => Some([field_path(of)?, vec![*position]].concat()),
+        crate::checked::ExprKind::Local(_) => Some(Vec::new()),
+        _ => None,
     }
 }
 

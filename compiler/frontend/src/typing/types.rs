@@ -1,5 +1,7 @@
 //! Types during inference. Their structure is always known from the operands, so only a leaf can be open: it stands
-//! for one of a set of scalars, and what is done with it narrows the set.
+//! for one of a set of types, and what is done with it narrows the set. Whether it is optional is known too.
+//!
+//! A set says only that a leaf is a decimal. Scales follow from the literals' own, once those are known to be decimals.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -13,6 +15,10 @@ use crate::syntax::SCALARS;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Ty {
     Known(Scalar),
+    Date,
+    Decimal(u8),
+    Str,
+    Optional(Rc<Ty>),
     /// A variable of a [`Solver`].
     Open(usize),
     /// A record if there are names, else a tuple.
@@ -36,6 +42,23 @@ impl Ty {
         !matches!(self, Self::Fields(..))
     }
 
+    pub fn is_optional(&self) -> bool {
+        matches!(self, Self::Optional(_))
+    }
+
+    pub fn has_optional(&self) -> bool {
+        self.leaves().into_iter().any(Self::is_optional)
+    }
+
+    /// Of a leaf.
+    pub fn optional(&self) -> Self {
+        Self::Optional(self.required().clone().into())
+    }
+
+    pub fn required(&self) -> &Self {
+        if let Self::Optional(value) = self { value } else { self }
+    }
+
     /// None for a leaf.
     pub fn fields(&self) -> &[Ty] {
         if let Self::Fields(_, fields) = self { fields } else { &[] }
@@ -54,8 +77,10 @@ impl Ty {
         self.fields().iter().map(|field| 1 + field.nesting()).max().unwrap_or(0)
     }
 
-    fn map_leaves(&self, change: &mut impl FnMut(&Ty) -> Ty) -> Ty {
+    /// An optional leaf stays one, of the changed value.
+    pub fn map_leaves(&self, change: &mut impl FnMut(&Ty) -> Ty) -> Ty {
         match self {
+            Self::Optional(value) => change(value).optional(),
             Self::Fields(names, fields) => {
                 Self::Fields(names.clone(), fields.iter().map(|f| f.map_leaves(change)).collect())
             }
@@ -67,9 +92,10 @@ impl Ty {
 impl From<&Element> for Ty {
     fn from(element: &Element) -> Self {
         match element {
-            Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
-                unreachable!("the checker refuses table values")
-            }
+            Element::Date => Self::Date,
+            Element::Decimal(scale) => Self::Decimal(*scale),
+            Element::Str => Self::Str,
+            Element::Optional(value) => Self::from(&**value).optional(),
             Element::Scalar(scalar) | Element::Sparse(scalar) => Self::Known(*scalar),
             Element::Tuple(fields) => Self::Fields(None, fields.iter().map(Self::from).collect()),
             Element::Record(fields) => Self::Fields(
@@ -80,7 +106,7 @@ impl From<&Element> for Ty {
     }
 }
 
-/// A set of scalars.
+/// A set of the types of leaves.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Set(u16);
 
@@ -95,6 +121,17 @@ impl Set {
     pub const WIDE_FLOATS: Self = Self::of(&[Scalar::F32, Scalar::F64]);
     pub const FLOAT_BITS: Self = Self::of(&[Scalar::U32, Scalar::U64]);
 
+    const DECIMAL: Self = Self(1 << SCALARS.len());
+    const DATE: Self = Self(Self::DECIMAL.0 << 1);
+    const STR: Self = Self(Self::DECIMAL.0 << 2);
+    pub const ANY: Self = Self((Self::STR.0 << 1) - 1);
+    /// What may stand beside a decimal.
+    pub const EXACT: Self = Self(Self::INTEGERS.0 | Self::DECIMAL.0);
+    /// What a literal with a point may be.
+    pub const FRACTIONS: Self = Self(Self::FLOATS.0 | Self::DECIMAL.0);
+    pub const ARITHMETIC: Self = Self(Self::NUMBERS.0 | Self::DECIMAL.0);
+    pub const CASTABLE: Self = Self(Self::ARITHMETIC.0 | Self::BITWISE.0);
+
     const fn of(scalars: &[Scalar]) -> Self {
         match scalars {
             [] => Self(0),
@@ -107,18 +144,28 @@ impl Set {
     }
 
     /// What a leaf becomes when nothing decides among these.
-    pub fn fallback(self) -> Scalar {
+    pub fn fallback(self) -> Ty {
+        match self {
+            Self::DECIMAL | Self::EXACT => Ty::Decimal(0),
+            Self::DATE => Ty::Date,
+            Self::STR => Ty::Str,
+            _ => Ty::Known(self.scalar()),
+        }
+    }
+
+    fn scalar(self) -> Scalar {
         let preferred = [Scalar::I64, Scalar::F64, Scalar::U64].into_iter().chain(SCALARS.map(|(_, scalar)| scalar));
         { preferred }.find(|&scalar| self.contains(scalar)).expect("no set is empty")
     }
 
     pub fn describe(self) -> &'static str {
         match self {
-            Self::INTEGERS => "an integer",
-            Self::FLOATS => "a float",
+            Self::INTEGERS | Self::EXACT => "an integer",
+            Self::FLOATS | Self::FRACTIONS => "a float",
             Self::BITWISE => "an integer or a `bool`",
             Self::WIDE_FLOATS => "`f32` or `f64`",
             Self::FLOAT_BITS => "`u32` or `u64`",
+            Self::ANY => "`null`",
             _ => "a number",
         }
     }
@@ -156,15 +203,18 @@ impl Solver {
         let Ty::Open(variable) = *ty else { return ty.clone() };
         let class = self.classes.find(variable);
         let set = self.variables[class].set;
-        if set.0.is_power_of_two() { Ty::Known(set.fallback()) } else { Ty::Open(class) }
+        if set.0.is_power_of_two() { set.fallback() } else { Ty::Open(class) }
     }
 
-    /// The scalars that a type may still be: none, for a tuple or record.
+    /// What a type may still be: nothing, for a tuple, record or optional.
     pub fn set(&self, ty: &Ty) -> Set {
         match *ty {
             Ty::Known(scalar) => Set::of(&[scalar]),
             Ty::Open(variable) => self.variables[self.classes.find(variable)].set,
-            Ty::Fields(..) => Set(0),
+            Ty::Date => Set::DATE,
+            Ty::Decimal(_) => Set::DECIMAL,
+            Ty::Str => Set::STR,
+            Ty::Fields(..) | Ty::Optional(_) => Set(0),
         }
     }
 
@@ -183,11 +233,14 @@ impl Solver {
         }
     }
 
-    /// Makes two types one, if they can be.
+    /// Makes two types one but for their scales, if they can be.
     #[must_use]
     pub fn unify(&mut self, a: &Ty, b: &Ty) -> bool {
         if let (Ty::Fields(a_names, a), Ty::Fields(b_names, b)) = (a, b) {
             return a_names == b_names && a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| self.unify(a, b));
+        }
+        if let (Ty::Optional(a), Ty::Optional(b)) = (a, b) {
+            return self.unify(a, b);
         }
         if !self.restrict(a, self.set(b)) || !self.restrict(b, self.set(a)) {
             return false;
@@ -205,7 +258,7 @@ impl Solver {
     /// The type with the same bits as `ty`, which is one of `WIDE_FLOATS` or of `FLOAT_BITS`.
     pub fn twin(&mut self, ty: &Ty) -> Ty {
         let set = self.set(ty);
-        let Ty::Open(class) = self.resolve(ty) else { return Ty::Known(same_width(set.fallback())) };
+        let Ty::Open(class) = self.resolve(ty) else { return Ty::Known(same_width(set.scalar())) };
         if self.variables[class].twin.is_none() {
             let set = if set == Set::WIDE_FLOATS { Set::FLOAT_BITS } else { Set::WIDE_FLOATS };
             self.variables.push(Variable { set, twin: Some(class) });
@@ -220,7 +273,12 @@ impl Solver {
         match ty {
             Ty::Fields(None, _) => Element::Tuple(fields.collect()),
             Ty::Fields(Some(names), _) => Element::Record(names.iter().cloned().zip(fields).collect()),
-            leaf => Element::Scalar(self.set(leaf).fallback()),
+            Ty::Known(scalar) => Element::Scalar(*scalar),
+            Ty::Date => Element::Date,
+            Ty::Decimal(scale) => Element::Decimal(*scale),
+            Ty::Str => Element::Str,
+            Ty::Optional(value) => self.element(value).optional(),
+            Ty::Open(_) => self.element(&self.set(ty).fallback()),
         }
     }
 
@@ -267,9 +325,11 @@ impl Solver {
     fn spell(&self, ty: &Ty) -> String {
         let mut fields = ty.fields().iter().map(|field| self.spell(field));
         match self.resolve(ty) {
-            Ty::Known(scalar) => scalar.to_string(),
-            Ty::Open(_) if self.set(ty) == Set::NUMBERS => "number".to_owned(),
-            Ty::Open(_) if self.set(ty).fallback().is_float() => "float".to_owned(),
+            Ty::Known(_) | Ty::Date | Ty::Decimal(_) | Ty::Str => self.element(ty).to_string(),
+            Ty::Optional(value) if self.set(&value) == Set::ANY => "null".to_owned(),
+            Ty::Optional(value) => format!("{}?", self.spell(&value)),
+            Ty::Open(_) if self.set(ty).describe() == Set::NUMBERS.describe() => "number".to_owned(),
+            Ty::Open(_) if self.set(ty).scalar().is_float() => "float".to_owned(),
             Ty::Open(_) => "integer".to_owned(),
             Ty::Fields(None, _) => format!("({}{})", fields.join(", "), if ty.fields().len() == 1 { "," } else { "" }),
             Ty::Fields(Some(names), _) => {

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use crate::{check, check_files, graph};
 
-fn assert_snapshot(name: &str, reports: impl IntoIterator<Item = String>) {
+pub fn assert_snapshot(name: &str, reports: impl IntoIterator<Item = String>) {
     let reports = reports.into_iter().collect::<Vec<_>>().join("\n\n");
     insta::with_settings!({snapshot_path => "../../../../snapshots/errors", prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(name, reports);
     });
 }
 
-fn report(text: &str) -> String {
+pub fn report(text: &str) -> String {
     check(text).map(drop).expect_err(text).to_string()
 }
 
@@ -23,7 +23,7 @@ fn of_nodes(nodes: &str) -> String {
     report(&graph("", nodes))
 }
 
-fn of_input(declaration: &str) -> String {
+pub fn of_input(declaration: &str) -> String {
     report(&format!("Graph(inputs: {{\n\"a\": \"{declaration}\"\n}}, nodes: {{}}, outputs: [])"))
 }
 
@@ -255,13 +255,4 @@ fn calls() {
         r#"graph: "parts/torn.ron""#,
     ];
     assert_snapshot("calls", calls.map(of_call));
-}
-
-#[test]
-fn unsupported() {
-    let inputs = ["sparse f32[r, c]", "{name: str}[n]", "decimal(2)", "i32?[n]"].map(of_input);
-    let code = ["'text'", "null", "real ?? 0", "year(n)"].map(of_code);
-    let nodes =
-        [r#""a": Spmv(matrix: "m", vector: "xs")"#, r#""a": GroupBy(over: "ps", aggregates: {})"#].map(of_nodes);
-    assert_snapshot("unsupported", [&inputs[..], &code, &nodes].concat());
 }

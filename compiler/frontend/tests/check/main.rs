@@ -4,6 +4,7 @@ mod errors;
 mod inference;
 mod limits;
 mod structure;
+mod tables;
 
 use std::path::Path;
 

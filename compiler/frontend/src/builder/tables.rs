@@ -1,0 +1,185 @@
+//! `GroupBy` and `Join`.
+
+use indexmap::IndexMap;
+
+use super::arrays::takes;
+use super::{Builder, I64, Made, code};
+use crate::checked::{
+    Aggregate, AggregateKind, Closure, Code, Element, Expr, ExprKind, GroupBy, Join, JoinKind, Local, NodeKind, Ref,
+    Scalar, Value,
+};
+use crate::document::{self, Entries, Text};
+use crate::error::{Result, invalid};
+use crate::syntax::is_identifier;
+use crate::typing::{Expected, check_size};
+
+impl Builder<'_> {
+    pub(super) fn group_by(
+        &mut self,
+        name: &Text,
+        source: &Text,
+        key: &Option<Text>,
+        written: &Entries<document::Aggregate>,
+    ) -> Result<Made> {
+        let over = self.list(source, "over")?;
+        let key = key.as_ref().map(|key| self.typer.closure(key, "key", takes([&over.element], None), Expected::Any));
+        let key = key.transpose()?;
+        let mut fields: IndexMap<_, _> = match key.as_ref().map(|key| key.code.body.ty.clone()) {
+            Some(Element::Record(fields)) => fields.into_iter().collect(),
+            whole => whole.map(|whole| ("key".to_owned(), whole)).into_iter().collect(),
+        };
+        let (keys, mut aggregates) = (fields.len(), Vec::new());
+        for (name, aggregate) in written.iter() {
+            if !is_identifier(name) {
+                return Err(invalid!(name.span(), "`{}` is not a valid name for a field", name.escape_debug()));
+            }
+            let aggregate = self.aggregate(&over, aggregate, key.is_some())?;
+            if let (earlier, Some(_)) = fields.insert_full(name.to_string(), aggregate.element.clone()) {
+                let what = if earlier < keys { "a field of the key" } else { "an aggregate" };
+                return Err(invalid!(name.span(), "`{}` is already the name of {what}", &**name));
+            }
+            aggregates.push(aggregate);
+        }
+        if fields.is_empty() {
+            return Err(invalid!(name.span(), "a `GroupBy` needs a `key` or an aggregate"));
+        }
+        let (element, rank) = (Element::Record(fields.into_iter().collect()), usize::from(key.is_some()));
+        check_size(&element, name.span())?;
+        let group = GroupBy { over, key, aggregates };
+        if group.aggregates.iter().any(sums_fields) {
+            return self.sum_each_field(name, group, element, rank);
+        }
+        Ok(Made { kind: NodeKind::GroupBy(group), element, rank })
+    }
+
+    fn aggregate(&mut self, over: &Ref, written: &document::Aggregate, has_key: bool) -> Result<Aggregate> {
+        use AggregateKind::*;
+        let (kind, text) = written.parts();
+        let Some(text) = text else { return Ok(Aggregate { kind, value: None, element: I64 }) };
+        let expected = if kind == Sum { Expected::Widened } else { Expected::Any };
+        let value = self.typer.closure(text, &kind.to_string(), takes([&over.element], None), expected)?;
+        let ty = &value.code.body.ty;
+        let is_number = |cell: &Element| match cell.required() {
+            Element::Scalar(scalar) => *scalar != Scalar::Bool,
+            other => matches!(other, Element::Decimal(_)),
+        };
+        let cells = || ty.cells().into_iter().map(|(cell, _)| cell);
+        let result = match kind {
+            Count | CountValues | CountDistinct => return Ok(Aggregate { kind, value: Some(value), element: I64 }),
+            Sum if cells().all(is_number) => ty.clone(),
+            Mean if is_number(ty) => Element::Scalar(Scalar::F64),
+            Sum | Mean => return Err(invalid!(text.span(), "`{kind}` needs a number, but this gives `{ty}`")),
+            Min | Max if ty.is_optional() || !cells().any(Element::is_optional) => ty.clone(),
+            Min | Max => {
+                return Err(invalid!(text.span(), "`{kind}` cannot order `{ty}`, which has an optional field")
+                    .help("say what stands for null, as in `x ?? 0`"));
+            }
+        };
+        let element = if has_key && !ty.is_optional() { result } else { result.optional() };
+        Ok(Aggregate { kind, value: Some(value), element })
+    }
+
+    /// Groups with a `Sum` for each field of a summed tuple or record, and gives the node that puts those together.
+    fn sum_each_field(&mut self, name: &Text, mut group: GroupBy, element: Element, rank: usize) -> Result<Made> {
+        let Element::Record(fields) = &element else { unreachable!("a group is a record") };
+        let keys = fields.len() - group.aggregates.len();
+        let is_split: Vec<_> =
+            [false].repeat(keys).into_iter().chain(group.aggregates.iter().map(sums_fields)).collect();
+        group.aggregates = group.aggregates.into_iter().flat_map(split).collect();
+        let types = fields[..keys].iter().map(|(_, ty)| ty).chain(group.aggregates.iter().map(|part| &part.element));
+        let flat = Element::Record(types.enumerate().map(|(index, ty)| (format!("part{index}"), ty.clone())).collect());
+        let node = self.add(name, name.span(), Made { kind: NodeKind::GroupBy(group), element: flat.clone(), rank })?;
+        let over = self.whole(node);
+        let whole = if rank == 0 { ExprKind::Read(over.clone().into()) } else { ExprKind::Local(Local(0)) };
+        let mut parts = fields_of(&Expr { ty: flat.clone(), kind: whole }).into_iter();
+        let fields = fields.iter().zip(is_split).map(|((_, ty), is_split)| assemble(ty, is_split, &mut parts));
+        let body = Expr { ty: element.clone(), kind: ExprKind::Fields(fields.collect()) };
+        let kind = match rank {
+            0 => NodeKind::Value(Value::Scalar(code(body))),
+            _ => NodeKind::Map { over: vec![over], f: closure(vec![flat], body) },
+        };
+        Ok(Made { kind, element, rank })
+    }
+
+    pub(super) fn join(
+        &mut self,
+        sides: [&Text; 2],
+        keys: [&Text; 2],
+        kind: JoinKind,
+        condition: &Option<Text>,
+        f: &Option<Text>,
+    ) -> Result<Made> {
+        let (left, right) = (self.list(sides[0], "left")?, self.list(sides[1], "right")?);
+        let elements = [&left.element, &right.element];
+        let [left_key, right_key] = self.typer.keys(keys, elements)?;
+        let condition = condition
+            .as_ref()
+            .map(|text| self.typer.closure(text, "where", takes(elements, None), Expected::Condition));
+        let condition = condition.transpose()?;
+        let seen =
+            [0, 1].map(|side| if kind.may_miss()[side] { elements[side].optional() } else { elements[side].clone() });
+        let rows = [0, 1].map(|side| Expr { ty: seen[side].clone(), kind: ExprKind::Local(Local(side as u32)) });
+        let f = match (f, kind.only_side()) {
+            (Some(text), None) => self.typer.closure(text, "f", takes(&seen, None), Expected::Any)?,
+            (Some(text), Some(_)) => {
+                return Err(invalid!(text.span(), "the kind `{kind}` gives rows as they are, so it takes no `f`")
+                    .help("follow it with a `Map`"));
+            }
+            (None, Some(side)) => closure(seen.into(), rows[side].clone()),
+            (None, None) => closure(seen.into(), both(rows, sides[1])?),
+        };
+        let element = f.code.body.ty.clone();
+        let join = Join { left, right, left_key, right_key, kind, condition, f };
+        Ok(Made { element, rank: 1, kind: NodeKind::Join(join.into()) })
+    }
+}
+
+/// `{..l, ..r}` of two records, else `(l, r)`.
+fn both(rows: [Expr; 2], right: &Text) -> Result<Expr> {
+    let (ty, fields) = match (&rows[0].ty, &rows[1].ty) {
+        (Element::Record(a), Element::Record(b)) => {
+            if let Some((name, _)) = b.iter().find(|(name, _)| a.iter().any(|(other, _)| other == name)) {
+                return Err(invalid!(right.span(), "both sides have the field `{name}`")
+                    .help("say what each pair gives, as in `f: \"|l, r| {..l, other: r.x}\"`"));
+            }
+            (Element::Record([&a[..], b].concat()), rows.iter().flat_map(fields_of).collect())
+        }
+        (a, b) => (Element::Tuple(vec![a.clone(), b.clone()]), rows.to_vec()),
+    };
+    check_size(&ty, right.span())?;
+    Ok(Expr { ty, kind: ExprKind::Fields(fields) })
+}
+
+fn closure(locals: Vec<Element>, body: Expr) -> Closure {
+    Closure { values: locals.len(), indices: 0, code: Code { locals, body }, bare: None }
+}
+
+fn fields_of(whole: &Expr) -> Vec<Expr> {
+    let field =
+        |(position, ty): (_, &Element)| Expr { ty: ty.clone(), kind: ExprKind::Field(whole.clone().into(), position) };
+    whole.ty.fields().into_iter().enumerate().map(field).collect()
+}
+
+fn sums_fields(aggregate: &Aggregate) -> bool {
+    aggregate.kind == AggregateKind::Sum && !aggregate.element.fields().is_empty()
+}
+
+fn split(aggregate: Aggregate) -> Vec<Aggregate> {
+    let Some(value) = aggregate.value.as_ref().filter(|_| sums_fields(&aggregate)) else { return vec![aggregate] };
+    let part = |(body, element): (Expr, &Element)| {
+        let value = Closure { code: Code { locals: value.code.locals.clone(), body }, bare: None, ..*value };
+        split(Aggregate { kind: aggregate.kind, value: Some(value), element: element.clone() })
+    };
+    fields_of(&value.code.body).into_iter().zip(aggregate.element.fields()).flat_map(part).collect()
+}
+
+/// A value of type `ty` from the next of `parts`, or from one for each leaf if it was split.
+fn assemble(ty: &Element, is_split: bool, parts: &mut impl Iterator<Item = Expr>) -> Expr {
+    if !is_split || ty.fields().is_empty() {
+        return parts.next().expect("there is a part for each field");
+    }
+    Expr {
+        ty: ty.clone(),
+        kind: ExprKind::Fields(ty.fields().into_iter().map(|field| assemble(field, true, parts)).collect()),
+    }
+}

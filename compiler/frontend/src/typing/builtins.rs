@@ -1,0 +1,135 @@
+//! Calls of the built-ins.
+
+use super::types::{Set, Ty};
+use super::{Operand, Typed, Walk};
+use crate::checked::{Builtin, ExprKind as Checked, Scalar};
+use crate::error::{Result, counted, invalid};
+use crate::source::Span;
+use crate::syntax::{Expr, ExprKind};
+
+impl Walk<'_> {
+    pub(super) fn builtin(&mut self, span: Span, builtin: Builtin, arguments: &[Expr]) -> Result<Typed> {
+        use Builtin::*;
+        match builtin {
+            Clamp | Fma | Substring => self.builtin_of::<3>(span, builtin, arguments),
+            Min | Max | Pow | Hypot | Atan2 | DivFloor | ModFloor | RotateLeft | RotateRight | Random | Like => {
+                self.builtin_of::<2>(span, builtin, arguments)
+            }
+            _ => self.builtin_of::<1>(span, builtin, arguments),
+        }
+    }
+
+    fn builtin_of<const N: usize>(&mut self, span: Span, builtin: Builtin, arguments: &[Expr]) -> Result<Typed> {
+        check_arity(span, &format!("`{builtin}`"), N, arguments)?;
+        let values = arguments.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>>>()?;
+        let values: [_; N] = values.try_into().ok().expect("the arity was checked");
+        self.unless_null(span, values, |walk, values| walk.apply(span, builtin, arguments, values.into()))
+    }
+
+    fn apply(&mut self, span: Span, builtin: Builtin, arguments: &[Expr], values: Vec<Typed>) -> Result<Typed> {
+        use Builtin::*;
+        let what = &format!("`{builtin}`");
+        let mut integer = || self.solver.open(Set::INTEGERS);
+        let (parameters, result) = match builtin {
+            Like => (vec![Ty::Str, Ty::Str], Ty::BOOL),
+            Len => (vec![Ty::Str], Ty::I64),
+            Substring => (vec![Ty::Str, integer(), integer()], Ty::Str),
+            Year | Month | Day => (vec![Ty::Date], Ty::I64),
+            RotateLeft | RotateRight | Random => {
+                for (expr, value) in arguments.iter().zip(&values) {
+                    self.among(what, (expr, &value.ty), Set::INTEGERS)?;
+                }
+                let result = if builtin == Random { Ty::Known(Scalar::F64) } else { values[0].ty.clone() };
+                (values.iter().map(|value| value.ty.clone()).collect(), result)
+            }
+            _ => {
+                let ty = self.one_type(builtin, arguments, &values)?;
+                let result = match builtin {
+                    IsNan | IsInf => Ty::BOOL,
+                    ToBits | FromBits => self.solver.twin(&ty),
+                    _ => ty.clone(),
+                };
+                (vec![ty; values.len()], result)
+            }
+        };
+        let role = format!("this argument of {what}");
+        let values = itertools::izip!(arguments, values, &parameters);
+        let values = values.map(|(expr, value, ty)| Ok(self.require(expr, value, ty, &role)?.expr));
+        let values = values.collect::<Result<_>>()?;
+        self.typed(span, result, Checked::Builtin(builtin, values))
+    }
+
+    /// The type of all the arguments.
+    fn one_type(&mut self, builtin: Builtin, arguments: &[Expr], values: &[Typed]) -> Result<Ty> {
+        use Builtin::*;
+        let set = match builtin {
+            Min | Max | Clamp => None,
+            Abs | Sign => Some(Set::ARITHMETIC),
+            DivFloor | ModFloor | CountOnes | LeadingZeros | TrailingZeros => Some(Set::INTEGERS),
+            ToBits => Some(Set::WIDE_FLOATS),
+            FromBits => Some(Set::FLOAT_BITS),
+            _ => Some(Set::FLOATS),
+        };
+        let (what, mut ty) = (&format!("`{builtin}`"), values[0].ty.clone());
+        for side @ (expr, argument) in arguments.iter().zip(values.iter().map(|value| &value.ty)) {
+            ty = self.same(what, (&arguments[0], &ty), side)?;
+            if let Some(set) = set {
+                self.among(what, side, set)?;
+            }
+            if argument.has_optional() {
+                let has = self.solver.describe(argument);
+                return Err(invalid!(expr.span, "{what} cannot order {has}, which has an optional field")
+                    .help("say what stands for null, as in `x ?? 0`"));
+            }
+        }
+        Ok(ty)
+    }
+
+    pub(super) fn date(&mut self, span: Span, written: &Expr) -> Result<Typed> {
+        let ExprKind::Str(text) = &written.kind else {
+            return Err(invalid!(written.span, "`date` takes a literal").help("write `date('1998-12-01')`"));
+        };
+        let days = gc_plan::date::parse(text.as_bytes()).ok_or_else(|| {
+            invalid!(written.span, "this is no date").help("write a day of the years 1 to 9999 as `'1998-12-01'`")
+        })?;
+        self.typed(span, Ty::Date, Checked::Literal((days as u32).into()))
+    }
+
+    pub(super) fn len(&mut self, span: Span, argument: &Expr) -> Result<Typed> {
+        match self.operand(argument)? {
+            Operand::Stored(array) if array.source.rank > 0 => {
+                let array = array.source;
+                super::refuse_sparse(&array.element, &array.name, argument.span, "`len`")?;
+                self.typed(span, Ty::I64, Checked::Len(Box::new(array)))
+            }
+            other => {
+                let value = self.as_value(argument, other)?;
+                if !self.solver.unify(value.ty.required(), &Ty::Str) {
+                    let has = self.solver.describe(&value.ty);
+                    return Err(invalid!(argument.span, "`len` needs an array or a `str`, but this is {has}"));
+                }
+                let arguments = std::slice::from_ref(argument);
+                self.unless_null(span, [value], |walk, values| walk.apply(span, Builtin::Len, arguments, values.into()))
+            }
+        }
+    }
+
+    pub(super) fn dim(&mut self, span: Span, arguments: &[Expr]) -> Result<Typed> {
+        check_arity(span, "`dim`", 2, arguments)?;
+        let (array, axis) = (self.array(&arguments[0], "`dim`")?.source, &arguments[1]);
+        let written = match &axis.kind {
+            ExprKind::Number(number) if number.suffix.is_none_or(Scalar::is_integer) => number.digits.parse().ok(),
+            _ => None,
+        };
+        let written = written.ok_or_else(|| invalid!(axis.span, "the axis of `dim` must be an integer literal"))?;
+        let axis = super::axis(&array, written, axis.span)?;
+        self.typed(span, Ty::I64, Checked::Dim(Box::new(array), axis))
+    }
+}
+
+pub(super) fn check_arity(span: Span, what: &str, arity: usize, arguments: &[Expr]) -> Result<()> {
+    if arguments.len() == arity {
+        return Ok(());
+    }
+    Err(invalid!(span, "{what} takes {}, but is given {}", counted(arity, "argument", "arguments"), arguments.len()))
+}
