@@ -4,14 +4,15 @@ set -euo pipefail
 shopt -s nullglob
 
 usage() {
-  echo "usage: bench/pack.sh DIR [--cases] [--cpu] [--arch sm_NN]" >&2
+  echo "usage: bench/pack.sh DIR [--cases] [--tpch] [--cpu] [--arch sm_NN]" >&2
   exit 2
 }
 
-folder='' cases=false target=ptx arch=()
+folder='' cases=false tpch=false target=ptx arch=()
 while (($#)); do
   case $1 in
     --cases) cases=true ;;
+    --tpch) tpch=true ;;
     --cpu) target=ptx,cpu ;;
     --arch) (($# > 1)) || usage; arch=(--arch "$2"); shift ;;
     -*) usage ;;
@@ -32,7 +33,7 @@ cd "$(dirname "$0")/.."
 cargo build --release -p gc -p gc-run
 programs=${CARGO_TARGET_DIR:-target}/release
 
-rm -rf "$folder"/{fused,unfused,cases}
+rm -rf "$folder"/{fused,unfused,cases,tpch}
 mkdir "$folder"/{fused,unfused}
 cp "$programs/gc-run" "$folder/"
 
@@ -44,6 +45,13 @@ for graph in bench/graphs/*.ron; do
   "${build[@]}" -o "$folder/fused/$workload" || status=1
   "${build[@]}" -o "$folder/unfused/$workload" --no-fuse || status=1
 done
+if $tpch; then
+  mkdir "$folder/tpch"
+  basename -s .ron graphs/tpch/*.ron | xargs -P "$(nproc)" -I{} \
+    "$programs/gc" build "graphs/tpch/{}.ron" --target "$target" "${arch[@]}" -o "$folder/tpch/{}" || status=1
+  crate=$(cargo metadata --format-version 1 --filter-platform host-tuple | grep -o '[^"]*/tpchgen-[^"/]*/Cargo.toml')
+  cp "$(dirname "$crate")/src/q_and_a/answers_sf1.rs" "$folder/tpch/"
+fi
 if $cases; then
   build=(python3 tests/conformance/run.py tests/conformance --gc "$programs/gc" --target "$target" --jobs "$(nproc)")
   "${build[@]}" --build "$folder/cases" || status=1

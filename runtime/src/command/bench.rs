@@ -22,6 +22,7 @@ pub struct Bench {
     launches: u64,
     temp_bytes: usize,
     runs: usize,
+    peak_bytes: usize,
 }
 
 fn milliseconds(time: Duration) -> f64 {
@@ -50,7 +51,13 @@ impl Bench {
     pub fn of_session(session: &mut Session, first_run: Duration) -> Result<Self, Error> {
         let times = Self::measure(&session.device_name(), first_run, |runs, lead_in| Ok(session.time(runs, lead_in)?))?;
         let prepare_ms = milliseconds(session.prepare_time());
-        Ok(Self { prepare_ms, launches: session.launches(), temp_bytes: session.temp_bytes(), ..times })
+        Ok(Self {
+            prepare_ms,
+            launches: session.launches(),
+            temp_bytes: session.temp_bytes(),
+            peak_bytes: session.peak_bytes(),
+            ..times
+        })
     }
 
     pub fn print(&self) -> Result<(), Error> {

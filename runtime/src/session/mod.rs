@@ -256,6 +256,11 @@ impl<'a> Session<'a> {
         self.machine.pool.peak_beyond(inputs.chain(outputs).map(|memory| &*memory.block))
     }
 
+    /// The most device memory that was held at once.
+    pub fn peak_bytes(&self) -> usize {
+        self.machine.pool.peak_beyond(std::iter::empty())
+    }
+
     /// Counts the rounds of all loops, for another thread to watch.
     pub fn rounds(&self) -> Arc<AtomicU64> {
         self.machine.rounds.clone()

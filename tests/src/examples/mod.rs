@@ -1,6 +1,7 @@
 //! The graphs in `graphs/` as cases, with answers from closed forms, published values and plain loops.
 
 mod algorithms;
+mod columns;
 mod images;
 mod physics;
 mod vectors;
@@ -21,12 +22,15 @@ pub fn examples() -> Vec<Case> {
             "histogram" => (vectors::histogram(), 0.0),
             "kmeans" => (algorithms::kmeans(), 1e-5),
             "life" => (images::life(), 0.0),
+            "load_and_store" => (columns::load_and_store(), 0.0),
             "mandelbrot" => (images::mandelbrot(), 0.0),
             "nbody" => (physics::nbody(), 2e-3),
+            "pack_bits" => (columns::pack_bits(), 0.0),
             "radix_sort" => (algorithms::radix_sort(), 0.0),
             "saxpy" => (vectors::saxpy(), 0.0),
             "similarity" => (algorithms::similarity(), 1e-6),
             "softmax" => (vectors::softmax(), 1e-5),
+            "unpack_bits" => (columns::unpack_bits(), 0.0),
             name => panic!("the example `{name}` has no test"),
         };
         Case { path, runs, tolerance }

@@ -1,0 +1,105 @@
+//! The 22 queries of TPC-H: on small tables, each device against the interpreter. The ignored tests hold each device to
+//! the official answers at scale factor 1.
+
+mod answer;
+mod data;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use gc::{Fusion, Graph, Options};
+use gc_plan::{Program, Value};
+use gc_run::command::RunArguments;
+use gc_run::{DeviceChoice, Session};
+use libtest_mimic::{Arguments, Failed, Trial};
+
+use crate::answer::Answer;
+
+static SMALL_TABLES: LazyLock<PathBuf> = LazyLock::new(|| data::tables(0.01));
+static FULL_TABLES: LazyLock<PathBuf> = LazyLock::new(|| data::tables(1.0));
+
+#[derive(Clone, Copy, Debug)]
+enum Device {
+    Interpreter,
+    Emulator,
+    Machine(DeviceChoice),
+}
+
+fn main() -> ExitCode {
+    let mut compiled = vec![("cpu", Device::Machine(DeviceChoice::Cpu)), ("emulator", Device::Emulator)];
+    if gc_run::has_gpu() {
+        compiled.push(("gpu", Device::Machine(DeviceChoice::Gpu(0))));
+    }
+    let mut trials = Vec::new();
+    for query in 1..=22 {
+        let devices = compiled.clone();
+        trials.push(Trial::test(format!("small/q{query:02}"), move || gc::with_stack(|| small(query, &devices))));
+        for &(name, device) in compiled.iter().chain([&("interpreter", Device::Interpreter)]) {
+            let test =
+                move || gc::with_stack(|| Query::load(query, &FULL_TABLES, &[])?.run(device)?.check_official(query));
+            trials.push(Trial::test(format!("official/{name}/q{query:02}"), test).with_ignored_flag(true));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn small(number: i32, devices: &[(&str, Device)]) -> Result<(), Failed> {
+    // The usual parameters of these select next to nothing from small tables.
+    let parameters: &[_] = match number {
+        17 => &[("brand", "Brand#23"), ("container", "MED BOX")],
+        18 => &[("quantity", "250")],
+        _ => &[],
+    };
+    let query = Query::load(number, &SMALL_TABLES, parameters)?;
+    let expected = query.run(Device::Interpreter)?;
+    if !expected.is_full() {
+        return Err("the answer is empty, and so would show nothing".into());
+    }
+    for &(name, device) in devices {
+        let outcome = query.run(device).and_then(|answer| answer.check(&expected));
+        outcome.map_err(|failure| format!("{name}: {}", failure.message().unwrap_or("failed")))?;
+    }
+    Ok(())
+}
+
+struct Query {
+    graph: Graph,
+    inputs: Vec<Value>,
+    sizes: Vec<i64>,
+}
+
+impl Query {
+    fn load(number: i32, tables: &Path, parameters: &[(&str, &str)]) -> Result<Self, Failed> {
+        let graph = Graph::check(&gc_tests::root().join(format!("graphs/tpch/q{number:02}.ron")), &[])?;
+        let values = parameters.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let arguments = RunArguments { values, input_folder: Some(tables.to_owned()), ..RunArguments::default() };
+        let (inputs, sizes) = arguments.inputs(graph.signature())?;
+        Ok(Self { graph, inputs, sizes })
+    }
+
+    fn run(&self, device: Device) -> Result<Answer, Failed> {
+        let outputs = match device {
+            Device::Interpreter => self.graph.interpret(&self.inputs, &self.sizes)?,
+            Device::Emulator => {
+                let emulation = self.graph.emulation(Fusion::On, gc::DEFAULT_ARCH)?;
+                self.execute(emulation.program(), Box::new(emulation.device(0)?))?
+            }
+            Device::Machine(choice) => {
+                let cpu = choice == DeviceChoice::Cpu;
+                let options = Options { ptx: (!cpu).then_some(gc::DEFAULT_ARCH), cpu, ..Options::default() };
+                let artifact = self.graph.build(&options)?;
+                let opened = gc_run::open(&artifact, choice)?;
+                self.execute(opened.program, opened.device)?
+            }
+        };
+        Ok(Answer::new(&self.graph.signature().outputs[0].element, &outputs[0]))
+    }
+
+    fn execute(&self, program: &Program, device: Box<dyn gc_run::Device>) -> Result<Vec<Value>, Failed> {
+        let mut session = Session::new(self.graph.signature(), program, device)?;
+        session.bind(&self.inputs)?;
+        session.run()?;
+        Ok(session.outputs()?)
+    }
+}
