@@ -2,6 +2,7 @@
 
 mod build;
 mod costs;
+mod examples;
 mod failures;
 mod inspect;
 mod run;

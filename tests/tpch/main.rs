@@ -47,8 +47,10 @@ fn main() -> ExitCode {
 fn small(number: i32, devices: &[(&str, Device)]) -> Result<(), Failed> {
     // The usual parameters of these select next to nothing from small tables.
     let parameters: &[_] = match number {
-        17 => &[("brand", "Brand#23"), ("container", "MED BOX")],
+        8 | 21 => &[("nation_name", "UNITED STATES")],
+        17 => &[("brand", "Brand#32"), ("container", "LG PKG")],
         18 => &[("quantity", "250")],
+        20 => &[("name_pattern", "f%"), ("nation_name", "UNITED STATES")],
         _ => &[],
     };
     let query = Query::load(number, &SMALL_TABLES, parameters)?;

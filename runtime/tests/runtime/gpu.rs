@@ -68,7 +68,7 @@ fn bench_and_profile_use_the_devices_clock() {
     let lines: Vec<_> = outcome.succeeds().lines().collect();
     assert!(lines[1].split_whitespace().eq(["twice", "4", "2.0000", "128", "0.0"]), "{lines:?}");
     let times = r#""prepare_ms":0.0,"median_ms":2.0,"min_ms":2.0,"launches":4,"temp_bytes":256,"runs":50"#;
-    assert_eq!(lines[3..], [format!(r#"{{"device":"gpu:0 (Mock H100)",{times}}}"#)]);
+    assert_eq!(lines[3..], [format!(r#"{{"device":"gpu:0 (Mock H100)",{times},"peak_bytes":768}}"#)]);
     assert!(workspace.run("build xs=[0] k=5000 --profile").succeeds().contains("5000     2500.0000"));
 }
 
