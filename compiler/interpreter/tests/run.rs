@@ -65,3 +65,27 @@ fn a_signalling_nan_keeps_its_bits_when_it_is_only_moved() {
         "out": Map(over: "sorted", f: "|x| to_bits(x) as i64")"#;
     assert_eq!(run(nodes), Ok(vec![0x3f80_0000, 0x7f80_0001]));
 }
+
+#[test]
+fn a_join_too_large_for_memory_is_counted_and_refused() {
+    let nodes = r#"
+        "rows": Generate(shape: "[1 << 18]", f: "|i| 7"),
+        "out": Join(left: "rows", right: "rows", left_key: "|x| x", right_key: "|x| x", f: "|l, r| (l, r, l, r)")"#;
+    let fault = Fault::OutOfMemory { element: "(i64, i64, i64, i64)".into(), shape: vec![1 << 36] };
+    assert_eq!(run(nodes), Err(Error::Node { node: "out".into(), fault }));
+}
+
+#[test]
+fn decimals_convert_from_their_exact_values() {
+    let value = |code: &str| run(&format!(r#""zero": Value("0 as decimal(0)"), "out": Value("{code}")"#));
+    // As an `f64`, 2.675 is a little less, and 0.125 is itself.
+    assert_eq!(value("(2.675f64 as decimal(2), -0.125f64 as decimal(2))"), Ok(vec![0, 267, 0, -13]));
+    // Through the nearest `f64`, each would become a tie and round down.
+    assert_eq!(value("(zero + 16777217.00000000000000000001) as f32 as i64"), Ok(vec![16_777_218]));
+    assert_eq!(value("(zero + 2049.00000000000000000001) as f16 as i64"), Ok(vec![2050]));
+    assert_eq!(value("((zero - 128.9) as i8 as i64, (zero - 0.9) as u8 as i64)"), Ok(vec![-128, 0]));
+    for (code, text, to) in [("(zero + 128.0) as i8", "128.0", "i8"), ("1e38f64 as decimal(1)", "1e38", "decimal(1)")] {
+        let fault = Fault::Misfit { value: text.into(), to: to.into() };
+        assert_eq!(value(code), Err(Error::Node { node: "out".into(), fault }));
+    }
+}
