@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from report import Measurement, unfused
-from workloads import Arrays, Problem
+from report import Measurement, forced, unfused
+from workloads import SPMV, Arrays, Problem, Workload
 
 TIME_LIMIT_S = 120
 SHARED_MEMORY = Path("/dev/shm")
 MOST_FILE_BYTES = 4 * 2**30  # the largest workload's inputs and outputs
+SPARSE_FORMATS = ["csr", "diagonals", "blocks", "narrow", "ell", "sorted", "pieces"]
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
@@ -59,18 +60,23 @@ class Candidate:
         return arrays, _reported(last_line)
 
 
-def packed(folder: Path, workload: str, with_unfused: bool, profile: bool) -> dict[str, Candidate]:
+def packed(
+    folder: Path, workload: Workload, with_unfused: bool, with_formats: bool, profile: bool
+) -> dict[str, Candidate]:
     """The artifacts of a workload in a folder that pack.sh made, by the names of their columns."""
     device = "gpu" if torch.cuda.is_available() else "cpu"
     arguments = ["--inputs", "{inputs}", "-o", "{outputs}", "--device", device, "--bench"]
     arguments += ["--profile"] if profile else []
-    artifacts = {folder.name: folder / "fused" / workload}
+    runs = {folder.name: ("fused", arguments)}
     if with_unfused:
-        artifacts[unfused(folder.name)] = folder / "unfused" / workload
+        runs[unfused(folder.name)] = "unfused", arguments
+    if with_formats and workload.name in SPMV:
+        for form in SPARSE_FORMATS:
+            runs[f"{forced(folder.name)}/{form}"] = "fused", [*arguments, "--sparse-format", form]
     return {
-        name: Candidate([str(folder / "gc-run"), str(artifact), *arguments])
-        for name, artifact in artifacts.items()
-        if artifact.is_dir()
+        name: Candidate([str(folder / "gc-run"), str(artifact), *words])
+        for name, (build, words) in runs.items()
+        if (artifact := folder / build / workload.graph).is_dir()
     }
 
 
@@ -82,4 +88,4 @@ def _reported(line: str) -> Measurement:
         ms = math.nan
     if not 0 < ms < math.inf:
         raise ValueError(f'last line is not JSON with a positive "median_ms": {line!r}')
-    return Measurement(ms, launches=report.get("launches"), temp_bytes=report.get("temp_bytes"))
+    return Measurement(ms, **{key: report.get(key) for key in ("launches", "temp_bytes", "prepare_ms")})

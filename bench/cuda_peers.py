@@ -31,6 +31,8 @@ DENSE = {
 }
 CUSPARSE_FORMATS = ["csr1", "csr2", "coo", "sell"]  # the order of `Format` in cusparse.cu
 SLICE_HEIGHT = 32
+# A full row would pad its whole slice, and takes the CSR kernel the longer the fewer lanes it has.
+WITH_FULL_ROWS = {"spmv_mixed", "spmv_arrow"}
 
 
 @cache
@@ -93,20 +95,20 @@ def run_dense(library: str, problem: Problem, suffix: str = "") -> tuple[Arrays,
 def run_csr_kernel(lanes: int, problem: Problem) -> tuple[Arrays, float]:
     outputs = poisoned_outputs(problem)
     y = outputs["y"]
-    call = bind("kernels", "spmv", *problem.inputs.values(), y, len(y), lanes)
+    call = bind("kernels", "spmv", *problem.inputs.values(), y, len(y), lanes, y.element_size())
     return first_outputs_and_ms(call, outputs)
 
 
 def run_cusparse(form: str, problem: Problem) -> tuple[Arrays, float]:
     """Neither the conversion from CSR nor the preprocessing is timed."""
     index, columns, values, x = problem.inputs.values()
-    entries = len(values)
+    rows, entries = len(index) - 1, len(values)
     if form == "coo":
         index = matrices.coo_rows(index)
     elif form == "sell":
         index, columns, values = matrices.sliced_ell(index, columns, values, SLICE_HEIGHT)
     outputs = poisoned_outputs(problem)
-    sizes = len(x), entries, len(values), SLICE_HEIGHT
+    sizes = rows, len(x), entries, len(values), SLICE_HEIGHT, x.element_size()
     code = CUSPARSE_FORMATS.index(form)
     bind("cusparse", "plan", code, index, columns, values, x, outputs["y"], *sizes)()
     return first_outputs_and_ms(bind("cusparse", "spmv"), outputs)
@@ -116,9 +118,11 @@ def peers(workload: str) -> dict[str, Peer]:
     if not torch.cuda.is_available():
         return {}
     if workload in SPMV:
+        has_full_rows = workload in WITH_FULL_ROWS
+        forms = [form for form in CUSPARSE_FORMATS if not (has_full_rows and form == "sell")]
         return {
-            **{f"kernels/csr{n}": partial(run_csr_kernel, n) for n in (4, 8, 16, 32)},
-            **{f"cusparse/{form}": partial(run_cusparse, form) for form in CUSPARSE_FORMATS},
+            **{f"kernels/csr{n}": partial(run_csr_kernel, n) for n in ([32] if has_full_rows else [4, 8, 16, 32])},
+            **{f"cusparse/{form}": partial(run_cusparse, form) for form in forms},
         }
     found: dict[str, Peer] = {
         library: partial(run_dense, library) for library, workloads in DENSE.items() if workload in workloads.split()

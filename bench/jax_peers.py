@@ -95,9 +95,9 @@ def tpch_q1(**table: Array) -> Outputs:
     return {name: jnp.stack([jnp.where(group == g, term, 0).sum() for g in range(6)]) for name, term in terms.items()}
 
 
-def spmv_coo(rows: Array, columns: Array, values: Array, x: Array) -> Outputs:
+def spmv_coo(height: int, rows: Array, columns: Array, values: Array, x: Array) -> Outputs:
     products = values * x.at[columns].get(mode="promise_in_bounds")
-    return {"y": jax.ops.segment_sum(products, rows, len(x), indices_are_sorted=True)}
+    return {"y": jax.ops.segment_sum(products, rows, height, indices_are_sorted=True)}
 
 
 FUNCTIONS: dict[str, Callable[..., Outputs]] = {
@@ -128,15 +128,16 @@ FUNCTIONS: dict[str, Callable[..., Outputs]] = {
 
 
 def run(problem: Problem) -> tuple[Arrays, float]:
-    inputs = dict(problem.inputs)
+    inputs, function = dict(problem.inputs), FUNCTIONS[problem.workload.name]
     if problem.workload.name in SPMV:
+        function = partial(function, len(inputs["row_offsets"]) - 1)
         inputs["rows"] = matrices.coo_rows(inputs.pop("row_offsets"))
     arguments = {name: jnp.from_dlpack(a) for name, a in inputs.items()}
-    call = partial(jax.jit(FUNCTIONS[problem.workload.name]), **arguments)
+    call = partial(jax.jit(function), **arguments)
     outputs = jax.block_until_ready(call())
     ms = host_ms(call, jax.block_until_ready)
     return {name: torch.from_dlpack(a) for name, a in outputs.items()}, ms
 
 
 def peers(workload: str) -> dict[str, Peer]:
-    return {"jax": run}
+    return {"jax": run} if workload in FUNCTIONS else {}

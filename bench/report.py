@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 # A peer is named FAMILY or FAMILY/VARIANT; a family's column shows its fastest variant.
-FAMILIES = ["cub", "cublas", "cusparse", "kernels", "eager", "compile", "jax"]
+FAMILIES = ["cub", "cublas", "cusparse", "kernels", "cupy", "eager", "compile", "jax"]
 
 
 def family(peer: str) -> str:
@@ -14,6 +14,11 @@ def family(peer: str) -> str:
 def unfused(candidate: str) -> str:
     """The name under which a candidate's `--no-fuse` build is measured."""
     return f"{candidate} unfused"
+
+
+def forced(candidate: str) -> str:
+    """The family of a candidate's runs with `--sparse-format`."""
+    return f"{candidate} forced"
 
 
 @dataclass
@@ -32,6 +37,7 @@ class Measurement:
     error: str | None = None
     launches: int | None = None
     temp_bytes: int | None = None
+    prepare_ms: float | None = None
 
     @staticmethod
     def failure(error: Exception) -> "Measurement":
@@ -70,9 +76,14 @@ class Row:
             cells.append((name, self.cell(name)))
             if families:
                 cells.append((f"best/{name}", self.ratio(families, name)))
+            cells.append(("prepare_ms", _digits(ours.prepare_ms) if ours.prepare_ms else ""))
             cells += [("launches", _count(ours.launches)), ("temp_bytes", _count(ours.temp_bytes))]
             if unfused(name) in present:
                 cells += [("unfused", self.cell(unfused(name))), ("gain", self.ratio([unfused(name)], name))]
+            if forced(name) in present:
+                best = self.fastest([forced(name)])
+                cells.append(("forced", f"{_digits(best[0])} {best[1].partition('/')[2]}" if best else ""))
+                cells.append((f"forced/{name}", self.ratio([forced(name)], name)))
         return cells
 
 

@@ -10,6 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
 
+import torch
+
 import candidate
 import cuda_peers
 import torch_peers
@@ -44,6 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--packed", type=packed_folder, nargs="+", default=[], metavar="DIR", help="folders made by pack.sh")
     add("--unfused", action="store_true", help="also the packed --no-fuse builds, and the gain over them")
+    add("--formats", action="store_true", help="also the packed sparse products with each format forced")
     add("--profile", action="store_true", help="also print the time of each packed kernel")
     add("--only", type=subset_of(list(WORKLOADS)), metavar="A,B", help="workloads to run; by default the packed ones")
     add("--peers", type=subset_of(FAMILIES), default=FAMILIES, metavar="A,B", help="peers to run")
@@ -57,8 +60,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("a packed folder's name heads its column, so it must differ from the others and the peers")
     args.only = args.only or [
         name
-        for name in WORKLOADS
-        if not args.packed or any((folder / "fused" / name).is_dir() for folder in args.packed)
+        for name, workload in WORKLOADS.items()
+        if not args.packed or any((folder / "fused" / workload.graph).is_dir() for folder in args.packed)
     ]
     if not args.only:
         parser.error("the packed folders hold no workload")
@@ -75,9 +78,13 @@ def select_peers(workload: str, args: argparse.Namespace) -> Peers:
         import jax_peers  # takes seconds, in every process that imports it
 
         known |= jax_peers.peers(workload)
+    if "cupy" in args.peers and workload == "cg" and torch.cuda.is_available():
+        import cupy_peers
+
+        known |= cupy_peers.peers()
     peers: Peers = {name: peer for name, peer in known.items() if family(name) in args.peers}
     for folder in args.packed:
-        peers |= candidate.packed(folder, workload, args.unfused, args.profile)
+        peers |= candidate.packed(folder, WORKLOADS[workload], args.unfused, args.formats, args.profile)
     if args.candidate:
         peers[CANDIDATE] = candidate.Candidate(shlex.split(args.candidate))
     return peers

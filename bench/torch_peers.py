@@ -163,8 +163,8 @@ def spmv_csr(matrix: Tensor, x: Tensor) -> Arrays:
     return {"y": matrix @ x}
 
 
-def spmv_coo(rows: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Arrays:
-    return {"y": sum_by(rows, values * x[columns], len(x))}
+def spmv_coo(height: int, rows: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Arrays:
+    return {"y": sum_by(rows, values * x[columns], height)}
 
 
 COMMON: dict[str, Function] = {
@@ -224,8 +224,8 @@ def compiled(workload: str) -> Function:
 def compiled_call(workload: str, inputs: Arrays) -> Callable[[], Arrays]:
     torch.compiler.reset()  # workloads share code objects, and so would share a recompile limit
     if workload in SPMV:
-        inputs = dict(inputs)
-        inputs["rows"] = matrices.coo_rows(inputs.pop("row_offsets"))
+        row_offsets, columns, values, x = inputs.values()
+        return partial(compiled(workload), len(row_offsets) - 1, matrices.coo_rows(row_offsets), columns, values, x)
     return partial(compiled(workload), **inputs)
 
 
@@ -239,11 +239,12 @@ def run_eager(problem: Problem) -> tuple[Arrays, float]:
     inputs = problem.inputs
     if problem.workload.name in SPMV:
         row_offsets, columns, values, x = inputs.values()
-        matrix = torch.sparse_csr_tensor(row_offsets, columns, values, (len(x), len(x)))
+        matrix = torch.sparse_csr_tensor(row_offsets, columns, values, (len(row_offsets) - 1, len(x)))
         inputs = {"matrix": matrix, "x": x}
     call = partial(EAGER[problem.workload.name], **inputs)
     return call(), event_ms(call)
 
 
 def peers(workload: str) -> dict[str, Peer]:
-    return {"eager": run_eager} | ({"compile": run_compiled} if workload in COMPILED else {})
+    modes = [("eager", EAGER, run_eager), ("compile", COMPILED, run_compiled)]
+    return {name: run for name, functions, run in modes if workload in functions}

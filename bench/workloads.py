@@ -11,6 +11,7 @@ from torch import Tensor
 import matrices
 
 Arrays = dict[str, Tensor]
+CG_ROUNDS = 50  # as in graphs/cg.ron
 
 
 class Source:
@@ -42,7 +43,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Workload:
-    """One task. Integer outputs must be exact; float outputs are f32, referenced in f64."""
+    """One task. Integer outputs must be exact; float outputs are referenced in f64."""
 
     name: str
     generate: Callable[[Source], Arrays]
@@ -51,6 +52,12 @@ class Workload:
     outliers: float = 0.0  # fraction of the elements that may miss
     ragged: bool = False  # the outputs' length depends on the data
     prefix: str = ""  # of the input files' names, where the inputs are one table's columns
+    floats: torch.dtype = torch.float32  # the type of the float outputs
+    shared_graph: str = ""  # where the graph is not named after the workload
+
+    @property
+    def graph(self) -> str:
+        return self.shared_graph or self.name
 
 
 class WrongAnswer(Exception):
@@ -67,7 +74,7 @@ class Problem:
 
     def dtype(self, output: str) -> torch.dtype:
         expected = self.expected[output]
-        return torch.float32 if expected.is_floating_point() else expected.dtype
+        return self.workload.floats if expected.is_floating_point() else expected.dtype
 
     def min_bytes(self) -> int:
         """Each input read once and each output written once."""
@@ -197,14 +204,34 @@ def q6_columns(s: Source) -> Arrays:
     return {name: table[name] for name in ("shipdate", "quantity", "price", "discount")}
 
 
-def csr_system(pattern: Callable[[int, torch.Generator], matrices.Pattern], full: int, s: Source) -> Arrays:
-    row_offsets, columns = pattern(s.size(full, 8), s.generator)
-    return {
-        "row_offsets": row_offsets,
-        "columns": columns,
-        "values": s.uniform(len(columns)),
-        "x": s.uniform(len(row_offsets) - 1),
-    }
+def doubles(s: Source, n: int) -> Tensor:
+    return torch.rand(n, dtype=torch.float64, device=s.device, generator=s.generator)
+
+
+def coarse(s: Source, n: int) -> Tensor:
+    """Multiples of 1/32 in [-1, 1]: millions of their products add up exactly in f32, in any order."""
+    return s.integers(n, low=-32, high=33) / 32
+
+
+def csr_system(
+    pattern: Callable[[int, torch.Generator], matrices.Pattern],
+    full: int,
+    s: Source,
+    small: int = 8,
+    numbers: Callable[[Source, int], Tensor] = Source.uniform,
+) -> Arrays:
+    row_offsets, columns, width = pattern(s.size(full, small), s.generator)
+    return {"row_offsets": row_offsets, "columns": columns, "values": numbers(s, len(columns)), "x": numbers(s, width)}
+
+
+def diffusion(s: Source) -> Arrays:
+    """The 27-point Laplacian with uneven weights, plus a quarter of the identity: symmetric and positive definite."""
+    row_offsets, columns, n = matrices.stencil(s.size(128, 8), s.generator)
+    rows, conductance = matrices.coo_rows(row_offsets), s.uniform(n, low=0.5, high=1)
+    weights = torch.where(rows == columns, 0, conductance[rows] * conductance[columns])
+    diagonal = sum_by(rows, weights.double(), n).float() + 0.25
+    values = torch.where(rows == columns, diagonal[rows], -weights)
+    return {"row_offsets": row_offsets, "columns": columns, "values": values, "b": s.uniform(n)}
 
 
 # References
@@ -347,11 +374,27 @@ def tpch_q1(**table: Tensor) -> Arrays:
 
 
 def spmv(row_offsets: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Arrays:
-    return {"y": sum_by(matrices.coo_rows(row_offsets), values.double() * x[columns], len(x))}
+    return {"y": sum_by(matrices.coo_rows(row_offsets), values.double() * x[columns], len(row_offsets) - 1)}
+
+
+def cg(row_offsets: Tensor, columns: Tensor, values: Tensor, b: Tensor) -> Arrays:
+    r = p = b.double()
+    x = torch.zeros_like(r)
+    for _ in range(CG_ROUNDS):
+        q, rr = spmv(row_offsets, columns, values, p)["y"], r @ r
+        alpha = rr / (p @ q)
+        x, r = x + alpha * p, r - alpha * q
+        p = r + (r @ r) / rr * p
+    return {"x": x}
 
 
 def sum_by(index: Tensor, values: Tensor, length: int) -> Tensor:
     return values.new_zeros(length).index_add_(0, index, values)
+
+
+def product(name: str, *matrix: Any, **options: Any) -> Workload:
+    """The arguments after the name are those of `csr_system`."""
+    return Workload(name, partial(csr_system, *matrix, **options), spmv, 1e-4, shared_graph="spmv")
 
 
 WORKLOADS = {
@@ -379,10 +422,19 @@ WORKLOADS = {
         Workload("kmeans_step", point_cloud, kmeans_step, 1e-4),
         Workload("tpch_q6", q6_columns, tpch_q6, prefix="lineitem."),
         Workload("tpch_q1", lineitem, tpch_q1, prefix="lineitem."),
-        Workload("spmv_stencil", partial(csr_system, matrices.stencil, 128), spmv, 1e-4),
-        Workload("spmv_blocks", partial(csr_system, matrices.blocks, 64), spmv, 1e-4),
-        Workload("spmv_random", partial(csr_system, matrices.uniform, 21), spmv, 1e-4),
-        Workload("spmv_powerlaw", partial(csr_system, matrices.rmat, 22), spmv, 1e-4),
+        product("spmv_stencil", matrices.stencil, 128),
+        product("spmv_blocks", matrices.blocks, 64),
+        product("spmv_random", matrices.uniform, 21),
+        product("spmv_powerlaw", matrices.rmat, 22),
+        product("spmv_perturbed", matrices.perturbed, 128),
+        product("spmv_mixed", matrices.mixed, 48, numbers=coarse),
+        product("spmv_mesh", matrices.mesh, 121_192, small=1001),
+        product("spmv_wide", matrices.wide, 1_000_000, small=10_000),
+        product("spmv_arrow", matrices.arrow, 24, numbers=coarse),
+        Workload(
+            "spmv_f64", partial(csr_system, matrices.stencil, 128, numbers=doubles), spmv, 1e-12, floats=torch.float64
+        ),
+        Workload("cg", diffusion, cg, 1e-3),
     ]
 }
 SPMV = [name for name in WORKLOADS if name.startswith("spmv_")]

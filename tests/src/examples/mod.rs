@@ -3,6 +3,7 @@
 mod algorithms;
 mod images;
 mod physics;
+mod sparse;
 mod vectors;
 
 use serde_json::Value;
@@ -15,6 +16,7 @@ pub fn examples() -> Vec<Case> {
         let (runs, tolerance) = match &*path.file_stem().unwrap_or_default().to_string_lossy() {
             "black_scholes" => (vectors::black_scholes(), 1e-5),
             "canny" => (images::canny(), 0.0),
+            "conjugate_gradient" => (sparse::conjugate_gradient(), 1e-8),
             "dot" => (vectors::dot(), 1e-6),
             "fft" => (algorithms::fft(), 1e-5),
             "heat" => (physics::heat(), 1e-5),
@@ -23,10 +25,13 @@ pub fn examples() -> Vec<Case> {
             "life" => (images::life(), 0.0),
             "mandelbrot" => (images::mandelbrot(), 0.0),
             "nbody" => (physics::nbody(), 2e-3),
+            "pagerank" => (sparse::pagerank(), 1e-4),
             "radix_sort" => (algorithms::radix_sort(), 0.0),
             "saxpy" => (vectors::saxpy(), 0.0),
+            "shortest_paths" => (sparse::shortest_paths(), 0.0),
             "similarity" => (algorithms::similarity(), 1e-6),
             "softmax" => (vectors::softmax(), 1e-5),
+            "spmv" => (sparse::spmv(), 1e-6),
             name => panic!("the example `{name}` has no test"),
         };
         Case { path, runs, tolerance }
