@@ -71,7 +71,7 @@ pub fn convert(shape: Vec<usize>, column: Column, to: Scalar) -> Result<Value, C
     for (index, bits) in column.iter().enumerate().take_while(|_| !is_done) {
         match number::convert(bits, column.scalar(), to) {
             Ok(bits) => converted.set(index, bits),
-            Err(cause) => return Err(Cause::Element { indices: indices(&shape, index), cause }),
+            Err(cause) => return Err(Cause::Element { indices: indices(&shape, index), cause: cause.into() }),
         }
     }
     Ok(Value { shape, columns: vec![converted] })

@@ -3,11 +3,11 @@
 use std::io;
 use std::path::PathBuf;
 
-use gc_plan::{ColumnTooLong, Scalar};
+use gc_plan::{ColumnTooLong, MOST_ENTRIES, Scalar};
 
+use crate::cell::CellError;
 use crate::json::JsonError;
 use crate::npy::NpyError;
-use crate::number::NumberError;
 
 #[derive(Debug, thiserror::Error)]
 #[error("`{path}`: {cause}")]
@@ -35,7 +35,11 @@ pub enum Cause {
     #[error("it holds `{found}`, which does not convert to `{wanted}`")]
     Type { found: Scalar, wanted: Scalar },
     #[error("element {indices:?}: {cause}")]
-    Element { indices: Vec<usize>, cause: NumberError },
+    Element { indices: Vec<usize>, cause: CellError },
+    #[error(transparent)]
+    Cell(#[from] CellError),
+    #[error("a column has more than {MOST_ENTRIES} distinct strings")]
+    TooManyStrings,
     #[error("line {line} is not UTF-8 text; save the file as UTF-8")]
     Encoding { line: usize },
     #[error(transparent)]

@@ -10,12 +10,16 @@ use crate::{Cause, EXTENSIONS, Error, Report, file, npy, read, write};
 /// Data files that no [`Format`] reads. They get an error, where other files are passed over.
 const OTHER_DATA: [&str; 3] = ["parquet", "arrow", "tbl"];
 
+fn is_numbers(element: &Element) -> bool {
+    element.cells().iter().all(|(cell, _)| matches!(cell, Element::Scalar(_)))
+}
+
 fn leaf_files(folder: &Path, name: &str, element: &Element) -> Vec<PathBuf> {
     element.leaf_paths().iter().map(|path| folder.join(format!("{name}{path}.npy"))).collect()
 }
 
 pub fn write_to_folder(folder: &Path, name: &str, element: &Element, value: &Value) -> Result<(), Error> {
-    if element.is_sparse() {
+    if !is_numbers(element) {
         return write(&folder.join(format!("{name}.json")), element, value);
     }
     for (path, column) in leaf_files(folder, name, element).iter().zip(&value.columns) {
@@ -38,10 +42,8 @@ pub fn read_from_folder(folder: &Path, input: &Input, used: &[bool], report: &Re
         }
     }
     files.sort();
-    let fields = match input.element {
-        Element::Scalar(_) | Element::Sparse(_) => Vec::new(),
-        _ => leaf_files(folder, &input.name, &input.element),
-    };
+    let has_fields = !input.element.fields().is_empty() && is_numbers(&input.element);
+    let fields = if has_fields { leaf_files(folder, &input.name, &input.element) } else { Vec::new() };
     match (files.as_slice(), fields.iter().find(|field| field.exists())) {
         ([], None) => Ok(None),
         ([], Some(_)) => read_fields(&fields, input, used, report).map(Some),

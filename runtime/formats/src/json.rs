@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::ops::RangeFrom;
 
-use gc_plan::{Column, Element, Scalar, Value};
+use gc_plan::{Element, Input, Value};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 
-use crate::number::{self, NumberError, Printer};
+use crate::cell::{Cell, CellError, Kind, Piece, Shown, Store, Viewer};
+use crate::number::excerpt;
 use crate::{Cause, sparse};
 
 #[derive(Debug, thiserror::Error)]
@@ -21,15 +23,29 @@ pub struct JsonError {
 }
 
 /// Reads a sparse matrix, or an array of `rank` nested lists. The shape of an empty one ends at its first 0.
-pub fn read(text: &str, element: &Element, rank: usize) -> Result<Value, Cause> {
-    if let Element::Sparse(scalar) = *element {
+pub fn read(text: &str, input: &Input) -> Result<Value, Cause> {
+    if let Element::Sparse(scalar) = input.element {
         return sparse::json::read(text, scalar);
     }
-    let mut array = Array::new(element, rank);
+    let mut array = Array::new(&input.element, &input.digits, input.extents.len());
     match parse(text, |json| array.seed().deserialize(json)) {
-        Ok(()) => Ok(array.finish()),
+        Ok(()) => array.finish(),
         Err(cause) => Err(JsonError { element: array.at_fault(), cause }.into()),
     }
+}
+
+/// Reads a command-line argument. That is JSON, but a lone string or date needs no quotes, and a lone number may be
+/// written as `.5`, `+1` or `nan`.
+pub fn read_argument(text: &str, input: &Input) -> Result<Value, Cause> {
+    let is_lone = input.extents.is_empty() && !matches!(input.element, Element::Tuple(_) | Element::Record(_));
+    let is_null = input.element.is_optional() && text == "null";
+    if !is_lone || is_null || serde_json::from_str::<String>(text).is_ok() {
+        return read(text, input);
+    }
+    let mut array = Array::new(&input.element, &input.digits, 0);
+    let piece = &mut array.state.pieces[0];
+    piece.push_text(if piece.kind == Kind::Str { text } else { text.trim() })?;
+    array.finish()
 }
 
 pub(crate) fn parse<'a>(
@@ -43,15 +59,18 @@ pub(crate) fn parse<'a>(
 /// An array that is being read.
 pub(crate) struct Array<'a> {
     layout: Layout<'a>,
+    stores: Vec<Store>,
     state: State,
 }
 
 impl<'a> Array<'a> {
-    pub fn new(element: &'a Element, rank: usize) -> Self {
-        let columns = element.leaves().into_iter().map(Column::new).collect();
+    pub fn new(element: &'a Element, digits: &[u8], rank: usize) -> Self {
+        let stores: Vec<_> = Cell::all(element, digits).iter().map(Store::new).collect();
+        let pieces = stores.iter().map(|store| store.piece(0)).collect();
         Self {
-            layout: Layout::new(element, &mut 0),
-            state: State { extents: vec![None; rank], columns, path: Vec::new() },
+            layout: Layout::new(element),
+            stores,
+            state: State { extents: vec![None; rank], pieces, path: Vec::new() },
         }
     }
 
@@ -64,39 +83,42 @@ impl<'a> Array<'a> {
         self.state.path.iter().rev().map(String::as_str).collect()
     }
 
-    pub fn finish(self) -> Value {
-        Value { shape: self.state.extents.into_iter().flatten().collect(), columns: self.state.columns }
+    pub fn finish(self) -> Result<Value, Cause> {
+        let mut value = Value { shape: self.state.extents.into_iter().flatten().collect(), columns: Vec::new() };
+        for (mut store, piece) in self.stores.into_iter().zip(self.state.pieces) {
+            store.append(piece, 0)?;
+            value.columns.extend(store.finish(value.len())?);
+        }
+        Ok(value)
     }
 }
 
-/// An element type, with the column of each leaf.
+/// An element type, with the index of each cell.
 pub(crate) enum Layout<'a> {
-    Leaf(usize),
+    Cell(usize),
     Tuple(Vec<Layout<'a>>),
     Record(Vec<(&'a str, Layout<'a>)>),
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(element: &'a Element, leaves: &mut usize) -> Self {
+    pub fn new(element: &'a Element) -> Self {
+        Self::numbered(element, &mut (0..))
+    }
+
+    fn numbered(element: &'a Element, cells: &mut RangeFrom<usize>) -> Self {
         match element {
-            Element::Scalar(_) | Element::Sparse(_) => {
-                *leaves += 1;
-                Self::Leaf(*leaves - 1)
-            }
-            Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
-                unreachable!("the checker refuses table values")
-            }
-            Element::Tuple(fields) => Self::Tuple(fields.iter().map(|field| Self::new(field, leaves)).collect()),
+            Element::Tuple(fields) => Self::Tuple(fields.iter().map(|field| Self::numbered(field, cells)).collect()),
             Element::Record(fields) => {
-                Self::Record(fields.iter().map(|(name, field)| (name.as_str(), Self::new(field, leaves))).collect())
+                Self::Record(fields.iter().map(|(name, field)| (name.as_str(), Self::numbered(field, cells))).collect())
             }
+            _ => Self::Cell(cells.next().unwrap_or_default()),
         }
     }
 }
 
 struct State {
     extents: Vec<Option<usize>>,
-    columns: Vec<Column>,
+    pieces: Vec<Piece>,
     /// The steps to an error, innermost first.
     path: Vec<String>,
 }
@@ -130,20 +152,20 @@ impl<'de> DeserializeSeed<'de> for Part<'_> {
             _ if self.is_axis() => json.deserialize_seq(self),
             Layout::Tuple(_) => json.deserialize_seq(self),
             Layout::Record(_) => json.deserialize_map(self),
-            Layout::Leaf(column) => {
-                let column = &mut self.state.columns[*column];
-                let bits = leaf(<&RawValue>::deserialize(json)?.get(), column.scalar()).map_err(de::Error::custom)?;
-                column.push(bits);
-                Ok(())
+            Layout::Cell(cell) => {
+                push(&mut self.state.pieces[*cell], <&RawValue>::deserialize(json)?.get()).map_err(de::Error::custom)
             }
         }
     }
 }
 
-fn leaf(text: &str, scalar: Scalar) -> Result<u64, NumberError> {
-    match text {
-        r#""nan""# | r#""inf""# | r#""-inf""# => number::parse(text.trim_matches('"'), scalar),
-        _ => number::parse(text, scalar),
+fn push(piece: &mut Piece, json: &str) -> Result<(), CellError> {
+    match (piece.kind, json) {
+        (_, "null") => piece.push_null(),
+        (Kind::Str | Kind::Date, _) | (Kind::Scalar(_), r#""nan""# | r#""inf""# | r#""-inf""#) => {
+            piece.push_text(&serde_json::from_str::<String>(json).map_err(|_| CellError::NotAString(excerpt(json)))?)
+        }
+        _ => piece.push_text(json),
     }
 }
 
@@ -218,11 +240,8 @@ pub fn write(out: &mut impl Write, element: &Element, value: &Value) -> io::Resu
 }
 
 pub(crate) fn write_array(out: &mut impl Write, element: &Element, value: &Value) -> io::Result<()> {
-    Writer { out, columns: &value.columns, printer: Printer::default() }.array(
-        &Layout::new(element, &mut 0),
-        &value.shape,
-        &mut 0,
-    )
+    let mut writer = Writer { out, cells: &Cell::all(element, &[]), viewer: Viewer::new(&value.columns) };
+    writer.array(&Layout::new(element), &value.shape, &mut 0)
 }
 
 /// Writes text as a JSON string.
@@ -232,8 +251,8 @@ pub fn write_string(out: &mut impl Write, text: &str) -> io::Result<()> {
 
 struct Writer<'a, W> {
     out: &'a mut W,
-    columns: &'a [Column],
-    printer: Printer,
+    cells: &'a [Cell],
+    viewer: Viewer<'a>,
 }
 
 impl<W: Write> Writer<'_, W> {
@@ -264,15 +283,11 @@ impl<W: Write> Writer<'_, W> {
 
     fn element(&mut self, layout: &Layout, index: usize) -> io::Result<()> {
         match layout {
-            Layout::Leaf(column) => {
-                let (bits, scalar) = (self.columns[*column].get(index), self.columns[*column].scalar());
-                let text = self.printer.print(bits, scalar);
-                if number::is_finite(bits, scalar) {
-                    self.out.write_all(text.as_bytes())
-                } else {
-                    write_string(self.out, text)
-                }
-            }
+            Layout::Cell(cell) => match self.viewer.show(&self.cells[*cell], index) {
+                Shown::Null => self.out.write_all(b"null"),
+                Shown::Bare(text) => self.out.write_all(text.as_bytes()),
+                Shown::Word(text) | Shown::Str(text) => write_string(self.out, text),
+            },
             Layout::Tuple(fields) => self.list(b"[]", fields.len(), |this, field| this.element(&fields[field], index)),
             Layout::Record(fields) => self.list(b"{}", fields.len(), |this, field| {
                 write_string(this.out, fields[field].0)?;

@@ -1,5 +1,6 @@
 //! Reads and writes values as files, in the format that each file's extension names.
 
+mod cell;
 #[cfg(feature = "csv")]
 mod delimited;
 mod dense;
@@ -26,7 +27,6 @@ pub use self::error::{Cause, Error};
 pub use self::file::Report;
 use self::file::Source;
 pub use self::folder::{read_from_folder, write_to_folder};
-pub use self::number::parse as parse_number;
 pub use self::summary::summary;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +107,10 @@ impl Format {
     }
 }
 
+fn is_table(element: &Element, rank: usize) -> bool {
+    matches!(element, Element::Record(_)) && rank == 1
+}
+
 /// Reads an input from a file, converted to its declared type. `used` says which leaves are needed: the others may be
 /// left as zeros. The shape has the right rank, or ends early at a 0.
 pub fn read(path: &Path, input: &Input, used: &[bool], report: &Report) -> Result<Value, Error> {
@@ -116,7 +120,7 @@ pub fn read(path: &Path, input: &Input, used: &[bool], report: &Report) -> Resul
         format.check(&input.element, input.extents.len())?;
         let wanted = || Wanted { scalar: input.element.leaves()[0], extents: &input.extents, is_used: used[0] };
         match format {
-            Format::Json => json::read(file::text(&source.read_all()?)?, &input.element, input.extents.len()),
+            Format::Json => json::read(file::text(&source.read_all()?)?, input),
             Format::Npy => {
                 let len = source.remaining();
                 npy::read(source, len, wanted())

@@ -1,14 +1,19 @@
 //! The short print of a value, for people.
 
-use gc_plan::{Element, Value, array_type};
+use gc_plan::{Element, Scalar, Value, array_type};
+use unicode_width::UnicodeWidthStr;
 
+use crate::cell::{Cell, Kind, Shown, Viewer};
 use crate::json::Layout;
-use crate::number::Printer;
-use crate::sparse;
+use crate::{is_table, sparse};
 
-/// An array of up to this many numbers is shown whole.
+/// An array of up to this many cells is shown whole.
 const MOST_IN_FULL: usize = 64;
 const LINE_WIDTH: usize = 100;
+/// How many rows show at each end of a table.
+const TABLE_EDGE: usize = 20;
+/// In characters.
+const LONGEST_STRING: usize = 60;
 
 /// A value's name, type and contents, with the middle of each long axis left out.
 pub fn summary(name: &str, element: &Element, value: &Value) -> String {
@@ -24,15 +29,18 @@ fn contents(heading: &str, element: &Element, value: &Value) -> String {
     if value.is_empty() {
         return format!("{heading} []");
     }
+    let cells = Cell::all(element, &[]);
+    let is_table = is_table(element, value.shape.len());
     let edge = match value.shape.len() {
-        _ if value.len() * value.columns.len() <= MOST_IN_FULL => MOST_IN_FULL,
-        1 if value.columns.len() == 1 => 4,
+        _ if is_table => TABLE_EDGE,
+        _ if value.len() * cells.len() <= MOST_IN_FULL => MOST_IN_FULL,
+        1 if cells.len() == 1 => 4,
         0..=2 => 3,
         3 => 2,
         _ => 1,
     };
-    let view = View { layout: Layout::new(element, &mut 0), value, edge };
-    match view.array(&value.shape, 0, 2) {
+    let view = View { layout: Layout::new(element), cells, value, edge };
+    match if is_table { view.table() } else { view.array(&value.shape, 0, 2) } {
         text if text.contains('\n') => format!("{heading}\n  {text}"),
         text => format!("{heading} {text}"),
     }
@@ -40,21 +48,42 @@ fn contents(heading: &str, element: &Element, value: &Value) -> String {
 
 struct View<'a> {
     layout: Layout<'a>,
+    cells: Vec<Cell>,
     value: &'a Value,
     /// How many items show at each end of an axis.
     edge: usize,
 }
 
 impl View<'_> {
+    /// The items that show along an axis.
+    fn items(&self, extent: usize, item: impl Fn(usize) -> String) -> Vec<String> {
+        if extent <= 2 * self.edge + 1 {
+            return (0..extent).map(item).collect();
+        }
+        (0..self.edge).map(&item).chain(["...".to_owned()]).chain((extent - self.edge..extent).map(&item)).collect()
+    }
+
+    /// Numbers stand at the right of their columns, and the rest at the left.
+    fn table(&self) -> String {
+        let column = |cell: &Cell| {
+            let mut texts = self.items(self.value.len(), |row| self.cell(cell, row, ""));
+            let width = texts.iter().map(|text| text.width()).fold(cell.name().width(), usize::max);
+            texts.splice(..0, [cell.name(), "-".repeat(width)]);
+            let pad = |text: String| match (cell.kind, " ".repeat(width - text.width())) {
+                (Kind::Str | Kind::Date | Kind::Scalar(Scalar::Bool), spaces) => text + &spaces,
+                (_, spaces) => spaces + &text,
+            };
+            texts.into_iter().map(pad).collect()
+        };
+        let columns: Vec<Vec<_>> = self.cells.iter().map(column).collect();
+        let line = |at: usize| columns.iter().map(|column| &*column[at]).collect::<Vec<_>>().join("  ");
+        (0..columns[0].len()).map(|at| line(at).trim_end().to_owned()).collect::<Vec<_>>().join("\n  ")
+    }
+
     /// The sub-array that is number `index` among those of its shape, written from column `indent`.
     fn array(&self, shape: &[usize], index: usize, indent: usize) -> String {
         let [extent, ref inner @ ..] = *shape else { return self.element(&self.layout, index) };
-        let item = |at| self.array(inner, index * extent + at, indent + 1);
-        let items: Vec<_> = if extent <= 2 * self.edge + 1 {
-            (0..extent).map(item).collect()
-        } else {
-            (0..self.edge).map(item).chain(["...".to_owned()]).chain((extent - self.edge..extent).map(item)).collect()
-        };
+        let items = self.items(extent, |at| self.array(inner, index * extent + at, indent + 1));
         let line = items.join(", ");
         if inner.is_empty() && (self.value.columns.len() == 1 || line.len() <= LINE_WIDTH) {
             return format!("[{line}]");
@@ -64,10 +93,7 @@ impl View<'_> {
 
     fn element(&self, layout: &Layout, index: usize) -> String {
         match layout {
-            Layout::Leaf(column) => {
-                let column = &self.value.columns[*column];
-                Printer::default().print(column.get(index), column.scalar()).to_owned()
-            }
+            Layout::Cell(cell) => self.cell(&self.cells[*cell], index, "\""),
             Layout::Tuple(fields) => {
                 format!("({})", fields.iter().map(|field| self.element(field, index)).collect::<Vec<_>>().join(", "))
             }
@@ -75,6 +101,15 @@ impl View<'_> {
                 let fields = fields.iter().map(|(name, field)| format!("{name}: {}", self.element(field, index)));
                 format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
             }
+        }
+    }
+
+    fn cell(&self, cell: &Cell, index: usize, quote: &str) -> String {
+        match Viewer::new(&self.value.columns).show(cell, index) {
+            Shown::Null => "null".to_owned(),
+            Shown::Bare(text) | Shown::Word(text) => text.to_owned(),
+            Shown::Str("null") => r#""null""#.to_owned(),
+            Shown::Str(text) => format!("{quote}{}{quote}", crate::number::shortened(text, LONGEST_STRING)),
         }
     }
 }

@@ -55,7 +55,7 @@ impl RunArguments {
         let mut values = values?;
         let sizes = signature
             .bind(&mut values)
-            .map_err(|cause| Error::Shapes { sources: self.sources(&cause), cause: cause.into() })?;
+            .map_err(|cause| Error::Shapes { sources: self.sources(signature, &cause), cause: cause.into() })?;
         Ok((values, sizes))
     }
 
@@ -65,14 +65,8 @@ impl RunArguments {
 
     fn read_input(&self, input: &Input, used: &[bool], report: &Report) -> Result<Option<Value>, Cause> {
         let found = match (self.given(&input.name), &self.input_folder) {
-            (Some(text), _) if names_file(text) => Some(gc_formats::read(Path::new(text), input, used, report)?),
-            (Some(text), _) => Some(match input.element {
-                // A bare number may be written as JSON does not allow: `.5`, `+1`, `nan`.
-                Element::Scalar(scalar) if input.extents.is_empty() && !text.contains('"') => {
-                    Value::scalar(scalar, gc_formats::parse_number(text.trim(), scalar)?)
-                }
-                _ => gc_formats::json::read(text, &input.element, input.extents.len())?,
-            }),
+            (Some(text), _) if names_file(text, input) => Some(gc_formats::read(Path::new(text), input, used, report)?),
+            (Some(text), _) => Some(gc_formats::json::read_argument(text, input)?),
             (None, Some(folder)) => gc_formats::read_from_folder(folder, input, used, report)?,
             (None, None) => None,
         };
@@ -80,21 +74,25 @@ impl RunArguments {
     }
 
     /// Notes that name the files behind a wrong shape.
-    fn sources(&self, error: &BindError) -> String {
-        let source = |input: &str| match (self.given(input), &self.input_folder) {
-            (Some(text), _) if names_file(text) => format!("\n  note: `{input}` was read from `{text}`"),
-            (None, Some(folder)) => format!("\n  note: `{input}` was looked for in `{}`", folder.display()),
+    fn sources(&self, signature: &Signature, error: &BindError) -> String {
+        let source = |input @ Input { name, .. }: &Input| match (self.given(name), &self.input_folder) {
+            (Some(text), _) if names_file(text, input) => format!("\n  note: `{name}` was read from `{text}`"),
+            (None, Some(folder)) => format!("\n  note: `{name}` was looked for in `{}`", folder.display()),
             _ => String::new(),
         };
-        error.inputs().into_iter().map(source).collect()
+        error.inputs().into_iter().filter_map(|name| signature.inputs.iter().find(|input| input.name == name)).map(source).collect()
     }
 }
 
 /// Whether a value is a file's name. One with an unknown extension counts, so that its error can say so.
-fn names_file(text: &str) -> bool {
+fn names_file(text: &str, input: &Input) -> bool {
     let path = Path::new(text);
+    if input.extents.is_empty() && *input.element.required() == Element::Str {
+        // No other format holds a lone string.
+        return Format::of(path).is_ok_and(|format| format == Format::Json);
+    }
     let is_json =
-        text.trim_start().starts_with(['[', '{', '"']) || text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok();
+        text.trim_start().starts_with(['[', '{', '"']) || text.parse::<f64>().is_ok() || matches!(text, "true" | "false" | "null");
     let has_extension =
         path.extension().and_then(|end| end.to_str()).is_some_and(|end| end.starts_with(char::is_alphabetic));
     Format::of(path).is_ok() || (!is_json && (has_extension || path.exists()))

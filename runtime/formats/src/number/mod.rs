@@ -20,7 +20,7 @@ pub enum NumberError {
 }
 
 /// Why a number has no value in a type.
-enum Misfit {
+pub enum Misfit {
     Syntax,
     Fraction,
     Range,
@@ -40,8 +40,13 @@ impl Misfit {
 
 /// The start of a user's text, fit for one line of a message.
 pub fn excerpt(text: &str) -> String {
-    let start = text.chars().take(40).map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() });
-    start.chain(text.chars().nth(40).map(|_| "…".to_owned())).collect()
+    shortened(text, 40)
+}
+
+/// Up to `len` characters, with control characters escaped.
+pub fn shortened(text: &str, len: usize) -> String {
+    let start = text.chars().take(len).map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() });
+    start.chain(text.chars().nth(len).map(|_| "…".to_owned())).collect()
 }
 
 /// The bits of a number in Rust's syntax for floats, or of `true` or `false`.
@@ -75,17 +80,21 @@ fn parse_integer(text: &str) -> Result<i128, Misfit> {
     if let Ok(value) = text.parse::<i64>() {
         return Ok(value.into());
     }
+    parse_scaled(text, 20, 0)
+}
+
+/// A number times 10^`scale`, which must be whole and have at most `most_digits` digits.
+pub fn parse_scaled(text: &str, most_digits: u8, scale: u8) -> Result<i128, Misfit> {
     if !text.parse::<f64>().map_err(|_| Misfit::Syntax)?.is_finite() {
         return Err(Misfit::Range);
     }
     let Decimal { point, digits } = Decimal::new(text);
-    let magnitude = match point {
+    let digit = |at| i128::from(digits.get(at).map_or(0, |digit| digit - b'0'));
+    let magnitude = match point + i64::from(scale) {
         _ if digits.is_empty() => 0,
-        _ if point < digits.len() as i64 => return Err(Misfit::Fraction),
-        21.. => return Err(Misfit::Range),
-        _ => {
-            (0..point as usize).fold(0, |sum, at| 10 * sum + i128::from(digits.get(at).map_or(0, |digit| digit - b'0')))
-        }
+        len if len < digits.len() as i64 => return Err(Misfit::Fraction),
+        len if len > most_digits.into() => return Err(Misfit::Range),
+        len => (0..len as usize).fold(0, |sum, at| 10 * sum + digit(at)),
     };
     Ok(if text.starts_with('-') { -magnitude } else { magnitude })
 }

@@ -14,11 +14,12 @@ const KEYS: [&str; 2] = ["shape", "entries"];
 pub fn read(text: &str, scalar: Scalar) -> Result<Value, Cause> {
     let tuple = |scalars: &[Scalar]| Element::Tuple(scalars.iter().copied().map(Element::Scalar).collect());
     let elements = [tuple(&[Scalar::U64; 2]), tuple(&[Scalar::I64, Scalar::I64, scalar])];
-    let mut parts = [Array::new(&elements[0], 0), Array::new(&elements[1], 1)];
+    let mut parts = [Array::new(&elements[0], &[], 0), Array::new(&elements[1], &[], 1)];
     let mut at_fault = String::new();
     json::parse(text, |json| json.deserialize_map(Matrix { parts: &mut parts, at_fault: &mut at_fault }))
         .map_err(|cause| json::JsonError { element: at_fault, cause })?;
-    let [shape, entries] = parts.map(|part| part.finish().columns);
+    let [shape, entries] = parts.map(Array::finish);
+    let (shape, entries) = (shape?.columns, entries?.columns);
     let entry = |at| (entries[0].get(at) as i64, entries[1].get(at) as i64, entries[2].get(at));
     super::from_unchecked([0, 1].map(|axis| shape[axis].get(0) as usize), scalar, (0..entries[0].len()).map(entry))
 }

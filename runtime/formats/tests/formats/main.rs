@@ -30,7 +30,7 @@ fn records() -> Input {
 }
 
 fn value(input: &Input, text: &str) -> Value {
-    json::read(text, &input.element, input.extents.len()).unwrap()
+    json::read(text, input).unwrap()
 }
 
 /// The file's value as JSON, or the cause of its error.
