@@ -1,5 +1,7 @@
 //! Each format, read and written. Values are stated as JSON.
 
+mod sparse;
+
 use std::fs;
 
 use gc_formats::{Report, json};
@@ -28,7 +30,7 @@ fn records() -> Input {
 }
 
 fn value(input: &Input, text: &str) -> Value {
-    json::read(text, &input.element, input.extents.len()).unwrap()
+    json::read(text, input).unwrap()
 }
 
 /// The file's value as JSON, or the cause of its error.
