@@ -221,6 +221,8 @@ impl<'a> Frame<'a, '_> {
             Op::Stream { array, shift, reaches_out, .. } => {
                 self.load_element(array, x[0] + item.position + shift, reaches_out && !item.in_zone)
             }
+            // A sort's comparison comes as lowering wrote it.
+            Op::Read(array, _) if x.len() == 1 => self.input(array).at(x[0]).load(),
             Op::Read(..) | Op::Current(_) => unreachable!("fusion turns reads into loads"),
         }
     }

@@ -71,15 +71,24 @@ impl<'a> Host<'a> {
                 leaves: output.leaves.iter().map(|&leaf| self.place(leaf)).collect(),
             }));
         });
-        let prepare = self.preparations();
+        let (text, prepare) = (self.text(), self.preparations());
         let if_used = |&leaf: &ArrayId| self.is_used(leaf).then(|| self.place(leaf));
         let inputs = symbols.inputs.iter().map(|leaves| leaves.iter().map(if_used).collect()).collect();
         let faults = symbols.faults.iter().cloned().collect();
         match self.error.take() {
             Some(error) => Err(error),
-            None => {
-                Ok(Program { faults, sizes, inputs, outputs, prepare, run, finish, courier, ..self.program.take() })
-            }
+            None => Ok(Program {
+                faults,
+                sizes,
+                inputs,
+                outputs,
+                text,
+                prepare,
+                run,
+                finish,
+                courier,
+                ..self.program.take()
+            }),
         }
     }
 

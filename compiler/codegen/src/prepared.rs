@@ -1,7 +1,7 @@
 //! Writes the plan's preparations, for as much of what may be prepared as the kernels have asked for.
 
 use gc_ir::{ArrayId, Matrix, Prepared, Size, SizeId, Step};
-use gc_plan::{Expr, LeafId, MatrixLayout, Preparation};
+use gc_plan::{Expr, FixedString, LeafId, MatrixLayout, Preparation, Rank, TextLayout};
 
 use crate::host::Host;
 
@@ -18,6 +18,33 @@ impl<'a> Host<'a> {
             Prepared::Matrix(matrix) => Some(Preparation::Matrix(Box::new(self.layout(matrix)))),
         };
         self.symbols.prepared.iter().filter_map(preparation).collect()
+    }
+
+    pub fn text(&self) -> TextLayout {
+        let text = &self.symbols.text;
+        let rank = |rank: &gc_ir::Rank| {
+            let of = match rank.of {
+                FixedString::Literal(entry) => FixedString::Literal(entry),
+                FixedString::Input(leaf) => {
+                    // An input without a place is not read from its file.
+                    self.place(leaf);
+                    FixedString::Input(self.leaf(leaf))
+                }
+            };
+            Rank { among: self.leaf(rank.among), of, rank: self.register(Size::Scalar(rank.rank)) }
+        };
+        let with_len = |array: ArrayId| {
+            (self.buffer(array), self.register(self.symbols.sizes[self.symbols.arrays[array].shape[0]]))
+        };
+        TextLayout {
+            literals: text.literals.iter().cloned().collect(),
+            sorted: text.sorted.iter().map(|&leaf| self.leaf(leaf)).collect(),
+            ranks: text.ranks.iter().filter(|rank| self.is_used(rank.rank)).map(rank).collect(),
+            buffers: text
+                .arrays
+                .filter(|arrays| arrays.iter().any(|&array| self.is_used(array)))
+                .map(|arrays| arrays.map(with_len)),
+        }
     }
 
     /// The prepared matrix whose rows these offsets cut.

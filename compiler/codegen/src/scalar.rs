@@ -29,6 +29,7 @@ pub fn binary<'a>(binary: Binary, a: Value<'a>, b: Value<'a>) -> Value<'a> {
         Binary::Add => a + b,
         Binary::Sub => a - b,
         Binary::Mul => a * b,
+        Binary::MulHigh => a.mul_high(b),
         Binary::Div if a.ty.is_float() => in_f32(&[a, b], |x| x[0] / x[1]),
         Binary::Rem if a.ty.is_float() => in_f32(&[a, b], |x| library("fmod", x)),
         Binary::Div if a.ty.is_signed() => b.eq(-1).select(-a, a / safe_divisor(b)),

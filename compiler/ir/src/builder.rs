@@ -16,6 +16,7 @@ pub struct Builder {
     homes: Vec<(usize, u32)>,
     definitions: Vec<Option<Op>>,
     known: HashMap<(Scalar, Op), Var>,
+    alternatives: HashMap<Var, [Var; 2]>,
 }
 
 /// An open block.
@@ -36,6 +37,7 @@ impl Builder {
             homes: Vec::new(),
             definitions: Vec::new(),
             known: HashMap::new(),
+            alternatives: HashMap::new(),
         };
         builder.parameters = builder.variables(parameters);
         builder
@@ -68,6 +70,11 @@ impl Builder {
 
     pub fn definition(&self, var: Var) -> Option<&Op> {
         self.definitions[var.index()].as_ref()
+    }
+
+    /// What each branch gives for a result of an `If`.
+    pub fn alternatives(&self, var: Var) -> Option<[Var; 2]> {
+        self.alternatives.get(&var).copied()
     }
 
     pub fn as_constant(&self, var: Var) -> Option<u64> {
@@ -134,6 +141,8 @@ impl Builder {
             return then.results.iter().zip(&otherwise.results).map(|(&a, &b)| self.select(condition, a, b)).collect();
         }
         let results = self.variables(&self.types(&then.results));
+        let given = itertools::izip!(&results, &then.results, &otherwise.results);
+        self.alternatives.extend(given.map(|(&result, &a, &b)| (result, [a, b])));
         self.push(Statement::If { condition, then, otherwise, results: results.clone() });
         results
     }
@@ -223,6 +232,12 @@ impl Builder {
             {
                 Some(self.boolean(true))
             }
+            Op::Compare(Compare::Less, a, b)
+                if self.ty(a) == Scalar::U64 && (a == b || self.as_constant(b) == Some(0)) =>
+            {
+                Some(self.boolean(false))
+            }
+            Op::Binary(Binary::Min | Binary::Max, a, b) if a == b && ty.is_integer() => Some(a),
             Op::Compare(compare, a, b) => {
                 let (a, b) = (self.as_integer(a)?, self.as_integer(b)?);
                 Some(self.boolean(match compare {
@@ -245,7 +260,7 @@ impl Builder {
                     (Binary::Sub, Some(x), y) => Some(self.constant(ty, (x - y) as u64)),
                     (Binary::Mul, Some(x), y) => Some(self.constant(ty, x.wrapping_mul(y) as u64)),
                     (Binary::Sub, _, 0) | (Binary::Div, _, 1) => Some(a),
-                    (Binary::Mul | Binary::And, _, 0) => Some(b),
+                    (Binary::Mul | Binary::MulHigh | Binary::And, _, 0) => Some(b),
                     (Binary::Or, _, 1) if ty == Scalar::Bool => Some(b),
                     _ => None,
                 }

@@ -117,6 +117,8 @@ pub enum Binary {
     Add,
     Sub,
     Mul,
+    /// The high half of the whole product of two 64-bit integers.
+    MulHigh,
     Div,
     Rem,
     Min,

@@ -4,7 +4,7 @@
 
 use indexmap::IndexSet;
 
-use crate::{Combiner, Fault, FaultId, Function, Matrix, Prepared, Scalar, SizeId, Sizes, id};
+use crate::{Combiner, Fault, FaultId, Function, Matrix, Prepared, Scalar, SizeId, Sizes, Text, id};
 
 id!(ArrayId => Array);
 id!(NodeId => Node);
@@ -28,6 +28,7 @@ pub struct Symbols {
     /// The leaves of each input.
     pub inputs: Vec<Vec<ArrayId>>,
     pub prepared: Vec<Prepared>,
+    pub text: Text,
     pub outputs: Vec<Output>,
     pub fast_math: bool,
 }
@@ -46,6 +47,7 @@ pub struct Array {
 #[derive(Clone, Debug)]
 pub struct Output {
     pub shape: Vec<SizeId>,
+    /// One that is 0 throughout may be a given scalar that nothing sets.
     pub leaves: Vec<ArrayId>,
 }
 
@@ -148,6 +150,9 @@ pub struct Sort {
     pub columns: Vec<ArrayId>,
     /// The most significant first.
     pub keys: Vec<Key>,
+    /// Takes the place of the keys' own order. Given the keys of one row and then of another, it tells whether the
+    /// first belongs strictly before. It reads only the [`Text`].
+    pub precedes: Option<Function>,
     /// Only so many are wanted: from 0 to the columns' length. It is the results' extent.
     pub limit: Option<SizeId>,
 }

@@ -14,6 +14,7 @@ mod print;
 mod prune;
 mod schedule;
 mod size;
+mod text;
 mod verify;
 
 pub use builder::{Builder, Scope};
@@ -27,6 +28,7 @@ pub use prepared::*;
 pub use prune::retain;
 pub use schedule::*;
 pub use size::{Size, SizeId, Sizes};
+pub use text::*;
 pub use verify::Invalid;
 
 /// Defines a `u32` id, and lets it index a `Vec` of the things it names.

@@ -1,5 +1,7 @@
 //! The strings of a column.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 /// Numbered strings, end to end. They may repeat, be unused and come in any order.
@@ -9,9 +11,6 @@ pub struct Dictionary {
     offsets: Vec<usize>,
     text: String,
 }
-
-/// Entries are numbered by a `u32`, and so are the bytes of one.
-pub const MOST_ENTRIES: usize = u32::MAX as usize;
 
 impl Dictionary {
     pub fn with_capacity(entries: usize, bytes: usize) -> Self {
@@ -55,6 +54,20 @@ impl Dictionary {
         self.offsets.extend(other.offsets[1..].iter().map(|offset| start + offset));
         self.text.push_str(&other.text);
         first
+    }
+
+    /// Among entries in order: the one that is `string`, or else the first that comes after it.
+    pub fn search(&self, string: &str) -> Result<usize, usize> {
+        let mut range = 0..self.len();
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            match self.get(middle).cmp(string) {
+                Ordering::Less => range.start = middle + 1,
+                Ordering::Equal => return Ok(middle),
+                Ordering::Greater => range.end = middle,
+            }
+        }
+        Err(range.start)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {

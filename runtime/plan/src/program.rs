@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Preparation, Scalar};
+use crate::{Preparation, Scalar, TextLayout};
 
 /// A host variable. It holds an integer extended by its own signedness, a `bool` as 0 or 1, or a float's bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,6 +49,9 @@ pub struct Program {
     /// Where each leaf of each input goes: a register if its rank is 0, else a buffer, and nowhere if nothing reads it.
     pub inputs: Vec<Vec<Option<Place>>>,
     pub outputs: Vec<OutputPlaces>,
+    /// Is laid out before any preparation.
+    #[serde(default, skip_serializing_if = "TextLayout::is_empty")]
+    pub text: TextLayout,
     /// Runs once for each binding of the inputs, and only changes their layout.
     pub prepare: Vec<Preparation>,
     pub run: Vec<Step>,
@@ -100,7 +103,8 @@ pub enum Place {
     Buffer(BufferId),
 }
 
-/// Where an output is after `finish`. A buffer may be longer than the shape needs, or be an input's.
+/// Where an output is after `finish`. A buffer may be longer than the shape needs, or be an input's. A register
+/// holds the value of every element.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutputPlaces {
     pub shape: Vec<Expr>,

@@ -107,6 +107,17 @@ impl Element {
         }
     }
 
+    /// Whether any part is a date, a decimal, a string or optional.
+    pub fn has_table_values(&self) -> bool {
+        self.cells().iter().any(|(cell, _)| !matches!(cell, Self::Scalar(_) | Self::Sparse(_)))
+    }
+
+    /// The position of the leaf `entry` of each `str`, and whether the leaf before it says that it is null.
+    pub fn strings(&self) -> Vec<(usize, bool)> {
+        let strings = self.cells().into_iter().filter(|(cell, _)| *cell.required() == Self::Str);
+        strings.map(|(cell, leaves)| (leaves.end - 3, cell.is_optional())).collect()
+    }
+
     /// Those of a tuple or record, and else none.
     pub fn fields(&self) -> Vec<&Self> {
         match self {

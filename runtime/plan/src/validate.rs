@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::{
-    Argument, BufferId, Expr, FaultPart, KernelId, LeafId, MatrixLayout, PLAN_FILE, Place, Plan, Preparation, Program,
-    Register, Scalar, Signature, Step,
+    Argument, BufferId, Expr, FaultPart, FixedString, KernelId, LeafId, MatrixLayout, PLAN_FILE, Place, Plan,
+    Preparation, Program, Register, Scalar, Signature, Step,
 };
 
 /// How deep steps and expressions may nest.
@@ -103,12 +103,28 @@ impl Program {
             count(places.leaves.len(), leaves.len(), || format!("leaves for output `{}`", output.name))?;
             places.shape.iter().try_for_each(|extent| self.check_expr(extent, 0))?;
             for (&place, leaf) in places.leaves.iter().zip(leaves) {
-                self.check_leaf(place, leaf, output.rank, &output.name)?;
+                let rank = if let Place::Register(_) = place { 0 } else { output.rank };
+                self.check_leaf(place, leaf, rank, &output.name)?;
             }
         }
         let leaves: Vec<_> = signature.inputs.iter().flat_map(|input| input.element.leaves()).collect();
+        self.check_text(leaves.len())?;
         self.prepare.iter().try_for_each(|preparation| self.check_preparation(preparation, &leaves))?;
         [&self.run, &self.finish].into_iter().try_for_each(|steps| self.check_steps(steps, 0))
+    }
+
+    fn check_text(&self, leaves: usize) -> Checked {
+        let leaf = |LeafId(id)| exists("leaf", id as usize, leaves);
+        self.text.sorted.iter().copied().try_for_each(leaf)?;
+        for rank in &self.text.ranks {
+            leaf(rank.among).and(self.check_register(rank.rank))?;
+            match rank.of {
+                FixedString::Literal(entry) => exists("literal", entry as usize, self.text.literals.len() + 1)?,
+                FixedString::Input(input) => leaf(input)?,
+            }
+        }
+        let mut buffers = self.text.buffers.into_iter().flatten().zip([Scalar::I64, Scalar::U64]);
+        buffers.try_for_each(|((buffer, len), ty)| self.check_buffer_holds(buffer, ty).and(self.check_register(len)))
     }
 
     fn check_preparation(&self, preparation: &Preparation, leaves: &[Scalar]) -> Checked {

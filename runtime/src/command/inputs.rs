@@ -80,7 +80,12 @@ impl RunArguments {
             (None, Some(folder)) => format!("\n  note: `{name}` was looked for in `{}`", folder.display()),
             _ => String::new(),
         };
-        error.inputs().into_iter().filter_map(|name| signature.inputs.iter().find(|input| input.name == name)).map(source).collect()
+        error
+            .inputs()
+            .into_iter()
+            .filter_map(|name| signature.inputs.iter().find(|input| input.name == name))
+            .map(source)
+            .collect()
     }
 }
 
@@ -91,8 +96,9 @@ fn names_file(text: &str, input: &Input) -> bool {
         // No other format holds a lone string.
         return Format::of(path).is_ok_and(|format| format == Format::Json);
     }
-    let is_json =
-        text.trim_start().starts_with(['[', '{', '"']) || text.parse::<f64>().is_ok() || matches!(text, "true" | "false" | "null");
+    let is_json = text.trim_start().starts_with(['[', '{', '"'])
+        || text.parse::<f64>().is_ok()
+        || matches!(text, "true" | "false" | "null");
     let has_extension =
         path.extension().and_then(|end| end.to_str()).is_some_and(|end| end.starts_with(char::is_alphabetic));
     Format::of(path).is_ok() || (!is_json && (has_extension || path.exists()))

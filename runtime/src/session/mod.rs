@@ -5,6 +5,7 @@ mod packing;
 mod pool;
 mod prepare;
 mod profile;
+mod text;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use self::machine::{Machine, Variables};
 pub use self::prepare::{MatrixProfile, Preferences};
 pub use self::profile::KernelProfile;
 use self::profile::Profiler;
+use self::text::Text;
 use crate::{Device, DeviceError};
 
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +41,10 @@ pub enum RunError {
     HostMemory { output: String, cause: ColumnTooLong },
     #[error("cannot lay out `{name}`: {cause}")]
     Layout { name: String, cause: ColumnTooLong },
+    #[error("the inputs have too much text: the limits are 2^31 strings in dictionaries, and 4 GiB for one string")]
+    TooMuchText,
+    #[error("the plan is invalid: output `{0}` has a string that is not in the text")]
+    UnknownString(String),
     #[error("`{name}` has a negative size, {count}")]
     Negative { name: String, count: i64 },
     #[error("the inputs have not been bound")]
@@ -71,6 +77,7 @@ pub struct Session<'a> {
     preferences: Preferences,
     prepare_time: Duration,
     matrices: Vec<MatrixProfile>,
+    text: Text,
 }
 
 impl<'a> Session<'a> {
@@ -86,6 +93,7 @@ impl<'a> Session<'a> {
             preferences: Preferences::default(),
             prepare_time: Duration::ZERO,
             matrices: Vec::new(),
+            text: Text::default(),
         })
     }
 
@@ -118,14 +126,15 @@ impl<'a> Session<'a> {
         for (&register, size) in program.sizes.iter().zip(sizes) {
             machine.set(register, size);
         }
-        let (places, columns) = (program.inputs.iter().flatten(), columns.collect::<Vec<_>>());
+        let (places, mut columns) = (program.inputs.iter().flatten(), columns.collect::<Vec<_>>());
+        let start = Instant::now();
+        self.text = machine.lay_out_text(self.signature, &mut columns)?;
         for (place, column) in places.clone().zip(&columns) {
             if let Some(Place::Register(register)) = *place {
                 machine.set(register, column.scalar().extend(column.get(0)));
             }
         }
-        if !program.prepare.is_empty() {
-            let start = Instant::now();
+        if !program.prepare.is_empty() || !program.text.is_empty() {
             self.matrices = machine.prepare(&columns, self.preferences)?;
             machine.device.synchronize()?;
             self.prepare_time = start.elapsed();
@@ -189,7 +198,10 @@ impl<'a> Session<'a> {
             let mut column = Column::zeroed(scalar, len)
                 .map_err(|cause| RunError::HostMemory { output: output.name.clone(), cause })?;
             match place {
-                Place::Register(register) => column.set(0, machine.variables.registers[register.0 as usize] as u64),
+                Place::Register(register) => match machine.variables.registers[register.0 as usize] {
+                    0 => {}
+                    bits => (0..len).for_each(|index| column.set(index, bits as u64)),
+                },
                 Place::Buffer(_) if column.is_empty() => {}
                 Place::Buffer(buffer) => {
                     let address = machine.address(buffer, column.len())?;
@@ -198,6 +210,7 @@ impl<'a> Session<'a> {
             }
             value.columns.push(column);
         }
+        self.text.resolve(&output.element, &mut value).ok_or_else(|| RunError::UnknownString(output.name.clone()))?;
         Ok(value)
     }
 

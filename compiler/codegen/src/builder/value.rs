@@ -163,6 +163,16 @@ impl<'a> Value<'a> {
         self.intrinsic(if self.ty.is_float() { float } else { integer }, &[other.beside(self)])
     }
 
+    /// The high half of the whole product of two 64-bit integers.
+    pub fn mul_high(self, other: Self) -> Self {
+        let (builder, wide) = (self.code.builder, self.int().get_type().get_context().i128_type());
+        let [a, b] =
+            [self, other].map(|x| built(builder.build_int_cast_sign_flag(x.int(), wide, x.ty.is_signed(), "")));
+        let product = built(builder.build_int_mul(a, b, ""));
+        let high = built(builder.build_right_shift(product, wide.const_int(64, false), false, ""));
+        self.code.value(self.ty, built(builder.build_int_truncate(high, self.int().get_type(), "")))
+    }
+
     pub fn count_ones(self) -> Self {
         self.intrinsic("ctpop", &[])
     }

@@ -144,7 +144,7 @@ impl<'a> Round<'_, 'a, '_> {
 
 /// Loads only the keys of a row.
 pub fn words_of<'a>(order: &Order, row: &Columns<'a>) -> Leaves<'a> {
-    order.encode(&Columns(row.0[..order.0.len()].to_vec()).load())
+    order.encode(&Columns(row.0[..order.keys.len()].to_vec()).load())
 }
 
 /// The words of at least one row, on the chip.
@@ -185,7 +185,7 @@ impl<'f, 'a, 'h> Tile<'f, 'a, 'h> {
             let heads = [head(a), head(middle + first - a)].concat();
             frame.fold_range((first, (first + piece).min(count)), 1, &heads, |index, heads| {
                 let (a, b) = heads.split_at(heads.len() / 2);
-                let takes_b = b[0].lt(end) & (a[0].ge(middle) | order.precedes(&b[2..], &a[2..]));
+                let takes_b = b[0].lt(end) & (a[0].ge(middle) | order.precedes(frame, &b[2..], &a[2..]));
                 merged.at(index).store(takes_b.select(b[1], a[1]).cast(PLACE));
                 let next = head(takes_b.select(b[0], a[0]) + 1);
                 [takes_b.choose(a, &next), takes_b.choose(&next, b)].concat()
@@ -206,7 +206,7 @@ fn split<'a>(
     let bounds = [start + taken - taken.min(end - middle), (start + taken).min(middle)];
     let halve = |bounds: Leaves<'a>| {
         let a = (bounds[0] + bounds[1]) >> 1;
-        let is_too_far = order.precedes(&words(middle + taken - (a - start) - 1), &words(a));
+        let is_too_far = order.precedes(frame, &words(middle + taken - (a - start) - 1), &words(a));
         let bounds = is_too_far.choose(&[bounds[0], a], &[a + 1, bounds[1]]);
         (bounds[0].lt(bounds[1]), bounds)
     };

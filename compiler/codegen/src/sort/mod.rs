@@ -1,7 +1,7 @@
 //! Stable sorting, as far as both targets share it: the choice of method, the merge sort and the search for the first few.
 //!
 //! - Rows that fill at most one tile are sorted by one block, in one launch.
-//! - Keys of up to 64 bits in all take the target's radix sort, and wider ones the merge sort.
+//! - Keys of up to 64 bits in all take the target's radix sort, and wider ones, or a comparison, the merge sort.
 //! - Where moving every column in every pass would cost more, the keys are sorted with row numbers and the rest gathered.
 //! - A short limit sorts only the rows that can be among the first.
 
@@ -64,7 +64,10 @@ pub fn plan(host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>], r
     let job = Job {
         host,
         name: name.chars().take(48).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect(),
-        order: Order(keys.map(|(array, descending)| Key { ty: host.symbols.arrays[array].ty, descending }).collect()),
+        order: Order {
+            keys: keys.map(|(array, descending)| Key { ty: host.symbols.arrays[array].ty, descending }).collect(),
+            comparison: sort.precedes.clone(),
+        },
         columns: arrays.iter().map(column).collect(),
         limit: sort.limit.map_or_else(|| len.clone(), |limit| host.size(limit)),
         len,
@@ -73,7 +76,7 @@ pub fn plan(host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>], r
     let run = || {
         // The last pass takes the results' memory from the pool, and hands it over.
         wanted.iter().for_each(|&(_, result)| host.push(Step::Free(host.buffer(result))));
-        let is_short = if sort.limit.is_some() { top::pays(&job) } else { Expr::Int(0) };
+        let is_short = if sort.limit.is_some() && sort.precedes.is_none() { top::pays(&job) } else { Expr::Int(0) };
         host.either(is_short, || top::sort(&job), || job.sort_all(radix));
         for (array, column) in arrays.iter().zip(&job.columns) {
             let results = wanted.iter().filter(|pair| pair.0 == *array);
@@ -106,7 +109,7 @@ impl Job<'_, '_> {
 
     /// The keys come first among the columns, the most significant first.
     pub fn keys(&self) -> &[Column] {
-        &self.columns[..self.order.0.len()]
+        &self.columns[..self.order.keys.len()]
     }
 
     pub fn kernel_name(&self, part: &str) -> String {

@@ -3,14 +3,19 @@
 //! A row's keys are encoded as unsigned words, and rows are in order when their words are. Encoding loses the sign of a
 //! zero and the payload of a NaN, so the sorts move the keys as they are and encode them when they look at them.
 
-use gc_ir::Scalar;
+use gc_ir::{Function, Scalar};
 
 use super::radix::DIGIT_BITS;
 use crate::builder::{Code, Leaves, Value};
+use crate::frame::Frame;
 
 /// The most significant key first.
 #[derive(Clone)]
-pub struct Order(pub Vec<Key>);
+pub struct Order {
+    pub keys: Vec<Key>,
+    /// A [`gc_ir::Sort::precedes`]. With one, the words are the keys as they are.
+    pub comparison: Option<Function>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Key {
@@ -21,27 +26,33 @@ pub struct Key {
 impl Order {
     /// How many digits the keys have, if they fit one word.
     pub fn passes(&self) -> Option<usize> {
-        let bits = bits(&self.0);
-        (bits <= 64).then_some(bits.div_ceil(DIGIT_BITS) as usize)
+        let bits = bits(&self.keys);
+        (bits <= 64 && self.comparison.is_none()).then_some(bits.div_ceil(DIGIT_BITS) as usize)
     }
 
     /// The keys of each word.
     fn words(&self) -> Vec<&[Key]> {
-        let mut used = self.0[0].ty.bits();
+        let mut used = self.keys[0].ty.bits();
         let shares_word = |_: &Key, next: &Key| {
             let fits = used + next.ty.bits() <= 64;
             used = next.ty.bits() + if fits { used } else { 0 };
             fits
         };
-        self.0.chunk_by(shares_word).collect()
+        self.keys.chunk_by(shares_word).collect()
     }
 
     pub fn word_types(&self) -> Vec<Scalar> {
+        if self.comparison.is_some() {
+            return self.keys.iter().map(|key| key.ty).collect();
+        }
         self.words().into_iter().map(word_type).collect()
     }
 
     /// The words of a row that starts with its keys.
     pub fn encode<'a>(&self, row: &[Value<'a>]) -> Leaves<'a> {
+        if self.comparison.is_some() {
+            return row[..self.keys.len()].to_vec();
+        }
         let mut values = row.iter();
         let word = |keys: &[Key]| {
             let parts = keys.iter().zip(&mut values).map(|(key, &value)| key.encode(value));
@@ -55,9 +66,12 @@ impl Order {
     }
 
     /// Whether the row with the words `a` belongs strictly before that with `b`. Both are always rows that exist.
-    pub fn precedes<'a>(&self, a: &[Value<'a>], b: &[Value<'a>]) -> Value<'a> {
+    pub fn precedes<'a>(&self, frame: &Frame<'a, '_>, a: &[Value<'a>], b: &[Value<'a>]) -> Value<'a> {
+        if let Some(comparison) = &self.comparison {
+            return frame.apply(comparison, &[a, b].concat())[0];
+        }
         let words = a.iter().zip(b).rev();
-        words.fold(a[0].code.boolean(false), |later, (&a, &b)| a.lt(b) | (a.eq(b) & later))
+        words.fold(frame.boolean(false), |later, (&a, &b)| a.lt(b) | (a.eq(b) & later))
     }
 }
 

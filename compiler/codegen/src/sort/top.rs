@@ -37,7 +37,7 @@ pub fn sort(job: &Job) {
 
     let (types, len) = ([job.order.word_types(), vec![NUMBER]].concat(), host.variable(job.len.clone().over(chunk)));
     let entries = Job {
-        order: Order(types.iter().map(|&ty| Key { ty, descending: false }).collect()),
+        order: Order { keys: types.iter().map(|&ty| Key { ty, descending: false }).collect(), comparison: None },
         columns: types.iter().map(|&ty| job.own_column("candidates", ty, true)).collect(),
         len: len.into(),
         ..job.clone()
@@ -71,8 +71,8 @@ fn find_first_of_chunks<'a>(job: &Job<'a, '_>, chunk: &Expr, entries: &Job) {
     let (order, is_gpu) = (&job.order, job.host.code.is_gpu);
     let (lanes, vector, per_block) =
         if is_gpu { (LANES, VECTOR, job.team().threads as usize / LANES) } else { (1, 1, 64) };
-    let first_of = |a: Leaves<'a>, b: Leaves<'a>| order.precedes(&b, &a).choose(&b, &a);
     job.host.launch(&job.kernel_name("chunks"), job.team(), |frame| {
+        let first_of = |a: Leaves<'a>, b: Leaves<'a>| order.precedes(frame, &b, &a).choose(&b, &a);
         let keys = frame.reading(&job.key_sources(), &job.len);
         let to = frame.writing(&entries.sources(), &entries.len);
         let (chunk, chunks) = (frame.argument(chunk), frame.argument(&entries.len));

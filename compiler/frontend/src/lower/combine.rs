@@ -1,21 +1,67 @@
 //! `Fold` and `Scan`, of whole arrays and along axes.
 
-use gc_ir::{Combiner, Compare, Function, Kind, Scan, Start};
+use gc_ir::{Combiner, Compare, Function, Kind, Scalar, Scan, Start, Var};
 
 use super::code::Coder;
 use super::emit::text;
+use super::known::{Known, either};
 use super::{Lowering, Value};
-use crate::checked::{Along, Bare, Builtin, Closure, Element, Init, Ref};
+use crate::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Init, Ref};
 
 impl Lowering<'_> {
+    /// For operands of which nothing is known.
     pub fn combiner(&mut self, f: &Closure, commutative: bool) -> Combiner {
-        let types = f.code.body.ty.leaves();
-        let function = self.function(&types.repeat(2), |coder| {
-            let mut left = coder.ir.parameters();
-            let right = left.split_off(types.len());
-            coder.call(f, vec![left, right], &[])
-        });
-        Combiner::new(function, commutative || matches!(f.bare, Some(Bare::Builtin(Builtin::Min | Builtin::Max))))
+        self.combiner_of(f, commutative, f.code.body.ty.leaves().into_iter().map(Known::any).collect()).0
+    }
+
+    /// For the elements of an array and an `init`. It also gives what is known of all results.
+    pub fn combiner_over(
+        &mut self,
+        f: &Closure,
+        commutative: bool,
+        array: &Value,
+        init: Option<&Function>,
+    ) -> (Combiner, Vec<Known>) {
+        let elements = self.known_of_all(&array.leaves);
+        let known = init.map(|init| either(&elements, &self.known_results(init)));
+        self.combiner_of(f, commutative, known.unwrap_or(elements))
+    }
+
+    pub fn combiner_of(&mut self, f: &Closure, commutative: bool, known: Vec<Known>) -> (Combiner, Vec<Known>) {
+        let (ty, is_extreme) = (&f.code.body.ty, matches!(f.bare, Some(Bare::Builtin(Builtin::Min | Builtin::Max))));
+        // Only code for table values gains from what is known.
+        let known = if ty.has_table_values() { known } else { ty.leaves().into_iter().map(Known::any).collect() };
+        self.combining(&ty.leaves(), known, commutative || is_extreme, |coder, a, b| coder.call(f, vec![a, b], &[]))
+    }
+
+    /// The combiner that `body` computes, for elements of which something is `known`. It assumes as much of that as
+    /// holds for its own results too, and gives that.
+    pub fn combining(
+        &mut self,
+        types: &[Scalar],
+        known: Vec<Known>,
+        commutative: bool,
+        body: impl Fn(&mut Coder, Vec<Var>, Vec<Var>) -> Vec<Var>,
+    ) -> (Combiner, Vec<Known>) {
+        let mut known = either(&known, &vec![Known::ZERO; types.len()]);
+        loop {
+            let mut results = Vec::new();
+            let function = self.function(&types.repeat(2), |coder| {
+                let mut left = coder.assume(&known.repeat(2));
+                let right = left.split_off(types.len());
+                let combined = body(coder, left, right);
+                results.extend(combined.iter().map(|&leaf| coder.known(leaf)));
+                combined
+            });
+            let weaker = itertools::izip!(types, &known, results);
+            let weaker =
+                weaker.map(|(&ty, &before, after)| if before.or(after) == before { before } else { Known::any(ty) });
+            let weaker: Vec<_> = weaker.collect();
+            if weaker == known {
+                return (Combiner::new(function, commutative), known);
+            }
+            known = weaker;
+        }
     }
 
     pub fn init(&mut self, init: &Init) -> Function {
@@ -30,17 +76,36 @@ impl Lowering<'_> {
         init: Option<&Init>,
         commutative: bool,
     ) -> Value {
-        let combiner = self.combiner(f, commutative);
+        if let (Some(Bare::Operator(BinaryOp::Add)), Some(init), true) =
+            (&f.bare, init, over.element.has_table_values())
+        {
+            return self.sum(over, along, f, init);
+        }
+        let (array, init) = (self.value(over), init.map(|init| self.init(init)));
+        let (combiner, known) = self.combiner_over(f, commutative, &array, init.as_ref());
         let start = match init {
-            Some(init) => Start::Init(self.init(init)),
+            Some(init) => Start::Init(init),
             None => Start::NonEmpty(self.fault([text("there is nothing to fold, and no `init`")])),
         };
+        let folded = self.fold_along(self.names(&over.element), &array, along, combiner, start);
+        self.set_known(&folded.leaves, &known);
+        folded
+    }
+
+    pub fn fold_along(
+        &mut self,
+        names: Vec<String>,
+        array: &Value,
+        along: Option<&Along>,
+        combiner: Combiner,
+        start: Start,
+    ) -> Value {
         let axis = match along {
-            Some(Along::Segments(offsets)) => return self.fold_segments(over, offsets, combiner, start),
-            Some(&Along::Axis(axis)) if over.rank > 1 => Some(axis),
+            Some(Along::Segments(offsets)) => return self.fold_segments(names, array, offsets, combiner, start),
+            Some(&Along::Axis(axis)) if array.shape.len() > 1 => Some(axis),
             _ => None,
         };
-        self.folded(self.names(&over.element), &self.value(over), axis, combiner, start)
+        self.folded(names, array, axis, combiner, start)
     }
 
     pub fn folded(

@@ -8,7 +8,7 @@ use itertools::izip;
 
 use super::emit::text;
 use super::placement::Step;
-use super::{Lowering, Value};
+use super::{Lowering, Value, known};
 use crate::checked::{self, Check, Code, Ref};
 
 /// After so many wrong guesses about one loop, all of its state is taken to change.
@@ -122,6 +122,7 @@ impl Lowering<'_> {
                 };
                 value.leaves.push(self.add_result(node, name(&a), a.ty, &shape));
             }
+            self.set_known(&value.leaves, &known::either(&self.known_of_all(&a.leaves), &self.known_of_all(&b.leaves)));
             values.push(value);
         }
         self.graph.nodes[node].kind = Kind::If { condition, then, otherwise };
@@ -189,7 +190,9 @@ impl Lowering<'_> {
                 self.graph.symbols.sizes.truncate(sizes);
                 self.graph.symbols.faults.truncate(faults);
                 self.graph.symbols.prepared.truncate(prepared);
+                self.graph.symbols.text.truncate(arrays);
                 self.symbolic.truncate(arrays, sizes);
+                self.knowledge.truncate(arrays, sizes);
                 self.facts.forget_since(facts);
                 Err(weaker)
             }

@@ -90,7 +90,9 @@ impl<'a> Lowering<'a> {
     pub fn add_results(&mut self, node: NodeId, names: Vec<String>, types: &[Scalar], shape: &[SizeId]) -> Value {
         self.assume_shape(shape);
         let leaves = itertools::zip_eq(names, types).map(|(name, &ty)| self.add_result(node, name, ty, shape));
-        Value { leaves: leaves.collect(), shape: shape.to_vec() }
+        let leaves = leaves.collect();
+        self.learn(node);
+        Value { leaves, shape: shape.to_vec() }
     }
 
     pub fn generate(
@@ -119,7 +121,9 @@ impl<'a> Lowering<'a> {
         let leaves = itertools::izip!(originals, names, element.result_types()).map(|(original, name, ty)| {
             original.unwrap_or_else(|| self.add_result(node.expect("a new leaf has a node"), name, ty, shape))
         });
-        Value { leaves: leaves.collect(), shape: shape.to_vec() }
+        let leaves = leaves.collect();
+        node.into_iter().for_each(|node| self.learn(node));
+        Value { leaves, shape: shape.to_vec() }
     }
 
     /// `body` gives whether to keep the element, then its leaves.

@@ -10,15 +10,20 @@ mod control;
 mod elementwise;
 mod emit;
 mod expand;
+#[allow(dead_code)]
+mod keys;
+mod known;
 mod layout;
 mod placement;
 mod reorder;
 mod segments;
 mod shapes;
 mod sparse;
+mod sum;
 mod symbolic;
 #[cfg(test)]
 mod tests;
+mod text;
 mod variants;
 
 use std::collections::HashMap;
@@ -27,6 +32,7 @@ use std::ops::Range;
 use gc_ir::{ArrayId, Operator, Size, SizeId};
 
 use self::control::Guess;
+use self::known::Knowledge;
 use self::placement::{Placement, RegionId, Step};
 use self::shapes::Facts;
 use self::symbolic::Symbolic;
@@ -52,6 +58,7 @@ pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
         place: String::new(),
         facts: Facts::default(),
         symbolic: Symbolic::default(),
+        knowledge: Knowledge::default(),
         guesses: HashMap::new(),
         written: HashMap::new(),
         is_hopeful: true,
@@ -77,6 +84,7 @@ struct Lowering<'a> {
     place: String,
     facts: Facts,
     symbolic: Symbolic,
+    knowledge: Knowledge,
     guesses: HashMap<NodeId, Vec<Guess>>,
     /// For each sparse matrix, by its path `row`.
     written: HashMap<ArrayId, sparse::Written>,
@@ -103,7 +111,10 @@ impl<'a> Lowering<'a> {
                 Element::Sparse(entry) => self.sparse_leaves(&input.name, entry, shape[0]),
                 ref element => {
                     let leaves = element.leaf_paths().into_iter().zip(element.leaves());
-                    leaves.map(|(path, ty)| self.given(format!("{}{path}", input.name), ty, &shape)).collect()
+                    let leaves: Vec<_> =
+                        leaves.map(|(path, ty)| self.given(format!("{}{path}", input.name), ty, &shape)).collect();
+                    self.learn_input(input, &leaves);
+                    leaves
                 }
             };
             self.graph.symbols.inputs.push(leaves);
@@ -176,9 +187,12 @@ impl<'a> Lowering<'a> {
                 self.fold(over, along.as_ref(), f, init.as_ref(), *commutative)
             }
             NodeKind::Scan { over, along, f, init, exclusive, reverse } => {
-                let (combiner, init) = (self.combiner(f, false), init.as_ref().map(|init| self.init(init)));
+                let init = init.as_ref().map(|init| self.init(init));
+                let (combiner, known) = self.combiner_over(f, false, &self.value(over), init.as_ref());
                 let (exclusive, reverse) = (*exclusive, *reverse);
-                self.scan(over, along, gc_ir::Scan { combiner, init, exclusive, reverse })
+                let running = self.scan(over, along, gc_ir::Scan { combiner, init, exclusive, reverse });
+                self.set_known(&running.leaves, &known);
+                running
             }
             NodeKind::ReduceByKey { keys, values, f } => self.reduce_by_key(element, keys, values, f),
             NodeKind::Expand { over, count, f } => self.expand(over, count, f),

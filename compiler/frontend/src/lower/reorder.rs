@@ -2,8 +2,15 @@
 
 use gc_ir::{ArrayId, Function, Key, Kind, Scatter, SizeId, Sort};
 
+use super::known::either;
 use super::{Lowering, Value};
-use crate::checked::{Closure, Ref, SortKey};
+use crate::checked::{Closure, Element, Ref, SortKey};
+
+/// What rows are sorted by, in turn: one number, or the leaves of a string that is compared by its bytes.
+struct Term {
+    leaves: Vec<ArrayId>,
+    descending: bool,
+}
 
 impl Lowering<'_> {
     pub fn scatter(&mut self, over: &Ref, into: &Ref, at: &Closure, value: &Closure, f: Option<&Closure>) -> Value {
@@ -15,17 +22,20 @@ impl Lowering<'_> {
             let at: Vec<_> = at.into_iter().map(|index| coder.as_i64(index)).collect();
             [send, vec![coder.position(&at, &extents)], coder.call_on_current(value, &array)].concat()
         });
-        let scatter = Scatter { into: Some(target.leaves), combiner: f.map(|f| self.combiner(f, true)) };
-        let node = self.append(&shape, element, Kind::Scatter(scatter));
-        self.add_results(node, self.names(&into.element), &into.element.leaves(), &target.shape)
+        let known = either(&self.known_results(&element)[2..], &self.known_of_all(&target.leaves));
+        let (combiner, known) = f.map(|f| self.combiner_of(f, true, known)).unzip();
+        let node = self.append(&shape, element, Kind::Scatter(Scatter { into: Some(target.leaves), combiner }));
+        let result = self.add_results(node, self.names(&into.element), &into.element.leaves(), &target.shape);
+        known.into_iter().for_each(|known| self.set_known(&result.leaves, &known));
+        result
     }
 
     pub fn sort(&mut self, over: &Ref, by: &[SortKey]) -> Value {
         let array = self.value(over);
+        let terms: Vec<_> = by.iter().enumerate().flat_map(|(number, key)| self.terms(number, key, &array)).collect();
         let (mut columns, mut names, mut keys) = (array.leaves.clone(), self.names(&over.element), Vec::new());
-        for (number, SortKey { key, descending }) in by.iter().enumerate() {
-            let key_names = self.parts(&format!("key{number}"), &key.code.body.ty);
-            for leaf in self.generate(key_names, &array.shape, |coder| coder.call_on_current(key, &array)).leaves {
+        for Term { leaves, descending } in &terms {
+            for &leaf in leaves.iter().filter(|&&leaf| self.known(leaf).constant().is_none()) {
                 let column = columns.iter().position(|&column| column == leaf).unwrap_or_else(|| {
                     columns.push(leaf);
                     names.push(format!("{}.sorted", self.array(leaf).name));
@@ -40,9 +50,54 @@ impl Lowering<'_> {
         if keys.is_empty() {
             return array;
         }
-        let mut sorted = self.sorted(names, Sort { columns, keys, limit: None }, array.shape[0]);
+        let key_columns: Vec<_> = keys.iter().map(|key| columns[key.column]).collect();
+        let precedes = terms.iter().any(|term| term.leaves.len() > 1).then(|| self.precedes(&terms, &key_columns));
+        let mut sorted = self.sorted(names, Sort { columns, keys, precedes, limit: None }, array.shape[0]);
         sorted.leaves.truncate(array.leaves.len());
         sorted
+    }
+
+    fn terms(&mut self, number: usize, SortKey { key, descending }: &SortKey, array: &Value) -> Vec<Term> {
+        let (ty, mut terms) = (&key.code.body.ty, Vec::new());
+        let keys = self
+            .generate(self.parts(&format!("key{number}"), ty), &array.shape, |coder| coder.call_on_current(key, array));
+        for (cell, range) in ty.cells() {
+            let (nulls, value) = keys.leaves[range].split_at(usize::from(cell.is_optional()));
+            terms.extend(nulls.iter().map(|&is_null| Term { leaves: vec![is_null], descending: false }));
+            let is_text = *cell.required() == Element::Str && !self.orders_entries(&self.known_of_all(value));
+            let parts = value.chunks(if is_text { value.len() } else { 1 });
+            terms.extend(parts.map(|leaves| Term { leaves: leaves.to_vec(), descending: *descending }));
+        }
+        terms
+    }
+
+    /// A [`Sort::precedes`] of these columns.
+    fn precedes(&mut self, terms: &[Term], columns: &[ArrayId]) -> Function {
+        self.function(&self.types(columns).repeat(2), |coder| {
+            let parameters = coder.ir.parameters();
+            let (mut is_before, mut ties) = (coder.ir.boolean(false), coder.ir.boolean(true));
+            for Term { leaves, descending } in terms {
+                let [a, b] = [*descending, !descending].map(|is_second| {
+                    let row = &parameters[usize::from(is_second) * columns.len()..];
+                    let leaf = |leaf: &ArrayId| match columns.iter().position(|column| column == leaf) {
+                        Some(column) => row[column],
+                        None => coder.current_leaf(*leaf),
+                    };
+                    leaves.iter().map(leaf).collect::<Vec<_>>()
+                });
+                let (a, b) = match leaves[..] {
+                    [_] => (a[0], b[0]),
+                    _ => (
+                        coder.choose(ties, |coder| vec![coder.order_of_strings(&a, &b)], |coder| vec![coder.ir.int(0)])
+                            [0],
+                        coder.ir.int(0),
+                    ),
+                };
+                let (is_less, is_same) = (coder.key_is_less(a, b), coder.same_key(a, b));
+                (is_before, ties) = (coder.select(ties, is_less, is_before), coder.and(ties, is_same));
+            }
+            vec![is_before]
+        })
     }
 
     /// The first `count` elements of what `sort` gave, from a sort that stops there. The whole one is left unread.

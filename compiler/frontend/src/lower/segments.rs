@@ -116,14 +116,21 @@ impl<'a> Lowering<'a> {
         mask
     }
 
-    pub fn fold_segments(&mut self, over: &Ref, offsets: &Ref, combiner: Combiner, start: Start) -> Value {
-        let (array, segments, types) = (self.value(over), self.segments(offsets), combiner.types());
-        let (shape, offset_count) = (self.shape_of(&array), self.shape_of(&self.value(offsets))[0]);
+    pub fn fold_segments(
+        &mut self,
+        names: Vec<String>,
+        array: &Value,
+        offsets: &Ref,
+        combiner: Combiner,
+        start: Start,
+    ) -> Value {
+        let (segments, types) = (self.segments(offsets), combiner.types());
+        let (shape, offset_count) = (self.shape_of(array), self.shape_of(&self.value(offsets))[0]);
         let count = self.sizes().apply_constant(Operator::Sub, offset_count, 1);
-        let element = self.element(&shape, |coder| coder.current(&array));
+        let element = self.element(&shape, |coder| coder.current(array));
         let node =
             self.append(&shape, element, Kind::Fold { axis: Some(0), segments: Some(segments), combiner, start });
-        self.add_results(node, self.names(&over.element), &types, &[self.canonical(count)])
+        self.add_results(node, names, &types, &[self.canonical(count)])
     }
 
     /// Requires at least one offset. The rest of their rule is for a kernel to check.
@@ -156,7 +163,7 @@ impl<'a> Lowering<'a> {
         let (mut floats, mut float_names) = (self.value(keys), self.parts("first", &keys.element));
         retain(&mut floats.leaves, &is_float);
         retain(&mut float_names, &is_float);
-        let combiner = self.combiner(f, false);
+        let (combiner, known) = self.combiner_over(f, false, &self.value(values), None);
         let types = [self.types(&floats.leaves), combiner.types()].concat();
         let keeping_first = self.function(&types.repeat(2), |coder| {
             let (operands, count) = (coder.ir.parameters(), floats.leaves.len());
@@ -165,15 +172,16 @@ impl<'a> Lowering<'a> {
         });
         let scan = inclusive(self.segmented(&Combiner::new(keeping_first, false), false));
         let names = [float_names, self.parts("running", &values.element)].concat();
-        let (keys, values) = (self.value(keys), self.value(values));
+        let (key_type, keys, values) = (&keys.element, self.value(keys), self.value(values));
         let running = self.flagged_scan(names, &shape, scan, |coder| {
-            (key_changes(coder, &keys, -1), [coder.current(&floats), coder.current(&values)].concat())
+            (key_changes(coder, key_type, &keys, -1), [coder.current(&floats), coder.current(&values)].concat())
         });
+        self.set_known(&running.leaves[floats.leaves.len()..], &known);
         self.compact(self.names(element), &shape, |coder| {
             let (mut key, mut running) = (coder.current(&keys), coder.current(&running).into_iter());
             let floats = key.iter_mut().zip(&is_float).filter(|(_, is_float)| **is_float);
             floats.zip(&mut running).for_each(|((leaf, _), first)| *leaf = first);
-            [vec![key_changes(coder, &keys, 1)], key, running.collect()].concat()
+            [vec![key_changes(coder, key_type, &keys, 1)], key, running.collect()].concat()
         })
     }
 }
@@ -218,10 +226,9 @@ fn is_boundary(coder: &mut Coder, mask: &Value, edge: Var) -> Var {
 }
 
 /// Whether the key `step` away from the current one is another, or there is none.
-fn key_changes(coder: &mut Coder, keys: &Value, step: i64) -> Var {
+fn key_changes(coder: &mut Coder, ty: &Element, keys: &Value, step: i64) -> Var {
     let (own, (exists, other)) = (coder.current(keys), coder.adjacent(keys, step));
-    let mut same = vec![exists];
-    same.extend(own.into_iter().zip(other).map(|(a, b)| coder.same_key(a, b)));
-    let same = coder.all(&same);
+    let same = coder.same_keys(ty, &own, &other);
+    let same = coder.and(exists, same);
     coder.not(same)
 }

@@ -87,7 +87,10 @@ impl<'a> Lowering<'a> {
         let known = self.graph.symbols.arrays.len();
         let value = self.generate_from(self.names(&code.body.ty), &[], element);
         let new = value.leaves.iter().zip(sizes).filter(|(leaf, _)| leaf.index() >= known);
-        self.symbolic.scalars.extend(new.filter_map(|(&leaf, size)| Some((leaf, size?))));
+        for (leaf, size) in new.filter_map(|(&leaf, size)| Some((leaf, size?))) {
+            self.symbolic.scalars.insert(leaf, size);
+            self.knowledge.sizes.insert(size, self.known(leaf));
+        }
         value
     }
 
@@ -233,7 +236,7 @@ impl Conversion<'_, '_> {
                 let multiple = self.with(And, a, -1 << shift?);
                 self.with(Operator::Div, multiple, 1 << shift?)
             }
-            Binary::RotateLeft | Binary::RotateRight => return None,
+            Binary::MulHigh | Binary::RotateLeft | Binary::RotateRight => return None,
         };
         Some(self.wrap(ty, unwrapped))
     }

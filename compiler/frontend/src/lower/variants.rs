@@ -3,8 +3,10 @@
 
 use gc_ir::{Operator, Output, Size};
 
+use super::code::side_leaves;
 use super::placement::RegionId;
 use super::{Lowering, Value};
+use crate::checked::Element;
 
 impl Lowering<'_> {
     pub fn outputs(&mut self) -> Vec<Output> {
@@ -21,7 +23,22 @@ impl Lowering<'_> {
             });
             self.either(condition, [hopeful, plain], |array| array.name.clone())
         };
-        outputs.into_iter().map(|Value { shape, leaves }| Output { shape, leaves }).collect()
+        outputs
+            .into_iter()
+            .zip(&self.source.outputs)
+            .map(|(value, output)| self.output(value, &output.source.element))
+            .collect()
+    }
+
+    /// The side leaves of table values that are 0 throughout are never stored.
+    fn output(&mut self, Value { shape, mut leaves }: Value, element: &Element) -> Output {
+        for side in side_leaves(element) {
+            if self.known(leaves[side]).constant() == Some(0) {
+                let gc_ir::Array { name, ty, .. } = self.array(leaves[side]).clone();
+                leaves[side] = self.given(name, ty, &[]);
+            }
+        }
+        Output { shape, leaves }
     }
 
     fn variant(&mut self, is_hopeful: bool) -> (Vec<gc_ir::NodeId>, Vec<Value>) {

@@ -126,9 +126,9 @@ impl<'a> Tile<'_, 'a, '_> {
 
     fn load_keys(&self) -> Leaves<'a> {
         let (frame, order) = (self.frame, &self.job.order);
-        let keys = &self.pass.from.0[..order.0.len()];
+        let keys = &self.pass.from.0[..order.keys.len()];
         if self.holds_key() {
-            self.load(keys, order.0[0].last(frame), |row| row[0])
+            self.load(keys, order.keys[0].last(frame), |row| row[0])
         } else {
             self.load(keys, frame.u32(DIGITS as u32 - 1), |row| digit(order.encode(&row)[0], self.pass.number))
         }

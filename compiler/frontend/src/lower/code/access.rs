@@ -29,7 +29,16 @@ impl Coder<'_, '_> {
     }
 
     pub fn current_leaf(&mut self, leaf: ArrayId) -> Var {
-        self.ir.op(self.lowering.array(leaf).ty, Op::Current(leaf))
+        self.load(leaf, Op::Current(leaf))
+    }
+
+    /// What `read` gives of a leaf. A constant is not read.
+    fn load(&mut self, leaf: ArrayId, read: Op) -> Var {
+        let ty = self.lowering.array(leaf).ty;
+        match self.lowering.known(leaf).constant() {
+            Some(constant) => self.ir.constant(ty, constant as u64),
+            None => self.ir.op(ty, read),
+        }
     }
 
     /// The element at `i64` indices that are known to be in range.
@@ -39,15 +48,14 @@ impl Coder<'_, '_> {
         if self.ir.depth() == 0 && same_shape && indices == self.indices() {
             return self.current(array);
         }
-        let read = |&leaf: &ArrayId| self.ir.op(self.lowering.array(leaf).ty, Op::Read(leaf, indices.to_vec()));
-        array.leaves.iter().map(read).collect()
+        array.leaves.iter().map(|&leaf| self.load(leaf, Op::Read(leaf, indices.to_vec()))).collect()
     }
 
     pub(super) fn read_scalar(&mut self, scalar: ArrayId) -> Var {
         let ty = self.lowering.array(scalar).ty;
         match self.lowering.host_size_of(scalar) {
             Some(size) if self.lowering.graph.symbols.sizes[size] != Size::Scalar(scalar) => self.size_as(size, ty),
-            _ => self.ir.op(ty, Op::Read(scalar, Vec::new())),
+            _ => self.load(scalar, Op::Read(scalar, Vec::new())),
         }
     }
 

@@ -36,7 +36,16 @@ impl Coder<'_, '_> {
 
     pub(super) fn expression(&mut self, expr: &Expr) -> Vec<Var> {
         match &expr.kind {
-            ExprKind::Literal(bits) => vec![self.ir.constant(expr.scalar(), *bits)],
+            ExprKind::Literal(bits) => vec![self.ir.constant(expr.ty.leaves()[0], *bits)],
+            ExprKind::Decimal(unscaled) => self.decimal(*unscaled),
+            ExprKind::Str(literal) => self.string(literal),
+            ExprKind::Null => {
+                let (value, is_present) = (self.ir.zeros(&expr.ty.required().leaves()), self.ir.boolean(false));
+                self.optional((expr.ty.required(), &value), is_present)
+            }
+            ExprKind::Optional(a) => [vec![self.ir.boolean(false)], self.expression(a)].concat(),
+            ExprKind::IsNull(a) => vec![self.expression(a)[0]],
+            ExprKind::Required(a) => self.expression(a).split_off(1),
             ExprKind::Local(local) => self.local(*local).clone(),
             ExprKind::Read(source) => {
                 self.lowering.value(source).leaves.into_iter().map(|leaf| self.read_scalar(leaf)).collect()
@@ -44,7 +53,9 @@ impl Coder<'_, '_> {
             ExprKind::Index(source, indices) => {
                 let (indices, array) = (self.expressions(indices).concat(), self.lowering.value(source));
                 let shape = self.lowering.shape_of(&array);
-                self.if_in_range(&source.name, &indices, &shape, |coder, indices| coder.read(&array, indices))
+                let element =
+                    self.if_in_range(&source.name, &indices, &shape, |coder, indices| coder.read(&array, indices));
+                self.tidied(&expr.ty, element)
             }
             ExprKind::Neighbour { array, offsets } => {
                 let offsets = self.expressions(offsets).concat();
@@ -58,19 +69,22 @@ impl Coder<'_, '_> {
             ExprKind::Dim(source, axis) => vec![self.size(self.lowering.value(source).shape[*axis])],
             ExprKind::Fields(fields) => self.expressions(fields).concat(),
             ExprKind::Field(whole, field) => self.expression(whole)[leaf_range(&whole.ty, &[*field])].to_vec(),
-            ExprKind::Unary(op, a) => self.expression(a).into_iter().map(|leaf| self.unary(*op, leaf)).collect(),
+            ExprKind::Unary(op, a) => {
+                let leaves = self.expression(a);
+                self.unary_of(*op, (&a.ty, &leaves))
+            }
             ExprKind::Binary(op @ (BinaryOp::And | BinaryOp::Or), a, b) => self.short_circuit(*op, a, b),
             ExprKind::Binary(op, a, b) => {
-                let (a, b) = (self.expression(a), self.expression(b));
-                self.binary(*op, &a, &b)
+                let (left, right) = (self.expression(a), self.expression(b));
+                self.binary_of(*op, (&a.ty, &left), (&b.ty, &right))
             }
             ExprKind::Cast(a) => {
-                let a = self.expression(a)[0];
-                vec![self.ir.cast(a, expr.scalar())]
+                let leaves = self.expression(a);
+                self.cast((&a.ty, &leaves), &expr.ty)
             }
             ExprKind::Builtin(builtin, arguments) => {
                 let arguments = self.expressions(arguments);
-                self.builtin(*builtin, &arguments, &expr.ty)
+                self.builtin_of(*builtin, &arguments, &expr.ty)
             }
             ExprKind::Call(function, arguments) => {
                 let arguments = self.expressions(arguments);

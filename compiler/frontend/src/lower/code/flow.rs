@@ -99,6 +99,18 @@ impl Coder<'_, '_> {
         block.results.iter().map(|result| *copies.get(result).unwrap_or(result)).collect()
     }
 
+    /// The last state of a loop that runs at least once. `round` gives whether to go again, and the next state.
+    pub fn iterate<const N: usize>(
+        &mut self,
+        init: [Var; N],
+        round: impl FnOnce(&mut Self, [Var; N]) -> (Var, [Var; N]),
+    ) -> [Var; N] {
+        let state = self.ir.begin_loop(&init);
+        let (again, next) = round(self, std::array::from_fn(|index| state[index]));
+        let results = self.ir.end_loop(init.into(), state, again, &next);
+        std::array::from_fn(|index| results[index])
+    }
+
     /// `value` if `valid`, else a fault of the current node with 64-bit `values`.
     pub fn or_fail(
         &mut self,

@@ -1,16 +1,24 @@
 //! Builds the functions of the core graph. A value is the list of its leaves.
 
 mod access;
+mod date;
+mod decimal;
 mod expression;
 mod flow;
+mod like;
 mod operators;
+mod strings;
+mod values;
+mod wide;
 
 use std::collections::HashMap;
 
 use gc_ir::{Binary, Builder, Compare, Function, Op, Scalar, SizeId, Unary, Var};
 
 pub use self::access::Window;
+pub use self::values::side_leaves;
 use super::Lowering;
+use super::known::Known;
 use crate::checked::Element;
 
 pub struct Coder<'l, 'a> {
@@ -27,6 +35,8 @@ pub struct Coder<'l, 'a> {
     broken: Var,
     /// For integers that are at least 0, a size that they are less than.
     bounds: HashMap<Var, SizeId>,
+    /// Of the first so many variables.
+    known: Vec<Known>,
 }
 
 impl<'l, 'a> Coder<'l, 'a> {
@@ -42,12 +52,26 @@ impl<'l, 'a> Coder<'l, 'a> {
             local_types: Vec::new(),
             broken,
             bounds,
+            known: Vec::new(),
         }
     }
 
     pub fn finish(mut self, body: impl FnOnce(&mut Self) -> Vec<Var>) -> Function {
         let results = body(&mut self);
         self.ir.finish(results)
+    }
+
+    pub fn known(&mut self, var: Var) -> Known {
+        self.lowering.knowledge.of_var(&self.ir, &mut self.known, var)
+    }
+
+    /// Takes this to be known of the parameters, and gives them, or constants in their place. It comes before all else.
+    pub fn assume(&mut self, known: &[Known]) -> Vec<Var> {
+        self.known = known.to_vec();
+        let parameters = itertools::zip_eq(self.ir.parameters(), known);
+        parameters
+            .map(|(var, known)| known.constant().map_or(var, |value| self.ir.constant(self.ir.ty(var), value as u64)))
+            .collect()
     }
 
     /// The indices of the current element.

@@ -51,13 +51,13 @@ impl Coder<'_, '_> {
         self.or_fail(valid, [text("integer division by zero")], &[], value)
     }
 
-    fn equal(&mut self, a: &[Var], b: &[Var]) -> Var {
+    pub(super) fn equal(&mut self, a: &[Var], b: &[Var]) -> Var {
         let leaves: Vec<_> = a.iter().zip(b).map(|(&a, &b)| self.ir.compare(Compare::Equal, a, b)).collect();
         self.all(&leaves)
     }
 
     /// Compares by the first leaves that are not equal.
-    fn ordered(&mut self, compare: Compare, a: &[Var], b: &[Var]) -> Var {
+    pub(super) fn ordered(&mut self, compare: Compare, a: &[Var], b: &[Var]) -> Var {
         let mut pairs = a.iter().zip(b).rev();
         let Some((&a, &b)) = pairs.next() else { return self.ir.boolean(compare == Compare::LessOrEqual) };
         let last = self.ir.compare(compare, a, b);
@@ -84,7 +84,7 @@ impl Coder<'_, '_> {
     }
 
     /// `min` or `max`, by the first leaves that differ.
-    fn extreme(&mut self, extreme: Binary, a: &[Var], b: &[Var]) -> Vec<Var> {
+    pub(super) fn extreme(&mut self, extreme: Binary, a: &[Var], b: &[Var]) -> Vec<Var> {
         let (mut undecided, mut a_wins) = (self.ir.boolean(true), self.ir.boolean(false));
         let count = a.len();
         let leaf = |(leaf, (&a, &b)): (usize, (&Var, &Var))| {
@@ -135,12 +135,6 @@ impl Coder<'_, '_> {
 
     pub(super) fn builtin(&mut self, builtin: Builtin, arguments: &[Vec<Var>], result: &Element) -> Vec<Var> {
         match builtin {
-            Builtin::Min => self.extreme(Binary::Min, &arguments[0], &arguments[1]),
-            Builtin::Max => self.extreme(Binary::Max, &arguments[0], &arguments[1]),
-            Builtin::Clamp => {
-                let raised = self.extreme(Binary::Max, &arguments[0], &arguments[1]);
-                self.extreme(Binary::Min, &raised, &arguments[2])
-            }
             Builtin::DivFloor | Builtin::ModFloor => self.unless_zero(arguments[1][0], |coder| {
                 let (quotient, remainder) = coder.floored(arguments[0][0], arguments[1][0]);
                 vec![if builtin == Builtin::DivFloor { quotient } else { remainder }]
@@ -175,7 +169,7 @@ impl Coder<'_, '_> {
         }
     }
 
-    fn sign(&mut self, a: Var) -> Var {
+    pub(super) fn sign(&mut self, a: Var) -> Var {
         let ty = self.ir.ty(a);
         if ty.is_integer() {
             let capped = self.with(Binary::Min, a, 1);

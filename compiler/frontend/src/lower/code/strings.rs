@@ -1,0 +1,220 @@
+//! Strings, as their leaves `[entry, skip, cut]`. Loops go through the text eight bytes at a time, and may look at
+//! bytes past a string's end, which then decide nothing.
+
+use gc_ir::{Binary, Compare, Op, Scalar, Unary, Var};
+
+use super::Coder;
+
+/// The lowest and the highest bit of each byte.
+const ONES: i64 = 0x0101_0101_0101_0101;
+const HIGHS: i64 = ONES << 7;
+
+/// The `i64` positions of some bytes in the text.
+#[derive(Clone, Copy)]
+pub(super) struct Bytes {
+    pub start: Var,
+    pub end: Var,
+}
+
+impl Coder<'_, '_> {
+    pub(super) fn string(&mut self, literal: &str) -> Vec<Var> {
+        [self.lowering.entry_of(literal) as u64, 0, 0].map(|leaf| self.ir.constant(Scalar::U32, leaf)).into()
+    }
+
+    pub(super) fn bytes(&mut self, string: &[Var]) -> Bytes {
+        let ([offsets, _], [entry, skip, cut]) =
+            (self.lowering.text_arrays(), [0, 1, 2].map(|leaf| self.as_i64(string[leaf])));
+        let [start, end] =
+            [entry, self.offset(entry, 1)].map(|at| self.ir.op(Scalar::I64, Op::Read(offsets, vec![at])));
+        Bytes { start: self.add(start, skip), end: self.subtract(end, cut) }
+    }
+
+    fn aligned_word(&mut self, index: Var) -> Var {
+        let [_, words] = self.lowering.text_arrays();
+        self.ir.op(Scalar::U64, Op::Read(words, vec![index]))
+    }
+
+    /// The eight bytes from a position on, the first in the lowest bits.
+    pub(super) fn word_at(&mut self, position: Var) -> Var {
+        let (index, within) = (self.with(Binary::Shr, position, 3), self.with(Binary::And, position, 7));
+        let [first, second] = [index, self.offset(index, 1)].map(|index| self.aligned_word(index));
+        let (early, differences) = (self.first_bytes(within), self.ir.binary(Binary::Xor, first, second));
+        let changes = self.and(differences, early);
+        let mixed = self.ir.binary(Binary::Xor, first, changes);
+        self.turned(mixed, within)
+    }
+
+    pub(super) fn byte_at(&mut self, position: Var) -> Var {
+        let index = self.with(Binary::Shr, position, 3);
+        let word = self.aligned_word(index);
+        self.byte_of(word, position)
+    }
+
+    /// The byte of a word at an index that counts modulo 8.
+    fn byte_of(&mut self, word: Var, index: Var) -> Var {
+        let turned = self.turned(word, index);
+        self.ir.cast(turned, Scalar::U8)
+    }
+
+    fn turned(&mut self, word: Var, bytes: Var) -> Var {
+        let bits = self.with(Binary::Mul, bytes, 8);
+        self.ir.binary(Binary::RotateRight, word, bits)
+    }
+
+    /// The mask of a word's first `count` bytes, which is not negative.
+    fn first_bytes(&mut self, count: Var) -> Var {
+        let (all, bits) = (self.ir.constant(Scalar::U64, u64::MAX), self.with(Binary::Mul, count, 8));
+        let later = self.ir.binary(Binary::Shl, all, bits);
+        self.not(later)
+    }
+
+    /// How many bytes of a word come before the first that is not 0, as an `i64`.
+    fn zero_bytes(&mut self, word: Var) -> Var {
+        let bits = self.ir.unary(Unary::TrailingZeros, word);
+        let bytes = self.with(Binary::Shr, bits, 3);
+        self.as_i64(bytes)
+    }
+
+    /// The bytes of the character that starts with this one, as an `i64`.
+    pub(super) fn width(&mut self, first: Var) -> Var {
+        let flipped = self.not(first);
+        let ones = self.ir.unary(Unary::LeadingZeros, flipped);
+        let width = self.with(Binary::Max, ones, 1);
+        self.as_i64(width)
+    }
+
+    /// Folds the words of some bytes, of which the last is filled up with zeros. There is at least one.
+    fn fold_words(&mut self, bytes: Bytes, init: Var, step: impl FnOnce(&mut Self, Var, Var) -> Var) -> Var {
+        let round = |coder: &mut Self, [position, total]: [Var; 2]| {
+            let (word, left) = (coder.word_at(position), coder.subtract(bytes.end, position));
+            let mask = coder.first_bytes(left);
+            let word = coder.and(word, mask);
+            let next = coder.offset(position, 8);
+            (coder.ir.compare(Compare::Less, next, bytes.end), [next, step(coder, total, word)])
+        };
+        self.iterate([bytes.start, init], round)[1]
+    }
+
+    /// The number of characters.
+    pub(super) fn characters(&mut self, string: &[Var]) -> Var {
+        let bytes = self.bytes(string);
+        let len = self.subtract(bytes.end, bytes.start);
+        self.fold_words(bytes, len, |coder, count, word| {
+            // A byte that continues a character is 0b10xx_xxxx.
+            let (highs, seconds) = (coder.with(Binary::And, word, HIGHS), coder.with(Binary::Shl, word, 1));
+            let no_seconds = coder.not(seconds);
+            let marks = coder.and(highs, no_seconds);
+            let continuing = coder.ir.unary(Unary::CountOnes, marks);
+            let continuing = coder.as_i64(continuing);
+            coder.subtract(count, continuing)
+        })
+    }
+
+    /// A `u64` that equal strings share.
+    pub fn hash_string(&mut self, string: &[Var]) -> Var {
+        let bytes = self.bytes(string);
+        let len = self.subtract(bytes.end, bytes.start);
+        let (len, zero) = (self.ir.cast(len, Scalar::U64), self.ir.constant(Scalar::U64, 0));
+        let init = self.mix(zero, len);
+        self.fold_words(bytes, init, Self::mix)
+    }
+
+    /// A hash that also depends on another `u64`.
+    pub fn mix(&mut self, hash: Var, word: Var) -> Var {
+        let both = self.ir.binary(Binary::Xor, hash, word);
+        let spread = self.with(Binary::Mul, both, 0x9e37_79b9_7f4a_7c15_u64 as i64);
+        let high = self.with(Binary::Shr, spread, 32);
+        self.ir.binary(Binary::Xor, spread, high)
+    }
+
+    /// An `i64` that is to 0 as `a` is to `b`.
+    pub fn order_of_strings(&mut self, a: &[Var], b: &[Var]) -> Var {
+        let [a, b] = [a, b].map(|string| self.bytes(string));
+        let [a_len, b_len] = [a, b].map(|bytes| self.subtract(bytes.end, bytes.start));
+        let (shared, by_length) = (self.ir.binary(Binary::Min, a_len, b_len), self.subtract(a_len, b_len));
+        let round = |coder: &mut Self, [done, _]: [Var; 2]| {
+            let words = [a, b].map(|bytes| {
+                let position = coder.add(bytes.start, done);
+                coder.word_at(position)
+            });
+            let differences = coder.ir.binary(Binary::Xor, words[0], words[1]);
+            let equal = coder.zero_bytes(differences);
+            let [x, y] = words.map(|word| {
+                let byte = coder.byte_of(word, equal);
+                coder.as_i64(byte)
+            });
+            let (done, by_byte) = (coder.add(done, equal), coder.subtract(x, y));
+            let (has_more, ties) =
+                (coder.ir.compare(Compare::Less, done, shared), coder.compare_with(Compare::Equal, equal, 8));
+            (coder.and(has_more, ties), [done, coder.select(has_more, by_byte, by_length)])
+        };
+        let zero = self.ir.int(0);
+        self.iterate([zero, zero], round)[1]
+    }
+
+    pub(super) fn substring(&mut self, string: &[Var], from: Var, count: Var) -> Vec<Var> {
+        let whole = self.bytes(string);
+        let start = self.after_characters(whole, from);
+        let end = self.after_characters(Bytes { start, ..whole }, count);
+        let [skip, cut] = [(string[1], whole.start, start), (string[2], end, whole.end)].map(|(before, from, to)| {
+            let more = self.subtract(to, from);
+            let more = self.ir.cast(more, Scalar::U32);
+            self.add(before, more)
+        });
+        vec![string[0], skip, cut]
+    }
+
+    /// The position after so many characters, or else the end. The count is of any integer type.
+    fn after_characters(&mut self, bytes: Bytes, count: Var) -> Var {
+        if self.ir.as_integer(count).is_some_and(|count| count <= 0) {
+            return bytes.start;
+        }
+        let round = |coder: &mut Self, [position, left]: [Var; 2]| {
+            // A run of ASCII is one step, and so is any other character.
+            let word = coder.word_at(position);
+            let (highs, first) = (coder.with(Binary::And, word, HIGHS), coder.ir.cast(word, Scalar::U8));
+            let (run, width) = (coder.zero_bytes(highs), coder.width(first));
+            let run = coder.with(Binary::Max, run, 1);
+            let taken = coder.ir.binary(Binary::Min, run, left);
+            let step = coder.ir.binary(Binary::Mul, taken, width);
+            let (position, left) = (coder.add(position, step), coder.subtract(left, taken));
+            let tests =
+                [coder.compare_with(Compare::NotEqual, left, 0), coder.ir.compare(Compare::Less, position, bytes.end)];
+            (coder.all(&tests), [position, left])
+        };
+        let count = self.saturated(count);
+        let count = self.with(Binary::Max, count, 0);
+        let [position, _] = self.iterate([bytes.start, count], round);
+        self.ir.binary(Binary::Min, position, bytes.end)
+    }
+
+    /// The first position among some bytes where two given ones may stand, or else the end. Each comes with whether it
+    /// matters.
+    pub(super) fn seek(&mut self, bytes: Bytes, wanted: [(Var, Var); 2]) -> Var {
+        let wanted = wanted.map(|(byte, matters)| {
+            let [byte, matters] = [byte, matters].map(|value| self.ir.cast(value, Scalar::U64));
+            (self.with(Binary::Mul, byte, ONES), self.ir.unary(Unary::Neg, matters))
+        });
+        let round = |coder: &mut Self, [position]: [Var; 1]| {
+            let word = coder.word_at(position);
+            let misses =
+                [(word, wanted[0]), (coder.with(Binary::Shr, word, 8), wanted[1])].map(|(word, (bytes, mask))| {
+                    let differences = coder.ir.binary(Binary::Xor, word, bytes);
+                    coder.and(differences, mask)
+                });
+            // The first byte that is 0 is the first to have its high bit set by a borrow.
+            let misses = coder.or(misses[0], misses[1]);
+            let (lowered, flipped) = (coder.with(Binary::Sub, misses, ONES), coder.not(misses));
+            let hits = coder.and(lowered, flipped);
+            // The last byte's neighbour is in the next word.
+            let hits = coder.with(Binary::And, hits, HIGHS & i64::MAX);
+            let next = coder.offset(position, 7);
+            let tests = [coder.compare_with(Compare::Equal, hits, 0), coder.ir.compare(Compare::Less, next, bytes.end)];
+            let skipped = coder.zero_bytes(hits);
+            let hit = coder.add(position, skipped);
+            (coder.all(&tests), [coder.select(tests[0], next, hit)])
+        };
+        let [position] = self.iterate([bytes.start], round);
+        self.ir.binary(Binary::Min, position, bytes.end)
+    }
+}
