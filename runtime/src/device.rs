@@ -65,6 +65,11 @@ pub trait Device {
     /// How many blocks of this kernel run at once: at least 1.
     fn resident_blocks(&self, kernel: KernelId) -> u64;
 
+    /// How many parts it has that each run blocks by themselves: at least 1.
+    fn multiprocessors(&self) -> usize {
+        1
+    }
+
     /// Says that a round of a loop starts. Until [`end_loop`](Self::end_loop), the device may hold back work that
     /// nobody waits for, to start several pieces at once.
     fn start_round(&mut self) -> Result<(), DeviceError> {

@@ -102,4 +102,8 @@ impl Device for Emulator {
     fn resident_blocks(&self, _: KernelId) -> u64 {
         RESIDENT_BLOCKS as u64
     }
+
+    fn multiprocessors(&self) -> usize {
+        RESIDENT_BLOCKS
+    }
 }

@@ -5,79 +5,87 @@ use gc_plan::cocktail::{ROWS, STEPS};
 use rayon::prelude::*;
 
 use crate::cost::{BYTE, Gathers, LAUNCH, PARTIAL, PIECE, SORTED_ENTRY};
-use crate::encoding::{Encoding, Slice};
+use crate::encoding::Slice;
 use crate::{Capacity, SparseFormat, sorted};
 
 /// A thread takes a slice's steps one after another. It may always take this many, which last about as long as a launch.
 const FEW_STEPS: usize = 96;
+const USUAL_INDEX_BYTES: usize = 2;
 /// Slices that are worth a task of their own.
 const GRAIN: usize = 256;
 
 pub struct Choice {
-    pub slices: Vec<Held>,
-    /// The rows that have entries and that no slice holds, rising.
+    /// For each slice, the most entries of a row that it holds.
+    pub limits: Vec<usize>,
+    /// The longer rows, rising.
     pub rest: Vec<u32>,
     pub format: SparseFormat,
 }
 
-/// A slice that holds its rows of up to `limit` entries.
-#[derive(Default)]
-pub struct Held {
-    pub limit: usize,
-    pub encoding: Encoding,
-}
-
-/// What a slice's rows take if the long ones lie in pieces.
+/// What a slice's rows take.
 struct Estimate {
+    /// Those that it would hold, and the longer ones in pieces.
     held: f64,
     in_pieces: f64,
-    /// Whether it might be faster sorted.
-    is_scattered: bool,
+    /// At best, if all were sorted.
+    sorted: f64,
+}
+
+impl Estimate {
+    fn gain_over_sorted(&self) -> f64 {
+        self.sorted - self.held - self.in_pieces
+    }
 }
 
 pub fn choose(matrix: Sparse, capacity: Capacity, forced: Option<SparseFormat>) -> Choice {
-    let (count, value_bytes) = (matrix.rows().div_ceil(ROWS), matrix.value.scalar().bytes());
-    if let Some(format @ (SparseFormat::Sorted | SparseFormat::Pieces)) = forced {
-        return Choice {
-            slices: (0..count).map(|_| Held::default()).collect(),
-            rest: rows_over(matrix, |_| 0),
-            format,
-        };
-    }
-    let limits = limits(matrix, capacity);
-    let assess = |gathers: &mut Gathers, (number, &limit): (usize, &usize)| {
+    let choice = |limits: Vec<usize>, format| {
+        let is_over = |&row: &u32| matrix.row(row as usize).len() > limits[row as usize / ROWS];
+        Choice { rest: (0..matrix.rows() as u32).into_par_iter().filter(is_over).collect(), limits, format }
+    };
+    let unsorted = match forced {
+        Some(format @ (SparseFormat::Sorted | SparseFormat::Pieces)) => {
+            return choice(vec![0; matrix.rows().div_ceil(ROWS)], format);
+        }
+        Some(_) => return choice(limits(matrix, capacity), SparseFormat::Pieces),
+        None => choice(limits(matrix, capacity), SparseFormat::Pieces),
+    };
+    let estimates = estimates(matrix, &unsorted.limits);
+    // A few slices among sorted rows would only keep the last launch waiting for their threads.
+    let are_few = estimates.iter().map(|estimate| estimate.gain_over_sorted().max(0.0)).sum::<f64>() < LAUNCH;
+    let stays = |estimate: &Estimate| !are_few && estimate.gain_over_sorted() > 0.0;
+    let limits =
+        estimates.iter().zip(&unsorted.limits).map(|(estimate, &limit)| if stays(estimate) { limit } else { 0 });
+    let sorted = choice(limits.collect(), SparseFormat::Sorted);
+
+    let replaced =
+        estimates.iter().map(|estimate| estimate.in_pieces + if stays(estimate) { 0.0 } else { estimate.held });
+    let replaced = replaced.sum::<f64>() + if unsorted.rest.is_empty() { 0.0 } else { LAUNCH };
+    if !sorted.rest.is_empty() && sorted::time(matrix, &sorted.rest, capacity) < replaced { sorted } else { unsorted }
+}
+
+fn estimates(matrix: Sparse, limits: &[usize]) -> Vec<Estimate> {
+    let value_bytes = matrix.value.scalar().bytes();
+    let estimate = |gathers: &mut Gathers, (number, &limit): (usize, &usize)| {
         let slice = Slice::new(matrix, number, limit);
-        let encoding = slice.encode(value_bytes, forced);
-        let held = gathers.by_rows(&slice).max(encoding.bytes(value_bytes) as f64 * BYTE);
-        let rows = || (slice.first..matrix.rows()).take(ROWS).map(|row| &matrix.col[matrix.row(row)]);
+        let held =
+            gathers.by_rows(&slice).max((slice.longest * ROWS * (USUAL_INDEX_BYTES + value_bytes)) as f64 * BYTE);
+        let rows = || {
+            (slice.first..matrix.rows())
+                .take(ROWS)
+                .map(|row| &matrix.col[matrix.row(row)])
+                .filter(|cols| !cols.is_empty())
+        };
         let as_pieces =
             |cols: &[i32]| PIECE + gathers.in_order(cols).max((cols.len() * (4 + value_bytes)) as f64 * BYTE);
         let in_pieces = rows().filter(|cols| cols.len() > limit).map(as_pieces).sum();
-        let least_sorted: f64 = rows().map(|cols| PARTIAL + cols.len() as f64 * SORTED_ENTRY).sum();
-        (Held { limit, encoding }, Estimate { held, in_pieces, is_scattered: held + in_pieces > least_sorted })
+        Estimate { held, in_pieces, sorted: rows().map(|cols| PARTIAL + cols.len() as f64 * SORTED_ENTRY).sum() }
     };
-    let tasks = limits.par_iter().enumerate().with_min_len(GRAIN);
-    let (mut slices, estimates): (Vec<_>, Vec<_>) =
-        tasks.map_init(|| Gathers::new(matrix.cols, value_bytes), assess).unzip();
-
-    let long = rows_over(matrix, |slice| limits[slice]);
-    let scattered = rows_over(matrix, |slice| if estimates[slice].is_scattered { 0 } else { limits[slice] });
-    let saved = |estimate: &Estimate| estimate.in_pieces + if estimate.is_scattered { estimate.held } else { 0.0 };
-    let unsorted = estimates.iter().map(saved).sum::<f64>() + if long.is_empty() { 0.0 } else { LAUNCH };
-    if forced.is_some() || scattered.is_empty() || unsorted <= sorted::time(matrix, &scattered, capacity) {
-        return Choice { slices, rest: long, format: SparseFormat::Pieces };
-    }
-    slices
-        .iter_mut()
-        .zip(&estimates)
-        .filter(|(_, estimate)| estimate.is_scattered)
-        .for_each(|(slice, _)| *slice = Held::default());
-    Choice { slices, rest: scattered, format: SparseFormat::Sorted }
-}
-
-/// The rows that are longer than their slice's limit.
-fn rows_over(matrix: Sparse, limit: impl Fn(usize) -> usize) -> Vec<u32> {
-    (0..matrix.rows()).filter(|&row| matrix.row(row).len() > limit(row / ROWS)).map(|row| row as u32).collect()
+    limits
+        .par_iter()
+        .enumerate()
+        .with_min_len(GRAIN)
+        .map_init(|| Gathers::new(matrix.cols, value_bytes), estimate)
+        .collect()
 }
 
 /// For each slice, the longest row to hold. A longer one would pad the others, or keep the device waiting for one thread.

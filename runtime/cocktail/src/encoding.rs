@@ -33,15 +33,6 @@ impl Encoding {
             _ => SparseFormat::Blocks,
         }
     }
-
-    pub fn bytes(&self, value_bytes: usize) -> usize {
-        self.steps * ROWS * value_bytes + 4 * self.indices.len()
-    }
-
-    /// The step of each entry of a row.
-    pub fn steps_of(&self, lane: usize) -> impl Iterator<Item = usize> {
-        (0..self.steps).filter(move |step| self.kind != DIAGONALS || self.indices[2 * step + 1] >> lane & 1 == 1)
-    }
 }
 
 impl<'a> Slice<'a> {

@@ -80,6 +80,7 @@ struct Rest {
     columns: [Column; 3],
     /// Its blocks or pieces.
     units: usize,
+    padding: usize,
     /// The rows in rising order, each with its number of partial totals.
     partials: Vec<(u32, u32)>,
 }
@@ -88,8 +89,8 @@ impl Cocktail {
     /// A `forced` format of slices leaves out the rows and slices that it would have to pad many times over.
     pub fn mix(matrix: &Matrix, capacity: Capacity, forced: Option<SparseFormat>) -> Result<Self, ColumnTooLong> {
         let matrix = matrix.view();
-        let choice::Choice { slices, rest: rows, format } = choice::choose(matrix, capacity, forced);
-        let (slices, mut shares) = slices::lay_out(matrix, &slices)?;
+        let choice::Choice { limits, rest: rows, format } = choice::choose(matrix, capacity, forced);
+        let (slices, mut shares) = slices::lay_out(matrix, &limits, forced)?;
         let is_sorted = format == SparseFormat::Sorted;
         let rest = if is_sorted {
             sorted::lay_out(matrix, &rows, capacity)
@@ -105,7 +106,7 @@ impl Cocktail {
 
         let entries = matrix::entries_in(matrix, &rows);
         let bytes = rest.columns.iter().chain([&starts]).map(|column| column.bytes().len()).sum();
-        let share = Share { format, rows: rows.len(), entries, padding: rest.columns[2].len() - entries, bytes };
+        let share = Share { format, rows: rows.len(), entries, padding: rest.padding, bytes };
         shares.extend((entries > 0).then_some(share));
         let counts = if is_sorted { [rest.units, 0, partials] } else { [0, rest.units, partials] };
         Ok(Self { slices, rest: rest.columns, starts, counts, shares })

@@ -85,10 +85,11 @@ fn converted(column: &Column, to: Scalar) -> Result<Cow<'_, Column>, ColumnTooLo
         return Ok(Cow::Borrowed(column));
     }
     let mut converted = Column::zeroed(to, column.len())?;
-    for (index, bits) in column.iter().enumerate() {
-        let value = column.scalar().extend(bits);
-        converted.set(index, if to.extend(value as u64) == value { value } else { -1 } as u64);
-    }
+    converted.bytes_mut().par_chunks_mut(to.bytes()).enumerate().for_each(|(index, bytes)| {
+        let value = column.scalar().extend(column.get(index));
+        let value = if to.extend(value as u64) == value { value } else { -1 };
+        bytes.copy_from_slice(&value.to_le_bytes()[..bytes.len()]);
+    });
     Ok(Cow::Owned(converted))
 }
 
@@ -131,5 +132,5 @@ pub fn cut<T>(mut all: &mut [T], lens: impl Iterator<Item = usize>) -> Vec<&mut 
 }
 
 pub fn entries_in(matrix: Sparse, rows: &[u32]) -> usize {
-    rows.iter().map(|&row| matrix.row(row as usize).len()).sum()
+    rows.par_iter().map(|&row| matrix.row(row as usize).len()).sum()
 }

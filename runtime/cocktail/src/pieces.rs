@@ -16,24 +16,27 @@ const MOST_IN_ROW: usize = 4096;
 pub fn lay_out(matrix: Sparse, rows: &[u32], capacity: Capacity) -> Result<Rest, ColumnTooLong> {
     let (entries, source) = (entries_in(matrix, rows), Values::of(matrix));
     let usual = (entries / (2 * capacity.slices)).clamp(SHORTEST, LONGEST);
-    let lens = || rows.iter().map(|&row| matrix.row(row as usize).len());
-    let (mut starts, mut partials, mut start) = (Vec::new(), Vec::new(), 0);
-    for (&row, len) in rows.iter().zip(lens()) {
-        let each = len.div_ceil(len.div_ceil(usual).min(MOST_IN_ROW)).next_multiple_of(SHORTEST);
-        starts.extend((start..start + len).step_by(each).map(|start| start as u64));
-        partials.push((row, len.div_ceil(each) as u32));
-        start += len;
+    let (mut pieces, mut partials) = (Vec::new(), Vec::new());
+    for &row in rows {
+        let all = matrix.row(row as usize);
+        let each = all.len().div_ceil(all.len().div_ceil(usual).min(MOST_IN_ROW)).next_multiple_of(SHORTEST);
+        pieces.extend(all.clone().step_by(each).map(|start| start..all.end.min(start + each)));
+        partials.push((row, all.len().div_ceil(each) as u32));
     }
-    let units = starts.len();
-    starts.push(entries as u64);
+    let lens = || pieces.iter().map(|piece| piece.len());
+    let ends = lens().scan(0, |end, len| {
+        *end += len as u64;
+        Some(*end)
+    });
+    let headers =
+        Column::from_slice::<u32>(Scalar::U32, bytemuck::cast_slice(&[0].into_iter().chain(ends).collect::<Vec<_>>()));
 
     let (mut col, mut value) = (Column::zeroed(Scalar::U32, entries)?, Column::zeroed(matrix.value.scalar(), entries)?);
     let places =
-        (rows, cut(col.as_mut_slice::<i32>(), lens()), cut(value.bytes_mut(), lens().map(|len| len * source.width)));
-    places.into_par_iter().for_each(|(&row, col, value)| {
-        col.copy_from_slice(&matrix.col[matrix.row(row as usize)]);
-        value.copy_from_slice(source.range(matrix.row(row as usize)));
+        (&pieces, cut(col.as_mut_slice::<i32>(), lens()), cut(value.bytes_mut(), lens().map(|len| len * source.width)));
+    places.into_par_iter().for_each(|(piece, col, value)| {
+        col.copy_from_slice(&matrix.col[piece.clone()]);
+        value.copy_from_slice(source.range(piece.clone()));
     });
-    let headers = Column::from_slice::<u32>(Scalar::U32, bytemuck::cast_slice(&starts));
-    Ok(Rest { columns: [headers, col, value], units, partials })
+    Ok(Rest { columns: [headers, col, value], units: pieces.len(), padding: 0, partials })
 }

@@ -19,101 +19,130 @@ const ENTRIES_PER_SLOT: Range<usize> = 16..256;
 /// A block has no more entries than a `u32` counts, with room to spare.
 const MOST_ENTRIES: usize = 1 << 24;
 /// How far past an equal share the largest block may be.
-const SLACK: f64 = 1.1;
+const SLACKS: [f64; 4] = [1.0, 1.02, 1.05, 1.1];
+/// The numbers of waves that are tried, from the least that might do.
+const MORE_WAVES: usize = 4;
 /// The blocks whose gathers stand for those of all.
 const SAMPLES: usize = 4;
 
-/// What a block has of a row.
-struct Fragment {
-    row: u32,
-    entries: Range<usize>,
+/// Of the rows to be sorted, what lies between two entries of the matrix.
+#[derive(Clone)]
+struct Block<'a> {
+    rows: &'a [u32],
+    between: Range<usize>,
+    entries: usize,
     slots: usize,
+    per_slot: usize,
 }
 
-type Block = Vec<Fragment>;
-
-fn slots_in(block: &Block) -> usize {
-    block.iter().map(|fragment| fragment.slots).sum()
-}
-
-fn blocks(matrix: Sparse, rows: &[u32], capacity: Capacity) -> Vec<Block> {
+fn blocks<'a>(matrix: Sparse, rows: &'a [u32], capacity: Capacity) -> Vec<Block<'a>> {
     let entries = entries_in(matrix, rows);
     let per_slot = (entries / capacity.blocks / LEAST_SLOTS).clamp(ENTRIES_PER_SLOT.start, ENTRIES_PER_SLOT.end);
     let slots = capacity.slots.min(NO_SLOT as usize);
     let least_waves = (rows.len() / slots).max(entries / MOST_ENTRIES).div_ceil(capacity.blocks).max(1);
-    let attempts =
-        (least_waves..).flat_map(|waves| [1.0, 1.01, 1.03, 1.06, SLACK].map(|slack| (waves * capacity.blocks, slack)));
-    let mut fitting = attempts.filter_map(|(count, slack)| {
-        let share = (entries.div_ceil(count) as f64 * slack) as usize;
-        let blocks = fill(matrix, rows, share.max(CHUNK), slots, per_slot);
-        // With very many waves the last one hardly matters.
-        (blocks.len() <= count || count > 8 * least_waves * capacity.blocks).then_some(blocks)
+    let attempt = |(waves, slack): (usize, f64)| {
+        let share = (entries.div_ceil(waves * capacity.blocks) as f64 * slack) as usize;
+        fill(matrix, rows, share.max(CHUNK), slots, per_slot)
+    };
+    let attempts: Vec<_> =
+        (least_waves..least_waves + MORE_WAVES).flat_map(|waves| SLACKS.map(|slack| (waves, slack))).collect();
+    let fitting = attempts.par_iter().find_map_first(|&(waves, slack)| {
+        Some(attempt((waves, slack))).filter(|blocks| blocks.len() <= waves * capacity.blocks)
     });
-    fitting.next().expect("the attempts do not end")
+    // Among so many waves, an unfilled one hardly matters.
+    fitting.unwrap_or_else(|| attempt((least_waves + MORE_WAVES, 1.0)))
 }
 
 /// Each block takes rows until it has `share` entries or `most_slots`.
-fn fill(matrix: Sparse, rows: &[u32], share: usize, most_slots: usize, per_slot: usize) -> Vec<Block> {
-    let (mut blocks, mut room, mut free_slots) = (Vec::<Block>::new(), 0, 0);
-    for &row in rows {
+fn fill<'a>(matrix: Sparse, rows: &'a [u32], share: usize, most_slots: usize, per_slot: usize) -> Vec<Block<'a>> {
+    let (mut blocks, mut first) = (Vec::<Block>::new(), 0);
+    for (number, &row) in rows.iter().enumerate() {
         let mut left = matrix.row(row as usize);
         while !left.is_empty() {
-            if room == 0 || free_slots == 0 {
-                blocks.push(Vec::new());
-                (room, free_slots) = (share, most_slots);
+            if blocks.last().is_none_or(|block| block.entries == share || block.slots == most_slots) {
+                blocks.push(Block { rows: &[], between: left.start..left.start, entries: 0, slots: 0, per_slot });
+                first = number;
             }
-            let len = left.len().min(room).min(free_slots * per_slot);
-            let fragment = Fragment { row, entries: left.start..left.start + len, slots: len.div_ceil(per_slot) };
-            (left.start, room, free_slots) = (left.start + len, room - len, free_slots - fragment.slots);
-            blocks.last_mut().expect("a block is open").push(fragment);
+            let block = blocks.last_mut().expect("a block is open");
+            let len = left.len().min(share - block.entries).min((most_slots - block.slots) * per_slot);
+            left.start += len;
+            (block.rows, block.between.end) = (&rows[first..=number], left.start);
+            (block.entries, block.slots) = (block.entries + len, block.slots + len.div_ceil(per_slot));
         }
     }
     blocks
 }
 
-/// A block's entries, sorted by column.
-struct Sorted {
-    /// Each one's column, and below it its number in the block.
-    order: Vec<u64>,
-    /// Where each chunk starts in `order`, and where the last ends.
-    chunks: Vec<usize>,
+impl Block<'_> {
+    /// Each row, with its entries and its number of slots here.
+    fn fragments(&self, matrix: Sparse) -> impl Iterator<Item = (u32, Range<usize>, usize)> {
+        self.rows.iter().map(move |&row| {
+            let all = matrix.row(row as usize);
+            let own = all.start.max(self.between.start)..all.end.min(self.between.end);
+            (row, own.clone(), own.len().div_ceil(self.per_slot))
+        })
+    }
+
+    /// A chunk ends early only where the next one's base lies a whole 16 bits further on.
+    fn most_chunks(&self, cols: usize) -> usize {
+        self.entries.min(self.entries.div_ceil(CHUNK) + (cols >> 16))
+    }
 }
 
-impl Sorted {
-    fn new(matrix: Sparse, block: &Block) -> Self {
-        let cols = block.iter().flat_map(|fragment| &matrix.col[fragment.entries.clone()]);
-        let mut order: Vec<u64> = cols.zip(0..).map(|(&col, number): (_, u64)| (col as u64) << 32 | number).collect();
-        order.sort_unstable();
-        let next = |&start: &usize| {
-            let (base, most) = (order.get(start)? >> 32, order.len().min(start + CHUNK));
-            Some(start + order[start..most].partition_point(|entry| (entry >> 32) - base <= u16::MAX.into()))
-        };
-        let chunks = std::iter::successors(Some(0), next).collect();
-        Self { order, chunks }
-    }
+/// One block at a time, in memory that is used again.
+#[derive(Default)]
+struct Sorter {
+    /// For each entry its column, and below that its number in the block; sorted.
+    order: Vec<u64>,
+    /// By those numbers.
+    slots: Vec<u16>,
+    values: Vec<u8>,
+}
 
-    fn chunk_count(&self) -> usize {
-        self.chunks.len() - 1
-    }
-
-    fn write(&self, source: Values, block: &Block, bases: &mut [u32], keys: &mut [u32], values: &mut [u8]) {
-        // Gathered in their own order first, so that the reads by `order` stay in the cache.
-        let (mut slots, mut own, mut first_slot) = (Vec::with_capacity(self.order.len()), Vec::new(), 0);
-        for Fragment { entries, slots: count, .. } in block {
+impl Sorter {
+    fn sort(&mut self, matrix: Sparse, block: &Block) {
+        let Self { order, slots, values } = self;
+        order.clear();
+        slots.clear();
+        values.clear();
+        let mut first_slot = 0;
+        for (_, entries, count) in block.fragments(matrix) {
+            order.extend(
+                matrix.col[entries.clone()]
+                    .iter()
+                    .zip(order.len() as u64..)
+                    .map(|(&col, number)| (col as u64) << 32 | number),
+            );
             slots.extend((first_slot..first_slot + count).cycle().take(entries.len()).map(|slot| slot as u16));
-            own.extend_from_slice(source.range(entries.clone()));
+            values.extend_from_slice(Values::of(matrix).range(entries));
             first_slot += count;
         }
+        order.sort_unstable();
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &[u64]> {
+        let mut left = &self.order[..];
+        std::iter::from_fn(move || {
+            let base = left.first()? >> 32;
+            left.split_off(
+                ..left[..left.len().min(CHUNK)].partition_point(|entry| (entry >> 32) - base <= u16::MAX.into()),
+            )
+        })
+    }
+
+    /// Gives the number of chunks.
+    fn write(&self, source: Values, bases: &mut [u32], keys: &mut [u32], values: &mut [u8]) -> usize {
         keys.fill(NO_SLOT << 16);
-        for (chunk, ends) in self.chunks.windows(2).enumerate() {
-            bases[chunk] = (self.order[ends[0]] >> 32) as u32;
-            for (index, &entry) in self.order[ends[0]..ends[1]].iter().enumerate() {
-                let (place, number) =
-                    (chunk * CHUNK + index % ROWS * (CHUNK / ROWS) + index / ROWS, entry as u32 as usize);
-                keys[place] = u32::from(slots[number]) << 16 | ((entry >> 32) as u32 - bases[chunk]);
-                source.with_bytes(&own).copy(number, values, place);
+        for (number, chunk) in self.chunks().enumerate() {
+            bases[number] = (chunk[0] >> 32) as u32;
+            for (index, &entry) in chunk.iter().enumerate() {
+                let (place, own) =
+                    (number * CHUNK + index % ROWS * (CHUNK / ROWS) + index / ROWS, entry as u32 as usize);
+                keys[place] = u32::from(self.slots[own]) << 16 | ((entry >> 32) as u32 - bases[number]);
+                source.with_bytes(&self.values).copy(own, values, place);
             }
         }
+        self.chunks().count()
     }
 }
 
@@ -121,41 +150,46 @@ impl Sorted {
 pub fn time(matrix: Sparse, rows: &[u32], capacity: Capacity) -> f64 {
     let (blocks, value_bytes) = (blocks(matrix, rows, capacity), matrix.value.scalar().bytes());
     let sample = |block| {
-        let sorted = Sorted::new(matrix, block);
-        let cols: Vec<_> = sorted.order.iter().map(|entry| (entry >> 32) as i32).collect();
-        let stored = (sorted.chunk_count() * CHUNK) as f64 * SORTED_ENTRY.max((4 + value_bytes) as f64 * BYTE);
+        let mut sorter = Sorter::default();
+        sorter.sort(matrix, block);
+        let cols: Vec<_> = sorter.order.iter().map(|entry| (entry >> 32) as i32).collect();
+        let stored = (sorter.chunks().count() * CHUNK) as f64 * SORTED_ENTRY.max((4 + value_bytes) as f64 * BYTE);
         (stored.max(Gathers::new(matrix.cols, value_bytes).in_order(&cols)), cols.len())
     };
     let samples = blocks.par_iter().step_by(blocks.len().div_ceil(SAMPLES)).map(sample);
     let (time, entries) = samples.reduce(|| (0.0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
-    let partials: usize = blocks.iter().map(slots_in).sum();
-    2.0 * LAUNCH + time / entries as f64 * entries_in(matrix, rows) as f64 + partials as f64 * PARTIAL
+    let whole = |block: &Block| time / entries as f64 * block.entries as f64 + block.slots as f64 * PARTIAL;
+    2.0 * LAUNCH + blocks.iter().map(whole).sum::<f64>()
 }
 
 pub fn lay_out(matrix: Sparse, rows: &[u32], capacity: Capacity) -> Result<Rest, ColumnTooLong> {
     let (blocks, source) = (blocks(matrix, rows, capacity), Values::of(matrix));
-    let sorted: Vec<_> = blocks.par_iter().map(|block| Sorted::new(matrix, block)).collect();
-    let sizes = |each: usize| sorted.iter().map(move |block| block.chunk_count() * each);
-    let chunks: usize = sizes(1).sum();
+    let room = |each: usize| blocks.iter().map(move |block| block.most_chunks(matrix.cols) * each);
+    let chunks: usize = room(1).sum();
     let mut headers = Column::zeroed(Scalar::U32, blocks.len() * HEADER_WORDS + chunks)?;
     let (mut keys, mut values) =
         (Column::zeroed(Scalar::U32, chunks * CHUNK)?, Column::zeroed(matrix.value.scalar(), chunks * CHUNK)?);
 
     let (own_headers, bases) = headers.as_mut_slice::<u32>().split_at_mut(blocks.len() * HEADER_WORDS);
-    let (mut chunk, mut partial) = (0, 0);
-    for ((header, block), count) in own_headers.chunks_mut(HEADER_WORDS).zip(&blocks).zip(sizes(1)) {
-        header.copy_from_slice(&[chunk, chunk + count, partial, slots_in(block)].map(|word| word as u32));
-        (chunk, partial) = (chunk + count, partial + slots_in(block));
-    }
     let places = (
-        cut(bases, sizes(1)),
-        cut(keys.as_mut_slice::<u32>(), sizes(CHUNK)),
-        cut(values.bytes_mut(), sizes(CHUNK * source.width)),
+        cut(bases, room(1)),
+        cut(keys.as_mut_slice::<u32>(), room(CHUNK)),
+        cut(values.bytes_mut(), room(CHUNK * source.width)),
     );
-    (&sorted, &blocks, places)
-        .into_par_iter()
-        .for_each(|(sorted, block, (bases, keys, values))| sorted.write(source, block, bases, keys, values));
+    let write = |sorter: &mut Sorter, (block, (bases, keys, values))| {
+        sorter.sort(matrix, block);
+        sorter.write(source, bases, keys, values)
+    };
+    let tasks = (&blocks, places).into_par_iter().with_min_len(blocks.len() / (2 * rayon::current_num_threads()));
+    let used: Vec<_> = tasks.map_init(Sorter::default, write).collect();
+    let (mut chunk, mut partial) = (0, 0);
+    for ((header, block), used) in own_headers.chunks_mut(HEADER_WORDS).zip(&blocks).zip(&used) {
+        header.copy_from_slice(&[chunk, chunk + used, partial, block.slots].map(|word| word as u32));
+        (chunk, partial) = (chunk + block.most_chunks(matrix.cols), partial + block.slots);
+    }
 
-    let partials = blocks.iter().flatten().map(|fragment| (fragment.row, fragment.slots as u32)).collect();
-    Ok(Rest { columns: [headers, keys, values], units: blocks.len(), partials })
+    let padding = used.iter().sum::<usize>() * CHUNK - entries_in(matrix, rows);
+    let partials =
+        blocks.iter().flat_map(|block| block.fragments(matrix)).map(|(row, _, slots)| (row, slots as u32)).collect();
+    Ok(Rest { columns: [headers, keys, values], units: blocks.len(), padding, partials })
 }

@@ -41,8 +41,7 @@ pub struct MatrixLayout {
 pub struct CocktailPlaces {
     /// The most slots that a block of sorted entries may have.
     pub slots: u32,
-    /// How many blocks of sorted entries, and how many slices, the device works on at once.
-    pub resident_blocks: Expr,
+    /// How many slices the device works on at once.
     pub resident_slices: Expr,
     /// The headers, indices and values of the slices, and those of the rest.
     pub slices: [BufferId; 3],

@@ -126,7 +126,7 @@ impl Program {
         self.check_expr(&layout.cols, 0).and(self.check_register(layout.is_ready))?;
         let mut buffers: Vec<_> = layout.rows.into_iter().zip([Scalar::I64, Scalar::I32, entry]).collect();
         if let Some(places) = &layout.cocktail {
-            self.check_expr(&places.resident_blocks, 0).and(self.check_expr(&places.resident_slices, 0))?;
+            self.check_expr(&places.resident_slices, 0)?;
             places.counts.into_iter().try_for_each(|count| self.check_register(count))?;
             let all = places.slices.into_iter().chain(places.rest).chain([places.starts]);
             buffers.extend(all.map(Some).zip([Scalar::U32, Scalar::U32, entry].into_iter().cycle()));

@@ -22,6 +22,7 @@ use crate::{Address, Device, DeviceError, Mark};
 
 pub struct Gpu {
     name: String,
+    multiprocessors: usize,
     module: Module,
     memory: Memory,
     /// Events are reused. The first `marks` of them are in use.
@@ -44,7 +45,8 @@ impl Gpu {
         let module = Module::load(&card, ptx, &target.program.kernels)?;
         let courier = target.program.courier.map(|kernel| module.work(kernel, 1)).transpose()?;
         let memory = Memory::new(&mut queue, courier)?;
-        Ok(Self { name: format!("gpu:{index} ({})", card.name), module, memory, events: Vec::new(), marks: 0, queue })
+        let (name, multiprocessors) = (format!("gpu:{index} ({})", card.name), card.multiprocessors as usize);
+        Ok(Self { name, multiprocessors, module, memory, events: Vec::new(), marks: 0, queue })
     }
 }
 
@@ -117,6 +119,10 @@ impl Device for Gpu {
 
     fn resident_blocks(&self, kernel: KernelId) -> u64 {
         self.module.resident_blocks(kernel)
+    }
+
+    fn multiprocessors(&self) -> usize {
+        self.multiprocessors
     }
 
     fn start_round(&mut self) -> Result<(), DeviceError> {

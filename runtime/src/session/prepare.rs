@@ -68,9 +68,9 @@ impl Machine<'_> {
         }
         let mut shares = None;
         if let Some(places) = &layout.cocktail {
-            let [blocks, slices] =
-                [&places.resident_blocks, &places.resident_slices].map(|count| self.evaluate(count).max(1) as usize);
-            let capacity = Capacity { slots: places.slots as usize, blocks, slices };
+            let (blocks, slices) =
+                (self.device.multiprocessors(), self.evaluate(&places.resident_slices).max(1) as usize);
+            let capacity = Capacity { slots: places.slots.max(1) as usize, blocks, slices };
             shares = Some(self.load_cocktail(places, Cocktail::mix(&matrix, capacity, format).map_err(no_room)?)?);
         }
         for (buffer, column) in layout.rows.iter().zip(matrix.into_columns()) {

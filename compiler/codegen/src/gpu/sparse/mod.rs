@@ -38,10 +38,6 @@ struct Entry<'a> {
     value: Value<'a>,
 }
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
-
 pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>, matrix: &'a Matrix, arch: u32) {
     let key = matrix.arrays[0];
     let places = host.cocktails.borrow().get(&key).cloned().unwrap_or_else(|| new_places(host, matrix));
@@ -67,7 +63,6 @@ fn new_places(host: &Host, matrix: &Matrix) -> CocktailPlaces {
     };
     CocktailPlaces {
         slots: u32::MAX,
-        resident_blocks: Expr::Int(1),
         resident_slices: Expr::Int(1),
         slices: part("slice"),
         rest: part("other"),

@@ -26,15 +26,14 @@ pub fn launch<'a>(host: &Host<'a>, product: &mut Product<'a, '_>) {
     let (ragged, kernel) = (product.ragged, product.ragged.kernel);
     let is_plain =
         kernel.function.cost() <= PLAIN_COST && ragged.monoid.types().iter().map(|ty| ty.bytes()).sum::<usize>() <= 4;
-    let together = if is_plain { super::knob("TOGETHER", PLAIN_BLOCKS as usize) as u32 } else { 1 };
-    let threads = super::knob("THREADS", THREADS as usize) as u32;
-    host.launch(&format!("{}_slices", kernel.name), Blocks { threads, together }, |frame| {
+    let blocks = Blocks { threads: THREADS, together: if is_plain { PLAIN_BLOCKS } else { 1 } };
+    host.launch(&format!("{}_slices", kernel.name), blocks, |frame| {
         product.places.resident_slices = frame.resident().times(frame.warps() as i64);
         frame.moves_arrays_but(kernel, &product.matrix.arrays);
         let (outlets, uniforms) = (Outlets::begin(frame, kernel), ragged.uniforms(frame));
         let (rows, [headers, indices, values]) = (frame.size(kernel.count), read_part(frame, product.places.slices));
-        let blocks = outlets.for_work(host.size(kernel.count).over_up(i64::from(threads)), |work| {
-            let row = work * threads + frame.thread().cast(Scalar::I64);
+        let blocks = outlets.for_work(host.size(kernel.count).over_up(i64::from(THREADS)), |work| {
+            let row = work * THREADS + frame.thread().cast(Scalar::I64);
             frame.when((row - frame.lane().cast(Scalar::I64)).lt(rows), || {
                 let header = headers.at((row.bits() / LANES) * HEADER_WORDS).load_vector(HEADER_WORDS);
                 let slice = Slice {
@@ -122,7 +121,7 @@ impl<'a> Slice<'a, '_> {
     /// `column` takes a batch's first step and one of its own, and gives whether the lane has that entry, and where.
     fn fold(&self, column: impl Fn(Value<'a>, usize) -> (Value<'a>, Value<'a>)) -> Leaves<'a> {
         let (frame, product, steps) = (self.frame, self.product, self.field(cocktail::STEPS));
-        let batch = product.batch(super::knob("STEPS", STEPS));
+        let batch = product.batch(STEPS);
         frame.fold_range((frame.u32(0), steps), batch, &frame.identity(&product.ragged.monoid), |first, total| {
             let is_inside = |step: usize| if step == 0 { frame.boolean(true) } else { (first + step).lt(steps) };
             let value = |step| self.values.at(first * LANES).at(step * LANES).load_once(is_inside(step));
@@ -130,7 +129,7 @@ impl<'a> Slice<'a, '_> {
             let entry = |(step, value)| {
                 let (has_entry, col) = column(first, step);
                 let exists = has_entry & is_inside(step);
-                Entry { exists, col: exists.select(col, 0), value }
+                Entry { exists, col: frame.opaque(exists.select(col, 0)), value }
             };
             product.add(frame, self.uniforms, total, &values.into_iter().enumerate().map(entry).collect::<Vec<_>>())
         })
