@@ -1,6 +1,8 @@
 //! What the formats that hold one array of numbers have in common.
 
+use bytemuck::Pod;
 use gc_plan::{Column, Extent, Scalar, Value};
+use rayon::prelude::*;
 
 use crate::{Cause, number};
 
@@ -32,13 +34,35 @@ pub fn convert(shape: Vec<usize>, column: Column, to: Scalar) -> Result<Value, C
         return Ok(Value { shape, columns: vec![column] });
     }
     let mut converted = Column::zeroed(to, column.len())?;
-    for (index, bits) in column.iter().enumerate() {
+    let is_done = match (column.scalar(), to) {
+        (Scalar::I32, Scalar::I64) => cast(&column, &mut converted, |value: i32| (i64::from(value), true)),
+        (Scalar::I64, Scalar::I32) => {
+            cast(&column, &mut converted, |value: i64| (value as i32, i32::try_from(value).is_ok()))
+        }
+        (Scalar::F64, Scalar::F32) => {
+            cast(&column, &mut converted, |value: f64| (value as f32, value.is_finite() == (value as f32).is_finite()))
+        }
+        _ => false,
+    };
+    for (index, bits) in column.iter().enumerate().take_while(|_| !is_done) {
         match number::convert(bits, column.scalar(), to) {
             Ok(bits) => converted.set(index, bits),
             Err(cause) => return Err(Cause::Element { indices: indices(&shape, index), cause }),
         }
     }
     Ok(Value { shape, columns: vec![converted] })
+}
+
+/// The commonest conversions, at the memory's speed. `convert` also tells whether a value fits, and this whether all do.
+fn cast<A: Pod + Sync, B: Pod + Send>(from: &Column, to: &mut Column, convert: impl Fn(A) -> (B, bool) + Sync) -> bool {
+    const PIECE: usize = 1 << 16;
+    from.as_slice().par_chunks(PIECE).zip(to.as_mut_slice().par_chunks_mut(PIECE)).all(|(from, to)| {
+        from.iter().zip(to).fold(true, |all_fit, (&from, to)| {
+            let fits;
+            (*to, fits) = convert(from);
+            all_fit & fits
+        })
+    })
 }
 
 fn indices(shape: &[usize], index: usize) -> Vec<usize> {

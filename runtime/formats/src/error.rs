@@ -42,6 +42,20 @@ pub enum Cause {
     Json(#[from] JsonError),
     #[error(transparent)]
     Npy(#[from] NpyError),
+    #[error(transparent)]
+    Sparse(#[from] crate::sparse::SparseError),
+    #[cfg(feature = "matrix")]
+    #[error("line {line}: the file is truncated, damaged or not gzip data: {cause}")]
+    Gzip { line: usize, cause: io::Error },
+    #[cfg(feature = "matrix")]
+    #[error(transparent)]
+    Mtx(#[from] crate::mtx::MtxError),
+    #[cfg(feature = "matrix")]
+    #[error(transparent)]
+    Npz(#[from] crate::sparse::npz::NpzError),
+    #[cfg(feature = "matrix")]
+    #[error("`.npz` is only read; write a sparse matrix as `.mtx`, `.mtx.gz` or `.json`")]
+    OnlyRead,
     #[cfg(feature = "csv")]
     #[error(transparent)]
     Delimited(#[from] crate::delimited::DelimitedError),

@@ -41,6 +41,14 @@ impl<'a> Source<'a> {
         Ok(Self { file, remaining, report })
     }
 
+    /// `len` bytes from `start` of a file that is open already, and so counted in the report.
+    #[cfg(feature = "matrix")]
+    pub fn open_part(path: &Path, start: u64, len: u64, report: &'a Report) -> io::Result<Self> {
+        let mut file = File::open(path)?;
+        file.seek(io::SeekFrom::Start(start))?;
+        Ok(Self { file, remaining: Some(len), report })
+    }
+
     pub fn remaining(&self) -> Option<u64> {
         self.remaining
     }
@@ -93,6 +101,22 @@ impl Read for Source<'_> {
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(len as u64));
         self.file.seek_relative(len as i64)
     }
+}
+
+#[cfg(feature = "matrix")]
+pub fn gunzip(file: &Column) -> Result<Vec<u8>, Cause> {
+    let mut bytes = Vec::new();
+    match flate2::bufread::MultiGzDecoder::new(file.bytes()).read_to_end(&mut bytes) {
+        Ok(_) => Ok(bytes),
+        Err(cause) => Err(Cause::Gzip { line: 1 + memchr::memchr_iter(b'\n', &bytes).count(), cause }),
+    }
+}
+
+#[cfg(feature = "matrix")]
+pub fn gzip(out: &mut impl io::Write, write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> io::Result<()> {
+    let mut text = BufWriter::with_capacity(1 << 16, flate2::write::GzEncoder::new(out, flate2::Compression::new(3)));
+    write(&mut text)?;
+    text.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
 }
 
 /// A file's bytes as text, without a byte-order mark.

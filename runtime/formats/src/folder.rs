@@ -5,16 +5,19 @@ use std::path::{Path, PathBuf};
 
 use gc_plan::{Element, Input, Value};
 
-use crate::{Cause, Error, Format, Report, file, npy, read};
+use crate::{Cause, EXTENSIONS, Error, Report, file, npy, read, write};
 
 /// Data files that no [`Format`] reads. They get an error, where other files are passed over.
-const OTHER_DATA: [&str; 6] = ["parquet", "arrow", "tbl", "mtx", "mtx.gz", "npz"];
+const OTHER_DATA: [&str; 3] = ["parquet", "arrow", "tbl"];
 
 fn leaf_files(folder: &Path, name: &str, element: &Element) -> Vec<PathBuf> {
     element.leaf_paths().iter().map(|path| folder.join(format!("{name}{path}.npy"))).collect()
 }
 
 pub fn write_to_folder(folder: &Path, name: &str, element: &Element, value: &Value) -> Result<(), Error> {
+    if element.is_sparse() {
+        return write(&folder.join(format!("{name}.json")), element, value);
+    }
     for (path, column) in leaf_files(folder, name, element).iter().zip(&value.columns) {
         file::write_whole(path, |out| Ok(npy::write(out, &value.shape, column)?)).map_err(|cause| cause.at(path))?;
     }
@@ -28,14 +31,15 @@ pub fn read_from_folder(folder: &Path, input: &Input, used: &[bool], report: &Re
         let entry = entry.map_err(|cause| Cause::from(cause).at(folder))?;
         if let Some((stem, extension)) = entry.file_name().to_string_lossy().split_once('.')
             && stem == input.name
-            && (OTHER_DATA.contains(&extension) || (!extension.contains('.') && Format::of(&entry.path()).is_ok()))
+            && (OTHER_DATA.contains(&extension)
+                || EXTENSIONS.iter().any(|(known, _)| extension.eq_ignore_ascii_case(known)))
         {
             files.push(entry.path());
         }
     }
     files.sort();
     let fields = match input.element {
-        Element::Scalar(_) => Vec::new(),
+        Element::Scalar(_) | Element::Sparse(_) => Vec::new(),
         _ => leaf_files(folder, &input.name, &input.element),
     };
     match (files.as_slice(), fields.iter().find(|field| field.exists())) {

@@ -5,28 +5,67 @@ use std::io::{self, Write};
 
 use gc_plan::{Column, Element, Scalar, Value};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 
 use crate::number::{self, NumberError, Printer};
+use crate::{Cause, sparse};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}{cause}", if .element.is_empty() { String::new() } else { format!("element {}: ", .element) })]
 pub struct JsonError {
     /// The path to the part at fault, such as `[3].x`.
-    element: String,
+    pub(crate) element: String,
     /// It names the line and the column.
-    cause: serde_json::Error,
+    pub(crate) cause: serde_json::Error,
 }
 
-/// Reads an array of `rank` nested lists. The shape of an empty one ends at its first 0.
-pub fn read(text: &str, element: &Element, rank: usize) -> Result<Value, JsonError> {
-    let layout = Layout::new(element, &mut 0);
-    let columns = element.leaves().into_iter().map(Column::new).collect();
-    let mut state = State { extents: vec![None; rank], columns, path: Vec::new() };
+/// Reads a sparse matrix, or an array of `rank` nested lists. The shape of an empty one ends at its first 0.
+pub fn read(text: &str, element: &Element, rank: usize) -> Result<Value, Cause> {
+    if let Element::Sparse(scalar) = *element {
+        return sparse::json::read(text, scalar);
+    }
+    let mut array = Array::new(element, rank);
+    match parse(text, |json| array.seed().deserialize(json)) {
+        Ok(()) => Ok(array.finish()),
+        Err(cause) => Err(JsonError { element: array.at_fault(), cause }.into()),
+    }
+}
+
+pub(crate) fn parse<'a>(
+    text: &'a str,
+    read: impl FnOnce(&mut serde_json::Deserializer<StrRead<'a>>) -> serde_json::Result<()>,
+) -> serde_json::Result<()> {
     let mut json = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-    match (Part { state: &mut state, layout: &layout, axis: 0 }).deserialize(&mut json).and_then(|()| json.end()) {
-        Ok(()) => Ok(Value { shape: state.extents.into_iter().flatten().collect(), columns: state.columns }),
-        Err(cause) => Err(JsonError { element: state.path.into_iter().rev().collect(), cause }),
+    read(&mut json).and_then(|()| json.end())
+}
+
+/// An array that is being read.
+pub(crate) struct Array<'a> {
+    layout: Layout<'a>,
+    state: State,
+}
+
+impl<'a> Array<'a> {
+    pub fn new(element: &'a Element, rank: usize) -> Self {
+        let columns = element.leaves().into_iter().map(Column::new).collect();
+        Self {
+            layout: Layout::new(element, &mut 0),
+            state: State { extents: vec![None; rank], columns, path: Vec::new() },
+        }
+    }
+
+    pub fn seed(&mut self) -> impl for<'de> DeserializeSeed<'de, Value = ()> {
+        Part { state: &mut self.state, layout: &self.layout, axis: 0 }
+    }
+
+    /// The path to an error.
+    pub fn at_fault(&self) -> String {
+        self.state.path.iter().rev().map(String::as_str).collect()
+    }
+
+    pub fn finish(self) -> Value {
+        Value { shape: self.state.extents.into_iter().flatten().collect(), columns: self.state.columns }
     }
 }
 
@@ -172,6 +211,10 @@ impl<'de> Visitor<'de> for Part<'_> {
 
 /// Writes a value on one line, with no line end. `out` should be buffered.
 pub fn write(out: &mut impl Write, element: &Element, value: &Value) -> io::Result<()> {
+    if element.is_sparse() { sparse::json::write(out, value) } else { write_array(out, element, value) }
+}
+
+pub(crate) fn write_array(out: &mut impl Write, element: &Element, value: &Value) -> io::Result<()> {
     Writer { out, columns: &value.columns, printer: Printer::default() }.array(
         &Layout::new(element, &mut 0),
         &value.shape,

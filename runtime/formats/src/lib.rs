@@ -9,8 +9,11 @@ mod folder;
 #[cfg(feature = "png")]
 mod image;
 pub mod json;
+#[cfg(feature = "matrix")]
+mod mtx;
 mod npy;
 mod number;
+mod sparse;
 mod summary;
 
 use std::io::Write;
@@ -36,6 +39,12 @@ pub enum Format {
     Delimited(u8),
     #[cfg(feature = "png")]
     Png,
+    #[cfg(feature = "matrix")]
+    Mtx {
+        is_gzipped: bool,
+    },
+    #[cfg(feature = "matrix")]
+    Npz,
 }
 
 const EXTENSIONS: &[(&str, Format)] = &[
@@ -47,14 +56,20 @@ const EXTENSIONS: &[(&str, Format)] = &[
     ("tsv", Format::Delimited(b'\t')),
     #[cfg(feature = "png")]
     ("png", Format::Png),
+    #[cfg(feature = "matrix")]
+    ("mtx", Format::Mtx { is_gzipped: false }),
+    #[cfg(feature = "matrix")]
+    ("mtx.gz", Format::Mtx { is_gzipped: true }),
+    #[cfg(feature = "matrix")]
+    ("npz", Format::Npz),
     ("bin", Format::Bytes),
     ("txt", Format::Bytes),
 ];
 
 impl Format {
     pub fn of(path: &Path) -> Result<Self, Error> {
-        let extension = path.extension().unwrap_or_default();
-        let known = EXTENSIONS.iter().find(|(known, _)| extension.eq_ignore_ascii_case(known));
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let known = EXTENSIONS.iter().find(|(known, _)| name.ends_with(&format!(".{known}")));
         let all = || EXTENSIONS.iter().map(|(known, _)| format!(".{known}")).collect::<Vec<_>>().join(", ");
         known.map(|&(_, format)| format).ok_or_else(|| Cause::UnknownFormat(all()).at(path))
     }
@@ -62,6 +77,10 @@ impl Format {
     /// The format of a file to write, if it can hold such a value.
     pub fn for_writing(path: &Path, element: &Element, rank: usize) -> Result<Self, Error> {
         let format = Self::of(path)?;
+        #[cfg(feature = "matrix")]
+        if format == Self::Npz {
+            return Err(Cause::OnlyRead.at(path));
+        }
         format.check(element, rank).map_err(|cause| cause.at(path))?;
         Ok(format)
     }
@@ -76,6 +95,12 @@ impl Format {
             Self::Delimited(_) if !is_plain || !matches!(rank, 1 | 2) => "an array of numbers of rank 1 or 2",
             #[cfg(feature = "png")]
             Self::Png if !is_bytes || !matches!(rank, 2 | 3) => "an image, as `u8[h, w]` or `u8[h, w, 3 or 4]`",
+            #[cfg(feature = "matrix")]
+            Self::Mtx { .. } if !(element.is_sparse() || is_plain && matches!(rank, 1 | 2)) => {
+                "a sparse matrix, or an array of numbers of rank 1 or 2"
+            }
+            #[cfg(feature = "matrix")]
+            Self::Npz if !element.is_sparse() => "a sparse matrix",
             _ => return Ok(()),
         };
         Err(Cause::Unsuitable { holds, wanted: array_type(element, vec!["_".into(); rank]) })
@@ -91,8 +116,11 @@ pub fn read(path: &Path, input: &Input, used: &[bool], report: &Report) -> Resul
         format.check(&input.element, input.extents.len())?;
         let wanted = || Wanted { scalar: input.element.leaves()[0], extents: &input.extents, is_used: used[0] };
         match format {
-            Format::Json => Ok(json::read(file::text(&source.read_all()?)?, &input.element, input.extents.len())?),
-            Format::Npy => npy::read(source, wanted()),
+            Format::Json => json::read(file::text(&source.read_all()?)?, &input.element, input.extents.len()),
+            Format::Npy => {
+                let len = source.remaining();
+                npy::read(source, len, wanted())
+            }
             Format::Bytes => source.read_all().map(|column| Value { shape: vec![column.len()], columns: vec![column] }),
             #[cfg(feature = "csv")]
             Format::Delimited(separator) => {
@@ -103,6 +131,12 @@ pub fn read(path: &Path, input: &Input, used: &[bool], report: &Report) -> Resul
             }
             #[cfg(feature = "png")]
             Format::Png => image::read(source, wanted()),
+            #[cfg(feature = "matrix")]
+            Format::Mtx { is_gzipped: false } => mtx::read(source.read_all()?.bytes(), input),
+            #[cfg(feature = "matrix")]
+            Format::Mtx { is_gzipped: true } => mtx::read(&file::gunzip(&source.read_all()?)?, input),
+            #[cfg(feature = "matrix")]
+            Format::Npz => sparse::npz::read(path, input.element.leaves()[2], report),
         }
     };
     read().map_err(|cause: Cause| cause.at(path))
@@ -119,6 +153,12 @@ pub fn write(path: &Path, element: &Element, value: &Value) -> Result<(), Error>
         Format::Delimited(separator) => Ok(delimited::write(out, separator, &value.shape, &value.columns[0])?),
         #[cfg(feature = "png")]
         Format::Png => Ok(image::write(out, &value.shape, &value.columns[0])?),
+        #[cfg(feature = "matrix")]
+        Format::Mtx { is_gzipped: false } => Ok(mtx::write(out, element, value)?),
+        #[cfg(feature = "matrix")]
+        Format::Mtx { is_gzipped: true } => Ok(file::gzip(out, |mut out| mtx::write(&mut out, element, value))?),
+        #[cfg(feature = "matrix")]
+        Format::Npz => Err(Cause::OnlyRead),
     });
     written.map_err(|cause| cause.at(path))
 }

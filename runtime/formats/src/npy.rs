@@ -4,9 +4,9 @@ use std::io::{self, Read, Write};
 
 use gc_plan::{Column, Scalar, Value};
 
+use crate::Cause;
 use crate::dense::{Wanted, convert};
 use crate::number::excerpt;
-use crate::{Cause, Source};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const LONGEST_HEADER: usize = 1 << 20;
@@ -53,10 +53,13 @@ struct Header {
 }
 
 impl Header {
-    fn read(source: &mut Source) -> Result<Self, Cause> {
+    /// Also gives its length.
+    fn read(source: &mut impl Read) -> Result<(Self, u64), Cause> {
+        let mut taken = 0;
         let mut take = |len: usize| {
             let mut bytes = Vec::new();
-            source.take(len as u64).read_to_end(&mut bytes)?;
+            taken += len as u64;
+            source.by_ref().take(len as u64).read_to_end(&mut bytes)?;
             if bytes.len() == len { Ok(bytes) } else { Err(Cause::from(NpyError::CutHeader)) }
         };
         for &expected in MAGIC {
@@ -73,7 +76,7 @@ impl Header {
         if len > LONGEST_HEADER {
             return Err(NpyError::Header("length").into());
         }
-        Ok(Self::parse(&String::from_utf8_lossy(&take(len)?))?)
+        Ok((Self::parse(&String::from_utf8_lossy(&take(len)?))?, taken))
     }
 
     fn parse(text: &str) -> Result<Self, NpyError> {
@@ -107,12 +110,12 @@ impl Header {
     }
 }
 
-pub fn read(source: &mut Source, wanted: Wanted) -> Result<Value, Cause> {
-    let Header { scalar, is_swapped, is_fortran, shape } = Header::read(source)?;
+pub fn read(source: &mut impl Read, file_len: Option<u64>, wanted: Wanted) -> Result<Value, Cause> {
+    let (Header { scalar, is_swapped, is_fortran, shape }, taken) = Header::read(source)?;
     wanted.check(scalar, &shape)?;
     let len = shape.iter().fold(1usize, |len, &extent| len.saturating_mul(extent));
     let needed = len as u128 * scalar.bytes() as u128;
-    if let Some(found) = source.remaining().filter(|&found| u128::from(found) < needed) {
+    if let Some(found) = file_len.map(|len| len.saturating_sub(taken)).filter(|&found| u128::from(found) < needed) {
         return Err(NpyError::CutData { shape, needed, found }.into());
     }
     if !wanted.is_used {

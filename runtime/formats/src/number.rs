@@ -44,12 +44,22 @@ pub fn excerpt(text: &str) -> String {
 
 /// The bits of a number in Rust's syntax for floats, or of `true` or `false`.
 pub fn parse(text: &str, to: Scalar) -> Result<u64, NumberError> {
-    let bits = match to {
+    parse_or_misfit(text, to).map_err(|misfit| misfit.of(text, to))
+}
+
+/// As [`parse`], but spends no time on an error's message.
+#[inline]
+pub fn parse_quietly(text: &str, to: Scalar) -> Option<u64> {
+    parse_or_misfit(text, to).ok()
+}
+
+#[inline]
+fn parse_or_misfit(text: &str, to: Scalar) -> Result<u64, Misfit> {
+    match to {
         Scalar::Bool => text.parse::<bool>().map(u64::from).map_err(|_| Misfit::Syntax),
         Scalar::F16 | Scalar::F32 | Scalar::F64 => parse_float(text, to),
         _ => parse_integer(text).and_then(|value| from_integer(value, to)),
-    };
-    bits.map_err(|misfit| misfit.of(text, to))
+    }
 }
 
 fn parse_float(text: &str, to: Scalar) -> Result<u64, Misfit> {
@@ -116,6 +126,31 @@ pub fn convert(bits: u64, from: Scalar, to: Scalar) -> Result<u64, NumberError> 
     let converted =
         if from.is_float() { from_float(float(bits, from), to) } else { from_integer(integer(bits, from), to) };
     converted.map_err(|misfit| misfit.of(Printer::default().print(bits, from), to))
+}
+
+/// Adds numbers exactly, or floats as `f64`, and then fits the sum to their type. `bool`s add up by "or".
+pub fn sum(terms: impl Iterator<Item = u64>, scalar: Scalar) -> Result<u64, NumberError> {
+    if scalar.is_float() {
+        return convert(terms.map(|bits| float(bits, scalar)).sum::<f64>().to_bits(), Scalar::F64, scalar);
+    }
+    let sum: i128 = terms.map(|bits| integer(bits, scalar)).sum();
+    fit(if scalar == Scalar::Bool { sum.min(1) } else { sum }, scalar)
+}
+
+pub fn negate(bits: u64, scalar: Scalar) -> Result<u64, NumberError> {
+    match scalar {
+        Scalar::Bool => Ok(bits),
+        _ if scalar.is_float() => Ok(bits ^ 1 << (scalar.bits() - 1)),
+        _ => fit(-integer(bits, scalar), scalar),
+    }
+}
+
+fn fit(value: i128, to: Scalar) -> Result<u64, NumberError> {
+    from_integer(value, to).map_err(|misfit| misfit.of(&value.to_string(), to))
+}
+
+pub fn is_zero(bits: u64, scalar: Scalar) -> bool {
+    if scalar.is_float() { float(bits, scalar) == 0.0 } else { bits == 0 }
 }
 
 fn integer(bits: u64, scalar: Scalar) -> i128 {

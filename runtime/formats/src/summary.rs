@@ -4,6 +4,7 @@ use gc_plan::{Element, Value, array_type};
 
 use crate::json::Layout;
 use crate::number::Printer;
+use crate::sparse;
 
 /// An array of up to this many numbers is shown whole.
 const MOST_IN_FULL: usize = 64;
@@ -11,7 +12,15 @@ const LINE_WIDTH: usize = 100;
 
 /// A value's name, type and contents, with the middle of each long axis left out.
 pub fn summary(name: &str, element: &Element, value: &Value) -> String {
-    let heading = format!("{name}: {} =", array_type(element, value.shape.iter().map(usize::to_string).collect()));
+    let heading = format!("{name}: {}", array_type(element, value.shape.iter().map(usize::to_string).collect()));
+    if element.is_sparse() {
+        let (element, entries) = sparse::as_triples(value);
+        return contents(&format!("{heading}, {} of (row, col, value) =", entries.len()), &element, &entries);
+    }
+    contents(&format!("{heading} ="), element, value)
+}
+
+fn contents(heading: &str, element: &Element, value: &Value) -> String {
     if value.is_empty() {
         return format!("{heading} []");
     }

@@ -19,7 +19,7 @@ use crate::{Device, DeviceChoice, Opened, Session};
 /// Every run argument but `--device`, whose choices differ between the two programs.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct RunArguments {
-    /// An input, as JSON (xs=[1,2,3], steps=5) or as a file (.npy, .json, .csv, .tsv, .png, .bin, .txt)
+    /// An input, as JSON (xs=[1,2,3], steps=5) or as a file (.npy, .json, .csv, .tsv, .mtx, .mtx.gz, .npz, .png, .bin, .txt)
     #[arg(value_name = "NAME=VALUE", value_parser = assignment)]
     pub values: Vec<(String, String)>,
 
@@ -31,7 +31,7 @@ pub struct RunArguments {
     #[arg(long)]
     pub json: bool,
 
-    /// Write each output as DIR/NAME.npy, or DIR/NAME.FIELD.npy for tuples and records
+    /// Write each output as DIR/NAME.npy, DIR/NAME.FIELD.npy for tuples and records, or else DIR/NAME.json
     #[arg(short = 'o', value_name = "DIR")]
     pub output_folder: Option<PathBuf>,
 

@@ -1,5 +1,7 @@
 //! Each format, read and written. Values are stated as JSON.
 
+mod sparse;
+
 use std::fs;
 
 use gc_formats::{Report, json};

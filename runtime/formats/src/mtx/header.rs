@@ -1,0 +1,114 @@
+//! The first lines of a Matrix Market file: the banner, comments, and the sizes.
+
+use super::{Fault, MtxError, is_comment};
+use crate::number::excerpt;
+use crate::sparse::check_shape;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Symmetry {
+    General,
+    Symmetric,
+    Skew,
+}
+
+pub struct Header {
+    /// Whether each line says where its entry is. If not, the values come column by column.
+    pub has_places: bool,
+    pub has_values: bool,
+    pub symmetry: Symmetry,
+    pub shape: [usize; 2],
+    /// The entries that the file lists.
+    pub len: usize,
+    /// The line of the sizes, which is the header's last.
+    pub lines: usize,
+    pub bytes: usize,
+}
+
+impl Header {
+    pub fn read(file: &[u8]) -> Result<Self, MtxError> {
+        let mut header = Self {
+            has_places: true,
+            has_values: true,
+            symmetry: Symmetry::General,
+            shape: [0; 2],
+            len: 0,
+            lines: 0,
+            bytes: 0,
+        };
+        let mut has_banner = false;
+        for line in file.split_inclusive(|&byte| byte == b'\n') {
+            header.lines += 1;
+            header.bytes += line.len();
+            let (text, line) = (String::from_utf8_lossy(line), header.lines);
+            match text.trim_start_matches('\u{feff}').trim() {
+                "" => {}
+                text if !has_banner => {
+                    header.read_banner(text).map_err(|cause| MtxError { line, cause })?;
+                    has_banner = true;
+                }
+                text if is_comment(text) => {}
+                text => return header.read_sizes(text).map(|()| header).map_err(|cause| MtxError { line, cause }),
+            }
+        }
+        Err(MtxError { line: header.lines.max(1), cause: Fault::NoSizes })
+    }
+
+    fn read_banner(&mut self, text: &str) -> Result<(), Fault> {
+        let lower = text.trim_start_matches('%').to_lowercase();
+        let ["matrixmarket", "matrix", layout, field, symmetry] = lower.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return Err(Fault::Banner(excerpt(text)));
+        };
+        let unknown = |word, known| Err(Fault::Word(excerpt(word), known));
+        self.has_places = match layout {
+            "coordinate" => true,
+            "array" => false,
+            _ => return unknown(layout, "`coordinate` or `array`"),
+        };
+        self.has_values = match field {
+            "real" | "double" | "integer" | "unsigned-integer" => true,
+            "pattern" if self.has_places => false,
+            "complex" => return Err(Fault::Complex),
+            _ => return unknown(field, "`real`, `integer` or, after `coordinate`, `pattern`"),
+        };
+        self.symmetry = match symmetry {
+            "general" => Symmetry::General,
+            "symmetric" | "hermitian" => Symmetry::Symmetric,
+            "skew-symmetric" => Symmetry::Skew,
+            _ => return unknown(symmetry, "`general`, `symmetric`, `skew-symmetric` or `hermitian`"),
+        };
+        Ok(())
+    }
+
+    fn read_sizes(&mut self, text: &str) -> Result<(), Fault> {
+        let fields = text.split_whitespace().take_while(|field| !is_comment(field));
+        let sizes: Option<Vec<usize>> = fields.map(|size| size.parse().ok()).collect();
+        let (rows, cols, len) = match (sizes.as_deref(), self.has_places) {
+            (Some(&[rows, cols, len]), true) => (rows, cols, Some(len)),
+            (Some(&[rows, cols]), false) => (rows, cols, None),
+            (_, true) => return Err(Fault::Expected("the numbers of rows, columns and entries", excerpt(text))),
+            (_, false) => return Err(Fault::Expected("the numbers of rows and columns", excerpt(text))),
+        };
+        self.shape = check_shape([rows, cols])?;
+        if self.symmetry != Symmetry::General && rows != cols {
+            return Err(Fault::NotSquare(rows, cols));
+        }
+        self.len = len.unwrap_or(match self.symmetry {
+            Symmetry::General => rows * cols,
+            Symmetry::Symmetric => rows * (rows + 1) / 2,
+            Symmetry::Skew => rows * rows.saturating_sub(1) / 2,
+        });
+        Ok(())
+    }
+
+    /// The row and the column of each value, in a file that does not say them.
+    pub fn places(&self) -> impl Iterator<Item = (i32, i32)> {
+        let [rows, cols] = self.shape.map(|extent| extent as i32);
+        let first_row = |col| match self.symmetry {
+            Symmetry::General => 0,
+            Symmetry::Symmetric => col,
+            Symmetry::Skew => col + 1,
+        };
+        (0..cols).flat_map(move |col| (first_row(col)..rows).map(move |row| (row, col)))
+    }
+}

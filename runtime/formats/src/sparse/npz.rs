@@ -1,0 +1,158 @@
+//! What `scipy.sparse.save_npz` writes: a zip archive with a `.npy` for each of the matrix's arrays.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use gc_plan::{Column, Extent, Scalar, Value};
+use rayon::prelude::*;
+use zip::result::ZipError;
+use zip::{CompressionMethod, ZipArchive};
+
+use super::{check_shape, from_rows, from_unchecked};
+use crate::dense::Wanted;
+use crate::number::{self, excerpt};
+use crate::{Cause, Report, Source, npy};
+
+/// A `format.npy` is a header and three letters.
+const LONGEST_FORMAT: u64 = 1 << 12;
+
+#[derive(Debug, thiserror::Error)]
+pub enum NpzError {
+    #[error("it is truncated, damaged or not a .npz file: {0}")]
+    Archive(#[from] ZipError),
+    #[error("it has no array `{0}`, so it is not what `scipy.sparse.save_npz` writes")]
+    Missing(&'static str),
+    #[error("its array `{0}`: {1}")]
+    Array(&'static str, Box<Cause>),
+    #[error("its format is `{0}`, and only csr, csc, coo, bsr and dia can be read")]
+    Format(String),
+    #[error("it holds a sparse array of rank {0}, and not a matrix")]
+    Rank(usize),
+    #[error("its arrays `{0}` and `{1}` disagree in size")]
+    Sizes(&'static str, &'static str),
+    #[error("its array `indptr` does not rise from 0 to the number of entries, {0}")]
+    Offsets(usize),
+}
+
+pub fn read(path: &Path, scalar: Scalar, report: &Report) -> Result<Value, Cause> {
+    let archive = Archive { path, scalar, report };
+    let format = archive.format()?;
+    let shape = archive.vector("shape", Scalar::U64)?;
+    let &[rows, cols] = shape.as_slice::<u64>() else { return Err(NpzError::Rank(shape.len()).into()) };
+    let shape = check_shape([rows as usize, cols as usize])?;
+    match format.as_str() {
+        "csr" | "csc" | "bsr" => archive.compressed(&format, shape),
+        "coo" => archive.coordinates(shape),
+        "dia" => archive.diagonals(shape),
+        _ => Err(NpzError::Format(excerpt(&format)).into()),
+    }
+}
+
+struct Archive<'a> {
+    path: &'a Path,
+    scalar: Scalar,
+    report: &'a Report,
+}
+
+impl Archive<'_> {
+    /// Each array is read through a file of its own, so that several can be read at once.
+    fn open(&self, name: &'static str) -> Result<(ZipArchive<BufReader<File>>, usize), Cause> {
+        let archive = ZipArchive::new(BufReader::new(File::open(self.path)?)).map_err(NpzError::from)?;
+        let index = archive.index_for_name(&format!("{name}.npy")).ok_or(NpzError::Missing(name))?;
+        Ok((archive, index))
+    }
+
+    fn format(&self) -> Result<String, Cause> {
+        let ((mut archive, index), mut bytes) = (self.open("format")?, Vec::new());
+        archive.by_index(index).map_err(NpzError::from)?.take(LONGEST_FORMAT).read_to_end(&mut bytes)?;
+        // The letters follow the header's line, as bytes or as UTF-32.
+        let letters = bytes.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+        Ok(String::from_utf8_lossy(letters).replace('\0', ""))
+    }
+
+    fn array(&self, name: &'static str, scalar: Scalar, rank: usize) -> Result<(Vec<usize>, Column), Cause> {
+        let (mut archive, index) = self.open(name)?;
+        let mut member = archive.by_index(index).map_err(NpzError::from)?;
+        let wanted = Wanted { scalar, extents: &vec![Extent { size: Some(0), plus: 0 }; rank], is_used: true };
+        let len = member.size();
+        let array = match (member.compression(), member.data_start()) {
+            (CompressionMethod::Stored, Some(start)) => {
+                npy::read(&mut Source::open_part(self.path, start, len, self.report)?, Some(len), wanted)
+            }
+            _ => npy::read(&mut member, Some(len), wanted).and_then(|array| {
+                // The checksum is compared at the end.
+                io::copy(&mut member, &mut io::sink())?;
+                Ok(array)
+            }),
+        };
+        let Value { shape, mut columns } = array.map_err(|cause| NpzError::Array(name, cause.into()))?;
+        Ok((shape, columns.remove(0)))
+    }
+
+    fn vector(&self, name: &'static str, scalar: Scalar) -> Result<Column, Cause> {
+        Ok(self.array(name, scalar, 1)?.1)
+    }
+
+    fn compressed(&self, format: &str, shape: [usize; 2]) -> Result<Value, Cause> {
+        let rank = if format == "bsr" { 3 } else { 1 };
+        let (indices, data) =
+            rayon::join(|| self.vector("indices", Scalar::I32), || self.array("data", self.scalar, rank));
+        let (indptr, indices, (data_shape, data)) = (self.vector("indptr", Scalar::I64)?, indices?, data?);
+        let [height, width] = if let [_, height, width] = data_shape[..] { [height, width] } else { [1, 1] };
+        let (offsets, minor) = (indptr.as_slice::<i64>(), indices.as_slice::<i32>());
+        let lines = offsets.len().checked_sub(1).and_then(|lines| lines.checked_mul(height));
+        if lines != Some(shape[usize::from(format == "csc")]) {
+            return Err(NpzError::Sizes("indptr", "shape").into());
+        }
+        if minor.len() != data_shape[0] {
+            return Err(NpzError::Sizes("indices", "data").into());
+        }
+        if offsets[0] != 0 || offsets.last() != Some(&(minor.len() as i64)) || !offsets.is_sorted() {
+            return Err(NpzError::Offsets(minor.len()).into());
+        }
+        let greatest = |cols: &[i32]| cols.iter().fold(0, |greatest, &col| (col as u32).max(greatest)) as usize;
+        if format == "csr" && minor.par_chunks(1 << 16).all(|cols| greatest(cols) < shape[1]) {
+            return from_rows(shape, [indptr, indices, data]);
+        }
+
+        let blocks =
+            offsets.windows(2).zip(0..).flat_map(|(ends, major)| (ends[0]..ends[1]).map(move |at| (major, at)));
+        let entries = blocks.flat_map(|(major, at): (i64, i64)| {
+            let (minor, data) = (i64::from(minor[at as usize]), &data);
+            let (row, col) = if format == "csc" { (minor, major) } else { (major, minor) };
+            (0..height * width).map(move |within| {
+                let place = |block: i64, side: usize, step: usize| block.saturating_mul(side as i64) + step as i64;
+                let bits = data.get(at as usize * height * width + within);
+                (place(row, height, within / width), place(col, width, within % width), bits)
+            })
+        });
+        from_unchecked(shape, self.scalar, entries)
+    }
+
+    fn coordinates(&self, shape: [usize; 2]) -> Result<Value, Cause> {
+        let indices = || rayon::join(|| self.vector("row", Scalar::I32), || self.vector("col", Scalar::I32));
+        let ((row, col), data) = rayon::join(indices, || self.vector("data", self.scalar));
+        let (row, col, data) = (row?, col?, data?);
+        if let Some((name, _)) = [("row", &row), ("col", &col)].iter().find(|(_, index)| index.len() != data.len()) {
+            return Err(NpzError::Sizes(name, "data").into());
+        }
+        let places = row.as_slice::<i32>().iter().zip(col.as_slice::<i32>()).enumerate();
+        from_unchecked(shape, self.scalar, places.map(|(at, (&row, &col))| (row.into(), col.into(), data.get(at))))
+    }
+
+    /// As in SciPy, a zero on a diagonal is padding, and not an entry.
+    fn diagonals(&self, shape: [usize; 2]) -> Result<Value, Cause> {
+        let (offsets, (data_shape, data)) = (self.vector("offsets", Scalar::I32)?, self.array("data", self.scalar, 2)?);
+        if offsets.len() != data_shape[0] {
+            return Err(NpzError::Sizes("offsets", "data").into());
+        }
+        let (width, data) = (data_shape[1], &data);
+        let entries = offsets.as_slice::<i32>().iter().enumerate().flat_map(|(diagonal, &offset)| {
+            let entry = move |col| (col as i64 - i64::from(offset), col as i64, data.get(diagonal * width + col));
+            (0..width.min(shape[1])).map(entry)
+        });
+        let is_entry = |&(row, _, bits): &_| (row as usize) < shape[0] && !number::is_zero(bits, self.scalar);
+        from_unchecked(shape, self.scalar, entries.filter(is_entry))
+    }
+}
