@@ -6,6 +6,30 @@ use rayon::prelude::*;
 
 use crate::{Cause, number};
 
+/// An unsigned integer that holds the bits of a column's elements, for loops that only move them.
+pub trait Word: Pod + Send + Sync + Into<u64> {
+    #[inline(always)]
+    fn low(bits: u64) -> Self {
+        let start = if cfg!(target_endian = "little") { 0 } else { 8 - size_of::<Self>() };
+        bytemuck::pod_read_unaligned(&bits.to_ne_bytes()[start..][..size_of::<Self>()])
+    }
+}
+
+impl<T: Pod + Send + Sync + Into<u64>> Word for T {}
+
+/// Calls a function with the [`Word`] that is as wide as a scalar.
+macro_rules! by_width {
+    ($scalar:expr, $function:ident($($argument:expr),*)) => {
+        match $scalar.bytes() {
+            1 => $function::<u8>($($argument),*),
+            2 => $function::<u16>($($argument),*),
+            4 => $function::<u32>($($argument),*),
+            _ => $function::<u64>($($argument),*),
+        }
+    };
+}
+pub(crate) use by_width;
+
 /// The array that a reader is asked for.
 #[derive(Clone, Copy)]
 pub struct Wanted<'a> {

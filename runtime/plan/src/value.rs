@@ -172,6 +172,11 @@ impl Column {
         self.set(self.len - 1, bits);
     }
 
+    /// Keeps at most the first `len` elements.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     /// The bits of each element, zero-extended.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = u64> + DoubleEndedIterator {
         (0..self.len).map(|index| self.get(index))

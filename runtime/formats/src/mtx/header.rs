@@ -1,6 +1,6 @@
 //! The first lines of a Matrix Market file: the banner, comments, and the sizes.
 
-use super::{Fault, MtxError, is_comment};
+use super::{Fault, MtxError, fields};
 use crate::number::excerpt;
 use crate::sparse::check_shape;
 
@@ -46,7 +46,7 @@ impl Header {
                     header.read_banner(text).map_err(|cause| MtxError { line, cause })?;
                     has_banner = true;
                 }
-                text if is_comment(text) => {}
+                text if fields(text).next().is_none() => {}
                 text => return header.read_sizes(text).map(|()| header).map_err(|cause| MtxError { line, cause }),
             }
         }
@@ -81,8 +81,7 @@ impl Header {
     }
 
     fn read_sizes(&mut self, text: &str) -> Result<(), Fault> {
-        let fields = text.split_whitespace().take_while(|field| !is_comment(field));
-        let sizes: Option<Vec<usize>> = fields.map(|size| size.parse().ok()).collect();
+        let sizes: Option<Vec<usize>> = fields(text).map(|size| size.parse().ok()).collect();
         let (rows, cols, len) = match (sizes.as_deref(), self.has_places) {
             (Some(&[rows, cols, len]), true) => (rows, cols, Some(len)),
             (Some(&[rows, cols]), false) => (rows, cols, None),

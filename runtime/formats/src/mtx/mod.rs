@@ -9,7 +9,8 @@ use rayon::prelude::*;
 
 use self::header::{Header, Symmetry};
 use crate::Cause;
-use crate::number::{self, NumberError, Printer, excerpt};
+use crate::dense::{Word, by_width};
+use crate::number::{self, NumberError, Printer, excerpt, quick};
 use crate::sparse::{self, Entry, SparseError};
 
 /// About how much text one thread takes at a time.
@@ -52,8 +53,9 @@ enum Fault {
     Shape(#[from] SparseError),
 }
 
-fn is_comment(text: &str) -> bool {
-    text.starts_with('%')
+/// A comment ends a line.
+fn fields(line: &str) -> impl Iterator<Item = &str> {
+    line.split_whitespace().take_while(|field| !field.starts_with('%'))
 }
 
 pub fn read(file: &[u8], input: &Input) -> Result<Value, Cause> {
@@ -65,7 +67,8 @@ pub fn read(file: &[u8], input: &Input) -> Result<Value, Cause> {
         1 => return Err(Cause::Rank { shape: vec![rows, cols], wanted: 1 }),
         _ => vec![rows, cols],
     };
-    let mut pieces = Body { header: &header, scalar }.read(&file[header.bytes..])?;
+    let mut pieces = Body { header: &header, scalar, one: value("1", scalar).expect("every type has a 1") }
+        .read(&file[header.bytes..])?;
     if !header.has_places {
         let listed = pieces.iter_mut().flatten().zip(header.places());
         listed.for_each(|(entry, place)| (entry.0, entry.1) = place);
@@ -78,24 +81,27 @@ pub fn read(file: &[u8], input: &Input) -> Result<Value, Cause> {
         };
         pieces.extend(pieces.par_iter().map(|piece| piece.iter().filter_map(mirror).collect()).collect::<Vec<_>>());
     }
-    let entries = pieces.iter().flatten().copied();
     if input.element.is_sparse() {
-        return sparse::from_entries(header.shape, scalar, entries);
+        return sparse::from_entries(header.shape, scalar, pieces);
     }
     let mut dense = Column::zeroed(scalar, rows * cols)?;
-    let place = |(row, col, bits): Entry| dense.set(row as usize * cols + col as usize, bits);
     if header.has_places {
-        sparse::entries(Sparse::of(&sparse::from_entries(header.shape, scalar, entries)?)).for_each(place);
-    } else {
-        entries.for_each(place);
+        pieces = vec![sparse::entries(Sparse::of(&sparse::from_entries(header.shape, scalar, pieces)?)).collect()];
     }
+    by_width!(scalar, place(&pieces, cols, dense.as_mut_slice()));
     Ok(Value { shape, columns: vec![dense] })
+}
+
+fn place<T: Word>(pieces: &[Vec<Entry>], cols: usize, dense: &mut [T]) {
+    pieces.iter().flatten().for_each(|&(row, col, bits)| dense[row as usize * cols + col as usize] = T::low(bits));
 }
 
 /// Reads the lines after the header. It allocates for the entries that it finds, and not for those announced.
 struct Body<'a> {
     header: &'a Header,
     scalar: Scalar,
+    /// The value of a pattern's entries.
+    one: u64,
 }
 
 impl Body<'_> {
@@ -122,7 +128,7 @@ impl Body<'_> {
             return Err(MtxError { line: last_line(), cause: Fault::TooFew { found, announced, line } });
         }
         if found > announced {
-            let is_entry = |text: &[u8]| Fields(&String::from_utf8_lossy(text)).next().is_some();
+            let is_entry = |text: &[u8]| fields(&String::from_utf8_lossy(text)).next().is_some();
             let surplus = lines(text.len()).zip(line + 1..).filter(|(text, _)| is_entry(text)).nth(announced);
             let cause = Fault::TooMany { found, announced, line };
             return Err(MtxError { line: surplus.map_or(line, |(_, line)| line), cause });
@@ -131,104 +137,101 @@ impl Body<'_> {
     }
 
     /// An error comes with its line's index in the piece.
-    fn piece(&self, text: &[u8]) -> Result<Vec<Entry>, (usize, Fault)> {
-        // A comment may be in any encoding.
-        let text = str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Into::into);
-        let mut entries = Vec::with_capacity(memchr::memchr_iter(b'\n', text.as_bytes()).count() + 1);
-        let mut start = 0;
-        for (index, end) in memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]).enumerate() {
-            entries.extend(self.entry(&text[start..end]).map_err(|cause| (index, cause))?);
-            start = end + 1;
+    fn piece(&self, mut text: &[u8]) -> Result<Vec<Entry>, (usize, Fault)> {
+        let lines = memchr::memchr_iter(b'\n', text).count() + 1;
+        let mut entries = Vec::with_capacity(lines);
+        for index in 0..lines {
+            let (entry, rest) = match self.usual_entry(text) {
+                Some((entry, rest)) => (Some(entry), rest),
+                None => {
+                    let (line, rest) = text.split_at(memchr::memchr(b'\n', text).map_or(text.len(), |end| end + 1));
+                    // A comment may be in any encoding.
+                    (self.entry(&String::from_utf8_lossy(line)).map_err(|cause| (index, cause))?, rest)
+                }
+            };
+            if let Some(entry) = entry {
+                if self.header.symmetry == Symmetry::Skew {
+                    number::negate(entry.2, self.scalar).map_err(|cause| (index, Fault::Mirror(cause)))?;
+                }
+                entries.push(entry);
+            }
+            text = rest;
         }
         Ok(entries)
     }
 
+    /// A shortcut for a first line that is as programs write it. It also gives the text after that line.
+    #[inline(always)]
+    fn usual_entry<'t>(&self, text: &'t [u8]) -> Option<(Entry, &'t [u8])> {
+        let (row, text) = self.usual_index(text, 0)?;
+        let (col, text) = self.usual_index(text, 1)?;
+        let (bits, text) = if self.header.has_values {
+            let text = skip_blanks(text);
+            quick::number(text, self.scalar).map(|(bits, len)| (bits, &text[len..]))?
+        } else {
+            (self.one, text)
+        };
+        Some(((row, col, bits), skip_blanks(text).strip_prefix(b"\n")?))
+    }
+
+    #[inline(always)]
+    fn usual_index<'t>(&self, text: &'t [u8], axis: usize) -> Option<(i32, &'t [u8])> {
+        if !self.header.has_places {
+            return Some((0, text));
+        }
+        let text = skip_blanks(text);
+        let (index, len) = quick::digits(text)?;
+        let is_valid = (1..=self.header.shape[axis] as u64).contains(&index) && *text.get(len)? <= b' ';
+        is_valid.then(|| (index as i32 - 1, &text[len..]))
+    }
+
     fn entry(&self, line: &str) -> Result<Option<Entry>, Fault> {
-        let Header { has_places, has_values, shape, symmetry, .. } = *self.header;
+        let Header { has_places, has_values, shape, .. } = *self.header;
         let expected = || match (has_places, has_values) {
             (true, true) => Fault::Expected("a row, a column and a value", excerpt(line.trim())),
             (true, false) => Fault::Expected("a row and a column", excerpt(line.trim())),
             (false, _) => Fault::Expected("one value", excerpt(line.trim())),
         };
-        let mut fields = Fields(line);
-        if !fields.has_more() {
+        let mut fields = fields(line).peekable();
+        if fields.peek().is_none() {
             return Ok(None);
         }
-        let mut index = |axis, extent| match fields.next_index().ok_or_else(expected)? {
-            Ok(index) if (1..=extent).contains(&index) => Ok(index as i32 - 1),
-            Ok(index) => Err(Fault::Outside { axis, index: index.to_string(), extent }),
-            Err(text) => match number::parse(text, Scalar::U64) {
+        let mut index = |axis, extent| {
+            let text = fields.next().ok_or_else(expected)?;
+            match number::parse(text, Scalar::U64) {
                 Ok(index) if (1..=extent as u64).contains(&index) => Ok(index as i32 - 1),
                 Ok(_) | Err(NumberError::Range(..)) => Err(Fault::Outside { axis, index: excerpt(text), extent }),
                 Err(_) => Err(expected()),
-            },
+            }
         };
         let (row, col) = if has_places { (index("row", shape[0])?, index("column", shape[1])?) } else { (0, 0) };
-        let rest = if has_values { fields.rest() } else { "1" };
-        // Most lines end with a value in the usual spelling, which needs no search for its end.
-        let bits = match number::parse_quietly(rest, self.scalar) {
-            Some(bits) if has_values => bits,
-            _ => {
-                let text = if has_values { fields.next().ok_or_else(expected)? } else { rest };
-                if fields.has_more() {
-                    return Err(expected());
-                }
-                self.value(text)?
-            }
-        };
-        if symmetry == Symmetry::Skew {
-            number::negate(bits, self.scalar).map_err(Fault::Mirror)?;
-        }
-        Ok(Some((row, col, bits)))
-    }
-
-    fn value(&self, text: &str) -> Result<u64, NumberError> {
-        match self.scalar {
-            Scalar::Bool => number::parse(text, Scalar::U8)
-                .ok()
-                .filter(|&bit| bit <= 1)
-                .ok_or_else(|| NumberError::Range(excerpt(text), Scalar::Bool)),
-            // Fortran's exponent.
-            _ if text.contains(['d', 'D']) && text.ends_with(|c: char| c.is_ascii_digit()) => {
-                number::parse(&text.replace(['d', 'D'], "e"), self.scalar)
-            }
-            _ => number::parse(text, self.scalar),
+        match (fields.next(), fields.next()) {
+            (Some(text), None) if has_values => Ok(Some((row, col, value(text, self.scalar)?))),
+            (None, _) if !has_values => Ok(Some((row, col, self.one))),
+            _ => Err(expected()),
         }
     }
 }
 
-/// What is left of a line. A comment ends it.
-struct Fields<'a>(&'a str);
-
-impl<'a> Fields<'a> {
-    fn has_more(&mut self) -> bool {
-        self.0 = self.0.trim_ascii_start();
-        !self.0.is_empty() && !is_comment(self.0)
+#[inline(always)]
+fn skip_blanks(mut text: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t' | b'\r', rest @ ..] = text {
+        text = rest;
     }
+    text
+}
 
-    fn rest(&self) -> &'a str {
-        self.0.trim_ascii()
-    }
-
-    fn next(&mut self) -> Option<&'a str> {
-        self.has_more().then(|| {
-            let (field, rest) = self.0.split_at(self.0.bytes().take_while(|byte| !byte.is_ascii_whitespace()).count());
-            self.0 = rest;
-            field
-        })
-    }
-
-    /// The next field's number if it is a few plain digits, and else its text.
-    #[inline]
-    fn next_index(&mut self) -> Option<Result<usize, &'a str>> {
-        self.0 = self.0.trim_ascii_start();
-        let digits = self.0.bytes().take(18).take_while(u8::is_ascii_digit);
-        let (len, index) = digits.fold((0, 0), |(len, index), digit| (len + 1, 10 * index + usize::from(digit - b'0')));
-        if len == 0 || self.0.as_bytes().get(len).is_some_and(|byte| !byte.is_ascii_whitespace()) {
-            return self.next().map(Err);
+fn value(text: &str, scalar: Scalar) -> Result<u64, NumberError> {
+    match scalar {
+        Scalar::Bool => number::parse(text, Scalar::U8)
+            .ok()
+            .filter(|&bit| bit <= 1)
+            .ok_or_else(|| NumberError::Range(excerpt(text), Scalar::Bool)),
+        // Fortran's exponent.
+        _ if text.contains(['d', 'D']) && text.ends_with(|c: char| c.is_ascii_digit()) => {
+            number::parse(&text.replace(['d', 'D'], "e"), scalar)
         }
-        self.0 = &self.0[len..];
-        Some(Ok(index))
+        _ => number::parse(text, scalar),
     }
 }
 

@@ -4,14 +4,19 @@ pub mod json;
 #[cfg(feature = "matrix")]
 pub mod npz;
 
-use bytemuck::Pod;
+use std::mem::replace;
+
 use gc_plan::{Column, Element, MOST_SPARSE_EXTENT, Scalar, Sparse, Value};
+use rayon::prelude::*;
 
 use crate::Cause;
+use crate::dense::{Word, by_width};
 use crate::number::{self, NumberError};
 
 /// Fewer entries than this are not worth sharing between threads.
 const LEAST_SHARED: usize = 1 << 16;
+/// Entries are first sorted into this many bands of rows, so that the later work on a band stays in the cache.
+const BANDS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SparseError {
@@ -34,53 +39,96 @@ pub fn check_shape([rows, cols]: [usize; 2]) -> Result<[usize; 2], SparseError> 
 pub fn from_unchecked(
     shape: [usize; 2],
     scalar: Scalar,
-    entries: impl Iterator<Item = (i64, i64, u64)> + Clone,
+    entries: impl Iterator<Item = (i64, i64, u64)>,
 ) -> Result<Value, Cause> {
     let [rows, cols] = check_shape(shape)?;
-    let outside = entries.clone().enumerate().find(|&(_, (row, col, _))| row as usize >= rows || col as usize >= cols);
-    match outside {
-        Some((index, (row, col, _))) => Err(SparseError::Outside { index, row, col, shape }.into()),
-        None => from_entries(shape, scalar, entries.map(|(row, col, bits)| (row as i32, col as i32, bits))),
+    let mut pieces = Vec::new();
+    for (index, (row, col, bits)) in entries.enumerate() {
+        if row as usize >= rows || col as usize >= cols {
+            return Err(SparseError::Outside { index, row, col, shape }.into());
+        }
+        if index % LEAST_SHARED == 0 {
+            pieces.push(Vec::with_capacity(LEAST_SHARED));
+        }
+        pieces[index / LEAST_SHARED].push((row as i32, col as i32, bits));
     }
+    from_entries(shape, scalar, pieces)
 }
 
-/// A counting sort by row. It keeps the entries' order, so that repeats add up in the order of the file.
-pub fn from_entries(
-    shape: [usize; 2],
-    scalar: Scalar,
-    entries: impl Iterator<Item = Entry> + Clone,
-) -> Result<Value, Cause> {
-    let mut offsets = Column::zeroed(Scalar::I64, shape[0] + 1)?;
-    // Each row's count becomes its start, and then, as it is filled, its end.
-    let next = &mut offsets.as_mut_slice::<i64>()[1..];
-    entries.clone().for_each(|(row, ..)| next[row as usize] += 1);
-    let len = next.iter_mut().fold(0, |start, next| start + std::mem::replace(next, start)) as usize;
-    let (mut col, mut value) = (Column::zeroed(Scalar::I32, len)?, Column::zeroed(scalar, len)?);
-    let cols = col.as_mut_slice();
-    entries.for_each(|(row, col, bits)| {
-        let at = next[row as usize] as usize;
-        next[row as usize] += 1;
-        cols[at] = col;
-        value.set(at, bits);
+/// Two counting sorts: by band, and then by row. Both are stable, so repeats add up in the order of the file.
+pub fn from_entries(shape: [usize; 2], scalar: Scalar, mut pieces: Vec<Vec<Entry>>) -> Result<Value, Cause> {
+    let shift = shape[0].div_ceil(BANDS).next_power_of_two().ilog2();
+    let bands: Vec<_> = pieces.par_iter_mut().map_init(Vec::new, |spare, piece| split(piece, shift, spare)).collect();
+    let len = bands.iter().flatten().map(|part| part.len()).sum();
+    let mut columns =
+        [Column::zeroed(Scalar::I64, shape[0] + 1)?, Column::zeroed(Scalar::I32, len)?, Column::zeroed(scalar, len)?];
+    by_width!(scalar, fill_bands(&bands, shift, &mut columns));
+    drop(pieces);
+    from_rows(shape, columns)
+}
+
+/// Sorts a piece by band, and gives its part of each.
+fn split<'a>(piece: &'a mut [Entry], shift: u32, spare: &mut Vec<Entry>) -> Vec<&'a [Entry]> {
+    let band = |entry: &Entry| entry.0 as usize >> shift;
+    if !piece.is_sorted_by_key(band) {
+        let mut next = [0; BANDS];
+        piece.iter().for_each(|entry| next[band(entry)] += 1);
+        counts_to_starts(&mut next);
+        spare.extend_from_slice(piece);
+        spare.drain(..).for_each(|entry| piece[take_place(&mut next[band(&entry)])] = entry);
+    }
+    let start = |first| piece.partition_point(|entry| band(entry) < first);
+    (0..BANDS).map(|band| &piece[start(band)..start(band + 1)]).collect()
+}
+
+fn counts_to_starts(counts: &mut [i64]) {
+    counts.iter_mut().fold(0, |start, count| start + replace(count, start));
+}
+
+#[inline]
+fn take_place(next: &mut i64) -> usize {
+    replace(next, *next + 1) as usize
+}
+
+/// `pieces` holds each piece's part of each band.
+fn fill_bands<T: Word>(pieces: &[Vec<&[Entry]>], shift: u32, [offsets, col, value]: &mut [Column; 3]) {
+    let parts = |band: usize| pieces.iter().map(move |piece| piece[band]);
+    let (mut col, mut value, mut start) = (col.as_mut_slice::<i32>(), value.as_mut_slice::<T>(), 0);
+    rayon::scope(|scope| {
+        for (band, next) in offsets.as_mut_slice::<i64>()[1..].chunks_mut(1 << shift).enumerate() {
+            let len = parts(band).map(<[_]>::len).sum();
+            let (col, value) = col.split_off_mut(..len).zip(value.split_off_mut(..len)).expect("they were counted");
+            // Each row's count becomes its start, and then, as it is filled, its end.
+            scope.spawn(move |_| {
+                let within = |row: i32| row as usize - (band << shift);
+                parts(band).flatten().for_each(|entry| next[within(entry.0)] += 1);
+                counts_to_starts(next);
+                parts(band).flatten().for_each(|&(row, column, bits)| {
+                    let at = take_place(&mut next[within(row)]);
+                    (col[at], value[at]) = (column, T::low(bits));
+                });
+                next.iter_mut().for_each(|end| *end += start);
+            });
+            start += len as i64;
+        }
     });
-    from_rows(shape, [offsets, col, value])
 }
 
 /// From compressed rows whose offsets and columns are in range.
-pub fn from_rows(shape: [usize; 2], [offsets, mut col, mut value]: [Column; 3]) -> Result<Value, Cause> {
-    let (starts, cols) = (offsets.as_slice(), col.as_mut_slice());
-    let has_repeats = match value.scalar().bytes() {
-        1 => sort_rows::<u8>(starts, cols, value.as_mut_slice()),
-        2 => sort_rows::<u16>(starts, cols, value.as_mut_slice()),
-        4 => sort_rows::<u32>(starts, cols, value.as_mut_slice()),
-        _ => sort_rows::<u64>(starts, cols, value.as_mut_slice()),
-    };
-    let matrix = Value { shape: shape.into(), columns: vec![offsets, col, value] };
-    if has_repeats { add_repeats(Sparse::of(&matrix)) } else { Ok(matrix) }
+pub fn from_rows(shape: [usize; 2], mut columns: [Column; 3]) -> Result<Value, Cause> {
+    let [offsets, col, value] = &mut columns;
+    let scalar = value.scalar();
+    if by_width!(scalar, sort_rows(offsets.as_slice(), col.as_mut_slice(), value.as_mut_slice())) {
+        let len =
+            by_width!(scalar, add_repeats(offsets.as_mut_slice(), col.as_mut_slice(), value.as_mut_slice(), scalar))?;
+        col.truncate(len);
+        value.truncate(len);
+    }
+    Ok(Value { shape: shape.into(), columns: columns.into() })
 }
 
 /// Sorts each row by column, and tells whether any column repeats. `col` and `value` start at `offsets[0]`.
-fn sort_rows<T: Pod + Send>(offsets: &[i64], col: &mut [i32], value: &mut [T]) -> bool {
+fn sort_rows<T: Word>(offsets: &[i64], col: &mut [i32], value: &mut [T]) -> bool {
     let at = |offset: i64| (offset - offsets[0]) as usize;
     if offsets.len() > 2 && col.len() > LEAST_SHARED {
         let middle = offsets.len() / 2;
@@ -91,7 +139,8 @@ fn sort_rows<T: Pod + Send>(offsets: &[i64], col: &mut [i32], value: &mut [T]) -
         );
         return first || second;
     }
-    let rises = |col: &[i32]| col.is_sorted_by(|a, b| a < b);
+    // With no early exit, this compares many at once.
+    let rises = |col: &[i32]| col.windows(2).fold(true, |rises, pair| rises & (pair[0] < pair[1]));
     let (mut pairs, mut has_repeats) = (Vec::new(), false);
     for row in offsets.windows(2) {
         let (col, value) = (&mut col[at(row[0])..at(row[1])], &mut value[at(row[0])..at(row[1])]);
@@ -105,20 +154,22 @@ fn sort_rows<T: Pod + Send>(offsets: &[i64], col: &mut [i32], value: &mut [T]) -
     has_repeats
 }
 
-fn add_repeats(sorted: Sparse) -> Result<Value, Cause> {
-    let scalar = sorted.value.scalar();
-    let mut offsets = Column::zeroed(Scalar::I64, sorted.offsets.len())?;
-    let [mut cols, mut sums] = [Scalar::I32, scalar].map(|scalar| Column::with_capacity(scalar, sorted.col.len()));
-    for row in 0..sorted.rows() {
-        let mut values = sorted.row(row).map(|at| sorted.value.get(at));
-        for run in sorted.col[sorted.row(row)].chunk_by(i32::eq) {
-            let sum = number::sum(values.by_ref().take(run.len()), scalar);
-            sums.push(sum.map_err(|cause| SparseError::Sum { row, col: run[0], cause })?);
-            cols.push(run[0] as u64);
+/// Moves the entries up as repeats join, and gives their new number.
+fn add_repeats<T: Word>(offsets: &mut [i64], col: &mut [i32], value: &mut [T], scalar: Scalar) -> Result<usize, Cause> {
+    let (mut from, mut len) = (0, 0);
+    for (row, end) in offsets[1..].iter_mut().enumerate() {
+        while from < *end as usize {
+            let run = 1 + col[from + 1..*end as usize].iter().take_while(|&&next| next == col[from]).count();
+            if run > 1 {
+                let sum = number::sum(value[from..from + run].iter().map(|&bits| bits.into()), scalar);
+                value[from] = T::low(sum.map_err(|cause| SparseError::Sum { row, col: col[from], cause })?);
+            }
+            (col[len], value[len]) = (col[from], value[from]);
+            (from, len) = (from + run, len + 1);
         }
-        offsets.set(row + 1, cols.len() as u64);
+        *end = len as i64;
     }
-    Ok(Value { shape: vec![sorted.rows(), sorted.cols], columns: vec![offsets, cols, sums] })
+    Ok(len)
 }
 
 pub fn entries(matrix: Sparse<'_>) -> impl Iterator<Item = Entry> {

@@ -1,5 +1,7 @@
 //! Numbers between text and types. Each conversion is exact, or rounds once, or fails.
 
+pub mod quick;
+
 use std::cmp::Ordering;
 
 use gc_plan::Scalar;
@@ -44,22 +46,12 @@ pub fn excerpt(text: &str) -> String {
 
 /// The bits of a number in Rust's syntax for floats, or of `true` or `false`.
 pub fn parse(text: &str, to: Scalar) -> Result<u64, NumberError> {
-    parse_or_misfit(text, to).map_err(|misfit| misfit.of(text, to))
-}
-
-/// As [`parse`], but spends no time on an error's message.
-#[inline]
-pub fn parse_quietly(text: &str, to: Scalar) -> Option<u64> {
-    parse_or_misfit(text, to).ok()
-}
-
-#[inline]
-fn parse_or_misfit(text: &str, to: Scalar) -> Result<u64, Misfit> {
-    match to {
+    let bits = match to {
         Scalar::Bool => text.parse::<bool>().map(u64::from).map_err(|_| Misfit::Syntax),
         Scalar::F16 | Scalar::F32 | Scalar::F64 => parse_float(text, to),
         _ => parse_integer(text).and_then(|value| from_integer(value, to)),
-    }
+    };
+    bits.map_err(|misfit| misfit.of(text, to))
 }
 
 fn parse_float(text: &str, to: Scalar) -> Result<u64, Misfit> {
@@ -153,6 +145,7 @@ pub fn is_zero(bits: u64, scalar: Scalar) -> bool {
     if scalar.is_float() { float(bits, scalar) == 0.0 } else { bits == 0 }
 }
 
+#[inline]
 fn integer(bits: u64, scalar: Scalar) -> i128 {
     if scalar.is_signed() { scalar.extend(bits).into() } else { bits.into() }
 }
@@ -169,6 +162,7 @@ pub fn is_finite(bits: u64, scalar: Scalar) -> bool {
     !scalar.is_float() || float(bits, scalar).is_finite()
 }
 
+#[inline]
 fn from_integer(value: i128, to: Scalar) -> Result<u64, Misfit> {
     match to {
         Scalar::F32 => Ok((value as f32).to_bits().into()),

@@ -1,0 +1,68 @@
+//! Reads a number in its usual spelling from the start of some bytes, and gives its length too.
+//!
+//! These are shortcuts for long files. They never disagree with [`parse`](super::parse), and leave the rest to it.
+
+use gc_plan::Scalar;
+
+use super::from_integer;
+
+const POWERS_OF_TEN: [u64; 9] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
+
+/// From 1 to 16 digits. More may follow them.
+#[inline(always)]
+pub fn digits(text: &[u8]) -> Option<(u64, usize)> {
+    let (value, len) = eight_digits(text);
+    if len < 8 {
+        return (len > 0).then_some((value, len));
+    }
+    let (rest, more) = eight_digits(&text[8..]);
+    Some((value * POWERS_OF_TEN[more] + rest, 8 + more))
+}
+
+/// Up to 8 digits at once, with no branch on how many there are.
+#[inline(always)]
+fn eight_digits(text: &[u8]) -> (u64, usize) {
+    const EACH: u64 = u64::MAX / 255;
+    let padded = || std::array::from_fn(|at| text.get(at).copied().unwrap_or(0));
+    let word = u64::from_le_bytes(text.first_chunk().copied().unwrap_or_else(padded)) ^ (EACH * u64::from(b'0'));
+    let above_nine = (word | word.wrapping_add(EACH * (0x7f - 9))) & (EACH * 0x80);
+    let len = above_nine.trailing_zeros() / 8;
+    // The last digit goes to the top byte. Then neighbours join, into numbers of 2, 4 and 8 digits.
+    let ones = word.unbounded_shl(64 - 8 * len);
+    let twos = (ones * 10 + (ones >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
+    ((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff, len as usize)
+}
+
+/// An integer or a finite float. The caller must check that its field ends there.
+#[inline(always)]
+pub fn number(text: &[u8], scalar: Scalar) -> Option<(u64, usize)> {
+    match scalar {
+        Scalar::Bool | Scalar::F16 => None,
+        Scalar::F32 => {
+            let (value, len) = fast_float2::parse_partial::<f32, _>(text).ok()?;
+            value.is_finite().then_some((value.to_bits().into(), len))
+        }
+        Scalar::F64 => {
+            let (value, len) = fast_float2::parse_partial::<f64, _>(text).ok()?;
+            value.is_finite().then_some((value.to_bits(), len))
+        }
+        _ => {
+            let sign = usize::from(text.first() == Some(&b'-'));
+            let (magnitude, len) = digits(&text[sign..])?;
+            let value = if sign == 1 { -i128::from(magnitude) } else { magnitude.into() };
+            Some((from_integer(value, scalar).ok()?, sign + len))
+        }
+    }
+}
+
+#[test]
+fn digits_stop_at_any_other_byte() {
+    for len in 0..=16 {
+        let start = &"9081726354999999"[..len];
+        for end in (0..=u8::MAX).filter(|byte| !byte.is_ascii_digit()) {
+            let text = [start.as_bytes(), &[end, b'7']].concat();
+            assert_eq!(digits(&text), start.parse().ok().map(|value| (value, len)));
+        }
+    }
+}
