@@ -11,8 +11,8 @@ use clap::Parser;
 use gc::{Fusion, Graph, Options};
 use gc_plan::{Program, Signature, Value};
 use gc_run::command::RunArguments;
-use gc_run::{DeviceChoice, RunError, Session};
-use gc_tests::{Case, Run, examples, files, programs, root, skeletons};
+use gc_run::{DeviceChoice, Preferences, RunError, Session};
+use gc_tests::{Case, Run, examples, files, layouts, programs, root, skeletons};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 #[derive(Clone, Copy)]
@@ -72,18 +72,25 @@ fn test(case: &Case, device: Device) -> Result<(), Failed> {
         Device::Emulator(fusion) => {
             let emulation = graph.emulation(fusion, gc::DEFAULT_ARCH)?;
             let mut seeds = env::var("GC_EMULATOR_SEED").map_or(Ok(0), |seed| seed.parse())?..;
-            judge_with_inputs(case, signature, |run, inputs, _| {
+            judge_layouts(case, signature, emulation.program(), |run, inputs, preferences| {
                 let device = Box::new(emulation.device(seeds.next().expect("seeds do not run out"))?);
-                execute(signature, emulation.program(), device, inputs, matches!(fusion, Fusion::On).then_some(run))
+                execute(
+                    signature,
+                    emulation.program(),
+                    device,
+                    inputs,
+                    matches!(fusion, Fusion::On).then_some(run),
+                    preferences,
+                )
             })
         }
         Device::Machine(choice, fusion) => {
             let cpu = choice == DeviceChoice::Cpu;
             let artifact = graph.build(&Options { ptx: (!cpu).then_some(gc::DEFAULT_ARCH), cpu, fusion })?;
-            judge_with_inputs(case, signature, |run, inputs, _| {
+            judge_layouts(case, signature, gc_run::open(&artifact, choice)?.program, |run, inputs, preferences| {
                 let opened = gc_run::open(&artifact, choice)?;
                 let limits = (!cpu && matches!(fusion, Fusion::On)).then_some(run);
-                execute(signature, opened.program, opened.device, inputs, limits)
+                execute(signature, opened.program, opened.device, inputs, limits, preferences)
             })
         }
     }
@@ -96,8 +103,10 @@ fn execute(
     device: Box<dyn gc_run::Device>,
     inputs: &[Value],
     limits: Option<&Run>,
+    preferences: Preferences,
 ) -> Result<Outcome, Failed> {
     let mut session = Session::new(signature, program, device)?;
+    session.prefer(preferences);
     session.bind(inputs)?;
     let outputs = match session.run().and_then(|()| session.outputs()) {
         Ok(outputs) => outputs,
@@ -106,7 +115,8 @@ fn execute(
         }
         Err(error) => return Err(error.into()),
     };
-    if let Some(run) = limits {
+    // Costs are those that `--bench` reports.
+    if let Some(run) = limits.filter(|_| preferences.is_reused) {
         at_most("launches", session.launches(), run.most_launches)?;
         at_most("temp_bytes", session.temp_bytes() as u64, run.most_temp_bytes)?;
     }
@@ -125,6 +135,19 @@ fn at_most(cost: &str, found: u64, limit: Option<u64>) -> Result<(), Failed> {
 struct Call {
     #[command(flatten)]
     arguments: RunArguments,
+}
+
+/// Judges every run in each way that the program can lay out its inputs.
+fn judge_layouts(
+    case: &Case,
+    signature: &Signature,
+    program: &Program,
+    mut execute: impl FnMut(&Run, &[Value], Preferences) -> Result<Outcome, Failed>,
+) -> Result<(), Failed> {
+    layouts(program).into_iter().try_for_each(|preferences| {
+        let judged = judge_with_inputs(case, signature, |run, inputs, _| execute(run, inputs, preferences));
+        judged.map_err(|failure| format!("with {preferences:?}:\n{}", failure.message().unwrap_or_default()).into())
+    })
 }
 
 fn judge_with_inputs(

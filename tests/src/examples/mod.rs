@@ -54,7 +54,7 @@ fn run(inputs: Value, expected: Expected) -> Run {
 }
 
 /// Well-mixed bits, the same in every run.
-fn noise(seed: usize) -> u64 {
+pub fn noise(seed: usize) -> u64 {
     let mix = |x: u64| (x ^ x >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     mix(mix(mix(seed as u64 + 1)))
 }

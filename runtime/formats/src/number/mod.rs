@@ -1,5 +1,7 @@
 //! Numbers between text and types. Each conversion is exact, or rounds once, or fails.
 
+pub mod quick;
+
 use std::cmp::Ordering;
 
 use gc_plan::Scalar;
@@ -118,6 +120,32 @@ pub fn convert(bits: u64, from: Scalar, to: Scalar) -> Result<u64, NumberError> 
     converted.map_err(|misfit| misfit.of(Printer::default().print(bits, from), to))
 }
 
+/// Adds numbers exactly, or floats as `f64`, and then fits the sum to their type. `bool`s add up by "or".
+pub fn sum(terms: impl Iterator<Item = u64>, scalar: Scalar) -> Result<u64, NumberError> {
+    if scalar.is_float() {
+        return convert(terms.map(|bits| float(bits, scalar)).sum::<f64>().to_bits(), Scalar::F64, scalar);
+    }
+    let sum: i128 = terms.map(|bits| integer(bits, scalar)).sum();
+    fit(if scalar == Scalar::Bool { sum.min(1) } else { sum }, scalar)
+}
+
+pub fn negate(bits: u64, scalar: Scalar) -> Result<u64, NumberError> {
+    match scalar {
+        Scalar::Bool => Ok(bits),
+        _ if scalar.is_float() => Ok(bits ^ 1 << (scalar.bits() - 1)),
+        _ => fit(-integer(bits, scalar), scalar),
+    }
+}
+
+fn fit(value: i128, to: Scalar) -> Result<u64, NumberError> {
+    from_integer(value, to).map_err(|misfit| misfit.of(&value.to_string(), to))
+}
+
+pub fn is_zero(bits: u64, scalar: Scalar) -> bool {
+    if scalar.is_float() { float(bits, scalar) == 0.0 } else { bits == 0 }
+}
+
+#[inline]
 fn integer(bits: u64, scalar: Scalar) -> i128 {
     if scalar.is_signed() { scalar.extend(bits).into() } else { bits.into() }
 }
@@ -134,6 +162,7 @@ pub fn is_finite(bits: u64, scalar: Scalar) -> bool {
     !scalar.is_float() || float(bits, scalar).is_finite()
 }
 
+#[inline]
 fn from_integer(value: i128, to: Scalar) -> Result<u64, Misfit> {
     match to {
         Scalar::F32 => Ok((value as f32).to_bits().into()),
