@@ -184,6 +184,7 @@ class Suite:
         device = self.options.device
         program = [self.options.gc_run, str(self.artifact(case))] if device in BUILT_DEVICES else self.gc("run", case)
         command = [*program, *shlex.split(run.arguments), "--device", device]
+        command += ["--sparse-format", self.options.sparse_format] if self.options.sparse_format else []
         try:
             yield from islice(judge(case, run, self.execute(case, [*command, "--json"])), 4)
             if run.limits and device in MEASURED_DEVICES and not self.options.no_fuse:
@@ -219,6 +220,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--gc", type=find_program, default="gc", metavar="PATH")
     parser.add_argument("--gc-run", type=find_program, default="gc-run", metavar="PATH")
     parser.add_argument("--device", choices=["cpu", "gpu", "interpreter", "emulator"], default="cpu")
+    parser.add_argument("--sparse-format", help="force this format on sparse matrices")
     parser.add_argument("--no-fuse", action="store_true", help="no fusion, so no costs and no large runs")
     parser.add_argument("--target", metavar="ptx,cpu", help="what to build; by default both")
     parser.add_argument("--large", action="store_true", help="with --device gpu, also the runs marked large")

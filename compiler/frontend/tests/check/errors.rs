@@ -28,6 +28,29 @@ fn of_input(declaration: &str) -> String {
 }
 
 #[test]
+fn sparse() {
+    let inputs =
+        ["sparse f32[n]", "sparse (f32, f32)[r, c]", "{m: sparse f32}[n]", "sparse f32[1, 1] = [[1]]"].map(of_input);
+    let nodes = [
+        r#"Map(over: "m", f: "|x| x")"#,
+        r#"Value("m[0, 0]")"#,
+        r#"Value("len(m)")"#,
+        r#"Value("m.values")"#,
+        r#"If(cond: "true", then: "m", else: "m")"#,
+        r#"Spmv(matrix: "v", vector: "v")"#,
+        r#"Spmv(matrix: "m", vector: "m.col")"#,
+        r#"Spmv(matrix: "m", vector: "v", mul: "<")"#,
+        r#"Sparse(offsets: "m.offsets", col: "v", value: "v", cols: "n")"#,
+    ];
+    let of_node = |node| {
+        report(&format!(
+            "Graph(inputs: {{\"m\": \"sparse f32[n, n]\", \"v\": \"f32[n]\"}}, nodes: {{\n\"a\": {node}\n}}, outputs: [])"
+        ))
+    };
+    assert_snapshot("sparse", inputs.into_iter().chain(nodes.map(of_node)));
+}
+
+#[test]
 fn ron() {
     let files = [
         "",
@@ -259,9 +282,8 @@ fn calls() {
 
 #[test]
 fn unsupported() {
-    let inputs = ["sparse f32[r, c]", "{name: str}[n]", "decimal(2)", "i32?[n]"].map(of_input);
+    let inputs = ["{name: str}[n]", "decimal(2)", "i32?[n]"].map(of_input);
     let code = ["'text'", "null", "real ?? 0", "year(n)"].map(of_code);
-    let nodes =
-        [r#""a": Spmv(matrix: "m", vector: "xs")"#, r#""a": GroupBy(over: "ps", aggregates: {})"#].map(of_nodes);
+    let nodes = [r#""a": GroupBy(over: "ps", aggregates: {})"#].map(of_nodes);
     assert_snapshot("unsupported", [&inputs[..], &code, &nodes].concat());
 }
