@@ -6,8 +6,12 @@ mod judge;
 
 use std::path::{Path, PathBuf};
 
+use gc_plan::{Preparation, Program};
+use gc_run::{Preferences, SparseFormat};
+use strum::IntoEnumIterator;
+
 pub use case::{Case, Expected, HeaderError, Run};
-pub use examples::examples;
+pub use examples::{examples, noise};
 
 /// The repository's top folder.
 pub fn root() -> &'static Path {
@@ -28,6 +32,19 @@ pub fn programs() -> Vec<PathBuf> {
 /// Small graphs that between them use every kind of kernel.
 pub fn skeletons() -> Vec<PathBuf> {
     files(root(), "tests/skeletons/*.ron")
+}
+
+/// The ways to bind inputs that make a difference to a program. The first is that of `--bench`.
+pub fn layouts(program: &Program) -> Vec<Preferences> {
+    let forced = |format| Preferences { sparse_format: Some(format), ..Preferences::default() };
+    let mut layouts = vec![Preferences { is_reused: true, ..Preferences::default() }];
+    if let Some(Preparation::Matrix(layout)) =
+        program.prepare.iter().find(|step| matches!(step, Preparation::Matrix(_)))
+    {
+        let formats = SparseFormat::iter().filter(|&format| layout.cocktail.is_some() || format == SparseFormat::Csr);
+        layouts.extend(formats.map(forced));
+    }
+    layouts
 }
 
 /// What tests call a graph: `bench/graphs/dot`.

@@ -28,6 +28,29 @@ pub fn of_input(declaration: &str) -> String {
 }
 
 #[test]
+fn sparse() {
+    let inputs =
+        ["sparse f32[n]", "sparse (f32, f32)[r, c]", "{m: sparse f32}[n]", "sparse f32[1, 1] = [[1]]"].map(of_input);
+    let nodes = [
+        r#"Map(over: "m", f: "|x| x")"#,
+        r#"Value("m[0, 0]")"#,
+        r#"Value("len(m)")"#,
+        r#"Value("m.values")"#,
+        r#"If(cond: "true", then: "m", else: "m")"#,
+        r#"Spmv(matrix: "v", vector: "v")"#,
+        r#"Spmv(matrix: "m", vector: "m.col")"#,
+        r#"Spmv(matrix: "m", vector: "v", mul: "<")"#,
+        r#"Sparse(offsets: "m.offsets", col: "v", value: "v", cols: "n")"#,
+    ];
+    let of_node = |node| {
+        report(&format!(
+            "Graph(inputs: {{\"m\": \"sparse f32[n, n]\", \"v\": \"f32[n]\"}}, nodes: {{\n\"a\": {node}\n}}, outputs: [])"
+        ))
+    };
+    assert_snapshot("sparse", inputs.into_iter().chain(nodes.map(of_node)));
+}
+
+#[test]
 fn ron() {
     let files = [
         "",
