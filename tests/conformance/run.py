@@ -187,7 +187,7 @@ class Suite:
         command += ["--sparse-format", self.options.sparse_format] if self.options.sparse_format else []
         try:
             yield from islice(judge(case, run, self.execute(case, [*command, "--json"])), 4)
-            if run.limits and device in MEASURED_DEVICES and not self.options.no_fuse:
+            if run.limits and device in MEASURED_DEVICES and not (self.options.no_fuse or self.options.sparse_format):
                 yield from judge_costs(run, self.execute(case, [*command, "--bench"]))
         except (ValueError, subprocess.TimeoutExpired) as error:
             yield str(error)
@@ -220,7 +220,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--gc", type=find_program, default="gc", metavar="PATH")
     parser.add_argument("--gc-run", type=find_program, default="gc-run", metavar="PATH")
     parser.add_argument("--device", choices=["cpu", "gpu", "interpreter", "emulator"], default="cpu")
-    parser.add_argument("--sparse-format", help="force this format on sparse matrices")
+    parser.add_argument("--sparse-format", help="force this format on sparse matrices, so no costs")
     parser.add_argument("--no-fuse", action="store_true", help="no fusion, so no costs and no large runs")
     parser.add_argument("--target", metavar="ptx,cpu", help="what to build; by default both")
     parser.add_argument("--large", action="store_true", help="with --device gpu, also the runs marked large")

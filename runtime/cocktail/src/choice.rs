@@ -4,7 +4,7 @@ use gc_plan::Sparse;
 use gc_plan::cocktail::{ROWS, STEPS};
 use rayon::prelude::*;
 
-use crate::cost::{BYTE, Gathers, LAUNCH, PARTIAL, PIECE, SORTED_ENTRY};
+use crate::cost::{BYTE, Gathers, LAUNCH, PARTIAL, PIECE, SCATTERED_STEP, SORTED_ENTRY};
 use crate::encoding::Slice;
 use crate::{Capacity, SparseFormat, sorted};
 
@@ -29,6 +29,7 @@ struct Estimate {
     in_pieces: f64,
     /// At best, if all were sorted.
     sorted: f64,
+    steps: usize,
 }
 
 impl Estimate {
@@ -59,7 +60,11 @@ pub fn choose(matrix: Sparse, capacity: Capacity, forced: Option<SparseFormat>) 
 
     let replaced =
         estimates.iter().map(|estimate| estimate.in_pieces + if stays(estimate) { 0.0 } else { estimate.held });
-    let replaced = replaced.sum::<f64>() + if unsorted.rest.is_empty() { 0.0 } else { LAUNCH };
+    let tail =
+        estimates.iter().filter(|estimate| estimate.gain_over_sorted() < 0.0).map(|estimate| estimate.steps).max();
+    let replaced = replaced.sum::<f64>()
+        + tail.unwrap_or(0) as f64 * SCATTERED_STEP
+        + if unsorted.rest.is_empty() { 0.0 } else { LAUNCH };
     if !sorted.rest.is_empty() && sorted::time(matrix, &sorted.rest, capacity) < replaced { sorted } else { unsorted }
 }
 
@@ -78,7 +83,12 @@ fn estimates(matrix: Sparse, limits: &[usize]) -> Vec<Estimate> {
         let as_pieces =
             |cols: &[i32]| PIECE + gathers.in_order(cols).max((cols.len() * (4 + value_bytes)) as f64 * BYTE);
         let in_pieces = rows().filter(|cols| cols.len() > limit).map(as_pieces).sum();
-        Estimate { held, in_pieces, sorted: rows().map(|cols| PARTIAL + cols.len() as f64 * SORTED_ENTRY).sum() }
+        Estimate {
+            held,
+            in_pieces,
+            steps: slice.longest,
+            sorted: rows().map(|cols| PARTIAL + cols.len() as f64 * SORTED_ENTRY).sum(),
+        }
     };
     limits
         .par_iter()
@@ -108,4 +118,31 @@ fn limits(matrix: Sparse, capacity: Capacity) -> Vec<usize> {
     let (limits, gains): (Vec<_>, Vec<f64>) =
         (0..matrix.rows().div_ceil(ROWS)).into_par_iter().with_min_len(GRAIN).map(best).unzip();
     if gains.iter().sum::<f64>() > LAUNCH { limits } else { vec![most; limits.len()] }
+}
+
+#[cfg(test)]
+mod tests {
+    use gc_plan::{Column, Scalar};
+
+    use super::*;
+
+    /// On an H100, for 120,000 rows of 10 to 80 entries, most of them short, within 1,000 columns of the diagonal.
+    #[test]
+    fn a_small_uneven_matrix_is_sorted_whole() {
+        let noise = |seed: usize| {
+            (seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+                as usize
+                >> 40
+        };
+        let (mut offsets, mut col) = (vec![0], Vec::new());
+        for row in 0..120_000 {
+            let len = 10 + noise(row) % if noise(!row) % 16 == 0 { 71 } else { 24 };
+            col.extend((0..len).map(|k| (row + k * 1000 / len + noise(row << 8 | k) % 12) as i32));
+            offsets.push(col.len() as i64);
+        }
+        let value = Column::zeroed(Scalar::F32, col.len()).unwrap();
+        let matrix = Sparse { cols: 122_000, offsets: &offsets, col: &col, value: &value };
+        let choice = choose(matrix, Capacity { slots: 24_576, blocks: 132, slices: 6336 }, None);
+        assert_eq!((choice.format, choice.rest.len()), (SparseFormat::Sorted, 120_000));
+    }
 }

@@ -9,6 +9,8 @@ use crate::encoding::Slice;
 pub const BYTE: f64 = 0.34;
 /// A launch, with the time that it takes to fill and drain the device.
 pub const LAUNCH: f64 = 3e6;
+/// A thread takes its steps in turn, so the device waits this long for each step of the longest scattered slice.
+pub const SCATTERED_STEP: f64 = 8e4;
 /// A piece's header and its fold across the warp.
 pub const PIECE: f64 = 300.0;
 /// Adding an entry to its slot.
