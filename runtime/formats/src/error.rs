@@ -63,6 +63,16 @@ pub enum Cause {
     #[cfg(feature = "csv")]
     #[error(transparent)]
     Delimited(#[from] crate::delimited::DelimitedError),
+    #[error(transparent)]
+    Table(#[from] crate::table::TableError),
+    #[cfg(feature = "csv")]
+    #[error(transparent)]
+    Text(#[from] crate::table::text::TextError),
+    #[cfg(feature = "arrow")]
+    #[error(transparent)]
+    Arrow(#[from] crate::table::arrow::ArrowError),
+    #[error("it is a folder, which only a table can be; for a folder of inputs, use `--inputs`")]
+    Folder,
     #[cfg(feature = "png")]
     #[error(transparent)]
     Image(#[from] crate::image::ImageError),

@@ -53,7 +53,7 @@ impl<'a> Source<'a> {
         self.remaining
     }
 
-    fn read_at(&self, buffer: &mut [u8], start: u64) -> io::Result<()> {
+    pub fn read_at(&self, buffer: &mut [u8], start: u64) -> io::Result<()> {
         for (piece, at) in buffer.chunks_mut(LONGEST_READ).zip((start..).step_by(LONGEST_READ)) {
             self.file.read_exact_at(piece, at)?;
             self.report.read_bytes.fetch_add(piece.len() as u64, Ordering::Relaxed);
@@ -117,6 +117,12 @@ pub fn gzip(out: &mut impl io::Write, write: impl FnOnce(&mut dyn io::Write) -> 
     let mut text = BufWriter::with_capacity(1 << 16, flate2::write::GzEncoder::new(out, flate2::Compression::new(3)));
     write(&mut text)?;
     text.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+}
+
+impl Seek for Source<'_> {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
+    }
 }
 
 /// A file's bytes as text, without a byte-order mark.

@@ -10,12 +10,14 @@ mod folder;
 #[cfg(feature = "png")]
 mod image;
 pub mod json;
+mod lines;
 #[cfg(feature = "matrix")]
 mod mtx;
 mod npy;
 mod number;
 mod sparse;
 mod summary;
+mod table;
 
 use std::io::Write;
 use std::path::Path;
@@ -45,6 +47,10 @@ pub enum Format {
     },
     #[cfg(feature = "matrix")]
     Npz,
+    #[cfg(feature = "arrow")]
+    Parquet,
+    #[cfg(feature = "arrow")]
+    Arrow,
 }
 
 const EXTENSIONS: &[(&str, Format)] = &[
@@ -54,6 +60,12 @@ const EXTENSIONS: &[(&str, Format)] = &[
     ("csv", Format::Delimited(b',')),
     #[cfg(feature = "csv")]
     ("tsv", Format::Delimited(b'\t')),
+    #[cfg(feature = "csv")]
+    ("tbl", Format::Delimited(b'|')),
+    #[cfg(feature = "arrow")]
+    ("parquet", Format::Parquet),
+    #[cfg(feature = "arrow")]
+    ("arrow", Format::Arrow),
     #[cfg(feature = "png")]
     ("png", Format::Png),
     #[cfg(feature = "matrix")]
@@ -85,14 +97,29 @@ impl Format {
         Ok(format)
     }
 
+    fn is_for_tables(self) -> bool {
+        match self {
+            #[cfg(feature = "csv")]
+            Self::Delimited(_) => true,
+            #[cfg(feature = "arrow")]
+            Self::Parquet | Self::Arrow => true,
+            _ => false,
+        }
+    }
+
     fn check(self, element: &Element, rank: usize) -> Result<(), Cause> {
         let is_plain = matches!(element, Element::Scalar(_));
         let is_bytes = *element == Element::Scalar(Scalar::U8);
         let holds = match self {
+            _ if self.is_for_tables() && is_table(element, rank) => return Ok(()),
+            #[cfg(feature = "arrow")]
+            Self::Parquet | Self::Arrow => "a table, such as `{id: i64, name: str}[n]`",
             Self::Npy if !is_plain => "an array of numbers (`-o` and `--inputs` use a NAME.FIELD.npy for each field)",
             Self::Bytes if !is_bytes || rank != 1 => "raw bytes, as `u8[n]` (numbers as text go in a `.csv`)",
             #[cfg(feature = "csv")]
-            Self::Delimited(_) if !is_plain || !matches!(rank, 1 | 2) => "an array of numbers of rank 1 or 2",
+            Self::Delimited(_) if !is_plain || !matches!(rank, 1 | 2) => {
+                "a table, or an array of numbers of rank 1 or 2"
+            }
             #[cfg(feature = "png")]
             Self::Png if !is_bytes || !matches!(rank, 2 | 3) => "an image, as `u8[h, w]` or `u8[h, w, 3 or 4]`",
             #[cfg(feature = "matrix")]
@@ -107,20 +134,38 @@ impl Format {
     }
 }
 
-fn is_table(element: &Element, rank: usize) -> bool {
+/// Whether an array is a table: records, of rank 1.
+pub fn is_table(element: &Element, rank: usize) -> bool {
     matches!(element, Element::Record(_)) && rank == 1
 }
 
-/// Reads an input from a file, converted to its declared type. `used` says which leaves are needed: the others may be
-/// left as zeros. The shape has the right rank, or ends early at a 0.
-pub fn read(path: &Path, input: &Input, used: &[bool], report: &Report) -> Result<Value, Error> {
-    let format = Format::of(path)?;
+/// What to read.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub input: &'a Input,
+    /// Which leaves are needed. The others may be left as zeros.
+    pub used: &'a [bool],
+    /// The column names of a text table without a header, with commas between.
+    pub columns: Option<&'a str>,
+    pub report: &'a Report,
+}
+
+/// Reads an input from a file, or a table from a folder of them, converted to its declared type. The shape has the right
+/// rank, or ends early at a 0.
+pub fn read(path: &Path, request: Request) -> Result<Value, Error> {
+    let Request { input, used, report, .. } = request;
+    if is_table(&input.element, input.extents.len()) && (path.is_dir() || Format::of(path)?.is_for_tables()) {
+        return table::read(path, request);
+    }
+    let format = if path.is_dir() { Err(Cause::Folder.at(path)) } else { Format::of(path) }?;
     let read = || {
         let source = &mut Source::open(path, report)?;
         format.check(&input.element, input.extents.len())?;
         let wanted = || Wanted { scalar: input.element.leaves()[0], extents: &input.extents, is_used: used[0] };
         match format {
             Format::Json => json::read(file::text(&source.read_all()?)?, input),
+            #[cfg(feature = "arrow")]
+            Format::Parquet | Format::Arrow => unreachable!("they hold only tables"),
             Format::Npy => {
                 let len = source.remaining();
                 npy::read(source, len, wanted())
@@ -136,9 +181,11 @@ pub fn read(path: &Path, input: &Input, used: &[bool], report: &Report) -> Resul
             #[cfg(feature = "png")]
             Format::Png => image::read(source, wanted()),
             #[cfg(feature = "matrix")]
-            Format::Mtx { is_gzipped: false } => mtx::read(source.read_all()?.bytes(), input),
+            Format::Mtx { is_gzipped: false } => mtx::read(&lines::Lines::new(source)?, input),
             #[cfg(feature = "matrix")]
-            Format::Mtx { is_gzipped: true } => mtx::read(&file::gunzip(&source.read_all()?)?, input),
+            Format::Mtx { is_gzipped: true } => {
+                mtx::read(&lines::Lines::Memory(file::gunzip(&source.read_all()?)?), input)
+            }
             #[cfg(feature = "matrix")]
             Format::Npz => sparse::npz::read(path, input.element.leaves()[2], report),
         }
@@ -150,6 +197,14 @@ pub fn read(path: &Path, input: &Input, used: &[bool], report: &Report) -> Resul
 pub fn write(path: &Path, element: &Element, value: &Value) -> Result<(), Error> {
     let format = Format::for_writing(path, element, value.shape.len())?;
     let written = file::write_whole(path, |out| match format {
+        #[cfg(feature = "csv")]
+        Format::Delimited(separator) if is_table(element, value.shape.len()) => {
+            Ok(table::text::write(out, separator, element, value)?)
+        }
+        #[cfg(feature = "arrow")]
+        Format::Parquet => Ok(table::arrow::parquet::write(out, element, value)?),
+        #[cfg(feature = "arrow")]
+        Format::Arrow => Ok(table::arrow::ipc::write(out, element, value)?),
         Format::Json => Ok(json::write(out, element, value).and_then(|()| writeln!(out))?),
         Format::Npy => Ok(npy::write(out, &value.shape, &value.columns[0])?),
         Format::Bytes => Ok(out.write_all(value.columns[0].bytes())?),

@@ -13,6 +13,8 @@ pub enum Error {
     UnknownName { kind: &'static str, name: String, known: Vec<String> },
     #[error("input `{0}` is given twice")]
     Repeated(String),
+    #[error("`--columns` names the columns of a table, and input `{0}` is none")]
+    NotATable(String),
     #[error("cannot save output `{output}` as {cause}")]
     SaveFormat { output: String, cause: gc_formats::Error },
     #[error(
@@ -43,7 +45,7 @@ impl Error {
     /// 2 for a wrong call, and 1 for a fault in the graph, the data, the artifact or the device.
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::UnknownName { .. } | Self::Repeated(_) | Self::SaveFormat { .. } => 2,
+            Self::UnknownName { .. } | Self::Repeated(_) | Self::NotATable(_) | Self::SaveFormat { .. } => 2,
             _ => 1,
         }
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::PoisonError;
 
-use gc_formats::{Format, Report};
+use gc_formats::{Format, Report, Request};
 use gc_plan::{BindError, Element, Input, Program, Signature, Value};
 
 use super::error::position;
@@ -19,12 +19,18 @@ impl RunArguments {
     }
 
     pub(super) fn check_input_names(&self, signature: &Signature) -> Result<(), Error> {
-        let mut given = vec![false; signature.inputs.len()];
-        for (name, _) in &self.values {
-            let index = position("input", name, signature.inputs.iter().map(|input| &input.name))?;
-            if std::mem::replace(&mut given[index], true) {
-                return Err(Error::Repeated(name.clone()));
+        for assignments in [&self.values, &self.columns] {
+            let mut is_given = vec![false; signature.inputs.len()];
+            for (name, _) in assignments {
+                let index = position("input", name, signature.inputs.iter().map(|input| &input.name))?;
+                if std::mem::replace(&mut is_given[index], true) {
+                    return Err(Error::Repeated(name.clone()));
+                }
             }
+        }
+        let mut others = signature.inputs.iter().filter(|input| !gc_formats::is_table(&input.element, input.extents.len()));
+        if let Some(input) = others.find(|input| given(&self.columns, &input.name).is_some()) {
+            return Err(Error::NotATable(input.name.clone()));
         }
         Ok(())
     }
@@ -42,7 +48,7 @@ impl RunArguments {
                 None => vec![true; input.element.leaves().len()],
             };
             let (name, declared) = (input.name.clone(), signature.input_type(input));
-            match self.read_input(input, &used, &report) {
+            match self.read_input(Request { input, used: &used, columns: given(&self.columns, &name), report: &report }) {
                 Ok(value) => value.ok_or(Error::Missing { input: name, declared }),
                 Err(cause) => Err(Error::Input { input: name, declared, cause }),
             }
@@ -59,15 +65,12 @@ impl RunArguments {
         Ok((values, sizes))
     }
 
-    fn given(&self, input: &str) -> Option<&str> {
-        self.values.iter().find(|(name, _)| name == input).map(|(_, text)| text.as_str())
-    }
-
-    fn read_input(&self, input: &Input, used: &[bool], report: &Report) -> Result<Option<Value>, Cause> {
-        let found = match (self.given(&input.name), &self.input_folder) {
-            (Some(text), _) if names_file(text, input) => Some(gc_formats::read(Path::new(text), input, used, report)?),
+    fn read_input(&self, request: Request) -> Result<Option<Value>, Cause> {
+ let input = request.input;
+        let found = match (given(&self.values, &input.name), &self.input_folder) {
+            (Some(text), _) if names_file(text, input) => Some(gc_formats::read(Path::new(text), request)?),
             (Some(text), _) => Some(gc_formats::json::read_argument(text, input)?),
-            (None, Some(folder)) => gc_formats::read_from_folder(folder, input, used, report)?,
+            (None, Some(folder)) => gc_formats::read_from_folder(folder, request)?,
             (None, None) => None,
         };
         Ok(found.or_else(|| input.default.clone()))
@@ -75,7 +78,7 @@ impl RunArguments {
 
     /// Notes that name the files behind a wrong shape.
     fn sources(&self, signature: &Signature, error: &BindError) -> String {
-        let source = |input @ Input { name, .. }: &Input| match (self.given(name), &self.input_folder) {
+        let source = |input @ Input { name, .. }: &Input| match (given(&self.values, name), &self.input_folder) {
             (Some(text), _) if names_file(text, input) => format!("\n  note: `{name}` was read from `{text}`"),
             (None, Some(folder)) => format!("\n  note: `{name}` was looked for in `{}`", folder.display()),
             _ => String::new(),
@@ -87,6 +90,10 @@ impl RunArguments {
             .map(source)
             .collect()
     }
+}
+
+fn given<'a>(assignments: &'a [(String, String)], input: &str) -> Option<&'a str> {
+    assignments.iter().find(|(name, _)| name == input).map(|(_, text)| text.as_str())
 }
 
 /// Whether a value is a file's name. One with an unknown extension counts, so that its error can say so.

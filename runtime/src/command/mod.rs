@@ -21,7 +21,8 @@ use crate::{Device, DeviceChoice, Opened, Preferences, Session, SparseFormat};
 /// Every run argument but `--device`, whose choices differ between the two programs.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct RunArguments {
-    /// An input, as JSON (xs=[1,2,3], steps=5) or as a file (.npy, .json, .csv, .tsv, .mtx, .mtx.gz, .npz, .png, .bin, .txt)
+    /// An input, as JSON (xs=[1,2,3], steps=5, day=1998-12-01), as a file (.npy, .json, .csv, .tsv, .tbl, .parquet,
+    /// .arrow, .mtx, .mtx.gz, .npz, .png, .bin, .txt), or as a folder of a table's files
     #[arg(value_name = "NAME=VALUE", value_parser = assignment)]
     pub values: Vec<(String, String)>,
 
@@ -29,11 +30,15 @@ pub struct RunArguments {
     #[arg(long = "inputs", value_name = "DIR")]
     pub input_folder: Option<PathBuf>,
 
+    /// The column names of a text table without a header. A file NAME.columns beside the data does the same
+    #[arg(long, value_name = "NAME=a,b,…", value_parser = assignment)]
+    pub columns: Vec<(String, String)>,
+
     /// Print all outputs in full, as one JSON object
     #[arg(long)]
     pub json: bool,
 
-    /// Write each output as DIR/NAME.npy, DIR/NAME.FIELD.npy for tuples and records, or else DIR/NAME.json
+    /// Write each output in DIR: numbers as NAME.npy or NAME.FIELD.npy, a table as NAME.parquet, the rest as NAME.json
     #[arg(short = 'o', value_name = "DIR")]
     pub output_folder: Option<PathBuf>,
 

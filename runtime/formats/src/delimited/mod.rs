@@ -4,14 +4,14 @@
 //! with a number on, every row that is not empty must be all numbers.
 
 mod rows;
-mod spelling;
+pub mod spelling;
 
 use std::io::{self, Write};
 
 use gc_plan::{Column, Scalar, Value};
 
 use self::rows::{Rows, Sheet};
-use self::spelling::Mark;
+use self::spelling::{Mark, Speller};
 use crate::dense::Wanted;
 use crate::number::{self, NumberError, Printer, excerpt};
 
@@ -61,7 +61,7 @@ pub fn read(text: &str, usual_separator: u8, wanted: Wanted) -> Result<(Value, O
     let Some((mut rows, note)) = first_numbers(sheet)? else {
         return Ok((Value { shape: vec![0], columns: vec![column] }, None));
     };
-    let speller = Speller::new(sheet)?;
+    let speller = Speller::new(mark(sheet)?, sheet.separator);
     let first_line = rows.line();
     // A spreadsheet also saves the empty columns on both sides of the numbers.
     let filled = || rows.fields().enumerate().filter(|(_, field)| !field.is_empty()).map(|(index, _)| index);
@@ -70,7 +70,7 @@ pub fn read(text: &str, usual_separator: u8, wanted: Wanted) -> Result<(Value, O
         let mut count = 0;
         for (index, field) in rows.fields().enumerate() {
             if span.contains(&index) {
-                column.push(speller.value(field, wanted.scalar).map_err(|cause| at(&rows, index, cause))?);
+                column.push(value(field, &speller, wanted.scalar).map_err(|cause| at(&rows, index, cause))?);
                 count += 1;
             } else if !field.is_empty() {
                 return Err(at(&rows, index, FieldError::Outside(first_line)));
@@ -139,39 +139,22 @@ fn check_header(header: &[String], rows: &Rows) -> Result<String, DelimitedError
     Ok(format!("skipped the text above line {}, which ends with `{}`", rows.line(), excerpt(&names.join(", "))))
 }
 
-/// Reads the numbers of one file, which all have one decimal mark.
-struct Speller {
-    mark: Mark,
-    /// Whether a number has shown the mark. If none has, it is the one that goes with the separator.
-    is_certain: bool,
+/// The first decimal mark that a number shows.
+fn mark(sheet: Sheet) -> Result<Option<Mark>, DelimitedError> {
+    let mut rows = sheet.rows();
+    while rows.advance()? {
+        if let Some(mark) = rows.fields().filter(|field| field.contains(['.', ','])).find_map(Mark::shown_by) {
+            return Ok(Some(mark));
+        }
+    }
+    Ok(None)
 }
 
-impl Speller {
-    fn new(sheet: Sheet) -> Result<Self, DelimitedError> {
-        let mut rows = sheet.rows();
-        while rows.advance()? {
-            if let Some(mark) = rows.fields().filter(|field| field.contains(['.', ','])).find_map(Mark::shown_by) {
-                return Ok(Self { mark, is_certain: true });
-            }
-        }
-        Ok(Self { mark: if sheet.separator == b';' { Mark::Comma } else { Mark::Point }, is_certain: false })
-    }
-
-    fn value(&self, field: &str, scalar: Scalar) -> Result<u64, FieldError> {
-        if field.is_empty() {
-            return Err(FieldError::Missing);
-        }
-        if scalar == Scalar::Bool {
-            return Ok(spelling::truth(field).ok_or_else(|| NumberError::NotABool(excerpt(field)))?.into());
-        }
-        match self.mark.plain(field) {
-            Some(_) if !self.is_certain && field.contains(if self.mark == Mark::Point { ',' } else { '.' }) => {
-                Err(FieldError::Ambiguous(excerpt(field)))
-            }
-            Some(plain) => Ok(number::parse(&plain, scalar)?),
-            None if Mark::shown_by(field).is_some() => Err(FieldError::MixedMarks(excerpt(field))),
-            None => Err(NumberError::NotANumber(excerpt(field)).into()),
-        }
+fn value(field: &str, speller: &Speller, scalar: Scalar) -> Result<u64, FieldError> {
+    match scalar {
+        _ if field.is_empty() => Err(FieldError::Missing),
+        Scalar::Bool => Ok(spelling::truth(field).ok_or_else(|| NumberError::NotABool(excerpt(field)))?.into()),
+        _ => Ok(number::parse(&speller.plain(field)?, scalar)?),
     }
 }
 

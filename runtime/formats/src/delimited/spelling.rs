@@ -2,8 +2,11 @@
 
 use std::borrow::Cow;
 
-/// What spreadsheets and statistics programs write for a missing value, besides words that start with `#`.
-const MISSING: [&str; 9] = ["na", "n/a", "n.a.", "null", "none", "nil", "missing", "<na>", "\\n"];
+use super::FieldError;
+use crate::number::{NumberError, excerpt};
+
+/// What spreadsheets and statistics programs write for a missing value, besides errors such as `#DIV/0!`.
+const MISSING: [&str; 10] = ["na", "n/a", "#n/a", "n.a.", "null", "none", "nil", "missing", "<na>", "\\n"];
 
 /// A decimal mark. The other one may then stand between groups of three digits.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +47,42 @@ impl Mark {
     }
 }
 
+/// Reads the numbers of one file, which all have one decimal mark.
+pub struct Speller {
+    pub mark: Mark,
+    /// Whether a number has shown the mark. If none has, it is the one that goes with the separator.
+    is_certain: bool,
+}
+
+impl Speller {
+    pub fn new(shown: Option<Mark>, separator: u8) -> Self {
+        Self {
+            mark: shown.unwrap_or(if separator == b';' { Mark::Comma } else { Mark::Point }),
+            is_certain: shown.is_some(),
+        }
+    }
+
+    /// The number in Rust's syntax.
+    pub fn plain<'a>(&self, field: &'a str) -> Result<Cow<'a, str>, FieldError> {
+        match self.mark.plain(field) {
+            Some(_) if !self.is_certain && field.contains(if self.mark == Mark::Point { ',' } else { '.' }) => {
+                Err(FieldError::Ambiguous(excerpt(field)))
+            }
+            Some(plain) => Ok(plain),
+            None => match Mark::shown_by(field) {
+                // Only the start of a long file is searched for the mark.
+                Some(Mark::Point) if !self.is_certain && field.parse::<f64>().is_ok() => Ok(field.into()),
+                Some(_) => Err(FieldError::MixedMarks(excerpt(field))),
+                None => Err(NumberError::NotANumber(excerpt(field)).into()),
+            },
+        }
+    }
+}
+
+pub fn is_missing(field: &str) -> bool {
+    MISSING.iter().any(|word| field.eq_ignore_ascii_case(word))
+}
+
 pub fn truth(field: &str) -> Option<bool> {
     let is = |words: [&str; 2]| words.iter().any(|word| field.eq_ignore_ascii_case(word));
     is(["true", "1"]).then_some(true).or(is(["false", "0"]).then_some(false))
@@ -60,5 +99,5 @@ pub fn resembles_value(field: &str) -> bool {
     (starts_with_digit && field.chars().filter(|c| c.is_alphabetic()).count() <= 3)
         || (is_spreadsheet_error && field.len() > 1)
         || matches!(field, "-" | "--" | "–" | "—" | "?" | ".")
-        || MISSING.iter().any(|word| field.eq_ignore_ascii_case(word))
+        || is_missing(field)
 }

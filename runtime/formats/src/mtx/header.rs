@@ -1,6 +1,8 @@
 //! The first lines of a Matrix Market file: the banner, comments, and the sizes.
 
 use super::{Fault, MtxError, fields};
+use crate::Cause;
+use crate::lines::Lines;
 use crate::number::excerpt;
 use crate::sparse::check_shape;
 
@@ -25,7 +27,19 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn read(file: &[u8]) -> Result<Self, MtxError> {
+    /// It may be longer than a piece.
+    pub fn find(lines: &Lines) -> Result<Self, Cause> {
+        let mut end = 0;
+        loop {
+            end = lines.piece(2 * end)?.end;
+            match Self::read(&lines.read(0..end)?) {
+                Err(MtxError { cause: Fault::NoSizes, .. }) if end < lines.len() => {}
+                header => return Ok(header?),
+            }
+        }
+    }
+
+    fn read(file: &[u8]) -> Result<Self, MtxError> {
         let mut header = Self {
             has_places: true,
             has_values: true,

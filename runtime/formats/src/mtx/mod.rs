@@ -3,6 +3,7 @@
 mod header;
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use gc_plan::{Column, Element, Input, Scalar, Sparse, Value};
 use rayon::prelude::*;
@@ -10,11 +11,9 @@ use rayon::prelude::*;
 use self::header::{Header, Symmetry};
 use crate::Cause;
 use crate::dense::{Word, by_width};
+use crate::lines::Lines;
 use crate::number::{self, NumberError, Printer, excerpt, quick};
 use crate::sparse::{self, Entry, SparseError};
-
-/// About how much text one thread takes at a time.
-const PIECE: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {cause}")]
@@ -58,8 +57,8 @@ fn fields(line: &str) -> impl Iterator<Item = &str> {
     line.split_whitespace().take_while(|field| !field.starts_with('%'))
 }
 
-pub fn read(file: &[u8], input: &Input) -> Result<Value, Cause> {
-    let header = Header::read(file)?;
+pub fn read(lines: &Lines, input: &Input) -> Result<Value, Cause> {
+    let header = Header::find(lines)?;
     let scalar = *input.element.leaves().last().expect("an element has leaves");
     let [rows, cols] = header.shape;
     let shape = match input.extents.len() {
@@ -67,8 +66,8 @@ pub fn read(file: &[u8], input: &Input) -> Result<Value, Cause> {
         1 => return Err(Cause::Rank { shape: vec![rows, cols], wanted: 1 }),
         _ => vec![rows, cols],
     };
-    let mut pieces = Body { header: &header, scalar, one: value("1", scalar).expect("every type has a 1") }
-        .read(&file[header.bytes..])?;
+    let mut pieces =
+        Body { header: &header, scalar, one: value("1", scalar).expect("every type has a 1") }.read(lines)?;
     if !header.has_places {
         let listed = pieces.iter_mut().flatten().zip(header.places());
         listed.for_each(|(entry, place)| (entry.0, entry.1) = place);
@@ -105,53 +104,53 @@ struct Body<'a> {
 }
 
 impl Body<'_> {
-    fn read(&self, text: &[u8]) -> Result<Vec<Vec<Entry>>, MtxError> {
-        let line_after = |at: usize| match at {
-            0 => 0,
-            _ => text.iter().skip(at).position(|&byte| byte == b'\n').map_or(text.len(), |end| at + end + 1),
+    fn read(&self, lines: &Lines) -> Result<Vec<Vec<Entry>>, Cause> {
+        let ranges = lines.pieces(self.header.bytes)?;
+        let read = |range: &Range<usize>| lines.read(range.clone()).map(|text| self.piece(&text));
+        let pieces = ranges.par_iter().with_max_len(1).map(read).collect::<io::Result<Vec<_>>>()?;
+        let error = |at, cause| lines.line_of(at).map_or_else(Cause::from, |line| MtxError { line, cause }.into());
+        let locate = |(piece, range): (Result<_, _>, &Range<usize>)| {
+            piece.map_err(|(rest, cause)| error(range.end - rest, cause))
         };
-        let starts: Vec<_> = (0..=text.len().div_ceil(PIECE)).map(|piece| line_after(piece * PIECE)).collect();
-        let pieces: Vec<_> = starts.par_windows(2).map(|ends| self.piece(&text[ends[0]..ends[1]])).collect();
+        let pieces = pieces.into_iter().zip(&ranges).map(locate).collect::<Result<Vec<Vec<_>>, _>>()?;
 
-        let lines = |end: usize| text[..end].split_inclusive(|&byte| byte == b'\n');
-        let (announced, line) = (self.header.len, self.header.lines);
-        let last_line = || line + lines(text.len()).count();
-        let in_file = |start: usize, (index, cause): (usize, Fault)| {
-            let line = line + lines(start).count() + index + 1;
-            let is_cut = matches!(cause, Fault::Expected(..)) && line == last_line() && !text.ends_with(b"\n");
-            MtxError { line, cause: if is_cut { Fault::Cut } else { cause } }
-        };
-        let pieces = pieces.into_iter().zip(starts).map(|(piece, start)| piece.map_err(|fault| in_file(start, fault)));
-        let pieces = pieces.collect::<Result<Vec<_>, _>>()?;
-        let found = pieces.iter().map(Vec::len).sum();
+        let (found, announced, line) = (pieces.iter().map(Vec::len).sum(), self.header.len, self.header.lines);
         if found < announced {
-            return Err(MtxError { line: last_line(), cause: Fault::TooFew { found, announced, line } });
+            return Err(error(lines.len() - 1, Fault::TooFew { found, announced, line }));
         }
-        if found > announced {
-            let is_entry = |text: &[u8]| fields(&String::from_utf8_lossy(text)).next().is_some();
-            let surplus = lines(text.len()).zip(line + 1..).filter(|(text, _)| is_entry(text)).nth(announced);
-            let cause = Fault::TooMany { found, announced, line };
-            return Err(MtxError { line: surplus.map_or(line, |(_, line)| line), cause });
+        let mut allowed = announced;
+        for (piece, range) in pieces.iter().zip(ranges) {
+            if piece.len() > allowed {
+                let text = lines.read(range.clone())?;
+                let mut left = text.split_inclusive(|&byte| byte == b'\n');
+                left.by_ref().filter(|line| fields(&String::from_utf8_lossy(line)).next().is_some()).nth(allowed);
+                let rest: usize = left.map(<[u8]>::len).sum();
+                return Err(error(range.end - rest - 1, Fault::TooMany { found, announced, line }));
+            }
+            allowed -= piece.len();
         }
         Ok(pieces)
     }
 
-    /// An error comes with its line's index in the piece.
+    /// An error comes with the number of bytes from its line to the end.
     fn piece(&self, mut text: &[u8]) -> Result<Vec<Entry>, (usize, Fault)> {
-        let lines = memchr::memchr_iter(b'\n', text).count() + 1;
-        let mut entries = Vec::with_capacity(lines);
-        for index in 0..lines {
+        let mut entries = Vec::with_capacity(memchr::memchr_iter(b'\n', text).count() + 1);
+        while !text.is_empty() {
             let (entry, rest) = match self.usual_entry(text) {
                 Some((entry, rest)) => (Some(entry), rest),
                 None => {
                     let (line, rest) = text.split_at(memchr::memchr(b'\n', text).map_or(text.len(), |end| end + 1));
                     // A comment may be in any encoding.
-                    (self.entry(&String::from_utf8_lossy(line)).map_err(|cause| (index, cause))?, rest)
+                    match self.entry(&String::from_utf8_lossy(line)) {
+                        Ok(entry) => (entry, rest),
+                        Err(Fault::Expected(..)) if !line.ends_with(b"\n") => return Err((text.len(), Fault::Cut)),
+                        Err(cause) => return Err((text.len(), cause)),
+                    }
                 }
             };
             if let Some(entry) = entry {
                 if self.header.symmetry == Symmetry::Skew {
-                    number::negate(entry.2, self.scalar).map_err(|cause| (index, Fault::Mirror(cause)))?;
+                    number::negate(entry.2, self.scalar).map_err(|cause| (text.len(), Fault::Mirror(cause)))?;
                 }
                 entries.push(entry);
             }

@@ -6,7 +6,15 @@ use gc_plan::Scalar;
 
 use super::from_integer;
 
-const POWERS_OF_TEN: [u64; 9] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
+/// Those that fit an `i64`.
+const POWERS_OF_TEN: [u64; 19] = {
+    let (mut powers, mut at) = ([1; 19], 1);
+    while at < powers.len() {
+        powers[at] = 10 * powers[at - 1];
+        at += 1;
+    }
+    powers
+};
 
 /// From 1 to 16 digits. More may follow them.
 #[inline(always)]
@@ -54,6 +62,20 @@ pub fn number(text: &[u8], scalar: Scalar) -> Option<(u64, usize)> {
             Some((from_integer(value, scalar).ok()?, sign + len))
         }
     }
+}
+
+/// The unscaled value of a decimal, if that fits an `i64`.
+#[inline(always)]
+pub fn decimal(text: &[u8], most_digits: u8, scale: u8) -> Option<(u64, usize)> {
+    let sign = usize::from(text.first() == Some(&b'-'));
+    let (whole, len) = digits(&text[sign..])?;
+    let (fraction, places) = text[sign + len..].strip_prefix(b".").and_then(digits).unwrap_or_default();
+    let (scale, most_digits) = (usize::from(scale), usize::from(most_digits));
+    if places > scale || len + scale > most_digits.min(POWERS_OF_TEN.len() - 1) {
+        return None;
+    }
+    let magnitude = whole * POWERS_OF_TEN[scale] + fraction * POWERS_OF_TEN[scale - places];
+    Some((if sign == 1 { magnitude.wrapping_neg() } else { magnitude }, sign + len + usize::from(places > 0) + places))
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Each format, read and written. Values are stated as JSON.
 
 mod sparse;
+mod tables;
 
 use std::fs;
 
-use gc_formats::{Report, json};
+use gc_formats::{Report, Request, json};
 use gc_plan::Scalar::*;
 use gc_plan::{Column, Element, Extent, Input, Scalar, Value};
 use tempfile::TempDir;
@@ -33,12 +34,16 @@ fn value(input: &Input, text: &str) -> Value {
     json::read(text, input).unwrap()
 }
 
+fn request<'a>(input: &'a Input, used: &'a [bool], report: &'a Report) -> Request<'a> {
+    Request { input, used, columns: None, report }
+}
+
 /// The file's value as JSON, or the cause of its error.
 fn read(name: &str, bytes: impl AsRef<[u8]>, input: &Input) -> String {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join(name), bytes).unwrap();
     let mut text = Vec::new();
-    match gc_formats::read(&folder.path().join(name), input, &[true; 3], &Report::default()) {
+    match gc_formats::read(&folder.path().join(name), request(input, &[true; 64], &Report::default())) {
         Ok(value) => json::write(&mut text, &input.element, &value).unwrap(),
         Err(error) => return error.cause.to_string(),
     }
@@ -202,16 +207,16 @@ fn a_doubtful_row_is_never_dropped_or_guessed() {
 
 #[test]
 fn a_folder_holds_a_file_for_each_field() {
-    let (folder, input) = (TempDir::new().unwrap(), records());
-    let (folder, table) = (folder.path(), value(&input, r#"[{"id": 1, "at": [2.5, true]}]"#));
-    let read = |used: [bool; 3]| gc_formats::read_from_folder(folder, &input, &used, &Report::default());
+    let (folder, input) = (TempDir::new().unwrap(), input(records().element, 2));
+    let (folder, table) = (folder.path(), value(&input, r#"[[{"id": 1, "at": [2.5, true]}]]"#));
+    let read = |used: [bool; 3]| gc_formats::read_from_folder(folder, request(&input, &used, &Report::default()));
     assert_eq!(read([true; 3]).unwrap(), None);
     gc_formats::write_to_folder(folder, "x", &input.element, &table).unwrap();
     assert_eq!(read([true; 3]).unwrap(), Some(table));
     assert_eq!(read([false, true, true]).unwrap().unwrap().columns[0].bytes(), [0]);
 
-    fs::write(folder.join("x.at.0.npy"), write("x.npy", &array(F32, 1), "[1, 2]")).unwrap();
-    assert_starts(read([true; 3]).unwrap_err().cause.to_string(), "its shape is [2], but that of");
+    fs::write(folder.join("x.at.0.npy"), write("x.npy", &array(F32, 2), "[[1, 2]]")).unwrap();
+    assert_starts(read([true; 3]).unwrap_err().cause.to_string(), "its shape is [1, 2], but that of");
     fs::write(folder.join("x.json"), "[]").unwrap();
     assert!(read([true; 3]).unwrap_err().to_string().contains("x.id.npy` is for the same input"));
 }

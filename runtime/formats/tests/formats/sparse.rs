@@ -42,7 +42,10 @@ fn every_type_reads_back() {
         gc_formats::summary("x", &input.element, &a),
         "x: sparse f32[2, 2], 1 of (row, col, value) = [(1, 0, 0.5)]"
     );
-    assert_eq!(gc_formats::read_from_folder(folder.path(), &input, &[true; 3], &Report::default()).unwrap(), Some(a));
+    assert_eq!(
+        gc_formats::read_from_folder(folder.path(), request(&input, &[true; 3], &Report::default())).unwrap(),
+        Some(a)
+    );
 }
 
 #[test]

@@ -1,0 +1,54 @@
+//! Dates as people and spreadsheets write them: `2024/3/1`, `01.03.2024`, `1 Mar 2024`, `March 1, 2024`.
+
+use chrono::{DateTime, Month, NaiveDateTime};
+use gc_plan::date;
+
+/// Of the first two numbers in `01/03/2024`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    DayFirst,
+    MonthFirst,
+}
+
+impl Order {
+    /// The only order in which a field is a date.
+    pub fn shown_by(field: &str) -> Option<Self> {
+        match [Self::DayFirst, Self::MonthFirst].map(|order| order.days(field)) {
+            [Some(_), None] => Some(Self::DayFirst),
+            [None, Some(_)] => Some(Self::MonthFirst),
+            _ => None,
+        }
+    }
+
+    /// The year must have four digits, and any time must be midnight.
+    pub fn days(self, field: &str) -> Option<i32> {
+        let field = match field.find(':') {
+            Some(colon) => {
+                let (date, time) = field.split_at(field[..colon].rfind([' ', 'T'])?);
+                time[1..].chars().all(|c| "0:.+Z".contains(c)).then_some(date)?
+            }
+            None => field,
+        };
+        let parts: Vec<_> = field.split(['-', '/', '.', ',', ' ']).filter(|part| !part.is_empty()).collect();
+        let name = |part: &str| part.parse::<Month>().ok().map(|month| month.number_from_month());
+        let [year, month, day] = match parts[..] {
+            _ if field.starts_with('-') => return None,
+            [all] if all.len() == 8 && all.is_ascii() => [&all[..4], &all[4..6], &all[6..]],
+            [year, month, day] if year.len() == 4 && name(year).is_none() => [year, month, day],
+            [day, month, year] if name(month).is_some() => [year, month, day],
+            [month, day, year] if name(month).is_some() || self == Self::MonthFirst => [year, month, day],
+            [day, month, year] => [year, month, day],
+            _ => return None,
+        };
+        let year = Some(year).filter(|year| year.len() == 4)?.parse().ok()?;
+        date::from_parts(year, name(month).or_else(|| month.parse().ok())?, day.parse().ok()?)
+    }
+}
+
+/// The microseconds since 1970 of a time as ISO 8601 writes it. With no zone, it is in UTC.
+pub fn timestamp(field: &str) -> Option<i64> {
+    let field = field.replacen(' ', "T", 1);
+    let time = DateTime::parse_from_rfc3339(&field).map(|time| time.naive_utc());
+    let time = time.or_else(|_| field.parse::<NaiveDateTime>()).ok()?.and_utc();
+    time.timestamp_subsec_nanos().is_multiple_of(1000).then(|| time.timestamp_micros())
+}
