@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use gc_ir::{ArrayId, Block, Function, Inner, Op, Scalar, Sink, SizeId, Statement, Var};
 
-use crate::builder::{Leaves, Value};
+use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;
 use crate::phases::uniform_statements;
 use crate::reduce::{Accumulator, LONGEST_RUN, split};
@@ -216,6 +216,11 @@ impl<'a> Frame<'a, '_> {
             Op::Bitcast(_) => x[0].bitcast(ty),
             Op::InRange(_, extent) => x[0].is_within(self.size(extent)),
             Op::Lookup(ref entries, _) => self.table(ty, entries).at(x[0]).load(),
+            Op::Claim(array, ..) => {
+                let word = self.buffer(self.host.buffer(array), Space::Global).at(x[0]);
+                let seen = word.load_atomic();
+                self.either(seen.eq(0) & x[1].ne(0), || vec![word.compare_and_swap(seen, x[1])], || vec![seen])[0]
+            }
             Op::Load(array, None) => self.scalar(array),
             Op::Load(array, Some(_)) => self.input(array).at(x[0]).load(),
             Op::Stream { array, shift, reaches_out, .. } => {

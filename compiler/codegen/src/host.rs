@@ -100,6 +100,7 @@ impl<'a> Host<'a> {
         use gc_ir::Step::*;
         match step {
             Alloc { array, len } => self.push(Step::Alloc { buffer: self.buffer(*array), len: self.size(*len) }),
+            Clear(array) => self.push(Step::Fill { buffer: self.buffer(*array), byte: 0 }),
             Free(array) => self.push(Step::Free(self.buffer(*array))),
             Share { from, to } => self.push(Step::Rebind(vec![(self.place(*to), self.place(*from))])),
             Own { array, len } => self.push(Step::Own { buffer: self.buffer(*array), len: self.size(*len) }),

@@ -34,7 +34,7 @@ pub fn phases(function: &Function) -> Vec<Phase<'_>> {
 pub fn uniform_statements(function: &Function) -> Vec<&Statement> {
     let mut uniform = BTreeSet::new();
     let is_uniform = |statement: &&Statement| match statement {
-        Statement::Let(_, Op::Stream { .. } | Op::Load(_, Some(_)) | Op::Lookup(..)) => false,
+        Statement::Let(_, Op::Stream { .. } | Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)) => false,
         Statement::Let(var, op) => {
             op.operands().iter().all(|operand| uniform.contains(operand)) && uniform.insert(*var)
         }

@@ -15,6 +15,9 @@ impl<'a> Host<'a> {
                 let [least, most] = [*least, *most].map(|bound| self.register(Size::Scalar(bound)));
                 Preparation::Bounds { of: self.leaf(*of), least, most }
             }),
+            &Prepared::Allowance { factor, fault } => {
+                Some(Preparation::Allowance { factor: self.register(Size::Scalar(factor)), fault })
+            }
             Prepared::Matrix(matrix) => Some(Preparation::Matrix(Box::new(self.layout(matrix)))),
         };
         self.symbols.prepared.iter().filter_map(preparation).collect()

@@ -174,7 +174,13 @@ impl<'a> Placement<'a> {
                     Access::Size if is_filter => drop(self.counted.insert(node)),
                     Access::Size => self.cut(node, Reason::Size(reader)),
                     Access::Stored if self.can_be_inlined(node) => {
-                        self.stored.entry(node).or_insert(Reason::Operand(reader));
+                        let is_given_out = matches!(dataflow.node(reader).kind, Kind::If { .. })
+                            && self.stored.get(&reader) == Some(&Reason::Output);
+                        self.stored.entry(node).or_insert(if is_given_out {
+                            Reason::Output
+                        } else {
+                            Reason::Operand(reader)
+                        });
                     }
                     _ => {}
                 }

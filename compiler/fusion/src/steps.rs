@@ -45,6 +45,19 @@ fn has_few_long_rows(placement: &Placement, symbols: &mut Symbols) -> Option<Siz
     (symbols.sizes.as_constant(condition) != Some(0)).then_some(condition)
 }
 
+/// A device clears arrays with no kernel of ours.
+fn stores_only_zeros(kernel: &Kernel) -> bool {
+    let is = |var, bits| kernel.function.definition(var) == Some(&Op::Const(bits));
+    !kernel.shape.is_empty()
+        && kernel.function.body.statements.iter().all(|statement| match statement {
+            Statement::Let(_, op) => matches!(op, Op::Const(_)),
+            Statement::Sink { mask, values, sink } => {
+                matches!(**sink, Sink::Store(_)) && is(*mask, 1) && values.iter().all(|&value| is(value, 0))
+            }
+            _ => false,
+        })
+}
+
 /// Names each kernel after the last node in it, with only what an identifier of PTX or C may hold.
 fn name_kernels(schedule: &mut Schedule) {
     let mut launched = Vec::new();
@@ -133,6 +146,12 @@ impl<'a> Scheduler<'a> {
         }
         if steps.is_empty() {
             return steps;
+        }
+        for array in kernel.function.body.claimed() {
+            steps.extend([Step::Alloc { array, len: self.len(array) }, Step::Clear(array)]);
+        }
+        if stores_only_zeros(&kernel) {
+            return steps.into_iter().chain(kernel.writes().into_iter().map(Step::Clear)).collect();
         }
         self.schedule.kernels.push(kernel);
         [steps, changed, vec![Step::Launch(KernelId(self.schedule.kernels.len() as u32 - 1))]].concat()

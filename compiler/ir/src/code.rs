@@ -84,6 +84,10 @@ pub enum Op {
     /// Only in the core graph, in the top block of a node's `element`: the array's element at that function's own
     /// indices. The array has the same rank and, perhaps but for a longer axis 0, the same extents at run time.
     Current(ArrayId),
+    /// Only in a scatter's `element`, on a `u64` array of that node's which starts as zeros: what is at a position that is
+    /// in range. If that is 0 the word takes its place, atomically. Code must bear running twice, or not at all if its
+    /// result is not used.
+    Claim(ArrayId, Var, Var),
     /// Only in kernels: a stored element at a row-major position that is in range. A scalar has no position.
     Load(ArrayId, Option<Var>),
     /// Only in the top block of a kernel or an `Inner`: the stored element at `start + shift` plus the position there.
@@ -185,7 +189,7 @@ impl Op {
                 *a = f(*a)
             }
             Self::Load(_, Some(a)) | Self::Stream { start: a, .. } => *a = f(*a),
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) => (*a, *b) = (f(*a), f(*b)),
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Claim(_, a, b) => (*a, *b) = (f(*a), f(*b)),
             Self::Select(c, a, b) => (*c, *a, *b) = (f(*c), f(*a), f(*b)),
             Self::Math(_, all) | Self::Read(_, all) => all.iter_mut().for_each(|a| *a = f(*a)),
         }
@@ -335,11 +339,19 @@ impl Block {
         ops
     }
 
+    /// The arrays of its [`Op::Claim`]s.
+    pub fn claimed(&self) -> BTreeSet<ArrayId> {
+        self.ops()
+            .into_iter()
+            .filter_map(|op| if let Op::Claim(array, ..) = op { Some(*array) } else { None })
+            .collect()
+    }
+
     /// Whether it may run on values that it was never meant to see: it cannot fail, loop or read at a computed index.
     pub fn is_total(&self) -> bool {
         !self.any(|statement| match statement {
             Statement::Let(_, Op::Read(_, indices)) => !indices.is_empty(),
-            Statement::Let(_, op) => matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..)),
+            Statement::Let(_, op) => matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)),
             Statement::If { .. } => false,
             _ => true,
         })

@@ -142,6 +142,8 @@ pub struct Scatter {
     pub into: Option<Vec<ArrayId>>,
     /// With `None`, one of the values sent to a position is stored, whole.
     pub combiner: Option<Combiner>,
+    /// A hint that most positions get one value at most.
+    pub seldom_meet: bool,
 }
 
 #[derive(Clone, Debug)]

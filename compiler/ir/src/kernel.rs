@@ -79,7 +79,7 @@ pub enum Sink {
     Fold { reduction: Reduction, finish: Function, arrays: Vec<ArrayId> },
     /// The first value is a position in arrays of `len` elements. Without a combiner, one sender's values are stored;
     /// `distinct` says that there is never more than one.
-    Scatter { arrays: Vec<ArrayId>, len: SizeId, combiner: Option<Combiner>, distinct: bool },
+    Scatter { arrays: Vec<ArrayId>, len: SizeId, combiner: Option<Combiner>, distinct: bool, seldom_meet: bool },
 }
 
 impl Monoid {
@@ -216,7 +216,7 @@ impl Kernel {
     }
 
     pub fn writes(&self) -> Vec<ArrayId> {
-        sorted(self.sinks().into_iter().flat_map(Sink::writes))
+        sorted(self.sinks().into_iter().flat_map(Sink::writes).chain(self.function.body.claimed()))
     }
 
     /// The sizes that its code names, which the host passes to it.

@@ -1,6 +1,6 @@
 //! What the runtime derives from the inputs when it binds them. The arrays that it fills belong to no node.
 
-use crate::{ArrayId, SizeId};
+use crate::{ArrayId, FaultId, SizeId};
 
 #[derive(Clone, Debug)]
 pub enum Prepared {
@@ -15,6 +15,11 @@ pub enum Prepared {
         of: ArrayId,
         least: ArrayId,
         most: ArrayId,
+    },
+    /// The scalar `factor` is 1 at first. A run that ends in `fault` starts again, with a factor several times as great.
+    Allowance {
+        factor: ArrayId,
+        fault: FaultId,
     },
     Matrix(Matrix),
 }

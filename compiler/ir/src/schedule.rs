@@ -18,6 +18,8 @@ pub enum Step {
         len: SizeId,
     },
     Free(ArrayId),
+    /// Sets every element to 0.
+    Clear(ArrayId),
     /// `to` names the memory of `from` too.
     Share {
         from: ArrayId,
@@ -86,14 +88,16 @@ impl Step {
             Self::Require { condition, values, .. } => [&[*condition], &values[..]].concat(),
             Self::Carry { from, .. } => from.sizes.clone(),
             Self::If { condition, .. } | Self::Loop { condition, .. } => vec![*condition],
-            Self::Free(_) | Self::Share { .. } | Self::Read(_) => Vec::new(),
+            Self::Free(_) | Self::Clear(_) | Self::Share { .. } | Self::Read(_) => Vec::new(),
         }
     }
 
     /// The arrays that must have memory before it, outside its branches.
     pub fn uses(&self, kernels: &[Kernel]) -> Vec<ArrayId> {
         match self {
-            Self::Share { from: array, .. } | Self::Own { array, .. } | Self::Free(array) => vec![*array],
+            Self::Share { from: array, .. } | Self::Own { array, .. } | Self::Free(array) | Self::Clear(array) => {
+                vec![*array]
+            }
             Self::Launch(kernel) => [kernels[kernel.index()].reads(), kernels[kernel.index()].writes()].concat(),
             Self::Sort { sort, results, .. } => sort.columns.iter().chain(results.iter().flatten()).copied().collect(),
             Self::Read(arrays) | Self::Carry { from: Carried { arrays, .. }, .. } => arrays.clone(),

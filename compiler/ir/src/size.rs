@@ -79,6 +79,16 @@ impl Sizes {
         self.apply(operator, a, b)
     }
 
+    /// `a` if `condition` is 1, and `b` if it is 0.
+    pub fn select(&mut self, condition: SizeId, a: SizeId, b: SizeId) -> SizeId {
+        if let Some(constant) = self.as_constant(condition) {
+            return if constant == 0 { b } else { a };
+        }
+        let difference = self.apply(Operator::Sub, a, b);
+        let step = self.apply(Operator::Mul, condition, difference);
+        self.apply(Operator::Add, b, step)
+    }
+
     /// The number of elements in a shape.
     pub fn product(&mut self, shape: &[SizeId]) -> SizeId {
         let one = self.constant(1);

@@ -58,6 +58,7 @@ impl Graph {
             ensure(fits, || "its element does not give its results".into())?;
         }
         defined.extend(&node.results);
+        defined.extend(node.element.body.claimed());
         if let Kind::Filter { count } = node.kind {
             defined.insert(count);
         }
@@ -207,6 +208,7 @@ impl Verifier<'_> {
             Op::Select(..) => operands == [Scalar::Bool, result, result],
             Op::Bitcast(_) => operands[0].bits() == result.bits(),
             Op::InRange(..) => all(Scalar::I64) && result == Scalar::Bool,
+            Op::Claim(..) => operands == [Scalar::I64, Scalar::U64] && result == Scalar::U64,
             Op::Lookup(..) => all(Scalar::I64),
             Op::Read(..) if array.is_some_and(|array| array.shape.len() != operands.len()) => false,
             Op::Read(..) | Op::Current(_) | Op::Load(..) | Op::Stream { .. } => {

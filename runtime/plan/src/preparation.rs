@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BufferId, Expr, Register};
+use crate::{BufferId, Expr, FaultId, Register};
 
 /// A leaf of an input, counted through all the inputs in turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,6 +22,12 @@ pub enum Preparation {
         of: LeafId,
         least: Register,
         most: Register,
+    },
+    /// Sets `factor` to 1. Whenever a run ends in `fault`, it grows and the run starts again. It keeps its value for
+    /// later runs.
+    Allowance {
+        factor: Register,
+        fault: FaultId,
     },
     Matrix(Box<MatrixLayout>),
 }

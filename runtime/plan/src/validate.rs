@@ -134,6 +134,9 @@ impl Program {
             Preparation::Bounds { of, least, most } => {
                 leaf(*of).and(self.check_register(*least)).and(self.check_register(*most))
             }
+            Preparation::Allowance { factor, fault } => {
+                self.check_register(*factor).and(exists("fault", fault.0 as usize, self.faults.len()))
+            }
             Preparation::Matrix(layout) => {
                 layout.source.into_iter().try_for_each(leaf)?;
                 self.check_layout(layout, leaves[layout.source[2].0 as usize])

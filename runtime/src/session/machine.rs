@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gc_plan::{
-    Argument, BufferId, Column, Expr, FaultPart, KernelId, LARGE_ALLOCATION, Place, Program, Register, Scalar,
+    Argument, BufferId, Column, Expr, FaultId, FaultPart, KernelId, LARGE_ALLOCATION, Place, Program, Register, Scalar,
     Shortage, Step, control,
 };
 
@@ -44,6 +44,8 @@ pub struct Machine<'a> {
     pub variables: Variables,
     pub profiler: Option<Profiler>,
     pub launches: u64,
+    /// The last one that a kernel has recorded.
+    pub fault: Option<FaultId>,
     pub rounds: Arc<AtomicU64>,
     control: Address,
     arguments: Vec<u64>,
@@ -60,6 +62,7 @@ impl<'a> Machine<'a> {
             variables: Variables::new(program),
             profiler: None,
             launches: 0,
+            fault: None,
             rounds: Arc::default(),
             control,
             arguments: Vec::new(),
@@ -281,6 +284,7 @@ impl<'a> Machine<'a> {
         let words = words.map(u64::from_le_bytes);
         if let Some(fault) = words[control::FAULT].checked_sub(1) {
             self.clear_control()?;
+            self.fault = u32::try_from(fault).ok().map(FaultId);
             let values = &words[control::VALUES..][..control::MOST_VALUES];
             return Err(self.fault(fault, values.iter().map(|&value| value as i64)));
         }

@@ -13,8 +13,8 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use gc_plan::{
-    BindError, Column, ColumnTooLong, Element, InvalidPlan, Output, OutputPlaces, Place, Program, Shortage, Signature,
-    Value,
+    BindError, Column, ColumnTooLong, Element, InvalidPlan, Output, OutputPlaces, Place, Preparation, Program,
+    Shortage, Signature, Value,
 };
 
 use self::machine::{Machine, Variables};
@@ -60,6 +60,9 @@ pub enum RunError {
     #[error("the plan is invalid: it has no message for fault {0}")]
     UnknownFault(u64),
 }
+
+/// Of an allowance, each time that it proves too small.
+const GROWTH: i64 = 8;
 
 #[derive(PartialEq)]
 enum Outputs {
@@ -157,9 +160,25 @@ impl<'a> Session<'a> {
         machine.variables.buffers.clone_from(&bound.buffers);
         machine.launches = 0;
         self.outputs = Outputs::Missing;
-        machine.execute(&machine.program.run)?;
+        if let Err(error) = machine.execute(&machine.program.run) {
+            return self.start_again(error);
+        }
         self.outputs = Outputs::Queued;
         Ok(())
+    }
+
+    /// Starts a failed run again with greater allowances, if it failed for want of them.
+    fn start_again(&mut self, error: RunError) -> Result<(), RunError> {
+        let (fault, mut has_grown) = (self.machine.fault.take(), false);
+        for preparation in &self.machine.program.prepare {
+            if let (&Preparation::Allowance { factor, fault: own }, Some(bound)) = (preparation, &mut self.bound)
+                && Some(own) == fault
+            {
+                let factor = &mut bound.registers[factor.0 as usize];
+                has_grown |= factor.checked_mul(GROWTH).map(|grown| *factor = grown).is_some();
+            }
+        }
+        if has_grown { self.run() } else { Err(error) }
     }
 
     /// Waits for the last run, and reports any fault.
@@ -167,8 +186,11 @@ impl<'a> Session<'a> {
         match std::mem::replace(&mut self.outputs, Outputs::Missing) {
             Outputs::Missing => return Err(RunError::NotRun),
             Outputs::Queued => {
-                self.machine.execute(&self.machine.program.finish)?;
-                self.machine.read(&[])?;
+                if let Err(error) =
+                    self.machine.execute(&self.machine.program.finish).and_then(|()| self.machine.read(&[]))
+                {
+                    return self.start_again(error).and_then(|()| self.finish());
+                }
             }
             Outputs::Ready => {}
         }

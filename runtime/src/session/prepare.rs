@@ -47,6 +47,7 @@ impl Machine<'_> {
                     self.set(*least, bounds.least);
                     self.set(*most, bounds.most);
                 }
+                Preparation::Allowance { factor, .. } => self.set(*factor, 1),
                 Preparation::Matrix(layout) => {
                     let source = layout.source.map(leaf);
                     let shares = if lays_out { self.lay_out(layout, source, preferences.sparse_format)? } else { None };

@@ -17,6 +17,6 @@ pub fn begin<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, sink: &'a Sink, each
     let destination = Destination::of(sink).expect("it is a scatter");
     let bytes = BIN_BYTES / kernel.sinks().into_iter().filter_map(Destination::of).count();
     let few = frame.host.symbols.sizes.as_constant(destination.len).filter(|&len| len <= FEW_BINS);
-    let room = destination.combiner.and_then(|combiner| Room::within(bytes, combiner, few, 1));
+    let room = destination.binned().and_then(|combiner| Room::within(bytes, combiner, few, 1));
     Scatter::begin(frame, destination, room.map(|room| Room { worth: Some(each), ..room }))
 }

@@ -24,12 +24,18 @@ pub struct Destination<'a> {
     pub len: SizeId,
     pub combiner: Option<&'a Combiner>,
     pub distinct: bool,
+    pub seldom_meet: bool,
 }
 
 impl<'a> Destination<'a> {
     pub fn of(sink: &'a Sink) -> Option<Self> {
-        let Sink::Scatter { arrays, len, combiner, distinct } = sink else { return None };
-        Some(Self { arrays, len: *len, combiner: combiner.as_ref(), distinct: *distinct })
+        let Sink::Scatter { arrays, len, combiner, distinct, seldom_meet } = sink else { return None };
+        Some(Self { arrays, len: *len, combiner: combiner.as_ref(), distinct: *distinct, seldom_meet: *seldom_meet })
+    }
+
+    /// Its combiner, if values gain from meeting in bins.
+    pub fn binned(self) -> Option<&'a Combiner> {
+        self.combiner.filter(|_| !self.seldom_meet)
     }
 }
 
@@ -59,7 +65,7 @@ impl<'a> Scatter<'a> {
     ) -> Self {
         let Destination { arrays, combiner, distinct, .. } = destination;
         // A CPU stores a value faster than it tests for a run.
-        let run = (!distinct && (frame.is_gpu || combiner.is_some())).then(|| {
+        let run = (!distinct && !destination.seldom_meet && (frame.is_gpu || combiner.is_some())).then(|| {
             let types: Vec<_> = arrays.iter().map(|&array| frame.host.symbols.arrays[array].ty).collect();
             let position = if room.is_some_and(|room| room.is_exact) { Scalar::I32 } else { Scalar::I64 };
             Run::new(frame, combiner, position, &types)
@@ -70,7 +76,7 @@ impl<'a> Scatter<'a> {
 
     /// Whether a block pays to begin and finish it.
     pub fn is_costly(&self) -> bool {
-        self.combiner.is_some()
+        self.combiner.is_some() && self.run.is_some()
     }
 
     /// Whether its bins go to the positions that come first, which must then be like those that follow.

@@ -35,7 +35,7 @@ enum Rule<'a> {
 
 impl<'a> Slots<'a> {
     pub fn new(frame: &Frame<'a, '_>, destination: Destination<'a>) -> Self {
-        let (host, Destination { arrays, len, combiner, distinct }) = (frame.host, destination);
+        let (host, Destination { arrays, len, combiner, distinct, .. }) = (frame.host, destination);
         let rule = match combiner.map(|combiner| (combiner, combiner.atomicity())) {
             _ if distinct => Rule::Store,
             None if arrays.len() == 1 => Rule::Overwrite,
@@ -63,7 +63,11 @@ impl<'a> Slots<'a> {
             }
             Rule::Leafwise(operators) => {
                 for (&leaf, &operator, &value) in itertools::izip!(&slot.0, operators, values) {
-                    update(frame, leaf, operator, value);
+                    // Of several sums, some are often of zeros.
+                    let may_skip = operators.len() > 1 && operator == Binary::Add && value.ty.is_integer();
+                    frame.when(if may_skip { value.ne(0) } else { frame.boolean(true) }, || {
+                        update(frame, leaf, operator, value)
+                    });
                 }
             }
             Rule::Swap(combiner) => _ = swap(frame, slot.0[0], |old| combine(frame, combiner, &[old], values)[0]),

@@ -6,7 +6,6 @@ use super::Lowering;
 
 impl Lowering<'_> {
     /// The least and the greatest element of an input's leaf of integers or `bool`s, as [`Prepared::Bounds`] has them.
-    #[allow(dead_code)]
     pub fn bounds_of(&mut self, leaf: ArrayId) -> [SizeId; 2] {
         let known = self.graph.symbols.prepared.iter().find_map(|prepared| match *prepared {
             Prepared::Bounds { of, least, most } if of == leaf => Some([least, most]),

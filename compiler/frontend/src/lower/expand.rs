@@ -11,6 +11,21 @@ use crate::checked::{Closure, Ref};
 /// One result in two to this power searches all the elements. Those between search only between their owners.
 const STRIDE_BITS: i64 = 5;
 
+/// Where the results of each element start, and how many there are in all.
+pub struct Expansion {
+    pub starts: Value,
+    pub total: SizeId,
+}
+
+impl Expansion {
+    /// The element that the current result comes from, and which of its results that is.
+    pub fn origin(&self, coder: &mut Coder, owners: &Owners) -> (Var, Var) {
+        let owner = owners.of_current(coder);
+        let start = coder.read(&self.starts, &[owner])[0];
+        (owner, coder.subtract(coder.indices()[0], start))
+    }
+}
+
 /// Finds the element that a result comes from.
 pub struct Owners {
     starts: Value,
@@ -43,19 +58,23 @@ impl Lowering<'_> {
             coder.or_fail(valid, message, &[count], |coder| vec![coder.with(Binary::Min, count, TOO_MANY)])
         });
         let counts = self.reshaped(vec![self.part("flat_counts")], &counts, &[length]);
-        let starts = self.exclusive_sums("starts", &[length], |coder| coder.current(&counts)[0]);
-        let total = self.total(&counts);
-        let total = self.sizes().intern(Size::Scalar(total.leaves[0]));
-        self.require_countable(&[total]);
+        let expansion = self.expansion(&counts);
+        self.require_countable(&[expansion.total]);
 
-        let owners = self.owners(&starts, length, total);
-        self.generate(self.names(&f.code.body.ty), &[total], |coder| {
-            let (position, owner) = (coder.indices()[0], owners.of_current(coder));
-            let start = coder.read(&starts, &[owner])[0];
-            let (k, indices) = (coder.subtract(position, start), coder.indices_at(owner, &shape));
+        let owners = self.owners(&expansion.starts, length, expansion.total);
+        self.generate(self.names(&f.code.body.ty), &[expansion.total], |coder| {
+            let (owner, k) = expansion.origin(coder, &owners);
+            let indices = coder.indices_at(owner, &shape);
             let element = coder.read(&array, &indices);
             coder.call(f, vec![element, vec![k]], &indices)
         })
+    }
+
+    /// Of `i64` counts, of rank 1.
+    pub fn expansion(&mut self, counts: &Value) -> Expansion {
+        let starts = self.exclusive_sums("starts", &counts.shape, |coder| coder.current(counts)[0]);
+        let total = self.total(counts).leaves[0];
+        Expansion { starts, total: self.sizes().intern(Size::Scalar(total)) }
     }
 
     /// For `total` results of `length` elements, whose first results are at `starts`.

@@ -48,10 +48,6 @@ impl Lowering<'_> {
 }
 
 impl KeyLayout {
-    pub fn types(&self) -> Vec<Scalar> {
-        self.parts.iter().map(|part| part.ty).collect()
-    }
-
     /// Whether keys are equal only if their parts are.
     pub fn is_exact(&self) -> bool {
         self.texts.is_empty()

@@ -173,7 +173,7 @@ impl Lowering<'_> {
             Kind::Generate => self.known_results(element),
             Kind::Filter { .. } => self.known_results(element).split_off(1),
             Kind::Sort(sort) => self.known_of_all(&sort.columns),
-            Kind::Scatter(Scatter { into: Some(into), combiner: None }) => {
+            Kind::Scatter(Scatter { into: Some(into), combiner: None, .. }) => {
                 let known = either(&self.known_results(element)[2..], &self.known_of_all(into));
                 return self.set_known(&results, &known);
             }

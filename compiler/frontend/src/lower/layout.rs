@@ -71,10 +71,21 @@ impl Lowering<'_> {
     }
 
     pub fn concat(&mut self, over: &[Ref], axis: usize) -> Value {
-        let mut shape = self.common_shape(over, Some(axis));
+        let (shape, arrays) =
+            (self.common_shape(over, Some(axis)), over.iter().map(|source| self.value(source)).collect());
+        self.concatenated(self.names(&over[0].element), shape, arrays, axis)
+    }
+
+    /// The arrays have this shape, but along `axis`.
+    pub fn concatenated(
+        &mut self,
+        names: Vec<String>,
+        mut shape: Vec<SizeId>,
+        arrays: Vec<Value>,
+        axis: usize,
+    ) -> Value {
         let (mut parts, mut end) = (Vec::new(), self.sizes().constant(0));
-        for source in over {
-            let array = self.value(source);
+        for array in arrays {
             let extent = self.canonical(array.shape[axis]);
             parts.push((end, array));
             end = self.sizes().apply(Operator::Add, end, extent);
@@ -82,7 +93,7 @@ impl Lowering<'_> {
         }
         shape[axis] = end;
         self.require_countable(&shape);
-        self.generate(self.names(&over[0].element), &shape, |coder| read_part(coder, &parts, axis))
+        self.generate(names, &shape, |coder| read_part(coder, &parts, axis))
     }
 }
 

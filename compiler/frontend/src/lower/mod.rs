@@ -3,6 +3,7 @@
 //! Tuples and records become their leaves, extents become symbolic sizes, and every kind of node becomes a few core
 //! nodes. A value that only passes through a node keeps its array.
 
+mod aggregates;
 mod bounds;
 mod code;
 mod combine;
@@ -10,7 +11,8 @@ mod control;
 mod elementwise;
 mod emit;
 mod expand;
-#[allow(dead_code)]
+mod group;
+mod join;
 mod keys;
 mod known;
 mod layout;
@@ -21,12 +23,14 @@ mod shapes;
 mod sparse;
 mod sum;
 mod symbolic;
+mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 mod variants;
+mod words;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use gc_ir::{ArrayId, Operator, Size, SizeId};
@@ -62,6 +66,7 @@ pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
         guesses: HashMap::new(),
         written: HashMap::new(),
         is_hopeful: true,
+        hopes: HashSet::new(),
     };
     lowering.inputs();
     let outputs = lowering.outputs();
@@ -90,6 +95,8 @@ struct Lowering<'a> {
     written: HashMap<ArrayId, sparse::Written>,
     /// Which of the [`variants`] is being lowered.
     is_hopeful: bool,
+    /// The faults that end the hopeful one.
+    hopes: HashSet<gc_ir::Fault>,
 }
 
 /// The value of a checked node. Each leaf has this very shape, unless they are the paths of a sparse matrix.
@@ -203,7 +210,8 @@ impl<'a> Lowering<'a> {
             NodeKind::Slice { over, from, to, axis } => self.slice(over, from.as_ref(), to.as_ref(), *axis),
             NodeKind::Concat { over, axis } => self.concat(over, *axis),
             NodeKind::Sparse { offsets, col, value, cols } => self.sparse(offsets, col, value, cols),
-            NodeKind::GroupBy(_) | NodeKind::Join(_) => unreachable!("table nodes are not lowered"),
+            NodeKind::GroupBy(group) => self.group_by(element, group),
+            NodeKind::Join(join) => self.join(join),
             NodeKind::Spmv(spmv) => self.product(spmv),
             NodeKind::If { condition, then, otherwise } => self.branch(step, condition, [then, otherwise]),
             NodeKind::Final { of, index } => {

@@ -24,7 +24,11 @@ impl Lowering<'_> {
         });
         let known = either(&self.known_results(&element)[2..], &self.known_of_all(&target.leaves));
         let (combiner, known) = f.map(|f| self.combiner_of(f, true, known)).unzip();
-        let node = self.append(&shape, element, Kind::Scatter(Scatter { into: Some(target.leaves), combiner }));
+        let node = self.append(
+            &shape,
+            element,
+            Kind::Scatter(Scatter { into: Some(target.leaves), combiner, seldom_meet: false }),
+        );
         let result = self.add_results(node, self.names(&into.element), &into.element.leaves(), &target.shape);
         known.into_iter().for_each(|known| self.set_known(&result.leaves, &known));
         result
@@ -117,7 +121,7 @@ impl Lowering<'_> {
         leaves.iter().map(|&leaf| self.array(leaf).name.clone()).collect()
     }
 
-    fn sorted(&mut self, names: Vec<String>, sort: Sort, count: SizeId) -> Value {
+    pub fn sorted(&mut self, names: Vec<String>, sort: Sort, count: SizeId) -> Value {
         let types = self.types(&sort.columns);
         let node = self.append(&[], Function::default(), Kind::Sort(sort));
         self.add_results(node, names, &types, &[count])

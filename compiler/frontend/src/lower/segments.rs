@@ -110,7 +110,11 @@ impl<'a> Lowering<'a> {
             vec![send[0], word, bit]
         });
         let combiner = Some(Combiner::leafwise(&[(Scalar::U32, Binary::Or)]));
-        let node = self.append(&shape, element, Kind::Scatter(Scatter { into: Some(zeros.leaves), combiner }));
+        let node = self.append(
+            &shape,
+            element,
+            Kind::Scatter(Scatter { into: Some(zeros.leaves), combiner, seldom_meet: false }),
+        );
         let mask = self.add_results(node, vec![self.part("boundaries")], &[Scalar::U32], &words);
         self.facts.boundaries.insert((offsets.leaves[0], length), mask.clone());
         mask

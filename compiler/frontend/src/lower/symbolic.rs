@@ -283,12 +283,7 @@ impl Conversion<'_, '_> {
     }
 
     fn select(&mut self, condition: SizeId, a: SizeId, b: SizeId) -> SizeId {
-        if let Some(constant) = self.lowering.constant_of(condition) {
-            return if constant == 0 { b } else { a };
-        }
-        let difference = self.apply(Sub, a, b);
-        let step = self.apply(Mul, condition, difference);
-        self.apply(Add, b, step)
+        self.lowering.sizes().select(condition, a, b)
     }
 
     /// Exchanges the order of a type for that of `i64`, or back.

@@ -1,7 +1,7 @@
-//! A graph that can gain from what the runtime may or may not prepare is lowered twice: once in the hope of it, and
-//! once without. Each variant is the whole graph, so that nothing is stored only to leave a branch.
+//! A graph that can gain from what may or may not be so, a matrix with a layout or a join without repeated keys, is
+//! lowered twice: once in the hope of it, and once without. Each variant is the whole graph, so that nothing is stored only to leave a branch.
 
-use gc_ir::{Operator, Output, Size};
+use gc_ir::{FaultId, Matrix, Operator, Output, Prepared, Size};
 
 use super::code::side_leaves;
 use super::placement::RegionId;
@@ -11,16 +11,25 @@ use crate::checked::Element;
 impl Lowering<'_> {
     pub fn outputs(&mut self) -> Vec<Output> {
         let hopeful = self.variant(true);
-        let hopes: Vec<_> = self.graph.symbols.matrices().map(|matrix| matrix.is_ready).collect();
+        let (symbols, mut hopes) = (&mut self.graph.symbols, Vec::new());
+        for prepared in &symbols.prepared {
+            match *prepared {
+                Prepared::Matrix(Matrix { is_ready: flag, .. }) => hopes.push(flag),
+                Prepared::Allowance { factor, fault } if self.hopes.contains(&symbols.faults[fault.0 as usize]) => {
+                    hopes.push(factor)
+                }
+                _ => {}
+            }
+        }
         let outputs = if hopes.is_empty() {
             self.graph.body.extend(hopeful.0);
             hopeful.1
         } else {
             let (plain, sizes) = (self.variant(false), self.sizes());
-            let condition = hopes.into_iter().fold(sizes.constant(1), |all, hope| {
-                let hope = sizes.intern(Size::Scalar(hope));
-                sizes.apply(Operator::Mul, all, hope)
-            });
+            // A flag is 1 if it is set, and an allowance until it has grown.
+            let all = hopes.into_iter().map(|hope| sizes.intern(Size::Scalar(hope))).collect::<Vec<_>>();
+            let product = sizes.product(&all);
+            let condition = sizes.apply_constant(Operator::Equal, product, 1);
             self.either(condition, [hopeful, plain], |array| array.name.clone())
         };
         outputs
@@ -28,6 +37,13 @@ impl Lowering<'_> {
             .zip(&self.source.outputs)
             .map(|(value, output)| self.output(value, &output.source.element))
             .collect()
+    }
+
+    /// The fault with which the hopeful variant gives up, and the run starts again with the other.
+    pub fn hope(&mut self, disappointment: &str) -> FaultId {
+        let (_, fault) = self.allowance(disappointment);
+        self.hopes.insert(self.graph.symbols.faults[fault.0 as usize].clone());
+        fault
     }
 
     /// The side leaves of table values that are 0 throughout are never stored.

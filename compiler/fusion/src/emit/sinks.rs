@@ -104,7 +104,11 @@ impl<'a> Emitter<'a> {
         });
         let arrays = self.node(id).results.clone();
         let len = self.symbols.sizes.product(&self.symbols.arrays[arrays[0]].shape);
-        self.push_sink(mask, values, Sink::Scatter { arrays, len, combiner, distinct: scatter.into.is_none() });
+        self.push_sink(
+            mask,
+            values,
+            Sink::Scatter { arrays, len, combiner, distinct: scatter.into.is_none(), seldom_meet: scatter.seldom_meet },
+        );
     }
 
     fn compact(&mut self, filter: NodeId, Compacted { leaves, count }: Compacted) {

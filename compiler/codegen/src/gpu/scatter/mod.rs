@@ -34,7 +34,8 @@ impl<'a> Rooms<'a> {
         let mut bytes = if is_staged { SPARE_BIN_BYTES } else { BIN_BYTES };
         let is_tiny = symbols.sizes.as_constant(kernel.count).is_some_and(|count| count <= FEW_ELEMENTS);
         let combined = sinks.iter().filter(|_| !is_tiny || kernel.function.body.loops()).filter_map(|&sink| {
-            let Destination { len, combiner, .. } = Destination::of(sink)?;
+            let destination = Destination::of(sink)?;
+            let (len, combiner) = (destination.len, destination.binned());
             Some((sink, combiner?, symbols.sizes.as_constant(len)))
         });
         let mut combined: Vec<_> = combined.collect();

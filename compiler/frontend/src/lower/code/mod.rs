@@ -61,6 +61,15 @@ impl<'l, 'a> Coder<'l, 'a> {
         self.ir.finish(results)
     }
 
+    pub fn known_of(&self, array: gc_ir::ArrayId) -> Known {
+        self.lowering.known(array)
+    }
+
+    /// Whether values with such leaves are ordered as their leaves are.
+    pub fn orders_leaves(&mut self, ty: &Element, known: &[Known]) -> bool {
+        ty.strings().into_iter().all(|(entry, _)| self.lowering.orders_entries(&known[entry..]))
+    }
+
     pub fn known(&mut self, var: Var) -> Known {
         self.lowering.knowledge.of_var(&self.ir, &mut self.known, var)
     }
