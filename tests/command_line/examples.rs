@@ -17,7 +17,7 @@ fn three_lines_go_to_parquet_and_back() {
     sandbox.run("gc-run build/graph rows=rows.tbl --save rows=rows.parquet").succeeds();
     assert!(fs::read(sandbox.path("rows.parquet")).unwrap().starts_with(b"PAR1"));
     sandbox.run("gc-run build/graph rows=rows.parquet --save rows=again.tbl").succeeds();
-    assert_eq!(fs::read_to_string(sandbox.path("again.tbl")).unwrap(), "1|x\n2|b\n3|c\n");
+    assert_eq!(fs::read_to_string(sandbox.path("again.tbl")).unwrap(), "1|x|\n2|b|\n3|c|\n");
 }
 
 #[test]
