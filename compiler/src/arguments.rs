@@ -93,6 +93,9 @@ pub struct Build {
     pub gpu: Gpu,
     #[command(flatten)]
     pub fuse: Fuse,
+    /// Build kernels that read a table's columns at their full width only
+    #[arg(long)]
+    pub no_pack: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

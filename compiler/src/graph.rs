@@ -39,7 +39,7 @@ impl Graph {
         let schedule = self.schedule(options.fusion)?;
         let (ptx, cpu) = thread::scope(|scope| {
             let cpu = options.cpu.then(|| scope.spawn(|| with_stack(|| gc_codegen::cpu(&schedule))));
-            let ptx = options.ptx.map(|arch| with_stack(|| gc_codegen::ptx(&schedule, arch)));
+            let ptx = options.ptx.map(|arch| with_stack(|| gc_codegen::ptx(&schedule, arch, options.pack)));
             (ptx, cpu.map(|thread| thread.join().unwrap_or_else(|bug| panic::resume_unwind(bug))))
         });
 

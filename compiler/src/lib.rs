@@ -25,11 +25,13 @@ pub struct Options {
     pub ptx: Option<u32>,
     pub cpu: bool,
     pub fusion: Fusion,
+    /// Whether a GPU's kernels can read packed columns.
+    pub pack: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { ptx: Some(DEFAULT_ARCH), cpu: true, fusion: Fusion::On }
+        Self { ptx: Some(DEFAULT_ARCH), cpu: true, fusion: Fusion::On, pack: true }
     }
 }
 

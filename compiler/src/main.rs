@@ -39,9 +39,10 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn build(Build { graph, folder, target, gpu, fuse }: Build) -> Result<(), Error> {
+fn build(Build { graph, folder, target, gpu, fuse, no_pack }: Build) -> Result<(), Error> {
     let ptx = target.contains(&Target::Ptx).then_some(gpu.arch);
-    let artifact = gc::build(&graph.path, &Options { ptx, cpu: target.contains(&Target::Cpu), fusion: fuse.fusion() })?;
+    let options = Options { ptx, cpu: target.contains(&Target::Cpu), fusion: fuse.fusion(), pack: !no_pack };
+    let artifact = gc::build(&graph.path, &options)?;
     let folder = folder.unwrap_or_else(|| Path::new("build").join(&artifact.plan().name));
     artifact.save(&folder)?;
     note(format!("built {}", folder.display()));
@@ -76,7 +77,8 @@ fn run(Run { graph, device, extra_outputs, arguments, gpu, fuse, emulator_seed }
                 DeviceChoice::Gpu(_) => (true, false),
                 DeviceChoice::Cpu => (false, true),
             };
-            arguments.run_artifact(&graph.build(&Options { ptx: ptx.then_some(gpu.arch), cpu, fusion })?, choice)
+            let options = Options { ptx: ptx.then_some(gpu.arch), cpu, fusion, pack: !arguments.no_pack };
+            arguments.run_artifact(&graph.build(&options)?, choice)
         }
     }?)
 }

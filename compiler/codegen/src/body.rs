@@ -58,6 +58,10 @@ impl<'a> Item<'a> {
         item
     }
 
+    pub fn ty(&self, var: Var) -> Scalar {
+        self.types[var.index()]
+    }
+
     pub fn has(&self, var: Var) -> bool {
         self.values[var.index()].is_some()
     }
@@ -217,7 +221,7 @@ impl<'a> Frame<'a, '_> {
             Op::InRange(_, extent) => x[0].is_within(self.size(extent)),
             Op::Lookup(ref entries, _) => self.table(ty, entries).at(x[0]).load(),
             Op::Load(array, None) => self.scalar(array),
-            Op::Load(array, Some(_)) => self.input(array).at(x[0]).load(),
+            Op::Load(array, Some(_)) => self.source(array).load(x[0]),
             Op::Stream { array, shift, reaches_out, .. } => {
                 self.load_element(array, x[0] + item.position + shift, reaches_out && !item.in_zone)
             }
@@ -231,7 +235,7 @@ impl<'a> Frame<'a, '_> {
     pub fn load_element(&self, array: ArrayId, position: Value<'a>, reaches_out: bool) -> Value<'a> {
         let inside =
             if reaches_out { position.is_within(self.argument(&self.host.len(array))) } else { self.boolean(true) };
-        self.or_zeros(inside, || vec![self.input(array).at(position).load()])[0]
+        self.or_zeros(inside, || vec![self.source(array).load(position)])[0]
     }
 
     /// Stores one element of a `Sink::Store`.

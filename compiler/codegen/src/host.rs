@@ -1,7 +1,7 @@
 //! Writes the plan's host program from a schedule. A target adds the launches.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use gc_ir::{ArrayId, Carried, Kernel, NodeId, Schedule, Size, SizeId, Sort, Symbols};
 use gc_plan::{
@@ -10,6 +10,7 @@ use gc_plan::{
 
 use crate::Error;
 use crate::builder::Code;
+use crate::source::{Packing, packed_columns};
 
 pub trait Target {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel);
@@ -33,6 +34,9 @@ pub struct Host<'a> {
     pub error: RefCell<Option<Error>>,
     /// For each prepared matrix that has one, by its offsets.
     pub cocktails: RefCell<HashMap<ArrayId, CocktailPlaces>>,
+    /// The columns that kernels have been told to unpack. They are packed unless something takes them as they lie.
+    pub packings: RefCell<BTreeMap<ArrayId, Packing>>,
+    pub packable: RefCell<HashSet<ArrayId>>,
     steps: RefCell<Vec<Step>>,
     buffers: RefCell<HashMap<ArrayId, BufferId>>,
     registers: RefCell<HashMap<Size, Register>>,
@@ -41,7 +45,7 @@ pub struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
-    pub fn new(code: &'a Code<'a>, schedule: &'a Schedule) -> Self {
+    pub fn new(code: &'a Code<'a>, schedule: &'a Schedule, packs: bool) -> Self {
         Self {
             code,
             schedule,
@@ -50,6 +54,8 @@ impl<'a> Host<'a> {
             program: RefCell::default(),
             error: RefCell::default(),
             cocktails: RefCell::default(),
+            packings: RefCell::default(),
+            packable: RefCell::new(if packs { packed_columns(schedule) } else { HashSet::new() }),
             steps: RefCell::default(),
             buffers: RefCell::default(),
             registers: RefCell::default(),
@@ -214,7 +220,19 @@ impl<'a> Host<'a> {
         }
     }
 
+    /// With one element after another, at their full width.
     pub fn buffer(&self, array: ArrayId) -> BufferId {
+        self.packable.borrow_mut().remove(&self.stand_in(array));
+        self.buffer_in_any_layout(array)
+    }
+
+    /// What a kernel needs to unpack an array, if that may be packed.
+    pub fn packing(&self, array: ArrayId) -> Option<Packing> {
+        let new = || Packing { base: self.new_register(), halvings: self.new_register() };
+        self.packable.borrow().contains(&array).then(|| *self.packings.borrow_mut().entry(array).or_insert_with(new))
+    }
+
+    pub fn buffer_in_any_layout(&self, array: ArrayId) -> BufferId {
         let array = self.stand_in(array);
         let gc_ir::Array { name, ty, .. } = &self.symbols.arrays[array];
         *self.buffers.borrow_mut().entry(array).or_insert_with(|| self.new_buffer(name, *ty))

@@ -14,6 +14,7 @@ mod reduce;
 mod scalar;
 mod scatter;
 mod sort;
+mod source;
 pub mod toolchain;
 
 use std::mem::ManuallyDrop;
@@ -51,22 +52,22 @@ pub struct Library {
     pub features: Vec<String>,
 }
 
-/// For GPUs of architecture `arch` (80 for sm_80) and later ones.
-pub fn ptx(schedule: &Schedule, arch: u32) -> Result<Ptx, Error> {
+/// For GPUs of architecture `arch` (80 for sm_80) and later ones. Unless it `packs`, columns keep their full width.
+pub fn ptx(schedule: &Schedule, arch: u32, packs: bool) -> Result<Ptx, Error> {
     let toolchain = Toolchain::gpu(arch)?;
     let (program, text) =
-        compile(schedule, &toolchain, &gpu::Gpu::new(arch, schedule), |module| toolchain.ptx(module))?;
+        compile(schedule, &toolchain, &gpu::Gpu::new(arch, schedule), packs, |module| toolchain.ptx(module))?;
     Ok(Ptx { program, text, isa: toolchain.ptx_version().unwrap_or_default() })
 }
 
 pub fn cpu(schedule: &Schedule) -> Result<Library, Error> {
     let toolchain = Toolchain::host()?;
-    Ok(library(&toolchain, compile(schedule, &toolchain, &cpu::Cpu, |module| toolchain.library(module))?))
+    Ok(library(&toolchain, compile(schedule, &toolchain, &cpu::Cpu, false, |module| toolchain.library(module))?))
 }
 
 /// The GPU's kernels, as a library that the emulator runs.
 pub fn emulated(schedule: &Schedule, arch: u32) -> Result<Library, Error> {
-    let compiled = compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu::new(arch, schedule), toolchain::emulated)?;
+    let compiled = compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu::new(arch, schedule), true, toolchain::emulated)?;
     Ok(library(&Toolchain::host()?, compiled))
 }
 
@@ -79,6 +80,7 @@ fn compile<T>(
     schedule: &Schedule,
     toolchain: &Toolchain,
     target: &dyn Target,
+    packs: bool,
     emit: impl FnOnce(&Module) -> Result<T, toolchain::Error>,
 ) -> Result<(Program, T), Error> {
     let context = Context::create();
@@ -86,7 +88,11 @@ fn compile<T>(
     let module = ManuallyDrop::new(toolchain.module(&context, "gc"));
     let builder = context.create_builder();
     let code = Code::new(&context, &module, &builder, toolchain.ptx_version().is_some(), schedule.symbols.fast_math);
-    let program = Host::new(&code, schedule).program(target)?;
+    let program = Host::new(&code, schedule, packs).program(target)?;
     toolchain.optimise(&module)?;
     Ok((program, emit(&module)?))
+}
+
+fn knob(name: &str, default: usize) -> usize {
+    std::env::var(format!("GC_{name}")).map_or(default, |text| text.parse().unwrap())
 }

@@ -4,6 +4,7 @@ use gc_ir::{ArrayId, Matrix, Prepared, Size, SizeId, Step};
 use gc_plan::{Expr, FixedString, LeafId, MatrixLayout, Preparation, Rank, TextLayout};
 
 use crate::host::Host;
+use crate::source::Packing;
 
 impl<'a> Host<'a> {
     pub fn preparations(&self) -> Vec<Preparation> {
@@ -17,7 +18,11 @@ impl<'a> Host<'a> {
             }),
             Prepared::Matrix(matrix) => Some(Preparation::Matrix(Box::new(self.layout(matrix)))),
         };
-        self.symbols.prepared.iter().filter_map(preparation).collect()
+        let pack = |(&column, &Packing { base, halvings }): (&ArrayId, &Packing)| {
+            self.packable.borrow().contains(&column).then(|| Preparation::Pack { of: self.leaf(column), base, halvings })
+        };
+        let packings = self.packings.borrow();
+        self.symbols.prepared.iter().filter_map(preparation).chain(packings.iter().filter_map(pack)).collect()
     }
 
     pub fn text(&self) -> TextLayout {

@@ -289,6 +289,16 @@ impl Statement {
         }
     }
 
+    /// Whether it may run on values that it was never meant to see: it cannot fail, loop or read at a computed index.
+    pub fn is_total(&self) -> bool {
+        match self {
+            Self::Let(_, Op::Read(_, indices)) => indices.is_empty(),
+            Self::Let(_, op) => !matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..)),
+            Self::If { then, otherwise, .. } => then.is_total() && otherwise.is_total(),
+            _ => false,
+        }
+    }
+
     /// Visits this statement and all those in its blocks and functions.
     pub fn visit<'a>(&'a self, f: &mut impl FnMut(&'a Statement)) {
         f(self);
@@ -335,14 +345,8 @@ impl Block {
         ops
     }
 
-    /// Whether it may run on values that it was never meant to see: it cannot fail, loop or read at a computed index.
     pub fn is_total(&self) -> bool {
-        !self.any(|statement| match statement {
-            Statement::Let(_, Op::Read(_, indices)) => !indices.is_empty(),
-            Statement::Let(_, op) => matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..)),
-            Statement::If { .. } => false,
-            _ => true,
-        })
+        self.statements.iter().all(Statement::is_total)
     }
 
     pub fn may_fail(&self) -> bool {

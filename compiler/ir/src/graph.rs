@@ -2,6 +2,8 @@
 //!
 //! A node's `element` is a function of one `i64` index for each axis of its `shape`.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexSet;
 
 use crate::{Combiner, Fault, FaultId, Function, Matrix, Prepared, Scalar, SizeId, Sizes, Text, id};
@@ -27,6 +29,8 @@ pub struct Symbols {
     pub size_names: Vec<String>,
     /// The leaves of each input.
     pub inputs: Vec<Vec<ArrayId>>,
+    /// The leaves of the inputs that are tables.
+    pub columns: BTreeSet<ArrayId>,
     pub prepared: Vec<Prepared>,
     pub text: Text,
     pub outputs: Vec<Output>,
@@ -197,6 +201,12 @@ impl Symbols {
     /// The arrays that are there before any node runs.
     pub fn given(&self) -> impl Iterator<Item = ArrayId> {
         (0..self.arrays.len() as u32).map(ArrayId).filter(|&array| self.arrays[array].node.is_none())
+    }
+
+    /// Whether it is a table's column that could take fewer bytes.
+    pub fn is_packable(&self, array: ArrayId) -> bool {
+        let ty = self.arrays[array].ty;
+        self.columns.contains(&array) && ty.is_integer() && ty.bytes() > 1
     }
 
     /// Whether the host holds it, and passes it to kernels by value.

@@ -24,6 +24,13 @@ pub enum Preparation {
         most: Register,
     },
     Matrix(Box<MatrixLayout>),
+    /// Replaces a leaf of integers by their distances from `base`, if those fit in half the bytes, a quarter or an
+    /// eighth: `halvings` is then 1, 2 or 3. Else both stay 0. Zeros pad it to whole elements of its type.
+    Pack {
+        of: LeafId,
+        base: Register,
+        halvings: Register,
+    },
 }
 
 /// Lays out a sparse matrix for its products, if they are repeated and it is valid.

@@ -131,8 +131,9 @@ impl Program {
         let leaf = |LeafId(id)| exists("leaf", id as usize, leaves.len());
         match preparation {
             Preparation::Length { of, len } => leaf(*of).and(self.check_register(*len)),
-            Preparation::Bounds { of, least, most } => {
-                leaf(*of).and(self.check_register(*least)).and(self.check_register(*most))
+            Preparation::Bounds { of, least: first, most: second }
+            | Preparation::Pack { of, base: first, halvings: second } => {
+                leaf(*of).and(self.check_register(*first)).and(self.check_register(*second))
             }
             Preparation::Matrix(layout) => {
                 layout.source.into_iter().try_for_each(leaf)?;

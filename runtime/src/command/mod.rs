@@ -56,6 +56,10 @@ pub struct RunArguments {
     /// Give a GPU's sparse matrices this format, in place of the mix that is predicted to be fastest
     #[arg(long, value_name = "FORMAT", value_parser = PossibleValuesParser::new(SparseFormat::VARIANTS).try_map(|name| name.parse::<SparseFormat>()))]
     pub sparse_format: Option<SparseFormat>,
+
+    /// Keep a table's columns at their full width on a GPU
+    #[arg(long)]
+    pub no_pack: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -136,7 +140,7 @@ impl RunArguments {
     }
 
     pub fn preferences(&self) -> Preferences {
-        Preferences { is_reused: self.bench || self.profile, sparse_format: self.sparse_format }
+        Preferences { is_reused: self.bench || self.profile, sparse_format: self.sparse_format, no_pack: self.no_pack }
     }
 
     /// Finds a wrong call before any work is done.

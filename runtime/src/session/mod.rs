@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
             }
         }
         if !program.prepare.is_empty() || !program.text.is_empty() {
-            self.matrices = machine.prepare(&columns, self.preferences)?;
+            self.matrices = machine.prepare(&mut columns, self.preferences)?;
             machine.device.synchronize()?;
             self.prepare_time = start.elapsed();
         }

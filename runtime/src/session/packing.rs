@@ -1,4 +1,4 @@
-//! Finds the range of a column of integers, on all cores.
+//! Finds the range of a column of integers, and stores it in as few bytes as that allows, on all cores.
 
 use bytemuck::Pod;
 use gc_plan::{Column, Scalar};
@@ -45,6 +45,41 @@ fn bounds<T: Integer>(column: &Column) -> Bounds {
     let of_chunk = |chunk: &[T]| chunk.iter().map(|&value| (value, value)).fold((chunk[0], chunk[0]), widen);
     let found = column.as_slice().par_chunks(CHUNK).map(of_chunk).reduce_with(widen);
     found.map(|(least, most)| Bounds { least: least.into() as i64, most: most.into() as i64 }).unwrap_or_default()
+}
+
+/// What [`gc_plan::Preparation::Pack`] makes of a column.
+pub struct Packed {
+    pub base: i64,
+    pub halvings: u32,
+    pub words: Column,
+}
+
+impl Packed {
+    /// `None` if the column needs its full width, or the host has no room for a copy.
+    pub fn of(column: &Column) -> Option<Self> {
+        let (scalar, Bounds { least, most }) = (column.scalar(), Bounds::of(column));
+        let range = most.wrapping_sub(least) as u64;
+        let width = [1, 2, 4].into_iter().find(|&width| width < scalar.bytes() && range >> (8 * width) == 0)?;
+        let in_a_word = scalar.bytes() / width;
+        let mut words = Column::zeroed(scalar, column.len().div_ceil(in_a_word)).ok()?;
+        with_integer!(scalar, narrow(column, least, width, words.bytes_mut()));
+        Some(Self { base: least, halvings: in_a_word.ilog2(), words })
+    }
+}
+
+fn narrow<T: Integer>(column: &Column, base: i64, width: usize, bytes: &mut [u8]) {
+    let chunks = column.as_slice::<T>().par_chunks(CHUNK).zip(bytes.par_chunks_mut(CHUNK * width));
+    chunks.for_each(|(values, bytes)| match width {
+        1 => store_distances::<T, 1>(values, base, bytes),
+        2 => store_distances::<T, 2>(values, base, bytes),
+        _ => store_distances::<T, 4>(values, base, bytes),
+    });
+}
+
+fn store_distances<T: Integer, const WIDTH: usize>(values: &[T], base: i64, bytes: &mut [u8]) {
+    for (&value, place) in values.iter().zip(bytes.as_chunks_mut::<WIDTH>().0) {
+        place.copy_from_slice(&(value.into() as i64).wrapping_sub(base).to_le_bytes()[..WIDTH]);
+    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use gc_plan::{CocktailPlaces, Column, LeafId, MatrixLayout, Preparation};
 
 use super::RunError;
 use super::machine::Machine;
-use super::packing::Bounds;
+use super::packing::{Bounds, Packed};
 
 /// How inputs are to be laid out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct Preferences {
     pub is_reused: bool,
     /// The format of sparse matrices, in place of the mix that is predicted to be fastest.
     pub sparse_format: Option<SparseFormat>,
+    /// Whether a table's columns keep their full width.
+    pub no_pack: bool,
 }
 
 /// How a sparse matrix has been laid out.
@@ -29,10 +31,9 @@ impl Machine<'_> {
     /// `leaves` are the columns of all the inputs.
     pub fn prepare(
         &mut self,
-        leaves: &[Cow<Column>],
+        leaves: &mut [Cow<Column>],
         preferences: Preferences,
     ) -> Result<Vec<MatrixProfile>, RunError> {
-        let leaf = |LeafId(id)| &*leaves[id as usize];
         let is_in_loop = |preparation: &_| matches!(preparation, Preparation::Matrix(layout) if layout.is_in_loop);
         let lays_out = match preferences.sparse_format {
             Some(format) => format != SparseFormat::Csr,
@@ -40,6 +41,7 @@ impl Machine<'_> {
         };
         let mut matrices = Vec::new();
         for preparation in &self.program.prepare {
+            let leaf = |LeafId(id)| &*leaves[id as usize];
             match preparation {
                 Preparation::Length { of, len } => self.set(*len, leaf(*of).len() as i64),
                 Preparation::Bounds { of, least, most } => {
@@ -52,6 +54,13 @@ impl Machine<'_> {
                     let shares = if lays_out { self.lay_out(layout, source, preferences.sparse_format)? } else { None };
                     let shares = shares.unwrap_or_else(|| vec![Share::of_compressed_rows(source)]);
                     matrices.push(MatrixProfile { name: layout.name.clone(), shares });
+                }
+                Preparation::Pack { of, base, halvings } => {
+                    if !preferences.no_pack && let Some(packed) = Packed::of(leaf(*of)) {
+                        self.set(*base, packed.base);
+                        self.set(*halvings, packed.halvings.into());
+                        leaves[of.0 as usize] = Cow::Owned(packed.words);
+                    }
                 }
             }
         }

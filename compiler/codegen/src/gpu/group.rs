@@ -208,7 +208,7 @@ impl<'a, 'f> Group<'a, 'f> {
         for batch in all.chunks(self.variant.tuning.rows_at_once) {
             let rows = itertools::iproduct!(batch.iter().copied(), elements).map(row).collect();
             let mut tile = Tile { rows, reversed: false, guarded: false };
-            tile.run(frame, &inner.body.statements, self.outlets);
+            tile.run(frame, &inner.body.statements, &inner.body.results, self.outlets);
             for (row, (&index, element)) in tile.rows.iter().zip(itertools::iproduct!(batch, 0..elements.len())) {
                 let folds = totals[element * inner.folds.len()..].iter().zip(split(&inner.folds, &inner.body.results));
                 for (item, (total, results)) in itertools::iproduct!(&row.items, folds) {
@@ -298,7 +298,7 @@ fn set_totals<'a>(elements: &mut [Element<'a>], inner: &Inner, totals: &[Value<'
 /// All warps take the same stream together, so a miss would stall them all.
 fn prefetch<'a>(frame: &Frame<'a, '_>, item: &Item<'a>, inner: &Inner, first: Value<'a>) {
     for stream in inner.body.statements.iter().filter_map(Stream::of) {
-        let array = frame.input(stream.array);
-        array.at(item.get(stream.start) + first + PREFETCH_BYTES / array.ty.bytes()).prefetch(Cache::First);
+        let source = frame.source(stream.array);
+        source.word(item.get(stream.start) + first + PREFETCH_BYTES / source.words.ty.bytes()).prefetch(Cache::First);
     }
 }

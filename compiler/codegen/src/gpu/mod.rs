@@ -1,8 +1,10 @@
 //! The GPU's skeletons, in layers as in CUB: warp, block, grid, and on top of them the three shapes of kernel.
 
 mod block;
+mod columns;
 mod compact;
 mod courier;
+mod demand;
 mod fold;
 mod group;
 mod grouped;

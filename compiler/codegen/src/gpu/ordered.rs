@@ -58,7 +58,8 @@ impl<'a> Phases<'a> {
         // Each compaction that has been counted, and where it starts once that is known.
         let mut counted = Vec::new();
         for (index, (phase, lookback)) in self.phases.iter().enumerate() {
-            tile.run(frame, phase.statements, outlets);
+            let results = [&phase.kept[..], phase.prefix.map_or(&[], |prefix| &prefix.values)].concat();
+            tile.run(frame, phase.statements, &results, outlets);
             loaded.take().into_iter().for_each(|loaded| loaded());
             for compaction in self.compactions.iter().filter(|compaction| compaction.masked_in == index) {
                 let survivors = Survivors::count(frame, &tile.masks(compaction.statement));

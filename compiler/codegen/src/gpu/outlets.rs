@@ -6,7 +6,7 @@ use gc_ir::{Kernel, Sink};
 use gc_plan::Expr;
 
 use super::fold;
-use super::scatter::Rooms;
+use super::scatter::{Outlook, Rooms};
 use crate::body::Sinks;
 use crate::builder::Value;
 use crate::frame::Frame;
@@ -24,15 +24,15 @@ pub struct Outlets<'a, 'f> {
 impl<'a, 'f> Outlets<'a, 'f> {
     /// Every thread must arrive.
     pub fn begin(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel) -> Self {
-        Self::without(frame, kernel, &[])
+        Self::without(frame, kernel, &[], false)
     }
 
-    /// The same, but for scatters that the caller partitions.
-    pub fn without(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel, partitioned: &[&Sink]) -> Self {
+    /// The same, but for scatters that the caller partitions. It may know that [`Rooms::are_few`] holds.
+    pub fn without(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel, partitioned: &[&Sink], are_few: bool) -> Self {
         let is_own = |sink: &Sink| !partitioned.iter().any(|&other| ptr::eq(other, sink));
         let own: Vec<_> = kernel.sinks().into_iter().filter(|sink| is_own(sink)).collect();
         let is_staged = kernel.looks_back() || !partitioned.is_empty();
-        let rooms = Rooms::new(kernel, &own, frame.host.symbols, frame.threads, is_staged);
+        let rooms = Rooms::new(kernel, &own, frame.host.symbols, frame.threads, Outlook { is_staged, are_few });
         let mut outlets = Self { frame, folds: Vec::new(), scatters: Vec::new() };
         for sink in kernel.sinks() {
             match sink {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use gc_ir::{ArrayId, Op, Sink, Statement, Var};
 
+use super::demand::stages;
 use super::fold;
 use super::outlets::Outlets;
 use super::warp::{pack, unpack};
@@ -30,15 +31,24 @@ pub struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    /// Runs statements that hold no prefix. A compaction is left to the caller.
-    pub fn run(&mut self, frame: &Frame<'a, '_>, statements: &[Statement], outlets: &Outlets<'a, '_>) {
-        let (sinks, code): (Vec<_>, Vec<_>) =
-            statements.iter().partition(|statement| matches!(statement, Statement::Sink { .. }));
-        self.load_streams(frame, statements);
-        for index in 0..self.rows.len() {
-            let guard = self.guard(frame, &self.rows[index]);
-            self.rows[index].run(frame, &code, guard, outlets);
-            sinks.iter().for_each(|sink| self.send_row(frame, &self.rows[index], sink, outlets));
+    /// Runs statements that hold no prefix, and of which `results` are needed later. A compaction is left to the caller.
+    pub fn run(&mut self, frame: &Frame<'a, '_>, statements: &[Statement], results: &[Var], outlets: &Outlets<'a, '_>) {
+        let is_sink = |statement: &&Statement| matches!(statement, Statement::Sink { .. });
+        let sinks: Vec<_> = statements.iter().filter(is_sink).collect();
+        let stages = stages(frame, &self.rows[0].items[0], statements, results);
+        let is_staged = |stream: &Stream| stages.iter().flat_map(|stage| &stage.columns).any(|own| own.var == stream.var);
+        self.load_streams(frame, statements.iter().filter_map(Stream::of).filter(|stream| !is_staged(stream)).collect());
+        for (number, stage) in stages.iter().enumerate() {
+            let is_code = |statement: &&Statement| !is_sink(statement) && Stream::of(statement).is_none();
+            let code: Vec<_> = stage.statements.iter().filter(is_code).collect();
+            self.load_columns(frame, &stage.columns);
+            for index in 0..self.rows.len() {
+                let guard = self.guard(frame, &self.rows[index]);
+                self.rows[index].run(frame, &code, guard, outlets);
+                if number + 1 == stages.len() {
+                    sinks.iter().for_each(|sink| self.send_row(frame, &self.rows[index], sink, outlets));
+                }
+            }
         }
         for statement in sinks {
             if let Statement::Sink { sink, .. } = statement
@@ -70,11 +80,11 @@ impl<'a> Tile<'a> {
         self.rows.iter().map(|row| row.items.iter().map(|item| item.get_all(&sink.operands()[1..])).collect()).collect()
     }
 
-    fn guard(&self, frame: &Frame<'a, '_>, row: &Row<'a>) -> Value<'a> {
+    pub fn guard(&self, frame: &Frame<'a, '_>, row: &Row<'a>) -> Value<'a> {
         if self.guarded { row.exists } else { frame.boolean(true) }
     }
 
-    fn in_memory_order<T>(&self, mut items: Vec<T>) -> Vec<T> {
+    pub fn in_memory_order<T>(&self, mut items: Vec<T>) -> Vec<T> {
         if self.reversed {
             items.reverse();
         }
@@ -111,8 +121,7 @@ impl<'a> Tile<'a> {
     }
 
     /// Issues the loads of all rows before any is used. Streams that differ by a small shift share elements.
-    fn load_streams(&mut self, frame: &Frame<'a, '_>, statements: &[Statement]) {
-        let mut streams: Vec<_> = statements.iter().filter_map(Stream::of).collect();
+    fn load_streams(&mut self, frame: &Frame<'a, '_>, mut streams: Vec<Stream>) {
         streams.iter_mut().for_each(|stream| stream.reaches_out &= !self.rows[0].items[0].in_zone);
         streams.sort_by_key(|stream| (stream.shift != 0, stream.reaches_out));
         for index in 0..self.rows.len() {
@@ -190,7 +199,7 @@ impl Stream {
         let position = start + first;
         let one_by_one =
             || (0..count).map(|item| frame.load_element(self.array, position + item, self.reaches_out)).collect();
-        if count == 1 {
+        if count == 1 || frame.host.packing(self.array).is_some() {
             return one_by_one();
         }
         let mut is_whole = (start.bits() % count).eq(0);

@@ -10,15 +10,16 @@ use gc_plan::Expr;
 use super::Gpu;
 use super::ordered::Phases;
 use super::outlets::Outlets;
-use super::scatter::{Partition, Partitions};
+use super::scatter::{Partition, Partitions, Rooms};
 use super::tile::{Row, Stream, Tile};
-use super::tuning::{Layout, Tuning};
+use super::tuning::{Layout, Tuning, scans_table};
 use super::warp::LANES;
 use crate::body::Item;
 use crate::builder::{Cache, Leaves, Value};
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
 use crate::interior::Interior;
+use crate::source::Source;
 
 const SMALL: Layout = Layout { rows: 1, vector: 1 };
 /// A look-back stalls its block, so the block asks L2 for the tile this far ahead.
@@ -27,14 +28,30 @@ const LINE_BYTES: usize = 128;
 
 pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch).within(gpu.most_items);
-    let plain = || variant(host, kernel, tuning, None);
-    match Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch) {
-        Some(all) => host.either(all.pay(host, kernel), || variant(host, kernel, all.tuning, Some(&all)), plain),
+    let run = |tuning, scatters| variant(host, kernel, tuning, scatters);
+    let plain = || run(tuning, Scatters::Any);
+    let many = || match Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch) {
+        Some(all) => host.either(all.pay(host, kernel), || variant(host, kernel, all.tuning, Scatters::Partitioned(&all)), plain),
         None => plain(),
+    };
+    // Where columns are narrow, time goes to instructions, and those that cope with any result take half of it.
+    let may_gain = scans_table(kernel, host.symbols) && tuning.layout.items() > 1 && !kernel.looks_back();
+    match may_gain.then(|| Rooms::are_few(host, kernel, tuning.blocks.threads)).flatten() {
+        Some(are_few) => host.either(are_few, || run(tuning, Scatters::Few), many),
+        None => many(),
     }
 }
 
-fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, partitions: Option<&Partitions<'a>>) {
+/// How a variant of a kernel takes its scatters.
+#[derive(Clone, Copy)]
+enum Scatters<'a, 'p> {
+    Any,
+    /// Their results are as short as [`Rooms::are_few`] asks.
+    Few,
+    Partitioned(&'p Partitions<'a>),
+}
+
+fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Scatters<'a, '_>) {
     let Tuning { blocks, layout } = tuning;
     let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
     let large_tile = threads * layout.items() as i64;
@@ -50,7 +67,8 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, partitions: 
     let body = |frame: &Frame<'a, '_>, partitions: &[Partition<'a, '_>]| {
         frame.moves_arrays_of(kernel);
         partitions.iter().for_each(|partition| partition.moves(frame));
-        let outlets = Outlets::without(frame, kernel, &partitions.iter().map(|one| one.sent.sink).collect::<Vec<_>>());
+        let partitioned: Vec<_> = partitions.iter().map(|one| one.sent.sink).collect();
+        let outlets = Outlets::without(frame, kernel, &partitioned, matches!(scatters, Scatters::Few));
         let phases = Phases::new(frame, kernel, &tiles);
         let walk = Walk {
             frame,
@@ -74,11 +92,12 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, partitions: 
         outlets.finish(&blocks);
         blocks
     };
-    match partitions {
-        Some(all) => all.around(host, &kernel.name, &tiles, |partitions| {
+    match scatters {
+        Scatters::Partitioned(all) => all.around(host, &kernel.name, &tiles, |partitions| {
             host.launch(&format!("{}_partition", kernel.name), blocks, |frame| body(frame, partitions))
         }),
-        None => host.launch(&kernel.name, blocks, |frame| body(frame, &[])),
+        Scatters::Few => host.launch(&format!("{}_few", kernel.name), blocks, |frame| body(frame, &[])),
+        Scatters::Any => host.launch(&kernel.name, blocks, |frame| body(frame, &[])),
     }
 }
 
@@ -198,20 +217,23 @@ impl<'a> Walk<'a, '_> {
         let streams = self.kernel.function.body.statements.iter().filter_map(Stream::of);
         let arrays: Vec<_> = streams
             .filter(|stream| !stream.reaches_out && stream.shift == 0)
-            .map(|stream| frame.input(stream.array))
+            .map(|stream| frame.source(stream.array))
             .collect();
-        let Some(ahead) = PREFETCH_BYTES.checked_div(arrays.iter().map(|array| array.ty.bytes()).sum()) else {
+        let Some(ahead) = PREFETCH_BYTES.checked_div(arrays.iter().map(|array| array.words.ty.bytes()).sum()) else {
             return;
         };
         let first = if self.kernel.reversed { first - ahead } else { first + ahead };
         frame.when(first.is_within((self.large - 1) * tile), || {
-            for array in arrays {
-                let line = LINE_BYTES / array.ty.bytes();
-                for start in (0..tile).step_by(line * frame.threads as usize) {
-                    let offset = frame.thread() * line + start;
-                    frame.when(offset.lt(tile), || array.at(first).at(offset).prefetch(Cache::Second));
-                }
-            }
+            arrays.into_iter().for_each(|array| self.prefetch_tile(array, first));
         });
+    }
+
+    fn prefetch_tile(&self, source: Source<'a>, first: Value<'a>) {
+        let (frame, tile) = (self.frame, self.frame.threads as usize * self.layout.items());
+        let (line, words) = (LINE_BYTES / source.words.ty.bytes(), source.in_words(frame.u32(tile as u32)));
+        for start in (0..tile).step_by(line * frame.threads as usize) {
+            let offset = frame.thread() * line + start;
+            frame.when(offset.lt(words), || source.word(first).at(offset).prefetch(Cache::Second));
+        }
     }
 }

@@ -2,8 +2,10 @@
 
 use gc_ir::{Block, Function, Inner, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Var};
 
+use super::columns;
 use super::lookback::LEVELS;
 use super::scatter::Rooms;
+use super::tile::Stream;
 use super::warp::LANES;
 use crate::body::unrolled_cost;
 use crate::frame::Blocks;
@@ -47,6 +49,11 @@ pub fn most_items_in(kernels: &[Kernel]) -> usize {
     ((1 << 20) / work.max(1).pow(2)).max(1)
 }
 
+/// Whether a kernel streams a column that may be packed.
+pub fn scans_table(kernel: &Kernel, symbols: &Symbols) -> bool {
+    kernel.function.body.statements.iter().filter_map(Stream::of).any(|stream| symbols.is_packable(stream.array))
+}
+
 impl Tuning {
     pub fn within(self, most_items: usize) -> Self {
         Self { layout: Layout::of(self.layout.items().min(most_items), self.layout.vector), ..self }
@@ -54,7 +61,11 @@ impl Tuning {
 
     pub fn tiled(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
         let (function, sinks) = (&kernel.function, kernel.sinks());
-        let body = Body::of(function, &function.body);
+        let mut body = Body::of(function, &function.body);
+        let scans_table = scans_table(kernel, symbols);
+        if scans_table {
+            body.vector = columns::VECTOR;
+        }
         // A thread loads so many bytes at a time, or at least one vector.
         let loading = |threads, bytes: usize, vector| Self {
             blocks: Blocks { threads, together: 1 },
@@ -67,6 +78,12 @@ impl Tuning {
         } else if kernel.folds_in_order() {
             // Each row costs a warp's fold, so there is one, and long.
             loading(256, 128, 16).within(16)
+        } else if scans_table {
+            // Registers are set aside for the columns' full width, but far fewer bytes are under way.
+            let threads = Rooms::threads(kernel, symbols).map_or(256, |threads| threads.min(256));
+            let mut tuning = loading(crate::knob("THREADS", threads as usize) as u32, crate::knob("ITEMS", 256), body.vector).within(2 * body.vector);
+            tuning.blocks.together = crate::knob("TOGETHER", 1) as u32;
+            tuning
         } else if let Some(threads) = Rooms::threads(kernel, symbols) {
             loading(threads, 32, body.vector)
         } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {

@@ -36,7 +36,7 @@ impl<'a> Bins<'a> {
     /// Empty bins for `len` positions. Every thread must arrive.
     pub fn new(frame: &Frame<'a, '_>, room: Room<'a>, len: Value<'a>) -> Self {
         let allocate = |ty, len| if frame.is_gpu { frame.shared(ty, len) } else { frame.local(ty, len) };
-        let form = Form::of(room.combiner);
+        let form = if frame.is_gpu { Form::of(room.combiner).with_halves() } else { Form::of(room.combiner) };
         let columns = Columns(form.stored_types().into_iter().map(|ty| allocate(ty, room.slots)).collect());
         let tags = (!room.is_exact).then(|| allocate(Scalar::U32, room.hashed()));
         let fits = match room.worth {
@@ -46,7 +46,9 @@ impl<'a> Bins<'a> {
         };
         let count = if room.is_exact { len } else { fits.select(len, room.hashed()) }.cast(Scalar::U32);
         let rows = count.le(BANKS).select(count, count.div_ceil(BANKS) * BANKS);
-        let has_room = |shift: u32| rows.le(room.slots >> shift).cast(Scalar::U32);
+        let has_room = |shift: u32| {
+            if room.is_exact { frame.u32(1) } else { rows.le(room.slots >> shift).cast(Scalar::U32) }
+        };
         let shift = (1..=room.most_copies.ilog2()).fold(frame.u32(0), |all, shift| all + has_room(shift));
         let thread = if frame.is_gpu { frame.thread() } else { frame.u32(0) };
 

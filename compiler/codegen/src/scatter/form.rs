@@ -26,6 +26,8 @@ pub struct Form<'a> {
     combiner: &'a Combiner,
     types: Vec<Scalar>,
     pub guard: Guard,
+    /// For each leaf, whether it is stored as two words, the low one first.
+    is_halved: Vec<bool>,
 }
 
 /// Narrow integers have no atomics of their own.
@@ -46,12 +48,29 @@ impl<'a> Form<'a> {
             (None, 33..=64) => Guard::Packed(Scalar::U64),
             (None, _) => Guard::Lock,
         };
-        Self { combiner, types, guard }
+        Self { combiner, is_halved: vec![false; types.len()], types, guard }
+    }
+
+    /// A GPU's shared memory adds 32 bits at once. With the halves of a sum apart, lanes do not meet in a bank.
+    pub fn with_halves(mut self) -> Self {
+        if let Guard::Leafwise(operators) = &self.guard {
+            let is_halved = |(&operator, ty): (_, &Scalar)| operator == Binary::Add && ty.is_integer() && ty.bits() == 64;
+            self.is_halved = operators.iter().zip(&self.types).map(is_halved).collect();
+        }
+        self
+    }
+
+    /// Cuts what a leafwise slot stores into the parts of each leaf.
+    fn parts<'p, T>(&self, mut stored: &'p [T]) -> impl Iterator<Item = &'p [T]> {
+        self.is_halved.iter().filter_map(move |&is_halved| stored.split_off(..1 + usize::from(is_halved)))
     }
 
     pub fn stored_types(&self) -> Vec<Scalar> {
         match self.guard {
-            Guard::Leafwise(_) => self.types.iter().copied().map(widened).collect(),
+            Guard::Leafwise(_) => {
+                let stored = |(&ty, &is_halved)| if is_halved { vec![Scalar::U32; 2] } else { vec![widened(ty)] };
+                self.types.iter().zip(&self.is_halved).flat_map(stored).collect()
+            }
             Guard::Packed(word) => vec![word],
             Guard::Lock => [&self.types[..], &[Scalar::U32]].concat(),
         }
@@ -79,7 +98,11 @@ impl<'a> Form<'a> {
     /// What a slot stores for contents that have a total.
     fn stored(&self, contents: &[Value<'a>]) -> Leaves<'a> {
         let Guard::Packed(word) = self.guard else {
-            return contents.iter().zip(self.stored_types()).map(|(leaf, ty)| leaf.cast(ty)).collect();
+            let parts = |(index, &leaf): (usize, &Value<'a>)| {
+                if self.is_halved.get(index) == Some(&true) { vec![leaf, leaf >> 32] } else { vec![leaf] }
+            };
+            let parts = contents.iter().enumerate().flat_map(parts);
+            return parts.zip(self.stored_types()).map(|(part, ty)| part.cast(ty)).collect();
         };
         let placed = contents.iter().zip(self.places()).map(|(leaf, (_, shift))| leaf.bits().cast(word) << shift);
         placed.reduce(|a, b| a | b).into_iter().collect()
@@ -87,7 +110,13 @@ impl<'a> Form<'a> {
 
     pub fn contents(&self, stored: &[Value<'a>]) -> Leaves<'a> {
         match self.guard {
-            Guard::Leafwise(_) => stored.iter().zip(&self.types).map(|(leaf, &ty)| leaf.cast(ty)).collect(),
+            Guard::Leafwise(_) => {
+                let leaf = |(parts, &ty): (&[Value<'a>], _)| match *parts {
+                    [low, high] => low.cast(ty) | (high.cast(ty) << 32),
+                    _ => parts[0].cast(ty),
+                };
+                self.parts(stored).zip(&self.types).map(leaf).collect()
+            }
             Guard::Packed(_) => {
                 let leaves = self.places().map(|(ty, shift)| (stored[0] >> shift).low_bits_as(ty));
                 leaves.chain([stored[0].ne(VACANT).cast(Scalar::U32)]).collect()
@@ -147,9 +176,14 @@ impl<'a> Form<'a> {
             }
             _ if !is_shared => slot.store(&change(&slot.load())),
             Guard::Leafwise(operators) => {
-                for (&leaf, &operator, value) in itertools::izip!(&slot.0, operators, self.stored(values)) {
-                    slots::update(frame, leaf, operator, value);
+                let mut sums = Vec::new();
+                for (leaf, &operator, &value) in itertools::izip!(self.parts(&slot.0), operators, values) {
+                    match *leaf {
+                        [low, high] => sums.push(([low, high], value)),
+                        _ => slots::update(frame, leaf[0], operator, value.cast(leaf[0].ty)),
+                    }
                 }
+                slots::add_halves(&sums);
             }
             Guard::Lock => slots::holding(frame, slot.0[values.len()], |flag| {
                 let leaves = Columns(slot.0[..values.len()].to_vec());

@@ -40,6 +40,13 @@ impl<'a> Room<'a> {
         (slots > 0).then_some(Self { combiner, slots, most_copies, is_exact: false, worth: None })
     }
 
+    /// For as long a result as leaves each bank a copy of every bin, if the combiner has operators.
+    pub fn for_few(bytes: usize, combiner: &'a Combiner) -> Option<Self> {
+        let bins = bytes / Self::slot_bytes(combiner) / BANKS;
+        let bins = if bins <= BANKS { bins } else { bins / BANKS * BANKS };
+        Self::within(bytes, combiner, Some(bins as i64), BANKS).filter(|_| bins > 0 && combiner.operators().is_some())
+    }
+
     pub fn slot_bytes(combiner: &Combiner) -> usize {
         Form::of(combiner).stored_types().iter().map(|ty| ty.bytes()).sum()
     }

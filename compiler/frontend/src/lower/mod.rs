@@ -117,6 +117,9 @@ impl<'a> Lowering<'a> {
                     leaves
                 }
             };
+            if matches!((&input.element, &shape[..]), (Element::Record(_), [_])) {
+                self.graph.symbols.columns.extend(&leaves);
+            }
             self.graph.symbols.inputs.push(leaves);
         }
     }

@@ -9,10 +9,12 @@ mod gather;
 mod partition;
 
 use gc_ir::{Kernel, Sink, Symbols};
+use gc_plan::Expr;
 pub use partition::{Partition, Partitions};
 
 use super::warp::LANES;
 use crate::frame::Frame;
+use crate::host::{Arithmetic, Host};
 use crate::scatter::{Destination, Room, Scatter};
 
 /// For all the bins of a block: four blocks fit on a multiprocessor.
@@ -25,20 +27,32 @@ const MANY_THREADS: u32 = 512;
 /// A space of up to this many elements gains nothing from bins.
 const FEW_ELEMENTS: i64 = 64;
 
+/// What is known of a kernel's variant.
+#[derive(Clone, Copy, Default)]
+pub struct Outlook {
+    /// It stages its tiles in shared memory.
+    pub is_staged: bool,
+    /// It runs only if [`Rooms::are_few`] holds.
+    pub are_few: bool,
+}
+
 /// The scatters that a block combines in bins, and the room of each.
 pub struct Rooms<'a>(Vec<(&'a Sink, Room<'a>)>);
 
 impl<'a> Rooms<'a> {
     /// Shares out the block's memory. What one scatter does not need is left to the others.
-    pub fn new(kernel: &Kernel, sinks: &[&'a Sink], symbols: &Symbols, threads: u32, is_staged: bool) -> Self {
-        let mut bytes = if is_staged { SPARE_BIN_BYTES } else { BIN_BYTES };
+    pub fn new(kernel: &Kernel, sinks: &[&'a Sink], symbols: &Symbols, threads: u32, outlook: Outlook) -> Self {
+        let mut bytes = if outlook.is_staged { SPARE_BIN_BYTES } else { BIN_BYTES };
         let is_tiny = symbols.sizes.as_constant(kernel.count).is_some_and(|count| count <= FEW_ELEMENTS);
         let combined = sinks.iter().filter(|_| !is_tiny || kernel.function.body.loops()).filter_map(|&sink| {
             let Destination { len, combiner, .. } = Destination::of(sink)?;
             Some((sink, combiner?, symbols.sizes.as_constant(len)))
         });
         let mut combined: Vec<_> = combined.collect();
-        let room = |bytes, combiner, len| {
+        let room = |bytes, combiner, len: Option<i64>| {
+            if outlook.are_few && len.is_none() && let Some(room) = Room::for_few(bytes, combiner) {
+                return Some(room);
+            }
             let copies = if Room::is_native(combiner) { LANES } else { FEW_THREADS.min(threads) as usize };
             Room::within(bytes, combiner, len, copies)
         };
@@ -55,11 +69,23 @@ impl<'a> Rooms<'a> {
 
     /// The size of block that suits a kernel's bins, if it has any.
     pub fn threads(kernel: &'a Kernel, symbols: &Symbols) -> Option<u32> {
-        let Self(rooms) = Self::new(kernel, &kernel.sinks(), symbols, FEW_THREADS, false);
+        let Self(rooms) = Self::new(kernel, &kernel.sinks(), symbols, FEW_THREADS, Outlook::default());
         let mut locked = rooms.iter().filter(|(_, room)| room.has_locks()).peekable();
         let is_private = locked.peek().is_some()
             && locked.all(|(_, room)| room.is_exact && room.most_copies == FEW_THREADS as usize);
         (!rooms.is_empty()).then_some(if is_private { FEW_THREADS } else { MANY_THREADS })
+    }
+
+    /// Whether the results whose lengths come at run time leave each lane its own copy of every bin, if any can.
+    pub fn are_few(host: &Host, kernel: &'a Kernel, threads: u32) -> Option<Expr> {
+        let outlook = Outlook { is_staged: false, are_few: true };
+        let Self(rooms) = Self::new(kernel, &kernel.sinks(), host.symbols, threads, outlook);
+        let fits = |(sink, room): (&Sink, Room)| {
+            let len = Destination::of(sink)?.len;
+            let is_assumed = room.is_exact && host.symbols.sizes.as_constant(len).is_none();
+            is_assumed.then(|| host.size(len).below((room.slots / room.most_copies) as i64 + 1))
+        };
+        rooms.into_iter().filter_map(fits).reduce(Expr::and)
     }
 
     /// Every thread must arrive.

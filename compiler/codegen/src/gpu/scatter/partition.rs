@@ -9,7 +9,7 @@ use gc_ir::{Binary, Combiner, Kernel, Monoid, Op, Scalar, Sink, Statement};
 use gc_plan::{BufferId, Expr, KernelId, Step};
 use inkwell::AtomicRMWBinOp;
 
-use super::{Rooms, gather};
+use super::{Outlook, Rooms, gather};
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;
 use crate::gpu::tile::Tile;
@@ -72,7 +72,7 @@ impl<'a> Sent<'a> {
 impl<'a> Partitions<'a> {
     /// `threads` is the size of the kernel's blocks otherwise.
     pub fn of(host: &Host, kernel: &'a Kernel, threads: u32, arch: u32) -> Option<Self> {
-        let rooms = Rooms::new(kernel, &kernel.sinks(), host.symbols, threads, false);
+        let rooms = Rooms::new(kernel, &kernel.sinks(), host.symbols, threads, Outlook::default());
         let bytes = if arch >= 80 { 64 << 10 } else { 32 << 10 };
         let statements = (!kernel.looks_back()).then_some(&kernel.function.body.statements)?.iter();
         let scatters: Vec<_> = statements.filter_map(|statement| Sent::of(kernel, statement, &rooms, bytes)).collect();

@@ -1,0 +1,87 @@
+//! An array as a kernel loads it. On a GPU the integer columns of a table may be packed: each element is then a base plus
+//! an unsigned number that is narrower than its type. The base and the width are found when the input is bound.
+
+use std::collections::HashSet;
+
+use gc_ir::{ArrayId, Scalar, Schedule};
+use gc_plan::{Expr, Register};
+
+use crate::builder::{Pointer, Space, Value};
+use crate::frame::Frame;
+
+/// A packed column takes three of a kernel's parameters, so one that reads more arrays than this has none.
+const MOST_READS: usize = 64;
+
+/// The registers of a [`gc_plan::Preparation::Pack`]. While they are 0, the column lies as it was given.
+#[derive(Clone, Copy)]
+pub struct Packing {
+    pub base: Register,
+    pub halvings: Register,
+}
+
+/// The columns that kernels are to unpack.
+pub fn packed_columns(schedule: &Schedule) -> HashSet<ArrayId> {
+    let reads = schedule.kernels.iter().map(|kernel| kernel.reads());
+    let crowded: HashSet<_> = reads.filter(|reads| reads.len() > MOST_READS).flatten().collect();
+    let columns = schedule.symbols.columns.iter().copied();
+    columns.filter(|&column| schedule.symbols.is_packable(column) && !crowded.contains(&column)).collect()
+}
+
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    /// Each has the elements' type, and holds two to the power `halvings` of them, from its low bits up.
+    pub words: Pointer<'a>,
+    /// Unsigned, and as wide as a word.
+    pub base: Value<'a>,
+    /// A `u32`.
+    pub halvings: Value<'a>,
+}
+
+impl<'a> Frame<'a, '_> {
+    pub fn source(&self, array: ArrayId) -> Source<'a> {
+        let words = self.buffer(self.host.buffer_in_any_layout(array), Space::Constant);
+        let [base, halvings] = match self.host.packing(array) {
+            Some(Packing { base, halvings }) => [base, halvings].map(|register| self.argument(&Expr::Get(register))),
+            None => [self.i64(0); 2],
+        };
+        Source { words, base: base.cast(words.bits().ty), halvings: halvings.cast(Scalar::U32) }
+    }
+}
+
+impl<'a> Source<'a> {
+    pub fn may_be_packed(self) -> bool {
+        self.halvings.as_constant().is_none()
+    }
+
+    /// An element takes two to this power bytes.
+    pub fn log_width(self) -> Value<'a> {
+        self.words.code.u32(self.words.ty.bytes().ilog2()) - self.halvings
+    }
+
+    /// The number of whole words that so many elements fill.
+    pub fn in_words(self, elements: Value<'a>) -> Value<'a> {
+        if self.may_be_packed() { elements >> self.halvings.cast(elements.ty) } else { elements }
+    }
+
+    /// The word that holds an element.
+    pub fn word(self, position: Value<'a>) -> Pointer<'a> {
+        self.words.at(self.in_words(position))
+    }
+
+    /// It has no branch on the width, so several loads can be under way at once.
+    pub fn load(self, position: Value<'a>) -> Value<'a> {
+        self.element_of(self.word(position).load(), position)
+    }
+
+    /// The element at a position, from the word that holds it.
+    pub fn element_of(self, word: Value<'a>, position: Value<'a>) -> Value<'a> {
+        if !self.may_be_packed() {
+            return word;
+        }
+        let (code, ty) = (word.code, self.base.ty);
+        let bits = code.u32(ty.bits()) >> self.halvings;
+        let shift = position.cast(Scalar::U32) * bits % ty.bits();
+        let mask = code.constant(ty, u64::MAX) >> (code.u32(ty.bits()) - bits).cast(ty);
+        (((word.bits() >> shift.cast(ty)) & mask) + self.base).cast(word.ty)
+    }
+}
