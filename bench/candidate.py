@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from report import Measurement, forced, unfused
+from report import Measurement, forced, unfused, unpacked
 from workloads import SPMV, Arrays, Problem, Workload
 
 TIME_LIMIT_S = 120
@@ -68,6 +68,8 @@ def packed(
     arguments = ["--inputs", "{inputs}", "-o", "{outputs}", "--device", device, "--bench"]
     arguments += ["--profile"] if profile else []
     runs = {folder.name: ("fused", arguments)}
+    if workload.prefix:  # the input is a table
+        runs[unpacked(folder.name)] = "fused", [*arguments, "--no-pack"]
     if with_unfused:
         runs[unfused(folder.name)] = "unfused", arguments
     if with_formats and workload.name in SPMV:

@@ -21,6 +21,11 @@ def forced(candidate: str) -> str:
     return f"{candidate} forced"
 
 
+def unpacked(candidate: str) -> str:
+    """The name under which a candidate is measured with `--no-pack`."""
+    return f"{candidate} no-pack"
+
+
 @dataclass
 class Machine:
     device: str
@@ -78,6 +83,10 @@ class Row:
                 cells.append((f"best/{name}", self.ratio(families, name)))
             cells.append(("prepare_ms", _digits(ours.prepare_ms) if ours.prepare_ms else ""))
             cells += [("launches", _count(ours.launches)), ("temp_bytes", _count(ours.temp_bytes))]
+            if unpacked(name) in present:
+                cells.append(("no-pack", self.cell(unpacked(name))))
+                if families:
+                    cells.append(("best/no-pack", self.ratio(families, unpacked(name))))
             if unfused(name) in present:
                 cells += [("unfused", self.cell(unfused(name))), ("gain", self.ratio([unfused(name)], name))]
             if forced(name) in present:

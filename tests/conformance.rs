@@ -79,7 +79,8 @@ fn test(case: &Case, device: Device) -> Result<(), Failed> {
         }
         Device::Machine(choice, fusion) => {
             let cpu = choice == DeviceChoice::Cpu;
-            let artifact = graph.build(&Options { ptx: (!cpu).then_some(gc::DEFAULT_ARCH), cpu, fusion, pack: true })?;
+            let artifact =
+                graph.build(&Options { ptx: (!cpu).then_some(gc::DEFAULT_ARCH), cpu, fusion, pack: true })?;
             judge_with_inputs(case, signature, |run, inputs, _| {
                 let opened = gc_run::open(&artifact, choice)?;
                 let limits = (!cpu && matches!(fusion, Fusion::On)).then_some(run);

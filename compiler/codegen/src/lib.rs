@@ -67,7 +67,8 @@ pub fn cpu(schedule: &Schedule) -> Result<Library, Error> {
 
 /// The GPU's kernels, as a library that the emulator runs.
 pub fn emulated(schedule: &Schedule, arch: u32) -> Result<Library, Error> {
-    let compiled = compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu::new(arch, schedule), true, toolchain::emulated)?;
+    let compiled =
+        compile(schedule, &Toolchain::gpu(arch)?, &gpu::Gpu::new(arch, schedule), true, toolchain::emulated)?;
     Ok(library(&Toolchain::host()?, compiled))
 }
 
@@ -91,8 +92,4 @@ fn compile<T>(
     let program = Host::new(&code, schedule, packs).program(target)?;
     toolchain.optimise(&module)?;
     Ok((program, emit(&module)?))
-}
-
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("GC_{name}")).map_or(default, |text| text.parse().unwrap())
 }

@@ -19,7 +19,11 @@ impl<'a> Host<'a> {
             Prepared::Matrix(matrix) => Some(Preparation::Matrix(Box::new(self.layout(matrix)))),
         };
         let pack = |(&column, &Packing { base, halvings }): (&ArrayId, &Packing)| {
-            self.packable.borrow().contains(&column).then(|| Preparation::Pack { of: self.leaf(column), base, halvings })
+            self.packable.borrow().contains(&column).then(|| Preparation::Pack {
+                of: self.leaf(column),
+                base,
+                halvings,
+            })
         };
         let packings = self.packings.borrow();
         self.symbols.prepared.iter().filter_map(preparation).chain(packings.iter().filter_map(pack)).collect()

@@ -56,7 +56,9 @@ impl Machine<'_> {
                     matrices.push(MatrixProfile { name: layout.name.clone(), shares });
                 }
                 Preparation::Pack { of, base, halvings } => {
-                    if !preferences.no_pack && let Some(packed) = Packed::of(leaf(*of)) {
+                    if !preferences.no_pack
+                        && let Some(packed) = Packed::of(leaf(*of))
+                    {
                         self.set(*base, packed.base);
                         self.set(*halvings, packed.halvings.into());
                         leaves[of.0 as usize] = Cow::Owned(packed.words);

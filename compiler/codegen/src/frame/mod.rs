@@ -218,7 +218,10 @@ impl<'a> Frame<'a, '_> {
             let shape = &symbols.arrays[array].shape;
             if !shape.is_empty() && !symbols.sizes.closure(shape.clone()).iter().any(is_unknown) {
                 let is_picked = kernel.shape.is_empty() && !kernel.function.body.loops();
-                self.moves(host.buffer_in_any_layout(array), if is_picked { host.len(array).at_most(1) } else { host.len(array) });
+                self.moves(
+                    host.buffer_in_any_layout(array),
+                    if is_picked { host.len(array).at_most(1) } else { host.len(array) },
+                );
             }
         }
     }

@@ -61,7 +61,11 @@ impl<'a> Part<'a, '_> {
 
     fn up_to(&self, most: usize, emit: &dyn Fn(Option<usize>) -> Leaves<'a>) -> Leaves<'a> {
         let is_most = self.source.log_width().eq(most.ilog2());
-        if most == 1 { emit(Some(1)) } else { self.frame.either(is_most, || emit(Some(most)), || self.up_to(most / 2, emit)) }
+        if most == 1 {
+            emit(Some(1))
+        } else {
+            self.frame.either(is_most, || emit(Some(most)), || self.up_to(most / 2, emit))
+        }
     }
 
     /// The words of each row in turn, which are as many at any width.

@@ -48,7 +48,11 @@ pub fn stages<'s>(frame: &Frame, item: &Item, statements: &'s [Statement], resul
         }
     }
     let ends: Vec<_> = starts.keys().copied().skip(1).chain([statements.len()]).collect();
-    starts.into_iter().zip(ends).map(|((start, columns), end)| Stage { columns, statements: &statements[start..end] }).collect()
+    starts
+        .into_iter()
+        .zip(ends)
+        .map(|((start, columns), end)| Stage { columns, statements: &statements[start..end] })
+        .collect()
 }
 
 #[derive(Default)]
@@ -128,8 +132,10 @@ impl Demand {
     fn before_use(&self, var: Var) -> (usize, Vec<Var>) {
         let first_use = self.unused_for.get(&var).copied().unwrap_or(0);
         let is_in_time = |condition: &Var| self.known_after.get(condition).is_some_and(|&after| after <= first_use);
-        let mut conditions: Vec<_> = self.conditions.get(&var).into_iter().flatten().copied().filter(is_in_time).collect();
-        let implied: Conditions = conditions.iter().filter_map(|var| self.implied.get(var)).flatten().copied().collect();
+        let mut conditions: Vec<_> =
+            self.conditions.get(&var).into_iter().flatten().copied().filter(is_in_time).collect();
+        let implied: Conditions =
+            conditions.iter().filter_map(|var| self.implied.get(var)).flatten().copied().collect();
         conditions.retain(|condition| !implied.contains(condition));
         (conditions.iter().map(|condition| self.known_after[condition]).max().unwrap_or(0), conditions)
     }

@@ -36,8 +36,12 @@ impl<'a> Tile<'a> {
         let is_sink = |statement: &&Statement| matches!(statement, Statement::Sink { .. });
         let sinks: Vec<_> = statements.iter().filter(is_sink).collect();
         let stages = stages(frame, &self.rows[0].items[0], statements, results);
-        let is_staged = |stream: &Stream| stages.iter().flat_map(|stage| &stage.columns).any(|own| own.var == stream.var);
-        self.load_streams(frame, statements.iter().filter_map(Stream::of).filter(|stream| !is_staged(stream)).collect());
+        let is_staged =
+            |stream: &Stream| stages.iter().flat_map(|stage| &stage.columns).any(|own| own.var == stream.var);
+        self.load_streams(
+            frame,
+            statements.iter().filter_map(Stream::of).filter(|stream| !is_staged(stream)).collect(),
+        );
         for (number, stage) in stages.iter().enumerate() {
             let is_code = |statement: &&Statement| !is_sink(statement) && Stream::of(statement).is_none();
             let code: Vec<_> = stage.statements.iter().filter(is_code).collect();

@@ -31,10 +31,12 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     let run = |tuning, scatters| variant(host, kernel, tuning, scatters);
     let plain = || run(tuning, Scatters::Any);
     let many = || match Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch) {
-        Some(all) => host.either(all.pay(host, kernel), || variant(host, kernel, all.tuning, Scatters::Partitioned(&all)), plain),
+        Some(all) => {
+            host.either(all.pay(host, kernel), || variant(host, kernel, all.tuning, Scatters::Partitioned(&all)), plain)
+        }
         None => plain(),
     };
-    // Where columns are narrow, time goes to instructions, and those that cope with any result take half of it.
+    // Packed columns leave a kernel bound by its instructions and registers, and short results need far fewer of both.
     let may_gain = scans_table(kernel, host.symbols) && tuning.layout.items() > 1 && !kernel.looks_back();
     match may_gain.then(|| Rooms::are_few(host, kernel, tuning.blocks.threads)).flatten() {
         Some(are_few) => host.either(are_few, || run(tuning, Scatters::Few), many),

@@ -81,9 +81,7 @@ impl Tuning {
         } else if scans_table {
             // Registers are set aside for the columns' full width, but far fewer bytes are under way.
             let threads = Rooms::threads(kernel, symbols).map_or(256, |threads| threads.min(256));
-            let mut tuning = loading(crate::knob("THREADS", threads as usize) as u32, crate::knob("ITEMS", 256), body.vector).within(2 * body.vector);
-            tuning.blocks.together = crate::knob("TOGETHER", 1) as u32;
-            tuning
+            loading(threads, 256, body.vector).within(2 * body.vector)
         } else if let Some(threads) = Rooms::threads(kernel, symbols) {
             loading(threads, 32, body.vector)
         } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {

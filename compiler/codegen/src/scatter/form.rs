@@ -54,7 +54,8 @@ impl<'a> Form<'a> {
     /// A GPU's shared memory adds 32 bits at once. With the halves of a sum apart, lanes do not meet in a bank.
     pub fn with_halves(mut self) -> Self {
         if let Guard::Leafwise(operators) = &self.guard {
-            let is_halved = |(&operator, ty): (_, &Scalar)| operator == Binary::Add && ty.is_integer() && ty.bits() == 64;
+            let is_halved =
+                |(&operator, ty): (_, &Scalar)| operator == Binary::Add && ty.is_integer() && ty.bits() == 64;
             self.is_halved = operators.iter().zip(&self.types).map(is_halved).collect();
         }
         self

@@ -50,7 +50,10 @@ impl<'a> Rooms<'a> {
         });
         let mut combined: Vec<_> = combined.collect();
         let room = |bytes, combiner, len: Option<i64>| {
-            if outlook.are_few && len.is_none() && let Some(room) = Room::for_few(bytes, combiner) {
+            if outlook.are_few
+                && len.is_none()
+                && let Some(room) = Room::for_few(bytes, combiner)
+            {
                 return Some(room);
             }
             let copies = if Room::is_native(combiner) { LANES } else { FEW_THREADS.min(threads) as usize };
