@@ -170,6 +170,10 @@ impl Input {
         });
         for ((scale, columns), &digits) in decimals.zip(&self.digits) {
             let largest = decimal::largest(digits);
+            let narrow = i64::try_from(largest).unwrap_or(i64::MAX);
+            if columns[0].all(|high: i64| high == 0) && columns[1].all(|low| (-narrow..=narrow).contains(&low)) {
+                continue;
+            }
             let pairs = columns[0].as_slice().iter().zip(columns[1].as_slice());
             let mut values = pairs.map(|(&high, &low)| decimal::join([high, low]));
             if let Some(found) = values.find(|found| !(-largest..=largest).contains(found)) {

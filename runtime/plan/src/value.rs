@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::prefer_huge_pages;
@@ -49,12 +50,8 @@ impl Value {
 fn is_sound(cell: &Element, columns: &[Column]) -> bool {
     let main = &columns[usize::from(cell.is_optional())];
     match (cell.required(), main.dictionary()) {
-        // Folds without an early exit are vectorised.
-        (Element::Date, _) => main.as_slice().iter().fold(true, |all, days| all & date::RANGE.contains(days)),
-        (Element::Str, Some(dictionary)) => {
-            let last = main.as_slice().iter().copied().fold(0, u32::max);
-            last == 0 || (last as usize) < dictionary.len()
-        }
+        (Element::Date, _) => main.all(|days| date::RANGE.contains(&days)),
+        (Element::Str, Some(dictionary)) => main.all(|entry: u32| (entry as usize) < dictionary.len().max(1)),
         _ => true,
     }
 }
@@ -72,6 +69,8 @@ pub struct Column {
 }
 
 const ALIGNMENT: usize = 64;
+/// The elements that a thread takes at a time.
+const CHUNK: usize = 1 << 16;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("out of host memory: an array of {len} `{scalar}` {shortage}")]
@@ -223,6 +222,13 @@ impl Column {
     /// The bits of each element, zero-extended.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = u64> + DoubleEndedIterator {
         (0..self.len).map(|index| self.get(index))
+    }
+
+    /// Whether all the values pass a test, on all cores.
+    pub(crate) fn all<T: Pod + Sync>(&self, test: impl Fn(T) -> bool + Sync) -> bool {
+        // Without an early exit, the loop is vectorised.
+        let all = |chunk: &[T]| chunk.iter().fold(true, |all, &value| all & test(value));
+        if self.len <= CHUNK { all(self.as_slice()) } else { self.as_slice().par_chunks(CHUNK).all(all) }
     }
 
     fn copy_with_capacity(&self, capacity: usize) -> Self {

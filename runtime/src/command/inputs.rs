@@ -28,7 +28,8 @@ impl RunArguments {
                 }
             }
         }
-        let mut others = signature.inputs.iter().filter(|input| !gc_formats::is_table(&input.element, input.extents.len()));
+        let mut others =
+            signature.inputs.iter().filter(|input| !gc_formats::is_table(&input.element, input.extents.len()));
         if let Some(input) = others.find(|input| given(&self.columns, &input.name).is_some()) {
             return Err(Error::NotATable(input.name.clone()));
         }
@@ -48,7 +49,8 @@ impl RunArguments {
                 None => vec![true; input.element.leaves().len()],
             };
             let (name, declared) = (input.name.clone(), signature.input_type(input));
-            match self.read_input(Request { input, used: &used, columns: given(&self.columns, &name), report: &report }) {
+            match self.read_input(Request { input, used: &used, columns: given(&self.columns, &name), report: &report })
+            {
                 Ok(value) => value.ok_or(Error::Missing { input: name, declared }),
                 Err(cause) => Err(Error::Input { input: name, declared, cause }),
             }
@@ -66,7 +68,7 @@ impl RunArguments {
     }
 
     fn read_input(&self, request: Request) -> Result<Option<Value>, Cause> {
- let input = request.input;
+        let input = request.input;
         let found = match (given(&self.values, &input.name), &self.input_folder) {
             (Some(text), _) if names_file(text, input) => Some(gc_formats::read(Path::new(text), request)?),
             (Some(text), _) => Some(gc_formats::json::read_argument(text, input)?),

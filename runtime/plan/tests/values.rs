@@ -1,0 +1,55 @@
+//! Dates, decimals and strings in host memory.
+
+use gc_plan::*;
+
+fn bind(element: Element, digits: &[u8], columns: Vec<Column>) -> Result<Vec<i64>, BindError> {
+    let (shape, extents) = (vec![columns[0].len()], vec![Extent { size: Some(0), plus: 0 }]);
+    let input = Input { name: "x".into(), element, digits: digits.into(), extents, default: None };
+    Signature { sizes: vec!["n".into()], inputs: vec![input], outputs: vec![] }.bind(&mut [Value { shape, columns }])
+}
+
+#[test]
+fn a_decimals_leaves_compare_as_it_does() {
+    let most = decimal::largest(decimal::MOST_DIGITS);
+    let rising = [-most, -(1 << 63) - 1, -(1 << 63), -1, 0, (1 << 63) - 1, 1 << 63, 1 << 64, most];
+    assert!(rising.map(decimal::split).is_sorted());
+    assert_eq!(rising.map(decimal::split).map(decimal::join), rising);
+    assert_eq!(
+        rising.map(|unscaled| decimal::split(unscaled)[0] == 0),
+        rising.map(|unscaled| i64::try_from(unscaled).is_ok())
+    );
+    assert_eq!([decimal::text(-5, 2), decimal::text(120, 0)], ["-0.05", "120"]);
+}
+
+#[test]
+fn dates_are_read_strictly() {
+    assert_eq!(
+        [*date::RANGE.start(), 0, *date::RANGE.end()].map(date::text),
+        ["0001-01-01", "1970-01-01", "9999-12-31"]
+    );
+    assert_eq!(date::parse(b"1970-02-01"), Some(31));
+    for text in ["0000-12-31", "1900-02-29", "1970-1-01", "1970-01-+1", "1970/01/01"] {
+        assert_eq!(date::parse(text.as_bytes()), None, "{text}");
+    }
+}
+
+#[test]
+fn an_input_is_held_to_what_compiled_code_assumes() {
+    let price = |unscaled, digits| {
+        let columns = decimal::split(unscaled).map(|leaf| Column::from_slice(Scalar::I64, &[0, leaf]));
+        bind(Element::Decimal(2), &[digits], columns.into())
+    };
+    assert!(price(-999, 3).is_ok() && price(1 << 64, 20).is_ok());
+    assert_eq!(price(-1000, 3), Err(BindError::Digits { input: "x".into(), value: "-10.00".into(), digits: 3 }));
+    assert!(price(1 << 64, 19).is_err());
+
+    let day = |days: i32| bind(Element::Date, &[], vec![Column::from_slice(Scalar::I32, &[days])]);
+    assert!(day(*date::RANGE.end()).is_ok() && day(date::RANGE.end() + 1).is_err());
+
+    let word = |entry| {
+        let mut columns = vec![Column::from_bits(Scalar::U32, [0]); 3];
+        columns[0] = Column::from_bits(Scalar::U32, [entry]).with_dictionary(Dictionary::from_iter(["a", "b"]));
+        bind(Element::Str, &[], columns)
+    };
+    assert!(word(1).is_ok() && word(2).is_err());
+}
