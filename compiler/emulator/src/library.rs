@@ -38,7 +38,7 @@ impl Library {
                 .take_while(|&[address, _]| address != 0)
                 .map(|[address, len]| (address, slice::from_raw_parts(address as *const u8, len as usize).to_vec()))
                 .collect();
-            let entries = kernels.iter().map(|kernel| loaded.get::<Entry>(kernel.name.as_str()).map(|entry| *entry));
+            let entries = kernels.iter().map(|kernel| loaded.get::<Entry>(kernel.entry()).map(|entry| *entry));
             let entries = entries.collect::<Result<_, _>>()?;
             Ok(Self { entries, operations, tables, shared, _loaded: loaded })
         }

@@ -10,7 +10,7 @@ const BARRIER: &str = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
 
 /// An emulator for a kernel `k` that takes two buffers and has 128 bytes of shared memory.
 fn load(library: &[u8], threads: u32, seed: u64) -> Result<Emulator, Error> {
-    let kernel = Kernel { name: "k".into(), parameters: 2, threads, shared_bytes: 128 };
+    let kernel = Kernel { name: "k".into(), same_as: None, parameters: 2, threads, shared_bytes: 128 };
     Emulator::new(library, &Program { kernels: vec![kernel], ..Program::default() }, seed)
 }
 

@@ -77,11 +77,20 @@ pub struct Buffer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,
+    /// The entry point that serves for it, if that is not of its own name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub same_as: Option<String>,
     pub parameters: u32,
     /// Threads in a block: 1 on the CPU.
     pub threads: u32,
     /// Dynamic shared memory for each block.
     pub shared_bytes: u32,
+}
+
+impl Kernel {
+    pub fn entry(&self) -> &str {
+        self.same_as.as_ref().unwrap_or(&self.name)
+    }
 }
 
 /// The message of a run-time error, which a kernel or a [`Step::Fail`] completes with values.

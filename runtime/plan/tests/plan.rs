@@ -27,7 +27,7 @@ fn program(run: Vec<Step>) -> Program {
     Program {
         registers: 2,
         buffers: vec![Buffer { name: "a".into(), element: Scalar::U8 }],
-        kernels: vec![Kernel { name: "k".into(), parameters: 1, threads: 1, shared_bytes: 0 }],
+        kernels: vec![Kernel { name: "k".into(), same_as: None, parameters: 1, threads: 1, shared_bytes: 0 }],
         sizes: vec![Register(0), Register(1)],
         inputs: vec![vec![Some(Place::Buffer(BufferId(0)))], vec![None]],
         run,

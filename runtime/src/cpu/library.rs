@@ -31,7 +31,7 @@ impl Library {
             unsafe { libloading::Library::new(format!("/proc/self/fd/{}", file.as_raw_fd())) }.map_err(failed)?;
         // SAFETY: the format gives every kernel this type, and the pointers are dropped with the library.
         let find = |name: &str| unsafe { code.get::<Kernel>(name) }.map(|symbol| *symbol).map_err(failed);
-        let kernels = target.program.kernels.iter().map(|kernel| find(&kernel.name)).collect::<Result<_, _>>()?;
+        let kernels = target.program.kernels.iter().map(|kernel| find(kernel.entry())).collect::<Result<_, _>>()?;
         Ok(Self { kernels, _code: code, _file: file })
     }
 }

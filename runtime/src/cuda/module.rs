@@ -44,7 +44,7 @@ impl Module {
     fn function(&self, card: &Card, kernel: &Kernel) -> Result<Function, GpuError> {
         let missing = || GpuError::MissingKernel(kernel.name.clone());
         let too_large = || GpuError::KernelTooLarge(kernel.name.clone());
-        let name = CString::new(kernel.name.as_str()).map_err(|_| missing())?;
+        let name = CString::new(kernel.entry()).map_err(|_| missing())?;
         let (mut handle, mut blocks) = (ptr::null_mut(), 0);
         // SAFETY: the module is loaded, the name ends in a zero, and the driver writes to two live variables.
         unsafe {

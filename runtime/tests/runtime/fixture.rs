@@ -59,8 +59,13 @@ pub fn signature() -> Signature {
 /// After `run`, `ys` is the first `N` elements of `YS`.
 pub fn program(run: Vec<Step>) -> Program {
     let text = |text: &str| FaultPart::Text(text.into());
-    let kernel =
-        |name: &str, parameters| Kernel { name: name.into(), parameters, threads: 1024, shared_bytes: 64 << 10 };
+    let kernel = |name: &str, parameters| Kernel {
+        name: name.into(),
+        same_as: None,
+        parameters,
+        threads: 1024,
+        shared_bytes: 64 << 10,
+    };
     Program {
         registers: 3,
         buffers: ["xs", "ys", "temp"].map(|name| Buffer { name: name.into(), element: Scalar::I64 }).into(),

@@ -1,6 +1,7 @@
 //! Makes a frame's code an entry point, and adds its launch to the plan.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::mem;
 
 use gc_plan::{Expr, KernelId, Scalar, Step};
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -34,7 +35,11 @@ impl<'a> Host<'a> {
             code,
             host: self,
             threads: blocks.threads,
-            name: if code.module.get_function(name).is_some() { format!("{name}_{}", id.0) } else { name.into() },
+            name: if self.program.borrow().kernels.iter().any(|kernel| kernel.name == name) {
+                format!("{name}_{}", id.0)
+            } else {
+                name.into()
+            },
             id,
             placeholders: RefCell::default(),
             scratch: RefCell::default(),
@@ -65,7 +70,14 @@ impl<'a> Frame<'a, '_> {
         self.builder.position_at_end(anchor);
         built(self.builder.build_unreachable());
         self.bind(function, &placeholders);
-        if self.is_gpu {
+        let kinds: Vec<_> =
+            placeholders.iter().map(|known| (mem::discriminant(&known.parameter), known.exclusive)).collect();
+        let traits = format!("{} {} {kinds:?} {}", blocks.threads, blocks.together, function.get_type());
+        let same_as = self.host.originals.borrow_mut().twin(&self.name, function, traits);
+        if same_as.is_some() {
+            // Nothing calls it, so the optimiser drops it first.
+            function.set_linkage(Linkage::Internal);
+        } else if self.is_gpu {
             self.make_gpu_entry(function, blocks);
         } else {
             self.make_cpu_entry(function, &placeholders);
@@ -80,7 +92,8 @@ impl<'a> Frame<'a, '_> {
             self.limit("bytes of shared memory", shared_bytes, MOST_SHARED_BYTES);
         }
         let (name, parameters) = (self.name.clone(), arguments.len() as u32);
-        let kernel = gc_plan::Kernel { name, parameters, threads: blocks.threads, shared_bytes: shared_bytes as u32 };
+        let kernel =
+            gc_plan::Kernel { name, same_as, parameters, threads: blocks.threads, shared_bytes: shared_bytes as u32 };
         self.host.program.borrow_mut().kernels.push(kernel);
         self.host.push(Step::Launch { kernel: self.id, blocks: count, arguments, traffic: self.traffic.take() });
         self.scratch.take().into_iter().for_each(|buffer| self.host.push(Step::Free(buffer)));

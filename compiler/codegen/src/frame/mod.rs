@@ -1,6 +1,7 @@
 //! One entry point and its launch. It gains a parameter for each thing that its code asks of the host.
 
 mod entry;
+mod twins;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Deref;
@@ -10,6 +11,7 @@ use gc_plan::{Argument, BufferId, Expr, FaultId, KernelId, Place, Scalar, Step, 
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::BasicValueEnum;
 
+pub use self::twins::Originals;
 use crate::builder::{Code, Pointer, Space, Value, built};
 use crate::host::{Arithmetic, Host};
 
@@ -218,7 +220,10 @@ impl<'a> Frame<'a, '_> {
             let shape = &symbols.arrays[array].shape;
             if !shape.is_empty() && !symbols.sizes.closure(shape.clone()).iter().any(is_unknown) {
                 let is_picked = kernel.shape.is_empty() && !kernel.function.body.loops();
-                self.moves(host.buffer(array), if is_picked { host.len(array).at_most(1) } else { host.len(array) });
+                self.moves(
+                    host.buffer_in_any_layout(array),
+                    if is_picked { host.len(array).at_most(1) } else { host.len(array) },
+                );
             }
         }
     }

@@ -2,8 +2,10 @@
 
 use gc_ir::{Block, Function, Inner, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Var};
 
+use super::columns;
 use super::lookback::LEVELS;
 use super::scatter::Rooms;
+use super::tile::Stream;
 use super::warp::LANES;
 use crate::body::unrolled_cost;
 use crate::frame::Blocks;
@@ -47,6 +49,11 @@ pub fn most_items_in(kernels: &[Kernel]) -> usize {
     ((1 << 20) / work.max(1).pow(2)).max(1)
 }
 
+/// Whether a kernel streams a column that may be packed.
+pub fn scans_table(kernel: &Kernel, symbols: &Symbols) -> bool {
+    kernel.function.body.statements.iter().filter_map(Stream::of).any(|stream| symbols.is_packable(stream.array))
+}
+
 impl Tuning {
     pub fn within(self, most_items: usize) -> Self {
         Self { layout: Layout::of(self.layout.items().min(most_items), self.layout.vector), ..self }
@@ -54,7 +61,20 @@ impl Tuning {
 
     pub fn tiled(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
         let (function, sinks) = (&kernel.function, kernel.sinks());
-        let body = Body::of(function, &function.body);
+        let mut body = Body::of(function, &function.body);
+        let scans_table = scans_table(kernel, symbols);
+        if scans_table {
+            body.vector = columns::VECTOR;
+        }
+        let knob = |name: &str, default: usize| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+        let least_items = if kernel.looks_back() {
+            knob("ORD", 2 * columns::VECTOR)
+        } else if scans_table {
+            knob("SCN", columns::VECTOR)
+        } else {
+            1
+        };
+        body.most_items = body.most_items.max(body.items_if_few_loop.min(least_items));
         // A thread loads so many bytes at a time, or at least one vector.
         let loading = |threads, bytes: usize, vector| Self {
             blocks: Blocks { threads, together: 1 },
@@ -67,6 +87,10 @@ impl Tuning {
         } else if kernel.folds_in_order() {
             // Each row costs a warp's fold, so there is one, and long.
             loading(256, 128, 16).within(16)
+        } else if scans_table {
+            // Registers are set aside for the columns' full width, but far fewer bytes are under way.
+            let threads = Rooms::threads(kernel, symbols).map_or(256, |threads| threads.min(256));
+            loading(threads, 256, body.vector).within(2 * body.vector)
         } else if let Some(threads) = Rooms::threads(kernel, symbols) {
             loading(threads, 32, body.vector)
         } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {
@@ -158,6 +182,8 @@ struct Body {
     /// The neighbours that fill an access of its widest array.
     vector: usize,
     most_items: usize,
+    /// The same, if loops under a condition are taken to be seldom reached or short, as the probes of a table are.
+    items_if_few_loop: usize,
 }
 
 impl Body {
@@ -165,7 +191,7 @@ impl Body {
         let bytes = |var: &Var| function.types[*var].bytes();
         let (mut loaded_bytes, mut widths, mut cost) = (0, Vec::new(), block.cost(&function.types));
         let constant = |var| if let Op::Const(bits) = function.definition(var)? { Some(*bits) } else { None };
-        let mut loops = false;
+        let (mut loops, mut may_loop) = (false, false);
         for statement in &block.statements {
             match statement {
                 Statement::Loop { state, init, body, .. }
@@ -185,12 +211,20 @@ impl Body {
                 Statement::Prefix(prefix) => cost += 4 * prefix.monoid.combine.cost(),
                 _ => {}
             }
-            statement.visit(&mut |part| loops |= matches!(part, Statement::Loop { .. } | Statement::Inner(_)));
+            let found = if let Statement::If { .. } = statement { &mut may_loop } else { &mut loops };
+            statement.visit(&mut |part| *found |= matches!(part, Statement::Loop { .. } | Statement::Inner(_)));
             cost += statement.functions().first().map_or(0, |combine| combine.cost());
         }
         // Neighbouring lanes leave a loop at about the same time, and the code of a loop is not worth repeating.
-        let most_items = if loops { 1 } else { MOST_CODE / cost.max(1) as usize };
-        Self { loaded_bytes, vector: VECTOR_BYTES / widths.into_iter().max().unwrap_or(4), most_items }
+        let unrolled = MOST_CODE / cost.max(1) as usize;
+        let (most_items, items_if_few_loop) =
+            (if loops || may_loop { 1 } else { unrolled }, if loops { 1 } else { unrolled });
+        Self {
+            loaded_bytes,
+            vector: VECTOR_BYTES / widths.into_iter().max().unwrap_or(4),
+            most_items,
+            items_if_few_loop,
+        }
     }
 }
 

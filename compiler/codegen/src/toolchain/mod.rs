@@ -129,7 +129,7 @@ impl Toolchain {
         options.set_loop_vectorization(vectorise);
         options.set_loop_interleaving(vectorise);
         options.set_loop_slp_vectorization(vectorise);
-        module.run_passes("default<O3>", &self.machine(OptimizationLevel::Aggressive), options)?;
+        module.run_passes("globaldce,default<O3>", &self.machine(OptimizationLevel::Aggressive), options)?;
         if self.ptx_version.is_some() { negation::widen(module) } else { Ok(()) }
     }
 
