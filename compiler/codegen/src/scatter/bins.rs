@@ -36,7 +36,11 @@ impl<'a> Bins<'a> {
     /// Empty bins for `len` positions. Every thread must arrive.
     pub fn new(frame: &Frame<'a, '_>, room: Room<'a>, len: Value<'a>) -> Self {
         let allocate = |ty, len| if frame.is_gpu { frame.shared(ty, len) } else { frame.local(ty, len) };
-        let form = if frame.is_gpu { Form::of(room.combiner).with_halves() } else { Form::of(room.combiner) };
+        let form = if frame.is_gpu && room.has_own_banks() {
+            Form::of(room.combiner).with_halves()
+        } else {
+            Form::of(room.combiner)
+        };
         let columns = Columns(form.stored_types().into_iter().map(|ty| allocate(ty, room.slots)).collect());
         let tags = (!room.is_exact).then(|| allocate(Scalar::U32, room.hashed()));
         let fits = match room.worth {
@@ -68,7 +72,7 @@ impl<'a> Bins<'a> {
 
     /// One copy of a bin. Where lanes can meet in a bank, bins at a regular distance are moved to different ones.
     fn slot(&self, frame: &Frame<'a, '_>, bin: Value<'a>, copy: Value<'a>) -> Columns<'a> {
-        let moves = frame.is_gpu && !(self.room.is_exact && self.room.most_copies >= BANKS);
+        let moves = frame.is_gpu && !self.room.has_own_banks();
         let row = if moves { bin ^ (((bin >> 5) ^ (bin >> 10)) % BANKS) } else { bin };
         self.columns.at((row << self.shift).advance(copy & ((frame.u32(1) << self.shift) - 1)))
     }

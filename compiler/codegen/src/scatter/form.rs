@@ -51,12 +51,15 @@ impl<'a> Form<'a> {
         Self { combiner, is_halved: vec![false; types.len()], types, guard }
     }
 
-    /// A GPU's shared memory adds 32 bits at once. With the halves of a sum apart, lanes do not meet in a bank.
+    /// A GPU's shared memory adds 32 bits at once. Several 64-bit sums are faster with their halves apart.
     pub fn with_halves(mut self) -> Self {
         if let Guard::Leafwise(operators) = &self.guard {
             let is_halved =
                 |(&operator, ty): (_, &Scalar)| operator == Binary::Add && ty.is_integer() && ty.bits() == 64;
-            self.is_halved = operators.iter().zip(&self.types).map(is_halved).collect();
+            let sums: Vec<_> = operators.iter().zip(&self.types).map(is_halved).collect();
+            if sums.iter().filter(|&&is_sum| is_sum).count() > 1 {
+                self.is_halved = sums;
+            }
         }
         self
     }

@@ -65,6 +65,11 @@ impl<'a> Room<'a> {
         combiner.operators().is_some_and(|operators| operators.into_iter().zip(combiner.types()).all(is_native))
     }
 
+    /// Whether each lane is sure to stay in its own bank.
+    pub fn has_own_banks(self) -> bool {
+        self.is_exact && self.most_copies >= BANKS
+    }
+
     pub fn has_locks(self) -> bool {
         matches!(Form::of(self.combiner).guard, Guard::Lock)
     }

@@ -82,17 +82,20 @@ impl<'a> Slots<'a> {
 /// Applies an operator to a leaf, atomically.
 pub fn update<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, operator: Binary, value: Value<'a>) {
     match native(operator, value.ty) {
-        // Shared memory adds only 32 bits at once.
+        // Shared memory adds only 32 bits at once. The halves are right again once every thread has carried.
         Some(AtomicRMWBinOp::Add) if leaf.space == Space::Shared && value.ty.bits() == 64 => {
-            add_halves(&[([0, 1].map(|half| leaf.of(Scalar::U32).at(half)), value)]);
+            let (halves, low) = (leaf.of(Scalar::U32), value.cast(Scalar::U32));
+            let carries = (halves.fetch(AtomicRMWBinOp::Add, low) + low).lt(low);
+            let high = (value >> 32).cast(Scalar::U32) + carries.cast(Scalar::U32);
+            frame.when(high.ne(0), || _ = halves.at(1).fetch(AtomicRMWBinOp::Add, high));
         }
         Some(operation) => _ = leaf.fetch(operation, value),
         None => _ = swap(frame, leaf, |old| scalar::binary(operator, old, value)),
     }
 }
 
-/// Adds to 64-bit sums by their low and high halves, which are right again once every thread has carried. All the low
-/// halves are under way before a carry is awaited. Adding a half that is 0 costs less than a branch around it.
+/// Adds to 64-bit sums by their low and high halves. All the low halves are under way before a carry is awaited. Where
+/// lanes never meet in a bank, adding a half that is 0 costs less than a branch around it.
 pub fn add_halves<'a>(sums: &[([Pointer<'a>; 2], Value<'a>)]) {
     let add = |half: Pointer<'a>, value: Value<'a>| half.fetch(AtomicRMWBinOp::Add, value.cast(Scalar::U32));
     let before: Vec<_> = sums.iter().map(|&([low, _], value)| add(low, value)).collect();
