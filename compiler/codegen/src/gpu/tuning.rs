@@ -66,11 +66,10 @@ impl Tuning {
         if scans_table {
             body.vector = columns::VECTOR;
         }
-        let knob = |name: &str, default: usize| std::env::var(name).map_or(default, |text| text.parse().unwrap());
         let least_items = if kernel.looks_back() {
-            knob("ORD", 2 * columns::VECTOR)
+            2 * columns::VECTOR
         } else if scans_table {
-            knob("SCN", columns::VECTOR)
+            columns::VECTOR
         } else {
             1
         };
