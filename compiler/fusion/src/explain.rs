@@ -35,6 +35,7 @@ struct Work {
 enum Action {
     /// An index into the kernels.
     Launch(usize),
+    Clear(String),
     WaitFor(Vec<String>),
     If {
         condition: String,
@@ -88,6 +89,7 @@ impl Explanation {
                 reads: names(&sort.columns),
                 writes: names(&results.iter().flatten().copied().collect_vec()),
             },
+            Step::Clear(array) => return Some(Action::Clear(symbols.arrays[*array].name.clone())),
             Step::Read(scalars) => return Some(Action::WaitFor(names(scalars))),
             Step::If { condition, then, otherwise } => {
                 let [then, otherwise] = [then, otherwise].map(|steps| self.actions(schedule, steps));
@@ -139,6 +141,7 @@ impl Explanation {
                 let mut lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
                 lists.try_for_each(|(label, names)| writeln!(f, "{inner}{label:6} {}", names.join(", ")))
             }
+            Action::Clear(array) => writeln!(f, "{indent}clear {array}"),
             Action::WaitFor(scalars) => writeln!(f, "{indent}wait for {}", scalars.join(", ")),
             Action::If { condition, then, otherwise } => {
                 writeln!(f, "{indent}if {condition}")?;
@@ -184,7 +187,7 @@ impl<'a> Drawing<'a> {
                     self.frame(&format!("unless {condition}"), kernels, otherwise);
                 }
                 Action::Loop(body) => self.frame("loop", kernels, body),
-                Action::WaitFor(_) => {}
+                Action::Clear(_) | Action::WaitFor(_) => {}
             }
         }
     }

@@ -45,7 +45,9 @@ fn has_few_long_rows(placement: &Placement, symbols: &mut Symbols) -> Option<Siz
     (symbols.sizes.as_constant(condition) != Some(0)).then_some(condition)
 }
 
-/// A device clears arrays with no kernel of ours.
+/// A device clears an array with no kernel of ours, but each costs as much as a launch.
+const MOST_CLEARS: usize = 2;
+
 fn stores_only_zeros(kernel: &Kernel) -> bool {
     let is = |var, bits| kernel.function.definition(var) == Some(&Op::Const(bits));
     !kernel.shape.is_empty()
@@ -150,7 +152,7 @@ impl<'a> Scheduler<'a> {
         for array in kernel.function.body.claimed() {
             steps.extend([Step::Alloc { array, len: self.len(array) }, Step::Clear(array)]);
         }
-        if stores_only_zeros(&kernel) {
+        if kernel.writes().len() <= MOST_CLEARS && stores_only_zeros(&kernel) {
             return steps.into_iter().chain(kernel.writes().into_iter().map(Step::Clear)).collect();
         }
         self.schedule.kernels.push(kernel);
