@@ -2,10 +2,12 @@
 
 use gc_plan::*;
 
-fn bind(element: Element, digits: &[u8], columns: Vec<Column>) -> Result<Vec<i64>, BindError> {
+fn bind(element: Element, digits: &[u8], columns: Vec<Column>) -> Result<Vec<i64>, String> {
     let (shape, extents) = (vec![columns[0].len()], vec![Extent { size: Some(0), plus: 0 }]);
     let input = Input { name: "x".into(), element, digits: digits.into(), extents, default: None };
-    Signature { sizes: vec!["n".into()], inputs: vec![input], outputs: vec![] }.bind(&mut [Value { shape, columns }])
+    Signature { sizes: vec!["n".into()], inputs: vec![input], outputs: vec![] }
+        .bind(&mut [Value { shape, columns }])
+        .map_err(|error| error.to_string())
 }
 
 #[test]
@@ -40,7 +42,10 @@ fn an_input_is_held_to_what_compiled_code_assumes() {
         bind(Element::Decimal(2), &[digits], columns.into())
     };
     assert!(price(-999, 3).is_ok() && price(1 << 64, 20).is_ok());
-    assert_eq!(price(-1000, 3), Err(BindError::Digits { input: "x".into(), value: "-10.00".into(), digits: 3 }));
+    assert_eq!(
+        price(-1000, 3),
+        Err("input `x` holds -10.00, which has more than the 3 digits that its type allows".into())
+    );
     assert!(price(1 << 64, 19).is_err());
 
     let day = |days: i32| bind(Element::Date, &[], vec![Column::from_slice(Scalar::I32, &[days])]);

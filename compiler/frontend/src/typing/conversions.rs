@@ -150,9 +150,8 @@ impl Walk<'_> {
                 return Err(invalid!(span, "nothing casts to `bool`").help("compare it, as in `x != 0`"));
             }
             Element::Scalar(Scalar::Bool) | Element::Date | Element::Str => {
-                if !self.solver.unify(&ty, wanted.required()) {
-                    return Err(invalid!(span, "nothing casts to `{}`", to.required()));
-                }
+                let is_same = self.solver.unify(&ty, wanted.required());
+                is_same.then_some(()).ok_or_else(|| invalid!(span, "nothing casts to `{}`", to.required()))?;
             }
             _ if !self.solver.restrict(&ty, Set::CASTABLE) => {
                 let has = self.solver.describe(&ty);
