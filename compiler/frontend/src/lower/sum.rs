@@ -39,7 +39,7 @@ impl Lowering<'_> {
     }
 
     /// Decimals as words, and the sum of those, which never wraps. [`Coder::decimal_of_words`] gives the total.
-    pub fn decimal_terms(&mut self, name: &str, decimals: &Value) -> (Value, Combiner) {
+    fn decimal_terms(&mut self, name: &str, decimals: &Value) -> (Value, Combiner) {
         let len = if self.known(decimals.leaves[0]).constant() == Some(0) { 2 } else { 3 };
         let names = (0..len).map(|word| format!("{name}.term{word}")).collect();
         let terms = self.generate(names, &self.shape_of(decimals), |coder| {
