@@ -76,8 +76,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--profile", action="store_true", help="also print the time of each of our kernels")
     add("--json", type=Path, metavar="FILE", help="write every measurement to FILE")
     args = parser.parse_args()
-    if not (args.packed / "tpch").is_dir():
-        parser.error(f"{args.packed} has no queries; make it with `bench/pack.sh {args.packed} --tpch`")
+    if not ((args.packed / "tpch").is_dir() and (args.packed / "gc-run").is_file()):
+        parser.error(f"{args.packed} lacks gc-run or the queries; make it with `bench/pack.sh {args.packed} --tpch`")
     if args.scale <= 0:
         parser.error("the scale factor must be positive")
     args.data = (args.data or Path(tempfile.gettempdir()) / "gc-tpch") / f"sf{args.scale}"
