@@ -160,9 +160,9 @@ impl<'de> DeserializeSeed<'de> for Part<'_> {
 }
 
 fn push(piece: &mut Piece, json: &str) -> Result<(), CellError> {
-    match (piece.kind, json) {
-        (_, "null") => piece.push_null(),
-        (Kind::Str | Kind::Date, _) | (Kind::Scalar(_), r#""nan""# | r#""inf""# | r#""-inf""#) => {
+    match json {
+        "null" => piece.push_null(),
+        _ if json.starts_with('"') || matches!(piece.kind, Kind::Str | Kind::Date) => {
             piece.push_text(&serde_json::from_str::<String>(json).map_err(|_| CellError::NotAString(excerpt(json)))?)
         }
         _ => piece.push_text(json),

@@ -1,5 +1,6 @@
 //! Cells: the parts of an element that are no tuple or record. Each is one column of a table, and one or more leaves.
 
+pub mod dates;
 mod piece;
 mod store;
 mod strings;
@@ -40,6 +41,8 @@ pub enum CellError {
     Digits { text: String, digits: u8, scale: u8 },
     #[error("`{0}` is not a date; write one as 1998-12-01")]
     NotADate(String),
+    #[error("`{0}` may have its day or its month first; save the dates as 1998-12-01")]
+    DateOrder(String),
     #[error("`{0}` is not a string in double quotes")]
     NotAString(String),
     #[error("the value is null, which `{0}` cannot hold; declare it as `{0}?`")]

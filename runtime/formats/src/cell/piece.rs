@@ -1,9 +1,9 @@
 //! Some rows of one cell, as one thread reads them.
 
-use gc_plan::{Scalar, date, decimal};
+use gc_plan::{Scalar, decimal};
 
 use super::strings::Strings;
-use super::{CellError, Kind};
+use super::{CellError, Kind, dates};
 use crate::number::{self, Misfit, NumberError, Printer, excerpt};
 
 pub struct Piece {
@@ -43,14 +43,11 @@ impl Piece {
         self.bits.push(low as u64);
     }
 
-    /// A number in Rust's syntax for floats, `true` or `false`, a date as 1998-12-01, or any string.
+    /// A number in Rust's syntax for floats, `true` or `false`, a date, or any string.
     pub fn push_text(&mut self, text: &str) -> Result<(), CellError> {
         match self.kind {
             Kind::Scalar(scalar) => self.bits.push(number::parse(text, scalar)?),
-            Kind::Date => {
-                let days = date::parse(text.as_bytes()).ok_or_else(|| CellError::NotADate(excerpt(text)))?;
-                self.bits.push(days as u64);
-            }
+            Kind::Date => self.bits.push(dates::days(text, None)? as u64),
             Kind::Decimal { digits, scale } => {
                 self.push_unscaled(number::parse_scaled(text, digits, scale).map_err(|misfit| match misfit {
                     Misfit::Syntax => NumberError::NotANumber(excerpt(text)).into(),

@@ -88,6 +88,15 @@ fn saved_text_reads_as_the_clean_file() {
 }
 
 #[test]
+fn other_spellings_keep_their_meaning() {
+    let input = table([("x", number(I64))]);
+    let rows = "x\n(1)\n2-\n３\n1970-01-01 00:00:01.5\n1970-01-01T01:00:00+01:00";
+    assert_eq!(read("t.csv", rows, &input), r#"[{"x": -1}, {"x": -2}, {"x": 3}, {"x": 1500000}, {"x": 0}]"#);
+    let spelled = ORDERS.replace("1234.50", r#""1234.5""#).replace("2024-03-15", "15/03/2024");
+    assert_eq!(read("t.json", spelled, &orders()), ORDERS);
+}
+
+#[test]
 fn text_errors_name_the_line_the_column_and_the_text() {
     for (rows, error) in [
         ("1,\"a\r\nb\",x,2024-03-01", "line 3, column 3 (`price`): `x` is not a number"),

@@ -23,6 +23,8 @@ use crate::cell::{CellError, Kind, Piece};
 pub enum ArrowError {
     #[error("it is truncated, damaged or not in the format that its extension names: {0}")]
     Damaged(String),
+    #[error("it is compressed with {0}; save it with snappy, gzip, zstd or LZ4")]
+    Codec(&'static str),
     #[error("it cannot be encoded: {0}")]
     Encode(String),
     #[error("column `{name}` holds {found}, which does not convert to `{wanted}`")]

@@ -41,7 +41,13 @@ pub fn read(table: &mut Table, path: &Path, report: &Report) -> Result<(), Cause
     let columns = leaves.iter().map(column).collect::<Result<Vec<_>, _>>()?;
     let count = |rows| usize::try_from(rows).map_err(|_| ArrowError::Damaged(format!("it claims {rows} rows")));
     let chunks = groups.iter().flat_map(|group| columns.iter().filter_map(|&column| group.columns().get(column)));
-    chunks.for_each(|chunk| _ = report.total_bytes.fetch_add(chunk.compressed_size() as u64, Ordering::Relaxed));
+    for chunk in chunks {
+        match chunk.compression() {
+            Compression::BROTLI(_) => return Err(ArrowError::Codec("Brotli").into()),
+            Compression::LZO => return Err(ArrowError::Codec("LZO").into()),
+            _ => report.total_bytes.fetch_add(chunk.compressed_size() as u64, Ordering::Relaxed),
+        };
+    }
 
     load(table, 0..groups.len(), count(found.metadata().file_metadata().num_rows())?, |table, group| {
         by_columns(table, count(groups[group].num_rows())?, |index, piece| {

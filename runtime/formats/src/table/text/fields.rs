@@ -3,10 +3,10 @@
 use gc_plan::{Scalar, date};
 
 use super::Fault;
-use super::dates::{self, Order};
 use super::layout::Layout;
 use super::records::{Records, unquote};
-use crate::cell::{Cell, CellError, Kind, Piece};
+use crate::cell::dates::{self, Order};
+use crate::cell::{Cell, Kind, Piece};
 use crate::delimited::FieldError;
 use crate::delimited::spelling::{self, Mark, Speller};
 use crate::number::{NumberError, excerpt, quick};
@@ -74,7 +74,7 @@ impl<'a> Fields<'a> {
                 return Ok(piece.push_null()?);
             }
             kind if field.is_empty() => return Err(Fault::Empty(kind)),
-            Kind::Date => days(field, order)? as u64,
+            Kind::Date => dates::days(field, order)? as u64,
             Kind::Scalar(Scalar::Bool) => {
                 spelling::truth(field).ok_or_else(|| FieldError::from(NumberError::NotABool(excerpt(field))))?.into()
             }
@@ -83,7 +83,12 @@ impl<'a> Fields<'a> {
             {
                 time as u64
             }
-            _ => return Ok(piece.push_text(&self.speller.plain(field)?)?),
+            _ => {
+                let plain = self.speller.plain(field).or_else(|error| {
+                    self.speller.plain(&usual_signs(field)).map(|plain| plain.into_owned().into()).or(Err(error))
+                })?;
+                return Ok(piece.push_text(&plain)?);
+            }
         };
         piece.bits.push(bits);
         Ok(())
@@ -102,15 +107,13 @@ fn shown<T>(head: &str, layout: &Layout, cells: &[usize], show: impl Fn(&str) ->
     None
 }
 
-fn days(field: &str, order: Option<Order>) -> Result<i32, Fault> {
-    // Those who write points put the day first.
-    let order = order.or_else(|| (field.matches('.').count() == 2 && !field.contains('/')).then_some(Order::DayFirst));
-    let days = match order {
-        Some(order) => order.days(field),
-        None => match [Order::DayFirst, Order::MonthFirst].map(|order| order.days(field)) {
-            [Some(one), Some(other)] if one != other => return Err(Fault::DateOrder(excerpt(field))),
-            [one, other] => one.or(other),
-        },
-    };
-    Ok(days.ok_or_else(|| CellError::NotADate(excerpt(field)))?)
+/// Rewrites what accounts and East Asian keyboards write: `(4.50)`, `4.50-` and `４.５`.
+fn usual_signs(field: &str) -> String {
+    let narrow = |c| if ('！'..='～').contains(&c) { char::from((c as u32 - '！' as u32) as u8 + b'!') } else { c };
+    let field: String = field.chars().map(narrow).collect();
+    let negative = field.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).or(field.strip_suffix('-'));
+    match negative.filter(|magnitude| magnitude.starts_with(|c: char| c.is_ascii_digit())) {
+        Some(magnitude) => format!("-{magnitude}"),
+        None => field,
+    }
 }

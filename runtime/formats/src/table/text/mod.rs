@@ -3,7 +3,6 @@
 //! Threads read pieces of whole lines, each as if it started a record. Where a quoted field turns out to run past the
 //! end of a piece, the next is read again from that record's start.
 
-mod dates;
 mod fields;
 mod layout;
 mod records;
@@ -64,8 +63,6 @@ enum Fault {
     Field { column: usize, name: String, cause: Box<Fault> },
     #[error("the field is empty, which `{0}` cannot hold; declare it as `{0}?`")]
     Empty(Kind),
-    #[error("`{0}` may have its day or its month first; save the dates as 1998-12-01")]
-    DateOrder(String),
     #[error(transparent)]
     Spelling(#[from] FieldError),
     #[error(transparent)]

@@ -3,6 +3,9 @@
 use chrono::{DateTime, Month, NaiveDateTime};
 use gc_plan::date;
 
+use super::CellError;
+use crate::number::excerpt;
+
 /// Of the first two numbers in `01/03/2024`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Order {
@@ -21,7 +24,7 @@ impl Order {
     }
 
     /// The year must have four digits, and any time must be midnight.
-    pub fn days(self, field: &str) -> Option<i32> {
+    fn days(self, field: &str) -> Option<i32> {
         let field = match field.find(':') {
             Some(colon) => {
                 let (date, time) = field.split_at(field[..colon].rfind([' ', 'T'])?);
@@ -42,6 +45,19 @@ impl Order {
         };
         let year = Some(year).filter(|year| year.len() == 4)?.parse().ok()?;
         date::from_parts(year, name(month).or_else(|| month.parse().ok())?, day.parse().ok()?)
+    }
+}
+
+/// With no known order, the field must mean one day in either.
+pub fn days(field: &str, order: Option<Order>) -> Result<i32, CellError> {
+    if let Some(days) = date::parse(field.as_bytes()) {
+        return Ok(days);
+    }
+    // Those who write points put the day first.
+    let order = order.or_else(|| (field.matches('.').count() == 2 && !field.contains('/')).then_some(Order::DayFirst));
+    match [Order::DayFirst, Order::MonthFirst].map(|either| order.unwrap_or(either).days(field)) {
+        [Some(one), Some(other)] if one != other => Err(CellError::DateOrder(excerpt(field))),
+        [one, other] => one.or(other).ok_or_else(|| CellError::NotADate(excerpt(field))),
     }
 }
 
