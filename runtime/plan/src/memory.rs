@@ -21,11 +21,12 @@ pub fn available_memory() -> u64 {
 }
 
 /// Asks for huge pages, which are several times faster to fill for the first time. Small ones serve too.
-pub(crate) fn prefer_huge_pages(bytes: &mut [u8]) {
-    let skipped = bytes.as_ptr().align_offset(rustix::param::page_size());
-    if let Some(pages) = bytes.get_mut(skipped..) {
+pub fn prefer_huge_pages<T>(memory: &mut [T]) {
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(rustix::param::page_size());
+    if let Some(len) = size_of_val(memory).checked_sub(skipped) {
         // SAFETY: this advice changes the contents of no page.
-        _ = unsafe { madvise(pages.as_mut_ptr().cast(), pages.len(), Advice::LinuxHugepage) };
+        _ = unsafe { madvise(start.wrapping_add(skipped).cast(), len, Advice::LinuxHugepage) };
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod header;
 
+use std::cmp::Ordering;
 use std::io::{self, Write};
 use std::ops::Range;
 
@@ -14,6 +15,9 @@ use crate::dense::{Word, by_width};
 use crate::lines::Lines;
 use crate::number::{self, NumberError, Printer, excerpt, quick};
 use crate::sparse::{self, Entry, SparseError};
+
+/// The most pieces of text whose entries one thread keeps together.
+const LONGEST_SHARE: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {cause}")]
@@ -50,6 +54,13 @@ enum Fault {
     Number(#[from] NumberError),
     #[error(transparent)]
     Shape(#[from] SparseError),
+}
+
+impl Fault {
+    /// `find` gives a byte of the line at fault.
+    fn at(self, lines: &Lines, find: impl FnOnce() -> io::Result<usize>) -> Cause {
+        find().and_then(|at| lines.line_of(at)).map_or_else(Cause::from, |line| MtxError { line, cause: self }.into())
+    }
 }
 
 /// A comment ends a line.
@@ -106,35 +117,35 @@ struct Body<'a> {
 impl Body<'_> {
     fn read(&self, lines: &Lines) -> Result<Vec<Vec<Entry>>, Cause> {
         let ranges = lines.pieces(self.header.bytes)?;
-        let read = |range: &Range<usize>| lines.read(range.clone()).map(|text| self.piece(&text));
-        let pieces = ranges.par_iter().with_max_len(1).map(read).collect::<io::Result<Vec<_>>>()?;
-        let error = |at, cause| lines.line_of(at).map_or_else(Cause::from, |line| MtxError { line, cause }.into());
-        let locate = |(piece, range): (Result<_, _>, &Range<usize>)| {
-            piece.map_err(|(rest, cause)| error(range.end - rest, cause))
-        };
-        let pieces = pieces.into_iter().zip(&ranges).map(locate).collect::<Result<Vec<Vec<_>>, _>>()?;
+        let shares = ranges.par_chunks(ranges.len().div_ceil(2 * rayon::current_num_threads()).clamp(1, LONGEST_SHARE));
+        let shares: Vec<_> = shares.map(|ranges| self.share(lines, ranges)).collect();
+        let shares = shares.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let (found, announced, line) = (shares.iter().map(Vec::len).sum(), self.header.len, self.header.lines);
+        match usize::cmp(&found, &announced) {
+            Ordering::Less => Err(Fault::TooFew { found, announced, line }.at(lines, || Ok(lines.len() - 1))),
+            Ordering::Equal => Ok(shares),
+            Ordering::Greater => Err(Fault::TooMany { found, announced, line }.at(lines, || {
+                let text = lines.read(0..lines.len())?;
+                let mut left = text[self.header.bytes..].split_inclusive(|&byte| byte == b'\n');
+                left.by_ref().filter(|line| fields(&String::from_utf8_lossy(line)).next().is_some()).nth(announced);
+                Ok(text.len() - left.map(<[u8]>::len).sum::<usize>() - 1)
+            })),
+        }
+    }
 
-        let (found, announced, line) = (pieces.iter().map(Vec::len).sum(), self.header.len, self.header.lines);
-        if found < announced {
-            return Err(error(lines.len() - 1, Fault::TooFew { found, announced, line }));
+    fn share(&self, lines: &Lines, ranges: &[Range<usize>]) -> Result<Vec<Entry>, Cause> {
+        // An entry takes at least two bytes. Pages that stay untouched cost nothing.
+        let mut entries = Vec::with_capacity(self.header.len.min(ranges.iter().map(Range::len).sum::<usize>() / 2));
+        gc_plan::prefer_huge_pages(entries.spare_capacity_mut());
+        for range in ranges {
+            let read = self.piece(&lines.read(range.clone())?, &mut entries);
+            read.map_err(|(rest, cause)| cause.at(lines, || Ok(range.end - rest)))?;
         }
-        let mut allowed = announced;
-        for (piece, range) in pieces.iter().zip(ranges) {
-            if piece.len() > allowed {
-                let text = lines.read(range.clone())?;
-                let mut left = text.split_inclusive(|&byte| byte == b'\n');
-                left.by_ref().filter(|line| fields(&String::from_utf8_lossy(line)).next().is_some()).nth(allowed);
-                let rest: usize = left.map(<[u8]>::len).sum();
-                return Err(error(range.end - rest - 1, Fault::TooMany { found, announced, line }));
-            }
-            allowed -= piece.len();
-        }
-        Ok(pieces)
+        Ok(entries)
     }
 
     /// An error comes with the number of bytes from its line to the end.
-    fn piece(&self, mut text: &[u8]) -> Result<Vec<Entry>, (usize, Fault)> {
-        let mut entries = Vec::with_capacity(memchr::memchr_iter(b'\n', text).count() + 1);
+    fn piece(&self, mut text: &[u8], entries: &mut Vec<Entry>) -> Result<(), (usize, Fault)> {
         while !text.is_empty() {
             let (entry, rest) = match self.usual_entry(text) {
                 Some((entry, rest)) => (Some(entry), rest),
@@ -156,7 +167,7 @@ impl Body<'_> {
             }
             text = rest;
         }
-        Ok(entries)
+        Ok(())
     }
 
     /// A shortcut for a first line that is as programs write it. It also gives the text after that line.

@@ -13,8 +13,8 @@ use crate::Cause;
 use crate::dense::{Word, by_width};
 use crate::number::{self, NumberError};
 
-/// Fewer entries than this are not worth sharing between threads.
-const LEAST_SHARED: usize = 1 << 16;
+/// The entries that one thread takes at a time. They stay in its cache.
+const GRAIN: usize = 1 << 14;
 /// Entries are first sorted into this many bands of rows, so that the later work on a band stays in the cache.
 const BANDS: usize = 256;
 
@@ -42,23 +42,21 @@ pub fn from_unchecked(
     entries: impl Iterator<Item = (i64, i64, u64)>,
 ) -> Result<Value, Cause> {
     let [rows, cols] = check_shape(shape)?;
-    let mut pieces = Vec::new();
-    for (index, (row, col, bits)) in entries.enumerate() {
-        if row as usize >= rows || col as usize >= cols {
-            return Err(SparseError::Outside { index, row, col, shape }.into());
-        }
-        if index % LEAST_SHARED == 0 {
-            pieces.push(Vec::with_capacity(LEAST_SHARED));
-        }
-        pieces[index / LEAST_SHARED].push((row as i32, col as i32, bits));
-    }
-    from_entries(shape, scalar, pieces)
+    let check = |(index, (row, col, bits))| match (row as usize, col as usize) {
+        place if place.0 < rows && place.1 < cols => Ok((row as i32, col as i32, bits)),
+        _ => Err(SparseError::Outside { index, row, col, shape }),
+    };
+    from_entries(shape, scalar, vec![entries.enumerate().map(check).collect::<Result<_, _>>()?])
 }
 
 /// Two counting sorts: by band, and then by row. Both are stable, so repeats add up in the order of the file.
 pub fn from_entries(shape: [usize; 2], scalar: Scalar, mut pieces: Vec<Vec<Entry>>) -> Result<Value, Cause> {
     let shift = shape[0].div_ceil(BANDS).next_power_of_two().ilog2();
-    let bands: Vec<_> = pieces.par_iter_mut().map_init(Vec::new, |spare, piece| split(piece, shift, spare)).collect();
+    let bands: Vec<_> = pieces
+        .par_iter_mut()
+        .flat_map(|piece| piece.par_chunks_mut(GRAIN))
+        .map_init(Vec::new, |spare, piece| split(piece, shift, spare))
+        .collect();
     let len = bands.iter().flatten().map(|part| part.len()).sum();
     let mut columns =
         [Column::zeroed(Scalar::I64, shape[0] + 1)?, Column::zeroed(Scalar::I32, len)?, Column::zeroed(scalar, len)?];
@@ -130,7 +128,7 @@ pub fn from_rows(shape: [usize; 2], mut columns: [Column; 3]) -> Result<Value, C
 /// Sorts each row by column, and tells whether any column repeats. `col` and `value` start at `offsets[0]`.
 fn sort_rows<T: Word>(offsets: &[i64], col: &mut [i32], value: &mut [T]) -> bool {
     let at = |offset: i64| (offset - offsets[0]) as usize;
-    if offsets.len() > 2 && col.len() > LEAST_SHARED {
+    if offsets.len() > 2 && col.len() > GRAIN {
         let middle = offsets.len() / 2;
         let (col, value) = (col.split_at_mut(at(offsets[middle])), value.split_at_mut(at(offsets[middle])));
         let (first, second) = rayon::join(

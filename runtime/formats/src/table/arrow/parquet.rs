@@ -25,8 +25,8 @@ use crate::{Cause, Report};
 
 /// The rows that are decoded at a time. They stay in the cache.
 const BATCH: usize = 1 << 13;
-/// Writers give up on a dictionary when it grows long, so one below this many bytes serves its whole column.
-const SHORT_DICTIONARY: i64 = 128 << 10;
+/// The most bytes of a dictionary that is written.
+const LONGEST_DICTIONARY: usize = 256 << 10;
 
 pub fn read(table: &mut Table, path: &Path, report: &Report) -> Result<(), Cause> {
     let file = File::open(path)?;
@@ -54,7 +54,7 @@ pub fn read(table: &mut Table, path: &Path, report: &Report) -> Result<(), Cause
             let mut reader = decode(|| {
                 let chunk = groups[group].column(columns[index]);
                 report.read_bytes.fetch_add(chunk.compressed_size() as u64, Ordering::Relaxed);
-                let metadata = if has_short_dictionary(chunk) { &by_dictionary } else { &plain };
+                let metadata = if has_dictionary(chunk) { &by_dictionary } else { &plain };
                 ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, metadata.clone())
                     .with_row_groups(vec![group])
                     .with_projection(ProjectionMask::leaves(schema, [columns[index]]))
@@ -69,8 +69,13 @@ pub fn read(table: &mut Table, path: &Path, report: &Report) -> Result<(), Cause
     })
 }
 
-fn has_short_dictionary(chunk: &ColumnChunkMetaData) -> bool {
-    chunk.dictionary_page_offset().is_some_and(|start| chunk.data_page_offset() - start < SHORT_DICTIONARY)
+/// Whether a dictionary serves the whole of a chunk. Writers give one up when it grows long.
+fn has_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    let encodings = [Encoding::PLAIN_DICTIONARY, Encoding::RLE_DICTIONARY];
+    chunk.dictionary_page_offset().is_some()
+        && chunk
+            .page_encoding_stats_mask()
+            .is_none_or(|pages| encodings.iter().any(|&encoding| pages.is_only(encoding)))
 }
 
 /// Chooses the arrays that columns are decoded to.
@@ -122,7 +127,7 @@ fn encode(out: &mut (impl Write + Send), export: &Export) -> Result<(), ParquetE
 fn properties(schema: &Schema) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(Default::default()))
-        .set_dictionary_page_size_limit(2 * SHORT_DICTIONARY as usize);
+        .set_dictionary_page_size_limit(LONGEST_DICTIONARY);
     for Leaf { path, data_type } in Leaf::all(schema.fields(), &[]) {
         let path = ColumnPath::new(path);
         if data_type.is_integer() || matches!(data_type, DataType::Date32 | DataType::Decimal128(..=18, _)) {
