@@ -35,7 +35,7 @@ fn bad_data_exits_with_1() {
     let workspace = workspace();
     fs::write(workspace.path("xs.csv"), "1\n2.5\n").unwrap();
     workspace.run("build").fails(1, "input `xs` is missing");
-    workspace.run("build xs=[1,null]").fails(1, "input `xs`, which is `i64[n]`: element [1]: `null` is not a number");
+    workspace.run("build xs=[1,null]").fails(1, "input `xs`, which is `i64[n]`: element [1]: the value is null");
     workspace.run("build xs=xs.csv").fails(1, "`xs.csv`: line 2, column 1: 2.5 is not a whole number");
     workspace.run("build xs=absent.npy").fails(1, "`absent.npy`: No such file");
     workspace.run("build xs=xs.xlsx").fails(1, "known by its extension");

@@ -45,7 +45,7 @@ pub enum CellError {
     DateOrder(String),
     #[error("`{0}` is not a string in double quotes")]
     NotAString(String),
-    #[error("the value is null, which `{0}` cannot hold; declare it as `{0}?`")]
+    #[error("the value is null (which needs `{0}?` rather than `{0}`)")]
     Null(Kind),
 }
 
