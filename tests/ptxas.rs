@@ -40,7 +40,8 @@ fn assemble(ptxas: &Path, graph: &Path, arch: u32) -> Result<(), Failed> {
     // Each function has a line like "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads".
     let lines: Vec<_> = report.lines().filter(|line| line.contains("bytes stack frame")).collect();
     let mut local_bytes = lines.iter().filter_map(|line| line.split_whitespace().next()?.parse().ok());
-    if !output.status.success() || lines.len() < target.program.kernels.len() {
+    let entries = target.program.kernels.iter().filter(|kernel| kernel.same_as.is_none()).count();
+    if !output.status.success() || lines.len() < entries {
         Err(format!("ptxas did not assemble every kernel:\n{report}").into())
     } else if local_bytes.any(|bytes: u32| bytes > MOST_LOCAL_BYTES) {
         Err(format!("more than {MOST_LOCAL_BYTES} bytes of local memory:\n{report}").into())
