@@ -1,4 +1,4 @@
-"""The six programs in JAX, some of them in several ways. The fastest counts."""
+"""The users' programs in JAX, some of them in several ways. The fastest counts."""
 
 from collections.abc import Callable
 
@@ -65,6 +65,48 @@ def top_three(group: Array, score: Array, groups: int) -> Outputs:
     return top
 
 
+def cross_entropy(logits: Array, labels: Array) -> Outputs:
+    return {"loss": (jax.nn.logsumexp(logits, 1) - jnp.take_along_axis(logits, labels[:, None], 1)[:, 0]).mean()}
+
+
+def standardise(x: Array) -> Outputs:
+    return {"y": (x - x.mean(0)) * lax.rsqrt(x.var(0))}
+
+
+def drawdown(returns: Array) -> Outputs:
+    levels = returns.cumsum(1)
+    return {"deepest": (lax.cummax(levels, 1) - levels).max(1)}
+
+
+def life(cells: Array) -> Outputs:
+    return {"next": programs.generation(jnp, cells).astype(jnp.uint8)}
+
+
+def nearest(queries: Array, points: Array) -> Outputs:
+    return {"least": programs.squared_distances(queries, points).min(1)}
+
+
+def embedding_bag(table: Array, ids: Array) -> Outputs:
+    return {"sums": table.at[ids].get(mode="promise_in_bounds").sum(1)}
+
+
+def fir(x: Array, taps: Array) -> Outputs:
+    return {"y": programs.filtered(x, taps)}
+
+
+def integral_image(image: Array) -> Outputs:
+    return {"sums": image.cumsum(1, dtype=jnp.int32).cumsum(0, dtype=jnp.int32)}
+
+
+def buckets(x: Array, edges: Array) -> Outputs:
+    found = jnp.searchsorted(edges, x, method="scan_unrolled")
+    return {"counts": jnp.zeros(len(edges) + 1, jnp.int32).at[found].add(1, mode="promise_in_bounds")}
+
+
+def grey(rgb: Array) -> Outputs:
+    return {"y": programs.stretched_grey(rgb.astype(jnp.float32))}
+
+
 FUNCTIONS: dict[str, dict[str, Callable[..., Outputs]]] = {
     "layer_norm": {"jax": layer_norm},
     "moving_average": {"jax": moving_average},
@@ -72,4 +114,14 @@ FUNCTIONS: dict[str, dict[str, Callable[..., Outputs]]] = {
     "blur_edges": {"jax/padded": blur_edges, "jax/indexed": blur_edges_indexed},
     "monte_carlo": {"jax/matrix": monte_carlo, "jax/stepped": monte_carlo_stepped},
     "top_three": {"jax": top_three},
+    "cross_entropy": {"jax": cross_entropy},
+    "standardise": {"jax": standardise},
+    "drawdown": {"jax": drawdown},
+    "life": {"jax": life},
+    "nearest": {"jax": nearest},
+    "embedding_bag": {"jax": embedding_bag},
+    "fir": {"jax": fir},
+    "integral_image": {"jax": integral_image},
+    "buckets": {"jax": buckets},
+    "grey": {"jax": grey},
 }

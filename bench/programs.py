@@ -1,4 +1,4 @@
-"""Six programs as a user would write them, to find the cliffs that the other workloads miss."""
+"""Programs as a user would write them, to find the cliffs that the other workloads miss."""
 
 from typing import Any
 
@@ -49,6 +49,50 @@ def scores(s: Source) -> Arrays:
     return {"group": s.integers(n, high=groups), "score": score, "groups": torch.tensor(groups)}
 
 
+def predictions(s: Source) -> Arrays:
+    rows, classes = s.size(8192, 8), s.size(50257, 5003)
+    return {"logits": s.normal(rows, classes), "labels": s.integers(rows, high=classes)}
+
+
+def features(s: Source) -> Arrays:
+    return {"x": s.normal(s.size(2**20, 1000), 200, mean=0.5)}
+
+
+def daily_returns(s: Source) -> Arrays:
+    return {"returns": s.normal(s.size(100_000, 16), 2520)}
+
+
+def colony(s: Source) -> Arrays:
+    n = s.size(16384, 256)
+    return {"cells": s.integers(n, n, high=2).byte()}
+
+
+def point_clouds(s: Source) -> Arrays:
+    return {"queries": s.uniform(s.size(2**15, 100), 8), "points": s.uniform(s.size(2**15, 300), 8)}
+
+
+def bags_of_words(s: Source) -> Arrays:
+    words = s.size(2**20, 1000)
+    return {"table": s.uniform(words, 64), "ids": s.integers(s.size(2**18, 100), 20, high=words)}
+
+
+def signal(s: Source) -> Arrays:
+    return {"x": s.uniform(s.size(2**26)), "taps": s.uniform(63)}
+
+
+def dim_picture(s: Source) -> Arrays:
+    n = s.size(16384, 256)
+    return {"image": s.integers(n, n, high=8).byte()}
+
+
+def readings(s: Source) -> Arrays:
+    return {"x": s.uniform(s.size(2**27)), "edges": s.uniform(1000).sort().values}
+
+
+def photograph(s: Source) -> Arrays:
+    return {"rgb": s.integers(s.size(12000, 120), s.size(16000, 160), 3, high=256).byte()}
+
+
 # Parts that the peers share, for arrays of any library
 
 
@@ -79,6 +123,25 @@ def log_return(normal: Any, steps: int) -> Any:
 
 def asian_price(xp: Any, means: Any) -> dict[str, Any]:
     return {"price": 0.9801986733 * xp.where(means > 100, means - 100, 0).mean()}
+
+
+def generation(xp: Any, cells: Any) -> Any:
+    around = sum(xp.roll(cells, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j)
+    return (around == 3) | (around == 2) & (cells == 1)
+
+
+def squared_distances(queries: Any, points: Any) -> Any:
+    return sum((queries[:, k, None] - points[:, k]) ** 2 for k in range(queries.shape[1]))
+
+
+def filtered(x: Any, taps: Any) -> Any:
+    count = len(x) - len(taps) + 1
+    return sum(x[k : k + count] * taps[k] for k in range(len(taps)))
+
+
+def stretched_grey(rgb: Any) -> Any:
+    luma = 0.299 * rgb[..., 0] + 0.587 * rgb[..., 1] + 0.114 * rgb[..., 2]
+    return (luma - luma.min()) / (luma.max() - luma.min())
 
 
 # References
@@ -120,6 +183,47 @@ def top_three(group: Tensor, score: Tensor, groups: Tensor) -> Arrays:
     return {name: ordered[ends - place].double() for place, name in enumerate(("first", "second", "third"), 1)}
 
 
+def cross_entropy(logits: Tensor, labels: Tensor) -> Arrays:
+    return {"loss": torch.nn.functional.cross_entropy(logits.double(), labels.long())}
+
+
+def standardise(x: Tensor) -> Arrays:
+    return {"y": (x - x.double().mean(0)) / x.double().std(0, correction=0)}
+
+
+def drawdown(returns: Tensor) -> Arrays:
+    levels = returns.double().cumsum(1)
+    return {"deepest": (levels.cummax(1).values - levels).amax(1)}
+
+
+def life(cells: Tensor) -> Arrays:
+    return {"next": generation(torch, cells).byte()}
+
+
+def nearest(queries: Tensor, points: Tensor) -> Arrays:
+    return {"least": torch.cat([squared_distances(some, points).amin(1) for some in queries.double().split(4096)])}
+
+
+def embedding_bag(table: Tensor, ids: Tensor) -> Arrays:
+    return {"sums": torch.nn.functional.embedding_bag(ids, table.double(), mode="sum")}
+
+
+def fir(x: Tensor, taps: Tensor) -> Arrays:
+    return {"y": filtered(x.double(), taps.double())}
+
+
+def integral_image(image: Tensor) -> Arrays:
+    return {"sums": image.cumsum(1, dtype=torch.int32).cumsum(0, dtype=torch.int32)}
+
+
+def buckets(x: Tensor, edges: Tensor) -> Arrays:
+    return {"counts": torch.bucketize(x, edges).bincount(minlength=len(edges) + 1).int()}
+
+
+def grey(rgb: Tensor) -> Arrays:
+    return {"y": stretched_grey(rgb.double())}
+
+
 PROGRAMS = {
     w.name: w
     for w in [
@@ -129,6 +233,16 @@ PROGRAMS = {
         Workload("blur_edges", picture, blur_edges, 1e-4),
         Workload("monte_carlo", simulation, monte_carlo, 3e-3),
         Workload("top_three", scores, top_three),
+        Workload("cross_entropy", predictions, cross_entropy, 1e-5),
+        Workload("standardise", features, standardise, 1e-4),
+        Workload("drawdown", daily_returns, drawdown, 1e-4),
+        Workload("life", colony, life),
+        Workload("nearest", point_clouds, nearest, 1e-5),
+        Workload("embedding_bag", bags_of_words, embedding_bag, 1e-5),
+        Workload("fir", signal, fir, 1e-5),
+        Workload("integral_image", dim_picture, integral_image),
+        Workload("buckets", readings, buckets),
+        Workload("grey", photograph, grey, 1e-5),
     ]
 }
 EVERY_WORKLOAD = WORKLOADS | PROGRAMS

@@ -207,7 +207,7 @@ COMPILED: dict[str, Function] = COMMON | {
     **torch_programs.FUNCTIONS,
 }
 # Coordinate-descent tuning is slow, so it is kept for the workloads that it speeds up.
-TUNED = {"scan", "compact", "scan_chain", "tpch_q1", "layer_norm", "moving_average", "blur_edges", "monte_carlo"}
+TUNED = {"scan", "compact", "scan_chain", "tpch_q1", *programs.PROGRAMS.keys() - {"kmer_count", "top_three"}}
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The six programs under torch.compile."""
+"""The users' programs under torch.compile."""
 
 from collections.abc import Callable
 
@@ -42,6 +42,41 @@ def top_three(group: Tensor, score: Tensor, groups: int) -> Arrays:
     return top
 
 
+def cross_entropy(logits: Tensor, labels: Tensor) -> Arrays:
+    return {"loss": torch.nn.functional.cross_entropy(logits, labels.long())}
+
+
+def standardise(x: Tensor) -> Arrays:
+    variance, mean = torch.var_mean(x, 0, correction=0)
+    return {"y": (x - mean) * variance.rsqrt()}
+
+
+def drawdown(returns: Tensor) -> Arrays:
+    levels = returns.cumsum(1)
+    return {"deepest": (levels.cummax(1).values - levels).amax(1)}
+
+
+def nearest(queries: Tensor, points: Tensor) -> Arrays:
+    return {"least": programs.squared_distances(queries, points).amin(1)}
+
+
+def embedding_bag(table: Tensor, ids: Tensor) -> Arrays:
+    return {"sums": table[ids].sum(1)}
+
+
+def fir(x: Tensor, taps: Tensor) -> Arrays:
+    return {"y": programs.filtered(x, taps)}
+
+
+def buckets(x: Tensor, edges: Tensor) -> Arrays:
+    found = torch.bucketize(x, edges, out_int32=True)
+    return {"counts": sum_by(found, torch.ones_like(found), len(edges) + 1)}
+
+
+def grey(rgb: Tensor) -> Arrays:
+    return {"y": programs.stretched_grey(rgb.float())}
+
+
 FUNCTIONS: dict[str, Callable[..., Arrays]] = {
     "layer_norm": layer_norm,
     "moving_average": moving_average,
@@ -49,4 +84,14 @@ FUNCTIONS: dict[str, Callable[..., Arrays]] = {
     "blur_edges": blur_edges,
     "monte_carlo": monte_carlo,
     "top_three": top_three,
+    "cross_entropy": cross_entropy,
+    "standardise": standardise,
+    "drawdown": drawdown,
+    "life": programs.life,
+    "nearest": nearest,
+    "embedding_bag": embedding_bag,
+    "fir": fir,
+    "integral_image": programs.integral_image,
+    "buckets": buckets,
+    "grey": grey,
 }
