@@ -8,7 +8,7 @@ use gc_ir::{ArrayId, Block, Function, Inner, Op, Scalar, Sink, SizeId, Statement
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;
 use crate::phases::uniform_statements;
-use crate::reduce::{Accumulator, LONGEST_RUN, split};
+use crate::reduce::{Accumulator, Columns, LONGEST_RUN, split};
 use crate::scalar;
 
 /// LLVM unrolls only counted loops. A GPU gains from unrolling any loop of up to this cost.
@@ -191,10 +191,11 @@ impl<'a> Frame<'a, '_> {
         sinks: &dyn Sinks<'a>,
     ) -> Leaves<'a> {
         let totals: Vec<_> = inner.folds.iter().map(|fold| Accumulator::new(self, fold)).collect();
+        let running: Vec<_> = inner.prefixes().map(|prefix| self.running(&prefix.monoid)).collect();
         let fold_run = |range| {
             let start: Vec<_> = inner.folds.iter().flat_map(|fold| self.identity(&fold.monoid)).collect();
             let run = self.fold_range(range, 1, &start, |position, run| {
-                let values = self.run_block(&mut item.within(inner, position), &inner.body, sinks);
+                let values = self.run_next(&mut item.within(inner, position), inner, &running, sinks);
                 let pairs = itertools::izip!(&inner.folds, split(&inner.folds, &run), split(&inner.folds, &values));
                 pairs.flat_map(|(fold, run, value)| self.extend_run(fold, run, value)).collect()
             });
@@ -206,6 +207,29 @@ impl<'a> Frame<'a, '_> {
             fold_run((from, to));
         }
         totals.iter().flat_map(Accumulator::total).collect()
+    }
+
+    /// An inner space's body at one position. For each prefix, `running` has the fold of the earlier ones.
+    pub fn run_next(
+        &self,
+        item: &mut Item<'a>,
+        inner: &Inner,
+        running: &[Columns<'a>],
+        sinks: &dyn Sinks<'a>,
+    ) -> Leaves<'a> {
+        let mut running = running.iter();
+        for statement in &inner.body.statements {
+            if let Statement::Prefix(prefix) = statement {
+                let total = running.next().expect("each prefix has a total");
+                let before = total.load();
+                let through = self.combine(&prefix.monoid, &before, &item.get_all(&prefix.values));
+                total.store(&through);
+                item.set(&prefix.results, if prefix.inclusive { &through } else { &before });
+            } else {
+                self.run(item, statement, sinks);
+            }
+        }
+        item.get_all(&inner.body.results)
     }
 
     fn op(&self, item: &Item<'a>, statement: &Statement, ty: Scalar, op: &Op) -> Value<'a> {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use gc_ir::{ArrayId, Function, Monoid, Reduction, Scalar};
+use gc_ir::{ArrayId, Binary, Function, Monoid, Reduction, Scalar};
 use gc_plan::{Expr, control};
 use inkwell::AtomicRMWBinOp;
 use inkwell::values::InstructionOpcode;
@@ -18,6 +18,11 @@ impl<'a> Frame<'a, '_> {
         monoid.types().into_iter().zip(&monoid.identity).map(|(ty, &bits)| self.constant(ty, bits)).collect()
     }
 
+    /// Variables that start as the identity.
+    pub fn running(&self, monoid: &Monoid) -> Columns<'a> {
+        Columns(self.identity(monoid).into_iter().map(|leaf| self.variable(leaf)).collect())
+    }
+
     pub fn combine(&self, monoid: &Monoid, left: &[Value<'a>], right: &[Value<'a>]) -> Leaves<'a> {
         self.apply(&monoid.combine, &[left, right].concat())
     }
@@ -30,10 +35,8 @@ impl<'a> Frame<'a, '_> {
     /// Adds a value to a run. A sum of products takes them unrounded.
     pub fn extend_run(&self, reduction: &Reduction, run: &[Value<'a>], value: &[Value<'a>]) -> Leaves<'a> {
         let mut extended = self.combine(&reduction.monoid, run, value);
-        for (leaf, total) in reduction.total().types().into_iter().enumerate() {
-            if let Some(&[a, b]) =
-                value[leaf].terms(InstructionOpcode::FMul).as_deref().filter(|_| total != value[leaf].ty)
-            {
+        for (leaf, operator) in reduction.monoid.combine.operators().into_iter().flatten().enumerate() {
+            if let (Binary::Add, Some(&[a, b])) = (operator, value[leaf].terms(InstructionOpcode::FMul).as_deref()) {
                 extended[leaf] = a.intrinsic("fma", &[b, run[leaf]]);
             }
         }
@@ -111,8 +114,7 @@ pub struct Accumulator<'a, 'r> {
 
 impl<'a, 'r> Accumulator<'a, 'r> {
     pub fn new(frame: &Frame<'a, '_>, reduction: &'r Reduction) -> Self {
-        let total = Columns(frame.identity(reduction.total()).into_iter().map(|leaf| frame.variable(leaf)).collect());
-        Self { reduction, total, run: Cell::new(None) }
+        Self { reduction, total: frame.running(reduction.total()), run: Cell::new(None) }
     }
 
     /// Adds a value to the open run. `flush` must follow before the enclosing branch or loop ends.

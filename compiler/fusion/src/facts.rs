@@ -6,6 +6,7 @@ use std::ops::BitAnd;
 use gc_ir::*;
 
 use crate::access::Access;
+use crate::pass::Pass;
 use crate::placement::{Placement, Reason};
 
 /// Code up to this cost is computed again in each kernel that needs it.
@@ -81,10 +82,12 @@ pub struct Facts {
     depth: u32,
     /// The `Filter` behind whose mask `element` runs.
     pub behind: Option<NodeId>,
-    /// It holds a scan, a filter or a fold of segments, so only a kernel that walks its own space can compute it.
+    /// It holds a whole scan, a filter or a fold of segments, so only a kernel that walks its own space can compute it.
     pub bound: bool,
-    /// It needs a fold of its own row, so it is computed in an inner space.
-    pub in_row: bool,
+    /// The inner space that it is computed in, if it needs a fold of its own row or holds a scan along an axis.
+    pub pass: Option<Pass>,
+    /// Whether it is the latter.
+    pub scans_lines: bool,
     /// The length of long rows that it folds or lies in.
     pub row_length: Option<SizeId>,
     /// Whether its position matters. Behind a mask that takes a prefix.
@@ -116,9 +119,11 @@ impl Placement<'_> {
     fn own_facts(&self, id: NodeId) -> Facts {
         let (node, symbols) = (self.dataflow.node(id), &self.dataflow.graph.symbols);
         let functions = node.functions();
-        let in_row = self.moves.into_rows.contains(&id);
+        let is_scan = matches!(node.kind, Kind::Scan(_));
+        let own_pass = Pass::of(node).filter(|_| is_scan);
+        let pass = own_pass.or(self.moves.into_rows.contains(&id).then(|| Pass::by_rows(node)));
         let walks = match &node.kind {
-            _ if in_row => Walks::SHARED,
+            _ if pass.is_some() => Walks::SHARED,
             Kind::Scan(scan) if scan.reverse => Walks::BACKWARD,
             Kind::Scan(_) => Walks::FORWARD,
             Kind::Fold { segments: Some(segments), .. } => {
@@ -128,10 +133,9 @@ impl Placement<'_> {
             Kind::Fold { axis: None, combiner, .. } if !combiner.commutative => Walks::ORDERED,
             _ => Walks::ANY,
         };
-        let is_scan = matches!(node.kind, Kind::Scan(_));
-        let needs_others = is_scan || walks.is_ragged();
-        let costly =
-            needs_others || walks == Walks::SHARED && !in_row || functions.iter().any(|function| function.body.loops());
+        let bound = is_scan && own_pass.is_none() || walks.is_ragged();
+        let folds_long = walks == Walks::SHARED && pass.is_none();
+        let costly = is_scan || bound || folds_long || functions.iter().any(|function| function.body.loops());
         let loads = |op: &&Op| match **op {
             Op::Current(array) => symbols.arrays[array].node.is_none_or(|node| !self.is_beside(node, id)),
             _ => false,
@@ -144,8 +148,9 @@ impl Placement<'_> {
             folds: 0,
             depth: 1,
             behind: None,
-            bound: needs_others || matches!(node.kind, Kind::Filter { .. }),
-            in_row,
+            bound: bound || matches!(node.kind, Kind::Filter { .. }),
+            pass,
+            scans_lines: own_pass.is_some(),
             row_length: None,
             indexed: streams || walks.is_ragged() || node.element.used_parameters().contains(&true),
             streams,
@@ -176,7 +181,7 @@ impl Placement<'_> {
             facts.folds = facts.folds.max(theirs.folds);
             match access {
                 Access::Row if is_row => {
-                    facts.in_row = true;
+                    facts.pass = Some(Pass::by_rows(node));
                     facts.walks = facts.walks & Walks::SHARED;
                 }
                 Access::Current => {
@@ -186,7 +191,8 @@ impl Placement<'_> {
                     facts.prefixes.0.extend(theirs.prefixes.0);
                     facts.walks = facts.walks & theirs.walks;
                     facts.bound |= theirs.bound;
-                    facts.in_row |= theirs.in_row;
+                    facts.pass = facts.pass.or(theirs.pass);
+                    facts.scans_lines |= theirs.scans_lines;
                     facts.streams |= theirs.streams;
                     facts.row_length = facts.row_length.or(theirs.row_length);
                     bound_producers.extend(theirs.bound.then_some(producer));
@@ -195,13 +201,12 @@ impl Placement<'_> {
             }
         }
         facts.prefixes.0.extend(facts.behind.filter(|_| facts.indexed));
-        if axis.is_some() || facts.in_row {
-            let is_last = axis.is_none_or(|axis| axis + 1 == node.shape.len());
-            facts.row_length = node.shape.last().copied().filter(|_| is_last && facts.is_shared());
+        if let Some(pass) = facts.pass.or(Pass::of(node)) {
+            facts.row_length = node.shape.last().copied().filter(|_| pass == Pass::by_rows(node) && facts.is_shared());
         }
         if axis.is_some() {
             facts.folds += 1;
-            facts.in_row = false;
+            (facts.pass, facts.scans_lines) = (None, false);
         }
 
         let is_masked = facts.behind.is_some() || matches!(node.kind, Kind::Filter { .. });
@@ -235,8 +240,10 @@ impl Placement<'_> {
         if theirs.depth >= MOST_DEPTH {
             return Some(Reason::Long);
         }
+        let can_follow = |pass: Pass| pass.suits(node) && ours.pass.is_none_or(|own| own == pass);
         if access == Access::Row && self.joins_row(reader, producer) {
-            let fits = !theirs.bound && !theirs.in_row && ours.walks.allows(Walks::SHARED);
+            let is_free = !theirs.bound && theirs.pass.is_none();
+            let fits = is_free && can_follow(Pass::by_rows(node)) && ours.walks.allows(Walks::SHARED);
             return (!fits).then_some(Reason::Indexed(reader));
         }
         if access != Access::Current {
@@ -256,12 +263,12 @@ impl Placement<'_> {
             && self.dataflow.filter_of(reader).is_none()
             && !matches!(self.dataflow.node(producer).kind, Kind::Filter { .. });
         let same_space = self.result_shape(producer) == node.shape || is_cut_short;
-        let fits = match node.kind {
+        let has_room = ours.prefixes.has_room_for(&theirs.prefixes);
+        let fits = match (Pass::of(node), theirs.pass) {
+            (_, Some(pass)) => can_follow(pass) && has_room && (same_space || !theirs.scans_lines),
             // A fold within a fold is left to one thread, which reads a long row of memory badly.
-            Kind::Fold { axis: Some(_), .. } => {
-                !theirs.bound && (theirs.in_row || !theirs.is_shared() || !theirs.streams)
-            }
-            _ => (same_space || !theirs.bound) && ours.prefixes.has_room_for(&theirs.prefixes),
+            (Some(_), None) => !theirs.bound && (!theirs.is_shared() || !theirs.streams),
+            (None, None) => (same_space || !theirs.bound) && has_room,
         };
         (!fits || !ours.walks.allows(theirs.walks)).then_some(Reason::OtherOrder(reader))
     }

@@ -127,7 +127,7 @@ impl Placement<'_> {
         match node.kind {
             Kind::Fold { segments: Some(_), .. } => shape = self.result_shape(id),
             Kind::Fold { axis: Some(axis), .. } => drop(shape.remove(axis)),
-            _ if facts.in_row => drop(shape.pop()),
+            _ if let Some(pass) = facts.pass => drop(shape.remove(pass.axis)),
             _ => {}
         }
         let (owner, walks, leaves) = (self.dataflow.owner(id), facts.walks, node.results.len());

@@ -7,6 +7,7 @@ mod explain;
 mod facts;
 mod groups;
 mod memory;
+mod pass;
 mod placement;
 mod prune;
 mod repeats;

@@ -13,6 +13,7 @@ use crate::access::Access;
 use crate::dataflow::{Dataflow, size_producers};
 use crate::facts::{CHEAP, Facts};
 use crate::groups::Group;
+use crate::pass::Pass;
 use crate::sharing::Moves;
 
 /// Why a node is stored. Some name the reader that is the cause.
@@ -238,10 +239,7 @@ impl<'a> Placement<'a> {
                     let in_row = access == Access::Current && dataflow.node(reader).shape == node.shape;
                     self.waits_for(id, access) || in_row && self.row_readers.contains(&reader)
                 }),
-                Kind::Fold { axis: Some(axis), .. } => axis + 1 == node.shape.len(),
-                Kind::Fold { combiner, .. } => combiner.commutative,
-                Kind::Scatter(_) => true,
-                _ => false,
+                _ => Pass::by_rows(node).suits(node),
             };
             self.row_readers.extend(fits.then_some(id));
         }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::access::Access;
 use crate::facts::CHEAP;
+use crate::pass::Pass;
 use crate::placement::{Placement, Reason};
 
 /// What one kernel may spend on computing an element again. To store it would split the kernel too.
@@ -23,7 +24,7 @@ struct Place {
 #[derive(PartialEq, Eq, Hash)]
 enum Turn<'a> {
     /// Into an inner space. Folds that follow equally many others share one, and the row's sinks share the last.
-    Pass { shape: &'a [SizeId], axis: usize, folds: Option<u32> },
+    Pass { shape: &'a [SizeId], pass: Pass, folds: Option<u32> },
     /// To the indices of one of a reader's reads.
     Pick { reader: NodeId, read: usize },
 }
@@ -81,8 +82,8 @@ impl<'a> Placement<'a> {
         for (kernel, group) in self.groups.iter().enumerate() {
             for node in group.targets.iter().map(|target| target.node()) {
                 let (mut place, shape) = (Place { kernel, turn: None }, &self.dataflow.node(node).shape);
-                if self.facts(node, group.level).in_row {
-                    place = turns.take(place, Turn::Pass { shape, axis: shape.len() - 1, folds: None });
+                if let Some(pass) = self.facts(node, group.level).pass {
+                    place = turns.take(place, Turn::Pass { shape, pass, folds: None });
                 }
                 places.entry(node).or_default().insert(place);
             }
@@ -95,7 +96,7 @@ impl<'a> Placement<'a> {
         let (node, level) = (self.dataflow.node(reader), self.groups[place.kernel].level);
         if let Kind::Fold { axis: Some(axis), .. } = node.kind {
             let folds = Some(self.facts(reader, level).folds);
-            place = turns.take(place, Turn::Pass { shape: &node.shape, axis, folds });
+            place = turns.take(place, Turn::Pass { shape: &node.shape, pass: Pass::forward(axis), folds });
         }
         let reads = self.dataflow.producers(reader).enumerate();
         let inlined = reads.filter(|&(_, (producer, access))| self.is_inlined(producer, access, level));

@@ -32,7 +32,8 @@ fn has_few_long_rows(placement: &Placement, symbols: &mut Symbols) -> Option<Siz
     let mut condition = symbols.sizes.constant(0);
     for &node in &placement.dataflow.order {
         let shape = &placement.dataflow.node(node).shape;
-        if placement.facts(node, placement.levels[&node]).in_row && size_producers(symbols, shape.clone()).is_empty() {
+        let facts = placement.facts(node, placement.levels[&node]);
+        if facts.pass.is_some() && !facts.scans_lines && size_producers(symbols, shape.clone()).is_empty() {
             let (&length, outer) = shape.split_last()?;
             let sizes = &mut symbols.sizes;
             let (rows, long) = (sizes.product(outer), sizes.constant(LONG_ROW));

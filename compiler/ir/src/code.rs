@@ -48,7 +48,7 @@ pub enum Statement {
     },
     /// Only in kernels.
     Inner(Box<Inner>),
-    /// Only at the top of a kernel.
+    /// Only in the top block of a kernel or an `Inner`.
     Prefix(Box<Prefix>),
     /// Only in kernels, and never under an `If` or in a `Loop`. Elements whose `mask` is false leave no trace.
     Sink {

@@ -47,16 +47,6 @@ impl Combiner {
         self.function.result_types()
     }
 
-    /// The operator of each leaf, if each is combined by itself with one that commutes.
-    pub fn operators(&self) -> Option<Vec<Binary>> {
-        let (left, right) = self.function.parameters.split_at(self.function.results().len());
-        let operator = |(&result, &a, &b)| match *self.function.definition(result)? {
-            Op::Binary(binary, x, y) if binary.commutes() && ((x, y) == (a, b) || (x, y) == (b, a)) => Some(binary),
-            _ => None,
-        };
-        itertools::izip!(self.function.results(), left, right).map(operator).collect()
-    }
-
     /// The bits of a value that changes nothing on either side, if one can be guessed and proved.
     pub fn identity(&self) -> Option<Vec<u64>> {
         let types = self.types();
@@ -79,7 +69,7 @@ impl Combiner {
     }
 
     pub fn atomicity(&self) -> Atomicity {
-        match self.operators() {
+        match self.function.operators() {
             Some(operators) => Atomicity::Leafwise(operators),
             None if self.function.results().len() == 1 => Atomicity::Swap,
             None => Atomicity::Lock,
@@ -99,6 +89,18 @@ impl Combiner {
                 }
             }
         }
+    }
+}
+
+impl Function {
+    /// As a combiner: the operator of each leaf, if each is combined by itself with one that commutes.
+    pub fn operators(&self) -> Option<Vec<Binary>> {
+        let (left, right) = self.parameters.split_at(self.results().len());
+        let operator = |(&result, &a, &b)| match *self.definition(result)? {
+            Op::Binary(binary, x, y) if binary.commutes() && ((x, y) == (a, b) || (x, y) == (b, a)) => Some(binary),
+            _ => None,
+        };
+        itertools::izip!(self.results(), left, right).map(operator).collect()
     }
 }
 

@@ -129,9 +129,11 @@ pub enum Start {
     NonEmpty(FaultId),
 }
 
-/// Running results over all elements in row-major order. Operands are grouped alike in every run.
+/// Running results. Operands are grouped alike in every run.
 #[derive(Clone, Debug)]
 pub struct Scan {
+    /// Each line along this axis is scanned by itself, by a few threads. Without one, all elements are in row-major order.
+    pub axis: Option<usize>,
     pub combiner: Combiner,
     /// A function of nothing. An exclusive scan has one.
     pub init: Option<Function>,

@@ -58,7 +58,7 @@ pub struct Inner {
     pub segments: Option<Segments>,
 }
 
-/// The fold of the values of all earlier elements. Operands are grouped alike in every run.
+/// The fold of the values at all earlier positions of its space. Operands are grouped alike in every run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prefix {
     pub monoid: Monoid,
@@ -147,6 +147,16 @@ impl Inner {
 
     pub fn is_short(extent: SizeId, sizes: &Sizes) -> bool {
         sizes.as_constant(extent).is_some_and(|extent| extent <= Self::SHORT)
+    }
+
+    pub fn prefixes(&self) -> impl Iterator<Item = &Prefix> {
+        let statements = self.body.statements.iter();
+        statements
+            .filter_map(|statement| if let Statement::Prefix(prefix) = statement { Some(&**prefix) } else { None })
+    }
+
+    pub fn scans(&self) -> bool {
+        self.prefixes().next().is_some()
     }
 
     pub fn has_sinks(&self) -> bool {

@@ -11,7 +11,7 @@ use inkwell::values::BasicValue;
 
 use super::fold::LANES;
 use super::team::Team;
-use crate::body::{Item, NoSinks};
+use crate::body::{Item, NoSinks, Sinks};
 use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
 use crate::reduce::{Columns, LONGEST_RUN, split};
@@ -34,7 +34,7 @@ pub fn is_in_lockstep(frame: &Frame, kernel: &Kernel, statement: &Statement) -> 
         Statement::Loop { body, .. } => body.is_total() && has_vector_forms(kernel, body),
         Statement::Inner(inner) => {
             !Inner::is_short(inner.extent, &frame.host.symbols.sizes)
-                && !inner.has_sinks()
+                && (inner.scans() || !inner.has_sinks())
                 && reads_across(kernel, inner)
         }
         _ => false,
@@ -97,7 +97,11 @@ impl<'a, 'f> Lockstep<'a, 'f> {
             let costly = statements[..cut].iter().filter(|statement| !this.is_repeated(statement));
             stored.extend(costly.flat_map(Statement::results).filter(|var| needed.contains(var)));
         }
-        let bytes: usize = stored.iter().map(|&var| types[var.index()].bytes()).sum();
+        let inners = statements
+            .iter()
+            .filter_map(|statement| if let Statement::Inner(inner) = statement { Some(inner) } else { None });
+        let running = inners.flat_map(|inner| inner.prefixes()).flat_map(|prefix| &prefix.results);
+        let bytes: usize = stored.iter().chain(running).map(|&var| types[var.index()].bytes()).sum();
         this.width = (STRIP_BYTES / bytes.max(1)).next_multiple_of(LANES).clamp(LANES, STRIP);
         this.stored = stored.into_iter().map(|var| (var, frame.local(types[var.index()], this.width))).collect();
         this
@@ -107,6 +111,7 @@ impl<'a, 'f> Lockstep<'a, 'f> {
     pub fn run(
         &self,
         team: &Team<'a>,
+        sinks: &dyn Sinks<'a>,
         (len, elements): (Value<'a>, Elements<'_, 'a>),
         plain: impl Fn(&mut Item<'a>, &'a [Statement]),
         end: impl Fn(&Item<'a>),
@@ -130,7 +135,7 @@ impl<'a, 'f> Lockstep<'a, 'f> {
                 });
                 let elements = (len, &(|lane| element(cut, statement, &[], lane)) as Elements);
                 match &statement[0] {
-                    Statement::Inner(inner) => self.fold(team, inner, elements),
+                    Statement::Inner(inner) => self.fold(team, sinks, inner, elements),
                     Statement::Loop { state, init, body, results } => {
                         self.repeat([state, init, results], body, elements)
                     }
@@ -191,14 +196,25 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         Columns(vars.iter().map(|var| self.stored[var]).collect())
     }
 
-    fn fold(&self, team: &Team<'a>, inner: &'a Inner, (len, elements): (Value<'a>, Elements<'_, 'a>)) {
+    fn fold(
+        &self,
+        team: &Team<'a>,
+        sinks: &dyn Sinks<'a>,
+        inner: &'a Inner,
+        (len, elements): (Value<'a>, Elements<'_, 'a>),
+    ) {
         let (frame, folds, lanes) = (self.frame, &inner.folds, (self.frame.i64(0), len));
         let types: Vec<_> = folds.iter().flat_map(|fold| fold.monoid.types()).collect();
         let (runs, totals) = (frame.local_columns(&types, self.width), self.columns(&inner.results));
         let no_run: Vec<_> = folds.iter().flat_map(|fold| frame.identity(&fold.monoid)).collect();
+        let running: Vec<_> =
+            inner.prefixes().map(|scan| frame.local_columns(&scan.monoid.types(), self.width)).collect();
         frame.for_range(lanes, 1, |lane| {
             runs.at(lane).store(&no_run);
             totals.at(lane).store(&frame.no_totals(folds));
+            for (total, prefix) in running.iter().zip(inner.prefixes()) {
+                total.at(lane).store(&frame.identity(&prefix.monoid));
+            }
         });
         let extend = |runs: &[Value<'a>], values: &[Value<'a>]| -> Leaves<'a> {
             let pairs = itertools::izip!(folds, split(folds, runs), split(folds, values));
@@ -208,9 +224,10 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         let add = |range, terms: usize| {
             frame.for_range(range, terms, |first| {
                 frame.for_range(lanes, 1, |lane| {
-                    let item = elements(lane);
+                    let (item, running) =
+                        (elements(lane), running.iter().map(|total| total.at(lane)).collect::<Vec<_>>());
                     let term = |term: usize| {
-                        frame.run_block(&mut item.within(inner, first.advance(term)), &inner.body, &NoSinks)
+                        frame.run_next(&mut item.within(inner, first.advance(term)), inner, &running, sinks)
                     };
                     let sum = (1..terms).fold(term(0), |sum, next| extend(&sum, &term(next)));
                     runs.at(lane).store(&extend(&runs.at(lane).load(), &sum));

@@ -27,7 +27,7 @@ const GRAIN: u64 = 1 << 16;
 const BLOCKS_PER_THREAD: i64 = 16;
 /// A strip narrower than this reads too little of each row at a time.
 const NARROWEST_STRIP: i64 = 64;
-pub const ONE_THREAD: Blocks = Blocks { threads: 1, together: 1 };
+pub const ONE_THREAD: Blocks = Blocks { threads: 1, together: 0 };
 
 pub struct Cpu;
 

@@ -42,6 +42,9 @@ impl<'a> Team<'a> {
             if Inner::is_short(inner.extent, &host.symbols.sizes) {
                 return None;
             }
+            if inner.scans() {
+                return Some(Expr::Int(0));
+            }
             let row = kernel.shape.last().filter(|_| is_in_lockstep(frame, kernel, statement));
             let together = row.map_or(Expr::Int(1), |&row| host.size(row).at_most(STRIP as i64));
             let share = || host.size(inner.extent).over(threads());

@@ -180,6 +180,7 @@ impl<'a> Walk<'a, '_> {
                 };
                 lockstep.run(
                     team,
+                    self,
                     (len, &resume),
                     |item, statements| self.run(team, item, statements, &staged, index(item)),
                     |item| columns(&[&new, results].concat()).at(index(item)).store(&item.get_all(&wanted)),
@@ -277,7 +278,9 @@ impl<'a> Walk<'a, '_> {
                         _ => values,
                     });
                 }
-                Statement::Inner(inner) if !Inner::is_short(inner.extent, &frame.host.symbols.sizes) => {
+                Statement::Inner(inner)
+                    if !Inner::is_short(inner.extent, &frame.host.symbols.sizes) && !inner.scans() =>
+                {
                     let is_long = frame.size(inner.extent).ge(2 * LANES) | team.has_others();
                     let totals =
                         frame.either(is_long, || self.inner(team, item, inner), || frame.run_inner(item, inner, self));

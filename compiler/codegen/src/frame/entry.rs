@@ -119,7 +119,7 @@ impl<'a> Frame<'a, '_> {
             function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value))
         };
         set("nvvm.reqntid", &blocks.threads.to_string());
-        if blocks.together > 1 {
+        if blocks.together > 0 {
             set("nvvm.minctasm", &blocks.together.to_string());
         }
         if self.fast_math {

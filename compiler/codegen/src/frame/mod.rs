@@ -22,7 +22,7 @@ use crate::host::{Arithmetic, Host};
 #[derive(Clone, Copy)]
 pub struct Blocks {
     pub threads: u32,
-    /// A GPU limits registers so that this many blocks fit on a multiprocessor.
+    /// A GPU limits registers so that this many blocks fit on a multiprocessor. With 0 its assembler chooses.
     pub together: u32,
 }
 

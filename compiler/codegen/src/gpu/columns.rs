@@ -37,7 +37,7 @@ impl<'a> Tile<'a> {
         let rows = self.rows.iter().map(|row| {
             let any = row.items.iter().map(is_wanted).reduce(|a, b| a | b).expect("a row has items");
             // A row that is not wanted takes the column's first, which a cache has. That costs less than a branch.
-            (any.select(row.first, 0), self.guard(frame, row))
+            (any.select(row.first, 0), row.runs)
         });
         Part { frame, source: frame.source(column.array), rows: rows.collect(), count: self.rows[0].items.len() }
     }

@@ -6,7 +6,7 @@ use crate::builder::Space;
 use crate::frame::Blocks;
 use crate::host::Host;
 
-const BLOCKS: Blocks = Blocks { threads: 256, together: 1 };
+const BLOCKS: Blocks = Blocks { threads: 256, together: 0 };
 
 pub fn waits_in_loop(steps: &[Step], in_loop: bool) -> bool {
     steps.iter().any(|step| match step {

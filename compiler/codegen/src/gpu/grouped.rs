@@ -1,13 +1,13 @@
-//! Kernels whose elements hold long inner spaces: folds along an axis, and the maps on the same row.
+//! Kernels whose elements hold long inner spaces: folds and scans along an axis, and the maps on the same line.
 //!
 //! A group of threads takes a few elements. All of them run their scalar code; they share the inner spaces and merge
 //! their totals. The host picks the group's size from the extents, from one thread to a whole block. Where the inner space
 //! is contiguous a group's lanes are neighbours; elsewhere neighbours take neighbouring elements. If there are too few
 //! elements to fill the device, a lone fold is also split among blocks.
 //!
-//! There are up to three variants: single items, vectors, and either short rows or rows that stay in registers.
+//! A kernel has a few variants, which [`Rows`] names, and the host picks one of them too.
 
-use gc_ir::{Inner, Kernel, Op, Scalar, Statement, Symbols};
+use gc_ir::{Inner, Kernel, Op, Scalar, SizeId, Statement, Symbols};
 use gc_plan::Expr;
 
 use super::group::{Group, Split};
@@ -19,6 +19,13 @@ use crate::host::{Arithmetic, Host};
 /// Fewer neighbours than this waste most of what they load, so each takes one tile. More take several before they double.
 const COALESCED_LANES: usize = 8;
 const TILES_PER_LANE: usize = 4;
+/// Groups across a row grow until there are this many threads, while a block keeps so many elements of the row.
+const ENOUGH_THREADS: usize = 1 << 17;
+const NARROWEST_FOLD: usize = 128;
+/// A scan cannot be split among blocks instead.
+const NARROWEST_SCAN: usize = 8;
+/// The parts of a split fold that each lane may have to merge, unless one wave of blocks has more.
+const PARTS_PER_LANE: i64 = 16;
 
 pub fn long_inners<'k>(kernel: &'k Kernel, symbols: &Symbols) -> Vec<&'k Inner> {
     kernel.function.body.statements.iter().filter_map(|statement| long_inner(statement, symbols)).collect()
@@ -31,38 +38,21 @@ pub fn long_inner<'k>(statement: &'k Statement, symbols: &Symbols) -> Option<&'k
 
 pub fn launch<'a>(host: &Host<'a>, kernel: &'a Kernel) {
     let inners = long_inners(kernel, host.symbols);
-    let extents = || inners.iter().map(|inner| host.size(inner.extent));
-    let longest = host.keep(extents().fold(Expr::Int(0), Expr::at_least));
+    let longest = host.keep(inners.iter().map(|inner| host.size(inner.extent)).fold(Expr::Int(0), Expr::at_least));
     let contiguous = inners.iter().any(|inner| inner.contiguous);
     let variant = |rows| {
-        let tuning = GroupTuning::of(&kernel.function, &inners, rows, contiguous);
-        Variant { kernel, inners: &inners, rows, contiguous, tuning, longest: &longest }
+        let tuning = GroupTuning::of(kernel, &inners, rows, host.symbols)?;
+        Some(Variant { kernel, inners: &inners, rows, contiguous, tuning, longest: &longest })
     };
+    let variants: Vec<_> = Rows::BY_PREFERENCE.into_iter().filter_map(variant).collect();
+    launch_first(host, &variants);
+}
 
-    let vector = variant(Rows::Vectors).tuning.layout.vector as i64;
-    let is_whole = |extent: Expr| extent.clone().modulo(vector).equals(0).and(Expr::Int(0).below(extent));
-    let has_streams = inners.iter().any(|inner| inner.body.ops().iter().any(|op| matches!(op, Op::Stream { .. })));
-    let in_vectors =
-        if has_streams && vector > 1 { extents().map(is_whole).fold(Expr::Int(1), Expr::and) } else { Expr::Int(0) };
-    let general = || {
-        host.either(in_vectors.clone(), || variant(Rows::Vectors).launch(host), || variant(Rows::Items).launch(host))
-    };
-
-    let rereads = inners.len() > 1 && inners.iter().all(|inner| inner.contiguous && inner.extent == inners[0].extent);
-    let (special, applies) = if rereads {
-        let resident = variant(Rows::Resident);
-        let capacity = resident.tuning.layout.items() as i64 * i64::from(resident.tuning.blocks.threads);
-        (resident, in_vectors.clone().and(longest.clone().below(capacity + 1)))
-    } else {
-        let short = variant(Rows::Short);
-        let capacity = Expr::Int((short.tuning.layout.items() * LANES) as i64);
-        // Vectors win as soon as a few lanes each have a tile of them.
-        let capacity = capacity.over(in_vectors.clone().times(3).plus(1));
-        let fits =
-            extents().map(|extent| Expr::Int(0).below(extent)).fold(longest.clone().below(capacity.plus(1)), Expr::and);
-        (short, if contiguous { fits } else { Expr::Int(0) })
-    };
-    host.either(applies, || special.launch(host), general);
+/// The first that applies.
+fn launch_first<'a>(host: &Host<'a>, variants: &[Variant<'a, '_>]) {
+    if let [first, others @ ..] = variants {
+        host.either(first.applies(host), || first.launch(host), || launch_first(host, others));
+    }
 }
 
 pub struct Variant<'a, 'v> {
@@ -75,34 +65,89 @@ pub struct Variant<'a, 'v> {
 }
 
 impl<'a> Variant<'a, '_> {
-    /// Whether its streams are the same for neighbouring elements, as in an n-body sum or a matrix product.
+    fn applies(&self, host: &Host) -> Expr {
+        let GroupTuning { layout, elements, .. } = self.tuning;
+        let is_multiple =
+            |size, of: usize| host.size(size).modulo(of as i64).equals(0).and(Expr::Int(0).below(host.size(size)));
+        let in_vectors =
+            |vector| self.extents().map(|extent| is_multiple(extent, vector)).fold(Expr::Int(1), Expr::and);
+        let at_most = |capacity: Expr| self.longest.clone().below(capacity.plus(1));
+        let one_tile = Expr::Int((layout.items() * self.most_lanes()) as i64);
+        match self.rows {
+            Rows::Short => {
+                // Vectors win as soon as a few lanes each have a tile of them.
+                let has_vectors = self.tuning.whole_vector.map_or(Expr::Int(0), in_vectors);
+                in_vectors(1).and(at_most(one_tile.over(has_vectors.times(3).plus(1))))
+            }
+            Rows::Resident => in_vectors(layout.vector).and(at_most(one_tile)),
+            Rows::Neighbours => {
+                let whole_rows =
+                    self.kernel.shape.last().filter(|_| self.needs_whole_rows()).map(|&row| is_multiple(row, elements));
+                Expr::Int(NARROWEST_FOLD as i64 - 1)
+                    .below(host.size(self.kernel.count))
+                    .and(whole_rows.unwrap_or(Expr::Int(1)))
+            }
+            Rows::Vectors => in_vectors(layout.vector),
+            Rows::Long => {
+                Expr::Int((layout.items() * self.most_lanes() / TILES_PER_LANE) as i64).below(self.longest.clone())
+            }
+            Rows::Items => Expr::Int(1),
+        }
+    }
+
+    fn extents(&self) -> impl Iterator<Item = SizeId> {
+        self.inners.iter().map(|inner| inner.extent)
+    }
+
+    /// Whether neighbours start at whole vectors only if the length of a row is a multiple of theirs.
+    pub fn needs_whole_rows(&self) -> bool {
+        self.kernel.shape.len() > 1 || self.kernel.function.body.ops().contains(&&Op::Size(self.kernel.count))
+    }
+
+    /// Whether its streams are the same for neighbouring elements, as in an n-body sum.
     pub fn shares_loads(&self) -> bool {
         self.rows == Rows::Vectors && !self.contiguous
     }
 
+    /// Whether its groups are sure to have many warps.
+    pub fn has_long_rows(&self) -> bool {
+        self.tuning.rereads && matches!(self.rows, Rows::Vectors | Rows::Long)
+    }
+
+    fn scans(&self) -> bool {
+        self.inners.iter().any(|inner| inner.scans())
+    }
+
     /// How many times over a split fold fills the device. Finer parts end more evenly, but leave more totals to merge.
     fn waves(&self) -> i64 {
-        match self.contiguous {
-            true => 4,
-            false if self.shares_loads() => 8,
-            false => 1,
+        match self.rows {
+            _ if self.shares_loads() => 8,
+            Rows::Items if !self.contiguous => 1,
+            _ => 4,
         }
     }
 
     pub fn most_lanes(&self) -> usize {
-        if self.rows == Rows::Short { LANES } else { self.tuning.blocks.threads as usize }
+        let in_warp = self.rows == Rows::Short || self.contiguous && self.scans();
+        if in_warp { LANES } else { self.tuning.blocks.threads as usize }
     }
 
     /// Whether a group of `lanes` should be twice as large.
     fn doubles(&self, host: &Host, lanes: usize) -> Expr {
-        let tiles = if self.rows.is_one_tile() || lanes < COALESCED_LANES { 1 } else { TILES_PER_LANE };
-        let has_work = Expr::Int((lanes * tiles * self.tuning.layout.items()) as i64).below(self.longest.clone());
-        let groups_left = self.tuning.blocks.threads as usize / (2 * lanes) * self.tuning.elements;
-        if self.contiguous {
-            has_work
+        let GroupTuning { blocks, layout, elements, .. } = self.tuning;
+        let tiles = if self.rows.is_one_tile() || self.has_long_rows() || self.scans() || lanes < COALESCED_LANES {
+            1
         } else {
-            has_work.and(host.size(self.kernel.count).below(groups_left as i64 + 1))
+            TILES_PER_LANE
+        };
+        let has_work = Expr::Int((lanes * tiles * layout.items()) as i64).below(self.longest.clone());
+        if self.contiguous {
+            return has_work;
         }
+        let left = blocks.threads as usize / (2 * lanes) * elements;
+        let stays_wide = left >= if self.scans() { NARROWEST_SCAN } else { NARROWEST_FOLD };
+        let too_few = if stays_wide { ENOUGH_THREADS * elements / lanes } else { left + 1 };
+        has_work.and(host.size(self.kernel.count).below(too_few as i64))
     }
 
     fn launch(&self, host: &Host<'a>) {
@@ -117,13 +162,16 @@ impl<'a> Variant<'a, '_> {
         let name = format!("{}_{}", self.kernel.name, format!("{:?}", self.rows).to_lowercase());
         host.launch(&name, blocks, |frame| {
             frame.moves_arrays_of(self.kernel);
-            for inner in self.inners {
-                frame.call_raw("llvm.assume", None, &[(frame.size(inner.extent).bits() % layout.vector).eq(0).raw]);
+            for extent in self.extents() {
+                frame.call_raw("llvm.assume", None, &[(frame.size(extent).bits() % layout.vector).eq(0).raw]);
             }
             let parts = match self.inners {
-                [only] if !only.has_sinks() && !self.rows.is_one_tile() => {
-                    let worth = self.longest.clone().over(lanes.times((layout.items() * TILES_PER_LANE) as i64));
-                    host.keep(frame.resident().times(self.waves()).over(units.clone()).at_most(worth).at_least(1))
+                [only] if !only.has_sinks() && !only.scans() && !self.rows.is_one_tile() => {
+                    let worth =
+                        self.longest.clone().over(lanes.clone().times((layout.items() * TILES_PER_LANE) as i64));
+                    let filling = |waves: i64| frame.resident().times(waves).over(units.clone());
+                    let merged = lanes.times(PARTS_PER_LANE).at_least(filling(1));
+                    host.keep(filling(self.waves()).at_most(merged).at_most(worth).at_least(1))
                 }
                 _ => Expr::Int(1),
             };

@@ -46,7 +46,7 @@ fn tuning(ragged: &Ragged) -> (Blocks, usize) {
     let streams = ragged.inner.body.statements.iter().filter_map(Stream::of);
     let loaded: usize = streams.map(|stream| function.types[stream.var].bytes().max(4)).sum();
     let is_plain = bytes.max(loaded) <= 4 && function.cost() <= PLAIN_COST;
-    let together = if is_plain { PLAIN_BLOCKS } else { 1 };
+    let together = if is_plain { PLAIN_BLOCKS } else { 0 };
     (Blocks { threads: threads as u32, together }, items)
 }
 
@@ -57,7 +57,7 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
     let (cuts, cut_count) = (host.new_buffer(&format!("{name} cuts"), Scalar::I64), tiles.clone().plus(1));
     host.push(Step::Alloc { buffer: cuts, len: cut_count.clone() });
 
-    host.launch(&format!("{name}_cuts"), Blocks { threads: 128, together: 1 }, |frame| {
+    host.launch(&format!("{name}_cuts"), Blocks { threads: 128, together: 0 }, |frame| {
         let tile = frame.block() * frame.threads + frame.thread().cast(Scalar::I64);
         frame.when(tile.eq(0), || ragged.check_first_offset(frame));
         frame.when(tile.le(frame.argument(&tiles)), || {

@@ -19,6 +19,8 @@ pub struct Row<'a> {
     pub first: Value<'a>,
     /// If not, the row reaches no sink.
     pub exists: Value<'a>,
+    /// If not, its code must not run at all. One that runs but does not exist repeats one that does.
+    pub runs: Value<'a>,
     /// Whether it lies in the interior of one row of its space, and the simpler items that it then has.
     pub interior: Option<(Value<'a>, Vec<Item<'a>>)>,
 }
@@ -26,8 +28,6 @@ pub struct Row<'a> {
 pub struct Tile<'a> {
     pub rows: Vec<Row<'a>>,
     pub reversed: bool,
-    /// Whether a row that does not exist must not run at all. If not, it repeats one that does.
-    pub guarded: bool,
 }
 
 impl<'a> Tile<'a> {
@@ -47,8 +47,7 @@ impl<'a> Tile<'a> {
             let code: Vec<_> = stage.statements.iter().filter(is_code).collect();
             self.load_columns(frame, &stage.columns);
             for index in 0..self.rows.len() {
-                let guard = self.guard(frame, &self.rows[index]);
-                self.rows[index].run(frame, &code, guard, outlets);
+                self.rows[index].run(frame, &code, outlets);
                 if number + 1 == stages.len() {
                     sinks.iter().for_each(|sink| self.send_row(frame, &self.rows[index], sink, outlets));
                 }
@@ -82,10 +81,6 @@ impl<'a> Tile<'a> {
     /// For each item of each row, the values of some variables.
     pub fn get(&self, vars: &[Var]) -> Vec<Vec<Leaves<'a>>> {
         self.rows.iter().map(|row| row.items.iter().map(|item| item.get_all(vars)).collect()).collect()
-    }
-
-    pub fn guard(&self, frame: &Frame<'a, '_>, row: &Row<'a>) -> Value<'a> {
-        if self.guarded { row.exists } else { frame.boolean(true) }
     }
 
     pub fn in_memory_order<T>(&self, mut items: Vec<T>) -> Vec<T> {
@@ -132,7 +127,7 @@ impl<'a> Tile<'a> {
             let mut loaded: HashMap<(ArrayId, Var, i64), Value> = HashMap::new();
             for stream in &streams {
                 let (row, key) = (&self.rows[index], |offset| (stream.array, stream.start, offset));
-                let (count, guard, start) = (row.items.len(), self.guard(frame, row), row.items[0].get(stream.start));
+                let (count, guard, start) = (row.items.len(), row.runs, row.items[0].get(stream.start));
                 if stream.shift % count as i64 == 0 && !loaded.contains_key(&key(stream.shift)) {
                     let values =
                         frame.or_zeros(guard, || stream.load_vector(frame, start + stream.shift, row.first, count));
@@ -151,7 +146,7 @@ impl<'a> Tile<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn run(&mut self, frame: &Frame<'a, '_>, code: &[&Statement], guard: Value<'a>, outlets: &Outlets<'a, '_>) {
+    fn run(&mut self, frame: &Frame<'a, '_>, code: &[&Statement], outlets: &Outlets<'a, '_>) {
         let results = code.iter().flat_map(|statement| statement.results());
         let defined: Vec<Var> = results.copied().filter(|&var| !self.items[0].has(var)).collect();
         let run = |items: &[Item<'a>]| {
@@ -163,7 +158,7 @@ impl<'a> Row<'a> {
         };
         let values = match &self.interior {
             Some((is_inside, simpler)) => frame.either(*is_inside, || run(simpler), || run(&self.items)),
-            None => frame.or_zeros(guard, || run(&self.items)),
+            None => frame.or_zeros(self.runs, || run(&self.items)),
         };
         self.set(&defined, values.chunks(defined.len().max(1)));
     }

@@ -171,7 +171,7 @@ impl<'a> Walk<'a, '_> {
             let first = if reversed { own - row * LANES * vector } else { own.advance(row * LANES * vector) };
             self.row(first, vector, is_large)
         };
-        Tile { rows: (0..rows).map(row).collect(), reversed, guarded: true }
+        Tile { rows: (0..rows).map(row).collect(), reversed }
     }
 
     fn row(&self, first: Value<'a>, vector: usize, is_large: bool) -> Row<'a> {
@@ -198,7 +198,7 @@ impl<'a> Walk<'a, '_> {
             (column.ge(from) & column.le(to - vector), items(true))
         });
         let exists = if is_large { frame.boolean(true) } else { first.lt(frame.size(kernel.count)) };
-        Row { items: items(false), first, exists, interior }
+        Row { items: items(false), first, exists, runs: exists, interior }
     }
 
     fn next_indices(&self, indices: &[Value<'a>]) -> Leaves<'a> {

@@ -16,7 +16,7 @@ use crate::builder::Value;
 use crate::frame::{Blocks, Frame};
 use crate::host::{Arithmetic, Host};
 
-const BLOCKS: Blocks = Blocks { threads: 256, together: 1 };
+const BLOCKS: Blocks = Blocks { threads: 256, together: 0 };
 /// A narrower side leaves too many lanes idle, and the caches serve it well enough.
 const NARROWEST: i64 = 16;
 /// The bytes that one element may hand over.

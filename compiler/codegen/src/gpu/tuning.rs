@@ -1,6 +1,8 @@
 //! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100 and an H200.
 
-use gc_ir::{Block, Function, Inner, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Var};
+use std::collections::BTreeSet;
+
+use gc_ir::{Block, Function, Inner, Kernel, Op, Prefix, Scalar, Sink, Sizes, Statement, Symbols, Var};
 
 use super::columns;
 use super::lookback::LEVELS;
@@ -11,6 +13,7 @@ use super::warp::LANES;
 use crate::body::unrolled_cost;
 use crate::frame::Blocks;
 use crate::phases::{Phase, phases};
+use crate::side_by_side::VECTOR as NEIGHBOURS;
 
 /// One access moves at most this much.
 const VECTOR_BYTES: usize = 16;
@@ -77,7 +80,7 @@ impl Tuning {
         body.most_items = body.most_items.max(body.items_if_few_loop.min(least_items));
         // A thread loads so many bytes at a time, or at least one vector.
         let loading = |threads, bytes: usize, vector| Self {
-            blocks: Blocks { threads, together: 1 },
+            blocks: Blocks { threads, together: 0 },
             layout: Layout::of((bytes / body.loaded_bytes.max(4)).max(body.vector).min(body.most_items), vector),
         };
         if kernel.shape.is_empty() {
@@ -140,16 +143,23 @@ impl Tuning {
 /// The variants of a kernel whose threads share inner spaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {
-    Items,
-    /// For extents that are whole vectors.
-    Vectors,
     /// One tile and at most a warp hold a whole inner space, of several elements at once.
     Short,
     /// One tile holds a whole inner space, so what two of them both compute is computed once.
     Resident,
+    /// For elements that load across their inner spaces: a group takes a vector of them.
+    Neighbours,
+    /// For extents that are whole vectors.
+    Vectors,
+    /// Single items, of long rows that are read again.
+    Long,
+    Items,
 }
 
 impl Rows {
+    pub const BY_PREFERENCE: [Self; 6] =
+        [Self::Short, Self::Resident, Self::Neighbours, Self::Vectors, Self::Long, Self::Items];
+
     pub fn is_one_tile(self) -> bool {
         matches!(self, Self::Short | Self::Resident)
     }
@@ -163,10 +173,16 @@ pub struct GroupTuning {
     pub elements: usize,
     /// The rows whose loads are issued together.
     pub rows_at_once: usize,
+    /// The vector of the kernel's variant for whole ones, if it has that.
+    pub whole_vector: Option<usize>,
+    /// Whether it reads its rows again. The fewer are under way, the more of them a cache still has.
+    pub rereads: bool,
 }
 
 impl GroupTuning {
-    pub fn of(function: &Function, inners: &[&Inner], rows: Rows, contiguous: bool) -> Self {
+    /// `None` if the kernel has no use for such a variant.
+    pub fn of(kernel: &Kernel, inners: &[&Inner], rows: Rows, symbols: &Symbols) -> Option<Self> {
+        let function = &kernel.function;
         let body = |inner: &&Inner| {
             let body = Body::of(function, &inner.body);
             let cached = if inner.contiguous { bytes_in_every_row(function, inner) } else { 0 };
@@ -174,23 +190,80 @@ impl GroupTuning {
         };
         let bodies: Vec<_> = inners.iter().map(body).collect();
         let least = |measure: &dyn Fn(&Body) -> usize| bodies.iter().map(measure).min().unwrap_or(1);
-        let vector = if matches!(rows, Rows::Vectors | Rows::Resident) { least(&|body| body.vector) } else { 1 };
-        let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
-        let (together, items, elements) = match rows {
-            Rows::Short => (1, loading(32), 2),
-            Rows::Resident => (4, loading(64), 1),
-            Rows::Items if contiguous => (1, loading(32), 1),
-            Rows::Items => (5, loading(32), 1),
-            Rows::Vectors if contiguous => (1, loading(64), 1),
-            // Elements that take one inner space together share its loads.
-            Rows::Vectors => (2, 16, 4),
-        };
+        let (contiguous, scans) =
+            (inners.iter().any(|inner| inner.contiguous), inners.iter().any(|inner| inner.scans()));
+        let is_same_row = |inner: &&Inner| inner.contiguous && inner.extent == inners[0].extent;
+        let rereads = !scans && inners.len() > 1 && inners.iter().all(is_same_row);
         let leaves: usize = inners.iter().map(|inner| inner.results.len()).sum();
-        let elements = elements.min(least(&|body| body.most_items)).min(MOST_TOTALS / leaves.max(1)).max(1);
-        let layout = Layout::of(items.min(least(&|body| body.most_items) / elements), vector);
+        let most_elements = MOST_TOTALS / leaves.max(1);
+        let is_across = !contiguous && !scans && most_elements >= NEIGHBOURS;
+        let neighbours = is_across.then(|| rows_of_neighbours(kernel, inners, &symbols.sizes)).flatten();
+        let has_streams = inners.iter().any(|inner| inner.body.ops().iter().any(|op| matches!(op, Op::Stream { .. })));
+        let has_vectors = has_streams && neighbours.is_none() && (contiguous || !scans);
+        let whole_vector = Some(least(&|body| body.vector)).filter(|&vector| has_vectors && vector > 1);
+
+        let vector = if matches!(rows, Rows::Vectors | Rows::Resident) { whole_vector? } else { 1 };
+        let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
+        let (threads, together, items, elements) = match rows {
+            Rows::Short if contiguous && !scans && !rereads => (256, 0, loading(32), 2),
+            Rows::Resident if rereads => (256, 4, loading(64), 1),
+            Rows::Neighbours => (256, 2, neighbours? * NEIGHBOURS, NEIGHBOURS),
+            Rows::Vectors | Rows::Long if rereads => (1024, 1, loading(64), 1),
+            Rows::Vectors | Rows::Items if scans => (256, 3, loading(64), 1),
+            Rows::Vectors if contiguous => (256, 0, loading(64), 1),
+            // Elements that take one inner space together share its loads.
+            Rows::Vectors => (256, 2, 16, 4),
+            Rows::Items if contiguous => (256, 0, loading(32), 1),
+            Rows::Items => (256, 5, loading(32), 1),
+            Rows::Short | Rows::Resident | Rows::Long => return None,
+        };
+        let (layout, elements) = if rows == Rows::Neighbours {
+            (Layout::of(items / elements, 1), elements)
+        } else {
+            let most_items = least(&|body| body.most_items);
+            let elements = elements.min(most_items).min(most_elements).max(1);
+            (Layout::of(items.min(most_items / elements), vector), elements)
+        };
         let rows_at_once = loading(64).div_ceil(layout.vector);
-        Self { blocks: Blocks { threads: 256, together }, layout, elements, rows_at_once }
+        Some(Self { blocks: Blocks { threads, together }, layout, elements, rows_at_once, whole_vector, rereads })
     }
+}
+
+/// The positions that neighbours take at once, if they gain from running side by side and their code is small enough.
+fn rows_of_neighbours(kernel: &Kernel, inners: &[&Inner], sizes: &Sizes) -> Option<usize> {
+    let sends = kernel.function.body.any(|statement| matches!(statement, Statement::Inner(inner) if inner.has_sinks()));
+    let gathers = inners.iter().any(|inner| gathers(inner));
+    let cost: u64 =
+        inners.iter().map(|inner| straight_cost(&inner.body, &kernel.function, sizes)).sum::<Option<_>>()?;
+    let rows = (MOST_CODE / (NEIGHBOURS * cost.max(1) as usize)).min(8).checked_ilog2()?;
+    (gathers && !sends && !kernel.shape.is_empty()).then_some(1 << rows)
+}
+
+/// Whether it loads from places that move with its position, other than by its own streams.
+fn gathers(inner: &Inner) -> bool {
+    let (mut moving, mut found) = (BTreeSet::from([inner.position]), false);
+    inner.body.visit(&mut |statement| {
+        let mut uses = BTreeSet::new();
+        statement.add_uses(&mut uses);
+        let moves = !uses.is_disjoint(&moving);
+        found |= moves && matches!(statement, Statement::Let(_, Op::Load(..) | Op::Stream { .. }));
+        if moves || Stream::of(statement).is_some() {
+            moving.extend(statement.results());
+        }
+    });
+    found
+}
+
+/// With its short inner spaces unrolled, if it has no other loops.
+fn straight_cost(block: &Block, function: &Function, sizes: &Sizes) -> Option<u64> {
+    let repeats = |statement: &Statement| match statement {
+        Statement::Inner(inner) if Inner::is_short(inner.extent, sizes) => {
+            Some(straight_cost(&inner.body, function, sizes)? * sizes.as_constant(inner.extent)?.max(0) as u64)
+        }
+        Statement::Inner(_) | Statement::Loop { .. } => None,
+        _ => (!statement.blocks().iter().any(|block| block.loops())).then_some(0),
+    };
+    Some(block.cost(&function.types) + block.statements.iter().map(repeats).sum::<Option<u64>>()?)
 }
 
 /// What an item loads that is the same in every row, as weights are. It comes from the cache, and is not kept.

@@ -42,7 +42,7 @@ pub fn widened(ty: Scalar) -> Scalar {
 impl<'a> Form<'a> {
     pub fn of(combiner: &'a Combiner) -> Self {
         let types = combiner.types();
-        let guard = match (combiner.operators(), types.iter().map(|ty| ty.bits()).sum::<u32>()) {
+        let guard = match (combiner.function.operators(), types.iter().map(|ty| ty.bits()).sum::<u32>()) {
             (Some(operators), _) => Guard::Leafwise(operators),
             (None, ..=32) => Guard::Packed(Scalar::U32),
             (None, 33..=64) => Guard::Packed(Scalar::U64),

@@ -44,7 +44,8 @@ impl<'a> Room<'a> {
     pub fn for_few(bytes: usize, combiner: &'a Combiner) -> Option<Self> {
         let bins = bytes / Self::slot_bytes(combiner) / BANKS;
         let bins = if bins <= BANKS { bins } else { bins / BANKS * BANKS };
-        Self::within(bytes, combiner, Some(bins as i64), BANKS).filter(|_| bins > 0 && combiner.operators().is_some())
+        Self::within(bytes, combiner, Some(bins as i64), BANKS)
+            .filter(|_| bins > 0 && combiner.function.operators().is_some())
     }
 
     pub fn slot_bytes(combiner: &Combiner) -> usize {
@@ -62,7 +63,10 @@ impl<'a> Room<'a> {
                 && (ty.bits() <= 32 || operator == Binary::Add)
                 && slots::native(operator, widened(ty)).is_some()
         };
-        combiner.operators().is_some_and(|operators| operators.into_iter().zip(combiner.types()).all(is_native))
+        combiner
+            .function
+            .operators()
+            .is_some_and(|operators| operators.into_iter().zip(combiner.types()).all(is_native))
     }
 
     /// Whether each lane is sure to stay in its own bank.

@@ -14,7 +14,7 @@ const BATCH: usize = 4;
 
 impl<'a> Job<'a, '_> {
     pub(super) fn team(&self) -> Blocks {
-        Blocks { threads: if self.host.code.is_gpu { 256 } else { 1 }, together: 1 }
+        Blocks { threads: if self.host.code.is_gpu { 256 } else { 1 }, together: 0 }
     }
 
     /// Launches a kernel that sets the first `len` rows of `to`. `row` gets the columns of `from` and the row's number.

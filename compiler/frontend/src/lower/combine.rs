@@ -132,6 +132,10 @@ impl Lowering<'_> {
             Along::Axis(_) if over.rank == 1 => {
                 self.running(names, &self.shape_of(&array), scan, |coder| coder.current(&array))
             }
+            Along::Axis(axis) if self.hopes_for_many_lines(&array, axis) => {
+                let scan = Scan { axis: Some(axis), ..scan };
+                self.running(names, &self.shape_of(&array), scan, |coder| coder.current(&array))
+            }
             Along::Axis(axis) if axis == over.rank - 1 => self.scan_rows(names, &over.element, &array, scan),
             Along::Axis(axis) => {
                 let mut axes: Vec<_> = (0..over.rank).collect();
@@ -143,6 +147,7 @@ impl Lowering<'_> {
         }
     }
 
+    /// One scan of all rows, which starts anew at each.
     fn scan_rows(&mut self, names: Vec<String>, element: &Element, array: &Value, scan: Scan) -> Value {
         let (axis, reverse) = (array.shape.len() - 1, scan.reverse);
         let length = self.canonical(array.shape[axis]);

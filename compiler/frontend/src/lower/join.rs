@@ -250,7 +250,7 @@ impl<'a> Lowering<'a> {
         let sum = Combiner::leafwise(&[(Scalar::U32, Binary::Add)]);
         let counts = self.build(j, combined(Some(sum.clone())), |coder| coder.ir.constant(Scalar::U32, 1));
         let init = Some(self.function(&[], |coder| coder.ir.zeros(&[Scalar::U32])));
-        let scan = gc_ir::Scan { combiner: sum, init, exclusive: true, reverse: false };
+        let scan = gc_ir::Scan { axis: None, combiner: sum, init, exclusive: true, reverse: false };
         let starts = self.running(vec![self.part("first_rows")], &counts.shape, scan, |coder| coder.current(&counts));
         let names = vec![self.part("row_slots"), self.part("rows")];
         let unsorted = self.generate(names.clone(), &j.rows[RIGHT].shape, |coder| {

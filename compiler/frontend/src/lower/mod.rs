@@ -191,7 +191,7 @@ impl<'a> Lowering<'a> {
                 let init = init.as_ref().map(|init| self.init(init));
                 let (combiner, known) = self.combiner_over(f, false, &self.value(over), init.as_ref());
                 let (exclusive, reverse) = (*exclusive, *reverse);
-                let running = self.scan(over, along, gc_ir::Scan { combiner, init, exclusive, reverse });
+                let running = self.scan(over, along, gc_ir::Scan { axis: None, combiner, init, exclusive, reverse });
                 self.set_known(&running.leaves, &known);
                 running
             }

@@ -210,7 +210,7 @@ pub fn if_offset_is_valid(
 }
 
 fn inclusive(combiner: Combiner) -> Scan {
-    Scan { combiner, init: None, exclusive: false, reverse: false }
+    Scan { axis: None, combiner, init: None, exclusive: false, reverse: false }
 }
 
 /// The index of an edge's word in the mask, and its bit there.

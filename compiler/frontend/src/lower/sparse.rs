@@ -205,7 +205,7 @@ impl<'a> Lowering<'a> {
         sent: impl FnOnce(&mut Coder<'_, 'a>) -> Vec<Var>,
     ) -> Value {
         let types = combiner.types();
-        let combiner = match (&start, combiner.operators()) {
+        let combiner = match (&start, combiner.function.operators()) {
             (Start::NonEmpty(_), _) => self.combiner_of_present(&combiner),
             // A GPU's atomic sum of narrow floats flushes subnormals.
             (_, Some(operators)) => {

@@ -224,7 +224,7 @@ fn combiners_show_their_operators() {
     let combiner = |element: &str, f: &str| {
         let nodes = format!(r#""a": Map(over: "xs", f: "|x; i| {element}"), "out": Fold(over: "a", f: "{f}")"#);
         let Kind::Fold { combiner, .. } = named(&lowered(&nodes, "out"), "out").kind.clone() else { unreachable!() };
-        (combiner.operators(), combiner.commutative)
+        (combiner.function.operators(), combiner.commutative)
     };
     assert_eq!(combiner("x > 0.0", "&&"), (Some(vec![Binary::And]), true));
     assert_eq!(combiner("x > 0.0", "||"), (Some(vec![Binary::Or]), true));

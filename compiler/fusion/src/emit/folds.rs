@@ -3,6 +3,7 @@
 use gc_ir::*;
 
 use super::{Emitter, Site};
+use crate::pass::Pass;
 
 impl<'a> Emitter<'a> {
     pub(super) fn scan(&mut self, id: NodeId, scan: &'a Scan, site: &Site) -> Vec<Var> {
@@ -70,14 +71,15 @@ impl<'a> Emitter<'a> {
         }
         let streams = folds.iter().any(|&fold| self.placement.facts(fold, self.group.level).streams);
         let reductions = lifted.iter().map(|(lifted, _)| lifted.reduction.clone()).collect();
-        let inner = self.inner(site, &self.node(folds[0]).shape, axis, streams, reductions, |this, site| {
-            let mut values = Vec::new();
-            for (&fold, (lifted, _)) in folds.iter().zip(&lifted) {
-                let element = this.element(fold, site);
-                values.extend(this.enter(lifted, &element));
-            }
-            values
-        });
+        let inner =
+            self.inner(site, &self.node(folds[0]).shape, Pass::forward(axis), streams, reductions, |this, site| {
+                let mut values = Vec::new();
+                for (&fold, (lifted, _)) in folds.iter().zip(&lifted) {
+                    let element = this.element(fold, site);
+                    values.extend(this.enter(lifted, &element));
+                }
+                values
+            });
 
         let (segments, mut totals) = (self.node(folds[0]).segments(), inner.results.clone().into_iter());
         self.builder.push(Statement::Inner(Box::new(Inner { segments, ..inner })));
@@ -99,23 +101,23 @@ impl<'a> Emitter<'a> {
         results
     }
 
-    /// An inner space along `axis` of `shape`, whose other axes are those of `outer`. The caller adds it to the open block.
+    /// An inner space along an axis of `shape`, whose other axes are those of `outer`. The caller adds it to the open block.
     pub(super) fn inner(
         &mut self,
         outer: &Site,
         shape: &[SizeId],
-        axis: usize,
+        Pass { axis, reverse }: Pass,
         streams: bool,
         folds: Vec<Reduction>,
         body: impl FnOnce(&mut Self, &Site) -> Vec<Var>,
     ) -> Inner {
         let (extent, is_last) = (shape[axis], axis == outer.indices.len());
         let length = self.size(extent);
-        let start = is_last.then(|| self.builder.binary(Binary::Mul, outer.position, length));
+        let start = (is_last && !reverse).then(|| self.builder.binary(Binary::Mul, outer.position, length));
         self.builder.open();
         let runner = self.builder.variables(&[Scalar::I64])[0];
         let mut indices = outer.indices.clone();
-        indices.insert(axis, runner);
+        indices.insert(axis, if reverse { self.mirrored(runner, length) } else { runner });
         let position = match start {
             Some(start) => self.builder.binary(Binary::Add, start, runner),
             None => self.flatten(shape, &indices),
@@ -130,5 +132,12 @@ impl<'a> Emitter<'a> {
         let body = self.builder.close(values);
         let results = self.builder.variables(&folds.iter().flat_map(|fold| fold.total().types()).collect::<Vec<_>>());
         Inner { extent, position: runner, body, folds, results, contiguous: is_last && streams, segments: None }
+    }
+
+    /// An index, counted from the other end.
+    fn mirrored(&mut self, index: Var, length: Var) -> Var {
+        let one = self.builder.int(1);
+        let last = self.builder.binary(Binary::Sub, length, one);
+        self.builder.binary(Binary::Sub, last, index)
     }
 }

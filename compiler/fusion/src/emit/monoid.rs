@@ -54,7 +54,7 @@ impl<'a> Emitter<'a> {
         long: bool,
     ) -> Lifted<'a> {
         let mut lifted = self.lift(combiner, flipped, tell_empty);
-        let Some(operators) = combiner.operators() else { return lifted };
+        let Some(operators) = combiner.function.operators() else { return lifted };
         let presence = lifted.tracks_presence.then_some((Scalar::Bool, Binary::Or));
         let leaves: Vec<_> = combiner.types().into_iter().zip(operators).chain(presence).collect();
         let at_least = |least: Scalar| -> Vec<_> {
@@ -92,7 +92,7 @@ impl<'a> Emitter<'a> {
             ),
             Start::Init(init) => {
                 let init = self.inline(init, &[]);
-                let values = match lifted.combiner.operators() {
+                let values = match lifted.combiner.function.operators() {
                     // At the total's width, so that a wide sum is rounded once.
                     Some(operators) => {
                         let combine = |(operator, &init, &total)| {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::{Emitter, Site};
 use crate::groups::Target;
+use crate::pass::Pass;
 
 /// What is stored behind one filter's mask.
 #[derive(Default)]
@@ -18,7 +19,7 @@ struct Compacted {
 impl<'a> Emitter<'a> {
     pub(super) fn sinks(&mut self, needed: &HashSet<ArrayId>) {
         let mut compacted: IndexMap<NodeId, Compacted> = IndexMap::new();
-        let mut rows: IndexMap<&[SizeId], Vec<NodeId>> = IndexMap::new();
+        let mut passes: IndexMap<(&[SizeId], Pass), Vec<NodeId>> = IndexMap::new();
         for &target in &self.group.targets {
             let id = target.node();
             let (node, facts) = (self.node(id), self.placement.facts(id, self.group.level));
@@ -28,7 +29,7 @@ impl<'a> Emitter<'a> {
                     compacted.entry(id).or_default().count = needed.get(&count).copied()
                 }
                 _ if !node.writes().iter().any(|array| needed.contains(array)) => {}
-                _ if facts.in_row => rows.entry(&node.shape).or_default().push(id),
+                _ if let Some(pass) = facts.pass => passes.entry((&node.shape, pass)).or_default().push(id),
                 _ if let Some(filter) = filter.filter(|_| self.placement.can_be_inlined(id)) => {
                     let site = self.behind(filter);
                     compacted.entry(filter).or_default().leaves.extend(self.needed_leaves(id, &site, needed));
@@ -39,8 +40,8 @@ impl<'a> Emitter<'a> {
                 }
             }
         }
-        for (shape, nodes) in rows {
-            let inner = self.inner(&self.root(), shape, shape.len() - 1, true, Vec::new(), |this, site| {
+        for ((shape, pass), nodes) in passes {
+            let inner = self.inner(&self.root(), shape, pass, true, Vec::new(), |this, site| {
                 nodes.into_iter().for_each(|node| this.sink(node, site, needed));
                 Vec::new()
             });
@@ -65,8 +66,13 @@ impl<'a> Emitter<'a> {
             Kind::Scatter(scatter) => self.scatter(id, scatter, site),
             _ => {
                 let (arrays, values): (Vec<_>, Vec<_>) = self.needed_leaves(id, site, needed).into_iter().unzip();
-                let start = site.start.expect("a space that is stored lies in one piece");
-                self.push_sink(site.mask, [vec![start], values].concat(), Sink::Store(arrays));
+                let sink = if site.start.is_some() {
+                    Sink::Store(arrays)
+                } else {
+                    let len = self.symbols.sizes.product(&site.shape);
+                    Sink::Scatter { arrays, len, combiner: None, distinct: true, seldom_meet: true }
+                };
+                self.push_sink(site.mask, [vec![site.start.unwrap_or(site.position)], values].concat(), sink);
             }
         }
     }

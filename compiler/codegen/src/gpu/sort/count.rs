@@ -24,7 +24,7 @@ pub fn launch<'a>(radix: &Radix<'_, 'a, '_>, arch: u32) {
     let copies = 1 << (words / DIGITS / pairs).min(LANES).ilog2();
     let vectors = BYTES_IN_FLIGHT / VECTOR / job.order.word_types()[0].bytes();
     let tile = threads * vectors * VECTOR;
-    let blocks = Blocks { threads: threads as u32, together: 1 };
+    let blocks = Blocks { threads: threads as u32, together: 0 };
     job.host.launch(&job.kernel_name("count"), blocks, |frame| {
         let (keys, len, thread) = (radix.keys(frame), frame.argument(&job.len), frame.thread());
         let counters = frame.shared(Scalar::U32, pairs * DIGITS * copies);

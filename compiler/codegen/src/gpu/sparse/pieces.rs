@@ -9,7 +9,7 @@ use crate::frame::Blocks;
 use crate::gpu::warp::LANES;
 use crate::host::{Arithmetic, Host};
 
-const BLOCKS: Blocks = Blocks { threads: 128, together: 1 };
+const BLOCKS: Blocks = Blocks { threads: 128, together: 0 };
 const BATCH: usize = 8;
 
 pub fn launch<'a>(host: &Host<'a>, product: &Product<'a, '_>) {

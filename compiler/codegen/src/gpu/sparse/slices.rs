@@ -26,7 +26,7 @@ pub fn launch<'a>(host: &Host<'a>, product: &mut Product<'a, '_>) {
     let (ragged, kernel) = (product.ragged, product.ragged.kernel);
     let is_plain =
         kernel.function.cost() <= PLAIN_COST && ragged.monoid.types().iter().map(|ty| ty.bytes()).sum::<usize>() <= 4;
-    let blocks = Blocks { threads: THREADS, together: if is_plain { PLAIN_BLOCKS } else { 1 } };
+    let blocks = Blocks { threads: THREADS, together: if is_plain { PLAIN_BLOCKS } else { 0 } };
     host.launch(&format!("{}_slices", kernel.name), blocks, |frame| {
         product.places.resident_slices = frame.resident().times(frame.warps() as i64);
         frame.moves_arrays_but(kernel, &product.matrix.arrays);

@@ -14,7 +14,7 @@ use crate::gpu::warp::LANES;
 use crate::host::Host;
 
 /// A multiprocessor takes one block at a time, which leaves the most rows to each.
-const BLOCKS: Blocks = Blocks { threads: 1024, together: 1 };
+const BLOCKS: Blocks = Blocks { threads: 1024, together: 0 };
 const ITEMS: usize = CHUNK / LANES;
 
 pub fn launch<'a>(host: &Host<'a>, product: &mut Product<'a, '_>, arch: u32) {

@@ -1,6 +1,6 @@
 //! Totals of a monoid in shared memory, to which any thread may add.
 
-use gc_ir::{Binary, Combiner, Monoid, Scalar};
+use gc_ir::{Binary, Monoid, Scalar};
 
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
@@ -27,8 +27,7 @@ pub struct Tally<'a, 'm> {
 impl<'a, 'm> Tally<'a, 'm> {
     /// With as many slots as fit in `bytes`.
     pub fn new(frame: &Frame<'a, '_>, monoid: &'m Monoid, bytes: usize) -> Self {
-        let operators = Combiner { function: monoid.combine.clone(), commutative: true }.operators();
-        let guard = match (operators, pack(&frame.identity(monoid)).len()) {
+        let guard = match (monoid.combine.operators(), pack(&frame.identity(monoid)).len()) {
             (Some(operators), _) => Guard::Leafwise(operators),
             (None, 1) => Guard::Word(Scalar::U32),
             (None, 2) => Guard::Word(Scalar::U64),

@@ -128,13 +128,22 @@ impl Coder<'_, '_> {
         let known = match (self.ir.as_integer(index), constant) {
             (Some(index), Some(extent)) => Some((0..extent).contains(&index)),
             (None, Some(extent)) if !ty.is_signed() && !ty.is_float() && extent >> ty.bits() > 0 => Some(true),
-            _ => self.bound(index).is_some_and(|bound| self.lowering.at_most(bound, extent)).then_some(true),
+            _ if self.bound(index).is_some_and(|bound| self.lowering.at_most(bound, extent)) => Some(true),
+            _ => self.is_sum_below(index, extent).then_some(true),
         };
         let index = self.as_i64(index);
         match known {
             Some(known) => self.ir.boolean(known),
             None => self.ir.in_range(index, extent),
         }
+    }
+
+    /// Whether an index is the sum of two whose bounds keep it in range, as a window's start and a place in the window do.
+    fn is_sum_below(&self, index: Var, extent: SizeId) -> bool {
+        let (Scalar::I64, Some(&Op::Binary(Binary::Add, a, b))) = (self.ir.ty(index), self.ir.definition(index)) else {
+            return false;
+        };
+        self.bound(a).zip(self.bound(b)).is_some_and(|(a, b)| self.lowering.spans([a, b], extent))
     }
 
     /// A size that an integer is less than, if it is also known to be at least 0.

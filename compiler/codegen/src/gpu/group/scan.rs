@@ -1,0 +1,90 @@
+//! An inner space with prefixes. The lanes take each tile together, and carry what lies before it in registers.
+//!
+//! A *run* is the items of one lane that follow each other: a row if the space is contiguous, and else all of its rows.
+
+use gc_ir::{Inner, Monoid, Prefix, Scalar, Statement, Var};
+
+use super::{Element, Group, Place, Range};
+use crate::builder::{Leaves, Value};
+use crate::gpu::tile::{Row, Tile};
+use crate::gpu::tuning::Layout;
+use crate::reduce::{Accumulator, Columns, split};
+
+impl<'a> Group<'a, '_> {
+    pub(super) fn scan(
+        &self,
+        element: &Element<'a>,
+        inner: &Inner,
+        totals: &[Accumulator<'a, '_>],
+        (from, to): Range<'a>,
+    ) {
+        let (frame, layout @ Layout { vector, .. }) = (self.frame, self.variant.tuning.layout);
+        let stride = if self.variant.contiguous { self.lanes * vector } else { frame.u32(vector as u32) };
+        let own = (self.lane * (self.rows_in_run() * vector)).cast(Scalar::I64);
+        let step = (self.lanes * layout.items()).cast(Scalar::I64);
+        let running: Vec<_> = inner.prefixes().map(|prefix| frame.running(&prefix.monoid)).collect();
+        let run = |first: Value<'a>, room| {
+            // A row past the end must not run: its prefixes belong to no element.
+            let row = |place: &Place<'a>| Row { runs: place.is_inside, ..self.row(element, inner, place) };
+            let rows = self.places(first, stride, room).iter().map(row).collect();
+            self.scan_tile(Tile { rows, reversed: false }, inner, &running, totals);
+        };
+        let rest = frame.fold_range((from, to - step + 1), step, &[from], |first, _| {
+            run(first + own, None);
+            vec![first + step]
+        })[0];
+        frame.when(rest.lt(to), || run(rest + own, Some(to - rest - own)));
+    }
+
+    fn rows_in_run(&self) -> usize {
+        if self.variant.contiguous { 1 } else { self.variant.tuning.layout.rows }
+    }
+
+    fn scan_tile(&self, mut tile: Tile<'a>, inner: &Inner, running: &[Columns<'a>], totals: &[Accumulator<'a, '_>]) {
+        let frame = self.frame;
+        let mut prefixes = inner.prefixes().zip(running);
+        // No table has columns here, so the tile need not know what later phases want.
+        for phase in inner.body.statements.split(|statement| matches!(statement, Statement::Prefix(_))) {
+            tile.run(frame, phase, &[], self.outlets);
+            if let Some((prefix, running)) = prefixes.next() {
+                tile.rows.chunks_mut(self.rows_in_run()).for_each(|run| self.scan_run(run, prefix, running));
+            }
+        }
+        for (total, results) in totals.iter().zip(split(&inner.folds, &inner.body.results)) {
+            let monoid = &total.reduction.monoid;
+            for run in tile.rows.chunks(self.rows_in_run()) {
+                let values = self.values(run, monoid, results);
+                if monoid.commutative {
+                    values.into_iter().for_each(|value| total.push(frame, value));
+                } else {
+                    let [_, all] = self.before_and_all(monoid, self.chain(monoid, &values));
+                    total.push(frame, frame.masked(monoid, self.lane.eq(0), &all));
+                }
+            }
+            total.flush(frame);
+        }
+    }
+
+    fn scan_run(&self, run: &mut [Row<'a>], prefix: &Prefix, running: &Columns<'a>) {
+        let (frame, monoid, so_far) = (self.frame, &prefix.monoid, running.load());
+        let values = self.values(run, monoid, &prefix.values);
+        let [before, all] = self.before_and_all(monoid, self.chain(monoid, &values));
+        running.store(&frame.combine(monoid, &so_far, &all));
+        let mut before = frame.combine(monoid, &so_far, &before);
+        for (item, value) in run.iter_mut().flat_map(|row| &mut row.items).zip(values) {
+            let through = frame.combine(monoid, &before, &value);
+            item.set(&prefix.results, if prefix.inclusive { &through } else { &before });
+            before = through;
+        }
+    }
+
+    /// Of each item, or the identity for one that has not run.
+    fn values(&self, run: &[Row<'a>], monoid: &Monoid, vars: &[Var]) -> Vec<Leaves<'a>> {
+        let items = run.iter().flat_map(|row| row.items.iter().map(|item| (row.runs, item.get_all(vars))));
+        items.map(|(runs, value)| self.frame.masked(monoid, runs, &value)).collect()
+    }
+
+    fn chain(&self, monoid: &Monoid, values: &[Leaves<'a>]) -> Leaves<'a> {
+        values[1..].iter().fold(values[0].clone(), |total, value| self.frame.combine(monoid, &total, value))
+    }
+}
