@@ -27,8 +27,9 @@ pub struct Interior<'a> {
 
 impl<'a> Interior<'a> {
     pub fn of(kernel: &'a Kernel) -> Self {
-        let mut definitions = Vec::new();
-        add_definitions(&kernel.function.body.statements, &mut definitions);
+        let defined =
+            |statement: &'a Statement| if let Statement::Let(var, op) = statement { Some((*var, op)) } else { None };
+        let definitions: Vec<_> = kernel.function.body.nested().into_iter().filter_map(defined).collect();
         let checks = vec![Vec::new(); kernel.shape.len()];
         let mut interior =
             Self { kernel, definitions: definitions.iter().copied().collect(), checks, margins: BTreeMap::new() };
@@ -113,14 +114,5 @@ impl<'a> Interior<'a> {
         item.in_zone = true;
         let checks = self.checks.iter().take(if all_axes { usize::MAX } else { 1 }).flatten();
         checks.for_each(|&check| item.set(&[check], &[frame.boolean(true)]));
-    }
-}
-
-fn add_definitions<'a>(statements: &'a [Statement], definitions: &mut Vec<(Var, &'a Op)>) {
-    for statement in statements {
-        if let Statement::Let(var, op) = statement {
-            definitions.push((*var, op));
-        }
-        statement.blocks().into_iter().for_each(|block| add_definitions(&block.statements, definitions));
     }
 }

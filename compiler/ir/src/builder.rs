@@ -237,6 +237,14 @@ impl Builder {
             {
                 Some(self.boolean(false))
             }
+            // A position that was taken apart into indices is put together again.
+            Op::Binary(Binary::Add, a, b)
+                if let Some(&Op::Binary(Binary::Sub, whole, part)) = self.definition(b)
+                    && part == a
+                    && ty.is_integer() =>
+            {
+                Some(whole)
+            }
             Op::Binary(Binary::Min | Binary::Max, a, b) if a == b && ty.is_integer() => Some(a),
             Op::Compare(compare, a, b) => {
                 let (a, b) = (self.as_integer(a)?, self.as_integer(b)?);

@@ -316,6 +316,16 @@ impl Block {
         self.statements.iter().for_each(|statement| statement.visit(f));
     }
 
+    /// Its statements and those of their blocks, in order. Those of functions, which have other variables, are left out.
+    pub fn nested(&self) -> Vec<&Statement> {
+        let mut all = Vec::new();
+        for statement in &self.statements {
+            all.push(statement);
+            all.extend(statement.blocks().into_iter().flat_map(Self::nested));
+        }
+        all
+    }
+
     pub fn any(&self, test: impl Fn(&Statement) -> bool) -> bool {
         let mut found = false;
         self.visit(&mut |statement| found |= test(statement));

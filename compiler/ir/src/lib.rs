@@ -6,6 +6,7 @@
 mod builder;
 mod code;
 mod combiner;
+mod drift;
 mod graph;
 mod inline;
 mod kernel;
@@ -20,6 +21,7 @@ mod verify;
 pub use builder::{Builder, Scope};
 pub use code::*;
 pub use combiner::{Atomicity, Combiner};
+pub use drift::{Drift, Drifts};
 pub use gc_plan::{Fault, FaultId, FaultPart, Operator, Scalar};
 pub use graph::*;
 pub use inline::Inliner;

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gc_ir::{Binary, Block, Inner, Kernel, Math, Op, Scalar, Statement, Var};
+use gc_ir::{Binary, Block, Drift, Drifts, Inner, Kernel, Math, Op, Scalar, Statement, Var};
 use inkwell::values::BasicValue;
 
 use super::fold::LANES;
@@ -60,16 +60,10 @@ fn has_vector_forms(kernel: &Kernel, body: &Block) -> bool {
     })
 }
 
-/// Whether some load's position is the kernel's own position, or its last index, plus something.
+/// Whether neighbouring elements load neighbouring memory.
 fn reads_across(kernel: &Kernel, inner: &Inner) -> bool {
-    let mut moving = BTreeSet::from([kernel.position(), kernel.function.parameters[kernel.shape.len()]]);
-    kernel.function.body.visit(&mut |statement| match *statement {
-        Statement::Let(var, Op::Binary(Binary::Add, a, b)) if moving.contains(&a) || moving.contains(&b) => {
-            moving.insert(var);
-        }
-        _ => {}
-    });
-    inner.body.ops().iter().any(|op| matches!(op, Op::Load(_, Some(position)) if moving.contains(position)))
+    let across = Drifts::across(kernel);
+    inner.body.gathers().into_iter().any(|position| across.get(position) == Drift::Next)
 }
 
 /// The statements of one phase.

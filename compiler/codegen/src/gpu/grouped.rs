@@ -12,7 +12,7 @@ use gc_plan::Expr;
 
 use super::group::{Group, Split};
 use super::outlets::Outlets;
-use super::tuning::{GroupTuning, Rows};
+use super::tuning::{GroupTuning, Rows, Spaces};
 use super::warp::LANES;
 use crate::host::{Arithmetic, Host};
 
@@ -37,13 +37,10 @@ pub fn long_inner<'k>(statement: &'k Statement, symbols: &Symbols) -> Option<&'k
 }
 
 pub fn launch<'a>(host: &Host<'a>, kernel: &'a Kernel) {
-    let inners = long_inners(kernel, host.symbols);
-    let longest = host.keep(inners.iter().map(|inner| host.size(inner.extent)).fold(Expr::Int(0), Expr::at_least));
-    let contiguous = inners.iter().any(|inner| inner.contiguous);
-    let variant = |rows| {
-        let tuning = GroupTuning::of(kernel, &inners, rows, host.symbols)?;
-        Some(Variant { kernel, inners: &inners, rows, contiguous, tuning, longest: &longest })
-    };
+    let spaces = &Spaces::new(kernel, long_inners(kernel, host.symbols), &host.symbols.sizes);
+    let longest = spaces.inners.iter().map(|inner| host.size(inner.extent)).fold(Expr::Int(0), Expr::at_least);
+    let longest = &host.keep(longest);
+    let variant = |rows| Some(Variant { spaces, rows, tuning: spaces.tuning(rows)?, longest });
     let variants: Vec<_> = Rows::BY_PREFERENCE.into_iter().filter_map(variant).collect();
     launch_first(host, &variants);
 }
@@ -56,10 +53,8 @@ fn launch_first<'a>(host: &Host<'a>, variants: &[Variant<'a, '_>]) {
 }
 
 pub struct Variant<'a, 'v> {
-    pub kernel: &'a Kernel,
-    inners: &'v [&'a Inner],
+    pub spaces: &'v Spaces<'a>,
     pub rows: Rows,
-    pub contiguous: bool,
     pub tuning: GroupTuning,
     longest: &'v Expr,
 }
@@ -76,15 +71,20 @@ impl<'a> Variant<'a, '_> {
         match self.rows {
             Rows::Short => {
                 // Vectors win as soon as a few lanes each have a tile of them.
-                let has_vectors = self.tuning.whole_vector.map_or(Expr::Int(0), in_vectors);
+                let has_vectors = self.spaces.vector.map_or(Expr::Int(0), in_vectors);
                 in_vectors(1).and(at_most(one_tile.over(has_vectors.times(3).plus(1))))
             }
             Rows::Resident => in_vectors(layout.vector).and(at_most(one_tile)),
             Rows::Neighbours => {
-                let whole_rows =
-                    self.kernel.shape.last().filter(|_| self.needs_whole_rows()).map(|&row| is_multiple(row, elements));
+                let whole_rows = self
+                    .spaces
+                    .kernel
+                    .shape
+                    .last()
+                    .filter(|_| self.needs_whole_rows())
+                    .map(|&row| is_multiple(row, elements));
                 Expr::Int(NARROWEST_FOLD as i64 - 1)
-                    .below(host.size(self.kernel.count))
+                    .below(host.size(self.spaces.kernel.count))
                     .and(whole_rows.unwrap_or(Expr::Int(1)))
             }
             Rows::Vectors => in_vectors(layout.vector),
@@ -96,58 +96,55 @@ impl<'a> Variant<'a, '_> {
     }
 
     fn extents(&self) -> impl Iterator<Item = SizeId> {
-        self.inners.iter().map(|inner| inner.extent)
+        self.spaces.inners.iter().map(|inner| inner.extent)
     }
 
     /// Whether neighbours start at whole vectors only if the length of a row is a multiple of theirs.
     pub fn needs_whole_rows(&self) -> bool {
-        self.kernel.shape.len() > 1 || self.kernel.function.body.ops().contains(&&Op::Size(self.kernel.count))
+        self.spaces.kernel.shape.len() > 1
+            || self.spaces.kernel.function.body.ops().contains(&&Op::Size(self.spaces.kernel.count))
     }
 
     /// Whether its streams are the same for neighbouring elements, as in an n-body sum.
     pub fn shares_loads(&self) -> bool {
-        self.rows == Rows::Vectors && !self.contiguous
+        self.rows == Rows::Vectors && !self.spaces.contiguous
     }
 
     /// Whether its groups are sure to have many warps.
     pub fn has_long_rows(&self) -> bool {
-        self.tuning.rereads && matches!(self.rows, Rows::Vectors | Rows::Long)
-    }
-
-    fn scans(&self) -> bool {
-        self.inners.iter().any(|inner| inner.scans())
+        self.spaces.rereads && matches!(self.rows, Rows::Vectors | Rows::Long)
     }
 
     /// How many times over a split fold fills the device. Finer parts end more evenly, but leave more totals to merge.
     fn waves(&self) -> i64 {
         match self.rows {
             _ if self.shares_loads() => 8,
-            Rows::Items if !self.contiguous => 1,
+            Rows::Items if !self.spaces.contiguous => 1,
             _ => 4,
         }
     }
 
     pub fn most_lanes(&self) -> usize {
-        let in_warp = self.rows == Rows::Short || self.contiguous && self.scans();
+        let in_warp = self.rows == Rows::Short || self.spaces.contiguous && self.spaces.scans;
         if in_warp { LANES } else { self.tuning.blocks.threads as usize }
     }
 
     /// Whether a group of `lanes` should be twice as large.
     fn doubles(&self, host: &Host, lanes: usize) -> Expr {
         let GroupTuning { blocks, layout, elements, .. } = self.tuning;
-        let tiles = if self.rows.is_one_tile() || self.has_long_rows() || self.scans() || lanes < COALESCED_LANES {
+        let tiles = if self.rows.is_one_tile() || self.has_long_rows() || self.spaces.scans || lanes < COALESCED_LANES {
             1
         } else {
             TILES_PER_LANE
         };
         let has_work = Expr::Int((lanes * tiles * layout.items()) as i64).below(self.longest.clone());
-        if self.contiguous {
+        if self.spaces.contiguous {
             return has_work;
         }
         let left = blocks.threads as usize / (2 * lanes) * elements;
-        let stays_wide = left >= if self.scans() { NARROWEST_SCAN } else { NARROWEST_FOLD };
+        let stays_wide = left >= if self.spaces.scans { NARROWEST_SCAN } else { NARROWEST_FOLD };
         let too_few = if stays_wide { ENOUGH_THREADS * elements / lanes } else { left + 1 };
-        has_work.and(host.size(self.kernel.count).below(too_few as i64))
+        has_work.and(host.size(self.spaces.kernel.count).below(too_few as i64))
     }
 
     fn launch(&self, host: &Host<'a>) {
@@ -157,15 +154,15 @@ impl<'a> Variant<'a, '_> {
         let shift = host.keep(steps.iter().cloned().fold(Expr::Int(0), Expr::plus));
         let lanes = host.keep(steps.iter().fold(Expr::Int(1), |lanes, step| lanes.times(step.clone().plus(1))));
         let per_unit = host.keep(Expr::Int(i64::from(blocks.threads) * elements as i64).over(lanes.clone()));
-        let units = host.keep(host.size(self.kernel.count).over_up(per_unit.clone()));
+        let units = host.keep(host.size(self.spaces.kernel.count).over_up(per_unit.clone()));
 
-        let name = format!("{}_{}", self.kernel.name, format!("{:?}", self.rows).to_lowercase());
+        let name = format!("{}_{}", self.spaces.kernel.name, format!("{:?}", self.rows).to_lowercase());
         host.launch(&name, blocks, |frame| {
-            frame.moves_arrays_of(self.kernel);
+            frame.moves_arrays_of(self.spaces.kernel);
             for extent in self.extents() {
                 frame.call_raw("llvm.assume", None, &[(frame.size(extent).bits() % layout.vector).eq(0).raw]);
             }
-            let parts = match self.inners {
+            let parts = match self.spaces.inners[..] {
                 [only] if !only.has_sinks() && !only.scans() && !self.rows.is_one_tile() => {
                     let worth =
                         self.longest.clone().over(lanes.clone().times((layout.items() * TILES_PER_LANE) as i64));
@@ -175,10 +172,12 @@ impl<'a> Variant<'a, '_> {
                 }
                 _ => Expr::Int(1),
             };
-            let outlets = Outlets::begin(frame, self.kernel);
+            let outlets = Outlets::begin(frame, self.spaces.kernel);
             let group = Group::new(frame, self, &outlets, frame.argument(&shift).cast(Scalar::U32));
-            let split = (parts != Expr::Int(1)).then(|| Split::new(frame, self.inners[0], &parts, &units, &per_unit));
-            let (work, uniforms) = (host.keep(units.clone().times(parts)), frame.uniforms(&self.kernel.function));
+            let split =
+                (parts != Expr::Int(1)).then(|| Split::new(frame, self.spaces.inners[0], &parts, &units, &per_unit));
+            let (work, uniforms) =
+                (host.keep(units.clone().times(parts)), frame.uniforms(&self.spaces.kernel.function));
             let blocks = outlets.for_work(work, |work| group.run(&uniforms, work, split.as_ref()));
             outlets.finish(&blocks);
             blocks

@@ -140,6 +140,18 @@ impl Emitter<'_> {
     }
 }
 
+/// Marks the inner spaces that walk through memory by computed positions, as the rows of a `Reshape` do.
+pub fn find_contiguous(kernel: &mut Kernel) {
+    let across = Drifts::across(kernel);
+    for statement in &mut kernel.function.body.statements {
+        if let Statement::Inner(inner) = statement {
+            let along = Drifts::of(&inner.body, &[inner.position]);
+            let is_own_row = |position| (along.get(position), across.get(position)) == (Drift::Next, Drift::Other);
+            inner.contiguous |= inner.body.gathers().into_iter().any(is_own_row);
+        }
+    }
+}
+
 /// The host has checked that counts fit and that divisors are not zero, wherever the result matters.
 fn apply(builder: &mut Builder, operator: Operator, a: Var, b: Var) -> Var {
     let binary = match operator {

@@ -54,7 +54,9 @@ pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, s
     let name = nodes.last().cloned().unwrap_or_default();
     let mut function = emitter.builder.finish(Vec::new());
     order::masks_first(&mut function);
-    Kernel { name, nodes, shape: group.shape.clone(), count, reversed, function }
+    let mut kernel = Kernel { name, nodes, shape: group.shape.clone(), count, reversed, function };
+    loads::find_contiguous(&mut kernel);
+    kernel
 }
 
 /// A place at which elements are computed.

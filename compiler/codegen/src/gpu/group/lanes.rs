@@ -22,7 +22,7 @@ impl<'a> Group<'a, '_> {
         }
         let across_warps = || {
             // A contiguous group has one value in each warp.
-            let width = if self.variant.contiguous { LANES } else { 1 };
+            let width = if self.variant.spaces.contiguous { LANES } else { 1 };
             let (thread, step) = (frame.thread(), self.spacing.max(LANES));
             let values = frame.shared_columns(&monoid.types(), frame.threads as usize / width);
             frame.when((thread % width).eq(0), || values.at(thread / width).store(&in_warp));
@@ -43,7 +43,7 @@ impl<'a> Group<'a, '_> {
     /// The fold of the lower lanes' values, and that of all. A contiguous group must lie within a warp.
     pub(super) fn before_and_all(&self, monoid: &Monoid, own: Leaves<'a>) -> [Leaves<'a>; 2] {
         let frame = self.frame;
-        if self.variant.contiguous {
+        if self.variant.spaces.contiguous {
             let below = |value: &[Value<'a>], distance: u32| {
                 frame.masked(monoid, self.lane.ge(distance), &frame.shuffle(Shuffle::Up, value, distance))
             };

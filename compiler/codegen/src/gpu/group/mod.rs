@@ -57,7 +57,7 @@ impl<'a, 'f> Group<'a, 'f> {
         let (thread, one) = (frame.thread(), frame.u32(1));
         let groups_shift = frame.u32(frame.threads.ilog2()) - shift;
         let (lanes, groups) = (one << shift, one << groups_shift);
-        let (lane, number, spacing) = if variant.contiguous {
+        let (lane, number, spacing) = if variant.spaces.contiguous {
             (thread & (lanes - 1), thread >> shift, one)
         } else {
             (thread >> groups_shift, thread & (groups - 1), groups)
@@ -73,14 +73,14 @@ impl<'a, 'f> Group<'a, 'f> {
             let mut elements = group.elements(uniforms, unit);
             match split {
                 Some(split) => group.run_part(&mut elements, split, [unit, part]),
-                None => group.run_statements(&mut elements, &self.variant.kernel.function.body.statements),
+                None => group.run_statements(&mut elements, &self.variant.spaces.kernel.function.body.statements),
             }
         };
         self.frame.when_else(self.are_neighbours(unit), || run(true), || run(false));
     }
 
     fn elements(&self, uniforms: &Item<'a>, unit: Value<'a>) -> Vec<Element<'a>> {
-        let (frame, kernel, count) = (self.frame, self.variant.kernel, self.variant.tuning.elements);
+        let (frame, kernel, count) = (self.frame, self.variant.spaces.kernel, self.variant.tuning.elements);
         let slot = |index: usize| {
             let is_adjacent = self.variant.rows == Rows::Neighbours;
             let offset = if is_adjacent { self.number * count + index } else { self.groups * index + self.number };

@@ -19,7 +19,7 @@ impl<'a> Group<'a, '_> {
         (from, to): Range<'a>,
     ) {
         let (frame, layout @ Layout { vector, .. }) = (self.frame, self.variant.tuning.layout);
-        let stride = if self.variant.contiguous { self.lanes * vector } else { frame.u32(vector as u32) };
+        let stride = if self.variant.spaces.contiguous { self.lanes * vector } else { frame.u32(vector as u32) };
         let own = (self.lane * (self.rows_in_run() * vector)).cast(Scalar::I64);
         let step = (self.lanes * layout.items()).cast(Scalar::I64);
         let running: Vec<_> = inner.prefixes().map(|prefix| frame.running(&prefix.monoid)).collect();
@@ -37,7 +37,7 @@ impl<'a> Group<'a, '_> {
     }
 
     fn rows_in_run(&self) -> usize {
-        if self.variant.contiguous { 1 } else { self.variant.tuning.layout.rows }
+        if self.variant.spaces.contiguous { 1 } else { self.variant.tuning.layout.rows }
     }
 
     fn scan_tile(&self, mut tile: Tile<'a>, inner: &Inner, running: &[Columns<'a>], totals: &[Accumulator<'a, '_>]) {

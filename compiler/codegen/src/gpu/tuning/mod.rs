@@ -1,8 +1,9 @@
 //! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100 and an H200.
 
-use std::collections::BTreeSet;
+mod group;
 
-use gc_ir::{Block, Function, Inner, Kernel, Op, Prefix, Scalar, Sink, Sizes, Statement, Symbols, Var};
+use gc_ir::{Block, Function, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Var};
+pub use group::{GroupTuning, Rows, Spaces};
 
 use super::columns;
 use super::lookback::LEVELS;
@@ -13,14 +14,11 @@ use super::warp::LANES;
 use crate::body::unrolled_cost;
 use crate::frame::Blocks;
 use crate::phases::{Phase, phases};
-use crate::side_by_side::VECTOR as NEIGHBOURS;
 
 /// One access moves at most this much.
 const VECTOR_BYTES: usize = 16;
 /// Unrolling stops at about this many instructions.
 pub const MOST_CODE: usize = 3072;
-/// The leaves of running totals that a thread keeps for several elements.
-const MOST_TOTALS: usize = 12;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -138,140 +136,6 @@ impl Tuning {
         (staged <= 2 * body.loaded_bytes)
             .then_some(Self { blocks: Blocks { threads: threads as u32, together: 2 }, layout })
     }
-}
-
-/// The variants of a kernel whose threads share inner spaces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rows {
-    /// One tile and at most a warp hold a whole inner space, of several elements at once.
-    Short,
-    /// One tile holds a whole inner space, so what two of them both compute is computed once.
-    Resident,
-    /// For elements that load across their inner spaces: a group takes a vector of them.
-    Neighbours,
-    /// For extents that are whole vectors.
-    Vectors,
-    /// Single items, of long rows that are read again.
-    Long,
-    Items,
-}
-
-impl Rows {
-    pub const BY_PREFERENCE: [Self; 6] =
-        [Self::Short, Self::Resident, Self::Neighbours, Self::Vectors, Self::Long, Self::Items];
-
-    pub fn is_one_tile(self) -> bool {
-        matches!(self, Self::Short | Self::Resident)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct GroupTuning {
-    pub blocks: Blocks,
-    pub layout: Layout,
-    /// How many a group takes at once.
-    pub elements: usize,
-    /// The rows whose loads are issued together.
-    pub rows_at_once: usize,
-    /// The vector of the kernel's variant for whole ones, if it has that.
-    pub whole_vector: Option<usize>,
-    /// Whether it reads its rows again. The fewer are under way, the more of them a cache still has.
-    pub rereads: bool,
-}
-
-impl GroupTuning {
-    /// `None` if the kernel has no use for such a variant.
-    pub fn of(kernel: &Kernel, inners: &[&Inner], rows: Rows, symbols: &Symbols) -> Option<Self> {
-        let function = &kernel.function;
-        let body = |inner: &&Inner| {
-            let body = Body::of(function, &inner.body);
-            let cached = if inner.contiguous { bytes_in_every_row(function, inner) } else { 0 };
-            Body { loaded_bytes: body.loaded_bytes - cached, ..body }
-        };
-        let bodies: Vec<_> = inners.iter().map(body).collect();
-        let least = |measure: &dyn Fn(&Body) -> usize| bodies.iter().map(measure).min().unwrap_or(1);
-        let (contiguous, scans) =
-            (inners.iter().any(|inner| inner.contiguous), inners.iter().any(|inner| inner.scans()));
-        let is_same_row = |inner: &&Inner| inner.contiguous && inner.extent == inners[0].extent;
-        let rereads = !scans && inners.len() > 1 && inners.iter().all(is_same_row);
-        let leaves: usize = inners.iter().map(|inner| inner.results.len()).sum();
-        let most_elements = MOST_TOTALS / leaves.max(1);
-        let is_across = !contiguous && !scans && most_elements >= NEIGHBOURS;
-        let neighbours = is_across.then(|| rows_of_neighbours(kernel, inners, &symbols.sizes)).flatten();
-        let has_streams = inners.iter().any(|inner| inner.body.ops().iter().any(|op| matches!(op, Op::Stream { .. })));
-        let has_vectors = has_streams && neighbours.is_none() && (contiguous || !scans);
-        let whole_vector = Some(least(&|body| body.vector)).filter(|&vector| has_vectors && vector > 1);
-
-        let vector = if matches!(rows, Rows::Vectors | Rows::Resident) { whole_vector? } else { 1 };
-        let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
-        let (threads, together, items, elements) = match rows {
-            Rows::Short if contiguous && !scans && !rereads => (256, 0, loading(32), 2),
-            Rows::Resident if rereads => (256, 4, loading(64), 1),
-            Rows::Neighbours => (256, 2, neighbours? * NEIGHBOURS, NEIGHBOURS),
-            Rows::Vectors | Rows::Long if rereads => (1024, 1, loading(64), 1),
-            Rows::Vectors | Rows::Items if scans => (256, 3, loading(64), 1),
-            Rows::Vectors if contiguous => (256, 0, loading(64), 1),
-            // Elements that take one inner space together share its loads.
-            Rows::Vectors => (256, 2, 16, 4),
-            Rows::Items if contiguous => (256, 0, loading(32), 1),
-            Rows::Items => (256, 5, loading(32), 1),
-            Rows::Short | Rows::Resident | Rows::Long => return None,
-        };
-        let (layout, elements) = if rows == Rows::Neighbours {
-            (Layout::of(items / elements, 1), elements)
-        } else {
-            let most_items = least(&|body| body.most_items);
-            let elements = elements.min(most_items).min(most_elements).max(1);
-            (Layout::of(items.min(most_items / elements), vector), elements)
-        };
-        let rows_at_once = loading(64).div_ceil(layout.vector);
-        Some(Self { blocks: Blocks { threads, together }, layout, elements, rows_at_once, whole_vector, rereads })
-    }
-}
-
-/// The positions that neighbours take at once, if they gain from running side by side and their code is small enough.
-fn rows_of_neighbours(kernel: &Kernel, inners: &[&Inner], sizes: &Sizes) -> Option<usize> {
-    let sends = kernel.function.body.any(|statement| matches!(statement, Statement::Inner(inner) if inner.has_sinks()));
-    let gathers = inners.iter().any(|inner| gathers(inner));
-    let cost: u64 =
-        inners.iter().map(|inner| straight_cost(&inner.body, &kernel.function, sizes)).sum::<Option<_>>()?;
-    let rows = (MOST_CODE / (NEIGHBOURS * cost.max(1) as usize)).min(8).checked_ilog2()?;
-    (gathers && !sends && !kernel.shape.is_empty()).then_some(1 << rows)
-}
-
-/// Whether it loads from places that move with its position, other than by its own streams.
-fn gathers(inner: &Inner) -> bool {
-    let (mut moving, mut found) = (BTreeSet::from([inner.position]), false);
-    inner.body.visit(&mut |statement| {
-        let mut uses = BTreeSet::new();
-        statement.add_uses(&mut uses);
-        let moves = !uses.is_disjoint(&moving);
-        found |= moves && matches!(statement, Statement::Let(_, Op::Load(..) | Op::Stream { .. }));
-        if moves || Stream::of(statement).is_some() {
-            moving.extend(statement.results());
-        }
-    });
-    found
-}
-
-/// With its short inner spaces unrolled, if it has no other loops.
-fn straight_cost(block: &Block, function: &Function, sizes: &Sizes) -> Option<u64> {
-    let repeats = |statement: &Statement| match statement {
-        Statement::Inner(inner) if Inner::is_short(inner.extent, sizes) => {
-            Some(straight_cost(&inner.body, function, sizes)? * sizes.as_constant(inner.extent)?.max(0) as u64)
-        }
-        Statement::Inner(_) | Statement::Loop { .. } => None,
-        _ => (!statement.blocks().iter().any(|block| block.loops())).then_some(0),
-    };
-    Some(block.cost(&function.types) + block.statements.iter().map(repeats).sum::<Option<u64>>()?)
-}
-
-/// What an item loads that is the same in every row, as weights are. It comes from the cache, and is not kept.
-fn bytes_in_every_row(function: &Function, inner: &Inner) -> usize {
-    let is_same =
-        |stream: &Stream| stream.shift == 0 && matches!(function.definition(stream.start), Some(Op::Const(_)));
-    let streams = inner.body.statements.iter().filter_map(Stream::of);
-    streams.filter(is_same).map(|stream| function.types[stream.var].bytes()).sum()
 }
 
 /// What one item of a block takes.

@@ -1,0 +1,68 @@
+//! When a scan along an axis takes each line by itself. A few threads then walk a line with no look-back, and its folds
+//! share the pass. Otherwise it is one scan of the whole array, which starts anew at each line.
+
+use std::collections::HashSet;
+
+use gc_ir::{Kind, Operator, Scan, Size, SizeId, Sizes};
+use itertools::Itertools;
+
+use super::{Lowering, Value};
+use crate::checked::{Graph, NodeId, NodeKind};
+
+/// Fewer and longer lines than these would leave most of a device idle.
+const MANY_LINES: i64 = 1024;
+const SHORT_LINE: i64 = 4096;
+/// A line's threads exchange whole values through shared memory.
+const MOST_LEAVES: usize = 8;
+
+/// The nodes whose elements reach a `Filter` of several axes. Only a scan of the whole array can share its pass.
+pub fn filtered_nodes(graph: &Graph) -> HashSet<NodeId> {
+    let mut filtered = HashSet::new();
+    for (index, node) in graph.nodes.iter().enumerate().rev() {
+        let passes_on = filtered.contains(&NodeId(index as u32)) && !matches!(node.kind, NodeKind::Fold { .. });
+        if passes_on || matches!(node.kind, NodeKind::Filter { .. }) {
+            filtered.extend(node.reads.iter().filter(|&&read| graph[read].rank > 1));
+        }
+    }
+    filtered
+}
+
+impl Lowering<'_> {
+    /// Whether a scan goes by lines in this variant. The inputs must tell whether that pays.
+    pub fn goes_by_lines(&mut self, node: NodeId, array: &Value, axis: usize, reverse: bool) -> bool {
+        let shape = self.shape_of(array);
+        let suits_whole = axis + 1 == shape.len() && (reverse || self.filtered.contains(&node));
+        let symbols = &mut self.graph.symbols;
+        let is_given = |source| matches!(source, Size::Scalar(scalar) if symbols.is_scalar_input(scalar));
+        let is_known = symbols.sizes.sources(shape.clone()).into_iter().all(is_given);
+        self.is_hopeful && is_known && !suits_whole && array.leaves.len() <= MOST_LEAVES && {
+            let pays = are_many(&mut symbols.sizes, &shape, axis);
+            symbols.sizes.as_constant(pays) != Some(0)
+        }
+    }
+
+    /// A condition, and that each scan that goes by lines has many.
+    pub fn and_lines_are_many(&mut self, condition: SizeId) -> SizeId {
+        let scans = self.graph.nodes.iter().filter_map(|node| match node.kind {
+            Kind::Scan(Scan { axis: Some(axis), .. }) => Some((&node.shape, axis)),
+            _ => None,
+        });
+        let sizes = &mut self.graph.symbols.sizes;
+        scans.unique().fold(condition, |all, (shape, axis)| {
+            let pays = are_many(sizes, shape, axis);
+            if sizes.as_constant(all) == Some(1) { pays } else { sizes.apply(Operator::And, all, pays) }
+        })
+    }
+}
+
+/// Or short, but not empty: there could be any number of those.
+fn are_many(sizes: &mut Sizes, shape: &[SizeId], axis: usize) -> SizeId {
+    let lines = sizes.product(&[&shape[..axis], &shape[axis + 1..]].concat());
+    let [zero, few] = [0, MANY_LINES - 1].map(|count| sizes.constant(count));
+    let are_many = sizes.apply(Operator::Less, few, lines);
+    let are_short = sizes.apply_constant(Operator::Less, shape[axis], SHORT_LINE + 1);
+    let plainly = [are_many, are_short].into_iter().find(|&holds| sizes.as_constant(holds) == Some(1));
+    let pays = plainly.unwrap_or_else(|| sizes.apply(Operator::Or, are_many, are_short));
+    let have_elements = sizes.apply(Operator::Less, zero, shape[axis]);
+    sizes.apply(Operator::And, pays, have_elements)
+}
