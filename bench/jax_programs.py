@@ -83,7 +83,8 @@ def life(cells: Array) -> Outputs:
 
 
 def nearest(queries: Array, points: Array) -> Outputs:
-    return {"least": programs.squared_distances(queries, points).min(1)}
+    """XLA takes minutes to compile the sum that PyTorch is given, term by term."""
+    return {"least": jnp.square(queries[:, None] - points).sum(2).min(1)}
 
 
 def embedding_bag(table: Array, ids: Array) -> Outputs:

@@ -31,7 +31,7 @@ impl Walks {
     pub const FORWARD: Self = Self::of(1);
     pub const BACKWARD: Self = Self::of(2);
     /// Several threads may share an element, to run its inner spaces.
-    const SHARED: Self = Self::of(4);
+    pub const SHARED: Self = Self::of(4);
     const RAGGED: Self = Self::of(8);
     const ORDERED: Self = Self::of(3);
     pub const ANY: Self = Self::of(15);
@@ -267,7 +267,8 @@ impl Placement<'_> {
         let fits = match (Pass::of(node), theirs.pass) {
             (_, Some(pass)) => can_follow(pass) && has_room && (same_space || !theirs.scans_lines),
             // A fold within a fold is left to one thread, which reads a long row of memory badly.
-            (Some(_), None) => !theirs.bound && (!theirs.is_shared() || !theirs.streams),
+            // A scan has too few threads even for one that reads none.
+            (Some(_), None) => !theirs.bound && (!theirs.is_shared() || !theirs.streams && !ours.scans_lines),
             (None, None) => (same_space || !theirs.bound) && has_room,
         };
         (!fits || !ours.walks.allows(theirs.walks)).then_some(Reason::OtherOrder(reader))

@@ -48,7 +48,11 @@ pub struct Group {
 
 impl Group {
     pub fn takes(&self, other: &Self) -> bool {
+        // A scan of lines limits the threads of its kernel, and fixes the way in which they lie.
+        let scans_lines = !self.prefixes.0.is_empty() || !other.prefixes.0.is_empty();
+        let are_shared = self.walks == Walks::SHARED && other.walks == Walks::SHARED;
         self.walks.allows(other.walks)
+            && !(are_shared && scans_lines && self.row_length != other.row_length)
             && !((self.is_late || other.is_late) && (self.has_blank || other.has_blank))
             && self.leaves + other.leaves <= MOST_LEAVES
             && self.prefixes.has_room_for(&other.prefixes)

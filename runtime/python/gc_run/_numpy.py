@@ -20,16 +20,10 @@ def plain(value: Any, rank: int) -> npt.NDArray[Any] | bool | None:
         return False
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | Array):
         return None
-    value = _computed(value)
     if _has_nulls(value) or not (hasattr(value, "__array__") or isinstance(value, bytearray | memoryview)):
         return False
     array = np.asarray(value)
     return array.dtype.kind in "biuf" and np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
-
-
-def _computed(value: Any) -> Any:
-    """Dask's own way to NumPy drops a mask."""
-    return value.compute() if hasattr(value, "__dask_graph__") else value
 
 
 def _has_nulls(value: Any) -> bool:
@@ -39,7 +33,8 @@ def _has_nulls(value: Any) -> bool:
 
 def simpler(value: Any) -> object:
     """Part of an input, a step closer to the types that JSON has."""
-    value = _computed(value)
+    if hasattr(value, "__dask_graph__"):
+        return value.compute()
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
         return None
     if isinstance(value, Decimal):

@@ -25,6 +25,13 @@ fn converted(value: Result<Value, Cause>) -> PyResult<Array> {
     value.map(Array::from).map_err(wrong)
 }
 
+/// Dask's own way to NumPy drops a mask, and each way in that is tried would compute the value again. Of a table, only
+/// the columns in use are computed, each in its turn.
+fn computed<'py>(value: Bound<'py, PyAny>, element: &Element) -> PyResult<Bound<'py, PyAny>> {
+    let is_lazy = element.fields().is_empty() && value.hasattr(intern!(value.py(), "__dask_graph__"))?;
+    if is_lazy { value.call_method0("compute") } else { Ok(value) }
+}
+
 impl Importer {
     pub fn new(location: Location) -> Self {
         fork::leave_parents_pool();
@@ -72,7 +79,7 @@ impl Importer {
                 _ => {}
             }
         }
-        let value = &declared_columns(value, element)?;
+        let value = &computed(declared_columns(value, element)?, element)?;
         match element {
             Element::Scalar(scalar) => {
                 if let Some(column) = number(value) {

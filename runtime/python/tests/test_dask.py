@@ -152,6 +152,19 @@ def test_a_masked_array_keeps_its_nulls(load):
     assert load(echo(xs="i64?[n]"))(xs=xs)["xs"].tolist() == [0, None, 2]
 
 
+def test_a_plain_input_is_computed_once(load):
+    calls = []
+
+    def masked():
+        calls.append(1)
+        return np.ma.masked_equal(np.arange(3), 1)
+
+    xs = dask.array.from_delayed(dask.delayed(masked)(), (3,), np.int64)
+    with dask.config.set(scheduler="synchronous"):
+        assert load(echo(xs="i64?[n]"))(xs=xs)["xs"].tolist() == [0, None, 2]
+    assert calls == [1]
+
+
 def test_errors_name_their_cause(both, build):
     spread, _ = both(RUNNING, "xs")
     xs = dask.array.arange(10, chunks=4)

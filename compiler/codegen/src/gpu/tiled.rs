@@ -24,7 +24,7 @@ use crate::source::Source;
 const SMALL: Layout = Layout { rows: 1, vector: 1 };
 /// A look-back stalls its block, so the block asks L2 for the tile this far ahead.
 const PREFETCH_BYTES: usize = 4 << 20;
-const LINE_BYTES: usize = 128;
+pub const LINE_BYTES: usize = 128;
 
 pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch).within(gpu.most_items);
@@ -57,7 +57,7 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
     let Tuning { blocks, layout } = tuning;
     let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
     let large_tile = threads * layout.items() as i64;
-    let interior = Interior::of(kernel);
+    let interior = Interior::in_vectors(kernel, layout.vector);
     let (from, to) = interior.zone(host);
     let leading = host.keep(from.at_most(count.clone()).over_up(threads));
     let room = to.minus(leading.clone().times(threads)).at_least(0);
@@ -183,6 +183,9 @@ impl<'a> Walk<'a, '_> {
                 let mut item = self.uniforms.at(first.advance(offset), &indices);
                 if is_large {
                     self.interior.assume(frame, &mut item, in_one_row);
+                }
+                if in_one_row {
+                    self.interior.assume_near(frame, &mut item, offset, vector);
                 }
                 match indices.last_mut() {
                     Some(last) if in_one_row => *last = last.advance(1),

@@ -6,7 +6,7 @@ use super::code::Coder;
 use super::emit::text;
 use super::known::{Known, either};
 use super::{Lowering, Value};
-use crate::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Init, NodeId, Ref};
+use crate::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Init, Ref};
 
 impl Lowering<'_> {
     /// For operands of which nothing is known.
@@ -125,14 +125,14 @@ impl Lowering<'_> {
         self.add_results(node, names, &types, &rest)
     }
 
-    pub fn scan(&mut self, node: NodeId, over: &Ref, along: &Along, scan: Scan) -> Value {
+    pub fn scan(&mut self, over: &Ref, along: &Along, scan: Scan) -> Value {
         let (array, names) = (self.value(over), self.names(&over.element));
         match *along {
             Along::Segments(ref offsets) => self.scan_segments(over, offsets, scan),
             Along::Axis(_) if over.rank == 1 => {
                 self.running(names, &self.shape_of(&array), scan, |coder| coder.current(&array))
             }
-            Along::Axis(axis) if self.goes_by_lines(node, &array, axis, scan.reverse) => {
+            Along::Axis(axis) if self.goes_by_lines(&array, axis, scan.reverse) => {
                 let scan = Scan { axis: Some(axis), ..scan };
                 self.running(names, &self.shape_of(&array), scan, |coder| coder.current(&array))
             }

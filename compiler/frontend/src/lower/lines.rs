@@ -7,56 +7,56 @@ use gc_ir::{Kind, Operator, Scan, Size, SizeId, Sizes};
 use itertools::Itertools;
 
 use super::{Lowering, Value};
-use crate::checked::{Graph, NodeId, NodeKind};
+use crate::checked::{Bare, Builtin, Closure, Graph, NodeKind};
 
 /// Fewer and longer lines than these would leave most of a device idle.
 const MANY_LINES: i64 = 1024;
-const SHORT_LINE: i64 = 4096;
+const SHORT_LINE: i64 = 1024;
 /// A line's threads exchange whole values through shared memory.
 const MOST_LEAVES: usize = 8;
 
-/// The nodes whose elements reach a `Filter` of several axes. Only a scan of the whole array can share its pass.
-pub fn filtered_nodes(graph: &Graph) -> HashSet<NodeId> {
-    let mut filtered = HashSet::new();
-    for (index, node) in graph.nodes.iter().enumerate().rev() {
-        let passes_on = filtered.contains(&NodeId(index as u32)) && !matches!(node.kind, NodeKind::Fold { .. });
-        if passes_on || matches!(node.kind, NodeKind::Filter { .. }) {
-            filtered.extend(node.reads.iter().filter(|&&read| graph[read].rank > 1));
-        }
-    }
-    filtered
+/// The ranks of the arrays that some node walks in row-major order. Only a scan of the whole array can share its pass.
+pub fn ranks_walked_whole(graph: &Graph) -> HashSet<usize> {
+    let commutes = |f: &Closure| matches!(f.bare, Some(Bare::Operator(_) | Bare::Builtin(Builtin::Min | Builtin::Max)));
+    let walked = graph.nodes.iter().filter_map(|node| match &node.kind {
+        NodeKind::Filter { over, .. } => Some(over),
+        NodeKind::Fold { over, along: None, f, commutative: false, .. } if !commutes(f) => Some(over),
+        NodeKind::Scan { over, .. } if over.element.leaves().len() > MOST_LEAVES => Some(over),
+        _ => None,
+    });
+    walked.map(|over| over.rank).collect()
 }
 
 impl Lowering<'_> {
     /// Whether a scan goes by lines in this variant. The inputs must tell whether that pays.
-    pub fn goes_by_lines(&mut self, node: NodeId, array: &Value, axis: usize, reverse: bool) -> bool {
+    pub fn goes_by_lines(&mut self, array: &Value, axis: usize, reverse: bool) -> bool {
         let shape = self.shape_of(array);
-        let suits_whole = axis + 1 == shape.len() && (reverse || self.filtered.contains(&node));
+        let suits_whole = axis + 1 == shape.len() && (reverse || self.ranks_walked_whole.contains(&shape.len()));
         let symbols = &mut self.graph.symbols;
         let is_given = |source| matches!(source, Size::Scalar(scalar) if symbols.is_scalar_input(scalar));
         let is_known = symbols.sizes.sources(shape.clone()).into_iter().all(is_given);
         self.is_hopeful && is_known && !suits_whole && array.leaves.len() <= MOST_LEAVES && {
-            let pays = are_many(&mut symbols.sizes, &shape, axis);
+            let pays = lines_pay(&mut symbols.sizes, &shape, axis);
             symbols.sizes.as_constant(pays) != Some(0)
         }
     }
 
-    /// A condition, and that each scan that goes by lines has many.
-    pub fn and_lines_are_many(&mut self, condition: SizeId) -> SizeId {
+    /// A condition, and that each scan that goes by lines gains from that.
+    pub fn and_lines_pay(&mut self, condition: SizeId) -> SizeId {
         let scans = self.graph.nodes.iter().filter_map(|node| match node.kind {
             Kind::Scan(Scan { axis: Some(axis), .. }) => Some((&node.shape, axis)),
             _ => None,
         });
         let sizes = &mut self.graph.symbols.sizes;
         scans.unique().fold(condition, |all, (shape, axis)| {
-            let pays = are_many(sizes, shape, axis);
+            let pays = lines_pay(sizes, shape, axis);
             if sizes.as_constant(all) == Some(1) { pays } else { sizes.apply(Operator::And, all, pays) }
         })
     }
 }
 
-/// Or short, but not empty: there could be any number of those.
-fn are_many(sizes: &mut Sizes, shape: &[SizeId], axis: usize) -> SizeId {
+/// Whether the lines are many or short. They must not be empty, as there could then be any number of them.
+fn lines_pay(sizes: &mut Sizes, shape: &[SizeId], axis: usize) -> SizeId {
     let lines = sizes.product(&[&shape[..axis], &shape[axis + 1..]].concat());
     let [zero, few] = [0, MANY_LINES - 1].map(|count| sizes.constant(count));
     let are_many = sizes.apply(Operator::Less, few, lines);

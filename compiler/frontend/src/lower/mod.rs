@@ -57,7 +57,7 @@ pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
         knowledge: Knowledge::default(),
         guesses: HashMap::new(),
         written: HashMap::new(),
-        filtered: lines::filtered_nodes(source),
+        ranks_walked_whole: lines::ranks_walked_whole(source),
         is_hopeful: true,
         hopes: HashSet::new(),
     };
@@ -86,7 +86,7 @@ struct Lowering<'a> {
     guesses: HashMap<NodeId, Vec<Guess>>,
     /// For each sparse matrix, by its path `row`.
     written: HashMap<ArrayId, sparse::Written>,
-    filtered: HashSet<NodeId>,
+    ranks_walked_whole: HashSet<usize>,
     /// Which of the [`variants`] is being lowered.
     is_hopeful: bool,
     /// The faults that end the hopeful one.
@@ -194,8 +194,7 @@ impl<'a> Lowering<'a> {
                 let init = init.as_ref().map(|init| self.init(init));
                 let (combiner, known) = self.combiner_over(f, false, &self.value(over), init.as_ref());
                 let (exclusive, reverse) = (*exclusive, *reverse);
-                let running =
-                    self.scan(step.node, over, along, gc_ir::Scan { axis: None, combiner, init, exclusive, reverse });
+                let running = self.scan(over, along, gc_ir::Scan { axis: None, combiner, init, exclusive, reverse });
                 self.set_known(&running.leaves, &known);
                 running
             }

@@ -43,7 +43,7 @@ impl Lowering<'_> {
         }
         let product = symbols.sizes.product(&hopes);
         let condition = symbols.sizes.apply_constant(Operator::Equal, product, 1);
-        self.and_lines_are_many(condition)
+        self.and_lines_pay(condition)
     }
 
     /// The fault with which the hopeful variant gives up, and the run starts again with the other.

@@ -69,6 +69,7 @@ impl<'a> Emitter<'a> {
                 let sink = if site.start.is_some() {
                     Sink::Store(arrays)
                 } else {
+                    // A pass down the columns, or backward, does not meet its positions in order.
                     let len = self.symbols.sizes.product(&site.shape);
                     Sink::Scatter { arrays, len, combiner: None, distinct: true, seldom_meet: true }
                 };

@@ -2,23 +2,24 @@
 
 mod lanes;
 mod neighbours;
+mod prefetch;
 mod scan;
 mod split;
+mod variant;
 
 use gc_ir::{Inner, Reduction, Scalar, Statement};
 pub use split::Split;
+pub use variant::Variant;
 
-use super::grouped::{Variant, long_inner};
+use super::grouped::long_inner;
 use super::outlets::Outlets;
-use super::tile::{Row, Stream, Tile};
+use super::tile::{Row, Tile};
 use super::tuning::{Layout, Rows};
 use super::warp::LANES;
 use crate::body::Item;
-use crate::builder::{Cache, Leaves, Value};
+use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 use crate::reduce::{Accumulator, split};
-
-const PREFETCH_BYTES: usize = 256;
 
 type Range<'a> = (Value<'a>, Value<'a>);
 
@@ -73,14 +74,14 @@ impl<'a, 'f> Group<'a, 'f> {
             let mut elements = group.elements(uniforms, unit);
             match split {
                 Some(split) => group.run_part(&mut elements, split, [unit, part]),
-                None => group.run_statements(&mut elements, &self.variant.spaces.kernel.function.body.statements),
+                None => group.run_statements(&mut elements, &self.variant.kernel.function.body.statements),
             }
         };
         self.frame.when_else(self.are_neighbours(unit), || run(true), || run(false));
     }
 
     fn elements(&self, uniforms: &Item<'a>, unit: Value<'a>) -> Vec<Element<'a>> {
-        let (frame, kernel, count) = (self.frame, self.variant.spaces.kernel, self.variant.tuning.elements);
+        let (frame, kernel, count) = (self.frame, self.variant.kernel, self.variant.tuning.elements);
         let slot = |index: usize| {
             let is_adjacent = self.variant.rows == Rows::Neighbours;
             let offset = if is_adjacent { self.number * count + index } else { self.groups * index + self.number };
@@ -95,6 +96,12 @@ impl<'a, 'f> Group<'a, 'f> {
             Element { item, slot, exists: slot.eq(position) }
         };
         (0..count).map(slot).map(element).collect()
+    }
+
+    /// Of a [`Tile`]. Among neighbours only the last unit needs any, so they are small, to spare registers.
+    fn layout(&self) -> Layout {
+        let layout = self.variant.tuning.layout;
+        if self.variant.rows == Rows::Neighbours { Layout { rows: layout.rows.min(2), ..layout } } else { layout }
     }
 
     fn run_statements(&self, elements: &mut [Element<'a>], statements: &[Statement]) {
@@ -148,6 +155,9 @@ impl<'a, 'f> Group<'a, 'f> {
         } else {
             self.fold(elements, inner, &totals, range);
         }
+        if self.variant.has_long_rows() && std::ptr::eq(inner, self.variant.spaces.inners[0]) {
+            self.prefetch_next_row(&elements[0].item, inner);
+        }
         let monoids: Vec<_> = totals.iter().map(|total| total.reduction.total()).collect();
         let merged = self.merge(&monoids, totals.iter().flat_map(Accumulator::total).collect());
         let types: Vec<_> = inner.folds.iter().flat_map(|fold| fold.total().types()).collect();
@@ -156,7 +166,7 @@ impl<'a, 'f> Group<'a, 'f> {
 
     /// Each lane takes its tiles with no regard to the others.
     fn fold(&self, elements: &[Element<'a>], inner: &Inner, totals: &[Accumulator<'a, '_>], (from, to): Range<'a>) {
-        let (frame, Layout { rows, vector }) = (self.frame, self.variant.tuning.layout);
+        let (frame, Layout { rows, vector }) = (self.frame, self.layout());
         let (step, lane) = (self.lanes * (rows * vector), self.lane);
         // Lanes take turns if the order is free and that joins their loads, and else a run each.
         let take_turns = !self.variant.shares_loads() && inner.folds.iter().all(|fold| fold.monoid.commutative);
@@ -176,7 +186,7 @@ impl<'a, 'f> Group<'a, 'f> {
         let (step, last_row) = (step.cast(Scalar::I64), (stride * (rows - 1)).cast(Scalar::I64));
         let rest = frame.fold_range((first, end - last_row), step, &[first], |first, _| {
             if self.variant.shares_loads() {
-                prefetch(frame, &elements[0].item, inner, first);
+                self.prefetch_ahead(&elements[0].item, inner, first);
             }
             run(self.places(first, stride, None));
             vec![first + step]
@@ -193,11 +203,11 @@ impl<'a, 'f> Group<'a, 'f> {
             let is_inside = room.map_or(self.frame.boolean(true), |room| (stride * row).lt(room));
             Place { first: first.advance(is_inside.select(stride * row, 0).cast(Scalar::I64)), is_inside }
         };
-        (0..self.variant.tuning.layout.rows).map(place).collect()
+        (0..self.layout().rows).map(place).collect()
     }
 
     fn row(&self, element: &Element<'a>, inner: &Inner, &Place { first, is_inside }: &Place<'a>) -> Row<'a> {
-        let items = (0..self.variant.tuning.layout.vector).map(|item| element.item.within(inner, first.advance(item)));
+        let items = (0..self.layout().vector).map(|item| element.item.within(inner, first.advance(item)));
         let (exists, runs) = (element.exists & is_inside, self.frame.boolean(true));
         Row { items: items.collect(), first, exists, runs, interior: None }
     }
@@ -234,13 +244,5 @@ struct Place<'a> {
 fn set_totals<'a>(elements: &mut [Element<'a>], inner: &Inner, totals: &[Value<'a>]) {
     for (element, totals) in elements.iter_mut().zip(totals.chunks(inner.results.len().max(1))) {
         element.item.set(&inner.results, totals);
-    }
-}
-
-/// All lanes of a warp take the same stream together, so a miss would stall them all.
-fn prefetch<'a>(frame: &Frame<'a, '_>, item: &Item<'a>, inner: &Inner, first: Value<'a>) {
-    for stream in inner.body.statements.iter().filter_map(Stream::of) {
-        let source = frame.source(stream.array);
-        source.word(item.get(stream.start) + first + PREFETCH_BYTES / source.words.ty.bytes()).prefetch(Cache::First);
     }
 }

@@ -19,12 +19,12 @@ impl<'a> Group<'a, '_> {
         if self.variant.rows != Rows::Neighbours || self.variant.needs_whole_rows() {
             return frame.boolean(self.variant.rows == Rows::Neighbours);
         }
-        let count = frame.size(self.variant.spaces.kernel.count);
+        let count = frame.size(self.variant.kernel.count);
         (count.bits() % vector).eq(0) | ((unit + 1) * (self.groups * vector).cast(Scalar::I64)).le(count)
     }
 
     pub(super) fn neighbours(&self, uniforms: &Item<'a>, slot: Value<'a>) -> Vec<Element<'a>> {
-        let (frame, kernel, vector) = (self.frame, self.variant.spaces.kernel, self.variant.tuning.elements);
+        let (frame, kernel, vector) = (self.frame, self.variant.kernel, self.variant.tuning.elements);
         let first = aligned(slot.min(frame.size(kernel.count) - vector), vector);
         let (mut leading, exists) = (frame.indices(&kernel.shape, first), slot.eq(first));
         let column = aligned(leading.pop().expect("neighbours have an axis"), vector);

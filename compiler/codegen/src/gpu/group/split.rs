@@ -44,7 +44,7 @@ impl<'a> Split<'a> {
 impl<'a> Group<'a, '_> {
     /// The block with the last part also runs what follows the fold.
     pub(super) fn run_part(&self, elements: &mut [Element<'a>], split: &Split<'a>, [unit, part]: [Value<'a>; 2]) {
-        let (frame, statements) = (self.frame, &self.variant.spaces.kernel.function.body.statements[..]);
+        let (frame, statements) = (self.frame, &self.variant.kernel.function.body.statements[..]);
         let inners = statements.iter().map(|statement| long_inner(statement, frame.host.symbols));
         let (at, inner) = inners.enumerate().find_map(|(at, inner)| Some((at, inner?))).expect("only a fold is split");
         let is_last = part.eq(split.parts - 1);

@@ -36,7 +36,7 @@ impl Rows {
 
 /// A kernel's long inner spaces, and what decides its variants.
 pub struct Spaces<'a> {
-    pub kernel: &'a Kernel,
+    kernel: &'a Kernel,
     pub inners: Vec<&'a Inner>,
     pub contiguous: bool,
     pub scans: bool,
@@ -94,7 +94,11 @@ impl<'a> Spaces<'a> {
         let (threads, together, (layout, elements)) = match rows {
             Rows::Short if contiguous && !scans && !rereads => (256, 0, unrolled(loading(32), 2)),
             Rows::Resident if rereads => (256, 4, unrolled(loading(64), 1)),
-            Rows::Neighbours => (256, 2, (Layout::of(self.neighbour_rows?, 1), NEIGHBOURS)),
+            Rows::Neighbours => {
+                // What a short space within loads for each neighbour stays in registers.
+                let together = if self.inners.iter().any(|inner| inner.body.loops()) { 2 } else { 4 };
+                (256, together, (Layout::of(self.neighbour_rows?, 1), NEIGHBOURS))
+            }
             Rows::Vectors | Rows::Long if rereads => (1024, 1, unrolled(loading(64), 1)),
             Rows::Vectors | Rows::Items if scans => (256, 3, unrolled(loading(64), 1)),
             Rows::Vectors if contiguous => (256, 0, unrolled(loading(64), 1)),

@@ -81,6 +81,7 @@ impl Tuning {
             blocks: Blocks { threads, together: 0 },
             layout: Layout::of((bytes / body.loaded_bytes.max(4)).max(body.vector).min(body.most_items), vector),
         };
+        let streams = || function.body.statements.iter().filter_map(Stream::of);
         if kernel.shape.is_empty() {
             loading(LANES as u32, 0, 1).within(1)
         } else if kernel.looks_back() {
@@ -96,8 +97,10 @@ impl Tuning {
             loading(threads, 32, body.vector)
         } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {
             // Each of so many threads has 128 registers, and each neighbour of a stencil takes one, however narrow.
-            let streams = function.body.statements.iter().filter_map(Stream::of).count();
-            loading(512, 64, body.vector).within(128 / streams.max(1))
+            loading(512, 64, body.vector).within(128 / streams().count().max(1))
+        } else if body.vector >= 8 && streams().any(|stream| stream.reaches_out) {
+            // The path for a narrow stencil's edges would take all the registers that it can get.
+            Self { blocks: Blocks { threads: 256, together: 4 }, layout: Layout::of(body.most_items.min(8), 8) }
         } else {
             loading(256, 32, body.vector)
         }

@@ -197,6 +197,10 @@ impl Coder<'_, '_> {
     pub(super) fn neighbour(&mut self, number: usize, offsets: &[Var]) -> Vec<Var> {
         let window = self.window.as_ref().expect("only a stencil has neighbours");
         let (array, boundary) = (window.arrays[number].clone(), window.boundary);
+        // Even under a condition: it is loaded along with the others, where a branch would load it again.
+        if offsets.iter().all(|&offset| self.ir.as_integer(offset) == Some(0)) {
+            return self.current(&array);
+        }
         let moves = izip!(self.indices(), offsets, self.shape.clone()).map(|(index, &offset, extent)| {
             // A sum that wraps is negative, so it is out of range as the true one is.
             let step = self.saturated(offset);
