@@ -2,6 +2,7 @@
 //!
 //! - It takes the result of `neg.s16` and `abs.s16` to be sign-extended already, which for -32768 it is not.
 //! - Told to store the low bits of a register that a float instruction wrote, it converts that float to an integer.
+//! - Told to widen the bits of a float that was converted from a predicate, it may give 1 for those of 1.0.
 
 use std::collections::HashSet;
 
@@ -29,6 +30,12 @@ pub fn avoid_faults(module: &Module) -> Result<(), Error> {
             let narrow = low_bits(&builder, result, operand.get_type())?;
             instruction.replace_all_uses_with(&narrow.as_instruction_value().expect("a copy is no constant"));
             instruction.erase_from_basic_block();
+        } else if let Some((flag, value)) = float_of_flag(instruction) {
+            let [then, otherwise] =
+                [value, 0.0].map(|value| instruction.get_type().into_float_type().const_float(value));
+            let float = builder.build_select(flag, then, otherwise, "")?;
+            instruction.replace_all_uses_with(&float.as_instruction_value().expect("the flag is no constant"));
+            instruction.erase_from_basic_block();
         } else if let Some((bits, stored)) = stored_part_of_float(instruction) {
             instruction.set_operand(0, low_bits(&builder, builder.build_int_cast(bits, word, "")?, stored)?);
         }
@@ -42,6 +49,17 @@ fn low_bits<'a>(builder: &Builder<'a>, word: IntValue<'a>, narrow: IntType<'a>) 
     let copy = context.create_inline_asm(ty, "mov.b32 $0, $1;".into(), "=r,r".into(), false, false, None, false);
     let kept = builder.build_indirect_call(ty, copy, &[word.into()], "")?.try_as_basic_value().unwrap_basic();
     Ok(builder.build_int_cast(kept.into_int_value(), narrow, "")?)
+}
+
+/// Of a conversion from one bit to a float: that bit, and what it becomes if it is set.
+fn float_of_flag(instruction: InstructionValue) -> Option<(IntValue, f64)> {
+    let value = match instruction.get_opcode() {
+        InstructionOpcode::UIToFP => 1.0,
+        InstructionOpcode::SIToFP => -1.0,
+        _ => return None,
+    };
+    let BasicValueEnum::IntValue(flag) = instruction.get_operand(0)?.value()? else { return None };
+    (flag.get_type().get_bit_width() == 1).then_some((flag, value))
 }
 
 /// Of a store of the low bits of what may be a float: all the bits, and the type that is stored.

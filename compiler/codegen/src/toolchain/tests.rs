@@ -206,6 +206,24 @@ fn unused_math_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_flag_becomes_a_float_by_a_choice() {
+    for (conversion, ty, bits) in
+        [("uitofp", "half", "0x3C00"), ("uitofp", "float", "0f3F800000"), ("sitofp", "double", "0dBFF0")]
+    {
+        let text = format!(
+            "define ptx_kernel void @k(ptr %out, i32 %x) {{
+                %flag = icmp ne i32 %x, 7
+                %float = {conversion} i1 %flag to {ty}
+                store {ty} %float, ptr %out
+                ret void
+            }}"
+        );
+        let ptx = ptx(80, &text);
+        assert!(ptx.contains(bits) && !ptx.contains("cvt.rn"), "{ptx}");
+    }
+}
+
+#[test]
 fn each_architecture_gets_its_ptx_version() {
     for (arch, _) in PTX_VERSIONS {
         let ptx = ptx(arch, "define ptx_kernel void @k() { call void @llvm.nvvm.nanosleep(i32 1) ret void }");
