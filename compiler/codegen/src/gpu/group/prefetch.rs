@@ -10,7 +10,7 @@ use crate::gpu::tiled::LINE_BYTES;
 
 const AHEAD_BYTES: usize = 256;
 /// Of the rows that one block will take next. Those of all blocks must stay in the second cache until then.
-const NEXT_ROWS_BYTES: usize = 192 << 10;
+const NEXT_ROWS_BYTES: usize = 96 << 10;
 
 impl<'a> Group<'a, '_> {
     /// For a stream that all warps take together, where a miss would stall them all.

@@ -94,11 +94,7 @@ impl<'a> Spaces<'a> {
         let (threads, together, (layout, elements)) = match rows {
             Rows::Short if contiguous && !scans && !rereads => (256, 0, unrolled(loading(32), 2)),
             Rows::Resident if rereads => (256, 4, unrolled(loading(64), 1)),
-            Rows::Neighbours => {
-                // What a short space within loads for each neighbour stays in registers.
-                let together = if self.inners.iter().any(|inner| inner.body.loops()) { 2 } else { 4 };
-                (256, together, (Layout::of(self.neighbour_rows?, 1), NEIGHBOURS))
-            }
+            Rows::Neighbours => (256, self.neighbours_together(), (Layout::of(self.neighbour_rows?, 1), NEIGHBOURS)),
             Rows::Vectors | Rows::Long if rereads => (1024, 1, unrolled(loading(64), 1)),
             Rows::Vectors | Rows::Items if scans => (256, 3, unrolled(loading(64), 1)),
             Rows::Vectors if contiguous => (256, 0, unrolled(loading(64), 1)),
@@ -110,6 +106,22 @@ impl<'a> Spaces<'a> {
         };
         let rows_at_once = loading(64).div_ceil(layout.vector);
         Some(GroupTuning { blocks: Blocks { threads, together }, layout, elements, rows_at_once })
+    }
+
+    /// A short space within keeps each neighbour's loads in registers. A sliding window has few loads to keep.
+    fn neighbours_together(&self) -> u32 {
+        let across = Drifts::across(self.kernel);
+        let slides = |inner: &&Inner| {
+            let along = Drifts::of(&inner.body, &[inner.position]);
+            inner.body.gathers().into_iter().all(|at| (along.get(at), across.get(at)) == (Drift::Next, Drift::Next))
+        };
+        if self.inners.iter().any(|inner| inner.body.loops()) {
+            2
+        } else if self.inners.iter().all(slides) {
+            4
+        } else {
+            3
+        }
     }
 }
 
