@@ -82,11 +82,6 @@ def life(cells: Array) -> Outputs:
     return {"next": programs.generation(jnp, cells).astype(jnp.uint8)}
 
 
-def nearest(queries: Array, points: Array) -> Outputs:
-    """XLA takes minutes to compile the sum that PyTorch is given, term by term."""
-    return {"least": jnp.square(queries[:, None] - points).sum(2).min(1)}
-
-
 def embedding_bag(table: Array, ids: Array) -> Outputs:
     return {"sums": table.at[ids].get(mode="promise_in_bounds").sum(1)}
 
@@ -119,7 +114,6 @@ FUNCTIONS: dict[str, dict[str, Callable[..., Outputs]]] = {
     "standardise": {"jax": standardise},
     "drawdown": {"jax": drawdown},
     "life": {"jax": life},
-    "nearest": {"jax": nearest},
     "embedding_bag": {"jax": embedding_bag},
     "fir": {"jax": fir},
     "integral_image": {"jax": integral_image},
