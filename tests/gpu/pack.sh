@@ -19,7 +19,7 @@ for graph in every_f32 samples sums; do
   "$programs/gc" build "tests/conformance/floats/$graph.ron" --target ptx -o "$folder/$graph"
 done
 mkdir "$folder/cases"
-cp tests/conformance/{skeletons/*,sparse/{uneven_rows,every_type},tables/{group_tables_grow,join_many_to_many}}.ron "$folder/cases/"
+cp tests/conformance/{skeletons/*,sparse/{uneven_rows,every_type},tables/{group_tables_grow,join_many_to_many},regressions/bits_of_true_as_float}.ron "$folder/cases/"
 for case in "$folder"/cases/*.ron; do
   "$programs/gc" build "$case" --target ptx -o "${case%.ron}"
 done

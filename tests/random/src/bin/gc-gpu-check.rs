@@ -81,8 +81,12 @@ impl Arguments {
             Check::Cases => {
                 let (case, layouts) = (Case::read(&folder.with_extension("ron"))?, gc_tests::layouts(opened.program));
                 for (run, preferences) in itertools::iproduct!(case.runs.iter().filter(|run| !run.large), layouts) {
-                    let Ok((inputs, _)) = Call::try_parse_from(&run.arguments)?.arguments.inputs(signature) else {
-                        continue;
+                    let inputs = match Call::try_parse_from(&run.arguments)?.arguments.inputs(signature) {
+                        Ok((inputs, _)) => inputs,
+                        Err(error) if run.expected.problems(Err(&error.to_string()), case.tolerance).is_empty() => {
+                            continue;
+                        }
+                        Err(error) => return Err(format!("run {}: {error}", run.line).into()),
                     };
                     session.prefer(preferences);
                     let outputs = session.bind(&inputs).and_then(|()| session.run()).and_then(|()| session.outputs());
