@@ -2,6 +2,8 @@
 //!
 //! A *run* is the items of one lane that follow each other: a row if the space is contiguous, and else all of its rows.
 
+use std::collections::BTreeSet;
+
 use gc_ir::{Inner, Monoid, Prefix, Scalar, Statement, Var};
 
 use super::{Element, Group, Place, Range};
@@ -42,10 +44,12 @@ impl<'a> Group<'a, '_> {
 
     fn scan_tile(&self, mut tile: Tile<'a>, inner: &Inner, running: &[Columns<'a>], totals: &[Accumulator<'a, '_>]) {
         let frame = self.frame;
-        let mut prefixes = inner.prefixes().zip(running);
-        // No table has columns here, so the tile need not know what later phases want.
+        let (mut prefixes, mut rest) = (inner.prefixes().zip(running), &inner.body.statements[..]);
         for phase in inner.body.statements.split(|statement| matches!(statement, Statement::Prefix(_))) {
-            tile.run(frame, phase, &[], self.outlets);
+            let mut wanted = BTreeSet::from_iter(inner.body.results.iter().copied());
+            rest[phase.len()..].iter().for_each(|later| later.add_uses(&mut wanted));
+            rest = rest.get(phase.len() + 1..).unwrap_or_default();
+            tile.run(frame, phase, &Vec::from_iter(wanted), self.outlets);
             if let Some((prefix, running)) = prefixes.next() {
                 tile.rows.chunks_mut(self.rows_in_run()).for_each(|run| self.scan_run(run, prefix, running));
             }
