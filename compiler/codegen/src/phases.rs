@@ -1,24 +1,37 @@
-//! Cuts a kernel's code at its prefixes. Within a phase no element needs another.
+//! Cuts the code of a kernel or an inner space at its prefixes. Within a phase no element needs another.
 
 use std::collections::BTreeSet;
 
-use gc_ir::{Function, Op, Prefix, Statement, Var};
+use gc_ir::{Block, Function, Inner, Op, Prefix, Statement, Var};
 
 pub struct Phase<'a> {
     pub statements: &'a [Statement],
     /// What ends it, unless it is the last.
     pub prefix: Option<&'a Prefix>,
-    /// What later phases need of this one and those before it, beyond parameters, uniform values and its prefix.
+    /// What later phases and the block's results need of this one and those before it, beyond parameters, uniform values and its prefix.
     pub kept: Vec<Var>,
 }
 
+impl Phase<'_> {
+    /// All that is needed once its statements have run.
+    pub fn wanted(&self) -> Vec<Var> {
+        [&self.kept[..], self.prefix.map_or(&[], |prefix| &prefix.values)].concat()
+    }
+}
+
 pub fn phases(function: &Function) -> Vec<Phase<'_>> {
-    let all = &function.body.statements;
-    let uniform: BTreeSet<_> = uniform_statements(function).into_iter().flat_map(Statement::results).collect();
+    cut(&function.body, &uniform_statements(function).into_iter().flat_map(Statement::results).collect())
+}
+
+pub fn inner_phases(inner: &Inner) -> Vec<Phase<'_>> {
+    cut(&inner.body, &BTreeSet::new())
+}
+
+fn cut<'a>(Block { statements: all, results }: &'a Block, uniform: &BTreeSet<&Var>) -> Vec<Phase<'a>> {
     let (mut phases, mut start) = (Vec::new(), 0);
     for (end, statement) in all.iter().enumerate() {
         if let Statement::Prefix(prefix) = statement {
-            let mut later = BTreeSet::new();
+            let mut later = BTreeSet::from_iter(results.iter().copied());
             all[end + 1..].iter().for_each(|statement| statement.add_uses(&mut later));
             let defined = all[..end].iter().flat_map(Statement::results);
             let kept = defined.filter(|var| later.contains(var) && !uniform.contains(var)).copied().collect();
@@ -26,7 +39,7 @@ pub fn phases(function: &Function) -> Vec<Phase<'_>> {
             start = end + 1;
         }
     }
-    phases.push(Phase { statements: &all[start..], prefix: None, kept: Vec::new() });
+    phases.push(Phase { statements: &all[start..], prefix: None, kept: results.clone() });
     phases
 }
 

@@ -27,6 +27,11 @@ impl<'a> Frame<'a, '_> {
         self.apply(&monoid.combine, &[left, right].concat())
     }
 
+    /// Of at least one value, from the left.
+    pub fn combine_all(&self, monoid: &Monoid, values: &[Leaves<'a>]) -> Leaves<'a> {
+        values[1..].iter().fold(values[0].clone(), |total, value| self.combine(monoid, &total, value))
+    }
+
     /// The identity where `mask` is false.
     pub fn masked(&self, monoid: &Monoid, mask: Value<'a>, value: &[Value<'a>]) -> Leaves<'a> {
         mask.choose(value, &self.identity(monoid))

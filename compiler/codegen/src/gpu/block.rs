@@ -37,13 +37,24 @@ impl<'a> Frame<'a, '_> {
         let values = self.shared_columns(&monoid.types(), self.warps());
         self.when(self.lane().eq(0), || values.at(self.warp()).store(value));
         self.barrier();
-        let (identity, leaves) = (self.identity(monoid), monoid.identity.len());
-        let range = (self.u32(1), self.u32(self.warps() as u32));
-        let mut state = self.fold_range(range, 1, &[identity, values.load()].concat(), |warp, state| {
-            let (before, all) = state.split_at(leaves);
-            [warp.eq(self.warp()).choose(all, before), self.combine(monoid, all, &values.at(warp).load())].concat()
-        });
+        let (range, leaves) = ((self.u32(1), self.u32(self.warps() as u32)), monoid.identity.len());
+        let mut state = self.fold_around(monoid, range, self.warp(), &values.load(), |warp| values.at(warp));
         WarpTotals { all: state.split_off(leaves), before: state }
+    }
+
+    /// Folds a range of values onto `start`. Gives the fold before the `own` one, or the identity, and then that of all.
+    pub fn fold_around(
+        &self,
+        monoid: &Monoid,
+        range: (Value<'a>, Value<'a>),
+        own: Value<'a>,
+        start: &[Value<'a>],
+        value: impl Fn(Value<'a>) -> Columns<'a>,
+    ) -> Leaves<'a> {
+        self.fold_range(range, 1, &[&self.identity(monoid), start].concat(), |index, state| {
+            let ((before, all), value) = (state.split_at(start.len()), value(index));
+            [index.eq(own).choose(all, before), self.combine(monoid, all, &value.load())].concat()
+        })
     }
 
     /// Combines one value from each thread, in thread order. Every thread holds the result.

@@ -92,7 +92,7 @@ impl<'a> Survivors<'a> {
             let own = 0..(rows - ranks.len()).min(32 / self.field);
             let count = |row| field_of(mask, row).count_ones() << (row * self.field);
             let counts = own.clone().map(count).fold(frame.u32(0), |counts, count| counts + count);
-            let ends = frame.warp_scan(&sum(), vec![counts]);
+            let ends = frame.warp_scan(&sum(), frame.lane(), vec![counts]);
             let totals = frame.shuffle(Shuffle::From, &ends, LANES - 1)[0];
             for row in own {
                 ranks.push((field_of(mask, row), row_start + field_of(ends[0] - counts, row)));

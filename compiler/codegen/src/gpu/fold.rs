@@ -13,10 +13,8 @@ const BATCH: usize = 4;
 /// Adds a tile to a fold that does not commute. Every thread's accumulator holds the whole block's total.
 pub fn add_in_order<'a>(frame: &Frame<'a, '_>, accumulator: &Accumulator<'a, '_>, rows: Vec<Vec<Leaves<'a>>>) {
     let monoid = &accumulator.reduction.monoid;
-    let chain = |values: Vec<Leaves<'a>>| {
-        values.into_iter().reduce(|a, b| frame.combine(monoid, &a, &b)).expect("a tile has items")
-    };
-    let in_warp = chain(rows.into_iter().map(|row| frame.warp_fold(monoid, chain(row))).collect());
+    let rows: Vec<_> = rows.iter().map(|row| frame.warp_fold(monoid, frame.combine_all(monoid, row))).collect();
+    let in_warp = frame.combine_all(monoid, &rows);
     accumulator.add_run(frame, &frame.warp_totals(monoid, &in_warp).all);
     frame.barrier();
 }

@@ -61,8 +61,7 @@ impl<'a> Phases<'a> {
         // Each compaction that has been counted, and where it starts once that is known.
         let mut counted = Vec::new();
         for (index, (phase, lookback)) in self.phases.iter().enumerate() {
-            let results = [&phase.kept[..], phase.prefix.map_or(&[], |prefix| &prefix.values)].concat();
-            tile.run(frame, phase.statements, &results, outlets);
+            tile.run(frame, phase.statements, &phase.wanted(), outlets);
             loaded.take().into_iter().for_each(|loaded| loaded());
             for compaction in self.compactions.iter().filter(|compaction| compaction.masked_in == index) {
                 let survivors = Survivors::count(frame, &tile.masks(compaction.statement));

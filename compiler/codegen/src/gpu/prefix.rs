@@ -24,7 +24,7 @@ pub fn scan<'a>(
     for row in &tile.rows {
         let mut values: Vec<_> =
             row.items.iter().map(|item| frame.masked(monoid, row.exists, &item.get_all(&prefix.values))).collect();
-        let own = values[1..].iter().fold(values[0].clone(), |own, value| frame.combine(monoid, &own, value));
+        let own = frame.combine_all(monoid, &values);
         let before = before_lane(frame, monoid, &mut running, own);
         if prefix.inclusive {
             values[0] = frame.combine(monoid, &before, &values[0]);
@@ -56,8 +56,8 @@ pub fn before_lane<'a>(
     running: &mut Leaves<'a>,
     own: Leaves<'a>,
 ) -> Leaves<'a> {
-    let through_lane = frame.warp_scan(monoid, own);
-    let before = frame.combine(monoid, running, &frame.lane_below(monoid, &through_lane, 1));
+    let through_lane = frame.warp_scan(monoid, frame.lane(), own);
+    let before = frame.combine(monoid, running, &frame.lane_below(monoid, frame.lane(), &through_lane, 1));
     *running = frame.combine(monoid, running, &frame.shuffle(Shuffle::From, &through_lane, LANES - 1));
     before
 }

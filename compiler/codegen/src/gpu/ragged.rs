@@ -201,8 +201,8 @@ impl<'a, 'f> Tile<'a, 'f> {
             chunk.at(item).store(&running[1..]);
             running
         });
-        let through_lane = frame.warp_scan(&monoid, own);
-        let in_warp = frame.lane_below(&monoid, &through_lane, 1);
+        let through_lane = frame.warp_scan(&monoid, frame.lane(), own);
+        let in_warp = frame.lane_below(&monoid, frame.lane(), &through_lane, 1);
         let warps = frame.warp_totals(&monoid, &frame.shuffle(Shuffle::From, &through_lane, LANES - 1));
         self.carries.at(frame.thread()).store(&frame.combine(&monoid, &warps.before, &in_warp)[1..]);
         warps.all[1..].to_vec()

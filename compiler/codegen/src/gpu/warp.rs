@@ -102,16 +102,17 @@ impl<'a> Frame<'a, '_> {
         DISTANCES.into_iter().fold(value, |value, distance| self.warp_merge(monoid, &value, distance))
     }
 
-    /// The fold of the values of this lane and the lower ones.
-    pub fn warp_scan(&self, monoid: &Monoid, value: Leaves<'a>) -> Leaves<'a> {
-        DISTANCES
-            .into_iter()
-            .fold(value, |value, distance| self.combine(monoid, &self.lane_below(monoid, &value, distance), &value))
+    /// The fold of the values of this lane and the lower ones of its group, in which it is number `lane`.
+    pub fn warp_scan(&self, monoid: &Monoid, lane: Value<'a>, value: Leaves<'a>) -> Leaves<'a> {
+        let step = |value: Leaves<'a>, distance| {
+            self.combine(monoid, &self.lane_below(monoid, lane, &value, distance), &value)
+        };
+        DISTANCES.into_iter().fold(value, step)
     }
 
-    /// The value of the lane `distance` below, or the identity if there is none.
-    pub fn lane_below(&self, monoid: &Monoid, value: &[Value<'a>], distance: u32) -> Leaves<'a> {
-        self.masked(monoid, self.lane().ge(distance), &self.shuffle(Shuffle::Up, value, distance))
+    /// The value of the lane `distance` below, or the identity if its group has none.
+    pub fn lane_below(&self, monoid: &Monoid, lane: Value<'a>, value: &[Value<'a>], distance: u32) -> Leaves<'a> {
+        self.masked(monoid, lane.ge(distance), &self.shuffle(Shuffle::Up, value, distance))
     }
 
     /// A word with each flag at its bit. Left to itself, LLVM would keep a predicate alive for each.

@@ -44,22 +44,17 @@ impl<'a> Group<'a, '_> {
     pub(super) fn before_and_all(&self, monoid: &Monoid, own: Leaves<'a>) -> [Leaves<'a>; 2] {
         let frame = self.frame;
         if self.variant.spaces.contiguous {
-            let below = |value: &[Value<'a>], distance: u32| {
-                frame.masked(monoid, self.lane.ge(distance), &frame.shuffle(Shuffle::Up, value, distance))
-            };
-            let through =
-                (0..LANES.ilog2()).fold(own, |sum, step| frame.combine(monoid, &below(&sum, 1 << step), &sum));
-            return [below(&through, 1), frame.shuffle(Shuffle::From, &through, frame.lane() | (self.lanes - 1))];
+            let through = frame.warp_scan(monoid, self.lane, own);
+            let before = frame.lane_below(monoid, self.lane, &through, 1);
+            return [before, frame.shuffle(Shuffle::From, &through, frame.lane() | (self.lanes - 1))];
         }
         let (identity, leaves) = (frame.identity(monoid), own.len());
         let exchange = || {
             let values = frame.shared_columns(&monoid.types(), frame.threads as usize);
             values.at(frame.thread()).store(&own);
             frame.barrier();
-            let both = frame.fold_range((frame.u32(0), self.lanes), 1, &identity.repeat(2), |other, both| {
-                let ((before, all), theirs) = (both.split_at(leaves), values.at(other * self.spacing + self.number));
-                [other.eq(self.lane).choose(all, before), frame.combine(monoid, all, &theirs.load())].concat()
-            });
+            let theirs = |other: Value<'a>| values.at(other * self.spacing + self.number);
+            let both = frame.fold_around(monoid, (frame.u32(0), self.lanes), self.lane, &identity, theirs);
             frame.barrier();
             both
         };

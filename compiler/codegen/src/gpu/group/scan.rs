@@ -2,14 +2,13 @@
 //!
 //! A *run* is the items of one lane that follow each other: a row if the space is contiguous, and else all of its rows.
 
-use std::collections::BTreeSet;
-
-use gc_ir::{Inner, Monoid, Prefix, Scalar, Statement, Var};
+use gc_ir::{Inner, Monoid, Prefix, Scalar, Var};
 
 use super::{Element, Group, Place, Range};
 use crate::builder::{Leaves, Value};
 use crate::gpu::tile::{Row, Tile};
 use crate::gpu::tuning::Layout;
+use crate::phases::inner_phases;
 use crate::reduce::{Accumulator, Columns, split};
 
 impl<'a> Group<'a, '_> {
@@ -44,13 +43,10 @@ impl<'a> Group<'a, '_> {
 
     fn scan_tile(&self, mut tile: Tile<'a>, inner: &Inner, running: &[Columns<'a>], totals: &[Accumulator<'a, '_>]) {
         let frame = self.frame;
-        let (mut prefixes, mut rest) = (inner.prefixes().zip(running), &inner.body.statements[..]);
-        for phase in inner.body.statements.split(|statement| matches!(statement, Statement::Prefix(_))) {
-            let mut wanted = BTreeSet::from_iter(inner.body.results.iter().copied());
-            rest[phase.len()..].iter().for_each(|later| later.add_uses(&mut wanted));
-            rest = rest.get(phase.len() + 1..).unwrap_or_default();
-            tile.run(frame, phase, &Vec::from_iter(wanted), self.outlets);
-            if let Some((prefix, running)) = prefixes.next() {
+        let mut running = running.iter();
+        for phase in inner_phases(inner) {
+            tile.run(frame, phase.statements, &phase.wanted(), self.outlets);
+            if let Some((prefix, running)) = phase.prefix.zip(running.next()) {
                 tile.rows.chunks_mut(self.rows_in_run()).for_each(|run| self.scan_run(run, prefix, running));
             }
         }
@@ -61,7 +57,7 @@ impl<'a> Group<'a, '_> {
                 if monoid.commutative {
                     values.into_iter().for_each(|value| total.push(frame, value));
                 } else {
-                    let [_, all] = self.before_and_all(monoid, self.chain(monoid, &values));
+                    let [_, all] = self.before_and_all(monoid, frame.combine_all(monoid, &values));
                     total.push(frame, frame.masked(monoid, self.lane.eq(0), &all));
                 }
             }
@@ -72,7 +68,7 @@ impl<'a> Group<'a, '_> {
     fn scan_run(&self, run: &mut [Row<'a>], prefix: &Prefix, running: &Columns<'a>) {
         let (frame, monoid, so_far) = (self.frame, &prefix.monoid, running.load());
         let values = self.values(run, monoid, &prefix.values);
-        let [before, all] = self.before_and_all(monoid, self.chain(monoid, &values));
+        let [before, all] = self.before_and_all(monoid, frame.combine_all(monoid, &values));
         running.store(&frame.combine(monoid, &so_far, &all));
         let mut before = frame.combine(monoid, &so_far, &before);
         for (item, value) in run.iter_mut().flat_map(|row| &mut row.items).zip(values) {
@@ -86,9 +82,5 @@ impl<'a> Group<'a, '_> {
     fn values(&self, run: &[Row<'a>], monoid: &Monoid, vars: &[Var]) -> Vec<Leaves<'a>> {
         let items = run.iter().flat_map(|row| row.items.iter().map(|item| (row.runs, item.get_all(vars))));
         items.map(|(runs, value)| self.frame.masked(monoid, runs, &value)).collect()
-    }
-
-    fn chain(&self, monoid: &Monoid, values: &[Leaves<'a>]) -> Leaves<'a> {
-        values[1..].iter().fold(values[0].clone(), |total, value| self.frame.combine(monoid, &total, value))
     }
 }

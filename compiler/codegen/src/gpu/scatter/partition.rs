@@ -216,7 +216,7 @@ impl<'a> Partition<'a, '_> {
 /// The sum of an integer over the threads before this one, and over all. Every thread must arrive.
 pub fn block_scan<'a>(frame: &Frame<'a, '_>, value: Value<'a>) -> (Value<'a>, Value<'a>) {
     let sum = Monoid::leafwise(&[(value.ty, Binary::Add)]);
-    let through = frame.warp_scan(&sum, vec![value]);
+    let through = frame.warp_scan(&sum, frame.lane(), vec![value]);
     let warps = frame.warp_totals(&sum, &frame.shuffle(Shuffle::From, &through, LANES - 1));
     (warps.before[0] + through[0] - value, warps.all[0])
 }

@@ -35,7 +35,7 @@ fn sum_of_lower_digits<'a>(frame: &Frame<'a, '_>, count: Value<'a>) -> Value<'a>
     let (sum, totals) = (Monoid::leafwise(&[(Scalar::U32, Binary::Add)]), frame.shared(Scalar::U32, DIGITS / LANES));
     let has_digit = frame.thread().lt(DIGITS);
     let in_warp = frame.or_zeros(has_digit, || {
-        let through = frame.warp_scan(&sum, vec![count]);
+        let through = frame.warp_scan(&sum, frame.lane(), vec![count]);
         let total = frame.shuffle(Shuffle::From, &through, LANES - 1)[0];
         frame.when(frame.lane().eq(0), || totals.at(frame.warp()).store(total));
         vec![through[0] - count]
