@@ -85,26 +85,21 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _measure(artifact: _Artifact, ranks: list[int], partition: list[Any]) -> list[Shape]:
-    def shape(position: int, part: Any) -> Shape:
-        if part is None:
-            return [0]
-        if getattr(part, "shape", None):
-            return list(part.shape[: ranks[position]])
-        with artifact.loaded() as stream:
-            return stream.shape(position, part)
-
-    shapes = [shape(position, part) for position, part in enumerate(partition)]
-    if len({shape[0] for shape in shapes}) > 1:
-        raise Error(f"the inputs that are streamed side by side have partitions of shapes {shapes}")
-    return shapes
+def _measure(artifact: _Artifact, position: int, rank: int, partition: Any) -> Shape:
+    """The shape of a file or a computed partition of the streamed input at this position."""
+    if partition is None:
+        return [0]
+    if getattr(partition, "shape", None):
+        return list(partition.shape[:rank])
+    with artifact.loaded() as stream:
+        return stream.shape(position, partition)
 
 
-def _first_rows(shapes: list[list[Shape]]) -> list[int]:
-    return list(accumulate((partition[0][0] for partition in shapes), initial=0))
+def _first_rows(shapes: list[Shape]) -> list[int]:
+    return list(accumulate((shape[0] for shape in shapes), initial=0))
 
 
-def _whole_shape(shapes: tuple[Shape, ...]) -> Shape:
+def _whole_shape(shapes: list[Shape]) -> Shape:
     rows = {tuple(shape[1:]) for shape in shapes if shape[0] > 0} or {tuple(shapes[0][1:])}
     if len(rows) > 1:
         raise Error(f"the partitions of an input have rows of different shapes: {sorted(rows)}")
@@ -112,14 +107,24 @@ def _whole_shape(shapes: tuple[Shape, ...]) -> Shape:
 
 
 def _start(artifact: _Artifact, inputs: dict[str, object], shapes: list[list[Shape]]) -> _Shared:
+    """`shapes` has those of each streamed input's partitions, if the graph needs them."""
+    for side_by_side in zip(*shapes, strict=True):
+        if len({shape[0] for shape in side_by_side}) > 1:
+            raise Error(f"the inputs that are streamed side by side have partitions of shapes {list(side_by_side)}")
     with artifact.loaded() as stream:
-        values = stream.start(inputs, [_whole_shape(own) for own in zip(*shapes, strict=True)])
+        values = stream.start(inputs, [_whole_shape(own) for own in shapes])
     return _Shared(values, _digest(values[2]))
 
 
 def _advance(
-    artifact: _Artifact, shared: _Shared, left: _Left, first_row: int, partition: list[object]
+    artifact: _Artifact, shared: _Shared, left: _Left, first_row: int, partition: list[object], shapes: list[Shape]
 ) -> tuple[_Left, list[Array]]:
+    """Runs over one partition of each streamed input. `shapes` are those that the run has assumed, if any."""
+    for position, (part, assumed) in enumerate(zip(partition, shapes, strict=False)):
+        if not _is_path(part) and (found := _measure(artifact, position, len(assumed), part)) != assumed:
+            raise Error(
+                f"a partition has shape {found}, but its array's `chunks` or an earlier pass over it gave {assumed}"
+            )
     # It is what `delayed` gives for no rows.
     partition = [[] if part is None else part for part in partition]
     with artifact.loaded() as stream:
@@ -147,10 +152,20 @@ def _rows(value: Any) -> int | None:
     return shape[0] if isinstance(shape, tuple) and shape and isinstance(shape[0], int) else None
 
 
-def _partitions(name: str, value: Any, like: Any) -> list[Any]:
+@dataclass(frozen=True)
+class _Partitioned:
+    """A streamed input."""
+
+    # Files, or `Delayed` values.
+    partitions: list[Any]
+    # Their shapes, if a Dask array's `chunks` give them.
+    shapes: list[Shape] | None = None
+
+
+def _partitioned(name: str, value: Any, like: Any) -> _Partitioned:
     """`like` is the first streamed input, whose chunks the others take."""
     if isinstance(value, Delayed):
-        return [value]
+        return _Partitioned([value])
     if _rows(like) is not None and _rows(value) is not None:
         import dask.array
 
@@ -159,11 +174,14 @@ def _partitions(name: str, value: Any, like: Any) -> list[Any]:
         if hasattr(like, "rechunk"):
             value = dask.array.asarray(value).rechunk({0: like.chunks[0]})
     if hasattr(value, "rechunk") and hasattr(value, "to_delayed"):
-        return list(value.rechunk(dict.fromkeys(range(1, value.ndim), -1)).to_delayed().ravel())
+        value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
+        is_known = _rows(value) is not None and all(isinstance(extent, int) for extent in value.shape)
+        shapes = [[int(rows), *value.shape[1:]] for rows in value.chunks[0]] if is_known else None
+        return _Partitioned(list(value.to_delayed().ravel()), shapes)
     if hasattr(value, "to_delayed"):
-        return list(value.to_delayed())
+        return _Partitioned(list(value.to_delayed()))
     if isinstance(value, list | tuple) and value and all(_is_path(part) or isinstance(part, Delayed) for part in value):
-        return list(value)
+        return _Partitioned(list(value))
     raise Error(
         f"input `{name}` is streamed, so it must be a Dask array or dataframe, or a list of files or delayed parts"
     )
@@ -190,16 +208,15 @@ class Program:
         if unknown := inputs.keys() - set(outline.inputs):
             raise Error(f"there is no input `{min(unknown)}`; the inputs are `{'`, `'.join(outline.inputs)}`")
         streamed = {name: inputs.pop(name, None) for name, _ in outline.streamed}
-        each = [_partitions(name, value, next(iter(streamed.values()))) for name, value in streamed.items()]
-        if len({len(partitions) for partitions in each}) > 1:
+        each = [_partitioned(name, value, next(iter(streamed.values()))) for name, value in streamed.items()]
+        if len({len(own.partitions) for own in each}) > 1:
             raise Error(
                 f"`{'`, `'.join(streamed)}` are streamed side by side, but have different numbers of partitions"
             )
-        partitions = [list(partition) for partition in zip(*each, strict=True)]
+        partitions = [list(partition) for partition in zip(*(own.partitions for own in each), strict=True)]
 
-        ranks = [rank for _, rank in outline.streamed]
-        shapes = [delayed(_measure)(artifact, ranks, partition) for partition in partitions]
-        first_rows = delayed(_first_rows)(shapes) if outline.needs_first_row else [0] * len(partitions)
+        shapes = self._shapes(each) if outline.needs_shape or outline.needs_first_row else []
+        first_rows = delayed(_first_rows)(shapes[0]) if outline.needs_first_row else [0] * len(partitions)
         whole = {name: delayed(value, traverse=False) for name, value in inputs.items()}
         shared = delayed(_start)(artifact, whole, shapes if outline.needs_shape else [])
 
@@ -208,7 +225,8 @@ class Program:
         rows = []
         for index, partition in enumerate(partitions):
             before = lefts.pop() if outline.has_carries and lefts else nothing
-            left, own = delayed(_advance, nout=2)(artifact, shared, before, first_rows[index], partition)
+            assumed = [own[index] for own in shapes]
+            left, own = delayed(_advance, nout=2)(artifact, shared, before, first_rows[index], partition, assumed)
             lefts.append(left)
             rows.append(own)
         while len(lefts) > 1:
@@ -220,6 +238,22 @@ class Program:
         for position, name in enumerate(outline.row_outputs):
             outputs[name] = [delayed(_rows_of)(own, position) for own in [*rows, last]]
         return {name: outputs[name] for name in outline.outputs}
+
+    def _shapes(self, inputs: list[_Partitioned]) -> list[Any]:
+        """The shape of each partition of each streamed input. Those of files are `Delayed`.
+
+        No partition can run until all shapes are known, so Dask would hold every partition that it computed to measure.
+        Those are therefore measured now, in a pass of their own, and computed again by the run.
+        """
+        shapes: list[Any] = []
+        for position, (own, (_, rank)) in enumerate(zip(inputs, self._outline.streamed, strict=True)):
+            if own.shapes is None:
+                shapes.append([delayed(_measure)(self._artifact, position, rank, part) for part in own.partitions])
+            else:
+                shapes.append([shape[:rank] for shape in own.shapes])
+        if any(own.shapes is None and not all(map(_is_path, own.partitions)) for own in inputs):
+            (shapes,) = dask.compute(shapes)
+        return shapes
 
 
 def _bytes(memory: str | int) -> int:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import tracemalloc
 from datetime import date
 from decimal import Decimal
 
@@ -10,6 +11,7 @@ import dask
 import dask.array
 import dask.dataframe
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -147,6 +149,60 @@ def test_partitions_come_in_any_form(both):
         assert spread(xs=given)["ys"].tolist() == [6, 8, 10]
 
 
+def sum_of(inputs, term):
+    declared, names = ", ".join(f'"{name}": "{kind}"' for name, kind in inputs.items()), '", "'.join(inputs)
+    nodes = f'"terms": Map(over: ["{names}"], f: "{term}"), "sum": Fold(over: "terms", f: "+")'
+    return f'Graph(inputs: {{ {declared} }}, nodes: {{ {nodes} }}, outputs: ["sum"])'
+
+
+CHUNK, CHUNKS = 1 << 18, 64
+# Graphs that need the shapes of their partitions, and what each gives for ones.
+NEED_SHAPES = {
+    "rank 2": ({"xs": "i64[n, m]"}, "|x| x", CHUNK * CHUNKS),
+    "two inputs": ({"xs": "i64[n]", "ys": "i64[n]"}, "|x, y| x + y", 2 * CHUNK * CHUNKS),
+    "a size": ({"xs": "i64[n]"}, "|x| x * n", (CHUNK * CHUNKS) ** 2),
+    "an index": ({"xs": "i64[n]"}, "|x; i| x * i", CHUNK * CHUNKS * (CHUNK * CHUNKS - 1) // 2),
+}
+
+
+@pytest.mark.parametrize("form", ["array", "unknown chunks", "delayed", "dataframe"])
+@pytest.mark.parametrize("case", NEED_SHAPES)
+def test_only_a_few_partitions_are_held_at_once(build, case, form):
+    inputs, term, expected = NEED_SHAPES[case]
+    spread, made = gc_run.dask.load(build(sum_of(inputs, term), "--stream", "xs"), "cpu"), []
+    shape = (CHUNK // 4, 4) if case == "rank 2" else (CHUNK,)
+
+    def ones():
+        made.append(1)
+        return np.ones(shape, np.int64)
+
+    def given():
+        parts = [dask.delayed(ones)() for _ in range(CHUNKS)]
+        if form == "dataframe":
+            frame = pd.DataFrame if case == "rank 2" else pd.Series
+            return dask.dataframe.from_delayed(list(map(dask.delayed(frame), parts)), frame(np.ones(shape, np.int64)))
+        declared = shape if form == "array" else (np.nan, *shape[1:])
+        arrays = [dask.array.from_delayed(part, declared, np.int64) for part in parts]
+        return parts if form == "delayed" else dask.array.concatenate(arrays)
+
+    values = {name: given() for name in inputs}
+    with dask.config.set(scheduler="threads", num_workers=2):
+        tracemalloc.start()
+        total = spread(**values)["sum"]
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert total == expected
+    assert peak < len(inputs) * 8 * CHUNK * CHUNKS / 4
+    assert len(made) == len(inputs) * CHUNKS * (1 if form == "array" else 2)
+
+
+def test_chunks_that_are_wrong_give_no_wrong_size(both):
+    spread, _ = both(sum_of(*NEED_SHAPES["a size"][:2]), "xs")
+    xs = dask.array.arange(8, chunks=4).map_blocks(lambda block: block[block > 0])
+    with pytest.raises(gc_run.Error, match=r"has shape \[3\], but its array's `chunks`.* gave \[4\]"):
+        spread(xs=xs)
+
+
 def test_a_masked_array_keeps_its_nulls(load):
     xs = dask.array.ma.masked_equal(dask.array.arange(3), 1)
     assert load(echo(xs="i64?[n]"))(xs=xs)["xs"].tolist() == [0, None, 2]
@@ -174,6 +230,7 @@ def test_errors_name_their_cause(both, build):
         ({"xs": np.arange(10), "weights": xs, "table": [1]}, "input `xs` is streamed"),
         ({"xs": xs, "wieghts": xs}, "no input `wieghts`"),
         ({"xs": xs, "weights": np.arange(9), "table": np.arange(10)}, "`weights` has 9 rows"),
+        ({"xs": xs[xs > 0], "weights": xs[xs < 9], "table": [1]}, r"partitions of shapes \[\[3\], \[4\]\]"),
         ({"xs": ["none.npy"], "weights": ["none.npy"], "table": [1]}, "none.npy"),
     ]:
         with pytest.raises(gc_run.Error, match=cause):
