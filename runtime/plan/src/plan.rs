@@ -44,7 +44,7 @@ pub struct PtxTarget {
 pub struct CpuTarget {
     pub code: CodeFile,
     pub triple: String,
-    /// What the processor must have, by LLVM's names without a sign, such as `avx2`.
+    /// What the processor must have, by the names of Rust's `is_x86_feature_detected!`, such as `bmi1`.
     pub features: Vec<String>,
     pub program: Program,
 }

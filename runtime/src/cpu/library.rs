@@ -55,33 +55,20 @@ fn check_machine(target: &CpuTarget) -> Result<(), CpuError> {
     if parts.next() != Some(ARCH) || !parts.any(|part| part == OS) {
         return Err(CpuError::OtherSystem(target.triple.clone()));
     }
-    let missing: Vec<_> = target.features.iter().filter(|feature| lacks(feature)).cloned().collect();
+    let missing: Vec<_> = target.features.iter().filter(|feature| !has(feature)).cloned().collect();
     if missing.is_empty() { Ok(()) } else { Err(CpuError::MissingFeatures(missing)) }
 }
 
-/// Whether the processor is known to lack a feature. LLVM also names system instructions, which no kernel uses.
-fn lacks(feature: &str) -> bool {
-    macro_rules! lacks {
-        ($detected:ident: [$($same:tt)*] $($llvm:tt => $rust:tt)*) => {
-            match feature {
-                $($same => !std::arch::$detected!($same),)*
-                $($llvm => !std::arch::$detected!($rust),)*
-                _ => false,
-            }
-        };
-    }
+/// Whether the processor has a feature. A name that is not listed here counts as missing, so that none goes unchecked.
+fn has(feature: &str) -> bool {
     cfg_select! {
-        target_arch = "x86_64" => lacks!(is_x86_feature_detected:
-            ["sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "lzcnt" "bmi2" "movbe" "adx" "f16c" "fma" "gfni" "tbm"
-            "avx" "avx2" "avxvnni" "avxifma" "avxneconvert" "avxvnniint8" "avxvnniint16"
-            "avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl" "avx512ifma" "avx512vbmi" "avx512vbmi2"
-            "avx512vnni" "avx512bitalg" "avx512vpopcntdq" "avx512bf16" "avx512fp16"]
-            "bmi" => "bmi1" "cx16" => "cmpxchg16b" "pclmul" => "pclmulqdq"
-        ),
-        target_arch = "aarch64" => lacks!(is_aarch64_feature_detected:
-            ["neon" "lse" "lse2" "rcpc" "rdm" "dotprod" "i8mm" "bf16" "sve" "sve2"]
-            "fullfp16" => "fp16"
-        ),
-        _ => !feature.is_empty(),
+        target_arch = "x86_64" => {
+            macro_rules! detected {
+                ($($name:tt)*) => { [$(($name, is_x86_feature_detected!($name))),*] };
+            }
+            detected!("sse4.2" "popcnt" "cmpxchg16b" "avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe")
+                .contains(&(feature, true))
+        }
+        _ => feature.is_empty(),
     }
 }

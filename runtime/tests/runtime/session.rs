@@ -201,9 +201,11 @@ fn code_for_another_machine_is_refused() {
     };
     assert!(error(&KERNELS, "sparc64-unknown-linux-gnu", &[]).contains("code is for sparc64"));
     assert!(error(b"text", &triple(), &[]).contains("library does not load"));
-    // No processor has both.
+    // A feature that cannot be checked is refused, and all that the compiler asks for can be.
+    let mut features = vec!["bmi"];
     #[cfg(target_arch = "x86_64")]
-    assert!(error(&KERNELS, &triple(), &["tbm", "avx512f"]).contains("this processor lacks"));
+    features.extend(is_x86_feature_detected!("bmi1").then_some(["bmi1", "cmpxchg16b"]).into_iter().flatten());
+    assert!(error(&KERNELS, &triple(), &features).contains("this processor lacks bmi, which"));
 }
 
 #[test]
