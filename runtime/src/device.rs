@@ -26,7 +26,8 @@ impl Stream {
     /// Names a stream. Null is the default one.
     ///
     /// # Safety
-    /// `handle` is a `CUstream` or a `cudaStream_t` of the program's GPU, and is alive during each call that gets it.
+    /// `handle` is a `CUstream` or a `cudaStream_t` of the program's GPU, or for a program on the CPU of its inputs' GPU.
+    /// It is alive during each call that gets it.
     pub unsafe fn from_raw(handle: *mut std::ffi::c_void) -> Self {
         if handle.is_null() { Self::default() } else { Self(handle as usize) }
     }

@@ -18,7 +18,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// The artifact is missing, damaged or of another version.
     Artifact,
-    /// The device cannot be used, or has failed.
+    /// The device cannot be used, or has failed. The message says if the process must restart to use it again.
     Device,
     /// A name, a type or a shape is wrong, or an input is missing.
     Input,

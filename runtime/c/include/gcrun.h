@@ -28,7 +28,7 @@ typedef struct {
 /* Later releases may add kinds. */
 enum {
     GCRUN_ERROR_ARTIFACT = 1, /* the artifact is missing, damaged or of another version */
-    GCRUN_ERROR_DEVICE = 2,   /* the device cannot be used, or has failed */
+    GCRUN_ERROR_DEVICE = 2,   /* the device cannot be used, or has failed; the message says if the process must restart */
     GCRUN_ERROR_INPUT = 3,    /* an argument, a name, a type or a shape is wrong, or an input is missing */
     GCRUN_ERROR_FAULT = 4,    /* the graph failed, for example by an index out of range */
     GCRUN_ERROR_MEMORY = 5    /* the device or the host has too little memory */
@@ -46,7 +46,8 @@ gcrun_error *gcrun_bind(const gcrun_program *program, const gcrun_input *inputs,
                         gcrun_program **bound);
 
 /* Runs the graph, and waits for it. An input that is left out takes its default. On a GPU it runs after the work in
- * `stream`, which is a cudaStream_t, or NULL for the default stream. */
+ * `stream`, which is a cudaStream_t, or NULL for the default stream. On the CPU, tensors on a GPU are read after that
+ * work. If a tensor is in pinned host memory, this and gcrun_bind first wait for all streams. */
 gcrun_error *gcrun_call(const gcrun_program *program, const gcrun_input *inputs, size_t count, void *stream,
                         gcrun_outputs **outputs);
 

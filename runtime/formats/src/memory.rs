@@ -15,10 +15,23 @@ pub fn numbers(shape: Vec<usize>, column: Column, to: Scalar) -> Result<Value, C
     dense::convert(0, shape, column, to)
 }
 
+fn convert(column: Column, to: Scalar) -> Result<Column, Cause> {
+    Ok(numbers(vec![column.len()], column, to)?.columns.remove(0))
+}
+
+/// A sparse input from the row, the column and the value of each entry. Repeats add up after they have been converted.
+pub fn coordinates(shape: [usize; 2], [row, col, value]: [Column; 3], to: Scalar) -> Result<Value, Cause> {
+    let (row, col, value) = (convert(row, Scalar::I64)?, convert(col, Scalar::I64)?, convert(value, to)?);
+    if row.len() != value.len() || col.len() != value.len() {
+        return Err(SparseError::Coordinates.into());
+    }
+    let places = row.as_slice::<i64>().iter().zip(col.as_slice::<i64>());
+    sparse::from_unchecked(shape, to, places.zip(value.iter()).map(|((&row, &col), bits)| (row, col, bits)))
+}
+
 /// A sparse input from compressed rows, whose columns may come in any order and repeat.
 pub fn compressed_rows(shape: [usize; 2], [offsets, col, value]: [Column; 3], to: Scalar) -> Result<Value, Cause> {
     let [rows, cols] = sparse::check_shape(shape)?;
-    let convert = |column: Column, to| Ok::<_, Cause>(numbers(vec![column.len()], column, to)?.columns.remove(0));
     let (offsets, mut col, mut value) =
         (convert(offsets, Scalar::I64)?, convert(col, Scalar::I32)?, convert(value, to)?);
     let ends = offsets.as_slice::<i64>();

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// The type of one leaf. A `Bool` is stored as one byte, 0 or 1.
+/// The type of one leaf. A `Bool` is stored as one byte, 0 or 1. In a caller's memory, any byte but 0 is true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scalar {
     Bool,

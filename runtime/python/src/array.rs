@@ -158,16 +158,19 @@ impl Array {
         let here = Device::of(self.array.location());
         let wanted = dl_device.map_or(here, |(kind, id)| Device { kind, id });
         let is_copied = wanted != here || copy == Some(true);
-        if is_copied && (copy == Some(false) || wanted != Device::of(Location::Host)) {
-            return Err(PyBufferError::new_err(format!("it is on {}, and is copied only to the CPU", self.device())));
+        if wanted != here && (copy == Some(false) || wanted != Device::of(Location::Host)) {
+            let message = format!("it is on {}, and leaves that only as a copy on the CPU", self.device());
+            return Err(PyBufferError::new_err(message));
         }
-        let leaf = if is_copied {
-            Leaf::Span(Span::of(self.to_host(py)?.columns.remove(0).into()))
-        } else {
-            self.array.leaves[0].clone()
-        };
-        // SAFETY: the stream is only compared with others. The call has finished, so no stream needs to wait for it.
+        // SAFETY: the consumer keeps its stream alive during this call, and afterwards it is only compared with others.
         let stream = (stream != Some(ANY_STREAM)).then(|| unsafe { Stream::from_raw(stream.unwrap_or(0) as _) });
+        let mut leaf = self.array.leaves[0].clone();
+        if wanted != here {
+            leaf = Leaf::Span(Span::of(self.to_host(py)?.columns.remove(0).into()));
+        } else if is_copied {
+            fork::leave_parents_pool();
+            leaf = Leaf::Span(py.detach(|| leaf.span().duplicate(stream.unwrap_or_default())).map_err(error)?);
+        }
         dlpack::capsule(py, Export::new(&leaf, &self.array.shape, stream), max_version, is_copied)
     }
 

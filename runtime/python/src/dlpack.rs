@@ -11,6 +11,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 use pyo3::{ffi, intern};
 
+use crate::error;
+
 const IS_COPIED: u64 = 2;
 
 #[repr(C)]
@@ -111,18 +113,24 @@ impl Exchange {
     }
 }
 
+/// A caller's array, and the DLPack tensor that keeps it alive.
+pub struct Imported {
+    pub array: Py<PyAny>,
+    pub owner: Owner,
+}
+
 /// Takes the tensors of one call.
 pub struct Tensors {
     location: Location,
     /// That of the call, once a tensor on its GPU has settled it.
     stream: Option<Stream>,
     /// They are freed with the GIL held, which each deleter would otherwise wait for.
-    owners: Vec<Owner>,
+    pub imported: Vec<Imported>,
 }
 
 impl Tensors {
     pub fn new(location: Location) -> Self {
-        Self { location, stream: None, owners: Vec::new() }
+        Self { location, stream: None, imported: Vec::new() }
     }
 
     /// The stream in which the runtime reads memory at a location. The call's is `first`, unless it has one already.
@@ -133,11 +141,21 @@ impl Tensors {
     /// The value's elements where they lie, ready in the stream for their location.
     pub fn take(&mut self, value: &Bound<PyAny>) -> PyResult<Array> {
         let py = value.py();
+        let array =
+            if is_negated(value)? { self.import(&value.call_method0("resolve_neg")?) } else { self.import(value) }?;
+        if array.location() == Location::Host {
+            py.detach(|| array.wait_if_pinned()).map_err(error)?;
+        }
+        Ok(array)
+    }
+
+    fn import(&mut self, value: &Bound<PyAny>) -> PyResult<Array> {
+        let py = value.py();
         if let Some(exchange) = Exchange::of(value) {
             let (mut tensor, mut handle) = (ptr::null_mut(), ptr::null_mut());
             // SAFETY: the table is that of the value's type, and on success the tensor is ours.
             let array = match (unsafe { (exchange.export)(value.as_ptr(), &mut tensor) }, NonNull::new(tensor)) {
-                (0, Some(tensor)) => self.own(Taken(tensor))?,
+                (0, Some(tensor)) => self.own(value, Taken(tensor))?,
                 _ => return Err(PyErr::fetch(py)),
             };
             let Device { kind, id } = Device::of(array.location());
@@ -172,20 +190,28 @@ impl Tensors {
         };
         let capsule = capsule?.cast_into::<PyCapsule>()?;
         if capsule.is_valid_checked(Some(Versioned::NAME)) {
-            self.own(unwrap::<Versioned>(&capsule)?)
+            self.own(value, unwrap::<Versioned>(&capsule)?)
         } else {
-            self.own(unwrap::<Unversioned>(&capsule)?)
+            self.own(value, unwrap::<Unversioned>(&capsule)?)
         }
     }
 
-    fn own<M: Managed>(&mut self, taken: Taken<M>) -> PyResult<Array> {
+    fn own<M: Managed>(&mut self, value: &Bound<PyAny>, taken: Taken<M>) -> PyResult<Array> {
         // SAFETY: the tensor lives until `taken` is dropped.
         let tensor = *unsafe { taken.0.as_ref() }.tensor().ok_or_else(|| refused("it is of a later DLPack"))?;
         let owner: Owner = Arc::new(taken);
-        self.owners.push(owner.clone());
+        self.imported.push(Imported { array: value.clone().unbind(), owner: owner.clone() });
         // SAFETY: its library vouches for it while it is ours.
         unsafe { tensor.to_array(owner) }.map_err(refused)
     }
+}
+
+/// Whether a tensor is a view that PyTorch negates lazily, by a flag that DLPack drops.
+fn is_negated(value: &Bound<PyAny>) -> PyResult<bool> {
+    let name = intern!(value.py(), "is_neg");
+    // SAFETY: both objects are alive. Unlike PyO3's `hasattr`, this builds no exception for each array that has no flag.
+    let has_flag = unsafe { ffi::PyObject_HasAttr(value.as_ptr(), name.as_ptr()) } != 0;
+    Ok(has_flag && value.call_method0(name)?.is_truthy()?)
 }
 
 fn refused(cause: impl ToString) -> PyErr {

@@ -8,7 +8,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyCapsule, PyDict, PyFloat, PyInt, PyTuple};
 
-use crate::dlpack::Tensors;
+use crate::dlpack::{Imported, Tensors};
 use crate::{Error, array, error, fork, json};
 
 /// Converts the inputs of one call.
@@ -43,6 +43,11 @@ impl Importer {
         self.tensors.stream_for(self.location, Stream::default())
     }
 
+    /// The tensors that have been imported since this was last asked.
+    pub fn imported(&mut self) -> impl Iterator<Item = Imported> {
+        self.tensors.imported.drain(..)
+    }
+
     /// Only the leaves that are `used` need hold their values.
     pub fn input(
         &mut self,
@@ -74,7 +79,9 @@ impl Importer {
         let (py, element, rank) = (value.py(), &input.element, input.extents.len());
         if let Ok(own) = value.cast::<array::Array>().map(Bound::get) {
             match element {
-                Element::Sparse(scalar) if own.element.is_sparse() => return self.sparse(py, &own.array, *scalar),
+                Element::Sparse(scalar) if own.element.is_sparse() => {
+                    return self.sparse(py, &own.array, *scalar, memory::compressed_rows);
+                }
                 _ if own.element == *element => return Ok(own.array.clone()),
                 _ => {}
             }
@@ -88,13 +95,14 @@ impl Importer {
                     return self.numbers(py, tensor, *scalar);
                 }
             }
+            // `tocsr` would add up a COO matrix's repeated entries in its own type, which may be narrower than ours.
+            Element::Sparse(scalar) if value.hasattr("tocsr")? && value.hasattr("row")? && value.hasattr("col")? => {
+                let entries = self.attributes(value, ["row", "col", "data"])?;
+                return self.sparse(py, &entries, *scalar, memory::coordinates);
+            }
             Element::Sparse(scalar) if value.hasattr("tocsr")? => {
-                let matrix = value.call_method0("tocsr")?;
-                let mut leaves = Vec::new();
-                for name in ["indptr", "indices", "data"] {
-                    leaves.extend(self.tensors.take(&matrix.getattr(name)?)?.leaves);
-                }
-                return self.sparse(py, &Array { shape: matrix.getattr("shape")?.extract()?, leaves }, *scalar);
+                let rows = self.attributes(&value.call_method0("tocsr")?, ["indptr", "indices", "data"])?;
+                return self.sparse(py, &rows, *scalar, memory::compressed_rows);
             }
             Element::Tuple(_) | Element::Record(_) if has_fields(value, element)? => {
                 return self.fields(signature, value, input, used);
@@ -153,11 +161,27 @@ impl Importer {
         converted(py.detach(|| memory::numbers(array.shape, column, to)))
     }
 
-    fn sparse(&mut self, py: Python, Array { shape, leaves }: &Array, to: Scalar) -> PyResult<Array> {
+    /// The shape of a sparse matrix, with three of its arrays as the leaves.
+    fn attributes(&mut self, matrix: &Bound<PyAny>, names: [&str; 3]) -> PyResult<Array> {
+        let mut leaves = Vec::new();
+        for name in names {
+            leaves.extend(self.tensors.take(&matrix.getattr(name)?)?.leaves);
+        }
+        Ok(Array { shape: matrix.getattr("shape")?.extract()?, leaves })
+    }
+
+    /// Copies a matrix's three arrays to the host, where `assemble` makes a sparse input of them.
+    fn sparse(
+        &mut self,
+        py: Python,
+        Array { shape, leaves }: &Array,
+        to: Scalar,
+        assemble: impl FnOnce([usize; 2], [Column; 3], Scalar) -> Result<Value, Cause> + Send,
+    ) -> PyResult<Array> {
         let &[rows, cols] = &shape[..] else { return Err(wrong(format!("its shape is {shape:?}"))) };
-        let [offsets, col, value] = [0, 1, 2].map(|leaf| self.column(py, leaves[leaf].clone()));
-        let columns = [offsets?, col?, value?];
-        converted(py.detach(|| memory::compressed_rows([rows, cols], columns, to)))
+        let [row, col, value] = [0, 1, 2].map(|leaf| self.column(py, leaves[leaf].clone()));
+        let columns = [row?, col?, value?];
+        converted(py.detach(|| assemble([rows, cols], columns, to)))
     }
 
     fn fields(&mut self, signature: &Signature, value: &Bound<PyAny>, input: &Input, used: &[bool]) -> PyResult<Array> {

@@ -1,6 +1,7 @@
 //! The native part of the Python package.
 
 mod array;
+mod borrowed;
 mod dlpack;
 mod fork;
 mod inputs;

@@ -1,5 +1,6 @@
 //! `load` and `Program`.
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -12,6 +13,8 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyDict, PyString};
 
 use crate::array::Array;
+use crate::borrowed::Borrowed;
+use crate::dlpack::Imported;
 use crate::inputs::Importer;
 use crate::{error, fork};
 
@@ -32,7 +35,7 @@ pub fn load(py: Python, path: PathBuf, device: &str) -> PyResult<Program> {
     let choice = choice(device)?;
     let program = py.detach(|| gc_run::Program::load(path, choice)).map_err(error)?;
     warn_of(py, program.fallback())?;
-    Ok(Program::new(py, program))
+    Ok(Program::new(py, program, Vec::new()))
 }
 
 pub fn choice(device: &str) -> PyResult<DeviceChoice> {
@@ -51,22 +54,25 @@ pub fn warn_of(py: Python, fallback: Option<impl Display>) -> PyResult<()> {
 pub struct Program {
     program: gc_run::Program,
     output_names: Vec<Py<PyString>>,
+    borrowed: Vec<Arc<Borrowed>>,
 }
 
 impl Program {
-    fn new(py: Python, program: gc_run::Program) -> Self {
-        Self { output_names: program.outputs().map(|(name, _)| PyString::intern(py, name).unbind()).collect(), program }
+    fn new(py: Python, program: gc_run::Program, borrowed: Vec<Arc<Borrowed>>) -> Self {
+        let output_names = program.outputs().map(|(name, _)| PyString::intern(py, name).unbind()).collect();
+        Self { program, output_names, borrowed }
     }
 
-    /// Converts the inputs, and hands them on without the GIL.
+    /// Converts the inputs, and hands them to `work` without the GIL. Also gives the tensors that were imported for each,
+    /// by the input's index.
     fn with_inputs<T: Send>(
         &self,
         py: Python,
         inputs: Option<&Bound<PyDict>>,
         work: impl FnOnce(&mut dyn Iterator<Item = (&str, gc_run::Array)>, &Options) -> Result<T, gc_run::Error> + Send,
-    ) -> PyResult<T> {
+    ) -> PyResult<(T, BTreeMap<usize, Vec<Imported>>)> {
         let (mut importer, mut arrays) = (Importer::new(self.program.location()), Vec::new());
-        let signature = self.program.signature();
+        let (signature, mut imported) = (self.program.signature(), BTreeMap::<_, Vec<_>>::new());
         for (path, value) in inputs.into_iter().flatten() {
             let path: PyBackedStr = path.extract()?;
             let (index, field) = self.program.find_input(&path).map_err(error)?;
@@ -76,14 +82,19 @@ impl Program {
                 None => importer.input(signature, &value, input, used),
             };
             arrays.push((path, Some(array?)));
+            imported.entry(index).or_default().extend(importer.imported());
+        }
+        for borrowed in self.borrowed.iter().filter(|borrowed| !imported.contains_key(&borrowed.input)) {
+            borrowed.check(py, &signature.inputs[borrowed.input].name)?;
         }
         let mut options = Options::default();
         (options.stream, options.interrupt) = (importer.stream(), Some(SIGNALS.clone()));
         let mut arrays = arrays.iter_mut().filter_map(|(path, array)| Some((&**path, array.take()?)));
-        py.detach(|| work(&mut arrays, &options)).map_err(|cause| match (cause.kind(), PyErr::take(py)) {
+        let result = py.detach(|| work(&mut arrays, &options)).map_err(|cause| match (cause.kind(), PyErr::take(py)) {
             (ErrorKind::Interrupted | ErrorKind::Fault, Some(raised)) => raised,
             _ => error(cause),
-        })
+        });
+        Ok((result?, imported))
     }
 }
 
@@ -91,7 +102,7 @@ impl Program {
 impl Program {
     #[pyo3(signature = (**inputs))]
     fn __call__<'py>(&self, py: Python<'py>, inputs: Option<&Bound<PyDict>>) -> PyResult<Bound<'py, PyDict>> {
-        let outputs = self.with_inputs(py, inputs, |arrays, options| self.program.call_with(arrays, options))?;
+        let (outputs, _) = self.with_inputs(py, inputs, |arrays, options| self.program.call_with(arrays, options))?;
         let (named, types) = (PyDict::new(py), &self.program.signature().outputs);
         for ((name, output), array) in self.output_names.iter().zip(types).zip(outputs.into_arrays()) {
             named.set_item(name, Array::wrap(py, output.element.clone(), array)?)?;
@@ -102,7 +113,16 @@ impl Program {
     /// A program that has these inputs already, uploaded and laid out once for all its calls. This one stays as it is.
     #[pyo3(signature = (**inputs))]
     fn bind(&self, py: Python, inputs: Option<&Bound<PyDict>>) -> PyResult<Self> {
-        Ok(Self::new(py, self.with_inputs(py, inputs, |arrays, options| self.program.bind_with(arrays, options))?))
+        let (bound, imported) =
+            self.with_inputs(py, inputs, |arrays, options| self.program.bind_with(arrays, options))?;
+        let mut borrowed = self.borrowed.clone();
+        borrowed.retain(|earlier| !imported.contains_key(&earlier.input));
+        for (input, tensors) in imported {
+            for tensor in tensors {
+                borrowed.extend(Borrowed::of(py, input, tensor)?);
+            }
+        }
+        Ok(Self::new(py, bound, borrowed))
     }
 
     /// The name of its device.

@@ -1,5 +1,7 @@
 """The graphs that several files of tests use."""
 
+import numpy as np
+
 DOUBLE = """Graph(
     inputs: { "xs": "f32[n]" }, nodes: { "ys": Map(over: "xs", f: "|x| 2 * x") }, outputs: ["ys"],
 )"""
@@ -32,6 +34,42 @@ SPMV = """Graph(
     nodes: { "ys": Spmv(matrix: "a", vector: "xs") },
     outputs: ["ys", "a"],
 )"""
+
+# A matrix of three dense inputs, which a bound program checks once.
+PRODUCT = """Graph(
+    inputs: { "offsets": "i64[rows + 1]", "col": "i32[k]", "value": "f32[k]", "xs": "f32[cols]" },
+    nodes: {
+        "a": Sparse(offsets: "offsets", col: "col", value: "value", cols: "cols"),
+        "ys": Spmv(matrix: "a", vector: "xs"),
+    },
+    outputs: ["ys"],
+)"""
+
+# Each way in which a `bool` leaves its input: through a kernel, the host, an atomic, or no code at all.
+FLAGS = """Graph(
+    inputs: { "flags": "bool[n]", "at": "i64[m]" },
+    nodes: {
+        "ones": Map(over: "flags", f: "|flag| flag as i32"),
+        "count": Fold(over: "ones", f: "+"),
+        "kept": Filter(over: "flags", keep: "|flag| flag"),
+        "both": Scatter(over: "at", into: "flags", at: "|at| at", value: "|at| true", f: "&&"),
+        "named": Map(over: "flags", f: "|flag| (flag, 'flag')"),
+        "rounds": Loop(
+            state: { "round": "0" }, while: "flags[2] && round < 3", nodes: {}, next: { "round": "round + 1" },
+        ),
+    },
+    outputs: ["flags", "count", "kept", "both", "named", "rounds.round"],
+)"""
+LOOSE_BYTES = [0, 1, 2, 255, 128, 0, 254, 3] * 1000
+
+
+def assert_flags(outputs, given):
+    """The outputs of `FLAGS` take each of the given bytes but 0 as true, and hold only 0 and 1."""
+    flags = [int(byte != 0) for byte in given]
+    assert (int(outputs["count"]), int(outputs["round"])) == (sum(flags), 3 * flags[2])
+    for output, expected in [("flags", flags), ("both", flags), ("kept", [1] * sum(flags))]:
+        assert np.asarray(outputs[output]).view(np.uint8).tolist() == expected, output
+    assert np.asarray(outputs["named"]["0"]).view(np.uint8).tolist() == flags
 
 
 def echo(**inputs):

@@ -4,13 +4,14 @@ import ctypes
 import gc
 import mmap
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.sparse
 
 import gc_run
-from graphs import COUNT, CUBE, DOUBLE, SPMV, echo
+from graphs import COUNT, CUBE, DOUBLE, FLAGS, GATHER, LOOSE_BYTES, PRODUCT, SPMV, assert_flags, echo
 
 TYPES = ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64"]
 
@@ -51,6 +52,91 @@ def test_any_byte_but_zero_is_true(load):
     program = load(echo(flags="bool[n]"))
     for given in (flags, flags[::-1]):
         assert np.asarray(program(flags=given)["flags"]).view(np.uint8).tolist() == given.tolist()
+
+
+def test_a_bound_bool_may_become_any_byte(build):
+    given = np.zeros(len(LOOSE_BYTES), np.uint8)
+    bound = gc_run.load(build(FLAGS), "cpu").bind(flags=given.view(bool))
+    given[:] = [byte and byte | 1 for byte in LOOSE_BYTES]
+    assert_flags(bound(at=np.arange(8)), LOOSE_BYTES)
+
+
+class Tensor:
+    """Stands in for PyTorch's, whose views may be negated by a flag, and whose storage can be replaced."""
+
+    def __init__(self, array, is_neg=False):
+        self.array, self.is_neg = array, lambda: is_neg
+
+    def resolve_neg(self):
+        return Tensor(-self.array) if self.is_neg() else self
+
+    def untyped_storage(self):
+        return SimpleNamespace(data_ptr=lambda: self.array.ctypes.data, nbytes=lambda: self.array.nbytes)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_lazily_negated_tensor_keeps_its_sign(load, dtype):
+    xs = np.array([1, -2], dtype)
+    program = load(echo(plain="f32[n]", negated="f32[n]", optional="f32?[n]", fields="{x: f32}[n]"))
+    outputs = program(
+        plain=Tensor(xs), negated=Tensor(xs, True), optional=Tensor(xs, True), fields={"x": Tensor(xs, True)}
+    )
+    assert [output.tolist() for output in outputs.values()] == [[1, -2], [-1, 2], [-1, 2], [{"x": -1}, {"x": 2}]]
+
+
+@pytest.mark.parametrize("binds_the_vector", [False, True])
+def test_a_bound_matrix_is_a_copy(load, binds_the_vector):
+    offsets, col, value = np.array([0, 1, 4]), np.array([0, 0, 1, 2], np.int32), np.array([1, 2, 3, 4], np.float32)
+    vector = {"xs": np.array([1, 10, 100], np.float32)}
+    bound = load(PRODUCT).bind(offsets=offsets, col=col, value=value, **(vector if binds_the_vector else {}))
+    for _ in range(2):
+        offsets[1:], col[:], value[:] = 1 << 40, 1 << 30, 0
+        assert bound(**({} if binds_the_vector else vector))["ys"].tolist() == [1, 432]
+
+
+def test_borrowed_indices_are_checked_by_every_call(build):
+    at = np.zeros(4, np.int64)
+    bound = gc_run.load(build(GATHER), "cpu").bind(xs=[7], at=at)
+    assert bound()["ys"].tolist() == [7] * 4
+    at[2] = 1 << 40
+    with pytest.raises(gc_run.Error, match="out of range"):
+        bound()
+
+
+def test_a_borrowed_array_that_gave_up_its_memory_is_refused(dot_folder):
+    base, tensor = np.ones(1 << 20, np.float32), Tensor(np.ones(8, np.float32))
+    first = gc_run.load(dot_folder, "cpu").bind(xs=base[:8])
+    both = first.bind(ys=tensor)
+    assert both()["dot"] == 8
+    base.resize(1, refcheck=False)
+    for attempt in (both, first.bind):
+        with pytest.raises(gc_run.Error, match="input `xs` has been resized"):
+            attempt()
+    mended = both.bind(xs=[2] * 8)
+    assert mended()["dot"] == 16
+    tensor.array = np.ones(8, np.float32)
+    with pytest.raises(gc_run.Error, match="input `ys` has been resized"):
+        mended()
+
+
+def test_an_array_that_was_copied_may_be_resized(dot):
+    xs = np.ones(8)
+    bound = dot.bind(xs=xs)
+    xs.resize(1 << 20, refcheck=False)
+    assert bound(ys=[1] * 8)["dot"] == 8
+
+
+def test_a_consumer_may_ask_for_a_copy(load):
+    ys = load(DOUBLE)(xs=[1, 2])["ys"]
+    copy = np.from_dlpack(ys, device="cpu", copy=True)
+    copy[0] = 0
+    assert (copy.tolist(), ys.tolist()) == ([0, 4], [2, 4])
 
 
 def test_the_cpu_copies_in_neither_direction(build):
@@ -156,6 +242,17 @@ def test_repeated_entries_add_up_and_the_matrix_stays_as_it_is(load):
     a.indices[1] = 3
     with pytest.raises(gc_run.Error, match=r"input `a`.*entry 1 is at \[0, 3\], outside"):
         spmv(a=a, xs=[1, 1, 1])
+
+
+@pytest.mark.parametrize(("dtype", "term"), [(np.int8, 100), (np.uint8, 200), (np.float32, 2.0**127)])
+@pytest.mark.parametrize("form", ["coo", "csr", "csc"])
+def test_repeated_entries_add_up_in_the_declared_type(load, form, dtype, term):
+    indices = ([1, 1, 1], [1, 1, 1]) if form == "coo" else ([1, 1, 1], [0, 0, 3])
+    data = np.full(3, term, dtype)
+    a = getattr(scipy.sparse, f"{form}_array")((data, indices) if form == "coo" else (data, *indices), shape=(2, 2))
+    assert load(SPMV)(a=a, xs=[0, 1])["ys"].tolist() == [0, 3 * term]
+    with pytest.raises(gc_run.Error, match=r"entries at \[1, 1\].* add up"):
+        load(echo(a=f"sparse {data.dtype.kind}{8 * data.itemsize}[r, c]"))(a=a)
 
 
 def test_programs_bound_to_different_matrices_take_turns(load):

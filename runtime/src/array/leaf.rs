@@ -147,6 +147,24 @@ impl Span {
         Some(unsafe { slice::from_raw_parts(address as *const u8, self.len * self.scalar.bytes()) })
     }
 
+    /// Whether the elements are in pinned host memory, which a GPU may still be writing to.
+    pub(super) fn is_pinned(&self) -> bool {
+        self.location == Location::Host && self.len > 0 && cuda::is_pinned(self.address)
+    }
+
+    /// A copy at the same location, made after the work in `stream`. On a GPU, the elements must be dense.
+    pub fn duplicate(&self, stream: Stream) -> Result<Self, RunError> {
+        match self.location {
+            Location::Host => Ok(Self::of(Leaf::Span(self.clone()).into_column(stream)?.into())),
+            Location::Gpu(_) if self.len == 0 => Ok(self.clone()),
+            Location::Gpu(gpu) => {
+                let (from, bytes) = (self.dense_address().expect("it is dense"), self.len * self.scalar.bytes());
+                let copy = cuda::Allocation::copy_of(gpu, stream, from, bytes).map_err(DeviceError::from)?;
+                Ok(Self { address: copy.address, owner: Arc::new(copy), ..self.clone() })
+            }
+        }
+    }
+
     /// Reads part of its allocation, if that is on a GPU.
     pub(crate) fn read(&self, stream: Stream, from: Address, bytes: &mut [u8]) -> Result<(), DeviceError> {
         let Location::Gpu(gpu) = self.location else { unreachable!("the host's memory is read in place") };
@@ -159,9 +177,7 @@ impl Span {
         download: impl FnOnce(Address, &mut [u8]) -> Result<(), DeviceError>,
     ) -> Result<Column, RunError> {
         let mut column = self.copy(download)?;
-        if self.scalar == Scalar::Bool {
-            column.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        }
+        normalize_bools(&mut column);
         Ok(column)
     }
 
@@ -199,6 +215,13 @@ impl Span {
         let copy_chunk = |(chunk, to): (usize, &mut [u8])| unsafe { copy(first, axes, chunk * CHUNK, to) };
         column.bytes_mut().par_chunks_mut(CHUNK * width).enumerate().for_each(copy_chunk);
         Ok(column)
+    }
+}
+
+/// Makes each `bool` 0 or 1. Other libraries take any byte but 0 as true.
+pub(crate) fn normalize_bools(column: &mut Column) {
+    if column.scalar() == Scalar::Bool {
+        column.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
 }
 

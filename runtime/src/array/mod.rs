@@ -11,9 +11,10 @@ use std::sync::Arc;
 use gc_plan::{Column, Value};
 
 pub use self::item::{Item, Number};
+pub(crate) use self::leaf::normalize_bools;
 pub use self::leaf::{Leaf, Owner, Span};
 pub use self::path::Field;
-use crate::{Error, ErrorKind, Location, RunError, Stream};
+use crate::{DeviceError, Error, ErrorKind, Location, RunError, Stream, cuda};
 
 /// A scalar or a row-major array, on the host or on a GPU. A clone shares its memory.
 #[derive(Clone)]
@@ -104,6 +105,16 @@ impl Array {
         });
         let columns: Vec<Arc<Column>> = columns.collect::<Result<_, _>>()?;
         Ok(T::from_columns(&columns))
+    }
+
+    /// If the elements are in pinned host memory, waits for any transfer that may still be filling them. Nothing says
+    /// which stream or GPU that would be in, so this waits for all of them.
+    #[doc(hidden)]
+    pub fn wait_if_pinned(&self) -> Result<(), RunError> {
+        if self.leaves.iter().any(|leaf| matches!(leaf, Leaf::Span(span) if span.is_pinned())) {
+            cuda::synchronize_all().map_err(DeviceError::from)?;
+        }
+        Ok(())
     }
 
     fn check<T: Item>(&self) -> Result<(), Error> {

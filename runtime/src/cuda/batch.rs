@@ -6,8 +6,9 @@ use std::ptr;
 
 use cudarc::driver::sys::{self, CUmemorytype, CUstream};
 
-use super::driver::{Context, call, has_function};
+use super::driver::Context;
 use super::error::GpuError;
+use super::library::{call, symbol};
 use crate::Address;
 
 /// Transfers to the host are not among them: those measure slower in a graph than after it.
@@ -203,7 +204,7 @@ fn copy_node(from: Address, to: Address, bytes: usize) -> sys::CUDA_MEMCPY3D {
 
 /// Drivers before CUDA 12 describe a kernel's node in another way.
 pub fn has_graphs() -> bool {
-    has_function("cuGraphExecKernelNodeSetParams_v2")
+    symbol("cuGraphExecKernelNodeSetParams_v2").is_some()
 }
 
 impl Drop for Graph {

@@ -1,50 +1,12 @@
-//! Finds the NVIDIA driver and its GPUs, and turns its results into errors.
+//! Initialises the NVIDIA driver, lists its GPUs, and wraps its contexts and events.
 
-use std::ffi::CStr;
 use std::{fs, ptr};
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
 use super::error::{CudaVersion, GpuError};
+use super::library::call;
 use super::queue::Queue;
-
-/// Calls the driver, which must be present. `cudarc` would panic on a function that an old driver lacks.
-macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {{
-        static PRESENT: std::sync::LazyLock<bool> =
-            std::sync::LazyLock::new(|| $crate::cuda::driver::has_function(stringify!($function)));
-        if *PRESENT {
-            $crate::cuda::driver::check(cudarc::driver::sys::$function($($argument),*))
-        } else {
-            Err($crate::GpuError::MissingFunction(stringify!($function)))
-        }
-    }};
-}
-pub(super) use call;
-
-pub fn has_function(name: &str) -> bool {
-    // SAFETY: the library was found by `Driver::find`, and the symbol is not used.
-    unsafe { sys::culib().get::<*const ()>(name.as_bytes()).is_ok() }
-}
-
-pub fn check(result: CUresult) -> Result<(), GpuError> {
-    match result {
-        CUresult::CUDA_SUCCESS => Ok(()),
-        CUresult::CUDA_ERROR_NO_DEVICE => Err(GpuError::NoGpu),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(GpuError::OutOfMemory),
-        _ => {
-            let mut text = ptr::null();
-            // SAFETY: the driver leaves the pointer null or points it at a static string.
-            let description = unsafe {
-                if has_function("cuGetErrorString") {
-                    let _ = sys::cuGetErrorString(result, &mut text);
-                }
-                if text.is_null() { c"it gives no reason" } else { CStr::from_ptr(text) }
-            };
-            Err(GpuError::Driver { code: result as u32, description: description.to_string_lossy().into_owned() })
-        }
-    }
-}
 
 /// The text in a buffer that the driver has written to.
 pub fn text(buffer: &[u8]) -> String {
@@ -66,18 +28,15 @@ pub struct Card {
 impl Driver {
     pub fn find() -> Result<Self, GpuError> {
         let mut version = 0;
-        // SAFETY: loading the system's driver is sound, and it writes to one live integer.
+        // SAFETY: the driver writes to one live integer.
         unsafe {
-            if !sys::is_culib_present() {
-                return Err(GpuError::NoDriver);
-            }
             call!(cuInit(0))?;
             call!(cuDriverGetVersion(&mut version))?;
         }
         Ok(Self { version: CudaVersion(version as u32) })
     }
 
-    fn count(&self) -> Result<usize, GpuError> {
+    pub fn count(&self) -> Result<usize, GpuError> {
         let mut count = 0;
         // SAFETY: the driver writes to one live integer.
         unsafe { call!(cuDeviceGetCount(&mut count)) }?;

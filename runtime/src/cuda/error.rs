@@ -60,7 +60,7 @@ pub enum GpuError {
     TooManyBlocks { kernel: String, blocks: u64 },
     #[error("the GPU is out of memory; `nvidia-smi` shows what else is using it")]
     OutOfMemory,
-    #[error("{}", explain(*.code, .description))]
+    #[error("{}{}", explain(*.code, .description), if is_sticky(*.code) { MUST_RESTART } else { "" })]
     Driver { code: u32, description: String },
 }
 
@@ -68,6 +68,14 @@ impl GpuError {
     pub(super) fn is(&self, result: CUresult) -> bool {
         matches!(self, Self::Driver { code, .. } if *code == result as u32)
     }
+}
+
+const MUST_RESTART: &str = ". CUDA cannot recover from this, so the process must restart to use the GPU again";
+
+/// Whether an error ruins the context, so that every later call fails with it too. `cuda.h` says so of all of these but
+/// 214 and 220, which are uncorrectable faults in the hardware.
+fn is_sticky(code: u32) -> bool {
+    matches!(code, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
 }
 
 /// The codes are those of `CUresult`. `description` is the driver's own.
@@ -81,9 +89,11 @@ fn explain(code: u32, description: &str) -> String {
         221 => "the NVIDIA driver's PTX compiler (libnvidia-ptxjitcompiler) is missing; install the whole driver",
         223 => "the NVIDIA driver has been told not to compile PTX; unset `CUDA_DISABLE_PTX_JIT`",
         702 => "a kernel ran longer than a GPU with a display allows; use smaller arrays or another GPU",
-        700 | 714..=719 => "a kernel crashed on the GPU, which is a bug in gc; please report it with the graph",
+        700 | 714..=719 => {
+            "a kernel crashed on the GPU; unless it was another library's, report this bug in gc with the graph"
+        }
         // No kernel of ours has an assertion.
-        710 => "an assertion failed in a kernel of another library; the GPU is unusable until the process starts again",
+        710 => "an assertion failed in a kernel of another library",
         802 => "a service that the GPU needs is not running; on a machine with NVSwitch, start `nvidia-fabricmanager`",
         803 => "the NVIDIA driver's library and kernel module do not match; restart, or install the driver again",
         804 => "libcuda.so is newer than the kernel module, which this GPU forbids; remove `cuda-compat`, or restart",

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use std::{hint, ptr, slice, thread};
 
 use super::batch::Work;
-use super::driver::{Event, call};
+use super::driver::Event;
 use super::error::GpuError;
+use super::library::call;
 use super::queue::Queue;
 use crate::Address;
 

@@ -3,7 +3,8 @@
 mod batch;
 mod driver;
 mod error;
-mod guest;
+mod foreign;
+mod library;
 mod memory;
 mod module;
 mod queue;
@@ -16,7 +17,7 @@ use self::driver::{Card, Context, Driver, Event};
 pub use self::driver::{describe, find_gpu};
 use self::error::CudaVersion;
 pub use self::error::GpuError;
-pub use self::guest::{CallersContext, read};
+pub use self::foreign::{Allocation, CallersContext, is_pinned, read, synchronize_all};
 use self::memory::Memory;
 use self::module::Module;
 use self::queue::Queue;

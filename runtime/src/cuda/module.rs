@@ -7,8 +7,9 @@ use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
 use gc_plan::{Kernel, KernelId};
 
 use super::batch::Work;
-use super::driver::{Card, call, text};
+use super::driver::{Card, text};
 use super::error::GpuError;
+use super::library::call;
 
 struct Function {
     handle: sys::CUfunction,

@@ -10,8 +10,9 @@ use std::ptr;
 use cudarc::driver::sys::{self, CUstream};
 
 use super::batch::{Batch, Graph, Shape, Work, has_graphs};
-use super::driver::{Context, call};
+use super::driver::Context;
 use super::error::GpuError;
+use super::library::call;
 use crate::Stream;
 
 /// A batch ends with the first round that makes it this long.

@@ -36,7 +36,8 @@ struct Loaded {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// On a GPU, the call runs in this stream, after the work that is already there.
+    /// On a GPU, the call runs in this stream, after the work that is already there. On the CPU, inputs that are on a GPU
+    /// are read after that work.
     pub stream: Stream,
     /// Is asked about every 25 ms, between the rounds of a `Loop`, whether the call should stop.
     pub interrupt: Option<Arc<dyn Fn() -> bool + Send + Sync>>,

@@ -46,6 +46,7 @@ pub fn gather<'a>(
                 array.type_name()
             ));
         }
+        array.wait_if_pinned()?;
         match field {
             Some(field) => parts.push((index, field, array)),
             None if arrays[index].is_some() => return wrong(format!("input `{path}` is given twice")),

@@ -188,8 +188,15 @@ impl Session {
         }));
         for (index, Array { shape, leaves }) in &mut arrays {
             let slot = &self.slots[*index];
-            let sources = layouts(&program).flat_map(|layout| layout.source).filter(|&leaf| slot.has(leaf));
-            let sources = sources.map(|leaf| (leaf, leaves[leaf.0 as usize - slot.leaves.start].clone())).collect();
+            let mut sources = Vec::new();
+            for id in layouts(&program).flat_map(|layout| layout.source).filter(|&id| slot.has(id)) {
+                let leaf = &mut leaves[id.0 as usize - slot.leaves.start];
+                // A matrix is checked once, when it is laid out. Kernels then trust it, so it must not stay borrowed.
+                if self.machine.lays_out(self.preferences) {
+                    *leaf = Leaf::Column(self.machine.column(leaf)?);
+                }
+                sources.push((id, leaf.clone()));
+            }
             let is_reused = self.preferences.is_reused;
             self.bound.inputs[*index] = Some(Bound { shape: mem::take(shape), is_reused, sources });
             self.machine.prepare(slot.leaves.start, leaves, self.preferences)?;

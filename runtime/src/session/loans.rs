@@ -56,10 +56,10 @@ impl Machine {
         Loan { _share: block.clone(), block, readers: Mutex::new(Readers::None), loans: self.loans.clone() }
     }
 
-    /// Puts what has come back in the pool, for work in `stream` to use.
-    pub fn take_back(&mut self, stream: Option<Stream>) -> Result<(), RunError> {
+    /// Puts what has come back in the pool, for later work to use.
+    pub fn take_back(&mut self) -> Result<(), RunError> {
         let returned = mem::take(&mut lock(&self.loans.0).returned);
-        let is_in_order = |readers| readers == Readers::None || Some(readers) == stream.map(Readers::One);
+        let is_in_order = |readers| readers == Readers::None || Some(readers) == self.stream.map(Readers::One);
         // Their streams may no longer exist, so this cannot wait for just those.
         if !returned.iter().all(|&(_, readers)| is_in_order(readers)) {
             self.device.wait_for_others()?;

@@ -14,7 +14,7 @@ use super::pool::{self, Block, Pool};
 use super::profile::Profiler;
 use super::watch::Watch;
 use crate::cuda::CallersContext;
-use crate::{Address, Device, DeviceError};
+use crate::{Address, Device, DeviceError, Stream};
 
 const CONTROL_BYTES: usize = 8 * control::WORDS;
 
@@ -42,6 +42,8 @@ pub struct Machine {
     pub program: Arc<Program>,
     /// It passes to `loans` at the end.
     pub device: ManuallyDrop<Box<dyn Device>>,
+    /// The caller's stream, during a call of the library.
+    pub stream: Option<Stream>,
     pub pool: Pool,
     pub loans: Arc<Loans>,
     pub variables: Variables,
@@ -65,6 +67,7 @@ impl Machine {
             variables: Variables::new(&program),
             program,
             device: ManuallyDrop::new(device),
+            stream: None,
             pool: Pool::default(),
             loans: Arc::default(),
             profiler: None,
@@ -201,11 +204,15 @@ impl Machine {
         if pool::is_shared(&self.memory(buffer)?.block) {
             let elements = self.length(buffer, len)?;
             // The source stays alive, since it is shared.
-            let source = self.address(buffer, elements)?;
+            let (source, is_borrowed) = (self.address(buffer, elements)?, self.memory(buffer)?.block.is_borrowed());
             self.allocate(buffer, len)?;
             if elements > 0 {
-                let (to, bytes) = (self.address(buffer, elements)?, elements * self.element(buffer).bytes());
-                self.device.copy(source, to, bytes)?;
+                let (to, scalar) = (self.address(buffer, elements)?, self.element(buffer));
+                if is_borrowed {
+                    self.copy_from_caller(source, to, scalar, elements)?;
+                } else {
+                    self.device.copy(source, to, elements * scalar.bytes())?;
+                }
             }
         }
         Ok(())
@@ -285,7 +292,9 @@ impl Machine {
             return Err(self.fault(fault, values.iter().map(|&value| value as i64)));
         }
         for (&(register, buffer), value) in reads.iter().zip(values) {
-            self.set(register, self.element(buffer).extend(u64::from_le_bytes(value)));
+            let (scalar, bits) = (self.element(buffer), u64::from_le_bytes(value));
+            // The buffer may be the caller's, where any byte but 0 is true.
+            self.set(register, if scalar == Scalar::Bool { i64::from(bits != 0) } else { scalar.extend(bits) });
         }
         Ok(())
     }

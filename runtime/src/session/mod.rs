@@ -49,7 +49,6 @@ pub struct Session {
     machine: Machine,
     last_run: LastRun,
     preferences: Preferences,
-    stream: Option<Stream>,
     prepare_time: Duration,
 }
 
@@ -64,7 +63,6 @@ impl Session {
             machine: Machine::new(program.clone().into(), device)?,
             last_run: LastRun::Missing,
             preferences: Preferences::default(),
-            stream: None,
             prepare_time: Duration::ZERO,
         })
     }
@@ -100,7 +98,7 @@ impl Session {
 
     /// Puts all later work in the caller's stream, or in the session's own again. All work so far must have finished.
     pub(crate) fn use_stream(&mut self, stream: Option<Stream>) {
-        self.stream = stream;
+        self.machine.stream = stream;
         self.machine.device.use_stream(stream);
     }
 
@@ -112,7 +110,7 @@ impl Session {
     /// Gives the device back the memory that nothing is using.
     pub fn trim(&mut self) -> Result<(), RunError> {
         let machine = &mut self.machine;
-        machine.take_back(self.stream)?;
+        machine.take_back()?;
         Ok(machine.pool.release_idle(&mut **machine.device, |_| true)?)
     }
 
@@ -127,7 +125,7 @@ impl Session {
         machine.variables.buffers.clone_from(&bound.buffers);
         machine.launches = 0;
         self.last_run = LastRun::Missing;
-        machine.take_back(self.stream)?;
+        machine.take_back()?;
         if let Err(error) = machine.execute(&machine.program.clone().run) {
             return self.start_again(error);
         }

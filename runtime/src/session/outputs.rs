@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gc_plan::{Column, Element, Output, OutputPlaces, Place, Scalar, Value};
 
 use super::{RunError, Session, pool};
-use crate::array::count;
+use crate::array::{count, normalize_bools};
 use crate::{Array, Leaf, Location, Span};
 
 impl Session {
@@ -105,6 +105,9 @@ impl Session {
             Place::Buffer(buffer) => {
                 let address = machine.address(buffer, column.len())?;
                 machine.device.download(&mut [(address, column.bytes_mut())])?;
+                if machine.memory(buffer)?.block.is_borrowed() {
+                    normalize_bools(&mut column);
+                }
             }
         }
         Ok(column)

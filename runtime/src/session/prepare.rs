@@ -61,6 +61,15 @@ impl Machine {
         Ok(())
     }
 
+    /// Whether a sparse matrix gets a layout, which pays only if its products are repeated.
+    pub fn lays_out(&self, preferences: Preferences) -> bool {
+        let is_in_loop = |preparation: &_| matches!(preparation, Preparation::Matrix(layout) if layout.is_in_loop);
+        match preferences.sparse_format {
+            Some(format) => format != SparseFormat::Csr,
+            None => preferences.is_reused || self.program.prepare.iter().any(is_in_loop),
+        }
+    }
+
     /// Lays a matrix out if that pays, in place of any earlier layout.
     pub fn prepare_matrix(
         &mut self,
@@ -68,14 +77,9 @@ impl Machine {
         source: [&Leaf; 3],
         preferences: Preferences,
     ) -> Result<MatrixProfile, RunError> {
-        let is_in_loop = |preparation: &_| matches!(preparation, Preparation::Matrix(layout) if layout.is_in_loop);
-        let lays_out = match preferences.sparse_format {
-            Some(format) => format != SparseFormat::Csr,
-            None => preferences.is_reused || self.program.prepare.iter().any(is_in_loop),
-        };
         self.set(layout.is_ready, 0);
         let mut shares = None;
-        if lays_out {
+        if self.lays_out(preferences) {
             let [offsets, col, value] = source.map(|leaf| self.column(leaf));
             shares = self.lay_out(layout, [&*offsets?, &*col?, &*value?], preferences.sparse_format)?;
             self.device.synchronize()?;

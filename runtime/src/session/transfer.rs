@@ -7,7 +7,8 @@ use gc_plan::{BufferId, Column, LARGE_ALLOCATION, Scalar};
 use super::RunError;
 use super::machine::{Machine, Memory};
 use super::pool::Block;
-use crate::{Leaf, Location, Span, Stream};
+use crate::array::normalize_bools;
+use crate::{Address, Leaf, Location, Span};
 
 /// Of every buffer.
 const ALIGNMENT: u64 = 16;
@@ -25,7 +26,9 @@ impl Machine {
         if Some(span.location()) == self.device.location() {
             span.gather(|from, bytes| self.device.download(&mut [(from, bytes)]))
         } else {
-            span.gather(|from, bytes| span.read(Stream::default(), from, bytes))
+            // The stream of a call on a GPU is that GPU's, so another GPU is read in its default stream.
+            let stream = self.stream.filter(|_| self.device.location() == Some(Location::Host)).unwrap_or_default();
+            span.gather(|from, bytes| span.read(stream, from, bytes))
         }
     }
 
@@ -54,12 +57,24 @@ impl Machine {
             Some(address) => {
                 self.allocate(buffer, len as i64)?;
                 let to = self.address(buffer, len)?;
-                self.device.copy(address, to, bytes)?;
+                self.copy_from_caller(address, to, span.scalar(), len)?;
                 Ok(self.device.synchronize()?)
             }
             None if let Some(bytes) = span.host_bytes() => self.upload(buffer, len, bytes),
             None => self.gather(&span).and_then(|column| self.load(buffer, column.into())),
         }
+    }
+
+    /// Copies one or more elements of the caller's into our own memory on the same device. There a `bool` must be 0 or 1,
+    /// since atomics work on its bits and it may become an output, so `bool`s go by way of the host.
+    pub fn copy_from_caller(&mut self, from: Address, to: Address, scalar: Scalar, len: usize) -> Result<(), RunError> {
+        if scalar != Scalar::Bool {
+            return Ok(self.device.copy(from, to, len * scalar.bytes())?);
+        }
+        let mut column = Column::zeroed(scalar, len)?;
+        self.device.download(&mut [(from, column.bytes_mut())])?;
+        normalize_bools(&mut column);
+        Ok(self.device.upload(to, column.bytes())?)
     }
 
     fn upload(&mut self, buffer: BufferId, len: usize, bytes: &[u8]) -> Result<(), RunError> {
@@ -69,7 +84,7 @@ impl Machine {
     }
 }
 
-/// Kernels read only the low bit of a `bool`, where NumPy takes any byte but 0 as true.
+/// Whether host memory has `bool`s that are neither 0 nor 1, which must not be uploaded as they are.
 fn has_loose_bools(span: &Span) -> bool {
     span.scalar() == Scalar::Bool
         && span.host_bytes().is_some_and(|bytes| bytes.iter().fold(0, |all, byte| all | byte) > 1)

@@ -156,7 +156,7 @@ impl Workspace {
         self.0.path().join(name)
     }
 
-    /// A `libcuda.so` in the folder is the driver, and no real GPU is seen.
+    /// A `libcuda.so.1` in the folder is the driver, and no real GPU is seen.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gc-run"));
         command.args(arguments.split_whitespace()).current_dir(&self.0);

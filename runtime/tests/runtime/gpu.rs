@@ -1,9 +1,8 @@
 //! The CUDA device, against a mock driver.
 
 use std::collections::HashMap;
-use std::process::Command;
+use std::fs;
 use std::sync::LazyLock;
-use std::{env, fs};
 
 use gc_plan::*;
 
@@ -11,9 +10,9 @@ use crate::fixture::*;
 
 static DRIVER: LazyLock<Vec<u8>> = LazyLock::new(|| compile("mock_cuda.c"));
 
-fn with_driver(artifact: &Artifact) -> Workspace {
+pub fn with_driver(artifact: &Artifact) -> Workspace {
     let workspace = Workspace::new(artifact);
-    fs::write(workspace.path("libcuda.so"), &*DRIVER).unwrap();
+    fs::write(workspace.path("libcuda.so.1"), &*DRIVER).unwrap();
     workspace
 }
 
@@ -110,7 +109,7 @@ fn a_missing_driver_or_target_is_explained() {
     let workspace = Workspace::new(&artifact);
     workspace.run("build xs=[1] --device gpu").fails(1, "NVIDIA driver");
     assert!(workspace.run("--devices").succeeds().starts_with("gpu: not available: "));
-    fs::write(workspace.path("libcuda.so"), &*KERNELS).unwrap();
+    fs::write(workspace.path("libcuda.so.1"), &*KERNELS).unwrap();
     workspace.run("build xs=[1] --device gpu").fails(1, "too old: it lacks `cuInit`");
 
     with_driver(&artifact).run("build xs=[1]").fails(1, "no CPU target");
@@ -119,11 +118,26 @@ fn a_missing_driver_or_target_is_explained() {
 }
 
 #[test]
+fn the_toolkits_stub_does_not_hide_the_driver() {
+    let workspace = with_driver(&artifact(doubling()));
+    fs::write(workspace.path("libcuda.so"), &*KERNELS).unwrap();
+    assert_eq!(workspace.run("build xs=[1] --device gpu").succeeds(), "ys: i64[1] = [2]");
+}
+
+#[test]
 fn failures_during_a_run_are_put_in_words() {
     let workspace = with_driver(&artifact(doubling()));
     workspace.run("build xs=[1,-2] --device gpu").fails(1, "error: element 1 is -2");
-    for (code, words) in [("700", "a kernel crashed"), ("710", "another library"), ("900", "is being captured")] {
-        Outcome::of(workspace.command("build xs=[1] --device gpu").env("MOCK_CRASH", code)).fails(1, words);
+    for (code, words, is_sticky) in [
+        ("700", "a kernel crashed", true),
+        ("702", "ran longer", true),
+        ("710", "another library", true),
+        ("226", "the NVIDIA driver failed", true),
+        ("900", "is being captured", false),
+    ] {
+        let outcome = Outcome::of(workspace.command("build xs=[1] --device gpu").env("MOCK_CRASH", code));
+        outcome.fails(1, words);
+        assert_eq!(outcome.stderr.contains("the process must restart"), is_sticky, "{}", outcome.stderr);
     }
 
     let workspace = with_driver(&artifact(vec![alloc(YS, K), chain((1 << 31).into())]));
@@ -223,39 +237,4 @@ fn a_crash_is_reported_when_the_courier_never_comes() {
     let workspace = with_driver(&artifact);
     Outcome::of(workspace.command("build xs=[1] --device gpu").env("MOCK_CRASH", "700")).fails(1, "a kernel crashed");
     workspace.run("build xs=[1,-2] k=3 --device gpu").fails(1, "error: element 1 is -2");
-}
-
-#[test]
-fn a_thread_keeps_its_context_or_its_lack_of_one() {
-    // A process loads its driver once, so the test starts again in one that finds the mock.
-    let Some(driver) = env::var_os("MOCK_DRIVER") else {
-        let workspace = with_driver(&artifact(doubling()));
-        let mut test = Command::new(env::current_exe().unwrap());
-        test.args(["a_thread_keeps_its_context", "--nocapture"]);
-        test.env("LD_LIBRARY_PATH", workspace.path("")).env("MOCK_DRIVER", workspace.path("libcuda.so"));
-        return assert!(Outcome::of(&mut test).succeeds().contains("1 passed"));
-    };
-    // SAFETY: the mock has these two functions, and takes any number for a context.
-    let (driver, get, set) = unsafe {
-        let driver = libloading::Library::new(driver).unwrap();
-        let get = *driver.get::<extern "C" fn(&mut usize) -> i32>(b"cuCtxGetCurrent").unwrap();
-        let set = *driver.get::<extern "C" fn(usize) -> i32>(b"cuCtxSetCurrent").unwrap();
-        (driver, get, set)
-    };
-    for own in [0, 64] {
-        let assert_kept = |after| {
-            let mut current = 1;
-            assert_eq!((get(&mut current), current), (0, own), "after {after}");
-        };
-        set(own);
-        let program = gc_run::Program::open(&artifact(doubling()), gc_run::DeviceChoice::Gpu(0)).unwrap();
-        assert_kept("loading");
-        let outputs = program.call([("xs", vec![1i64, 2].into())]).unwrap();
-        assert_kept("a call");
-        drop(program);
-        assert_kept("dropping the program");
-        drop(outputs);
-        assert_kept("dropping the outputs");
-    }
-    drop(driver);
 }

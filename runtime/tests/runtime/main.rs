@@ -3,4 +3,5 @@
 mod command;
 mod fixture;
 mod gpu;
+mod library;
 mod session;

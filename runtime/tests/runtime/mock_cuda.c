@@ -1,4 +1,4 @@
-// A stand-in for libcuda.so with one GPU, which MOCK_* variables configure.
+// A stand-in for libcuda.so.1 with one GPU, which MOCK_* variables configure.
 // Work is queued and done only when someone waits for it, so that a missing wait gives a wrong answer.
 // With MOCK_EAGER it is done at once. With MOCK_COUNTS, the number of calls of each kind is printed at the end.
 #include <stdio.h>
@@ -19,7 +19,7 @@ typedef struct { int len, frees; Work work[128]; } Graph;
 static Function functions[] = {{twice, 4, 48 << 10}, {chain, 1, 48 << 10}, {plus, 4, 48 << 10}, {courier, 3, 48 << 10}};
 static Work queue[1 << 16];
 static int queued, done, launches, failure;
-static int plain, replays, changes, waits, graphs, most_graphs, sources, frees;
+static int plain, replays, changes, waits, graphs, most_graphs, sources, frees, retained;
 static long allocated;
 static _Thread_local void *context;
 
@@ -59,8 +59,10 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     return *value = attribute == 75 ? capability / 10 : attribute == 76 ? capability % 10 : attribute == 16 ? 5 : -1, 0;
 }
 
-int cuDevicePrimaryCtxRetain(void **primary, int device) { return *primary = &queued, 0; }
+int cuDevicePrimaryCtxRetain(void **primary, int device) { return retained++, *primary = &queued, 0; }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *flags = 0, *active = 1, 0; }
 int cuDevicePrimaryCtxRelease_v2(int device) {
+    if (--retained) return 0;
     if (allocated || graphs || sources) abort();
     if (setting("MOCK_COUNTS", 0))
         fprintf(stderr, "plain=%d replays=%d changes=%d waits=%d graphs=%d\n", plain, replays, changes, waits, most_graphs);
@@ -71,7 +73,8 @@ int cuCtxGetCurrent(void **current) { return *current = context, 0; }
 int cuCtxSynchronize(void) { return waits++, wait_for(queued); }
 int cuStreamCreate(void **stream, unsigned flags) { return *stream = queue, context ? 0 : NO_CONTEXT; }
 int cuStreamDestroy_v2(void *stream) { return 0; }
-int cuStreamSynchronize(void *stream) { return waits++, wait_for(queued); }
+void *last_awaited_stream;
+int cuStreamSynchronize(void *stream) { return waits++, last_awaited_stream = stream, wait_for(queued); }
 
 // Every launch takes half a millisecond.
 int cuEventCreate(Event **event, unsigned flags) { return *event = calloc(1, sizeof(Event)), 0; }
@@ -162,7 +165,12 @@ int cuMemAlloc_v2(char **address, size_t bytes) {
     return allocated += *header = bytes, *address = (char *)header + 256, 0;
 }
 int cuMemFree_v2(char *address) { return frees++, allocated -= *(size_t *)(address - 256), free(address - 256), 0; }
-int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) { return *address = malloc(bytes), 0; }
+// Only the latest pinned allocation is remembered.
+static char *pinned, *pinned_end;
+int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) { return *address = pinned = malloc(bytes), pinned_end = pinned + bytes, 0; }
+int cuPointerGetAttributes(unsigned count, int *attributes, unsigned **values, char *address) {
+    return count == 1 && attributes[0] == 2 ? *values[0] = pinned <= address && address < pinned_end, 0 : INVALID_VALUE;
+}
 int cuMemFreeHost(void *address) { return free(address), 0; }
 int cuMemsetD8Async(void *to, unsigned char byte, size_t len, void *stream) { return enqueue((Work){to, 0, len, byte}); }
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t len, void *stream) { return enqueue((Work){to, from, len}); }

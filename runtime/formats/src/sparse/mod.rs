@@ -26,6 +26,8 @@ pub enum SparseError {
     Outside { index: usize, row: i64, col: i64, shape: [usize; 2] },
     #[error("its offsets do not rise from 0 to the number of its entries, with one for each row and the end")]
     Offsets,
+    #[error("it does not have one row and one column for each value")]
+    Coordinates,
     #[error("the entries at [{row}, {col}], counting from 0, add up, and {cause}")]
     Sum { row: usize, col: i32, cause: NumberError },
 }
