@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use gc::{Fusion, Graph, Options};
-use gc_plan::{Program, Signature, Value};
+use gc_plan::{HostProgram, Signature, Value};
 use gc_run::command::RunArguments;
 use gc_run::streaming::Streaming;
 use gc_run::{DeviceChoice, Preferences, RunError, Session};
@@ -155,7 +155,7 @@ fn blame(outputs: Result<Vec<Value>, RunError>) -> Result<Outcome, Failed> {
 /// Runs a program, and holds it to the costs that `limits` allows.
 fn execute(
     signature: &Signature,
-    program: &Program,
+    program: &HostProgram,
     device: Box<dyn gc_run::Device>,
     inputs: &[Value],
     limits: Option<&Run>,
@@ -191,7 +191,7 @@ struct Call {
 fn judge_layouts(
     case: &Case,
     signature: &Signature,
-    program: &Program,
+    program: &HostProgram,
     mut execute: impl FnMut(&Run, &[Value], Preferences) -> Result<Outcome, Failed>,
 ) -> Result<(), Failed> {
     layouts(program).into_iter().try_for_each(|preferences| {

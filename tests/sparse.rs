@@ -1,7 +1,7 @@
 //! Matrices of each structure get the formats that suit them, and give the interpreter's products in every format.
 
 use gc::{Fusion, Graph, Options};
-use gc_plan::{Column, Program, Scalar, Value};
+use gc_plan::{Column, HostProgram, Scalar, Value};
 use gc_run::{Device, DeviceChoice, Preferences, Session, SparseFormat};
 use gc_tests::{layouts, noise, root};
 
@@ -36,7 +36,7 @@ fn random(row: usize, count: usize, span: usize) -> Vec<usize> {
 /// Gives the formats of the matrix itself.
 fn run(
     graph: &Graph,
-    program: &Program,
+    program: &HostProgram,
     device: Box<dyn Device>,
     preferences: Preferences,
     inputs: &[Value],

@@ -1,7 +1,7 @@
 //! The GPU's kernels, on the host.
 
 use gc_emulator::Emulator;
-use gc_plan::Program;
+use gc_plan::HostProgram;
 
 use crate::{Error, Fusion, Graph, with_stack};
 
@@ -16,7 +16,7 @@ impl Graph {
 }
 
 impl Emulation {
-    pub fn program(&self) -> &Program {
+    pub fn program(&self) -> &HostProgram {
         &self.0.program
     }
 

@@ -5,7 +5,7 @@ use std::{panic, thread};
 
 use gc_frontend::checked;
 use gc_ir::Schedule;
-use gc_plan::{Artifact, Input, Output, Part, Signature, Value};
+use gc_plan::{Artifact, Input, Output, Signature, StreamPart, Value};
 
 use crate::{Error, Explanation, Fusion, Options, Split, with_stack};
 
@@ -39,8 +39,9 @@ impl Graph {
     /// The graphs that run this one in batches of an input's rows.
     pub fn split(&self, input: &str) -> Result<Split, Error> {
         let gc_frontend::Split { stream, parts } = gc_frontend::split(&self.checked, input)?;
-        let part =
-            |(part, checked): (Part, _)| Ok((part, Self::new(format!("{}.{}", self.name, part.name()), checked)?));
+        let part = |(part, checked): (StreamPart, _)| {
+            Ok((part, Self::new(format!("{}.{}", self.name, part.name()), checked)?))
+        };
         Ok(Split {
             signature: self.signature.clone(),
             stream,

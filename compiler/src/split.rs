@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gc_plan::{Part, Signature, Stream, Value};
+use gc_plan::{Signature, StreamPart, StreamPlan, Value};
 use gc_run::streaming::{Runner, Streaming};
 use gc_run::{Array, RunError, Session};
 
@@ -10,8 +10,8 @@ use crate::{Error, Fusion, Graph};
 
 pub struct Split {
     pub(crate) signature: Signature,
-    pub stream: Stream,
-    pub parts: BTreeMap<Part, Graph>,
+    pub stream: StreamPlan,
+    pub parts: BTreeMap<StreamPart, Graph>,
 }
 
 impl Split {
@@ -24,7 +24,7 @@ impl Split {
     /// With two lanes, as on a GPU.
     pub fn emulated(&self, fusion: Fusion, arch: u32, seed: u64, memory: u64) -> Result<Streaming, Error> {
         let emulate = |(&part, graph): (_, &Graph)| Ok((part, graph.emulation(fusion, arch)?));
-        let emulations: BTreeMap<Part, _> = self.parts.iter().map(emulate).collect::<Result<_, Error>>()?;
+        let emulations: BTreeMap<StreamPart, _> = self.parts.iter().map(emulate).collect::<Result<_, Error>>()?;
         Streaming::new(&self.signature, &self.stream, memory, 2, |part| {
             let device = Box::new(emulations[&part].device(seed)?);
             Ok(Box::new(Session::new(self.parts[&part].signature(), emulations[&part].program(), device)?) as _)

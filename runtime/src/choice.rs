@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use gc_plan::{Artifact, Program};
+use gc_plan::{Artifact, HostProgram};
 
 use crate::cpu::{self, Cpu};
 use crate::cuda::{self, Gpu};
@@ -38,7 +38,7 @@ impl FromStr for DeviceChoice {
 /// A device with an artifact's kernels loaded, and the program that runs them.
 pub struct Opened<'a> {
     pub device: Box<dyn Device>,
-    pub program: &'a Program,
+    pub program: &'a HostProgram,
     /// Why [`DeviceChoice::Auto`] took the CPU.
     pub fallback: Option<GpuError>,
 }

@@ -1,7 +1,7 @@
 //! Runs the graphs beside this file on a table whose columns take every width, packed and not, against the interpreter.
 
 use gc::{Fusion, Graph, Options};
-use gc_plan::{Column, Program, Scalar, Value};
+use gc_plan::{Column, HostProgram, Scalar, Value};
 use gc_run::{Device, DeviceChoice, Preferences, Session};
 
 /// How far a column's greatest element lies from its least: either side of each width's limit.
@@ -40,7 +40,7 @@ fn graph(name: &str) -> Graph {
     Graph::check(&gc_tests::root().join(format!("tests/packing/{name}.ron")), &[]).unwrap()
 }
 
-fn bound(graph: &Graph, program: &Program, device: Box<dyn Device>, table: &Value, no_pack: bool) -> Session {
+fn bound(graph: &Graph, program: &HostProgram, device: Box<dyn Device>, table: &Value, no_pack: bool) -> Session {
     let mut session = Session::new(graph.signature(), program, device).unwrap();
     session.prefer(Preferences { no_pack, ..Preferences::default() });
     session.bind(std::slice::from_ref(table)).unwrap();

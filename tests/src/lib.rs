@@ -7,7 +7,7 @@ mod streams;
 
 use std::path::{Path, PathBuf};
 
-use gc_plan::{Preparation, Program};
+use gc_plan::{HostProgram, Preparation};
 use gc_run::{Preferences, SparseFormat};
 use strum::IntoEnumIterator;
 
@@ -38,7 +38,7 @@ pub fn skeletons() -> Vec<PathBuf> {
 }
 
 /// The ways to bind inputs that make a difference to a program. The first is that of `--bench`.
-pub fn layouts(program: &Program) -> Vec<Preferences> {
+pub fn layouts(program: &HostProgram) -> Vec<Preferences> {
     let forced = |format| Preferences { sparse_format: Some(format), ..Preferences::default() };
     let mut layouts = vec![Preferences { is_reused: true, ..Preferences::default() }];
     if let Some(Preparation::Matrix(layout)) =

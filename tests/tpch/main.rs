@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::sync::LazyLock;
 
 use gc::{Fusion, Graph, Options};
-use gc_plan::{Program, Value};
+use gc_plan::{HostProgram, Value};
 use gc_run::command::RunArguments;
 use gc_run::streaming::Streaming;
 use gc_run::{DeviceChoice, Preferences, Session};
@@ -140,7 +140,7 @@ impl Query {
         Ok(Answer::new(&self.graph.signature().outputs[0].element, &outputs[0]))
     }
 
-    fn execute(&self, program: &Program, device: Box<dyn gc_run::Device>) -> Result<Vec<Value>, Failed> {
+    fn execute(&self, program: &HostProgram, device: Box<dyn gc_run::Device>) -> Result<Vec<Value>, Failed> {
         let mut session = Session::new(self.graph.signature(), program, device)?;
         session.bind(&self.inputs)?;
         session.run()?;

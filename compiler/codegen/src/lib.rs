@@ -20,7 +20,7 @@ pub mod toolchain;
 use std::mem::ManuallyDrop;
 
 use gc_ir::Schedule;
-use gc_plan::Program;
+use gc_plan::HostProgram;
 use inkwell::context::Context;
 use inkwell::module::Module;
 
@@ -30,14 +30,14 @@ pub use crate::toolchain::Error;
 use crate::toolchain::Toolchain;
 
 pub struct Ptx {
-    pub program: Program,
+    pub program: HostProgram,
     pub text: String,
     /// The major and minor version of the instruction set.
     pub isa: (u32, u32),
 }
 
 pub struct Library {
-    pub program: Program,
+    pub program: HostProgram,
     pub bytes: Vec<u8>,
     pub triple: String,
     pub features: Vec<String>,
@@ -63,7 +63,7 @@ pub fn emulated(schedule: &Schedule, arch: u32) -> Result<Library, Error> {
     Ok(library(&Toolchain::host()?, compiled))
 }
 
-fn library(host: &Toolchain, (program, bytes): (Program, Vec<u8>)) -> Library {
+fn library(host: &Toolchain, (program, bytes): (HostProgram, Vec<u8>)) -> Library {
     let features = host.cpu_features().iter().map(|&feature| feature.into()).collect();
     Library { program, bytes, triple: host.triple().into(), features }
 }
@@ -74,7 +74,7 @@ fn compile<T>(
     target: &dyn Target,
     packs: bool,
     emit: impl FnOnce(&Toolchain, &Module) -> Result<T, Error>,
-) -> Result<(Program, T), Error> {
+) -> Result<(HostProgram, T), Error> {
     let context = Context::create();
     // The context frees it. Without a destructor of its own, values can borrow it under one lifetime.
     let module = ManuallyDrop::new(toolchain.module(&context, "gc"));

@@ -16,7 +16,7 @@ const MOST_READS: usize = 64;
 #[derive(Clone, Copy)]
 pub struct Packing {
     pub base: Register,
-    pub halvings: Register,
+    pub log2_packing: Register,
 }
 
 /// The columns that kernels are to unpack.
@@ -29,38 +29,40 @@ pub fn packed_columns(schedule: &Schedule) -> HashSet<ArrayId> {
 
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
-    /// Each has the elements' type, and holds two to the power `halvings` of them, from its low bits up.
+    /// Each has the elements' type, and holds two to the power `log2_packing` of them, from its low bits up.
     pub words: Pointer<'a>,
     /// Unsigned, and as wide as a word.
     pub base: Value<'a>,
     /// A `u32`.
-    pub halvings: Value<'a>,
+    pub log2_packing: Value<'a>,
 }
 
 impl<'a> Frame<'a, '_> {
     pub fn source(&self, array: ArrayId) -> Source<'a> {
         let words = self.buffer(self.host.buffer_in_any_layout(array), Space::Constant);
-        let [base, halvings] = match self.host.packing(array) {
-            Some(Packing { base, halvings }) => [base, halvings].map(|register| self.argument(&Expr::Get(register))),
+        let [base, log2_packing] = match self.host.packing(array) {
+            Some(Packing { base, log2_packing }) => {
+                [base, log2_packing].map(|register| self.argument(&Expr::Get(register)))
+            }
             None => [self.i64(0); 2],
         };
-        Source { words, base: base.cast(words.bits().ty), halvings: halvings.cast(Scalar::U32) }
+        Source { words, base: base.cast(words.bits().ty), log2_packing: log2_packing.cast(Scalar::U32) }
     }
 }
 
 impl<'a> Source<'a> {
     pub fn may_be_packed(self) -> bool {
-        self.halvings.as_constant().is_none()
+        self.log2_packing.as_constant().is_none()
     }
 
     /// An element takes two to this power bytes.
     pub fn log_width(self) -> Value<'a> {
-        self.words.code.u32(self.words.ty.bytes().ilog2()) - self.halvings
+        self.words.code.u32(self.words.ty.bytes().ilog2()) - self.log2_packing
     }
 
     /// The number of whole words that so many elements fill.
     pub fn in_words(self, elements: Value<'a>) -> Value<'a> {
-        if self.may_be_packed() { elements >> self.halvings.cast(elements.ty) } else { elements }
+        if self.may_be_packed() { elements >> self.log2_packing.cast(elements.ty) } else { elements }
     }
 
     /// The word that holds an element.
@@ -79,7 +81,7 @@ impl<'a> Source<'a> {
             return word;
         }
         let (code, ty) = (word.code, self.base.ty);
-        let bits = code.u32(ty.bits()) >> self.halvings;
+        let bits = code.u32(ty.bits()) >> self.log2_packing;
         let shift = position.cast(Scalar::U32) * bits % ty.bits();
         let mask = code.constant(ty, u64::MAX) >> (code.u32(ty.bits()) - bits).cast(ty);
         (((word.bits() >> shift.cast(ty)) & mask) + self.base).cast(word.ty)

@@ -14,7 +14,7 @@ mod operations;
 mod thread;
 mod warp;
 
-use gc_plan::{Kernel, KernelId, Program};
+use gc_plan::{HostProgram, Kernel, KernelId};
 use gc_run::{Address, Device, DeviceError};
 
 pub use error::{Error, Fault};
@@ -35,7 +35,7 @@ pub struct Emulator {
 
 impl Emulator {
     /// Loads a library, which is executable code, for its program. The same seed gives the same order of threads.
-    pub fn new(library: &[u8], program: &Program, seed: u64) -> Result<Self, Error> {
+    pub fn new(library: &[u8], program: &HostProgram, seed: u64) -> Result<Self, Error> {
         if let Some(Kernel { name, threads, .. }) = program.kernels.iter().find(|kernel| !block::fits(kernel.threads)) {
             return Err(Error::BlockSize { kernel: name.clone(), threads: *threads });
         }

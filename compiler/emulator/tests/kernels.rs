@@ -2,7 +2,7 @@
 
 use gc_codegen::toolchain::{self, emulated_from_text};
 use gc_emulator::{Emulator, Error, Fault};
-use gc_plan::{Kernel, KernelId, Program};
+use gc_plan::{HostProgram, Kernel, KernelId};
 use gc_run::{Device, DeviceError};
 
 const POISON: u32 = 0x7b7b_7b7b;
@@ -11,7 +11,7 @@ const BARRIER: &str = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
 /// An emulator for a kernel `k` that takes two buffers and has 128 bytes of shared memory.
 fn load(library: &[u8], threads: u32, seed: u64) -> Result<Emulator, Error> {
     let kernel = Kernel { name: "k".into(), same_as: None, parameters: 2, threads, shared_bytes: 128 };
-    Emulator::new(library, &Program { kernels: vec![kernel], ..Program::default() }, seed)
+    Emulator::new(library, &HostProgram { kernels: vec![kernel], ..HostProgram::default() }, seed)
 }
 
 /// The library of a kernel that runs `body` and stores its `%result` in its own word of `%out`.

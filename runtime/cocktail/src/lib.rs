@@ -12,7 +12,7 @@ mod pieces;
 mod slices;
 mod sorted;
 
-use gc_plan::{Column, ColumnTooLong, Scalar};
+use gc_plan::{CocktailCounts, Column, ColumnTooLong, Scalar};
 
 pub use crate::matrix::Matrix;
 
@@ -76,12 +76,12 @@ impl Share {
     }
 }
 
-/// The contents of a plan's [`CocktailPlaces`](gc_plan::CocktailPlaces).
+/// The contents of a plan's [`CocktailStorage`](gc_plan::CocktailStorage).
 pub struct Cocktail {
     pub slices: [Column; 3],
     pub rest: [Column; 3],
     pub starts: Column,
-    pub counts: [usize; 3],
+    pub counts: CocktailCounts<usize>,
     pub shares: Vec<Share>,
 }
 
@@ -118,7 +118,8 @@ impl Cocktail {
         let bytes = rest.columns.iter().chain([&starts]).map(|column| column.bytes().len()).sum();
         let share = Share { format, rows: rows.len(), entries, padding: rest.padding, bytes };
         shares.extend((entries > 0).then_some(share));
-        let counts = if is_sorted { [rest.units, 0, partials] } else { [0, rest.units, partials] };
+        let (sorted_blocks, pieces) = if is_sorted { (rest.units, 0) } else { (0, rest.units) };
+        let counts = CocktailCounts { sorted_blocks, pieces, partial_totals: partials };
         Ok(Self { slices, rest: rest.columns, starts, counts, shares })
     }
 }

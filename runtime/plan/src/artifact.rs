@@ -10,7 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::plan::{HEADER, checksum};
-use crate::{CodeFile, CpuTarget, FORMAT_VERSION, Part, Plan, PlanError, Program, PtxTarget, Signature, Stream};
+use crate::{
+    CodeFile, CpuTarget, FORMAT_VERSION, HostProgram, Plan, PlanError, PtxTarget, Signature, StreamPart, StreamPlan,
+    Version,
+};
 
 pub const PLAN_FILE: &str = "plan.ron";
 const STAGED: &str = ".gc-staged-";
@@ -74,18 +77,18 @@ impl Artifact {
         CodeFile::new(file, code)
     }
 
-    pub fn set_ptx(&mut self, ptx: String, arch: &str, isa: (u32, u32), program: Program) {
+    pub fn set_ptx(&mut self, ptx: String, arch: &str, isa: impl Into<Version>, program: HostProgram) {
         let code = self.add_code("ptx", ptx.as_bytes());
-        self.plan.ptx = Some(PtxTarget { code, arch: arch.to_owned(), isa, program });
+        self.plan.ptx = Some(PtxTarget { code, arch: arch.to_owned(), isa: isa.into(), program });
     }
 
-    pub fn set_cpu(&mut self, library: Vec<u8>, triple: &str, features: Vec<String>, program: Program) {
+    pub fn set_cpu(&mut self, library: Vec<u8>, triple: &str, features: Vec<String>, program: HostProgram) {
         let code = self.add_code("so", &library);
         self.plan.cpu = Some(CpuTarget { code, triple: triple.to_owned(), features, program });
     }
 
     /// Each part has a name of its own.
-    pub fn set_stream(&mut self, stream: Stream, parts: impl IntoIterator<Item = (Part, Self)>) {
+    pub fn set_stream(&mut self, stream: StreamPlan, parts: impl IntoIterator<Item = (StreamPart, Self)>) {
         self.plan.stream = Some(stream);
         for (part, artifact) in parts {
             self.plan.parts.insert(part, artifact.plan);
@@ -94,7 +97,7 @@ impl Artifact {
     }
 
     /// A part of the stream, as an artifact of its own.
-    pub fn part(&self, part: Part) -> Option<Self> {
+    pub fn part(&self, part: StreamPart) -> Option<Self> {
         Some(Self { plan: self.plan.parts.get(&part)?.clone(), code: self.code.clone() })
     }
 
@@ -224,7 +227,7 @@ mod tests {
     fn a_build_that_stops_at_any_step_leaves_a_whole_artifact() {
         let [old, new] = ["old", "new"].map(|code| {
             let mut artifact = Artifact::new("dot", Signature::default());
-            artifact.set_ptx(code.into(), "sm_80", (7, 0), Program::default());
+            artifact.set_ptx(code.into(), "sm_80", (7, 0), HostProgram::default());
             artifact
         });
         let folder = tempfile::tempdir().unwrap();

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InvalidPlan, MOST_NESTING, Part, Program, Signature, Stream};
+use crate::{HostProgram, InvalidPlan, MOST_NESTING, Signature, StreamPart, StreamPlan};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -24,10 +24,10 @@ pub struct Plan {
     pub ptx: Option<PtxTarget>,
     pub cpu: Option<CpuTarget>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stream: Option<Stream>,
+    pub stream: Option<StreamPlan>,
     /// Those of the stream. They have the same targets, and no stream of their own.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub parts: BTreeMap<Part, Plan>,
+    pub parts: BTreeMap<StreamPart, Plan>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,9 +35,35 @@ pub struct PtxTarget {
     pub code: CodeFile,
     /// The oldest GPU that runs it, such as `sm_80`.
     pub arch: String,
-    /// The PTX ISA version, as major and minor.
-    pub isa: (u32, u32),
-    pub program: Program,
+    /// The PTX ISA version.
+    pub isa: Version,
+    pub program: HostProgram,
+}
+
+/// A PTX ISA version or a compute capability. A plan writes it as a pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(u32, u32)", into = "(u32, u32)")]
+pub struct Version {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl From<(u32, u32)> for Version {
+    fn from((major, minor): (u32, u32)) -> Self {
+        Self { major, minor }
+    }
+}
+
+impl From<Version> for (u32, u32) {
+    fn from(version: Version) -> Self {
+        (version.major, version.minor)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +72,7 @@ pub struct CpuTarget {
     pub triple: String,
     /// What the processor must have, by the names of Rust's `is_x86_feature_detected!`, such as `bmi1`.
     pub features: Vec<String>,
-    pub program: Program,
+    pub program: HostProgram,
 }
 
 /// A file beside the plan.
@@ -127,12 +153,12 @@ impl fmt::Display for Plan {
             writeln!(f, "{}", stream.describe(&self.signature))?;
         }
         write!(f, "targets:")?;
-        let kernels = |program: &Program| match program.kernels.len() {
+        let kernels = |program: &HostProgram| match program.kernels.len() {
             1 => "1 kernel".to_owned(),
             count => format!("{count} kernels"),
         };
-        if let Some(PtxTarget { code, arch, isa: (major, minor), program }) = &self.ptx {
-            write!(f, "\n  ptx: {}, {}, for {arch} (PTX ISA {major}.{minor})", code.file, kernels(program))?;
+        if let Some(PtxTarget { code, arch, isa, program }) = &self.ptx {
+            write!(f, "\n  ptx: {}, {}, for {arch} (PTX ISA {isa})", code.file, kernels(program))?;
         }
         if let Some(CpuTarget { code, triple, features, program }) = &self.cpu {
             write!(f, "\n  cpu: {}, {}, for {triple}", code.file, kernels(program))?;

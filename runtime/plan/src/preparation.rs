@@ -25,17 +25,19 @@ pub enum Preparation {
     },
     /// Sets `factor` to 1. Whenever a run ends in `fault`, it grows and the run starts again. It keeps its value for
     /// later runs.
-    Allowance {
+    #[serde(rename = "Allowance")]
+    Capacity {
         factor: Register,
         fault: FaultId,
     },
     Matrix(Box<MatrixLayout>),
     /// Replaces a leaf of integers by their distances from `base`, if those fit in half the bytes, a quarter or an
-    /// eighth: `halvings` is then 1, 2 or 3. Else both stay 0. Zeros pad it to whole elements of its type.
+    /// eighth: `log2_packing` is then 1, 2 or 3. Else both stay 0. Zeros pad it to whole elements of its type.
     Pack {
         of: LeafId,
         base: Register,
-        halvings: Register,
+        #[serde(rename = "halvings")]
+        log2_packing: Register,
     },
 }
 
@@ -52,12 +54,12 @@ pub struct MatrixLayout {
     pub is_ready: Register,
     /// The compressed rows, as far as they are wanted: `i64` offsets, `i32` columns and the values.
     pub rows: [Option<BufferId>; 3],
-    pub cocktail: Option<CocktailPlaces>,
+    pub cocktail: Option<CocktailStorage>,
 }
 
 /// Where a [`cocktail`] goes, and what its kernels can take.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CocktailPlaces {
+pub struct CocktailStorage {
     /// The most slots that a block of sorted entries may have.
     pub slots: u32,
     /// How many slices the device works on at once.
@@ -67,14 +69,34 @@ pub struct CocktailPlaces {
     pub rest: [BufferId; 3],
     /// For each row where its partial totals start, and where the last end. It is empty if there are none.
     pub starts: BufferId,
-    /// How many blocks of sorted entries, pieces and partial totals there are.
-    pub counts: [Register; 3],
+    pub counts: CocktailCounts<Register>,
+}
+
+/// The sizes of a cocktail that its launches depend on. A plan writes the three as a tuple.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "[T; 3]", into = "[T; 3]")]
+pub struct CocktailCounts<T: Clone> {
+    pub sorted_blocks: T,
+    pub pieces: T,
+    pub partial_totals: T,
+}
+
+impl<T: Clone> From<[T; 3]> for CocktailCounts<T> {
+    fn from([sorted_blocks, pieces, partial_totals]: [T; 3]) -> Self {
+        Self { sorted_blocks, pieces, partial_totals }
+    }
+}
+
+impl<T: Clone> From<CocktailCounts<T>> for [T; 3] {
+    fn from(counts: CocktailCounts<T>) -> Self {
+        [counts.sorted_blocks, counts.pieces, counts.partial_totals]
+    }
 }
 
 /// How a sparse matrix lies on a GPU. Headers and indices are `u32` words.
 ///
 /// Each [`ROWS`](cocktail::ROWS) rows are a *slice*, with a value for each step and row, step by step. Its header is the
-/// first of its steps, the first pair of words of its indices, its leaders, and a word of [`Shape`](cocktail::Shape). Columns count
+/// first of its steps, the first pair of words of its indices, its leaders, and a word of [`BitField`](cocktail::BitField). Columns count
 /// from the slice's first row.
 ///
 /// | kind | indices |
@@ -107,15 +129,15 @@ pub mod cocktail {
 
     /// A field of a slice's last header word.
     #[derive(Clone, Copy)]
-    pub struct Shape {
+    pub struct BitField {
         pub shift: u32,
         pub most: u32,
     }
 
-    pub const STEPS: Shape = Shape { shift: 0, most: 0xfff };
-    pub const KIND: Shape = Shape { shift: 12, most: 3 };
+    pub const STEPS: BitField = BitField { shift: 0, most: 0xfff };
+    pub const KIND: BitField = BitField { shift: 12, most: 3 };
     /// Whether any of its rows is among the rest.
-    pub const HAS_REST: Shape = Shape { shift: 14, most: 1 };
+    pub const HAS_REST: BitField = BitField { shift: 14, most: 1 };
     /// The columns in a run.
-    pub const RUN: Shape = Shape { shift: 16, most: 15 };
+    pub const RUN: BitField = BitField { shift: 16, most: 15 };
 }

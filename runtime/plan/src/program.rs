@@ -11,17 +11,17 @@ use crate::{Preparation, Scalar, TextLayout};
 #[serde(transparent)]
 pub struct Register(pub u32);
 
-/// An index into [`Program::buffers`].
+/// An index into [`HostProgram::buffers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct BufferId(pub u32);
 
-/// An index into [`Program::kernels`].
+/// An index into [`HostProgram::kernels`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct KernelId(pub u32);
 
-/// An index into [`Program::faults`].
+/// An index into [`HostProgram::faults`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct FaultId(pub u32);
@@ -39,7 +39,7 @@ pub mod control {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Program {
+pub struct HostProgram {
     pub registers: u32,
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
@@ -47,8 +47,8 @@ pub struct Program {
     /// Where each size of the signature goes.
     pub sizes: Vec<Register>,
     /// Where each leaf of each input goes: a register if its rank is 0, else a buffer, and nowhere if nothing reads it.
-    pub inputs: Vec<Vec<Option<Place>>>,
-    pub outputs: Vec<OutputPlaces>,
+    pub inputs: Vec<Vec<Option<Storage>>>,
+    pub outputs: Vec<OutputStorage>,
     /// Is laid out before any preparation.
     #[serde(default, skip_serializing_if = "TextLayout::is_empty")]
     pub text: TextLayout,
@@ -60,11 +60,11 @@ pub struct Program {
     /// A kernel that no step names, with which a GPU serves a [`Step::Read`] sooner than with a transfer. It takes two
     /// addresses and a count. Its one block copies that many 64-bit words to the second, which is in the host's memory,
     /// and then sets the word after them to 1.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub courier: Option<KernelId>,
+    #[serde(rename = "courier", default, skip_serializing_if = "Option::is_none")]
+    pub readback: Option<KernelId>,
 }
 
-impl Program {
+impl HostProgram {
     /// For each leaf of an input, whether anything reads it.
     pub fn used(&self, input: usize) -> Vec<bool> {
         self.inputs[input].iter().map(Option::is_some).collect()
@@ -114,7 +114,7 @@ pub enum FaultPart {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Place {
+pub enum Storage {
     Register(Register),
     Buffer(BufferId),
 }
@@ -122,9 +122,9 @@ pub enum Place {
 /// Where an output is after `finish`. A buffer may be longer than the shape needs, or be an input's. A register
 /// holds the value of every element.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct OutputPlaces {
+pub struct OutputStorage {
     pub shape: Vec<Expr>,
-    pub leaves: Vec<Place>,
+    pub leaves: Vec<Storage>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -149,7 +149,7 @@ pub enum Step {
         len: Expr,
     },
     /// Makes each first place name what the second did, all at once. Buffers share memory; nothing is copied.
-    Rebind(Vec<(Place, Place)>),
+    Rebind(Vec<(Storage, Storage)>),
     /// Does nothing for zero blocks. `traffic` is the elements that it moves to or from each buffer, for profiles; no more are
     /// counted than the buffer has.
     Launch {
@@ -165,9 +165,8 @@ pub enum Step {
         then: Vec<Step>,
         otherwise: Vec<Step>,
     },
-    /// Runs `test`, and then `body` and all this again if `condition` holds.
+    /// Runs `body` for as long as `condition` holds.
     Loop {
-        test: Vec<Step>,
         condition: Expr,
         body: Vec<Step>,
     },

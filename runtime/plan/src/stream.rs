@@ -8,11 +8,12 @@ use crate::Signature;
 
 /// One of the graphs. A stream lacks those that would have nothing to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Part {
+pub enum StreamPart {
     /// Runs once, and gives what all batches need.
     Before,
     /// Gives a `bool` for each group of rows: whether the graph's filter may keep any of them.
-    Sieve,
+    #[serde(rename = "Sieve")]
+    Prune,
     /// Gives its rows of each row-wise output, then its rows of each partial result, then each carry.
     Batch,
     /// Turns the rows of each partial result into fewer, which stand for the same batches.
@@ -21,7 +22,7 @@ pub enum Part {
     Finish,
 }
 
-impl Part {
+impl StreamPart {
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -34,9 +35,9 @@ pub enum Feed {
     Input(usize),
     /// A size of the graph, as an `i64`.
     Size(usize),
-    /// An output of [`Part::Before`].
+    /// An output of [`StreamPart::Before`].
     Before(usize),
-    /// The batch's rows of this one of [`Stream::inputs`].
+    /// The batch's rows of this one of [`StreamPlan::inputs`].
     Rows(usize),
     /// The number of the batch's first row, as an `i64`.
     FirstRow,
@@ -52,7 +53,7 @@ pub enum Feed {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stream {
+pub struct StreamPlan {
     /// The inputs that are read in batches. They have one first extent, and the one that was asked for is first.
     pub inputs: Vec<usize>,
     /// The outputs that each batch gives rows of, rising.
@@ -60,14 +61,14 @@ pub struct Stream {
     pub partials: usize,
     pub carries: usize,
     /// One for each input of each part.
-    pub feeds: BTreeMap<Part, Vec<Feed>>,
+    pub feeds: BTreeMap<StreamPart, Vec<Feed>>,
 }
 
-impl Stream {
+impl StreamPlan {
     pub fn describe(&self, signature: &Signature) -> String {
         let inputs: Vec<_> = self.inputs.iter().map(|&input| &*signature.inputs[input].name).collect();
         let mut text = format!("streams: {}", inputs.join(", "));
-        if self.feeds.contains_key(&Part::Sieve) {
+        if self.feeds.contains_key(&StreamPart::Prune) {
             text += " (skipping the row groups that its filter rules out)";
         }
         for &output in &self.row_outputs {

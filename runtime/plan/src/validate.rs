@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::{
-    Argument, BufferId, Expr, FaultPart, Feed, FixedString, KernelId, LeafId, MatrixLayout, Output, PLAN_FILE, Part,
-    Place, Plan, Preparation, Program, Register, Scalar, Signature, Step, Stream,
+    Argument, BufferId, Expr, FaultPart, Feed, FixedString, HostProgram, KernelId, LeafId, MatrixLayout, Output,
+    PLAN_FILE, Plan, Preparation, Register, Scalar, Signature, Step, Storage, StreamPart, StreamPlan,
 };
 
 /// How deep steps and expressions may nest.
@@ -23,7 +23,7 @@ pub enum InvalidPlan {
     #[error("buffer `{buffer}` holds `{found}`, but is used for `{expected}`")]
     BufferType { buffer: String, expected: Scalar, found: Scalar },
     #[error("{0} mixes up a register and a buffer")]
-    PlaceKind(String),
+    StorageKind(String),
     #[error("the default of input `{0}` has the wrong type")]
     Default(String),
     #[error("kernel `{0}` has no threads")]
@@ -63,40 +63,55 @@ impl Plan {
     }
 }
 
-impl Stream {
+impl StreamPlan {
     /// The types that its parts hand to each other are checked when they are bound, as any input's are.
     fn validate(&self, plan: &Plan) -> Checked {
         let Signature { sizes, inputs, outputs } = &plan.signature;
         let given = |part| plan.parts.get(&part).map_or(&[][..], |plan| &plan.signature.outputs);
-        let (rows, name) = (self.row_outputs.len(), |part: Part| move || format!("outputs for the {}", part.name()));
+        let (rows, name) =
+            (self.row_outputs.len(), |part: StreamPart| move || format!("outputs for the {}", part.name()));
         let ensure = |is_sound: bool| if is_sound { Ok(()) } else { Err(InvalidPlan::Stream) };
-        ensure(self.feeds.keys().eq(plan.parts.keys()) && self.feeds.contains_key(&Part::Batch))?;
+        ensure(self.feeds.keys().eq(plan.parts.keys()) && self.feeds.contains_key(&StreamPart::Batch))?;
         ensure(!self.inputs.is_empty() && self.row_outputs.is_sorted_by(|a, b| a < b))?;
         for &input in &self.inputs {
             exists("input", input, inputs.len())?;
             ensure(!inputs[input].extents.is_empty() && !inputs[input].element.is_sparse())?;
         }
         self.row_outputs.iter().try_for_each(|&output| exists("output", output, outputs.len()))?;
-        count(given(Part::Finish).len(), outputs.len() - rows, name(Part::Finish))?;
-        count(given(Part::Merge).len(), self.partials, name(Part::Merge))?;
-        count(given(Part::Batch).len(), self.carries.saturating_add(rows + self.partials), name(Part::Batch))?;
-        ensure(given(Part::Batch).iter().all(|output| output.rank > 0 && !output.element.is_sparse()))?;
+        count(given(StreamPart::Finish).len(), outputs.len() - rows, name(StreamPart::Finish))?;
+        count(given(StreamPart::Merge).len(), self.partials, name(StreamPart::Merge))?;
+        count(
+            given(StreamPart::Batch).len(),
+            self.carries.saturating_add(rows + self.partials),
+            name(StreamPart::Batch),
+        )?;
+        ensure(given(StreamPart::Batch).iter().all(|output| output.rank > 0 && !output.element.is_sparse()))?;
         let is_like = |a: &Output, b: &Output| (&a.element, a.rank) == (&b.element, b.rank);
         let whole = (0..outputs.len()).filter(|output| !self.row_outputs.contains(output));
         let in_turn = self.row_outputs.iter().copied().chain(whole).map(|output| &outputs[output]);
-        ensure(given(Part::Batch)[..rows].iter().chain(given(Part::Finish)).zip(in_turn).all(|(a, b)| is_like(a, b)))?;
-        ensure(given(Part::Batch)[rows..].iter().zip(given(Part::Merge)).all(|(a, b)| is_like(a, b)))?;
+        ensure(
+            given(StreamPart::Batch)[..rows]
+                .iter()
+                .chain(given(StreamPart::Finish))
+                .zip(in_turn)
+                .all(|(a, b)| is_like(a, b)),
+        )?;
+        ensure(given(StreamPart::Batch)[rows..].iter().zip(given(StreamPart::Merge)).all(|(a, b)| is_like(a, b)))?;
         for (&part, feeds) in &self.feeds {
             count(feeds.len(), plan.parts[&part].signature.inputs.len(), || format!("feeds for the {}", part.name()))?;
             feeds.iter().try_for_each(|feed| match (*feed, part) {
                 (Feed::Input(input), _) => ensure(input < inputs.len() && !self.inputs.contains(&input)),
                 (Feed::Size(size), _) => exists("size", size, sizes.len()),
-                (Feed::Before(output), _) => ensure(part != Part::Before && output < given(Part::Before).len()),
-                (Feed::Rows(input), Part::Batch) => exists("streamed input", input, self.inputs.len()),
-                (Feed::Carry(carry), Part::Batch) => exists("carry", carry, self.carries),
-                (Feed::Partial(partial), Part::Merge | Part::Finish) => exists("partial", partial, self.partials),
-                (Feed::FirstRow | Feed::IsLast, Part::Batch) => Ok(()),
-                (Feed::Least | Feed::Most, Part::Sieve) => ensure(given(part).len() == 1),
+                (Feed::Before(output), _) => {
+                    ensure(part != StreamPart::Before && output < given(StreamPart::Before).len())
+                }
+                (Feed::Rows(input), StreamPart::Batch) => exists("streamed input", input, self.inputs.len()),
+                (Feed::Carry(carry), StreamPart::Batch) => exists("carry", carry, self.carries),
+                (Feed::Partial(partial), StreamPart::Merge | StreamPart::Finish) => {
+                    exists("partial", partial, self.partials)
+                }
+                (Feed::FirstRow | Feed::IsLast, StreamPart::Batch) => Ok(()),
+                (Feed::Least | Feed::Most, StreamPart::Prune) => ensure(given(part).len() == 1),
                 _ => Err(InvalidPlan::Stream),
             })?;
         }
@@ -118,16 +133,18 @@ impl Signature {
     }
 }
 
-impl Program {
+impl HostProgram {
     /// Checks that every id exists, that every count is right, and that the places suit the signature.
     pub fn validate(&self, signature: &Signature) -> Checked {
         at_most(self.registers as usize, MOST_REGISTERS as usize, "registers")?;
         if let Some(kernel) = self.kernels.iter().find(|kernel| kernel.threads == 0) {
             return Err(InvalidPlan::NoThreads(kernel.name.clone()));
         }
-        if let Some(courier) = self.courier {
-            self.check_kernel(courier)?;
-            count(self.kernels[courier.0 as usize].parameters as usize, 3, || "parameters for its courier".into())?;
+        if let Some(readback) = self.readback {
+            self.check_kernel(readback)?;
+            count(self.kernels[readback.0 as usize].parameters as usize, 3, || {
+                "parameters for its readback kernel".into()
+            })?;
         }
         count(self.sizes.len(), signature.sizes.len(), || "sizes".into())?;
         self.sizes.iter().try_for_each(|&size| self.check_register(size))?;
@@ -148,7 +165,7 @@ impl Program {
             count(places.leaves.len(), leaves.len(), || format!("leaves for output `{}`", output.name))?;
             places.shape.iter().try_for_each(|extent| self.check_expr(extent, 0))?;
             for (&place, leaf) in places.leaves.iter().zip(leaves) {
-                let rank = if let Place::Register(_) = place { 0 } else { output.rank };
+                let rank = if let Storage::Register(_) = place { 0 } else { output.rank };
                 self.check_leaf(place, leaf, rank, &output.name)?;
             }
         }
@@ -177,10 +194,10 @@ impl Program {
         match preparation {
             Preparation::Length { of, len } => leaf(*of).and(self.check_register(*len)),
             Preparation::Bounds { of, least: first, most: second }
-            | Preparation::Pack { of, base: first, halvings: second } => {
+            | Preparation::Pack { of, base: first, log2_packing: second } => {
                 leaf(*of).and(self.check_register(*first)).and(self.check_register(*second))
             }
-            Preparation::Allowance { factor, fault } => {
+            Preparation::Capacity { factor, fault } => {
                 self.check_register(*factor).and(exists("fault", fault.0 as usize, self.faults.len()))
             }
             Preparation::Matrix(layout) => {
@@ -195,7 +212,7 @@ impl Program {
         let mut buffers: Vec<_> = layout.rows.into_iter().zip([Scalar::I64, Scalar::I32, entry]).collect();
         if let Some(places) = &layout.cocktail {
             self.check_expr(&places.resident_slices, 0)?;
-            places.counts.into_iter().try_for_each(|count| self.check_register(count))?;
+            <[_; 3]>::from(places.counts).into_iter().try_for_each(|count| self.check_register(count))?;
             let all = places.slices.into_iter().chain(places.rest).chain([places.starts]);
             buffers.extend(all.map(Some).zip([Scalar::U32, Scalar::U32, entry].into_iter().cycle()));
         }
@@ -230,11 +247,11 @@ impl Program {
         self.check_buffer_holds(to, self.buffers[from.0 as usize].element)
     }
 
-    fn check_leaf(&self, place: Place, leaf: Scalar, rank: usize, name: &str) -> Checked {
+    fn check_leaf(&self, place: Storage, leaf: Scalar, rank: usize, name: &str) -> Checked {
         match place {
-            Place::Register(_) if rank > 0 => Err(InvalidPlan::PlaceKind(format!("`{name}`"))),
-            Place::Register(register) => self.check_register(register),
-            Place::Buffer(buffer) => self.check_buffer_holds(buffer, leaf),
+            Storage::Register(_) if rank > 0 => Err(InvalidPlan::StorageKind(format!("`{name}`"))),
+            Storage::Register(register) => self.check_register(register),
+            Storage::Buffer(buffer) => self.check_buffer_holds(buffer, leaf),
         }
     }
 
@@ -260,9 +277,11 @@ impl Program {
             Step::Alloc { buffer, len } | Step::Own { buffer, len } => self.check_buffer(*buffer).and(expr(len)),
             Step::Free(buffer) | Step::Fill { buffer, .. } => self.check_buffer(*buffer),
             Step::Rebind(pairs) => pairs.iter().try_for_each(|pair| match *pair {
-                (Place::Register(to), Place::Register(from)) => self.check_register(to).and(self.check_register(from)),
-                (Place::Buffer(to), Place::Buffer(from)) => self.check_alike(from, to),
-                _ => Err(InvalidPlan::PlaceKind("a `Rebind`".into())),
+                (Storage::Register(to), Storage::Register(from)) => {
+                    self.check_register(to).and(self.check_register(from))
+                }
+                (Storage::Buffer(to), Storage::Buffer(from)) => self.check_alike(from, to),
+                _ => Err(InvalidPlan::StorageKind("a `Rebind`".into())),
             }),
             Step::Launch { kernel, blocks, arguments, traffic } => {
                 self.check_kernel(*kernel).and(expr(blocks))?;
@@ -278,10 +297,10 @@ impl Program {
             Step::Read(reads) => reads
                 .iter()
                 .try_for_each(|&(register, buffer)| self.check_register(register).and(self.check_buffer(buffer))),
-            Step::If { condition, then: first, otherwise: second }
-            | Step::Loop { test: first, condition, body: second } => {
-                expr(condition).and(self.check_steps(first, depth)).and(self.check_steps(second, depth))
+            Step::If { condition, then, otherwise } => {
+                expr(condition).and(self.check_steps(then, depth)).and(self.check_steps(otherwise, depth))
             }
+            Step::Loop { condition, body } => expr(condition).and(self.check_steps(body, depth)),
             Step::Fail { fault, values } => {
                 exists("fault", fault.0 as usize, self.faults.len())?;
                 let holes = self.faults[fault.0 as usize].0.iter().filter(|part| !matches!(part, FaultPart::Text(_)));

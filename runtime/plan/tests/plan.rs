@@ -23,15 +23,15 @@ fn zeros(shape: &[usize]) -> Value {
     Value { shape: shape.to_vec(), columns: vec![Column::zeroed(Scalar::U8, shape.iter().product()).unwrap()] }
 }
 
-fn program(run: Vec<Step>) -> Program {
-    Program {
+fn program(run: Vec<Step>) -> HostProgram {
+    HostProgram {
         registers: 2,
         buffers: vec![Buffer { name: "a".into(), element: Scalar::U8 }],
         kernels: vec![Kernel { name: "k".into(), same_as: None, parameters: 1, threads: 1, shared_bytes: 0 }],
         sizes: vec![Register(0), Register(1)],
-        inputs: vec![vec![Some(Place::Buffer(BufferId(0)))], vec![None]],
+        inputs: vec![vec![Some(Storage::Buffer(BufferId(0)))], vec![None]],
         run,
-        ..Program::default()
+        ..HostProgram::default()
     }
 }
 
@@ -86,7 +86,7 @@ fn hidden_extents_come_from_the_type_or_another_input() {
 #[test]
 fn invalid_programs_are_refused() {
     let error = |step| {
-        let nested = Step::Loop { test: vec![], condition: 0.into(), body: vec![step] };
+        let nested = Step::Loop { condition: 0.into(), body: vec![step] };
         program(vec![nested]).validate(&signature()).unwrap_err().to_string()
     };
     assert_eq!(error(Step::Free(BufferId(1))), "buffer 1 does not exist");
@@ -94,11 +94,12 @@ fn invalid_programs_are_refused() {
     assert_eq!(error(Step::Fail { fault: FaultId(0), values: vec![] }), "fault 0 does not exist");
     let launch = Step::Launch { kernel: KernelId(0), blocks: 1.into(), arguments: vec![], traffic: vec![] };
     assert_eq!(error(launch), "it has 0 arguments for `k` in place of 1");
-    let mixed = Step::Rebind(vec![(Place::Register(Register(0)), Place::Buffer(BufferId(0)))]);
+    let mixed = Step::Rebind(vec![(Storage::Register(Register(0)), Storage::Buffer(BufferId(0)))]);
     assert_eq!(error(mixed), "a `Rebind` mixes up a register and a buffer");
-    let courier = |id| Program { courier: Some(KernelId(id)), ..program(vec![]) }.validate(&signature()).unwrap_err();
-    assert_eq!(courier(0).to_string(), "it has 1 parameters for its courier in place of 3");
-    assert_eq!(courier(1).to_string(), "kernel 1 does not exist");
+    let readback =
+        |id| HostProgram { readback: Some(KernelId(id)), ..program(vec![]) }.validate(&signature()).unwrap_err();
+    assert_eq!(readback(0).to_string(), "it has 1 parameters for its readback kernel in place of 3");
+    assert_eq!(readback(1).to_string(), "kernel 1 does not exist");
     assert_eq!(artifact("../up", "").plan().validate(), Err(InvalidPlan::FileName("../up.ptx".into())));
 }
 
@@ -145,4 +146,14 @@ fn damage_is_named_and_a_new_build_mends_it() {
     assert!(error("plan.ron", |_| String::new()).contains("does not match its checksum"));
     assert!(error("plan.ron", |text| text.replace("version: 1", "version: 2")).contains("format version 2"));
     assert!(error("dot.ptx", |text| text + " ").contains("dot.ptx` does not match its checksum"));
+}
+
+#[test]
+fn version_1_keeps_its_own_names() {
+    let pack = Preparation::Pack { of: LeafId(0), base: Register(1), log2_packing: Register(2) };
+    let capacity = Preparation::Capacity { factor: Register(0), fault: FaultId(1) };
+    let written = ron::to_string(&(pack, capacity, StreamPart::Prune, Version { major: 7, minor: 8 })).unwrap();
+    assert_eq!(written, "(Pack(of:0,base:1,halvings:2),Allowance(factor:0,fault:1),Sieve,(7,8))");
+    let program = HostProgram { readback: Some(KernelId(3)), ..HostProgram::default() };
+    assert!(ron::to_string(&program).unwrap().ends_with("courier:Some(3))"));
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gc_formats::{Batches, Report, Request};
-use gc_plan::{Artifact, Feed, Output, PLAN_FILE, Part, Plan, Value};
+use gc_plan::{Artifact, Feed, Output, PLAN_FILE, Plan, StreamPart, Value};
 use gc_run::streaming::{Given, Progress, Shared, Sources, Streaming};
 use gc_run::{Location, Preferences, RunError};
 use pyo3::prelude::*;
@@ -32,7 +32,7 @@ pub struct Outline {
     has_carries: bool,
 }
 
-fn stream_of(plan: &Plan) -> PyResult<&gc_plan::Stream> {
+fn stream_of(plan: &Plan) -> PyResult<&gc_plan::StreamPlan> {
     plan.stream
         .as_ref()
         .ok_or_else(|| error(format!("`{}` does not stream: build it with `--stream INPUT`", plan.name)))
@@ -97,7 +97,7 @@ impl Stream {
         self.streaming.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
-    fn outputs(&self, part: Part) -> &[Output] {
+    fn outputs(&self, part: StreamPart) -> &[Output] {
         self.artifact.plan().parts.get(&part).map_or(&[], |plan| &plan.signature.outputs)
     }
 
@@ -117,9 +117,9 @@ impl Stream {
         py: Python<'py>,
         Progress { partials, carries, .. }: Progress,
     ) -> PyResult<Bound<'py, PyTuple>> {
-        let of_batch = self.outputs(Part::Batch);
+        let of_batch = self.outputs(StreamPart::Batch);
         let carries = wrap(py, &of_batch[of_batch.len() - carries.len()..], carries)?;
-        (wrap(py, self.outputs(Part::Merge), partials)?, carries).into_pyobject(py)
+        (wrap(py, self.outputs(StreamPart::Merge), partials)?, carries).into_pyobject(py)
     }
 
     /// Gives `work` a way to write rows of the row-wise outputs, and then gives those of each, if there were any.
@@ -128,7 +128,7 @@ impl Stream {
         py: Python<'py>,
         work: impl FnOnce(&mut Streaming, &mut dyn FnMut(Vec<Value>) -> Result<(), RunError>) -> Result<T, RunError> + Send,
     ) -> PyResult<(T, Vec<Object<'py>>)> {
-        let (types, mut all) = (self.outputs(Part::Batch).to_vec(), Vec::<Value>::new());
+        let (types, mut all) = (self.outputs(StreamPart::Batch).to_vec(), Vec::<Value>::new());
         let mut write = |rows: Vec<Value>| {
             if all.is_empty() {
                 all = rows;
@@ -200,8 +200,11 @@ impl Stream {
         let inputs = plan.signature.inputs.iter().zip(inputs);
         let inputs =
             inputs.map(|(input, array)| array.map(|array| Array::wrap(py, input.element.clone(), array)).transpose());
-        let before =
-            self.outputs(Part::Before).iter().zip(before).map(|(ty, array)| Array::wrap(py, ty.element.clone(), array));
+        let before = self
+            .outputs(StreamPart::Before)
+            .iter()
+            .zip(before)
+            .map(|(ty, array)| Array::wrap(py, ty.element.clone(), array));
         (inputs.collect::<PyResult<Vec<_>>>()?, sizes, before.collect::<PyResult<Vec<_>>>()?).into_pyobject(py)
     }
 
@@ -240,7 +243,7 @@ impl Stream {
     fn finish<'py>(&mut self, shared: &Object<'py>, left: Left<'py>) -> PyResult<(Vec<Object<'py>>, Vec<Object<'py>>)> {
         let (py, shared, progress) = (shared.py(), self.shared(shared)?, progress(&left)?);
         let (rest, rows) = self.writing(py, |streaming, write| streaming.finish(&shared, progress, write))?;
-        Ok((rows, wrap(py, self.outputs(Part::Finish), rest)?))
+        Ok((rows, wrap(py, self.outputs(StreamPart::Finish), rest)?))
     }
 }
 

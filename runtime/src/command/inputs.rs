@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::PoisonError;
 
 use gc_formats::{Batches, Format, Report, Request};
-use gc_plan::{BindError, Element, Input, Program, Signature, Value};
+use gc_plan::{BindError, Element, HostProgram, Input, Signature, Value};
 
 use super::error::position;
 use super::{Error, RunArguments, progress, tell};
@@ -41,7 +41,7 @@ impl RunArguments {
     pub(super) fn read_inputs(
         &self,
         signature: &Signature,
-        program: Option<&Program>,
+        program: Option<&HostProgram>,
     ) -> Result<(Vec<Value>, Vec<i64>), Error> {
         let report = Report::default();
         let read = |(index, input): (usize, &Input)| {

@@ -13,7 +13,7 @@ mod timeout;
 use std::io::Write;
 use std::time::Instant;
 
-use gc_plan::{Artifact, Program, Shortage, Signature, Value};
+use gc_plan::{Artifact, HostProgram, Shortage, Signature, Value};
 
 pub use self::arguments::RunArguments;
 use self::bench::Bench;
@@ -48,7 +48,12 @@ impl RunArguments {
     }
 
     /// The whole command, on a device that has the program's kernels loaded.
-    pub fn run_program(&self, signature: &Signature, program: &Program, device: Box<dyn Device>) -> Result<(), Error> {
+    pub fn run_program(
+        &self,
+        signature: &Signature,
+        program: &HostProgram,
+        device: Box<dyn Device>,
+    ) -> Result<(), Error> {
         self.check(signature)?;
         tell_device(&device.name(), None);
         self.run_whole(signature, program, device).map_err(Error::advising_to_stream)
@@ -83,7 +88,12 @@ impl RunArguments {
         bench.map_or(Ok(()), |bench| bench.print())
     }
 
-    fn run_whole(&self, signature: &Signature, program: &Program, mut device: Box<dyn Device>) -> Result<(), Error> {
+    fn run_whole(
+        &self,
+        signature: &Signature,
+        program: &HostProgram,
+        mut device: Box<dyn Device>,
+    ) -> Result<(), Error> {
         let timer = Timer::start(self.timeout);
         let available = self.memory.unwrap_or(u64::MAX).min(device.free_memory().map_err(RunError::from)?);
         let mut session = Session::new(signature, program, device)?;

@@ -3,6 +3,7 @@
 use std::{fs, ptr};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use gc_plan::Version;
 
 use super::error::{CudaVersion, GpuError};
 use super::library::call;
@@ -21,7 +22,7 @@ pub struct Driver {
 pub struct Card {
     pub device: sys::CUdevice,
     pub name: String,
-    pub capability: (u32, u32),
+    pub capability: Version,
     pub multiprocessors: u32,
 }
 
@@ -62,10 +63,10 @@ impl Driver {
         Ok(Card {
             device,
             name: text(&name),
-            capability: (
-                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-            ),
+            capability: Version {
+                major: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                minor: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            },
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         })
     }
@@ -81,13 +82,13 @@ pub fn describe() -> Result<Vec<String>, GpuError> {
     let release = fs::read_to_string("/sys/module/nvidia/version").map(|release| format!(" {}", release.trim()));
     let release = release.unwrap_or_default();
     let line = |index| {
-        let Card { device, name, capability: (major, minor), .. } = driver.card(index)?;
+        let Card { device, name, capability, .. } = driver.card(index)?;
         let mut bytes = 0;
         // SAFETY: the driver writes to one live integer.
         unsafe { call!(cuDeviceTotalMem_v2(&mut bytes, device)) }?;
         let (memory, version) = (bytes as f64 / f64::from(1 << 30), driver.version);
         Ok(format!(
-            "gpu:{index}: {name}, compute capability {major}.{minor}, {memory:.1} GiB of memory, driver{release} for {version}"
+            "gpu:{index}: {name}, compute capability {capability}, {memory:.1} GiB of memory, driver{release} for {version}"
         ))
     };
     (0..driver.count()?).map(line).collect()

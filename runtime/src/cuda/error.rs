@@ -3,6 +3,7 @@
 use std::fmt;
 
 use cudarc::driver::sys::CUresult;
+use gc_plan::Version;
 
 /// A CUDA version, as the driver counts: 12040 is 12.4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,7 +11,7 @@ pub struct CudaVersion(pub u32);
 
 impl CudaVersion {
     /// The first release whose driver loads a PTX ISA version, by the release history in the PTX manual.
-    pub fn for_ptx((major, minor): (u32, u32)) -> Self {
+    pub fn for_ptx(Version { major, minor }: Version) -> Self {
         let (major, minor) = match (major, minor) {
             (..=6, _) => (11, 0),
             (8, 6..) => (12, minor.saturating_add(1)),
@@ -37,19 +38,19 @@ pub enum GpuError {
     #[error("there is no gpu:{index}, since this machine has {count} (from gpu:0); `gc-run --devices` lists them")]
     NoSuchGpu { index: usize, count: usize },
     #[error(
-        "the NVIDIA driver is too old: it supports {found}, and the artifact's PTX ISA {}.{} needs {needed}; \
-         update the driver", .isa.0, .isa.1
+        "the NVIDIA driver is too old: it supports {found}, and the artifact's PTX ISA {isa} needs {needed}; \
+         update the driver"
     )]
-    OldDriver { found: CudaVersion, needed: CudaVersion, isa: (u32, u32) },
+    OldDriver { found: CudaVersion, needed: CudaVersion, isa: Version },
     #[error("the NVIDIA driver is too old: it lacks `{0}`; update the driver")]
     MissingFunction(&'static str),
     #[error(
-        "the {name} has compute capability {major}.{minor}, and the artifact is for {arch}; \
-         build it with `--arch sm_{major}{minor}`"
+        "the {name} has compute capability {capability}, and the artifact is for {arch}; \
+         build it with `--arch sm_{}{}`", .capability.major, .capability.minor
     )]
-    OldGpu { name: String, major: u32, minor: u32, arch: String },
-    #[error("the {name} has compute capability {major}.{minor}, and gc needs 7.0 or later")]
-    UnsupportedGpu { name: String, major: u32, minor: u32 },
+    OldGpu { name: String, capability: Version, arch: String },
+    #[error("the {name} has compute capability {capability}, and gc needs 7.0 or later")]
+    UnsupportedGpu { name: String, capability: Version },
     #[error("the NVIDIA driver refused the artifact's PTX ({log}); build the artifact again, or update the driver")]
     RefusedPtx { log: String },
     #[error("the artifact's PTX has no kernel `{0}`; build the artifact again")]

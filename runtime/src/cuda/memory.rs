@@ -1,7 +1,7 @@
 //! GPU memory, and transfers to and from it.
 //!
 //! A loop waits each round for a fault word and a few scalars, and every transfer adds microseconds. So the smallest
-//! allocations are cells of one slab, and one transfer fetches them all, or better the program's courier. Large arrays
+//! allocations are cells of one slab, and one transfer fetches them all, or better the program's readback. Large arrays
 //! go through two pinned buffers in turn, one being filled by several threads while the other is on the bus.
 
 use std::collections::HashSet;
@@ -18,7 +18,7 @@ use crate::Address;
 
 const CELL: usize = 256;
 const SLAB: usize = 64 * CELL;
-/// The inbox has room for the slab and the courier's signal, and from here on for other small values.
+/// The inbox has room for the slab and the readback's signal, and from here on for other small values.
 const OTHERS: usize = SLAB + CELL;
 const INBOX: usize = OTHERS + SLAB;
 /// After this long, the driver does the waiting: only it can tell that a kernel has crashed.
@@ -82,7 +82,7 @@ pub struct Memory {
     slab: Address,
     free_cells: Vec<Address>,
     inbox: Pinned,
-    courier: Option<Work>,
+    readback: Option<Work>,
     /// None until a transfer needs them, and then two.
     stages: Vec<Pinned>,
     /// By the transfers that are long enough for the stages.
@@ -90,10 +90,10 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(queue: &mut Queue, courier: Option<Work>) -> Result<Self, GpuError> {
+    pub fn new(queue: &mut Queue, readback: Option<Work>) -> Result<Self, GpuError> {
         let inbox = Pinned::new(INBOX)?;
         let (allocations, free_cells, stages) = Default::default();
-        let mut memory = Self { allocations, slab: 0, free_cells, inbox, courier, stages, moved_bytes: 0 };
+        let mut memory = Self { allocations, slab: 0, free_cells, inbox, readback, stages, moved_bytes: 0 };
         memory.slab = memory.allocate(queue, SLAB)?;
         memory.free_cells = (memory.slab..memory.slab + SLAB as u64).step_by(CELL).collect::<Vec<_>>();
         memory.free_cells.reverse();
@@ -204,9 +204,9 @@ impl Memory {
                 next += bytes.len();
             }
         }
-        match self.courier {
+        match self.readback {
             // Behind a transfer, a kernel starts later than one more transfer does.
-            Some(courier) if next == OTHERS => self.wait_for_courier(queue, courier, slab_end)?,
+            Some(readback) if next == OTHERS => self.wait_for_readback(queue, readback, slab_end)?,
             _ => {
                 if slab_end > 0 {
                     self.inbox.start_download(queue, 0, self.slab, slab_end)?;
@@ -223,13 +223,13 @@ impl Memory {
     }
 
     /// Has the first `len` bytes of the slab brought to the inbox, after all work so far.
-    fn wait_for_courier(&mut self, queue: &mut Queue, courier: Work, len: usize) -> Result<(), GpuError> {
+    fn wait_for_readback(&mut self, queue: &mut Queue, readback: Work, len: usize) -> Result<(), GpuError> {
         let words = len.div_ceil(8);
-        // SAFETY: the word lies in the inbox, which starts at a page, and only the courier also writes it.
+        // SAFETY: the word lies in the inbox, which starts at a page, and only the readback also writes it.
         let signal = unsafe { AtomicU64::from_ptr(self.inbox.start.cast::<u64>().add(words)) };
         signal.store(0, Ordering::SeqCst);
         // SAFETY: these are its three arguments, the GPU sees pinned memory at the same address, and we wait for it.
-        unsafe { queue.push(courier, &[self.slab, self.inbox.start as Address, words as u64]) }?;
+        unsafe { queue.push(readback, &[self.slab, self.inbox.start as Address, words as u64]) }?;
         queue.stream()?;
         let start = Instant::now();
         while signal.load(Ordering::Acquire) == 0 {

@@ -11,7 +11,7 @@ mod queue;
 
 use std::time::Duration;
 
-use gc_plan::{KernelId, PtxTarget};
+use gc_plan::{KernelId, PtxTarget, Version};
 
 use self::driver::{Card, Context, Driver, Event};
 pub use self::driver::{describe, find_gpu};
@@ -53,8 +53,8 @@ impl Gpu {
         check_arch(&card, &target.arch)?;
         let mut queue = Queue::new(Context::new(&card)?)?;
         let module = Module::load(&card, ptx, &target.program.kernels)?;
-        let courier = target.program.courier.map(|kernel| module.work(kernel, 1)).transpose()?;
-        let memory = Memory::new(&mut queue, courier)?;
+        let readback = target.program.readback.map(|kernel| module.work(kernel, 1)).transpose()?;
+        let memory = Memory::new(&mut queue, readback)?;
         let (name, multiprocessors) = (format!("gpu:{index} ({})", card.name), card.multiprocessors as usize);
         Ok(Self { index, name, multiprocessors, module, memory, events: Vec::new(), marks: 0, queue })
     }
@@ -62,13 +62,13 @@ impl Gpu {
 
 /// PTX runs on its own architecture and on later ones. With the suffix `a`, it runs only on its own.
 fn check_arch(card: &Card, arch: &str) -> Result<(), GpuError> {
-    let (major, minor) = card.capability;
+    let capability @ Version { major, minor } = card.capability;
     let (found, needed) = (10 * major + minor, arch.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0));
     if major < OLDEST_MAJOR {
-        return Err(GpuError::UnsupportedGpu { name: card.name.clone(), major, minor });
+        return Err(GpuError::UnsupportedGpu { name: card.name.clone(), capability });
     }
     if found < needed || (arch.ends_with('a') && found != needed) {
-        return Err(GpuError::OldGpu { name: card.name.clone(), major, minor, arch: arch.to_owned() });
+        return Err(GpuError::OldGpu { name: card.name.clone(), capability, arch: arch.to_owned() });
     }
     Ok(())
 }

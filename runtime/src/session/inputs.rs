@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 use std::time::Instant;
 
-use gc_plan::{BindError, Input, LeafId, MatrixLayout, Place, Preparation, Program, Scalar, Value};
+use gc_plan::{BindError, HostProgram, Input, LeafId, MatrixLayout, Preparation, Scalar, Storage, Value};
 
 use super::machine::Variables;
 use super::text::{Strings, Text};
@@ -57,16 +57,16 @@ impl Slot {
     }
 }
 
-fn layouts(program: &Program) -> impl Iterator<Item = &MatrixLayout> {
+fn layouts(program: &HostProgram) -> impl Iterator<Item = &MatrixLayout> {
     let preparations = program.prepare.iter();
     preparations.filter_map(|preparation| if let Preparation::Matrix(it) = preparation { Some(&**it) } else { None })
 }
 
 impl Bindings {
-    pub(super) fn new(program: &Program) -> Self {
+    pub(super) fn new(program: &HostProgram) -> Self {
         let mut variables = Variables::new(program);
         for preparation in &program.prepare {
-            if let Preparation::Allowance { factor, .. } = preparation {
+            if let Preparation::Capacity { factor, .. } = preparation {
                 variables.registers[factor.0 as usize] = 1;
             }
         }
@@ -124,7 +124,7 @@ impl Session {
         for &index in inputs {
             (bound.inputs[index], bound.is_settled) = (None, false);
             for place in &program.inputs[index] {
-                if let Some(Place::Buffer(buffer)) = place {
+                if let Some(Storage::Buffer(buffer)) = place {
                     bound.variables.buffers[buffer.0 as usize] = None;
                 }
             }
@@ -208,8 +208,8 @@ impl Session {
         for (index, array) in arrays {
             for (&place, leaf) in program.inputs[index].iter().zip(array.leaves) {
                 match place {
-                    Some(Place::Buffer(buffer)) => self.machine.load(buffer, leaf)?,
-                    Some(Place::Register(register)) => {
+                    Some(Storage::Buffer(buffer)) => self.machine.load(buffer, leaf)?,
+                    Some(Storage::Register(register)) => {
                         let bits = self.machine.column(&leaf)?.get(0);
                         self.machine.set(register, leaf.scalar().extend(bits));
                     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gc_plan::{
-    Argument, BufferId, Expr, FaultId, FaultPart, KernelId, Place, Program, Register, Scalar, Shortage, Step, control,
+    Argument, BufferId, Expr, FaultId, FaultPart, HostProgram, KernelId, Register, Scalar, Shortage, Step, Storage,
+    control,
 };
 
 use super::RunError;
@@ -32,14 +33,14 @@ pub struct Variables {
 }
 
 impl Variables {
-    pub fn new(program: &Program) -> Self {
+    pub fn new(program: &HostProgram) -> Self {
         Self { registers: vec![0; program.registers as usize], buffers: vec![None; program.buffers.len()] }
     }
 }
 
 /// The state of a valid program on a device.
 pub struct Machine {
-    pub program: Arc<Program>,
+    pub program: Arc<HostProgram>,
     /// It passes to `loans` at the end.
     pub device: ManuallyDrop<Box<dyn Device>>,
     /// The caller's stream, during a call of the library.
@@ -58,7 +59,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(program: Arc<Program>, mut device: Box<dyn Device>) -> Result<Self, RunError> {
+    pub fn new(program: Arc<HostProgram>, mut device: Box<dyn Device>) -> Result<Self, RunError> {
         let control = device.allocate(CONTROL_BYTES)?;
         device.renew(control, CONTROL_BYTES);
         device.fill(control, 0, CONTROL_BYTES)?;
@@ -100,8 +101,8 @@ impl Machine {
                 Step::If { condition, then, otherwise } => {
                     self.steps(if self.evaluate(condition) != 0 { then } else { otherwise })?;
                 }
-                Step::Loop { test, condition, body } => {
-                    let ran = self.repeat(test, condition, body);
+                Step::Loop { condition, body } => {
+                    let ran = self.repeat(condition, body);
                     ran.and(self.device.end_loop().map_err(RunError::from))?;
                 }
                 Step::Let(register, value) => self.set(*register, self.evaluate(value)),
@@ -122,10 +123,9 @@ impl Machine {
         Ok(())
     }
 
-    fn repeat(&mut self, test: &[Step], condition: &Expr, body: &[Step]) -> Result<(), RunError> {
+    fn repeat(&mut self, condition: &Expr, body: &[Step]) -> Result<(), RunError> {
         loop {
             self.device.start_round()?;
-            self.steps(test)?;
             if self.evaluate(condition) == 0 {
                 return Ok(());
             }
@@ -218,17 +218,17 @@ impl Machine {
         Ok(())
     }
 
-    fn rebind(&mut self, pairs: &[(Place, Place)]) {
+    fn rebind(&mut self, pairs: &[(Storage, Storage)]) {
         let Variables { registers, buffers } = &mut self.variables;
-        let content = |&(_, from): &(Place, Place)| match from {
-            Place::Register(register) => (registers[register.0 as usize], None),
-            Place::Buffer(buffer) => (0, buffers[buffer.0 as usize].clone()),
+        let content = |&(_, from): &(Storage, Storage)| match from {
+            Storage::Register(register) => (registers[register.0 as usize], None),
+            Storage::Buffer(buffer) => (0, buffers[buffer.0 as usize].clone()),
         };
         let contents: Vec<_> = pairs.iter().map(content).collect();
         for ((to, _), (value, memory)) in pairs.iter().zip(contents) {
             match to {
-                Place::Register(register) => registers[register.0 as usize] = value,
-                Place::Buffer(buffer) => buffers[buffer.0 as usize] = memory,
+                Storage::Register(register) => registers[register.0 as usize] = value,
+                Storage::Buffer(buffer) => buffers[buffer.0 as usize] = memory,
             }
         }
     }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use gc_plan::{Place, Preparation, Program, Signature, Step};
+use gc_plan::{HostProgram, Preparation, Signature, Step, Storage};
 
 pub use self::error::RunError;
 pub use self::inputs::Bindings;
@@ -54,7 +54,7 @@ pub struct Session {
 
 impl Session {
     /// `device` must have the kernels of `program` loaded.
-    pub fn new(signature: &Signature, program: &Program, device: Box<dyn Device>) -> Result<Self, RunError> {
+    pub fn new(signature: &Signature, program: &HostProgram, device: Box<dyn Device>) -> Result<Self, RunError> {
         program.validate(signature)?;
         Ok(Self {
             signature: signature.clone().into(),
@@ -137,7 +137,7 @@ impl Session {
     fn start_again(&mut self, error: RunError) -> Result<(), RunError> {
         let (fault, mut has_grown) = (self.machine.fault.take(), false);
         for preparation in &self.machine.program.prepare {
-            if let &Preparation::Allowance { factor, fault: own } = preparation
+            if let &Preparation::Capacity { factor, fault: own } = preparation
                 && Some(own) == fault
             {
                 let factor = &mut self.bound.variables.registers[factor.0 as usize];
@@ -228,8 +228,8 @@ impl Session {
         let inputs = self.bound.variables.buffers.iter().flatten();
         let leaves = self.machine.program.outputs.iter().flat_map(|output| &output.leaves);
         let outputs = leaves.filter_map(|place| match place {
-            Place::Buffer(buffer) => self.machine.variables.buffers[buffer.0 as usize].as_ref(),
-            Place::Register(_) => None,
+            Storage::Buffer(buffer) => self.machine.variables.buffers[buffer.0 as usize].as_ref(),
+            Storage::Register(_) => None,
         });
         self.machine.pool.peak_beyond(inputs.chain(outputs).map(|memory| &*memory.block))
     }

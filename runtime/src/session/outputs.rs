@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gc_plan::{Column, Element, Output, OutputPlaces, Place, Scalar, Value};
+use gc_plan::{Column, Element, Output, OutputStorage, Scalar, Storage, Value};
 
 use super::{RunError, Session, pool};
 use crate::array::{count, normalize_bools};
@@ -24,7 +24,7 @@ impl Session {
         let (signature, program) = (self.signature.clone(), self.machine.program.clone());
         let places = || program.outputs.iter().flat_map(|output| &output.leaves);
         for (buffer, memory) in (0..).zip(&mut self.machine.variables.buffers) {
-            memory.take_if(|_| !places().any(|place| matches!(place, Place::Buffer(it) if it.0 == buffer)));
+            memory.take_if(|_| !places().any(|place| matches!(place, Storage::Buffer(it) if it.0 == buffer)));
         }
         let mut has_copied = false;
         let take = |(output, places): (&Output, _)| match self.machine.device.location() {
@@ -43,14 +43,14 @@ impl Session {
     fn take(
         &mut self,
         output: &Output,
-        places: &OutputPlaces,
+        places: &OutputStorage,
         location: Location,
         has_copied: &mut bool,
     ) -> Result<Array, RunError> {
         let shape = self.shape(output, places)?;
         let len = count(&shape);
-        let leaf = |(&place, scalar): (&Place, Scalar)| {
-            let Place::Buffer(buffer) = place else { return self.column(output, place, scalar, len).map(Leaf::from) };
+        let leaf = |(&place, scalar): (&Storage, Scalar)| {
+            let Storage::Buffer(buffer) = place else { return self.column(output, place, scalar, len).map(Leaf::from) };
             let machine = &mut self.machine;
             if len == 0 {
                 // SAFETY: it has no elements.
@@ -72,7 +72,7 @@ impl Session {
         Ok(Array { shape, leaves })
     }
 
-    fn fetch(&mut self, output: &Output, places: &OutputPlaces) -> Result<Value, RunError> {
+    fn fetch(&mut self, output: &Output, places: &OutputStorage) -> Result<Value, RunError> {
         let mut value: Value = Value { shape: self.shape(output, places)?, columns: Vec::new() };
         for (&place, scalar) in places.leaves.iter().zip(output.element.leaves()) {
             let len = match (&output.element, value.columns.first()) {
@@ -86,23 +86,23 @@ impl Session {
         resolved.map(|()| value).ok_or_else(|| RunError::UnknownString(output.name.clone()))
     }
 
-    fn shape(&self, output: &Output, places: &OutputPlaces) -> Result<Vec<usize>, RunError> {
+    fn shape(&self, output: &Output, places: &OutputStorage) -> Result<Vec<usize>, RunError> {
         let extent =
             |count| usize::try_from(count).map_err(|_| RunError::Negative { name: output.name.clone(), count });
         places.shape.iter().map(|expr| extent(self.machine.evaluate(expr))).collect()
     }
 
-    fn column(&mut self, output: &Output, place: Place, scalar: Scalar, len: usize) -> Result<Column, RunError> {
+    fn column(&mut self, output: &Output, place: Storage, scalar: Scalar, len: usize) -> Result<Column, RunError> {
         let machine = &mut self.machine;
         let mut column =
             Column::zeroed(scalar, len).map_err(|cause| RunError::HostMemory { output: output.name.clone(), cause })?;
         match place {
-            Place::Register(register) => match machine.variables.registers[register.0 as usize] {
+            Storage::Register(register) => match machine.variables.registers[register.0 as usize] {
                 0 => {}
                 bits => (0..len).for_each(|index| column.set(index, bits as u64)),
             },
-            Place::Buffer(_) if column.is_empty() => {}
-            Place::Buffer(buffer) => {
+            Storage::Buffer(_) if column.is_empty() => {}
+            Storage::Buffer(buffer) => {
                 let address = machine.address(buffer, column.len())?;
                 machine.device.download(&mut [(address, column.bytes_mut())])?;
                 if machine.memory(buffer)?.block.is_borrowed() {

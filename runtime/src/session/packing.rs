@@ -47,7 +47,7 @@ fn bounds<T: Integer>(column: &Column) -> Bounds {
 /// What [`gc_plan::Preparation::Pack`] makes of a column.
 pub struct Packed {
     pub base: i64,
-    pub halvings: u32,
+    pub log2_packing: u32,
     pub words: Column,
 }
 
@@ -60,7 +60,7 @@ impl Packed {
         let in_a_word = scalar.bytes() / width;
         let mut words = Column::zeroed(scalar, column.len().div_ceil(in_a_word)).ok()?;
         with_integer!(scalar, narrow(column, least, width, words.bytes_mut()));
-        Some(Self { base: least, halvings: in_a_word.ilog2(), words })
+        Some(Self { base: least, log2_packing: in_a_word.ilog2(), words })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Carries out a program's preparations, on the host.
 
 use gc_cocktail::{Capacity, Cocktail, Matrix, Share, SparseFormat};
-use gc_plan::{CocktailPlaces, Column, LeafId, MatrixLayout, Preparation};
+use gc_plan::{CocktailStorage, Column, LeafId, MatrixLayout, Preparation};
 
 use super::RunError;
 use super::machine::Machine;
@@ -44,13 +44,13 @@ impl Machine {
                     self.set(*least, bounds.least);
                     self.set(*most, bounds.most);
                 }
-                Preparation::Pack { of, base, halvings } if let Some(index) = own(of) => {
+                Preparation::Pack { of, base, log2_packing } if let Some(index) = own(of) => {
                     if preferences.is_reused && leaves[index].location() == Location::Host {
                         leaves[index] = Leaf::Column(self.column(&leaves[index])?);
                     }
                     let packed = leaves[index].as_column().filter(|_| !preferences.no_pack).and_then(Packed::of);
                     self.set(*base, packed.as_ref().map_or(0, |packed| packed.base));
-                    self.set(*halvings, packed.as_ref().map_or(0, |packed| packed.halvings.into()));
+                    self.set(*log2_packing, packed.as_ref().map_or(0, |packed| packed.log2_packing.into()));
                     if let Some(packed) = packed {
                         leaves[index] = packed.words.into();
                     }
@@ -119,9 +119,11 @@ impl Machine {
         Ok(shares)
     }
 
-    fn load_cocktail(&mut self, places: &CocktailPlaces, cocktail: Cocktail) -> Result<Vec<Share>, RunError> {
+    fn load_cocktail(&mut self, places: &CocktailStorage, cocktail: Cocktail) -> Result<Vec<Share>, RunError> {
         let Cocktail { slices, rest, starts, counts, shares } = cocktail;
-        places.counts.iter().zip(counts).for_each(|(&register, count)| self.set(register, count as i64));
+        self.set(places.counts.sorted_blocks, counts.sorted_blocks as i64);
+        self.set(places.counts.pieces, counts.pieces as i64);
+        self.set(places.counts.partial_totals, counts.partial_totals as i64);
         let buffers = places.slices.into_iter().chain(places.rest).chain([places.starts]);
         for (buffer, column) in buffers.zip(slices.into_iter().chain(rest).chain([starts])) {
             self.load(buffer, column.into())?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gc_plan::{KernelId, Program};
+use gc_plan::{HostProgram, KernelId};
 
 use crate::{Device, DeviceError, Mark};
 
@@ -25,7 +25,7 @@ pub struct Profiler {
 }
 
 impl Profiler {
-    pub fn new(program: &Program) -> Self {
+    pub fn new(program: &HostProgram) -> Self {
         let kernels =
             program.kernels.iter().map(|kernel| KernelProfile { name: kernel.name.clone(), ..<_>::default() });
         Self { kernels: kernels.collect(), pending: Vec::new() }

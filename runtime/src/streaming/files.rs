@@ -29,7 +29,7 @@ impl Streaming {
         Sources { mut each, first_row, most_rows, report }: Sources,
         write: impl FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<(), E> {
-        if self.stages.contains_key(&gc_plan::Part::Sieve)
+        if self.stages.contains_key(&gc_plan::StreamPart::Prune)
             && let Some(Statistics { least, most, is_known }) = each[0].statistics()
         {
             let ruled_out = self.ruled_out(shared, [least, most], &is_known)?;

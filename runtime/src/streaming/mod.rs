@@ -1,4 +1,4 @@
-//! Runs a graph in batches, by the parts of its [`Stream`].
+//! Runs a graph in batches, by the parts of its [`StreamPlan`].
 //!
 //! A run is [`start`](Streaming::start), then [`advance`](Streaming::advance) over the rows, then
 //! [`finish`](Streaming::finish). Without carries, several processes may each advance over some of the rows, and
@@ -14,7 +14,7 @@ mod stage;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gc_plan::{Artifact, Feed, Part, Signature, Stream, Value};
+use gc_plan::{Artifact, Feed, Signature, StreamPart, StreamPlan, Value};
 use rayon::prelude::*;
 
 #[cfg(feature = "files")]
@@ -29,15 +29,15 @@ use crate::{Array, DeviceChoice, GpuError, Location, Opened, Preferences, RunErr
 /// An input, at the start of a run.
 pub enum Given {
     Whole(Value),
-    /// With its whole shape, if [`Stream::needs_shape`].
+    /// With its whole shape, if [`StreamPlan::needs_shape`].
     Streamed(Option<Vec<usize>>),
 }
 
 pub struct Streaming {
     signature: Signature,
-    stream: Stream,
-    /// All but [`Part::Batch`].
-    stages: BTreeMap<Part, Stage>,
+    stream: StreamPlan,
+    /// All but [`StreamPart::Batch`].
+    stages: BTreeMap<StreamPart, Stage>,
     /// Each can hold a batch, so one is uploaded while another runs.
     lanes: Vec<Stage>,
     /// The most bytes of the device's memory to hold.
@@ -48,17 +48,17 @@ impl Streaming {
     /// The stream must be a valid one. `open` is called once for each part, and for the batches once for each lane.
     pub fn new<E: Send>(
         signature: &Signature,
-        stream: &Stream,
+        stream: &StreamPlan,
         memory: u64,
         lanes: usize,
-        open: impl Fn(Part) -> Result<Box<dyn Runner>, E> + Sync,
+        open: impl Fn(StreamPart) -> Result<Box<dyn Runner>, E> + Sync,
     ) -> Result<Self, E> {
         let stage = |part| Ok((part, Stage::new(open(part)?, &stream.feeds[&part])));
         let mut stages =
             stream.feeds.par_iter().map(|(&part, _)| stage(part)).collect::<Result<BTreeMap<_, _>, E>>()?;
         // The driver has compiled their code by now.
-        let more = (1..lanes).map(|_| stage(Part::Batch).map(|(_, lane)| lane));
-        let lanes = stages.remove(&Part::Batch).map(Ok).into_iter().chain(more).collect::<Result<_, E>>()?;
+        let more = (1..lanes).map(|_| stage(StreamPart::Batch).map(|(_, lane)| lane));
+        let lanes = stages.remove(&StreamPart::Batch).map(Ok).into_iter().chain(more).collect::<Result<_, E>>()?;
         Ok(Self { signature: signature.clone(), stream: stream.clone(), stages, lanes, memory })
     }
 
@@ -66,13 +66,13 @@ impl Streaming {
     /// Also gives the device's name, and why `Auto` took the CPU.
     pub fn open(
         artifact: &Artifact,
-        stream: &Stream,
+        stream: &StreamPlan,
         choice: DeviceChoice,
         memory: Option<u64>,
         preferences: Preferences,
     ) -> Result<(Self, String, Option<GpuError>), RunError> {
         let part = |part| artifact.part(part).expect("a valid stream has its parts");
-        let batch = part(Part::Batch);
+        let batch = part(StreamPart::Batch);
         let Opened { mut device, fallback, .. } = crate::open(&batch, choice)?;
         let (choice, lanes) = match device.location() {
             Some(Location::Gpu(index)) => (DeviceChoice::Gpu(index), 2),
@@ -96,7 +96,7 @@ impl Streaming {
         &self.signature
     }
 
-    pub fn stream(&self) -> &Stream {
+    pub fn stream(&self) -> &StreamPlan {
         &self.stream
     }
 
@@ -122,11 +122,11 @@ impl Streaming {
         let inputs = self.signature.inputs.iter().zip(inputs).map(whole).collect();
         let shared = Arc::new(Shared { inputs, sizes, before: Vec::new() });
         self.lanes.iter_mut().try_for_each(Stage::clear)?;
-        let before = self.run(Part::Before, &shared, self.memory, |_| None)?;
+        let before = self.run(StreamPart::Before, &shared, self.memory, |_| None)?;
         let mut shared =
             Shared { before: before.into_iter().map(Array::from).collect(), ..Arc::unwrap_or_clone(shared) };
         for (index, input) in shared.inputs.iter_mut().enumerate() {
-            let mut later = self.stream.feeds.iter().filter(|(part, _)| **part != Part::Before);
+            let mut later = self.stream.feeds.iter().filter(|(part, _)| **part != StreamPart::Before);
             input.take_if(|_| !later.any(|(_, feeds)| feeds.contains(&Feed::Input(index))));
         }
         Ok(shared.into())
@@ -134,7 +134,7 @@ impl Streaming {
 
     fn run(
         &mut self,
-        part: Part,
+        part: StreamPart,
         shared: &Arc<Shared>,
         memory: u64,
         value: impl Fn(Feed) -> Option<Array>,
@@ -151,7 +151,7 @@ impl Streaming {
         is_known: &[Vec<bool>],
     ) -> Result<Vec<bool>, RunError> {
         let mut ruled_out = vec![false; least.len()];
-        let Some(sieve) = self.stages.get(&Part::Sieve) else { return Ok(ruled_out) };
+        let Some(sieve) = self.stages.get(&StreamPart::Prune) else { return Ok(ruled_out) };
         let used: Vec<_> = [Feed::Least, Feed::Most].into_iter().filter_map(|feed| sieve.used(feed)).collect();
         let cells = self.signature.inputs[self.stream.inputs[0]].element.cells().into_iter();
         let tested = cells.filter(|(_, leaves)| used.iter().any(|used| used[leaves.clone()].contains(&true)));
@@ -159,7 +159,7 @@ impl Streaming {
         let [least, most] = [least, most].map(Array::from);
         let bounds =
             |feed| [(Feed::Least, &least), (Feed::Most, &most)].iter().find(|it| it.0 == feed).map(|it| it.1.clone());
-        match self.run(Part::Sieve, shared, self.memory, bounds) {
+        match self.run(StreamPart::Prune, shared, self.memory, bounds) {
             // The filter may never meet what the test of the bounds fails on.
             Err(RunError::Fault(_)) => {}
             may_matter => {
@@ -175,14 +175,14 @@ impl Streaming {
 
     /// Adds the progress over the rows that come next.
     pub fn join(&mut self, shared: &Arc<Shared>, progress: &mut Progress, later: Progress) -> Result<(), RunError> {
-        progress.add(later, self.stages.get(&Part::Merge))?;
+        progress.add(later, self.stages.get(&StreamPart::Merge))?;
         if progress.has_doubled(self.memory) { self.merge(shared, progress) } else { Ok(()) }
     }
 
     /// Makes the partial results as small as they can be.
     pub fn merge(&mut self, shared: &Arc<Shared>, progress: &mut Progress) -> Result<(), RunError> {
         self.lanes.iter_mut().try_for_each(Stage::clear)?;
-        progress.merge(self.stages.get_mut(&Part::Merge), shared, self.memory)
+        progress.merge(self.stages.get_mut(&StreamPart::Merge), shared, self.memory)
     }
 
     /// Gives `write` the last rows of the row-wise outputs, and then gives the other outputs.
@@ -199,6 +199,6 @@ impl Streaming {
         let last = Batch { first_row: 0, values: self.stream.inputs.iter().map(none).collect() };
         self.run_last(shared, &mut progress, last, write)?;
         self.lanes.iter_mut().try_for_each(Stage::clear)?;
-        Ok(self.run(Part::Finish, shared, self.memory, progress.take_partials())?)
+        Ok(self.run(StreamPart::Finish, shared, self.memory, progress.take_partials())?)
     }
 }

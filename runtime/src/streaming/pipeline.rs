@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
-use gc_plan::{Feed, Part, Scalar, Stream, Value};
+use gc_plan::{Feed, Scalar, StreamPart, StreamPlan, Value};
 use rayon::ThreadPoolBuilder;
 
 use super::stage::{Stage, bytes_of, empty, number};
@@ -58,7 +58,7 @@ impl Rows {
 
 /// Takes the batches in order.
 struct Consumer<'a, W> {
-    stream: &'a Stream,
+    stream: &'a StreamPlan,
     shared: &'a Arc<Shared>,
     merge: Option<&'a mut Stage>,
     progress: &'a mut Progress,
@@ -138,7 +138,7 @@ impl Streaming {
         let batch_bytes = (memory.saturating_sub(taken) / ROWS_SHARE).min(BATCH_BYTES.max(4 * taken));
         let used: Vec<_> = self.stream.inputs.iter().map(|&input| self.used(input)).collect();
         let mut row_bytes = self.guess_row_bytes(shared, &used);
-        let merge = self.stages.get_mut(&Part::Merge);
+        let merge = self.stages.get_mut(&StreamPart::Merge);
         let mut consumer = Consumer { stream: &self.stream, shared, merge, progress, write, memory, most_rows };
 
         thread::scope(|scope| {
@@ -214,7 +214,7 @@ impl Streaming {
         write: impl FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<(), E> {
         let memory = self.memory / self.ready_lanes(shared)?.0 as u64;
-        let (merge, most_rows) = (self.stages.get_mut(&Part::Merge), &AtomicUsize::new(0));
+        let (merge, most_rows) = (self.stages.get_mut(&StreamPart::Merge), &AtomicUsize::new(0));
         let (lane, rows) = (&mut self.lanes[0], Rows::from(last));
         let uploaded = rows.upload(lane);
         Consumer { stream: &self.stream, shared, merge, progress, write, memory, most_rows }

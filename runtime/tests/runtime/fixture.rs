@@ -16,7 +16,7 @@ pub const XS: BufferId = BufferId(0);
 pub const YS: BufferId = BufferId(1);
 pub const TEMP: BufferId = BufferId(2);
 pub const TWICE: KernelId = KernelId(0);
-pub const COURIER: KernelId = KernelId(3);
+pub const READBACK: KernelId = KernelId(3);
 
 /// Builds a C file of this folder as a shared library.
 pub fn compile(source: &str) -> Vec<u8> {
@@ -57,7 +57,7 @@ pub fn signature() -> Signature {
 }
 
 /// After `run`, `ys` is the first `N` elements of `YS`.
-pub fn program(run: Vec<Step>) -> Program {
+pub fn program(run: Vec<Step>) -> HostProgram {
     let text = |text: &str| FaultPart::Text(text.into());
     let kernel = |name: &str, parameters| Kernel {
         name: name.into(),
@@ -66,19 +66,19 @@ pub fn program(run: Vec<Step>) -> Program {
         threads: 1024,
         shared_bytes: 64 << 10,
     };
-    Program {
+    HostProgram {
         registers: 3,
         buffers: ["xs", "ys", "temp"].map(|name| Buffer { name: name.into(), element: Scalar::I64 }).into(),
-        kernels: vec![kernel("twice", 4), kernel("chain", 1), kernel("plus", 4), kernel("courier", 3)],
+        kernels: vec![kernel("twice", 4), kernel("chain", 1), kernel("plus", 4), kernel("readback", 3)],
         faults: vec![
             Fault(vec![text("element "), FaultPart::Unsigned, text(" is "), FaultPart::Signed]),
             Fault(vec![text("k is "), FaultPart::Signed]),
         ],
         sizes: vec![N],
-        inputs: vec![vec![Some(Place::Buffer(XS))], vec![Some(Place::Register(K))]],
-        outputs: vec![OutputPlaces { shape: vec![Expr::Get(N)], leaves: vec![Place::Buffer(YS)] }],
+        inputs: vec![vec![Some(Storage::Buffer(XS))], vec![Some(Storage::Register(K))]],
+        outputs: vec![OutputStorage { shape: vec![Expr::Get(N)], leaves: vec![Storage::Buffer(YS)] }],
         run,
-        ..Program::default()
+        ..HostProgram::default()
     }
 }
 
@@ -87,7 +87,7 @@ pub fn alloc(buffer: BufferId, len: Register) -> Step {
 }
 
 pub fn rebind(to: BufferId, from: BufferId) -> Step {
-    Step::Rebind(vec![(Place::Buffer(to), Place::Buffer(from))])
+    Step::Rebind(vec![(Storage::Buffer(to), Storage::Buffer(from))])
 }
 
 pub fn twice(from: BufferId, to: BufferId) -> Step {
@@ -117,7 +117,7 @@ pub fn add(register: Register, amount: i64) -> Step {
 /// Runs `body` `k` times.
 pub fn repeat(mut body: Vec<Step>) -> Step {
     body.push(add(K, -1));
-    Step::Loop { test: vec![], condition: Expr::Get(K), body }
+    Step::Loop { condition: Expr::Get(K), body }
 }
 
 /// Doubles `xs` `k` times.

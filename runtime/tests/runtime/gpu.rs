@@ -153,9 +153,9 @@ fn idle_memory_is_given_back_before_a_run_fails() {
 }
 
 /// Runs `ys = xs` and then `body` `k` times. Gives `ys`, and the driver's count of each kind of call.
-fn count_calls(body: Vec<Step>, courier: bool, k: u32, settings: &[&str]) -> (String, HashMap<String, u32>) {
+fn count_calls(body: Vec<Step>, readback: bool, k: u32, settings: &[&str]) -> (String, HashMap<String, u32>) {
     let mut artifact = Artifact::new("test", signature());
-    let program = Program { courier: courier.then_some(COURIER), ..program(vec![rebind(YS, XS), repeat(body)]) };
+    let program = HostProgram { readback: readback.then_some(READBACK), ..program(vec![rebind(YS, XS), repeat(body)]) };
     artifact.set_ptx("// ptx".into(), "sm_80", (7, 8), program);
     let workspace = with_driver(&artifact);
     let mut command = workspace.command(&format!("build xs=[0,5] k={k} --device gpu"));
@@ -200,8 +200,8 @@ fn a_round_that_reads_is_one_replay_and_at_most_one_wait() {
     // Each round adds one more than the last total, and so doubles it.
     let body = [plus(Expr::Get(R), 1.into()), plus(1.into(), 1.into()), vec![Step::Read(vec![(R, YS)])]].concat();
     let totals = format!("[{}, {}]", (1u64 << 30) - 1, (1u64 << 30) + 4);
-    for (courier, settings, waits) in [(false, &[][..], 32), (true, &[], 32), (true, &["MOCK_EAGER"], 0)] {
-        let (ys, calls) = count_calls(body.clone(), courier, 30, settings);
+    for (readback, settings, waits) in [(false, &[][..], 32), (true, &[], 32), (true, &["MOCK_EAGER"], 0)] {
+        let (ys, calls) = count_calls(body.clone(), readback, 30, settings);
         assert_eq!((&ys, calls["replays"]), (&totals, 25));
         // Three more are for the start, the upload and the end.
         assert_eq!(calls["waits"], waits + 3);
@@ -209,7 +209,7 @@ fn a_round_that_reads_is_one_replay_and_at_most_one_wait() {
 }
 
 #[test]
-fn a_scalar_stays_in_the_couriers_reach_when_a_larger_block_is_idle() {
+fn a_scalar_stays_in_the_readback_kernels_reach_when_a_larger_block_is_idle() {
     let scalar = [Step::Alloc { buffer: TEMP, len: 1.into() }, Step::Read(vec![(R, TEMP)])];
     let body = [&[Step::Alloc { buffer: XS, len: 64.into() }, Step::Free(XS)][..], &scalar].concat();
     assert_eq!(count_calls(body, true, 30, &["MOCK_EAGER"]).1["waits"], 3);
@@ -231,9 +231,9 @@ fn graphs_are_bounded_and_do_not_outlive_memory() {
 }
 
 #[test]
-fn a_crash_is_reported_when_the_courier_never_comes() {
+fn a_crash_is_reported_when_the_readback_kernel_never_runs() {
     let mut artifact = Artifact::new("test", signature());
-    artifact.set_ptx("// ptx".into(), "sm_80", (7, 8), Program { courier: Some(COURIER), ..program(doubling()) });
+    artifact.set_ptx("// ptx".into(), "sm_80", (7, 8), HostProgram { readback: Some(READBACK), ..program(doubling()) });
     let workspace = with_driver(&artifact);
     Outcome::of(workspace.command("build xs=[1] --device gpu").env("MOCK_CRASH", "700")).fails(1, "a kernel crashed");
     workspace.run("build xs=[1,-2] k=3 --device gpu").fails(1, "error: element 1 is -2");

@@ -34,7 +34,7 @@ void plus(const uint64_t *arguments, uint64_t block, uint64_t blocks) {
 }
 
 // (from, to, words)
-void courier(const uint64_t *arguments, uint64_t block, uint64_t blocks) {
+void readback(const uint64_t *arguments, uint64_t block, uint64_t blocks) {
     plus((uint64_t[]){arguments[0], arguments[1], arguments[2], 0}, 0, 1);
     ((uint64_t *)arguments[1])[arguments[2]] = 1;
 }

@@ -16,7 +16,7 @@ typedef struct { int position; float time; } Event;
 typedef struct { void *to; const void *from; size_t len; int byte; Function *function; uint64_t arguments[4]; } Work;
 typedef struct { int len, frees; Work work[128]; } Graph;
 
-static Function functions[] = {{twice, 4, 48 << 10}, {chain, 1, 48 << 10}, {plus, 4, 48 << 10}, {courier, 3, 48 << 10}};
+static Function functions[] = {{twice, 4, 48 << 10}, {chain, 1, 48 << 10}, {plus, 4, 48 << 10}, {readback, 3, 48 << 10}};
 static Work queue[1 << 16];
 static int queued, done, launches, failure;
 static int plain, replays, changes, waits, graphs, most_graphs, sources, frees, retained;
@@ -92,7 +92,7 @@ int cuModuleLoadDataEx(void **module, const char *ptx, unsigned count, int *opti
 }
 int cuModuleUnload(void *module) { return 0; }
 int cuModuleGetFunction(Function **function, Function *module, const char *name) {
-    const char *names[] = {"twice", "chain", "plus", "courier"};
+    const char *names[] = {"twice", "chain", "plus", "readback"};
     for (int i = 0; i < 4; i++)
         if (!strcmp(name, names[i])) return *function = module + i, 0;
     return NOT_FOUND;

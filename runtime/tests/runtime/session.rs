@@ -113,7 +113,8 @@ fn own_copies_only_what_is_shared() {
 #[test]
 fn rebind_swaps_all_at_once() {
     let swap = |a, b| [(a, b), (b, a)];
-    let pairs = [swap(Place::Buffer(XS), Place::Buffer(YS)), swap(Place::Register(N), Place::Register(K))].concat();
+    let pairs =
+        [swap(Storage::Buffer(XS), Storage::Buffer(YS)), swap(Storage::Register(N), Storage::Register(K))].concat();
     assert_eq!(once(vec![alloc(YS, N), Step::Rebind(pairs)], &[7, 8, 9], 2), Ok(vec![7, 8]));
 }
 
@@ -154,7 +155,7 @@ fn a_kernels_fault_comes_before_what_it_may_have_caused() {
     assert_eq!(once(then(fail()), &[1], -7), Err("k is -7".into()));
     assert_eq!(once(then(fail()), &[-1], -7), Err("element 0 is -1".into()));
     assert_eq!(once(then(alloc(TEMP, K)), &[-1], -7), Err("element 0 is -1".into()));
-    let forever = Step::Loop { test: vec![Step::Read(vec![(R, YS)])], condition: 1.into(), body: vec![] };
+    let forever = Step::Loop { condition: 1.into(), body: vec![Step::Read(vec![(R, YS)])] };
     assert_eq!(once(then(forever), &[-1], 0), Err("element 0 is -1".into()));
 }
 
@@ -182,7 +183,7 @@ fn a_plan_that_misuses_a_buffer_is_stopped() {
 fn every_run_sees_what_was_prepared_and_finishes_once() {
     let mut artifact = Artifact::new("test", signature());
     let prepare = vec![gc_plan::Preparation::Length { of: gc_plan::LeafId(0), len: R }];
-    let program = Program { prepare, finish: vec![add(N, -1)], ..program(vec![alloc(YS, R), twice(XS, YS)]) };
+    let program = HostProgram { prepare, finish: vec![add(N, -1)], ..program(vec![alloc(YS, R), twice(XS, YS)]) };
     artifact.set_cpu(KERNELS.clone(), &triple(), Vec::new(), program);
     let (mut session, _) = start(&artifact);
     bind(&mut session, &[1, 2, 3], 0);

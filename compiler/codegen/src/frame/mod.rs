@@ -9,7 +9,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Deref;
 
 use gc_ir::{ArrayId, Kernel, Size, SizeId, Statement};
-use gc_plan::{Argument, BufferId, Expr, FaultId, KernelId, Place, Scalar, Step, control};
+use gc_plan::{Argument, BufferId, Expr, FaultId, KernelId, Scalar, Step, Storage, control};
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::BasicValueEnum;
 
@@ -139,10 +139,10 @@ impl<'a> Frame<'a, '_> {
 
     pub fn scalar(&self, array: ArrayId) -> Value<'a> {
         match self.host.place(array) {
-            Place::Register(register) => {
+            Storage::Register(register) => {
                 self.argument(&Expr::Get(register)).low_bits_as(self.host.symbols.arrays[array].ty)
             }
-            Place::Buffer(_) => self.input(array).load(),
+            Storage::Buffer(_) => self.input(array).load(),
         }
     }
 

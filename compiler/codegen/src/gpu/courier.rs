@@ -1,4 +1,4 @@
-//! The kernel that brings a loop's scalars to the host. See [`Program::courier`](gc_plan::Program::courier).
+//! The kernel that brings a loop's scalars to the host. See [`HostProgram::readback`](gc_plan::HostProgram::readback).
 
 use gc_plan::{Expr, KernelId, Scalar, Step};
 
@@ -12,7 +12,7 @@ pub fn waits_in_loop(steps: &[Step], in_loop: bool) -> bool {
     steps.iter().any(|step| match step {
         Step::Read(_) => in_loop,
         Step::If { then, otherwise, .. } => waits_in_loop(then, in_loop) || waits_in_loop(otherwise, in_loop),
-        Step::Loop { test, body, .. } => waits_in_loop(test, true) || waits_in_loop(body, true),
+        Step::Loop { body, .. } => waits_in_loop(body, true),
         _ => false,
     })
 }

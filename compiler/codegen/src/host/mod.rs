@@ -7,7 +7,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use gc_ir::{ArrayId, Carried, Kernel, NodeId, Schedule, Size, SizeId, Sort, Symbols};
-use gc_plan::{Buffer, BufferId, CocktailPlaces, Expr, KernelId, OutputPlaces, Place, Program, Register, Scalar, Step};
+use gc_plan::{
+    Buffer, BufferId, CocktailStorage, Expr, HostProgram, KernelId, OutputStorage, Register, Scalar, Step, Storage,
+};
 
 pub use self::arithmetic::Arithmetic;
 use crate::builder::Code;
@@ -20,7 +22,7 @@ pub trait Target {
     /// The results have memory. A column whose result is `None` is only a key.
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]);
 
-    /// Adds a [`Program::courier`], if these steps gain from one.
+    /// Adds a [`HostProgram::readback`], if these steps gain from one.
     fn courier(&self, _host: &Host, _steps: &[Step]) -> Option<KernelId> {
         None
     }
@@ -32,12 +34,12 @@ pub struct Host<'a> {
     pub symbols: &'a Symbols,
     /// Whether any kernel can record a fault.
     pub may_fault: bool,
-    pub program: RefCell<Program>,
+    pub program: RefCell<HostProgram>,
     pub originals: RefCell<Originals<'a>>,
     pub varying: Varying,
     pub kernel_names: RefCell<HashSet<String>>,
     /// For each prepared matrix that has one, by its offsets.
-    pub cocktails: RefCell<HashMap<ArrayId, CocktailPlaces>>,
+    pub cocktails: RefCell<HashMap<ArrayId, CocktailStorage>>,
     /// The columns that kernels have been told to unpack. They are packed unless something takes them as they lie.
     pub packings: RefCell<BTreeMap<ArrayId, Packing>>,
     pub packable: RefCell<HashSet<ArrayId>>,
@@ -69,16 +71,16 @@ impl<'a> Host<'a> {
         }
     }
 
-    pub fn program(self, target: &dyn Target) -> Program {
+    pub fn program(self, target: &dyn Target) -> HostProgram {
         let symbols = self.symbols;
         let sizes = (0..symbols.size_names.len()).map(|size| self.register(Size::Input(size))).collect();
         let run = self.capture(|| self.steps(target, &self.schedule.steps));
-        let courier = target.courier(&self, &run);
+        let readback = target.courier(&self, &run);
         let mut outputs = Vec::new();
         let finish = self.capture(|| {
             let scalars = symbols.sizes.scalars(symbols.outputs.iter().flat_map(|output| output.shape.clone()));
             self.read(&scalars.into_iter().filter(|&scalar| !symbols.is_scalar_input(scalar)).collect::<Vec<_>>());
-            outputs.extend(symbols.outputs.iter().map(|output| OutputPlaces {
+            outputs.extend(symbols.outputs.iter().map(|output| OutputStorage {
                 shape: output.shape.iter().map(|&extent| self.size(extent)).collect(),
                 leaves: output.leaves.iter().map(|&leaf| self.place(leaf)).collect(),
             }));
@@ -87,7 +89,7 @@ impl<'a> Host<'a> {
         let if_used = |&leaf: &ArrayId| self.is_used(leaf).then(|| self.place(leaf));
         let inputs = symbols.inputs.iter().map(|leaves| leaves.iter().map(if_used).collect()).collect();
         let faults = symbols.faults.iter().cloned().collect();
-        Program { faults, sizes, inputs, outputs, text, prepare, run, finish, courier, ..self.program.take() }
+        HostProgram { faults, sizes, inputs, outputs, text, prepare, run, finish, readback, ..self.program.take() }
     }
 
     fn steps(&self, target: &dyn Target, steps: &'a [gc_ir::Step]) {
@@ -121,7 +123,7 @@ impl<'a> Host<'a> {
             Loop { condition, body } => {
                 self.computed.take();
                 let (condition, body) = (self.size(*condition), self.capture(|| self.steps(target, body)));
-                self.push(Step::Loop { test: Vec::new(), condition, body });
+                self.push(Step::Loop { condition, body });
             }
         }
     }
@@ -138,7 +140,10 @@ impl<'a> Host<'a> {
     fn carry(&self, node: NodeId, to: &[ArrayId], from: &Carried) {
         let arrays = to.iter().zip(&from.arrays).map(|(&to, &from)| (self.place(to), self.place(from)));
         let sizes = from.sizes.iter().enumerate().map(|(index, &size)| {
-            (Place::Register(self.register(Size::Carried(node, index))), Place::Register(self.assign(self.size(size))))
+            (
+                Storage::Register(self.register(Size::Carried(node, index))),
+                Storage::Register(self.assign(self.size(size))),
+            )
         });
         self.push(Step::Rebind(arrays.chain(sizes).collect()));
         self.computed.take();
@@ -205,11 +210,11 @@ impl<'a> Host<'a> {
         self.symbols.arrays[array].shape.iter().fold(Expr::Int(1), |len, &extent| len.times(self.size(extent)))
     }
 
-    pub fn place(&self, array: ArrayId) -> Place {
+    pub fn place(&self, array: ArrayId) -> Storage {
         if self.symbols.is_scalar_input(array) {
-            Place::Register(self.register(Size::Scalar(array)))
+            Storage::Register(self.register(Size::Scalar(array)))
         } else {
-            Place::Buffer(self.buffer(array))
+            Storage::Buffer(self.buffer(array))
         }
     }
 
@@ -221,7 +226,7 @@ impl<'a> Host<'a> {
 
     /// What a kernel needs to unpack an array, if that may be packed.
     pub fn packing(&self, array: ArrayId) -> Option<Packing> {
-        let new = || Packing { base: self.new_register(), halvings: self.new_register() };
+        let new = || Packing { base: self.new_register(), log2_packing: self.new_register() };
         self.packable.borrow().contains(&array).then(|| *self.packings.borrow_mut().entry(array).or_insert_with(new))
     }
 

@@ -17,15 +17,15 @@ impl<'a> Host<'a> {
                 Preparation::Bounds { of: self.leaf(*of), least, most }
             }),
             &Prepared::Allowance { factor, fault } => {
-                Some(Preparation::Allowance { factor: self.register(Size::Scalar(factor)), fault })
+                Some(Preparation::Capacity { factor: self.register(Size::Scalar(factor)), fault })
             }
             Prepared::Matrix(matrix) => Some(Preparation::Matrix(Box::new(self.layout(matrix)))),
         };
-        let pack = |(&column, &Packing { base, halvings }): (&ArrayId, &Packing)| {
+        let pack = |(&column, &Packing { base, log2_packing }): (&ArrayId, &Packing)| {
             self.packable.borrow().contains(&column).then(|| Preparation::Pack {
                 of: self.leaf(column),
                 base,
-                halvings,
+                log2_packing,
             })
         };
         let packings = self.packings.borrow();

@@ -1,6 +1,6 @@
 //! Steps of a host program that loops and keeps buffers of its own.
 
-use gc_plan::{BufferId, Expr, Place, Register, Step};
+use gc_plan::{BufferId, Expr, Register, Step, Storage};
 
 use crate::host::{Arithmetic, Host};
 
@@ -15,7 +15,7 @@ impl Host<'_> {
 
     /// The first buffer of each pair names the memory of the second too.
     pub(super) fn share(&self, pairs: impl IntoIterator<Item = (BufferId, BufferId)>) {
-        let place = Place::Buffer;
+        let place = Storage::Buffer;
         self.push(Step::Rebind(pairs.into_iter().map(|(to, from)| (place(to), place(from))).collect()));
     }
 
@@ -31,7 +31,7 @@ impl Host<'_> {
     }
 
     pub(super) fn repeat_while(&self, condition: Expr, body: impl FnOnce()) {
-        self.push(Step::Loop { test: Vec::new(), condition, body: self.capture(body) });
+        self.push(Step::Loop { condition, body: self.capture(body) });
     }
 }
 

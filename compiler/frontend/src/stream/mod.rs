@@ -1,4 +1,4 @@
-//! Splits a checked graph along an input's first axis into the parts of a [`Stream`], which are checked graphs too.
+//! Splits a checked graph along an input's first axis into the parts of a [`StreamPlan`], which are checked graphs too.
 //!
 //! A *stream* is a node whose value is that of its batches end to end. [`rows`] has the nodes that make a stream of a
 //! stream, and [`totals`] and [`groups`] those that end one. Each of these gives some *partial* rows for each batch, from
@@ -16,7 +16,7 @@ mod totals;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use gc_plan::{Feed, Part, Stream};
+use gc_plan::{Feed, StreamPart, StreamPlan};
 
 use self::draft::{Draft, Phase};
 use crate::checked::write::{I64, int};
@@ -29,8 +29,8 @@ use crate::source::Sources;
 const MOST_TRIALS: usize = 64;
 
 pub struct Split {
-    pub stream: Stream,
-    pub parts: BTreeMap<Part, Graph>,
+    pub stream: StreamPlan,
+    pub parts: BTreeMap<StreamPart, Graph>,
 }
 
 /// Why a node cannot stream.
@@ -96,7 +96,7 @@ struct Splitter<'a> {
     owners: Vec<NodeId>,
     /// The draft's node for each size of the source.
     sizes: Vec<Ref>,
-    /// See [`Stream::inputs`].
+    /// See [`StreamPlan::inputs`].
     inputs: Vec<usize>,
     streams: HashMap<NodeId, Rows>,
     /// For each origin, how many of its rows came before the batch.

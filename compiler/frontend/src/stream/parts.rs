@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use gc_plan::{Feed, Part, Stream};
+use gc_plan::{Feed, StreamPart, StreamPlan};
 
 use super::draft::{Draft, Phase};
 use super::{Result, Split, Splitter};
@@ -37,29 +37,30 @@ impl Splitter<'_> {
         let [partials, merged] = [0, 1].map(|at| self.partials.iter().map(|both| both[at].clone()).collect::<Vec<_>>());
         let sieve = self.sieve(&[&rows[..], &partials].concat());
         let mut goals = BTreeMap::from([
-            (Part::Sieve, Goals::giving(sieve)),
-            (Part::Batch, Goals::giving([rows, partials, self.carries.clone()].concat())),
-            (Part::Merge, Goals::giving(merged)),
-            (Part::Finish, Goals { last_checks, ..Goals::giving(rest) }),
+            (StreamPart::Prune, Goals::giving(sieve)),
+            (StreamPart::Batch, Goals::giving([rows, partials, self.carries.clone()].concat())),
+            (StreamPart::Merge, Goals::giving(merged)),
+            (StreamPart::Finish, Goals { last_checks, ..Goals::giving(rest) }),
         ]);
 
         let shared = shared(&self.draft, &goals);
         let before = Goals { first_checks, ..Goals::giving(shared.iter().map(|&node| self.draft.whole(node))) };
-        self.keep_guards(&(&before.needs(&self.draft.graph) | &goals[&Part::Batch].needs(&self.draft.graph)))?;
+        self.keep_guards(&(&before.needs(&self.draft.graph) | &goals[&StreamPart::Batch].needs(&self.draft.graph)))?;
         let mut fed = self.draft.clone();
         shared.iter().enumerate().for_each(|(at, &node)| _ = fed.feed(node, Feed::Before(at)));
-        goals.insert(Part::Before, before);
+        goals.insert(StreamPart::Before, before);
 
         let (mut feeds, mut parts) = (BTreeMap::new(), BTreeMap::new());
         for (part, goals) in goals {
-            if part == Part::Batch || !goals.needs(&fed.graph).is_empty() {
-                let (own_feeds, graph) = cut(if part == Part::Before { &self.draft } else { &fed }.clone(), goals);
+            if part == StreamPart::Batch || !goals.needs(&fed.graph).is_empty() {
+                let (own_feeds, graph) =
+                    cut(if part == StreamPart::Before { &self.draft } else { &fed }.clone(), goals);
                 feeds.insert(part, own_feeds);
                 parts.insert(part, graph);
             }
         }
         let (partials, carries) = (self.partials.len(), self.carries.len());
-        Ok(Split { stream: Stream { inputs: self.inputs, row_outputs, partials, carries, feeds }, parts })
+        Ok(Split { stream: StreamPlan { inputs: self.inputs, row_outputs, partials, carries, feeds }, parts })
     }
 
     /// Those that run before the first batch, and those that run after the last.
@@ -83,7 +84,7 @@ impl Splitter<'_> {
 
 /// The nodes that are computed once before the batches, for other parts to take as inputs: the early ones that the
 /// repeated parts read, and of those behind them the ones that the finish reads too. Their order may differ between runs.
-fn shared(draft: &Draft, goals: &BTreeMap<Part, Goals>) -> BTreeSet<NodeId> {
+fn shared(draft: &Draft, goals: &BTreeMap<StreamPart, Goals>) -> BTreeSet<NodeId> {
     let graph = &draft.graph;
     let can_be_fed = |node: NodeId| {
         let is_cheap =
@@ -99,7 +100,7 @@ fn shared(draft: &Draft, goals: &BTreeMap<Part, Goals>) -> BTreeSet<NodeId> {
         while let Some(node) = pending.pop() {
             // A batch's own blank arrays are quicker to make than to fetch.
             let is_blank = matches!(&graph[node].kind, NodeKind::Generate { f, .. } if f.code.body.all().all(|expr| expr.source().is_none()) && f.code.locals.len() == f.indices);
-            if can_be_fed(node) && !is_blank && (part != Part::Finish || earlier.contains(&node)) {
+            if can_be_fed(node) && !is_blank && (part != StreamPart::Finish || earlier.contains(&node)) {
                 shared.insert(node);
             } else if seen.insert(node) {
                 pending.extend(graph[node].dependencies());

@@ -10,7 +10,7 @@ mod sorted;
 mod tally;
 
 use gc_ir::{Matrix, Scalar};
-use gc_plan::{BufferId, CocktailPlaces, Expr, Step};
+use gc_plan::{BufferId, CocktailStorage, Expr, Step};
 
 use super::tile::Stream;
 use super::tuning::MOST_CODE;
@@ -25,7 +25,7 @@ use crate::reduce::{Columns, split};
 struct Product<'a, 'p> {
     ragged: &'p Ragged<'a>,
     matrix: &'a Matrix,
-    places: CocktailPlaces,
+    places: CocktailStorage,
     /// For each leaf of the kernel's monoid.
     partials: Vec<BufferId>,
 }
@@ -54,26 +54,26 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>, matrix: &'a Matrix, arch
     host.cocktails.borrow_mut().insert(key, product.places);
 }
 
-fn new_places(host: &Host, matrix: &Matrix) -> CocktailPlaces {
+fn new_places(host: &Host, matrix: &Matrix) -> CocktailStorage {
     let entry = host.symbols.arrays[matrix.arrays[2]].ty;
     let buffer = |name: &str, ty| host.new_buffer(&format!("{} {name}", matrix.name), ty);
     let part = |part| {
         [("headers", Scalar::U32), ("indices", Scalar::U32), ("values", entry)]
             .map(|(name, ty)| buffer(&format!("{part} {name}"), ty))
     };
-    CocktailPlaces {
+    CocktailStorage {
         slots: u32::MAX,
         resident_slices: Expr::Int(1),
         slices: part("slice"),
         rest: part("other"),
         starts: buffer("starts", Scalar::U32),
-        counts: [(); 3].map(|()| host.new_register()),
+        counts: [(); 3].map(|()| host.new_register()).into(),
     }
 }
 
 impl<'a> Product<'a, '_> {
     fn partial_count(&self) -> Expr {
-        Expr::Get(self.places.counts[2])
+        Expr::Get(self.places.counts.partial_totals)
     }
 
     fn partials(&self, frame: &Frame<'a, '_>, space: Space) -> Columns<'a> {

@@ -13,7 +13,7 @@ const BLOCKS: Blocks = Blocks { threads: 128, together: 0 };
 const BATCH: usize = 8;
 
 pub fn launch<'a>(host: &Host<'a>, product: &Product<'a, '_>) {
-    let (ragged, count, batch) = (product.ragged, Expr::Get(product.places.counts[1]), product.batch(BATCH));
+    let (ragged, count, batch) = (product.ragged, Expr::Get(product.places.counts.pieces), product.batch(BATCH));
     host.launch(&format!("{}_pieces", ragged.kernel.name), BLOCKS, |frame| {
         let ([headers, cols, values], uniforms) = (read_part(frame, product.places.rest), ragged.uniforms(frame));
         let piece = frame.block() * frame.warps() + frame.warp().cast(Scalar::I64);

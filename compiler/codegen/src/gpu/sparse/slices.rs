@@ -1,7 +1,7 @@
 //! A warp takes a slice of rows, and each of its lanes finishes one.
 
 use gc_ir::Scalar;
-use gc_plan::cocktail::{self, HEADER_WORDS, NO_DELTA, Shape};
+use gc_plan::cocktail::{self, BitField, HEADER_WORDS, NO_DELTA};
 
 use super::{Entry, Product, read_part};
 use crate::body::Item;
@@ -73,7 +73,7 @@ struct Slice<'a, 'f> {
 }
 
 impl<'a> Slice<'a, '_> {
-    fn field(&self, field: Shape) -> Value<'a> {
+    fn field(&self, field: BitField) -> Value<'a> {
         (self.shape >> field.shift) & field.most
     }
 

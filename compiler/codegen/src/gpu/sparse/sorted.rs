@@ -18,7 +18,7 @@ const BLOCKS: Blocks = Blocks { threads: 1024, together: 0 };
 const ITEMS: usize = CHUNK / LANES;
 
 pub fn launch<'a>(host: &Host<'a>, product: &mut Product<'a, '_>, arch: u32) {
-    let (ragged, count) = (product.ragged, Expr::Get(product.places.counts[0]));
+    let (ragged, count) = (product.ragged, Expr::Get(product.places.counts.sorted_blocks));
     host.launch(&format!("{}_sorted", ragged.kernel.name), BLOCKS, |frame| {
         let tally = Tally::new(frame, &ragged.monoid, if arch >= 80 { 96 << 10 } else { 64 << 10 });
         product.places.slots = product.places.slots.min(tally.slots as u32);
