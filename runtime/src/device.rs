@@ -46,7 +46,7 @@ impl Default for Stream {
 
 /// A point in a device's queue of work, for [`Device::intervals`].
 #[derive(Clone, Copy, Debug)]
-pub struct Mark(pub u64);
+pub struct Timestamp(pub u64);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeviceError {
@@ -135,13 +135,13 @@ pub trait Device: Send {
     }
 
     /// Notes the time at which the work so far finishes, without waiting. The default reads the host's clock.
-    fn mark(&mut self) -> Result<Mark, DeviceError> {
+    fn timestamp(&mut self) -> Result<Timestamp, DeviceError> {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Ok(Mark(START.elapsed().as_nanos() as u64))
+        Ok(Timestamp(START.elapsed().as_nanos() as u64))
     }
 
     /// Waits, and gives the time from each mark to the next. No mark made so far is valid afterwards.
-    fn intervals(&mut self, marks: &[Mark]) -> Result<Vec<Duration>, DeviceError> {
-        Ok(marks.windows(2).map(|pair| Duration::from_nanos(pair[1].0 - pair[0].0)).collect())
+    fn intervals(&mut self, timestamps: &[Timestamp]) -> Result<Vec<Duration>, DeviceError> {
+        Ok(timestamps.windows(2).map(|pair| Duration::from_nanos(pair[1].0 - pair[0].0)).collect())
     }
 }

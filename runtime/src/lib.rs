@@ -38,7 +38,7 @@ pub use {
     choice::{OpenError, Opened, describe_devices, has_gpu, open},
     cpu::CpuError,
     cuda::GpuError,
-    device::{Address, Device, DeviceError, Mark},
+    device::{Address, Device, DeviceError, Timestamp},
     gc_cocktail::{Share, SparseFormat},
     session::{Bindings, Interrupt, KernelProfile, MatrixProfile, Preferences, RunError, Session},
 };

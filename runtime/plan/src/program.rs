@@ -69,6 +69,24 @@ impl HostProgram {
     pub fn used(&self, input: usize) -> Vec<bool> {
         self.inputs[input].iter().map(Option::is_some).collect()
     }
+
+    /// For each kernel, the positions of the arguments that its launches pass as addresses.
+    pub fn address_positions(&self) -> Vec<Vec<usize>> {
+        let mut positions = vec![Vec::new(); self.kernels.len()];
+        let mut pending: Vec<_> = self.run.iter().chain(&self.finish).collect();
+        while let Some(step) = pending.pop() {
+            match step {
+                Step::If { then, otherwise, .. } => pending.extend(then.iter().chain(otherwise)),
+                Step::Loop { body, .. } => pending.extend(body),
+                Step::Launch { kernel, arguments, .. } => {
+                    let is_address = |&position: &usize| !matches!(arguments[position], Argument::Value(_));
+                    positions[kernel.0 as usize] = (0..arguments.len()).filter(is_address).collect();
+                }
+                _ => {}
+            }
+        }
+        positions
+    }
 }
 
 /// Device memory that starts at a multiple of 16 bytes. Kernels rely on that.

@@ -159,7 +159,7 @@ impl Span {
             Location::Gpu(_) if self.len == 0 => Ok(self.clone()),
             Location::Gpu(gpu) => {
                 let (from, bytes) = (self.dense_address().expect("it is dense"), self.len * self.scalar.bytes());
-                let copy = cuda::Allocation::copy_of(gpu, stream, from, bytes).map_err(DeviceError::from)?;
+                let copy = cuda::GpuCopy::new(gpu, stream, from, bytes).map_err(DeviceError::from)?;
                 Ok(Self { address: copy.address, owner: Arc::new(copy), ..self.clone() })
             }
         }

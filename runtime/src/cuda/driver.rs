@@ -19,7 +19,7 @@ pub struct Driver {
     pub version: CudaVersion,
 }
 
-pub struct Card {
+pub struct GpuInfo {
     pub device: sys::CUdevice,
     pub name: String,
     pub capability: Version,
@@ -44,7 +44,7 @@ impl Driver {
         if count > 0 { Ok(count as usize) } else { Err(GpuError::NoGpu) }
     }
 
-    pub fn card(&self, index: usize) -> Result<Card, GpuError> {
+    pub fn gpu_info(&self, index: usize) -> Result<GpuInfo, GpuError> {
         let count = self.count()?;
         if index >= count {
             return Err(GpuError::NoSuchGpu { index, count });
@@ -60,7 +60,7 @@ impl Driver {
             // SAFETY: the driver writes to one live integer.
             unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
         };
-        Ok(Card {
+        Ok(GpuInfo {
             device,
             name: text(&name),
             capability: Version {
@@ -76,13 +76,13 @@ pub fn find_gpu() -> Result<(), GpuError> {
     Driver::find()?.count().map(drop)
 }
 
-/// A line for each GPU.
+/// A line of `gc-run --devices` for each GPU.
 pub fn describe() -> Result<Vec<String>, GpuError> {
     let driver = Driver::find()?;
     let release = fs::read_to_string("/sys/module/nvidia/version").map(|release| format!(" {}", release.trim()));
     let release = release.unwrap_or_default();
     let line = |index| {
-        let Card { device, name, capability, .. } = driver.card(index)?;
+        let GpuInfo { device, name, capability, .. } = driver.gpu_info(index)?;
         let mut bytes = 0;
         // SAFETY: the driver writes to one live integer.
         unsafe { call!(cuDeviceTotalMem_v2(&mut bytes, device)) }?;
@@ -101,11 +101,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(card: &Card) -> Result<Self, GpuError> {
+    pub fn new(info: &GpuInfo) -> Result<Self, GpuError> {
         let mut context = ptr::null_mut();
         // SAFETY: the device is the driver's, which writes to one live handle.
-        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, card.device)) }?;
-        Ok(Self { device: card.device, context })
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, info.device)) }?;
+        Ok(Self { device: info.device, context })
     }
 
     pub fn handle(&self) -> sys::CUcontext {
@@ -118,7 +118,7 @@ impl Context {
         unsafe { call!(cuCtxSetCurrent(self.context)) }
     }
 
-    /// Waits for all its streams.
+    /// Waits for every stream of the context.
     pub fn synchronize(&self) -> Result<(), GpuError> {
         self.enter()?;
         // SAFETY: a context is current.

@@ -1,4 +1,4 @@
-//! Why the GPU cannot be used, in words that say what to do.
+//! The errors of the GPU. Each message names the cause and the remedy, in place of the driver's error code.
 
 use std::fmt;
 
@@ -79,7 +79,7 @@ fn is_sticky(code: u32) -> bool {
     matches!(code, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
 }
 
-/// The codes are those of `CUresult`. `description` is the driver's own.
+/// Explains a `CUresult` code. `description` is the driver's own text, for the codes that have no advice here.
 fn explain(code: u32, description: &str) -> String {
     let words = match code {
         3 => "CUDA cannot start, as when a process that has used it forks; start a new process, as `spawn` does",

@@ -16,11 +16,11 @@ use crate::{Address, Location, Stream};
 
 /// Saves the thread's current context, and restores it when dropped. A thread that had none is left with none, or CUDA's
 /// runtime would take our GPU for that thread's default.
-pub struct CallersContext(Option<CUcontext>);
+pub struct ContextGuard(Option<CUcontext>);
 
-impl CallersContext {
+impl ContextGuard {
     /// Does nothing unless the location is a GPU, for which the driver must have been initialised.
-    pub fn keep(location: Option<Location>) -> Self {
+    pub fn save(location: Option<Location>) -> Self {
         let Some(Location::Gpu(_)) = location else { return Self(None) };
         let mut context = ptr::null_mut();
         // SAFETY: the driver writes to one live handle.
@@ -28,7 +28,7 @@ impl CallersContext {
     }
 }
 
-impl Drop for CallersContext {
+impl Drop for ContextGuard {
     fn drop(&mut self) {
         if let Some(context) = self.0 {
             // SAFETY: the context is null or was current, so its owner keeps it alive.
@@ -39,15 +39,15 @@ impl Drop for CallersContext {
 
 /// Makes a GPU's primary context current until the result is dropped. The context stays retained for the rest of the
 /// process, since creating one takes a tenth of a second.
-fn enter(gpu: usize) -> Result<CallersContext, GpuError> {
+fn enter(gpu: usize) -> Result<ContextGuard, GpuError> {
     static CONTEXTS: Mutex<BTreeMap<usize, Context>> = Mutex::new(BTreeMap::new());
     let mut contexts = CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner);
     let context = match contexts.entry(gpu) {
         Entry::Occupied(known) => known.into_mut(),
-        Entry::Vacant(new) => new.insert(Context::new(&Driver::find()?.card(gpu)?)?),
+        Entry::Vacant(new) => new.insert(Context::new(&Driver::find()?.gpu_info(gpu)?)?),
     };
-    let callers = CallersContext::keep(Some(Location::Gpu(gpu)));
-    context.enter().map(|()| callers)
+    let guard = ContextGuard::save(Some(Location::Gpu(gpu)));
+    context.enter().map(|()| guard)
 }
 
 /// Copies from any GPU's memory, after the work that is in a stream of that GPU.
@@ -87,14 +87,14 @@ pub fn synchronize_all() -> Result<(), GpuError> {
 }
 
 /// GPU memory that belongs to no program's pool, and is freed when dropped.
-pub struct Allocation {
+pub struct GpuCopy {
     gpu: usize,
     pub address: Address,
 }
 
-impl Allocation {
+impl GpuCopy {
     /// Copies one or more bytes of a GPU's memory, after the work that is in a stream of that GPU, and waits for the copy.
-    pub fn copy_of(gpu: usize, stream: Stream, from: Address, bytes: usize) -> Result<Self, GpuError> {
+    pub fn new(gpu: usize, stream: Stream, from: Address, bytes: usize) -> Result<Self, GpuError> {
         let (_context, stream, mut address) = (enter(gpu)?, stream.handle() as CUstream, 0);
         // SAFETY: the driver writes to one live integer.
         unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?;
@@ -108,7 +108,7 @@ impl Allocation {
     }
 }
 
-impl Drop for Allocation {
+impl Drop for GpuCopy {
     fn drop(&mut self) {
         if let Ok(_context) = enter(self.gpu) {
             // SAFETY: the allocation is ours, and is freed only once no stream can still be using it.

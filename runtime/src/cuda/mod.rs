@@ -1,41 +1,50 @@
-//! An NVIDIA GPU as a device, through the driver alone.
+//! An NVIDIA GPU as a [`Device`], through the driver API alone.
+//!
+//! `library` and `driver` load the driver and wrap its handles. `module` loads the kernels, `memory` allocates and
+//! transfers, and `queue` orders all work in one stream and replays loops as CUDA graphs. `foreign` serves a program
+//! that calls us as a library.
 
 mod batch;
 mod driver;
 mod error;
 mod foreign;
+mod graph;
 mod library;
 mod memory;
 mod module;
+mod pinned;
 mod queue;
 
 use std::time::Duration;
 
 use gc_plan::{KernelId, PtxTarget, Version};
 
-use self::driver::{Card, Context, Driver, Event};
+use self::driver::{Context, Driver, Event, GpuInfo};
 pub use self::driver::{describe, find_gpu};
 use self::error::CudaVersion;
 pub use self::error::GpuError;
-pub use self::foreign::{Allocation, CallersContext, is_pinned, read, synchronize_all};
-use self::memory::Memory;
+pub use self::foreign::{ContextGuard, GpuCopy, is_pinned, read, synchronize_all};
+use self::memory::GpuMemory;
 use self::module::Module;
 use self::queue::Queue;
-use crate::{Address, Device, DeviceError, Location, Mark, Stream};
+use crate::{Address, Device, DeviceError, Location, Stream, Timestamp};
 
 /// `gc build` takes no `--arch` below `sm_70`.
 const OLDEST_MAJOR: u32 = 7;
 
+/// One GPU with one host program's kernels loaded.
 pub struct Gpu {
     index: usize,
     name: String,
     multiprocessors: usize,
     module: Module,
-    memory: Memory,
-    /// Events are reused. The first `marks` of them are in use.
+    /// For each kernel, which of its arguments are addresses.
+    address_positions: Vec<Vec<usize>>,
+    memory: GpuMemory,
+    /// The events behind timestamps, which are reused. The first `timestamps` of them are in use.
     events: Vec<Event>,
-    marks: usize,
-    /// Last, so that it outlives all that was made in it.
+    timestamps: usize,
+    /// Declared last, so that its context outlives the fields that were created in it.
     queue: Queue,
 }
 
@@ -49,33 +58,44 @@ impl Gpu {
         if driver.version < needed {
             return Err(GpuError::OldDriver { found: driver.version, needed, isa: target.isa });
         }
-        let card = driver.card(index)?;
-        check_arch(&card, &target.arch)?;
-        let mut queue = Queue::new(Context::new(&card)?)?;
-        let module = Module::load(&card, ptx, &target.program.kernels)?;
+        let info = driver.gpu_info(index)?;
+        check_arch(&info, &target.arch)?;
+        let mut queue = Queue::new(Context::new(&info)?)?;
+        let module = Module::load(&info, ptx, &target.program.kernels)?;
         let readback = target.program.readback.map(|kernel| module.work(kernel, 1)).transpose()?;
-        let memory = Memory::new(&mut queue, readback)?;
-        let (name, multiprocessors) = (format!("gpu:{index} ({})", card.name), card.multiprocessors as usize);
-        Ok(Self { index, name, multiprocessors, module, memory, events: Vec::new(), marks: 0, queue })
+        let memory = GpuMemory::new(&mut queue, readback)?;
+        let (name, multiprocessors) = (format!("gpu:{index} ({})", info.name), info.multiprocessors as usize);
+        let address_positions = target.program.address_positions();
+        Ok(Self {
+            index,
+            name,
+            multiprocessors,
+            module,
+            address_positions,
+            memory,
+            events: Vec::new(),
+            timestamps: 0,
+            queue,
+        })
     }
 }
 
 /// PTX runs on its own architecture and on later ones. With the suffix `a`, it runs only on its own.
-fn check_arch(card: &Card, arch: &str) -> Result<(), GpuError> {
-    let capability @ Version { major, minor } = card.capability;
+fn check_arch(info: &GpuInfo, arch: &str) -> Result<(), GpuError> {
+    let capability @ Version { major, minor } = info.capability;
     let (found, needed) = (10 * major + minor, arch.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0));
     if major < OLDEST_MAJOR {
-        return Err(GpuError::UnsupportedGpu { name: card.name.clone(), capability });
+        return Err(GpuError::UnsupportedGpu { name: info.name.clone(), capability });
     }
     if found < needed || (arch.ends_with('a') && found != needed) {
-        return Err(GpuError::OldGpu { name: card.name.clone(), capability, arch: arch.to_owned() });
+        return Err(GpuError::OldGpu { name: info.name.clone(), capability, arch: arch.to_owned() });
     }
     Ok(())
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        // The fields are freed in this context, and once no work uses them.
+        // This makes our context current for dropping the fields, and waits until no work uses them.
         drop(self.queue.synchronize());
     }
 }
@@ -95,7 +115,7 @@ impl Device for Gpu {
         match self.memory.allocate(&mut self.queue, bytes) {
             Ok(address) => Ok(address),
             Err(error) => match self.memory.available(&mut self.queue)? {
-                // The driver calls an absurd size invalid.
+                // The driver reports a huge size as an invalid value, and not as a lack of memory.
                 available if matches!(error, GpuError::OutOfMemory) || bytes as u64 > available => {
                     Err(DeviceError::OutOfMemory { available })
                 }
@@ -143,7 +163,7 @@ impl Device for Gpu {
     fn launch(&mut self, kernel: KernelId, blocks: u64, arguments: &[u64]) -> Result<(), DeviceError> {
         let work = self.module.work(kernel, blocks)?;
         // SAFETY: a valid plan passes one argument for each parameter.
-        Ok(unsafe { self.queue.push(work, arguments) }?)
+        Ok(unsafe { self.queue.push(work, arguments, &self.address_positions[kernel.0 as usize]) }?)
     }
 
     fn resident_blocks(&self, kernel: KernelId) -> u64 {
@@ -166,23 +186,23 @@ impl Device for Gpu {
         Ok(self.queue.synchronize()?)
     }
 
-    fn mark(&mut self) -> Result<Mark, DeviceError> {
-        if self.marks == self.events.len() {
+    fn timestamp(&mut self) -> Result<Timestamp, DeviceError> {
+        if self.timestamps == self.events.len() {
             self.queue.context.enter()?;
             self.events.push(Event::new()?);
         }
-        self.events[self.marks].record(&mut self.queue)?;
-        self.marks += 1;
-        Ok(Mark(self.marks as u64 - 1))
+        self.events[self.timestamps].record(&mut self.queue)?;
+        self.timestamps += 1;
+        Ok(Timestamp(self.timestamps as u64 - 1))
     }
 
-    fn intervals(&mut self, marks: &[Mark]) -> Result<Vec<Duration>, DeviceError> {
+    fn intervals(&mut self, timestamps: &[Timestamp]) -> Result<Vec<Duration>, DeviceError> {
         self.queue.synchronize()?;
-        self.marks = 0;
-        let interval = |pair: &[Mark]| {
+        self.timestamps = 0;
+        let interval = |pair: &[Timestamp]| {
             let time = self.events[pair[1].0 as usize].milliseconds_since(&self.events[pair[0].0 as usize])?;
             Ok(Duration::from_secs_f64(f64::from(time.max(0.0)) / 1e3))
         };
-        marks.windows(2).map(interval).collect()
+        timestamps.windows(2).map(interval).collect()
     }
 }

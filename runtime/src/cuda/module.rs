@@ -1,4 +1,5 @@
-//! Has the driver compile an artifact's PTX, and launches its kernels.
+//! Has the driver compile an artifact's PTX, and looks up each kernel with the number of its blocks that the GPU runs
+//! at once.
 
 use std::ffi::{CString, c_void};
 use std::ptr;
@@ -7,11 +8,11 @@ use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
 use gc_plan::{Kernel, KernelId};
 
 use super::batch::Work;
-use super::driver::{Card, text};
+use super::driver::{GpuInfo, text};
 use super::error::GpuError;
 use super::library::call;
 
-struct Function {
+struct LoadedKernel {
     handle: sys::CUfunction,
     kernel: Kernel,
     resident: u64,
@@ -19,12 +20,12 @@ struct Function {
 
 pub struct Module {
     handle: sys::CUmodule,
-    functions: Vec<Function>,
+    functions: Vec<LoadedKernel>,
 }
 
 impl Module {
     /// Loads into the context that is current.
-    pub fn load(card: &Card, ptx: &[u8], kernels: &[Kernel]) -> Result<Self, GpuError> {
+    pub fn load(info: &GpuInfo, ptx: &[u8], kernels: &[Kernel]) -> Result<Self, GpuError> {
         let ptx = [ptx, &[0]].concat();
         let (mut handle, mut log) = (ptr::null_mut(), [0u8; 2048]);
         let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
@@ -38,11 +39,11 @@ impl Module {
             log => GpuError::RefusedPtx { log: log.replace('\n', "; ") },
         })?;
         let mut module = Self { handle, functions: Vec::new() };
-        module.functions = kernels.iter().map(|kernel| module.function(card, kernel)).collect::<Result<_, _>>()?;
+        module.functions = kernels.iter().map(|kernel| module.function(info, kernel)).collect::<Result<_, _>>()?;
         Ok(module)
     }
 
-    fn function(&self, card: &Card, kernel: &Kernel) -> Result<Function, GpuError> {
+    fn function(&self, info: &GpuInfo, kernel: &Kernel) -> Result<LoadedKernel, GpuError> {
         let missing = || GpuError::MissingKernel(kernel.name.clone());
         let too_large = || GpuError::KernelTooLarge(kernel.name.clone());
         let name = CString::new(kernel.entry()).map_err(|_| missing())?;
@@ -60,9 +61,9 @@ impl Module {
             let (threads, shared) = (kernel.threads as i32, kernel.shared_bytes as usize);
             call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, handle, threads, shared))?;
         }
-        match blocks as u64 * u64::from(card.multiprocessors) {
+        match blocks as u64 * u64::from(info.multiprocessors) {
             0 => Err(too_large()),
-            resident => Ok(Function { handle, kernel: kernel.clone(), resident }),
+            resident => Ok(LoadedKernel { handle, kernel: kernel.clone(), resident }),
         }
     }
 
@@ -70,8 +71,9 @@ impl Module {
         self.functions[kernel.0 as usize].resident
     }
 
+    /// Describes a launch, for the queue.
     pub fn work(&self, kernel: KernelId, blocks: u64) -> Result<Work, GpuError> {
-        let Function { handle, kernel, .. } = &self.functions[kernel.0 as usize];
+        let LoadedKernel { handle, kernel, .. } = &self.functions[kernel.0 as usize];
         let blocks =
             i32::try_from(blocks).map_err(|_| GpuError::TooManyBlocks { kernel: kernel.name.clone(), blocks })? as u32;
         Ok(Work::Launch { function: *handle, blocks, threads: kernel.threads, shared_bytes: kernel.shared_bytes })

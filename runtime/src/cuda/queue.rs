@@ -1,41 +1,42 @@
-//! The stream that orders all our work, and when that work is replayed as CUDA graphs.
+//! The CUDA stream that orders all of a device's work, and the cache of CUDA graphs that replay a loop's rounds.
 //!
-//! A call of the driver takes longer than a small kernel runs. So inside a loop, work gathers in a batch until someone
-//! waits or some rounds have passed, which holds it back for about as long as one call takes. A batch that keeps coming
-//! back is recorded as a graph, and from then on takes one call.
+//! A driver call takes longer than a small kernel runs. So inside a loop, work is collected in a batch until the host
+//! waits for a result or the batch is long enough. A batch that keeps recurring is recorded as a graph, and from then
+//! on takes one call.
 
 use std::collections::HashMap;
 use std::ptr;
 
 use cudarc::driver::sys::{self, CUstream};
 
-use super::batch::{Batch, Graph, Shape, Work, has_graphs};
+use super::batch::{BatchKey, Work, WorkBatch};
 use super::driver::Context;
 use super::error::GpuError;
+use super::graph::{CudaGraph, has_graphs};
 use super::library::call;
 use crate::Stream;
 
-/// A batch ends with the first round that makes it this long.
-const USUAL_BATCH: usize = 16;
-const LONGEST_BATCH: usize = 128;
+/// A batch is sent at the end of the first round that makes it this long.
+const TARGET_BATCH_LEN: usize = 16;
+const LONGEST_BATCH_LEN: usize = 128;
 /// Recording a graph costs about what this many replays save.
-const SIGHTINGS: usize = 4;
-const MOST_KNOWN: usize = 128;
+const REPEATS_BEFORE_RECORDING: usize = 4;
+const MOST_CACHED: usize = 128;
 
 #[derive(Default)]
-struct Known {
-    sightings: usize,
-    graph: Option<Graph>,
+struct CacheEntry {
+    repeats: usize,
+    graph: Option<CudaGraph>,
 }
 
 pub struct Queue {
-    /// The one in use, which may be the caller's.
+    /// The stream in use: `own_stream`, or the caller's during a call of the library.
     stream: CUstream,
     own_stream: CUstream,
     in_loop: bool,
-    batch: Batch,
-    known: HashMap<Shape, Known>,
-    /// Last, so that it outlives all that was made in it.
+    batch: WorkBatch,
+    cache: HashMap<BatchKey, CacheEntry>,
+    /// Declared last, so that it outlives the fields that were created in it.
     pub context: Context,
 }
 
@@ -45,7 +46,14 @@ impl Queue {
         let mut stream = ptr::null_mut();
         // SAFETY: a context is current, and the driver writes to one live handle.
         unsafe { call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
-        Ok(Self { stream, own_stream: stream, in_loop: false, batch: Batch::default(), known: HashMap::new(), context })
+        Ok(Self {
+            stream,
+            own_stream: stream,
+            in_loop: false,
+            batch: WorkBatch::default(),
+            cache: HashMap::new(),
+            context,
+        })
     }
 
     pub fn use_stream(&mut self, stream: Option<Stream>) {
@@ -53,16 +61,16 @@ impl Queue {
     }
 
     /// # Safety
-    /// As for [`Batch::push`].
-    pub unsafe fn push(&mut self, work: Work, arguments: &[u64]) -> Result<(), GpuError> {
+    /// As for [`WorkBatch::push`].
+    pub unsafe fn push(&mut self, work: Work, arguments: &[u64], address_positions: &[usize]) -> Result<(), GpuError> {
         // SAFETY: the caller vouches for the work.
-        unsafe { self.batch.push(work, arguments) };
-        if self.in_loop && self.batch.len() < LONGEST_BATCH { Ok(()) } else { self.send() }
+        unsafe { self.batch.push(work, arguments, address_positions) };
+        if self.in_loop && self.batch.len() < LONGEST_BATCH_LEN { Ok(()) } else { self.send() }
     }
 
     pub fn start_round(&mut self) -> Result<(), GpuError> {
         self.in_loop = true;
-        if self.batch.len() < USUAL_BATCH { Ok(()) } else { self.send() }
+        if self.batch.len() < TARGET_BATCH_LEN { Ok(()) } else { self.send() }
     }
 
     pub fn end_loop(&mut self) -> Result<(), GpuError> {
@@ -70,7 +78,7 @@ impl Queue {
         self.send()
     }
 
-    /// The stream, with all work so far in it and its context current.
+    /// Sends any batched work, makes our context current, and returns the stream.
     pub fn stream(&mut self) -> Result<CUstream, GpuError> {
         self.send().map(|()| self.stream)
     }
@@ -81,9 +89,10 @@ impl Queue {
         unsafe { call!(cuStreamSynchronize(stream)) }
     }
 
-    /// A graph must not outlive an allocation that it names, even if a later one has the same address.
+    /// Call this when memory is freed. A graph must not outlive an allocation that it uses, even if a later one has the
+    /// same address.
     pub fn forget_graphs(&mut self) {
-        self.known.clear();
+        self.cache.clear();
     }
 
     fn send(&mut self) -> Result<(), GpuError> {
@@ -97,23 +106,23 @@ impl Queue {
         if batch.len() < 2 {
             return batch.send(stream);
         }
-        match self.known.get_mut(&batch.shape) {
-            // SAFETY: the graph was recorded for this shape, and is forgotten when memory is freed.
-            Some(Known { graph: Some(graph), .. }) => unsafe { graph.replay(batch, stream) }?,
-            Some(known) => {
-                // The GPU has its work while the graph is made. If the driver makes none, plain calls serve.
+        match self.cache.get_mut(&batch.key) {
+            // SAFETY: the graph was recorded for this key, and is forgotten when memory is freed.
+            Some(CacheEntry { graph: Some(graph), .. }) => unsafe { graph.replay(batch, stream) }?,
+            Some(entry) => {
+                // Sending first keeps the GPU busy while the graph is built. If that fails, plain calls go on serving.
                 batch.send(stream)?;
-                known.sightings += 1;
-                if known.sightings == SIGHTINGS && has_graphs() {
-                    known.graph = Graph::record(batch, &self.context).ok();
+                entry.repeats += 1;
+                if entry.repeats == REPEATS_BEFORE_RECORDING && has_graphs() {
+                    entry.graph = CudaGraph::record(batch, &self.context).ok();
                 }
             }
             None => {
                 batch.send(stream)?;
-                if self.known.len() == MOST_KNOWN {
-                    self.known.clear();
+                if self.cache.len() == MOST_CACHED {
+                    self.cache.clear();
                 }
-                self.known.insert(batch.shape.clone(), Known { sightings: 1, graph: None });
+                self.cache.insert(batch.key.clone(), CacheEntry { repeats: 1, graph: None });
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use gc_plan::{Artifact, Element, Signature};
 
-use crate::cuda::CallersContext;
+use crate::cuda::ContextGuard;
 use crate::{
     Array, Bindings, DeviceChoice, Error, ErrorKind, Location, Opened, Preferences, RunError, Session, Stream,
 };
@@ -69,7 +69,7 @@ impl Program {
     #[doc(hidden)]
     pub fn open(artifact: &Artifact, choice: DeviceChoice) -> Result<Self, Error> {
         let _context =
-            CallersContext::keep((choice != DeviceChoice::Cpu && crate::has_gpu()).then_some(Location::Gpu(0)));
+            ContextGuard::save((choice != DeviceChoice::Cpu && crate::has_gpu()).then_some(Location::Gpu(0)));
         let (plan, Opened { device, program, fallback }) = (artifact.plan(), crate::open(artifact, choice)?);
         let session = Session::new(&plan.signature, program, device)?;
         let bindings = Mutex::new(session.bindings().clone());
@@ -203,7 +203,7 @@ impl Loaded {
         options: &Options,
         work: impl FnOnce(&mut Session) -> Result<T, RunError>,
     ) -> Result<T, Error> {
-        let (mut session, _context) = (lock(&self.session)?, CallersContext::keep(Some(self.location)));
+        let (mut session, _context) = (lock(&self.session)?, ContextGuard::save(Some(self.location)));
         session.use_stream(Some(options.stream));
         session.interrupt_if(options.interrupt.clone());
         let result = session.swap_bindings(bindings).and_then(|()| work(&mut session));
@@ -223,7 +223,7 @@ impl Drop for Program {
         if self.is_bound.contains(&true)
             && let (Ok(mut session), Ok(bindings)) = (self.loaded.session.try_lock(), self.bindings.get_mut())
         {
-            let _context = CallersContext::keep(Some(self.loaded.location));
+            let _context = ContextGuard::save(Some(self.loaded.location));
             *bindings = session.bindings().clone();
             drop(session.trim());
         }

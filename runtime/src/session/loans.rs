@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::RunError;
 use super::machine::Machine;
 use super::pool::Block;
-use crate::cuda::CallersContext;
+use crate::cuda::ContextGuard;
 use crate::{Device, Span, Stream};
 
 /// The stream that is another one in each thread.
@@ -83,7 +83,7 @@ impl Drop for Loan {
     fn drop(&mut self) {
         let (mut desk, readers) = (lock(&self.loans.0), *lock(&self.readers));
         let Some(device) = &mut desk.device else { return desk.returned.push((self.block.clone(), readers)) };
-        let _context = CallersContext::keep(device.location());
+        let _context = ContextGuard::save(device.location());
         if readers == Readers::None || device.wait_for_others().is_ok() {
             drop(device.free(self.block.address));
         }
@@ -93,7 +93,7 @@ impl Drop for Loan {
 impl Drop for Desk {
     fn drop(&mut self) {
         if let Some(device) = self.device.take() {
-            let _context = CallersContext::keep(device.location());
+            let _context = ContextGuard::save(device.location());
             drop(device);
         }
     }

@@ -14,7 +14,7 @@ use super::loans::Loans;
 use super::pool::{self, Block, Pool};
 use super::profile::Profiler;
 use super::watch::Watch;
-use crate::cuda::CallersContext;
+use crate::cuda::ContextGuard;
 use crate::{Address, Device, DeviceError, Stream};
 
 const CONTROL_BYTES: usize = 8 * control::WORDS;
@@ -312,7 +312,7 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        let _context = CallersContext::keep(self.device.location());
+        let _context = ContextGuard::save(self.device.location());
         // SAFETY: nothing uses the field afterwards.
         let mut device = unsafe { ManuallyDrop::take(&mut self.device) };
         if Arc::strong_count(&self.loans) > 1 {

@@ -181,12 +181,12 @@ impl Session {
         if lead_in {
             self.run()?;
         }
-        let mut marks = vec![self.machine.device.mark()?];
+        let mut timestamps = vec![self.machine.device.timestamp()?];
         for _ in 0..runs {
             self.run()?;
-            marks.push(self.machine.device.mark()?);
+            timestamps.push(self.machine.device.timestamp()?);
         }
-        let times = self.machine.device.intervals(&marks)?;
+        let times = self.machine.device.intervals(&timestamps)?;
         self.finish()?;
         Ok(times)
     }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use gc_plan::{HostProgram, KernelId};
 
-use crate::{Device, DeviceError, Mark};
+use crate::{Device, DeviceError, Timestamp};
 
-/// Bounds the marks that a long loop keeps alive.
+/// Bounds the timestamps that a long loop keeps alive.
 const MOST_PENDING: usize = 2048;
 
 /// One kernel's share of a run, over all its launches.
@@ -21,7 +21,7 @@ pub struct KernelProfile {
 pub struct Profiler {
     kernels: Vec<KernelProfile>,
     /// Launches whose times are not yet known, with a mark before and after each.
-    pending: Vec<(KernelId, [Mark; 2])>,
+    pending: Vec<(KernelId, [Timestamp; 2])>,
 }
 
 impl Profiler {
@@ -42,15 +42,15 @@ impl Profiler {
         let profile = &mut self.kernels[kernel.0 as usize];
         profile.launches += 1;
         profile.bytes = profile.bytes.saturating_add(bytes);
-        let before = device.mark()?;
+        let before = device.timestamp()?;
         device.launch(kernel, blocks, arguments)?;
-        self.pending.push((kernel, [before, device.mark()?]));
+        self.pending.push((kernel, [before, device.timestamp()?]));
         if self.pending.len() == MOST_PENDING { self.collect(device) } else { Ok(()) }
     }
 
     fn collect(&mut self, device: &mut dyn Device) -> Result<(), DeviceError> {
-        let marks: Vec<_> = self.pending.iter().flat_map(|&(_, marks)| marks).collect();
-        for ((kernel, _), time) in self.pending.drain(..).zip(device.intervals(&marks)?.into_iter().step_by(2)) {
+        let timestamps: Vec<_> = self.pending.iter().flat_map(|&(_, timestamps)| timestamps).collect();
+        for ((kernel, _), time) in self.pending.drain(..).zip(device.intervals(&timestamps)?.into_iter().step_by(2)) {
             self.kernels[kernel.0 as usize].time += time;
         }
         Ok(())

@@ -31,7 +31,7 @@ fn auto_takes_the_gpu() {
 fn arrays_of_every_size_make_the_round_trip() {
     let own = Step::Own { buffer: YS, len: Expr::Get(N) };
     let workspace = with_driver(&artifact(vec![rebind(YS, XS), own]));
-    // A cell of the slab, the inbox, a plain copy, and the stages with a part left over.
+    // A slot of the slab, the readback buffer, a plain copy, and the staging buffers with a part left over.
     for len in [32, 33, 2049, (8 << 20) + 12_345] {
         let xs = Value { shape: vec![len], columns: vec![Column::from_slice(Scalar::I64, &Vec::from_iter(0..len))] };
         gc_formats::write(&workspace.path("xs.npy"), &Element::Scalar(Scalar::I64), &xs).unwrap();
@@ -181,6 +181,14 @@ fn a_replay_gets_the_arguments_that_have_changed() {
     let (ys, calls) = count_calls(body, false, 1000, &[]);
     assert_eq!(ys, "[501500, 501505]");
     assert_eq!([calls["replays"], calls["changes"]], [120, 8 * 120]);
+}
+
+#[test]
+fn an_argument_that_looks_like_an_address_is_patched_like_any_other() {
+    let body = [plus(Expr::Get(K).apply(Operator::Mul, 1 << 32), 1.into()), plus(1.into(), 2.into())].concat();
+    let (ys, calls) = count_calls(body, false, 1000, &[]);
+    let total = (500_500u64 << 32) + 1000;
+    assert_eq!((ys, calls["replays"]), (format!("[{total}, {}]", total + 5), 120));
 }
 
 #[test]
