@@ -152,10 +152,9 @@ impl Appender {
             Format::Delimited(separator) => crate::delimited::write(out, separator, &value.shape, &value.columns[0])?,
             #[cfg(feature = "arrow")]
             Format::Parquet | Format::Arrow => {
-                let (file, whole) = (out.get_ref(), is_last.then_some(value));
                 let mut writer = match self.columnar.take() {
                     Some(writer) => writer,
-                    None => crate::table::arrow::Writer::new(file.try_clone()?, self.format, element, whole)?,
+                    None => crate::table::arrow::Writer::new(out.get_ref().try_clone()?, self.format, element)?,
                 };
                 writer.write(value)?;
                 if is_last { writer.finish()? } else { self.columnar = Some(writer) }

@@ -23,12 +23,14 @@ impl Order {
         }
     }
 
-    /// The year must have four digits, and any time must be midnight.
+    /// The year must have four digits, and any time must be midnight in its own zone.
     fn days(self, field: &str) -> Option<i32> {
         let field = match field.find(':') {
             Some(colon) => {
                 let (date, time) = field.split_at(field[..colon].rfind([' ', 'T'])?);
-                time[1..].chars().all(|c| "0:.+Z".contains(c)).then_some(date)?
+                let (clock, offset) = time[1..].split_once(['+', '-', 'Z']).unwrap_or((&time[1..], ""));
+                let is_midnight = clock.chars().all(|c| "0:.".contains(c));
+                (is_midnight && offset.chars().all(|c| c.is_ascii_digit() || c == ':')).then_some(date)?
             }
             None => field,
         };

@@ -63,6 +63,7 @@ fn bounds_come_in_the_declared_type() {
     assert_eq!(bounds(BooleanArray::from(vec![true, false, true]), None, number(Bool)), "false..true true..true");
     assert_eq!(bounds(Date32Array::from(vec![1, -1]), None, Date), r#""1969-12-31".."1970-01-02""#);
     assert_eq!(bounds(TimestampMillisecondArray::from(vec![2, 1]), None, number(I64)), "1000..2000");
+    assert_eq!(bounds(DurationSecondArray::from(vec![2, 1]), None, number(I64)), "1000000..2000000");
     for digits in [5, 15, 30] {
         let decimals = Decimal128Array::from(vec![250, -300]).with_precision_and_scale(digits, 2).unwrap();
         assert_eq!(bounds(decimals, None, Decimal(1)), "-3.0..2.5");
@@ -88,11 +89,16 @@ fn doubtful_bounds_are_unknown() {
         "?"
     );
 
+    let inverted = Statistics::int32(Some(9), Some(1), None, None, false);
+    assert_eq!(bounds(Int32Array::from(vec![1, 9]), Some(inverted), number(I32)), "?");
+    let inverted = Statistics::byte_array(Some("z".into()), Some("a".into()), None, None, false);
+    assert_eq!(bounds(StringArray::from(vec!["a", "z"]), Some(inverted), Str), "?");
+
     let floats = |least, most| {
         let claimed = Statistics::double(Some(least), Some(most), None, None, false);
         bounds(Float64Array::from(vec![0.0, -0.0]), Some(claimed), number(F64))
     };
-    assert_eq!([floats(0.0, -0.0), floats(0.0, f64::NAN)], ["-0.0..0.0", "?"]);
+    assert_eq!([floats(0.0, -0.0), floats(0.0, f64::NAN), floats(1.0, -1.0)], ["-0.0..0.0", "?", "?"]);
 }
 
 #[test]

@@ -7,31 +7,42 @@ use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::{DataType, TimeUnit};
 use gc_plan::{Scalar, date, decimal};
 
-use super::import::SCALARS;
+use super::types::LogicalType;
 use crate::cell::{Kind, Slot};
 use crate::dense::{Word, by_width, to_f32, to_i32, to_i64};
 
 /// Adds all the rows, or else none: those of other types, and those that may be at fault, go in one at a time.
-pub fn put(slot: &mut Slot, array: &ArrayRef, nulls: Option<&NullBuffer>) -> bool {
+pub fn put(slot: &mut Slot, array: &ArrayRef, logical_type: LogicalType, nulls: Option<&NullBuffer>) -> bool {
     let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
     if nulls.is_some() && !slot.piece.is_optional {
         return false;
     }
     let (kind, rows) = (slot.piece.kind, Rows { slot, array, nulls });
-    let largest = |digits: u8| decimal::largest(digits.min(decimal::DEFAULT_DIGITS)) as u64;
-    match (array.data_type(), kind) {
-        (DataType::Boolean, _) => false,
-        (found, Kind::Scalar(scalar)) if SCALARS.iter().any(|known| (known.0, &known.1) == (scalar, found)) => {
-            by_width!(scalar, copy(rows))
-        }
-        (DataType::Timestamp(TimeUnit::Microsecond, _), Kind::Scalar(Scalar::I64)) => copy::<u64>(rows),
-        (DataType::Int32, Kind::Scalar(Scalar::I64)) => rows.put(to_i64),
-        (DataType::Int64, Kind::Scalar(Scalar::I32)) => rows.put(to_i32),
-        (DataType::Float64, Kind::Scalar(Scalar::F32)) => rows.put(to_f32),
-        (DataType::Date32, Kind::Date) => {
+    let is_dictionary = array.as_any_dictionary_opt().is_some();
+    match (logical_type, kind) {
+        (LogicalType::Text, Kind::Str) if is_dictionary => entries(rows).unwrap_or(false),
+        _ if is_dictionary => false,
+        (LogicalType::Number(Scalar::Bool), _) => false,
+        (LogicalType::Number(found), Kind::Scalar(scalar)) if found == scalar => by_width!(scalar, copy(rows)),
+        (
+            LogicalType::Timestamp { unit: TimeUnit::Microsecond, .. } | LogicalType::Duration(TimeUnit::Microsecond),
+            Kind::Scalar(Scalar::I64),
+        ) => copy::<u64>(rows),
+        (LogicalType::Number(Scalar::I32), Kind::Scalar(Scalar::I64)) => rows.put(to_i64),
+        (LogicalType::Number(Scalar::I64), Kind::Scalar(Scalar::I32)) => rows.put(to_i32),
+        (LogicalType::Number(Scalar::F64), Kind::Scalar(Scalar::F32)) => rows.put(to_f32),
+        (LogicalType::Date, Kind::Date) => {
             let (first, last) = date::RANGE.into_inner();
             rows.put(|days: i32| (days as u32, (first <= days) & (days <= last)))
         }
+        (LogicalType::Decimal { .. }, _) => decimals(rows, kind),
+        _ => false,
+    }
+}
+
+fn decimals(rows: Rows, kind: Kind) -> bool {
+    let largest = |digits: u8| decimal::largest(digits.min(decimal::DEFAULT_DIGITS)) as u64;
+    match (rows.array.data_type(), kind) {
         (&DataType::Decimal64(_, from), Kind::Decimal { digits, scale }) if from == scale as i8 => {
             let largest = largest(digits);
             rows.put(|unscaled: i64| (unscaled as u64, (unscaled as u64).wrapping_add(largest) <= 2 * largest))
@@ -45,7 +56,6 @@ pub fn put(slot: &mut Slot, array: &ArrayRef, nulls: Option<&NullBuffer>) -> boo
             let divisor = 10u64.pow(scale as u32) as f64;
             rows.put(|unscaled: i64| ((unscaled as f64 / divisor).to_bits(), unscaled.unsigned_abs() < 1 << 53))
         }
-        (DataType::Dictionary(..), Kind::Str) => entries(rows).unwrap_or(false),
         _ => false,
     }
 }

@@ -11,7 +11,7 @@ use arrow_array::{ArrayReader, ArrayRef, RecordBatch, RecordBatchIterator, make_
 use arrow_schema::{DataType, Field, Fields};
 use gc_plan::{Element, Input, Value};
 
-use super::export::{Export, groups};
+use super::export::Export;
 use super::{ArrowError, Cursor, GROUP, Leaf};
 use crate::Cause;
 use crate::table::{Part, Table};
@@ -27,8 +27,8 @@ fn failed(cause: arrow_schema::ArrowError) -> Cause {
 pub unsafe fn import_arrow_stream(stream: *mut c_void, input: &Input, used: &[bool]) -> Result<Value, Cause> {
     // SAFETY: the caller vouches for the stream.
     let reader = unsafe { ArrayStreamReader::from_raw(stream.cast()) }.map_err(failed)?;
-    let data_type = reader.field().data_type().clone();
-    import(&data_type, reader.collect::<Result<_, _>>().map_err(failed)?, input, used)
+    let field = Field::clone(reader.field());
+    import(field, reader.collect::<Result<_, _>>().map_err(failed)?, input, used)
 }
 
 /// As [`import_arrow_stream`].
@@ -42,18 +42,19 @@ pub unsafe fn import_arrow_array(
     used: &[bool],
 ) -> Result<Value, Cause> {
     // SAFETY: the caller vouches for both.
-    let data = unsafe { from_ffi(FFI_ArrowArray::from_raw(array.cast()), &*schema.cast::<FFI_ArrowSchema>()) };
-    let data = data.map_err(failed)?;
-    import(&data.data_type().clone(), vec![make_array(data)], input, used)
+    let (schema, array) = unsafe { (&*schema.cast::<FFI_ArrowSchema>(), FFI_ArrowArray::from_raw(array.cast())) };
+    // SAFETY: the array has the schema's type.
+    let data = unsafe { from_ffi(array, schema) }.map_err(failed)?;
+    import(Field::try_from(schema).map_err(failed)?, vec![make_array(data)], input, used)
 }
 
-fn import(data_type: &DataType, arrays: Vec<ArrayRef>, input: &Input, used: &[bool]) -> Result<Value, Cause> {
+fn import(field: Field, arrays: Vec<ArrayRef>, input: &Input, used: &[bool]) -> Result<Value, Cause> {
     // Anything but a table is one column of a table.
     let name = input.name.replace('.', " ");
-    let (element, fields, is_table) = match (&input.element, data_type) {
+    let (element, fields, is_table) = match (&input.element, field.data_type()) {
         (Element::Record(_), DataType::Struct(fields)) => (input.element.clone(), fields.clone(), true),
         (element, _) => {
-            let fields = Fields::from(vec![Field::new(&name, data_type.clone(), true)]);
+            let fields = Fields::from(vec![field.with_name(&name)]);
             (Element::Record(vec![(name.clone(), element.clone())]), fields, false)
         }
     };
@@ -83,8 +84,12 @@ fn import(data_type: &DataType, arrays: Vec<ArrayRef>, input: &Input, used: &[bo
 
 /// A copy of a table, as an `ArrowArrayStream`.
 pub fn export_arrow(element: &Element, value: &Value) -> Result<impl Send + use<>, Cause> {
-    let export = Export::new(element, Some(value));
-    let batches: Vec<_> =
-        groups(value).map(|rows| export.batch(value, rows)).collect::<Result<_, _>>().map_err(failed)?;
+    let export = Export::new(element);
+    let batches: Vec<_> = export
+        .groups(value)
+        .into_iter()
+        .map(|rows| export.batch(value, rows))
+        .collect::<Result<_, _>>()
+        .map_err(failed)?;
     Ok(FFI_ArrowArrayStream::new(Box::new(RecordBatchIterator::new(batches.into_iter().map(Ok), export.schema))))
 }

@@ -3,15 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{
-    ArrayRef, BooleanArray, Decimal128Array, LargeStringArray, RecordBatch, StringArray, StructArray, make_array,
-};
+use arrow_array::{ArrayRef, BooleanArray, Decimal128Array, RecordBatch, StringArray, StructArray, make_array};
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef};
 use gc_plan::{Element, Scalar, Value, decimal};
 
-use super::import::SCALARS;
+use super::types::SCALARS;
 use crate::cell::{self, Cell, Kind};
 
 /// The most rows of a record batch, which is also a row group.
@@ -23,14 +21,42 @@ pub struct Export {
 }
 
 impl Export {
-    /// `whole` is the table, if all of it is known.
-    pub fn new(element: &Element, whole: Option<&Value>) -> Self {
+    /// The schema follows from the type alone, so that the files of several runs can be read as one table.
+    pub fn new(element: &Element) -> Self {
         let cells = Cell::all(element, &[]);
-        let schema = Schema::new(fields(element, &mut cells.iter().map(|cell| data_type(cell, whole)))).into();
+        let schema = Schema::new(fields(element, &mut cells.iter().map(|cell| data_type(cell.kind)))).into();
         Self { cells, schema }
     }
 
+    /// Cuts a table into record batches of about equal length.
+    pub fn groups(&self, value: &Value) -> Vec<Range<usize>> {
+        let len = value.len().div_ceil(value.len().div_ceil(GROUP).max(1)).max(1);
+        let even = (0..value.len()).step_by(len).map(|start| start..value.len().min(start + len));
+        even.flat_map(|rows| self.halve_until_text_fits(value, rows)).collect()
+    }
+
+    fn halve_until_text_fits(&self, value: &Value, rows: Range<usize>) -> Vec<Range<usize>> {
+        if rows.len() == 1 || self.text_fits(value, &rows) {
+            return vec![rows];
+        }
+        let middle = rows.start.midpoint(rows.end);
+        [rows.start..middle, middle..rows.end].map(|half| self.halve_until_text_fits(value, half)).concat()
+    }
+
+    /// Whether each column's strings fit one array, whose offsets have 32 bits.
+    fn text_fits(&self, value: &Value, rows: &Range<usize>) -> bool {
+        self.cells.iter().filter(|cell| cell.kind == Kind::Str).all(|cell| {
+            let strings = &cell.values(&value.columns)[0];
+            let lengths =
+                rows.clone().filter(|&row| !cell.is_null(&value.columns, row)).map(|row| strings.string(row).len());
+            lengths.sum::<usize>() <= i32::MAX as usize
+        })
+    }
+
     pub fn batch(&self, value: &Value, rows: Range<usize>) -> Result<RecordBatch, ArrowError> {
+        if rows.len() == 1 && !self.text_fits(value, &rows) {
+            return Err(ArrowError::InvalidArgumentError(format!("row {} has a string of 2 GiB or more", rows.start)));
+        }
         RecordBatch::try_new(self.schema.clone(), self.arrays(self.schema.fields(), &mut 0, value, &rows)?)
     }
 
@@ -61,7 +87,6 @@ fn array(cell: &Cell, data_type: &DataType, value: &Value, rows: Range<usize>) -
     let nulls = cell.is_optional.then(|| NullBuffer::from_iter(rows.clone().map(is_valid)));
     Ok(match *data_type {
         DataType::Utf8 => Arc::new(StringArray::from_iter(strings)),
-        DataType::LargeUtf8 => Arc::new(LargeStringArray::from_iter(strings)),
         DataType::Boolean => Arc::new(BooleanArray::new(rows.map(|row| columns[0].get(row) != 0).collect(), nulls)),
         DataType::Decimal128(..) => {
             let values = rows.map(|row| cell::unscaled(columns, row)).collect();
@@ -73,12 +98,6 @@ fn array(cell: &Cell, data_type: &DataType, value: &Value, rows: Range<usize>) -
             make_array(ArrayData::builder(data_type.clone()).len(rows.len()).add_buffer(values).nulls(nulls).build()?)
         }
     })
-}
-
-/// Groups of about equal length.
-pub fn groups(value: &Value) -> impl Iterator<Item = Range<usize>> {
-    let len = value.len().div_ceil(value.len().div_ceil(GROUP).max(1)).max(1);
-    (0..value.len()).step_by(len).map(move |start| start..value.len().min(start + len))
 }
 
 /// `types` has that of each cell in turn.
@@ -94,26 +113,12 @@ fn fields(element: &Element, types: &mut dyn Iterator<Item = DataType>) -> Field
     element.fields().into_iter().enumerate().map(field).collect()
 }
 
-/// The narrower type of decimal or of string, where all the values are known to allow it.
-fn data_type(cell: &Cell, whole: Option<&Value>) -> DataType {
-    match cell.kind {
+fn data_type(kind: Kind) -> DataType {
+    match kind {
         Kind::Scalar(scalar) => of_scalar(scalar),
         Kind::Date => DataType::Date32,
-        Kind::Decimal { scale, .. } => {
-            let is_short = |value: &Value| {
-                let (columns, largest) = (cell.values(&value.columns), decimal::largest(decimal::DEFAULT_DIGITS));
-                (0..value.len()).all(|row| cell::unscaled(columns, row).abs() <= largest)
-            };
-            let is_short = scale <= decimal::DEFAULT_DIGITS && whole.is_some_and(is_short);
-            DataType::Decimal128(if is_short { decimal::DEFAULT_DIGITS } else { decimal::MOST_DIGITS }, scale as i8)
-        }
-        Kind::Str => {
-            let is_short = |value: &Value| {
-                let bytes = |row| cell.values(&value.columns)[0].string(row).len();
-                groups(value).all(|rows| rows.map(bytes).sum::<usize>() <= i32::MAX as usize)
-            };
-            if whole.is_some_and(is_short) { DataType::Utf8 } else { DataType::LargeUtf8 }
-        }
+        Kind::Decimal { scale, .. } => DataType::Decimal128(decimal::MOST_DIGITS, scale as i8),
+        Kind::Str => DataType::Utf8,
     }
 }
 

@@ -8,69 +8,9 @@ use arrow_schema::{DataType, TimeUnit};
 use gc_plan::{Scalar, date, decimal};
 
 use super::ValueError;
+use super::types::{LogicalType, Zone, nanoseconds};
 use crate::cell::{Kind, Piece};
 use crate::dense::{Word, by_width};
-
-pub const SCALARS: [(Scalar, DataType); 12] = [
-    (Scalar::Bool, DataType::Boolean),
-    (Scalar::I8, DataType::Int8),
-    (Scalar::I16, DataType::Int16),
-    (Scalar::I32, DataType::Int32),
-    (Scalar::I64, DataType::Int64),
-    (Scalar::U8, DataType::UInt8),
-    (Scalar::U16, DataType::UInt16),
-    (Scalar::U32, DataType::UInt32),
-    (Scalar::U64, DataType::UInt64),
-    (Scalar::F16, DataType::Float16),
-    (Scalar::F32, DataType::Float32),
-    (Scalar::F64, DataType::Float64),
-];
-const UTC: [&str; 5] = ["UTC", "Etc/UTC", "GMT", "+00:00", "Z"];
-const DAY: i128 = 86_400_000_000_000;
-
-/// What a column holds, whatever its layout.
-pub enum Holds {
-    Nulls,
-    Numbers(Scalar),
-    Decimals {
-        scale: i8,
-    },
-    /// Dates and timestamps, in units of so many nanoseconds.
-    Times(i128),
-    Text,
-}
-
-pub fn holds(data_type: &DataType) -> Option<Holds> {
-    use DataType::*;
-    Some(match data_type {
-        Null => Holds::Nulls,
-        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
-            Holds::Decimals { scale: *scale }
-        }
-        Date32 => Holds::Times(DAY),
-        Timestamp(TimeUnit::Second, _) => Holds::Times(1_000_000_000),
-        Timestamp(TimeUnit::Millisecond, _) | Date64 => Holds::Times(1_000_000),
-        Timestamp(TimeUnit::Microsecond, _) => Holds::Times(1_000),
-        Timestamp(TimeUnit::Nanosecond, _) => Holds::Times(1),
-        Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Holds::Text,
-        Dictionary(_, values) => holds(values)?,
-        _ => Holds::Numbers(SCALARS.iter().find(|(_, known)| known == data_type)?.0),
-    })
-}
-
-/// Whether such a column may be read as a kind of cell, where its values fit.
-pub fn converts(data_type: &DataType, kind: Kind) -> bool {
-    // Midnight in UTC is no midnight there, and may be another day.
-    let is_zoned = matches!(data_type, DataType::Timestamp(_, Some(zone)) if !UTC.contains(&&**zone));
-    holds(data_type).is_some_and(|holds| match holds {
-        _ if is_zoned && kind == Kind::Date => false,
-        Holds::Nulls => true,
-        Holds::Numbers(scalar) => kind.takes(scalar),
-        Holds::Decimals { .. } => kind.takes(Scalar::I64),
-        Holds::Times(unit) => kind == Kind::Date || kind == Kind::Scalar(Scalar::I64) && unit != DAY,
-        Holds::Text => matches!(kind, Kind::Str | Kind::Date),
-    })
-}
 
 /// The rows to take from an array.
 struct Rows<'a> {
@@ -99,22 +39,27 @@ impl Rows<'_> {
     }
 }
 
-/// The array must be one that [`converts`]. After an error, the piece ends before the row at fault.
-pub fn push(piece: &mut Piece, array: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<(), ValueError> {
+/// The type must be one that converts to the piece's. After an error, the piece ends before the row at fault.
+pub fn push(
+    piece: &mut Piece,
+    array: &ArrayRef,
+    logical_type: LogicalType,
+    nulls: Option<&NullBuffer>,
+) -> Result<(), ValueError> {
     let mut rows = Rows { len: array.len(), nulls, keys: None };
     let mut array = array;
     if let Some(dictionary) = array.as_any_dictionary_opt() {
         array = dictionary.values();
         rows.keys = (!array.is_empty()).then(|| dictionary.normalized_keys());
     }
-    match holds(array.data_type()).unwrap_or(Holds::Nulls) {
-        Holds::Nulls => rows.each(piece, |piece, _| Ok(piece.push_null()?)),
-        Holds::Numbers(Scalar::Bool) => {
+    match logical_type {
+        LogicalType::Null => rows.each(piece, |piece, _| Ok(piece.push_null()?)),
+        LogicalType::Number(Scalar::Bool) => {
             let array = array.as_boolean();
             rows.each(piece, |piece, at| Ok(piece.push_number(array.value(at).into(), Scalar::Bool)?))
         }
-        Holds::Numbers(scalar) => by_width!(scalar, numbers(piece, &rows, array, scalar)),
-        Holds::Decimals { scale } => match array.data_type() {
+        LogicalType::Number(scalar) => by_width!(scalar, numbers(piece, &rows, array, scalar)),
+        LogicalType::Decimal { scale } => match array.data_type() {
             DataType::Decimal32(..) => decimals::<i32>(piece, &rows, array, scale),
             DataType::Decimal64(..) => decimals::<i64>(piece, &rows, array, scale),
             DataType::Decimal128(..) => decimals::<i128>(piece, &rows, array, scale),
@@ -123,16 +68,23 @@ pub fn push(piece: &mut Piece, array: &ArrayRef, nulls: Option<&NullBuffer>) -> 
                 rows.each(piece, |piece, at| Ok(piece.push_text(&array.value_as_string(at))?))
             }
         },
-        Holds::Times(DAY) => {
+        LogicalType::Date => {
             let days = array.as_primitive::<Date32Type>().values();
-            rows.each(piece, |piece, at| push_day(piece, days[at].into()))
+            rows.each(piece, |piece, at| push_day(piece, days[at]))
         }
-        Holds::Times(unit) => {
+        LogicalType::Timestamp { unit, zone } => {
             let data = array.to_data();
-            let times = data.buffer::<i64>(0);
-            rows.each(piece, |piece, at| push_time(piece, i128::from(times[at]) * unit))
+            rows.each(piece, |piece, at| push_time(piece, data.buffer(0)[at], unit, zone))
         }
-        Holds::Text => {
+        LogicalType::Duration(unit) => {
+            let data = array.to_data();
+            rows.each(piece, |piece, at| push_time(piece, data.buffer(0)[at], unit, None))
+        }
+        LogicalType::Uuid => {
+            let array = array.as_fixed_size_binary();
+            rows.each(piece, |piece, at| Ok(piece.push_text(&uuid_text(array.value(at)))?))
+        }
+        LogicalType::Text => {
             let bytes = |bytes| str::from_utf8(bytes).map_err(|_| ValueError::Encoding);
             let len = array.len();
             match array.data_type() {
@@ -197,19 +149,25 @@ pub fn push_decimal(piece: &mut Piece, unscaled: i128, scale: i8) -> Result<(), 
 }
 
 #[inline]
-fn push_day(piece: &mut Piece, day: i128) -> Result<(), ValueError> {
-    let known = i32::try_from(day).ok().filter(|day| date::RANGE.contains(day));
-    piece.bits.push(known.ok_or(ValueError::Day(day))? as u64);
+pub fn push_day(piece: &mut Piece, day: i32) -> Result<(), ValueError> {
+    piece.bits.push(if date::RANGE.contains(&day) { day as u64 } else { return Err(ValueError::Day(day)) });
     Ok(())
 }
 
-pub fn push_time(piece: &mut Piece, nanoseconds: i128) -> Result<(), ValueError> {
-    match (piece.kind, i64::try_from(nanoseconds / 1000)) {
-        (Kind::Date, _) if nanoseconds % DAY == 0 => push_day(piece, nanoseconds / DAY),
-        (Kind::Date, _) => Err(ValueError::Time(nanoseconds, "days")),
-        (_, Ok(microseconds)) if nanoseconds % 1000 == 0 => Ok(piece.push_number(microseconds as u64, Scalar::I64)?),
-        _ => Err(ValueError::Time(nanoseconds, "microseconds that fits `i64`")),
+/// Adds a timestamp or a duration as microseconds, or a timestamp as the date that it starts in its zone.
+pub fn push_time(piece: &mut Piece, count: i64, unit: TimeUnit, zone: Option<Zone>) -> Result<(), ValueError> {
+    let nanoseconds = nanoseconds(count, unit);
+    if piece.kind == Kind::Date {
+        let day = zone.and_then(|zone| zone.day_starting_at(nanoseconds));
+        return push_day(piece, day.ok_or(ValueError::NotMidnight(nanoseconds))?);
     }
+    let microseconds = i64::try_from(nanoseconds / 1000).ok().filter(|_| nanoseconds % 1000 == 0);
+    Ok(piece.push_number(microseconds.ok_or(ValueError::Microseconds(nanoseconds))? as u64, Scalar::I64)?)
+}
+
+fn uuid_text(bytes: &[u8]) -> String {
+    let hex = format!("{:032x}", bytes.iter().fold(0, |bits, &byte| bits << 8 | u128::from(byte)));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
 /// Each entry of a dictionary is read once, when a row first has it, unless there are far more entries than rows.

@@ -1,5 +1,6 @@
 //! Tables as `.parquet` and `.arrow`, both by way of Arrow's arrays.
 
+mod annotations;
 mod direct;
 pub mod exchange;
 mod export;
@@ -7,6 +8,7 @@ mod import;
 mod ipc;
 mod parquet;
 mod statistics;
+mod types;
 mod writer;
 
 use std::ops::Range;
@@ -17,11 +19,12 @@ use std::{cell, iter};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_buffer::NullBuffer;
-use arrow_schema::{DataType, Fields};
+use arrow_schema::{DataType, FieldRef, Fields};
 
 pub use self::export::GROUP;
 pub use self::ipc::Ipc;
 pub use self::parquet::Parquet;
+use self::types::LogicalType;
 pub use self::writer::Writer;
 use super::Table;
 use crate::Cause;
@@ -49,10 +52,14 @@ pub enum ValueError {
     Cell(#[from] CellError),
     #[error("it is not UTF-8 text")]
     Encoding,
-    #[error("the time {0} ns after 1970 is not a whole number of {1}")]
-    Time(i128, &'static str),
+    #[error("{0} ns is not a whole number of microseconds that fits `i64`")]
+    Microseconds(i128),
+    #[error(
+        "the time {0} ns after 1970 is no midnight of the years 1 to 9999 in the column's zone; declare it as `i64`"
+    )]
+    NotMidnight(i128),
     #[error("day {0} after 1970 is outside the years 1 to 9999")]
-    Day(i128),
+    Day(i32),
 }
 
 /// Runs a decoder, which may also panic on a damaged file.
@@ -78,32 +85,36 @@ fn decode<T, E: ToString>(work: impl FnOnce() -> Result<T, E>) -> Result<T, Arro
 #[derive(Clone)]
 struct Leaf {
     path: Vec<String>,
-    data_type: DataType,
+    logical_type: LogicalType,
+}
+
+/// The fields that are no struct, each with the names that lead to it.
+fn flatten(fields: &Fields, within: &[String]) -> Vec<(Vec<String>, FieldRef)> {
+    let of_field = |field: &FieldRef| {
+        let path = [within, std::slice::from_ref(field.name())].concat();
+        match field.data_type() {
+            DataType::Struct(fields) => flatten(fields, &path),
+            _ => vec![(path, field.clone())],
+        }
+    };
+    fields.iter().flat_map(of_field).collect()
 }
 
 impl Leaf {
-    fn all(fields: &Fields, within: &[String]) -> Vec<Self> {
-        let of_field = |field: &arrow_schema::FieldRef| {
-            let path = [within, std::slice::from_ref(field.name())].concat();
-            match field.data_type() {
-                DataType::Struct(fields) => Self::all(fields, &path),
-                data_type => vec![Self { path, data_type: data_type.clone() }],
-            }
-        };
-        fields.iter().flat_map(of_field).collect()
-    }
-
     /// The column of each cell.
     fn of_cells(table: &Table, fields: &Fields) -> Result<Vec<Self>, Cause> {
-        let all = Self::all(fields, &[]);
-        let places = table.places(&all.iter().map(|leaf| leaf.path.join(".")).collect::<Vec<_>>())?;
-        for (cell, &place) in table.cells.iter().zip(&places) {
-            let found = all[place].data_type.clone();
-            if !import::converts(&found, cell.kind) {
-                return Err(ArrowError::Type { name: cell.name(), found, wanted: cell.kind }.into());
+        let all = flatten(fields, &[]);
+        let places = table.places(&all.iter().map(|(path, _)| path.join(".")).collect::<Vec<_>>())?;
+        let leaves = table.cells.iter().zip(places).map(|(cell, place)| {
+            let (path, field) = &all[place];
+            match LogicalType::of(field).filter(|found| found.converts_to(cell.kind)) {
+                Some(logical_type) => Ok(Self { path: path.clone(), logical_type }),
+                None => {
+                    Err(ArrowError::Type { name: cell.name(), found: field.data_type().clone(), wanted: cell.kind })
+                }
             }
-        }
-        Ok(places.into_iter().map(|place| all[place].clone()).collect())
+        });
+        Ok(leaves.collect::<Result<_, _>>()?)
     }
 
     /// Adds its rows in a batch to a slot. It is null where any struct around it is.
@@ -115,11 +126,9 @@ impl Leaf {
             array = array.as_struct_opt().and_then(|fields| fields.column_by_name(name)).ok_or_else(missing)?;
             nulls = NullBuffer::union(nulls.as_ref(), array.logical_nulls().as_ref());
         }
-        if !direct::put(slot, array, nulls.as_ref()) {
-            import::push(&mut slot.piece, array, nulls.as_ref()).map_err(|cause| ArrowError::Value {
-                row: first_row + slot.piece.bits.len(),
-                name: self.path.join("."),
-                cause,
+        if !direct::put(slot, array, self.logical_type, nulls.as_ref()) {
+            import::push(&mut slot.piece, array, self.logical_type, nulls.as_ref()).map_err(|cause| {
+                ArrowError::Value { row: first_row + slot.piece.bits.len(), name: self.path.join("."), cause }
             })?;
             slot.flush();
         }

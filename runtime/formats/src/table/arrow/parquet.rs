@@ -14,6 +14,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::Type as Stored;
 
+use super::annotations::annotate;
 use super::{ArrowError, Cursor, Leaf, decode, statistics};
 use crate::table::{Bounds, Part, Table, TableFile};
 use crate::{Cause, Source};
@@ -50,7 +51,8 @@ impl<'a> Parquet<'a> {
             Some(column) => Ok((leaf, column)),
             None => Err(ArrowError::Damaged(format!("`{}` has no values", leaf.path.join(".")))),
         };
-        let leaves = Leaf::of_cells(table, found.schema().fields())?.into_iter().map(place);
+        let fields = annotate(plain.schema().fields(), found.metadata().file_metadata())?;
+        let leaves = Leaf::of_cells(table, &fields)?.into_iter().map(place);
         let leaves = leaves.collect::<Result<Vec<_>, _>>()?;
 
         let (mut groups, mut start) = (Vec::new(), 0i64);
@@ -134,8 +136,9 @@ impl<'a> TableFile<'a> for Parquet<'a> {
             let found = chunk.statistics();
             let has_no_nulls = chunk.column_descr().max_def_level() == 0
                 || found.is_some_and(|found| found.null_count_opt() == Some(0));
-            let found = found.filter(|found| statistics::is_trusted(found, metadata.file_metadata(), *column));
-            bounds.push(has_no_nulls, |end, piece| statistics::push(piece, found?, &leaf.data_type, end));
+            let ends =
+                found.and_then(|found| statistics::bounds(found, metadata.file_metadata(), *column, leaf.logical_type));
+            bounds.push(has_no_nulls, |end, piece| statistics::push(piece, ends?[end], leaf.logical_type));
         }
         Some(())
     }

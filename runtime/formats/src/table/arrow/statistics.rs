@@ -1,16 +1,16 @@
 //! The bounds that Parquet keeps for a column of a row group, where they can be trusted.
 
-use arrow_schema::DataType;
 use gc_plan::Scalar;
 use parquet::basic::{ColumnOrder, SortOrder};
 use parquet::file::metadata::FileMetaData;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
-use super::import::{Holds, holds, push_decimal, push_time};
+use super::import::{push_day, push_decimal, push_time};
+use super::types::LogicalType;
 use crate::cell::{Kind, Piece};
 
 /// Whether a column's writer compared its values as their type requires, and kept numbers whole.
-pub fn is_trusted(statistics: &Statistics, file: &FileMetaData, column: usize) -> bool {
+fn is_trusted(statistics: &Statistics, file: &FileMetaData, column: usize) -> bool {
     let schema = file.schema_descr().column(column);
     let is_bytes = matches!(statistics, Statistics::ByteArray(_) | Statistics::FixedLenByteArray(_));
     let is_signed = schema.sort_order() == SortOrder::SIGNED;
@@ -30,56 +30,77 @@ pub fn is_trusted(statistics: &Statistics, file: &FileMetaData, column: usize) -
     }
 }
 
-/// Adds the least value, for `end` 0, or else the greatest. Conversions between numbers and times keep the order.
-pub fn push(piece: &mut Piece, statistics: &Statistics, data_type: &DataType, end: usize) -> Option<()> {
-    fn pick<T>(statistics: &ValueStatistics<T>, end: usize) -> Option<&T> {
-        if end == 0 { statistics.min_opt() } else { statistics.max_opt() }
+/// A least or greatest value, as the file stores it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Bound<'a> {
+    Integer(i128),
+    Float(f64),
+    Text(&'a str),
+}
+
+/// The least and the greatest value of a column chunk, if its statistics are fit to skip rows by.
+pub fn bounds<'a>(
+    statistics: &'a Statistics,
+    file: &FileMetaData,
+    column: usize,
+    logical_type: LogicalType,
+) -> Option<[Bound<'a>; 2]> {
+    fn ends<'a, T>(
+        values: &'a ValueStatistics<T>,
+        bound: impl Fn(&'a T) -> Option<Bound<'a>>,
+    ) -> Option<[Bound<'a>; 2]> {
+        Some([bound(values.min_opt()?)?, bound(values.max_opt()?)?])
     }
-    let holds = holds(data_type)?;
-    match (statistics, &holds) {
-        (Statistics::Boolean(values), _) => push_integer(piece, (*pick(values, end)?).into(), holds),
-        (Statistics::Int32(values), Holds::Numbers(Scalar::U32)) => {
-            push_integer(piece, (*pick(values, end)? as u32).into(), holds)
+    let integer = |value: i128| Some(Bound::Integer(value));
+    let [min, max] = match (statistics, logical_type) {
+        _ if !is_trusted(statistics, file, column) => None,
+        (Statistics::Boolean(values), _) => ends(values, |&value| integer(value.into())),
+        (Statistics::Int32(values), LogicalType::Number(Scalar::U32)) => {
+            ends(values, |&value| integer((value as u32).into()))
         }
-        (Statistics::Int64(values), Holds::Numbers(Scalar::U64)) => {
-            push_integer(piece, (*pick(values, end)? as u64).into(), holds)
+        (Statistics::Int64(values), LogicalType::Number(Scalar::U64)) => {
+            ends(values, |&value| integer((value as u64).into()))
         }
-        (Statistics::Int32(values), _) => push_integer(piece, (*pick(values, end)?).into(), holds),
-        (Statistics::Int64(values), _) => push_integer(piece, (*pick(values, end)?).into(), holds),
-        (Statistics::Float(values), Holds::Numbers(_)) => {
-            let value = float_bound((*pick(values, end)?).into(), end)? as f32;
-            piece.push_number(value.to_bits().into(), Scalar::F32).ok()
-        }
-        (Statistics::Double(values), Holds::Numbers(_)) => {
-            piece.push_number(float_bound(*pick(values, end)?, end)?.to_bits(), Scalar::F64).ok()
-        }
-        (Statistics::FixedLenByteArray(values), Holds::Decimals { .. }) => {
-            let bytes = pick(values, end)?.data();
+        (Statistics::Int32(values), _) => ends(values, |&value| integer(value.into())),
+        (Statistics::Int64(values), _) => ends(values, |&value| integer(value.into())),
+        (Statistics::Float(values), _) => ends(values, |&value| Some(Bound::Float(value.into()))),
+        (Statistics::Double(values), _) => ends(values, |&value| Some(Bound::Float(value))),
+        (Statistics::FixedLenByteArray(values), LogicalType::Decimal { .. }) => ends(values, |value| {
+            let bytes = value.data();
             let sign = i128::from(*bytes.first().filter(|_| bytes.len() <= 16)? as i8 >> 7);
-            push_integer(piece, bytes.iter().fold(sign, |value, &byte| value << 8 | i128::from(byte)), holds)
-        }
+            integer(bytes.iter().fold(sign, |value, &byte| value << 8 | i128::from(byte)))
+        }),
         // A string that was cut short is still a bound, unless it was cut within a character.
-        (Statistics::ByteArray(values), Holds::Text) if piece.kind == Kind::Str => {
-            piece.push_text(str::from_utf8(pick(values, end)?.data()).ok()?).ok()
+        (Statistics::ByteArray(values), LogicalType::Text) => {
+            ends(values, |value| str::from_utf8(value.data()).ok().map(Bound::Text))
         }
         // INT96 has no order, and writers disagree on that of decimals of varying length.
         _ => None,
-    }
+    }?;
+    // Either zero stands for both.
+    let with_zero = |bound, zero| if bound == Bound::Float(0.0) { Bound::Float(zero) } else { bound };
+    // A minimum above the maximum shows that the writer compared the values wrongly. NaN also fails this test.
+    (min <= max).then(|| [with_zero(min, -0.0), with_zero(max, 0.0)])
 }
 
-fn push_integer(piece: &mut Piece, value: i128, holds: Holds) -> Option<()> {
-    match holds {
-        Holds::Numbers(scalar) => {
+/// Adds a bound in the piece's type, if it converts. Conversions between numbers and times keep the order.
+pub fn push(piece: &mut Piece, bound: Bound, logical_type: LogicalType) -> Option<()> {
+    match (bound, logical_type) {
+        (Bound::Integer(value), LogicalType::Number(scalar)) => {
             let bits = value as u64 & u64::MAX >> (64 - scalar.bits());
             (scalar.extend(bits) == value as i64).then(|| piece.push_number(bits, scalar).ok())?
         }
-        Holds::Decimals { scale } => push_decimal(piece, value, scale).ok(),
-        Holds::Times(unit) => push_time(piece, value * unit).ok(),
-        Holds::Nulls | Holds::Text => None,
+        (Bound::Integer(value), LogicalType::Decimal { scale }) => push_decimal(piece, value, scale).ok(),
+        (Bound::Integer(value), LogicalType::Date) => push_day(piece, value as i32).ok(),
+        (Bound::Integer(value), LogicalType::Timestamp { unit, zone }) => {
+            push_time(piece, value as i64, unit, zone).ok()
+        }
+        (Bound::Integer(value), LogicalType::Duration(unit)) => push_time(piece, value as i64, unit, None).ok(),
+        (Bound::Float(value), LogicalType::Number(Scalar::F32)) => {
+            piece.push_number((value as f32).to_bits().into(), Scalar::F32).ok()
+        }
+        (Bound::Float(value), LogicalType::Number(_)) => piece.push_number(value.to_bits(), Scalar::F64).ok(),
+        (Bound::Text(text), _) if piece.kind == Kind::Str => piece.push_text(text).ok(),
+        _ => None,
     }
-}
-
-/// NaN bounds nothing, and either zero stands for both.
-fn float_bound(value: f64, end: usize) -> Option<f64> {
-    (!value.is_nan()).then_some(if value == 0.0 { [-0.0, 0.0][end] } else { value })
 }

@@ -17,8 +17,8 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 
-use super::export::{Export, groups};
-use super::{ArrowError, Leaf};
+use super::export::Export;
+use super::{ArrowError, flatten};
 use crate::{Cause, Format};
 
 /// The most bytes of a dictionary that is written.
@@ -32,9 +32,8 @@ enum Encoder {
 }
 
 impl Writer {
-    /// `whole` is the table, if all of it is known.
-    pub fn new(file: File, format: Format, element: &Element, whole: Option<&Value>) -> Result<Self, Cause> {
-        let export = Export::new(element, whole);
+    pub fn new(file: File, format: Format, element: &Element) -> Result<Self, Cause> {
+        let export = Export::new(element);
         let encoder = if format == Format::Parquet {
             let options =
                 ArrowWriterOptions::new().with_properties(properties(&export.schema)).with_skip_arrow_metadata(true);
@@ -52,9 +51,11 @@ impl Writer {
             Self(export, Encoder::Parquet(file, factory)) => {
                 write_groups(file, factory, export, value).map_err(explain)
             }
-            Self(export, Encoder::Ipc(file)) => {
-                groups(value).try_for_each(|rows| file.write(&export.batch(value, rows)?)).map_err(explain)
-            }
+            Self(export, Encoder::Ipc(file)) => export
+                .groups(value)
+                .into_iter()
+                .try_for_each(|rows| file.write(&export.batch(value, rows)?))
+                .map_err(explain),
         }
     }
 
@@ -82,7 +83,7 @@ fn write_groups(
     export: &Export,
     value: &Value,
 ) -> Result<(), ParquetError> {
-    for wave in groups(value).collect::<Vec<_>>().chunks(rayon::current_num_threads()) {
+    for wave in export.groups(value).chunks(rayon::current_num_threads()) {
         let first = file.flushed_row_groups().len();
         let groups = wave.par_iter().enumerate().map(|(index, rows)| {
             let (batch, mut leaves) = (export.batch(value, rows.clone())?, Vec::new());
@@ -106,12 +107,12 @@ fn properties(schema: &Schema) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(Default::default()))
         .set_dictionary_page_size_limit(LONGEST_DICTIONARY);
-    for Leaf { path, data_type } in Leaf::all(schema.fields(), &[]) {
-        let path = ColumnPath::new(path);
-        if data_type.is_integer() || matches!(data_type, DataType::Date32 | DataType::Decimal128(..=18, _)) {
+    for (path, field) in flatten(schema.fields(), &[]) {
+        let (path, data_type) = (ColumnPath::new(path), field.data_type());
+        if data_type.is_integer() || *data_type == DataType::Date32 {
             properties = properties.set_column_dictionary_enabled(path.clone(), false);
             properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
-        } else if matches!(data_type, DataType::Utf8 | DataType::LargeUtf8) {
+        } else if *data_type == DataType::Utf8 {
             properties = properties.set_column_encoding(path, Encoding::DELTA_LENGTH_BYTE_ARRAY);
         }
     }
