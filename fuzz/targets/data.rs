@@ -30,7 +30,8 @@ fn read(bytes: &[u8]) -> Option<(Input, Value)> {
     let file = tempfile::NamedTempFile::with_suffix(format!(".{extension}")).unwrap();
     fs::write(&file, contents).unwrap();
     let used = vec![true; input.element.leaves().len()];
-    let request = Request { input: &input, used: &used, columns: None, report: &Report::default() };
+    let report = Report::default();
+    let request = Request::new(&input, &used, &report);
     let value = gc_formats::read(file.path(), request).map_err(|error| error.to_string()).ok()?;
     Some((input, value))
 }

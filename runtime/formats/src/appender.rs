@@ -22,20 +22,30 @@ pub struct Appender {
     is_begun: bool,
     #[cfg(feature = "arrow")]
     columnar: Option<crate::table::arrow::Writer>,
+    #[cfg(feature = "csv")]
+    text: crate::table::text::TextWriter,
 }
 
 /// Complete files that have yet to appear. If it is dropped, nothing is left of them.
 #[must_use]
-pub struct Staged(Vec<Draft>);
+pub struct Staged {
+    drafts: Vec<Draft>,
+    /// What the user should know about how the values were written.
+    pub notes: Vec<String>,
+}
 
 impl Staged {
     /// This may fail, so it is best done for all files before any of them appears.
     pub fn make_folders(&self) -> Result<(), Error> {
-        self.0.iter().try_for_each(|draft| draft.make_folder().map_err(|cause| Cause::from(cause).at(&draft.path)))
+        self.drafts.iter().try_for_each(|draft| draft.make_folder().map_err(|cause| Cause::from(cause).at(&draft.path)))
     }
 
     pub fn persist(self) -> Result<(), Error> {
-        self.0.into_iter().try_for_each(|draft| {
+        // If the process is killed between two fields, one must be missing rather than left from an earlier value.
+        for draft in &self.drafts[1..] {
+            draft.remove_earlier().map_err(|cause| Cause::from(cause).at(&draft.path))?;
+        }
+        self.drafts.into_iter().try_for_each(|draft| {
             let path = draft.path.clone();
             draft.persist().map_err(|cause| Cause::from(cause).at(path))
         })
@@ -58,7 +68,15 @@ impl Appender {
             is_begun: false,
             #[cfg(feature = "arrow")]
             columnar: None,
+            #[cfg(feature = "csv")]
+            text: Default::default(),
         })
+    }
+
+    /// Writes strings as they are, even those that a spreadsheet would run as formulas.
+    #[cfg(feature = "csv")]
+    pub fn keep_formulas(&mut self) {
+        self.text.keeps_formulas = true;
     }
 
     /// Those that will appear, with any links followed.
@@ -81,13 +99,21 @@ impl Appender {
             shape: vec![0; self.shape.len()],
             columns: self.element.leaves().into_iter().map(Column::new).collect(),
         });
-        self.encode(&rest, true).map(|()| Staged(self.drafts))
+        self.stage(&rest)
     }
 
     /// Appends the last part, which need not be copied, and finishes.
     pub fn finish_with(mut self, value: &Value) -> Result<Staged, Error> {
         let rest = self.after_held(value)?;
-        self.encode(&rest, true).map(|()| Staged(self.drafts))
+        self.stage(&rest)
+    }
+
+    fn stage(mut self, rest: &Value) -> Result<Staged, Error> {
+        self.encode(rest, true)?;
+        let mut notes = Vec::new();
+        #[cfg(feature = "csv")]
+        notes.extend(self.text.notes().map(|note| format!("`{}`: {note}", self.drafts[0].path.display())));
+        Ok(Staged { drafts: self.drafts, notes })
     }
 
     fn after_held<'v>(&mut self, value: &'v Value) -> Result<Cow<'v, Value>, Error> {
@@ -111,7 +137,7 @@ impl Appender {
             #[cfg(feature = "png")]
             Format::Png => usize::MAX,
             #[cfg(feature = "matrix")]
-            Format::Mtx { .. } => usize::MAX,
+            Format::Mtx => usize::MAX,
             #[cfg(feature = "arrow")]
             Format::Parquet | Format::Arrow => crate::table::arrow::GROUP,
             _ => 1,
@@ -140,13 +166,14 @@ impl Appender {
                 out.write_all(if is_first { &header } else { &[] })?;
                 out.write_all(column.bytes())?;
                 if is_last && !is_first {
-                    out.rewind().and_then(|()| out.write_all(&header))?;
+                    out.flush()?;
+                    out.get_ref().file().rewind().and_then(|()| out.write_all(&header))?;
                 }
             }
             Format::Bytes => out.write_all(value.columns[0].bytes())?,
             #[cfg(feature = "csv")]
             Format::Delimited(separator) if crate::is_table(element, self.shape.len()) => {
-                crate::table::text::write(out, separator, element, value, is_first)?
+                self.text.write(out, separator, element, value, is_first)?
             }
             #[cfg(feature = "csv")]
             Format::Delimited(separator) => crate::delimited::write(out, separator, &value.shape, &value.columns[0])?,
@@ -154,7 +181,7 @@ impl Appender {
             Format::Parquet | Format::Arrow => {
                 let mut writer = match self.columnar.take() {
                     Some(writer) => writer,
-                    None => crate::table::arrow::Writer::new(out.get_ref().try_clone()?, self.format, element)?,
+                    None => crate::table::arrow::Writer::new(out.get_ref().file().try_clone()?, self.format, element)?,
                 };
                 writer.write(value)?;
                 if is_last { writer.finish()? } else { self.columnar = Some(writer) }
@@ -162,12 +189,14 @@ impl Appender {
             #[cfg(feature = "png")]
             Format::Png => crate::image::write(out, &value.shape, &value.columns[0])?,
             #[cfg(feature = "matrix")]
-            Format::Mtx { is_gzipped: false } => crate::mtx::write(out, element, value)?,
-            #[cfg(feature = "matrix")]
-            Format::Mtx { is_gzipped: true } => crate::mtx::write_gzipped(out, element, value)?,
+            Format::Mtx => crate::mtx::write(out, element, value)?,
             #[cfg(feature = "matrix")]
             Format::Npz => return Err(Cause::OnlyRead),
         }
-        Ok(out.flush()?)
+        out.flush()?;
+        if is_last {
+            out.get_mut().finish()?;
+        }
+        Ok(())
     }
 }

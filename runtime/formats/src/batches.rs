@@ -6,7 +6,7 @@ use std::path::Path;
 use gc_plan::Value;
 
 use crate::dense::Wanted;
-use crate::{Cause, Error, Format, Request, Source, Statistics, has_rows, is_table, json, npy, source, table};
+use crate::{Cause, Error, Format, Request, Source, Statistics, gzip, has_rows, is_table, json, npy, source, table};
 
 /// Adjacent rows of an input. Its strings have dictionaries of their own.
 #[derive(Debug)]
@@ -106,6 +106,7 @@ fn open_array<'a>(path: &Path, format: Format, request: Request<'a>) -> Result<B
     let Request { input, used, report, .. } = request;
     let source = Source::open(path, report)?;
     format.check(&input.element, input.extents.len())?;
+    let source = gzip::decompressed(source)?;
     if !matches!(format, Format::Npy | Format::Bytes) {
         report.expect(source.len());
     }
@@ -124,9 +125,7 @@ fn open_array<'a>(path: &Path, format: Format, request: Request<'a>) -> Result<B
         #[cfg(feature = "png")]
         Format::Png => Whole::boxed(crate::image::read(&source, wanted())?),
         #[cfg(feature = "matrix")]
-        Format::Mtx { is_gzipped } => {
-            Whole::boxed(crate::mtx::read(&if is_gzipped { source.gunzip()? } else { source }, input)?)
-        }
+        Format::Mtx => Whole::boxed(crate::mtx::read(&source, input)?),
         #[cfg(feature = "matrix")]
         Format::Npz => Whole::boxed(crate::sparse::npz::read(&source, input.element.leaves()[2])?),
     })

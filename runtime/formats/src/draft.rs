@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
+use crate::gzip::FileWriter;
+
 pub struct Draft {
     /// As it was given, for messages.
     pub path: PathBuf,
-    pub out: BufWriter<File>,
+    pub out: BufWriter<FileWriter>,
     /// The path with any links followed, so that they keep pointing at the file.
     target: PathBuf,
     hiding: Hiding,
@@ -31,6 +33,10 @@ impl Draft {
         let (file, hiding) = match fs::metadata(&target) {
             Ok(metadata) if !metadata.is_file() => (File::create(&target)?, Hiding::None),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            // Renaming would replace it all the same, since that needs only the folder's permissions.
+            Ok(metadata) if metadata.permissions().readonly() || is_denied(&target) => {
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"));
+            }
             earlier => {
                 // Missing folders are made only once there is a file for them.
                 let hidden = hide(target.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&target))?;
@@ -39,7 +45,8 @@ impl Draft {
                 hidden
             }
         };
-        Ok(Self { path: path.to_owned(), out: BufWriter::with_capacity(1 << 16, file), target, hiding })
+        let out = BufWriter::with_capacity(1 << 16, FileWriter::new(file, path));
+        Ok(Self { path: path.to_owned(), out, target, hiding })
     }
 
     /// The file that it will become, unless it goes to a pipe or a device.
@@ -51,16 +58,21 @@ impl Draft {
         self.target.parent().map_or(Ok(()), fs::create_dir_all)
     }
 
+    /// Removes the file that this one will replace, if there is one.
+    pub fn remove_earlier(&self) -> io::Result<()> {
+        self.file().filter(|file| file.exists()).map_or(Ok(()), fs::remove_file)
+    }
+
     /// It must have been flushed.
     pub fn persist(self) -> io::Result<()> {
         self.make_folder()?;
         let folder = self.target.parent().unwrap_or(&self.target);
         let named = match self.hiding {
             #[cfg(target_os = "linux")]
-            Hiding::Unnamed => match unnamed::link(self.out.get_ref(), &self.target) {
+            Hiding::Unnamed => match unnamed::link(self.out.get_ref().file(), &self.target) {
                 // Only renaming replaces a file.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    with_spare_name(folder, |path| unnamed::link(self.out.get_ref(), path))?.1
+                    with_spare_name(folder, |path| unnamed::link(self.out.get_ref().file(), path))?.1
                 }
                 linked => return linked,
             },
@@ -71,8 +83,12 @@ impl Draft {
     }
 }
 
+fn is_denied(file: &Path) -> bool {
+    File::options().write(true).open(file).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+}
+
 /// An absolute path with its links followed, also where they lead to nothing yet.
-fn resolved(path: &Path) -> io::Result<PathBuf> {
+pub fn resolved(path: &Path) -> io::Result<PathBuf> {
     match (fs::canonicalize(path), path.parent().zip(path.file_name())) {
         (Err(error), Some((folder, name))) if error.kind() == io::ErrorKind::NotFound => match fs::read_link(path) {
             // What the system has found is a pipe with no name, as `/dev/stdout` may be.

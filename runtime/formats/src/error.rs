@@ -22,12 +22,18 @@ pub enum Cause {
     Io(#[from] io::Error),
     #[error(transparent)]
     Memory(#[from] ColumnTooLong),
-    #[error("a file's format is known by its extension, which must be one of {0}")]
+    #[error(
+        "a file's format is known by its extension, which must be one of {0}; text may also be gzipped, as .csv.gz"
+    )]
     UnknownFormat(String),
     #[error("this format holds {holds}, and not `{wanted}`; `.json` holds any value")]
     Unsuitable { holds: &'static str, wanted: String },
     #[error("`{0}` is for the same input; remove one of the two, or give the input by name")]
     Rival(PathBuf),
+    #[error("it is named for this input, but cannot be read as it; convert it, move it, or give the input by name")]
+    Unrecognised,
+    #[error(transparent)]
+    Listing(#[from] crate::listing::ListingError),
     #[error("its shape is {shape:?}, but that of `{other}` is {other_shape:?}")]
     FieldShape { shape: Vec<usize>, other: PathBuf, other_shape: Vec<usize> },
     #[error("its shape is {shape:?}, of rank {}, but the input has rank {wanted}", .shape.len())]
@@ -50,7 +56,6 @@ pub enum Cause {
     Npy(#[from] NpyError),
     #[error(transparent)]
     Sparse(#[from] crate::sparse::SparseError),
-    #[cfg(feature = "matrix")]
     #[error("line {line}: the file is truncated, damaged or not gzip data: {cause}")]
     Gzip { line: usize, cause: io::Error },
     #[cfg(feature = "matrix")]

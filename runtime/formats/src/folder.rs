@@ -1,5 +1,6 @@
 //! Values in a folder, by name: `NAME.EXT`, or a `NAME.FIELD.npy` for each leaf of a tuple or a record.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use gc_plan::{Element, Value};
 
 use crate::batches::{self, Reader};
 use crate::dense::Wanted;
-use crate::{Appender, Batch, Batches, Cause, EXTENSIONS, Error, Format, Request, Source, is_table, npy};
+use crate::{Appender, Batch, Batches, Cause, Error, Format, Request, Source, gzip, is_table, listing, npy};
 
 fn is_numbers(element: &Element) -> bool {
     element.cells().iter().all(|(cell, _)| matches!(cell, Element::Scalar(_)))
@@ -17,17 +18,50 @@ fn leaf_files(folder: &Path, name: &str, element: &Element) -> Vec<PathBuf> {
     element.leaf_paths().iter().map(|path| folder.join(format!("{name}{path}.npy"))).collect()
 }
 
+/// The file or files that an output has in a folder.
+pub fn files_in_folder(folder: &Path, name: &str, element: &Element, rank: usize) -> Vec<PathBuf> {
+    if cfg!(feature = "arrow") && is_table(element, rank) {
+        vec![folder.join(format!("{name}.parquet"))]
+    } else if is_numbers(element) {
+        leaf_files(folder, name, element)
+    } else {
+        vec![folder.join(format!("{name}.json"))]
+    }
+}
+
 impl Appender {
     /// For an output's file or files in a folder.
     pub fn create_in_folder(folder: &Path, name: &str, element: &Element, rank: usize) -> Result<Self, Error> {
-        if cfg!(feature = "arrow") && is_table(element, rank) {
-            Self::create(&folder.join(format!("{name}.parquet")), element, rank)
-        } else if is_numbers(element) {
-            Self::with_files(&leaf_files(folder, name, element), Format::Npy, element, rank)
-        } else {
-            Self::create(&folder.join(format!("{name}.json")), element, rank)
-        }
+        let files = files_in_folder(folder, name, element, rank);
+        Self::with_files(&files, Format::of(&files[0])?, element, rank)
     }
+}
+
+/// Renames each `NAME.FIELD.npy` that an earlier run left in a folder, where `new_files` hold other fields of `NAME`.
+/// Otherwise old and new fields would be read as one value. Gives a note for each.
+pub fn set_aside_stale_fields(folder: &Path, new_files: &[PathBuf]) -> Result<Vec<String>, Error> {
+    let owner = |file: &PathBuf| Some(listing::name(file).strip_suffix(".npy")?.split_once('.')?.0.to_owned());
+    let is_here = |file: &&PathBuf| file.parent().is_some_and(|parent| is_same_folder(parent, folder));
+    let new_files: Vec<_> = new_files.iter().filter(is_here).collect();
+    let owners: HashSet<_> = new_files.iter().copied().filter_map(owner).collect();
+    let new_names: HashSet<_> = new_files.iter().map(|file| file.file_name()).collect();
+    let is_stale = |file: &PathBuf| {
+        owner(file).is_some_and(|owner| owners.contains(&owner)) && !new_names.contains(&file.file_name())
+    };
+    let set_aside = |file: PathBuf| {
+        let renamed = file.with_added_extension("old");
+        fs::rename(&file, &renamed).map_err(|cause| Cause::from(cause).at(&file))?;
+        Ok(format!("`{}` is no field of the new value, and was renamed to `{}`", file.display(), renamed.display()))
+    };
+    if owners.is_empty() {
+        return Ok(Vec::new());
+    }
+    listing::entries(folder)?.into_iter().filter(is_stale).map(set_aside).collect()
+}
+
+fn is_same_folder(one: &Path, other: &Path) -> bool {
+    let real = |folder| fs::canonicalize(Path::new(".").join(folder)).ok();
+    real(one) == real(other)
 }
 
 pub fn write_to_folder(folder: &Path, name: &str, element: &Element, value: &Value) -> Result<(), Error> {
@@ -46,25 +80,49 @@ pub fn read_from_folder(folder: &Path, request: Request) -> Result<Option<Value>
     open(folder, request)?.map(|mut reader| Ok(reader.next(usize::MAX)?.value)).transpose()
 }
 
+/// A file whose name differs from the input's only in letter case serves if none has the exact name. A file that is named
+/// for the input but cannot be read is an error, since to take the input's default would be a wrong answer.
 fn open<'a>(folder: &Path, request: Request<'a>) -> Result<Option<Box<dyn Reader + 'a>>, Error> {
-    let (input, mut files) = (request.input, Vec::new());
-    for entry in fs::read_dir(folder).map_err(|cause| Cause::from(cause).at(folder))? {
-        let entry = entry.map_err(|cause| Cause::from(cause).at(folder))?;
-        let is_known = |extension: &str| EXTENSIONS.iter().any(|(known, _)| extension.eq_ignore_ascii_case(known));
-        let is_input = match entry.file_name().to_string_lossy().strip_prefix(&input.name) {
-            Some("") => is_table(&input.element, input.extents.len()) && entry.path().is_dir(),
-            rest => rest.and_then(|rest| rest.strip_prefix('.')).is_some_and(is_known),
-        };
-        files.extend(is_input.then(|| entry.path()));
+    let (name, entries) = (&request.input.name, listing::entries(folder)?);
+    let is_other_input = |stem: &str| request.all_inputs.iter().any(|other| other.name == stem);
+    let is_other_case = |stem: &str| stem.to_lowercase() == name.to_lowercase() && !is_other_input(stem);
+    let exact: Vec<_> = entries.iter().filter(|path| stem(path) == *name).collect();
+    let loose: Vec<_> = entries.iter().filter(|path| is_other_case(&stem(path))).collect();
+    for candidates in [&exact, &loose] {
+        if let Some(reader) = open_among(folder, candidates, request)? {
+            return Ok(Some(reader));
+        }
     }
-    files.sort();
+    let unread = exact.into_iter().chain(loose).find(|path| listing::may_be_data(path));
+    unread.map_or(Ok(None), |path| Err(Cause::Unrecognised.at(path)))
+}
+
+/// A file's name up to its first dot.
+fn stem(path: &Path) -> String {
+    path.file_prefix().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Opens the one file, table's folder or set of fields that the candidates hold.
+fn open_among<'a>(
+    folder: &Path,
+    candidates: &[&PathBuf],
+    request: Request<'a>,
+) -> Result<Option<Box<dyn Reader + 'a>>, Error> {
+    let input = request.input;
+    let is_whole = |path: &&PathBuf| match listing::name(&gzip::without_suffix(path)).matches('.').count() {
+        0 => is_table(&input.element, input.extents.len()) && path.is_dir(),
+        1 => Format::of(path).is_ok(),
+        _ => false,
+    };
+    let files: Vec<_> = candidates.iter().copied().filter(is_whole).collect();
     let has_fields = !input.element.fields().is_empty() && is_numbers(&input.element);
-    let fields = if has_fields { leaf_files(folder, &input.name, &input.element) } else { Vec::new() };
-    match (files.as_slice(), fields.iter().find(|field| field.exists())) {
+    let fields_beside = |path: &Path| leaf_files(folder, &stem(path), &input.element);
+    let field = candidates.iter().copied().find(|path| has_fields && fields_beside(path).contains(path));
+    match (files.as_slice(), field) {
         ([], None) => Ok(None),
-        ([], Some(_)) => Ok(Some(Box::new(Fields::open(&fields, request)?))),
+        ([], Some(field)) => Ok(Some(Box::new(Fields::open(&fields_beside(field), request)?))),
         ([file], None) => batches::open(file, request).map(Some),
-        ([file], Some(rival)) | ([file, rival, ..], _) => Err(Cause::Rival(rival.clone()).at(file)),
+        (&[file], Some(rival)) | (&[file, rival, ..], _) => Err(Cause::Rival(rival.clone()).at(file)),
     }
 }
 

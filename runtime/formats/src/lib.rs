@@ -12,10 +12,12 @@ mod dense;
 mod draft;
 mod error;
 mod folder;
+mod gzip;
 #[cfg(feature = "png")]
 mod image;
 pub mod json;
 mod lines;
+mod listing;
 pub mod memory;
 #[cfg(feature = "matrix")]
 mod mtx;
@@ -26,14 +28,14 @@ mod sparse;
 mod summary;
 mod table;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gc_plan::{Element, Input, Scalar, Value, array_type};
 
 pub use self::appender::{Appender, Staged};
 pub use self::batches::{Batch, Batches};
 pub use self::error::{Cause, Error};
-pub use self::folder::{read_from_folder, write_to_folder};
+pub use self::folder::{files_in_folder, read_from_folder, set_aside_stale_fields, write_to_folder};
 pub use self::source::Report;
 use self::source::Source;
 pub use self::summary::{SUMMARY_ROWS, summary};
@@ -50,9 +52,7 @@ pub enum Format {
     #[cfg(feature = "png")]
     Png,
     #[cfg(feature = "matrix")]
-    Mtx {
-        is_gzipped: bool,
-    },
+    Mtx,
     #[cfg(feature = "matrix")]
     Npz,
     #[cfg(feature = "arrow")]
@@ -77,9 +77,7 @@ const EXTENSIONS: &[(&str, Format)] = &[
     #[cfg(feature = "png")]
     ("png", Format::Png),
     #[cfg(feature = "matrix")]
-    ("mtx", Format::Mtx { is_gzipped: false }),
-    #[cfg(feature = "matrix")]
-    ("mtx.gz", Format::Mtx { is_gzipped: true }),
+    ("mtx", Format::Mtx),
     #[cfg(feature = "matrix")]
     ("npz", Format::Npz),
     ("bin", Format::Bytes),
@@ -87,11 +85,25 @@ const EXTENSIONS: &[(&str, Format)] = &[
 ];
 
 impl Format {
+    /// The format that a file's extension names. A text format's may be followed by `.gz`.
     pub fn of(path: &Path) -> Result<Self, Error> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let name = gzip::without_suffix(path).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let known = EXTENSIONS.iter().find(|(known, _)| name.ends_with(&format!(".{known}")));
+        let format =
+            known.map(|&(_, format)| format).filter(|format| format.may_be_gzipped() || !gzip::is_gzipped(path));
         let all = || EXTENSIONS.iter().map(|(known, _)| format!(".{known}")).collect::<Vec<_>>().join(", ");
-        known.map(|&(_, format)| format).ok_or_else(|| Cause::UnknownFormat(all()).at(path))
+        format.ok_or_else(|| Cause::UnknownFormat(all()).at(path))
+    }
+
+    fn may_be_gzipped(self) -> bool {
+        match self {
+            Self::Json | Self::Bytes => true,
+            #[cfg(feature = "csv")]
+            Self::Delimited(_) => true,
+            #[cfg(feature = "matrix")]
+            Self::Mtx => true,
+            _ => false,
+        }
     }
 
     /// The format of a file to write, if it can hold such a value.
@@ -131,7 +143,7 @@ impl Format {
             #[cfg(feature = "png")]
             Self::Png if !is_bytes || !matches!(rank, 2 | 3) => "an image, as `u8[h, w]` or `u8[h, w, 3 or 4]`",
             #[cfg(feature = "matrix")]
-            Self::Mtx { .. } if !(element.is_sparse() || is_plain && matches!(rank, 1 | 2)) => {
+            Self::Mtx if !(element.is_sparse() || is_plain && matches!(rank, 1 | 2)) => {
                 "a sparse matrix, or an array of numbers of rank 1 or 2"
             }
             #[cfg(feature = "matrix")]
@@ -160,7 +172,20 @@ pub struct Request<'a> {
     pub used: &'a [bool],
     /// The column names of a text table without a header, with commas between.
     pub columns: Option<&'a str>,
+    /// Whether to remove the apostrophe that keeps a spreadsheet from running a quoted string as a formula.
+    pub unescapes_formulas: bool,
+    /// All the graph's inputs. A file that has the exact name of one is never taken for another.
+    pub all_inputs: &'a [Input],
+    /// The files that this run will write. None may lie in a folder that is read as a table.
+    pub output_files: &'a [PathBuf],
     pub report: &'a Report,
+}
+
+impl<'a> Request<'a> {
+    /// A request with the default settings.
+    pub fn new(input: &'a Input, used: &'a [bool], report: &'a Report) -> Self {
+        Self { input, used, columns: None, unescapes_formulas: true, all_inputs: &[], output_files: &[], report }
+    }
 }
 
 /// Reads an input from a file, or a table from a folder of them, converted to its declared type. The shape has the right

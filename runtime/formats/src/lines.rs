@@ -8,7 +8,7 @@ use memchr::{memchr, memchr_iter};
 use crate::Source;
 
 /// About how much one thread takes at a time. It stays in the cache.
-const PIECE: usize = 512 << 10;
+pub const PIECE: usize = 512 << 10;
 /// How much to read at a time in search of a line's end.
 const GLANCE: usize = 1 << 10;
 

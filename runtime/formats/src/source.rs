@@ -1,12 +1,13 @@
 //! Reading any part of a file from any thread, with a count of progress.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::fs::{File, Metadata};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use gc_plan::{Column, Scalar};
@@ -23,12 +24,16 @@ pub struct Report {
     /// What is to be read of the files opened so far. Unused columns and skipped row groups of Parquet are not.
     pub total_bytes: AtomicU64,
     pub read_bytes: AtomicU64,
-    pub notes: Mutex<Vec<String>>,
+    notes: Mutex<Vec<String>>,
 }
 
 impl Report {
     pub fn note(&self, note: String) {
-        self.notes.lock().unwrap_or_else(std::sync::PoisonError::into_inner).push(note);
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner).push(note);
+    }
+
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut self.notes.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub(crate) fn expect(&self, bytes: usize) {
@@ -40,9 +45,9 @@ impl Report {
     }
 }
 
-pub trait Stream: Read + Seek + Send {}
+pub trait Stream: Read + Seek + Send + Sync {}
 
-impl<T: Read + Seek + Send> Stream for T {}
+impl<T: Read + Seek + Send + Sync> Stream for T {}
 
 /// A file is opened anew for each read, so that threads share no position, and a folder may hold any number.
 #[derive(Clone)]
@@ -55,7 +60,16 @@ pub struct Source<'a> {
 #[derive(Clone)]
 enum Place {
     File(Version),
-    Memory(Arc<[u8]>),
+    Memory(SharedBytes),
+}
+
+#[derive(Clone)]
+struct SharedBytes(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for SharedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -76,15 +90,25 @@ impl<'a> Source<'a> {
         let (mut file, mut bytes) = (File::open(path)?, Vec::new());
         let place = match file.metadata()? {
             metadata if metadata.is_file() => Place::File(metadata.into()),
-            _ => file.read_to_end(&mut bytes).map(|_| Place::Memory(bytes.into()))?,
+            _ => file.read_to_end(&mut bytes).map(|_| Place::Memory(SharedBytes(bytes.into())))?,
         };
         Ok(Self { path: path.to_owned(), report, place })
+    }
+
+    /// The same file, with other contents.
+    pub fn with_contents(&self, bytes: Vec<u8>) -> Self {
+        Self { place: Place::Memory(SharedBytes(bytes.into())), ..self.clone() }
+    }
+
+    /// Adds a note about this file to the report.
+    pub fn note(&self, note: impl Display) {
+        self.report.note(format!("`{}`: {note}", self.path.display()));
     }
 
     pub fn len(&self) -> usize {
         match &self.place {
             Place::File(version) => version.len as usize,
-            Place::Memory(bytes) => bytes.len(),
+            Place::Memory(bytes) => bytes.0.len(),
         }
     }
 
@@ -112,7 +136,7 @@ impl<'a> Source<'a> {
     /// It counts no progress.
     pub fn peek(&self, range: Range<usize>) -> io::Result<Cow<'_, [u8]>> {
         if let Place::Memory(bytes) = &self.place {
-            return Ok(bytes[range].into());
+            return Ok(bytes.0[range].into());
         }
         let mut bytes = bytemuck::try_zeroed_vec(range.len()).map_err(|()| io::ErrorKind::OutOfMemory)?;
         self.stream(range.start)?.read_exact(&mut bytes)?;
@@ -135,16 +159,6 @@ impl<'a> Source<'a> {
         let mut column = Column::zeroed(Scalar::U8, self.len())?;
         self.read_at(column.bytes_mut(), 0)?;
         Ok(column)
-    }
-
-    #[cfg(feature = "matrix")]
-    pub fn gunzip(&self) -> Result<Self, Cause> {
-        let mut bytes = Vec::new();
-        if let Err(cause) = flate2::bufread::MultiGzDecoder::new(self.read_all()?.bytes()).read_to_end(&mut bytes) {
-            return Err(Cause::Gzip { line: 1 + memchr::memchr_iter(b'\n', &bytes).count(), cause });
-        }
-        self.report.expect(bytes.len());
-        Ok(Self { place: Place::Memory(bytes.into()), ..self.clone() })
     }
 }
 

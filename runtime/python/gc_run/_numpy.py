@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -45,6 +45,10 @@ def simpler(value: Any) -> object:
         times = np.asarray(value)
         is_null = np.isnat(times) | np.ma.getmaskarray(value)
         return np.where(is_null, np.array(None), np.datetime_as_string(times, unit="auto")).tolist()
+    if isinstance(value, timedelta):
+        return simpler(value.to_timedelta64() if hasattr(value, "to_timedelta64") else np.timedelta64(value))
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "m":
+        return _microseconds(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
@@ -52,6 +56,16 @@ def simpler(value: Any) -> object:
     if isinstance(value, Sequence):
         return list(value)
     raise TypeError(f"a `{type(value).__name__}` does not convert to it")
+
+
+def _microseconds(durations: Any) -> object:
+    """Durations in the unit that they have when they come by way of Arrow."""
+    given = np.asarray(durations)
+    is_null = np.isnat(given) | np.ma.getmaskarray(durations)
+    converted = given.astype("timedelta64[us]", casting="same_kind")
+    if not np.all(is_null | (converted.astype(given.dtype) == given)):
+        raise TypeError("a duration is not a whole number of microseconds that fits `i64`")
+    return np.where(is_null, np.array(None), converted.astype(np.int64)).tolist()
 
 
 def as_array(array: Array, dtype: npt.DTypeLike | None, copy: bool | None) -> npt.NDArray[Any]:

@@ -76,6 +76,12 @@ fn wrap<'py, 'a>(
     types.into_iter().zip(values).map(|(ty, value)| Array::wrap(py, ty.element.clone(), value.into())).collect()
 }
 
+/// Passes on what the readers noted, such as a row that they skipped.
+fn warn_of_notes(py: Python, report: &Report) -> PyResult<()> {
+    let warn = py.import("warnings")?.getattr("warn")?;
+    report.take_notes().into_iter().try_for_each(|note| warn.call1((note,)).map(drop))
+}
+
 fn array(object: &Bound<Array>) -> gc_run::Array {
     object.get().array.clone()
 }
@@ -151,7 +157,7 @@ impl Stream {
     ) -> PyResult<T> {
         let (py, signature, input) = (object.py(), &plan.signature, &plan.signature.inputs[index]);
         if let Some(path) = object.extract::<PathBuf>().ok().filter(|_| !input.extents.is_empty()) {
-            let read = py.detach(|| from_file(&path, Request { input, used, columns: None, report }));
+            let read = py.detach(|| from_file(&path, Request::new(input, used, report)));
             return read.map_err(|cause| error(RunError::unreadable(signature, index, cause)));
         }
         let array = Importer::new(Location::Host).input(signature, object, input, used)?;
@@ -182,19 +188,20 @@ impl Stream {
     /// `shapes` are those of the streamed inputs, or none. Gives what all partitions share.
     fn start<'py>(&mut self, inputs: &Bound<'py, PyDict>, shapes: Vec<Vec<usize>>) -> PyResult<Bound<'py, PyTuple>> {
         let (py, artifact, mut given) = (inputs.py(), self.artifact.clone(), Vec::new());
-        let (plan, streaming) = (artifact.plan(), self.streaming());
+        let (plan, streaming, report) = (artifact.plan(), self.streaming(), &Report::default());
         for (index, input) in plan.signature.inputs.iter().enumerate() {
             let position = streaming.stream().inputs.iter().position(|&streamed| streamed == index);
             given.push(match (position, inputs.get_item(&input.name)?, &input.default) {
                 (Some(position), ..) => Given::Streamed(shapes.get(position).cloned()),
                 (None, Some(object), _) => {
-                    let reading = (&streaming.used(index)[..], &Report::default());
+                    let reading = (&streaming.used(index)[..], report);
                     Given::Whole(Self::import(plan, (index, &object), reading, gc_formats::read, |value| value)?)
                 }
                 (None, None, Some(default)) => Given::Whole(default.clone()),
                 (None, None, None) => return Err(error(format!("input `{}` is missing", input.name))),
             });
         }
+        warn_of_notes(py, report)?;
         let Shared { inputs, sizes, before } =
             Arc::unwrap_or_clone(py.detach(|| streaming.start(given)).map_err(error)?);
         let inputs = plan.signature.inputs.iter().zip(inputs);
@@ -224,9 +231,11 @@ impl Stream {
             Self::import(artifact.plan(), (input, partition), (Vec::as_slice(used), report), Batches::open, Batches::of)
         };
         let each = inputs.iter().zip(&partitions).zip(&used).map(open).collect::<PyResult<_>>()?;
-        let sources = Sources { each, first_row, most_rows: usize::MAX, report };
+        // That row groups were pruned is no cause for a warning.
+        let sources = Sources { each, first_row, most_rows: usize::MAX, report: &Report::default() };
         let ((), rows) =
             self.writing(py, |streaming, write| streaming.advance_over(&shared, &mut progress, sources, write))?;
+        warn_of_notes(py, report)?;
         Ok((self.left(py, progress)?, rows))
     }
 

@@ -1,5 +1,6 @@
 """Streams on a cluster of worker processes give what one whole run gives."""
 
+import gzip
 import os
 import pickle
 import signal
@@ -246,3 +247,10 @@ def test_outputs_can_be_pickled(load):
     rows = [{"name": "é", "price": None}, {"name": "", "price": Decimal("1.50")}]
     output = load(echo(rows="{name: str, price: decimal(2)?}[n]"))(rows=pa.Table.from_pylist(rows))["rows"]
     assert pickle.loads(pickle.dumps(output)).tolist() == rows
+
+
+def test_what_a_reader_skips_is_a_warning(build, tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"x,y\n1,2\n,\n3,4\n"))
+    program = gc_run.dask.load(build(echo(t="{x: i32}[n]"), "--stream", "t"), "cpu")
+    with dask.config.set(scheduler="synchronous"), pytest.warns(UserWarning, match="skipped 1 row"):
+        assert program(t=[tmp_path / "t.csv.gz"])["t"].tolist() == [{"x": 1}, {"x": 3}]

@@ -1,8 +1,9 @@
 """Tables, their values, and tuples and records."""
 
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -85,6 +86,8 @@ def test_an_array_of_tuples_comes_by_fields_or_by_rows(load):
 
 
 DAY = date(2024, 2, 29)
+MIDNIGHT = pd.Timestamp(DAY, tz="Asia/Tokyo")
+KEY = UUID("9f1c2e34-5a6b-4c7d-8e9f-a0b1c2d3e4f5")
 
 
 @pytest.mark.parametrize(
@@ -96,6 +99,13 @@ DAY = date(2024, 2, 29)
         ("date?[n]", [DAY, pd.NaT], [DAY, None]),
         ("date?[n]", np.ma.array(np.array([DAY, DAY], "M8[D]"), mask=[False, True]), [DAY, None]),
         ("{s: str?}[n]", pd.DataFrame({"s": [np.nan]}), [{"s": None}]),
+        ("{day: date}[n]", pd.DataFrame({"day": [MIDNIGHT]}), [{"day": DAY}]),
+        ("date[n]", [MIDNIGHT], [DAY]),
+        ("{wait: i64}[n]", pd.DataFrame({"wait": np.array([2], "m8[s]")}), [{"wait": 2_000_000}]),
+        ("i64?[n]", np.array([2000, "NaT"], "m8[ns]"), [2, None]),
+        ("i64[n]", [timedelta(seconds=2), pd.Timedelta(3, "ms")], [2_000_000, 3000]),
+        ("str[n]", pa.array([KEY.bytes], pa.uuid()), [str(KEY)]),
+        ("str[n]", pa.chunked_array([[KEY.bytes]], pa.uuid()), [str(KEY)]),
         ("i64[n]", [float(2**62)], [2**62]),
         ("f32[n]", [1 + 2**-24], [1.0]),
         ("f64[n]", [10**50], [1e50]),
@@ -161,7 +171,7 @@ def test_a_bound_table_serves_calls_with_other_strings(load):
         (ARROW.drop_columns("day"), "there is no column `day` among"),
         (ARROW.set_column(0, "id", pa.array([1, None, 3])), r"element \[1\], column `id`: the value is null"),
         (ARROW.set_column(0, "id", pa.array(["a", "b", "c"])), "column `id` holds Utf8"),
-        (ARROW.set_column(2, "day", pa.array([0] * 3, pa.timestamp("s", "America/Lima"))), "column `day` holds .*Lima"),
+        (ARROW.set_column(2, "day", pa.array([0] * 3, pa.timestamp("s", "America/Lima"))), "`day`: .* no midnight"),
         ({**ARROW.to_pydict(), "name": ["a", "b", np.inf]}, "inf is not a string"),
         (pa.array([ROWS[0], None]), "a whole row is null"),
         ({**ARROW.to_pydict(), "price": [1, 2, 1.005]}, r"`t.price`.*element \[2\]: 1.005 has more than 2 digits"),

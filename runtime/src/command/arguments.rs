@@ -15,7 +15,7 @@ use crate::SparseFormat;
 #[allow(rustdoc::broken_intra_doc_links, reason = "the comments are the text of `--help`")]
 pub struct RunArguments {
     /// An input, as JSON (xs=[1,2,3], steps=5, day=1998-12-01), as a file (.npy, .json, .csv, .tsv, .tbl, .parquet,
-    /// .arrow, .mtx, .mtx.gz, .npz, .png, .bin, .txt), or as a folder of a table's files
+    /// .arrow, .mtx, .npz, .png, .bin, .txt; text also with .gz), or as a folder of a table's files
     #[arg(value_name = "NAME=VALUE", value_parser = assignment)]
     pub values: Vec<(String, String)>,
 
@@ -38,6 +38,11 @@ pub struct RunArguments {
     /// Write one output, in the format of the file's extension
     #[arg(long, value_name = "NAME=FILE", value_parser = assignment)]
     pub save: Vec<(String, String)>,
+
+    /// Do not put an apostrophe before strings that a spreadsheet would run as formulas when writing .csv or .tsv, and
+    /// do not remove one when reading
+    #[arg(long)]
+    pub no_formula_escape: bool,
 
     /// Use at most this much of the device's memory, such as 2GB or 512MiB [default: what is free]. An artifact that
     /// was built with --stream reads its input in batches that fit

@@ -43,6 +43,8 @@ pub enum Error {
     StreamNeedsMemory(RunError),
     #[error("cannot write output `{output}` to {cause}")]
     Output { output: String, cause: gc_formats::Error },
+    #[error("cannot rename a field of an earlier output, {0}")]
+    StaleField(gc_formats::Error),
     #[error("cannot write to standard output: {0}")]
     Print(io::Error),
     #[error(transparent)]

@@ -1,7 +1,6 @@
 //! Finds and reads each input: by name, else from `--inputs`, else its default.
 
-use std::path::Path;
-use std::sync::PoisonError;
+use std::path::{Path, PathBuf};
 
 use gc_formats::{Batches, Format, Report, Request};
 use gc_plan::{BindError, Element, HostProgram, Input, Signature, Value};
@@ -43,13 +42,13 @@ impl RunArguments {
         signature: &Signature,
         program: Option<&HostProgram>,
     ) -> Result<(Vec<Value>, Vec<i64>), Error> {
-        let report = Report::default();
+        let (report, output_files) = (Report::default(), self.output_files(signature));
         let read = |(index, input): (usize, &Input)| {
             let used = match program {
                 Some(program) => program.used(index),
                 None => vec![true; input.element.leaves().len()],
             };
-            self.read_input(signature, index, self.request(input, &used, &report))
+            self.read_input(signature, index, self.request(signature, index, &used, &output_files, &report))
         };
         let values: Result<Vec<_>, _> =
             progress::while_reading(&report, || signature.inputs.iter().enumerate().map(read).collect());
@@ -59,8 +58,17 @@ impl RunArguments {
         Ok((values, sizes))
     }
 
-    pub(super) fn request<'a>(&'a self, input: &'a Input, used: &'a [bool], report: &'a Report) -> Request<'a> {
-        Request { input, used, columns: given(&self.columns, &input.name), report }
+    pub(super) fn request<'a>(
+        &'a self,
+        signature: &'a Signature,
+        index: usize,
+        used: &'a [bool],
+        output_files: &'a [PathBuf],
+        report: &'a Report,
+    ) -> Request<'a> {
+        let (input, all_inputs) = (&signature.inputs[index], &signature.inputs);
+        let (columns, unescapes_formulas) = (given(&self.columns, &input.name), !self.no_formula_escape);
+        Request { input, used, columns, unescapes_formulas, all_inputs, output_files, report }
     }
 
     pub(super) fn read_input(&self, signature: &Signature, index: usize, request: Request) -> Result<Value, Error> {
@@ -129,9 +137,13 @@ impl RunArguments {
     }
 }
 
+/// Each file of a large folder may have the same note, so only the first few are shown.
 pub(super) fn tell_notes(report: &Report) {
-    for note in report.notes.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-        tell(format_args!("note: {note}"));
+    const MOST_NOTES: usize = 20;
+    let notes = report.take_notes();
+    notes.iter().take(MOST_NOTES).for_each(|note| tell(format_args!("note: {note}")));
+    if notes.len() > MOST_NOTES {
+        tell(format_args!("note: {} more notes are not shown", notes.len() - MOST_NOTES));
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gc_formats::{Appender, Format, SUMMARY_ROWS, json};
 use gc_plan::{Output, Signature, Value};
 
 use super::error::position;
-use super::{Error, RunArguments, print};
+use super::{Error, RunArguments, print, tell};
 use crate::RunError;
 
 impl RunArguments {
@@ -25,6 +25,15 @@ impl RunArguments {
         Ok(saved)
     }
 
+    /// All the files that `-o` and `--save` will write.
+    pub(super) fn output_files(&self, signature: &Signature) -> Vec<PathBuf> {
+        let in_folder = |Output { name, element, rank }: &Output| {
+            self.output_folder.as_ref().map(|folder| gc_formats::files_in_folder(folder, name, element, *rank))
+        };
+        let saved = self.save.iter().map(|(_, file)| file.into());
+        signature.outputs.iter().filter_map(in_folder).flatten().chain(saved).collect()
+    }
+
     pub(super) fn wants_outputs(&self) -> bool {
         !self.bench || self.json || self.output_folder.is_some() || !self.save.is_empty()
     }
@@ -38,6 +47,7 @@ impl RunArguments {
 /// Where the outputs go. No file appears before all are complete.
 pub struct Destinations<'a> {
     arguments: &'a RunArguments,
+    signature: &'a Signature,
     all: Vec<Destination<'a>>,
 }
 
@@ -60,7 +70,10 @@ impl<'a> Destinations<'a> {
             let in_folder =
                 arguments.output_folder.iter().map(|to| Appender::create_in_folder(to, name, element, *rank));
             let own = saved.iter().filter(|it| it.0 == index).map(|(_, file)| Appender::create(file, element, *rank));
-            let files = in_folder.chain(own).collect::<Result<_, _>>().map_err(failed(output))?;
+            let mut files = in_folder.chain(own).collect::<Result<Vec<_>, _>>().map_err(failed(output))?;
+            if arguments.no_formula_escape {
+                files.iter_mut().for_each(Appender::keep_formulas);
+            }
             Ok(Destination { output, files, kept: None, left_out: 0 })
         };
         let all = signature.outputs.iter().enumerate().map(destination).collect::<Result<Vec<_>, Error>>()?;
@@ -72,7 +85,7 @@ impl<'a> Destinations<'a> {
                 }
             }
         }
-        Ok(Self { arguments, all })
+        Ok(Self { arguments, signature, all })
     }
 
     pub fn append(&mut self, output: usize, rows: Value) -> Result<(), Error> {
@@ -107,7 +120,13 @@ impl<'a> Destinations<'a> {
             }
         }
         staged.iter().try_for_each(|(output, files)| files.make_folders().map_err(failed(output)))?;
+        let mut notes: Vec<_> = staged.iter().flat_map(|(_, files)| files.notes.clone()).collect();
+        if let Some(folder) = &self.arguments.output_folder {
+            let new_files = self.arguments.output_files(self.signature);
+            notes.extend(gc_formats::set_aside_stale_fields(folder, &new_files).map_err(Error::StaleField)?);
+        }
         staged.into_iter().try_for_each(|(output, files)| files.persist().map_err(failed(output)))?;
+        notes.iter().for_each(|note| tell(format_args!("note: {note}")));
 
         let shown = self.all.iter().zip(values).filter_map(|(to, value)| Some((to, value.or(to.kept.as_ref())?)));
         print(|out| {

@@ -41,7 +41,8 @@ impl RunArguments {
     ) -> Result<Vec<Value>, Error> {
         let (signature, stream) = (&streaming.signature().clone(), streaming.stream().clone());
         let used: Vec<_> = (0..signature.inputs.len()).map(|input| streaming.used(input)).collect();
-        let request = |input: usize| self.request(&signature.inputs[input], &used[input], report);
+        let output_files = self.output_files(signature);
+        let request = |input: usize| self.request(signature, input, &used[input], &output_files, report);
         let open = |&input: &usize| self.open_input(signature, input, request(input));
         let each = stream.inputs.iter().map(open).collect::<Result<Vec<_>, _>>()?;
         let give = |input| match stream.inputs.iter().position(|&other| other == input) {

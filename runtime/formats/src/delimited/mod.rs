@@ -3,15 +3,16 @@
 //! Rows of words above the numbers are titles or headers, and a note says that they were skipped. From the first row
 //! with a number on, every row that is not empty must be all numbers.
 
+pub mod default_header;
 mod rows;
 pub mod spelling;
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::sync::PoisonError;
 
 use gc_plan::{Column, Scalar, Value};
 
+use self::default_header::Verdict;
 use self::rows::{Rows, Sheet};
 use self::spelling::{Mark, Speller};
 use crate::batches::Reader;
@@ -76,10 +77,15 @@ impl<'a> Numbers<'a> {
     /// Notes in the report what it skips.
     pub fn open(source: Source<'a>, usual_separator: u8, wanted: Wanted<'a>) -> Result<Option<Self>, Cause> {
         let sheet = Sheet::new(source, usual_separator)?;
-        let Some((rows, header)) = first_numbers(&sheet)? else { return Ok(None) };
-        let note = header.map(|header| check_header(&header, &rows, wanted.extents.len())).transpose()?;
-        let note = note.map(|note| format!("`{}`: {note}", sheet.source.path.display()));
-        sheet.source.report.notes.lock().unwrap_or_else(PoisonError::into_inner).extend(note);
+        let Some(FirstRow { rows, header, is_doubtful }) = first_row(&sheet)? else { return Ok(None) };
+        if let Some(header) = header {
+            sheet.source.note(check_header(&header, &rows, wanted.extents.len())?);
+        } else if is_doubtful {
+            let (line, text) = (rows.line(), excerpt(&rows.fields().collect::<Vec<_>>().join(",")));
+            sheet.source.note(format_args!(
+                "read line {line}, `{text}`, as numbers; if it is pandas' default header, save with `header=False`"
+            ));
+        }
         let speller = Speller::new(mark(&sheet)?, sheet.separator);
         // A spreadsheet also saves the empty columns on both sides of the numbers.
         let filled = || rows.fields().enumerate().filter(|(_, field)| !field.is_empty()).map(|(index, _)| index);
@@ -104,6 +110,9 @@ impl<'a> Numbers<'a> {
                 return Err(at(rows, span.start + count, FieldError::Missing));
             }
             self.has_ended = !rows.advance()?;
+            if let Some(start) = rows.first_skipped.filter(|_| self.has_ended) {
+                rows.sheet.source.note(skipped_rows_note(rows.skipped_rows, rows.sheet.line(start)));
+            }
             if !self.has_ended && wanted.extents.len() == 1 && span.len() > 1 {
                 return Err(DelimitedError::NotAVector { line: self.first_line, width: span.len() }.into());
             }
@@ -116,7 +125,7 @@ impl<'a> Numbers<'a> {
     }
 
     fn count(&self) -> Result<usize, Cause> {
-        let Some((mut rows, _)) = first_numbers(&self.rows.sheet)? else { return Ok(0) };
+        let Some(FirstRow { mut rows, .. }) = first_row(&self.rows.sheet)? else { return Ok(0) };
         let mut lines = 1;
         while rows.advance()? {
             lines += 1;
@@ -139,7 +148,34 @@ impl Reader for Numbers<'_> {
     }
 }
 
+pub fn skipped_rows_note(count: usize, first_line: usize) -> String {
+    format!("skipped {count} row(s) in which every field is empty, the first on line {first_line}")
+}
+
 type Header = Vec<String>;
+
+/// Where an array's numbers start.
+struct FirstRow<'a> {
+    rows: Rows<'a>,
+    header: Option<Header>,
+    /// Whether that row could also be a header.
+    is_doubtful: bool,
+}
+
+/// As [`first_numbers`], but past a header that is made of numbers.
+fn first_row<'a>(sheet: &Sheet<'a>) -> Result<Option<FirstRow<'a>>, Cause> {
+    let Some((mut rows, header)) = first_numbers(sheet)? else { return Ok(None) };
+    let Some((mut later, None)) = first_numbers(sheet)? else {
+        return Ok(Some(FirstRow { rows, header, is_doubtful: false }));
+    };
+    let first: Header = rows.fields().map(str::to_owned).collect();
+    // The column of row labels has no name.
+    let labels = usize::from(first.len() > 1 && first[0].is_empty());
+    let next_row = || later.advance().ok()?.then(|| later.fields().skip(labels).map(str::to_owned).collect());
+    let verdict = default_header::judge(&first[labels..], std::iter::from_fn(next_row));
+    let header = (matches!(verdict, Verdict::Header) && rows.advance()?).then_some(first);
+    Ok(Some(FirstRow { rows, header, is_doubtful: matches!(verdict, Verdict::Doubtful) }))
+}
 
 /// A cursor on the first row of numbers, with the last row of words above it. A file with no rows has none.
 fn first_numbers<'a>(sheet: &Sheet<'a>) -> Result<Option<(Rows<'a>, Option<Header>)>, Cause> {

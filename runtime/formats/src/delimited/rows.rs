@@ -58,7 +58,7 @@ impl<'a> Sheet<'a> {
         let bytes = self.source.stream(self.rows.start)?.take(self.rows.len() as u64);
         let reader =
             ReaderBuilder::new().delimiter(self.separator).has_headers(false).flexible(true).from_reader(bytes);
-        Ok(Rows { sheet: self.clone(), reader, record: StringRecord::new() })
+        Ok(Rows { sheet: self.clone(), reader, record: StringRecord::new(), skipped_rows: 0, first_skipped: None })
     }
 }
 
@@ -80,6 +80,9 @@ pub struct Rows<'a> {
     pub sheet: Sheet<'a>,
     reader: Reader<Take<Box<dyn Stream>>>,
     record: StringRecord,
+    /// How many rows of only separators have been skipped, and where the first starts.
+    pub skipped_rows: usize,
+    pub first_skipped: Option<usize>,
 }
 
 impl Rows<'_> {
@@ -91,6 +94,10 @@ impl Rows<'_> {
             let is_empty = self.fields().all(str::is_empty) && !self.record.iter().eq([""]);
             if !is_empty && (!is_comment || self.swallows_numbers()) {
                 return Ok(true);
+            }
+            if is_empty && self.record.len() > 1 && self.sheet.separator != b' ' {
+                self.skipped_rows += 1;
+                self.first_skipped = self.first_skipped.or(Some(self.start()));
             }
         }
         Ok(false)

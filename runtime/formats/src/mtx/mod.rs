@@ -269,10 +269,3 @@ pub fn write(out: &mut impl Write, element: &Element, value: &Value) -> io::Resu
     writeln!(out, "%%MatrixMarket matrix array {field} general\n{rows} {cols}")?;
     (0..column.len()).try_for_each(|at| put(out, column.get(at % rows * cols + at / rows), scalar, b"\n"))
 }
-
-pub fn write_gzipped(out: &mut impl Write, element: &Element, value: &Value) -> io::Result<()> {
-    let mut text =
-        io::BufWriter::with_capacity(1 << 16, flate2::write::GzEncoder::new(out, flate2::Compression::new(3)));
-    write(&mut text, element, value)?;
-    text.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
-}

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use gc_plan::Value;
 use rayon::prelude::*;
 
-use super::{Part, Statistics, Table, TableError, TableFile};
+use super::{Part, Statistics, Table, TableFile};
 use crate::batches::Reader;
-use crate::{Batch, Cause, Error, Format, Request, Source};
+use crate::{Batch, Cause, Error, Format, Request, Source, gzip, listing};
 
 /// The parts for each thread that are read at a time.
 pub const PARTS_AT_ONCE: usize = 8;
@@ -34,15 +34,7 @@ struct Share<'a> {
 
 impl<'a> Files<'a> {
     pub fn open(path: &Path, request: Request<'a>) -> Result<Self, Error> {
-        let mut paths = Vec::new();
-        if path.is_dir() {
-            gather(path, &mut paths)?;
-        } else {
-            paths.push(path.to_owned());
-        }
-        if paths.is_empty() {
-            return Err(Cause::from(TableError::EmptyFolder).at(path));
-        }
+        let paths = if path.is_dir() { listing::table_files(path, request)? } else { vec![path.to_owned()] };
         let table = Table::new(request.input, request.used);
         let files: Vec<_> = paths.par_iter().map(|file| open(file, path, &table, request)).collect();
         let files = paths.into_iter().zip(files).map(|(path, file)| Ok((path, file?))).collect::<Result<_, _>>()?;
@@ -139,7 +131,8 @@ fn open<'a>(
                 Some(names) => Some(split_names(names)),
                 None => names_beside(&[path, whole], request)?,
             };
-            super::text::Text::open(source, separator, names, table).map(|file| Box::new(file) as _)
+            super::text::Text::open(source, separator, names, request.unescapes_formulas, table)
+                .map(|file| Box::new(file) as _)
         }
         #[cfg(feature = "arrow")]
         Format::Parquet => super::arrow::Parquet::open(source, table).map(|file| Box::new(file) as _),
@@ -150,34 +143,12 @@ fn open<'a>(
     file.map_err(|cause| cause.at(path))
 }
 
-/// Names that start with `.` or `_` are those of other programs' notes and unfinished files.
-fn gather(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), Error> {
-    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let mut entries = entries.map_err(|cause| Cause::from(cause).at(folder))?;
-    entries.retain(|entry| !entry.file_name().to_string_lossy().starts_with(['.', '_']));
-    entries.sort_by_cached_key(|entry| (by_numbers(&entry.file_name().to_string_lossy()), entry.file_name()));
-    for entry in entries {
-        // Links to folders are not followed, as they may form a loop.
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            gather(&entry.path(), files)?;
-        } else if Format::of(&entry.path()).is_ok_and(Format::is_for_tables) {
-            files.push(entry.path());
-        }
-    }
-    Ok(())
-}
-
-/// A key that puts `part-2` before `part-10`.
-fn by_numbers(name: &str) -> Vec<String> {
-    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(String::from_utf8_lossy);
-    runs.map(|run| if run.starts_with(|c: char| c.is_ascii_digit()) { format!("{run:0>40}") } else { run.into() })
-        .collect()
-}
-
 /// From a `.columns` file that is named as the data or as the input.
 fn names_beside(paths: &[&Path], request: Request) -> Result<Option<Vec<String>>, Error> {
     let as_input = format!("{}.columns", request.input.name);
-    let mut candidates = paths.iter().flat_map(|path| [path.with_extension("columns"), path.with_file_name(&as_input)]);
+    let mut candidates = paths
+        .iter()
+        .flat_map(|path| [gzip::without_suffix(path).with_extension("columns"), path.with_file_name(&as_input)]);
     let Some(path) = candidates.find(|path| path.is_file()) else { return Ok(None) };
     let read = || Ok(Some(split_names(crate::source::text(&fs::read(&path)?)?)));
     read().map_err(|cause: Cause| cause.at(&path))

@@ -24,8 +24,6 @@ pub enum TableError {
     Missing { name: String, known: String },
     #[error("two columns are named `{0}`")]
     Twice(String),
-    #[error("the folder holds no .csv, .tsv, .tbl, .parquet or .arrow file")]
-    EmptyFolder,
 }
 
 /// One of a table's files.

@@ -2,10 +2,12 @@
 
 mod appending;
 mod batches;
+mod folders;
 mod foreign;
 mod sparse;
 mod statistics;
 mod tables;
+mod text_rows;
 
 use std::fs;
 
@@ -39,7 +41,7 @@ fn value(input: &Input, text: &str) -> Value {
 }
 
 fn request<'a>(input: &'a Input, used: &'a [bool], report: &'a Report) -> Request<'a> {
-    Request { input, used, columns: None, report }
+    Request::new(input, used, report)
 }
 
 /// The file's value as JSON, or the cause of its error.
@@ -69,13 +71,13 @@ fn assert_starts(text: String, start: &str) {
 fn every_format_reads_back_what_it_wrote() {
     let floats = r#"[[0.1, -0.0, 1e-45], ["nan", "-inf", 3.4028235e+38]]"#;
     for (names, input, text) in [
-        ("x.json x.npy x.csv X.TSV", array(F32, 2), floats),
+        ("x.json x.npy x.csv X.TSV x.json.gz x.csv.GZ", array(F32, 2), floats),
         ("x.json x.npy x.csv x.tsv", array(F64, 1), "[1.234, 5.678]"),
         ("x.json x.npy x.csv", array(U64, 2), "[[18446744073709551615], [0]]"),
         ("x.json x.npy x.csv", array(Bool, 2), "[[true, false]]"),
         ("x.json x.npy x.csv x.bin", array(U8, 1), "[]"),
         ("x.json x.npy", array(I8, 0), "-128"),
-        ("x.bin x.txt", array(U8, 1), "[239, 187, 191, 13, 10, 0, 255]"),
+        ("x.bin x.txt x.txt.gz", array(U8, 1), "[239, 187, 191, 13, 10, 0, 255]"),
         ("x.png", array(U8, 2), "[[0, 1, 2], [253, 254, 255]]"),
         ("x.png", array(U8, 3), "[[[1, 2, 3]], [[4, 5, 6]]]"),
         ("x.png", array(U8, 3), "[[[1, 2, 3, 4]]]"),
@@ -223,7 +225,7 @@ fn a_folder_holds_a_file_for_each_field() {
     fs::write(folder.join("x.at.0.npy"), write("x.npy", &array(F32, 2), "[[1, 2]]")).unwrap();
     assert_starts(read([true; 3]).unwrap_err().cause.to_string(), "its shape is [1, 2], but that of");
     fs::write(folder.join("x.json"), "[]").unwrap();
-    assert!(read([true; 3]).unwrap_err().to_string().contains("x.id.npy` is for the same input"));
+    assert!(read([true; 3]).unwrap_err().to_string().contains("x.at.0.npy` is for the same input"));
 }
 
 #[test]

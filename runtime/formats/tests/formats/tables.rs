@@ -6,7 +6,7 @@ use gc_plan::Element::{Date, Decimal, Str};
 
 use crate::*;
 
-pub const NAMES: [&str; 6] = ["t.json", "t.csv", "t.tsv", "t.tbl", "t.parquet", "t.arrow"];
+pub const NAMES: [&str; 8] = ["t.json", "t.csv", "t.csv.gz", "t.tbl.gz", "t.tsv", "t.tbl", "t.parquet", "t.arrow"];
 
 pub fn table<const N: usize>(fields: [(&str, Element); N]) -> Input {
     input(Element::Record(fields.map(|(name, field)| (name.to_owned(), field)).into()), 1)
@@ -25,7 +25,7 @@ const ORDERS: &str = r#"[{"id": 1, "item": "Crème, \"x\"", "price": 1234.50, "d
 
 /// As `read`, with the path in any error.
 fn load(path: &Path, input: &Input, used: &[bool], columns: Option<&str>) -> Result<Value, String> {
-    gc_formats::read(path, Request { input, used, columns, report: &Report::default() })
+    gc_formats::read(path, Request { columns, ..request(input, used, &Report::default()) })
         .map_err(|error| error.to_string())
 }
 
@@ -41,6 +41,8 @@ fn every_kind_of_cell_reads_back() {
         (orders(), ORDERS),
         (orders(), "[]"),
         (wide, &format!("[{}]", rows.join(", "))),
+        (table([("a", Str.optional()), ("b", Str.optional())]), r#"[{"a": "", "b": null}, {"a": null, "b": ""}]"#),
+        (table([("a", Str.optional())]), r#"[{"a": null}, {"a": " "}, {"a": null}]"#),
         (table([("s", Str)]), r#"[{"s": ""}, {"s": " "}, {"s": "s"}]"#),
         (table([("a", Date.optional()), ("b", Str.optional())]), r#"[{"a": null, "b": null}]"#),
     ] {
@@ -152,7 +154,9 @@ fn a_long_table_keeps_its_order_and_few_strings_once() {
     fs::write(path("t.csv"), format!("id,few,many\n{rows}")).unwrap();
     let from_text = load(&path("t.csv"), &input, &[true; 7], None).unwrap();
     gc_formats::write_to_folder(folder.path(), "t", &input.element, &from_text).unwrap();
-    for value in [from_text, load(&path("t.parquet"), &input, &[true; 7], None).unwrap()] {
+    gc_formats::write(&path("t.csv.gz"), &input.element, &from_text).unwrap();
+    let [parquet, gzipped] = ["t.parquet", "t.csv.gz"].map(|name| load(&path(name), &input, &[true; 7], None).unwrap());
+    for value in [from_text, parquet, gzipped] {
         let [id, few, _, _, strings, ..] = &value.columns[..] else { unreachable!() };
         assert!(id.iter().eq(0..ROWS as u64));
         assert!((0..ROWS).all(|row| few.string(row) == (row % 3).to_string() && strings.string(row) == many(row)));

@@ -2,9 +2,9 @@
 
 use gc_plan::{Scalar, date};
 
-use super::Fault;
 use super::layout::Layout;
 use super::records::{Records, unquote};
+use super::{Fault, formulas};
 use crate::cell::dates::{self, Order};
 use crate::cell::{Cell, Kind, Piece};
 use crate::delimited::FieldError;
@@ -16,10 +16,11 @@ pub struct Fields {
     speller: Speller,
     /// For each cell, if a date has shown it.
     orders: Vec<Option<Order>>,
+    unescapes_formulas: bool,
 }
 
 impl Fields {
-    pub fn new(head: &str, layout: Layout, cells: &[Cell]) -> Self {
+    pub fn new(head: &str, layout: Layout, cells: &[Cell], unescapes_formulas: bool) -> Self {
         let is_number = |cell: &usize| !matches!(cells[*cell].kind, Kind::Str | Kind::Date);
         let numbers: Vec<_> = (0..cells.len()).filter(is_number).collect();
         let mark = shown(head, &layout, &numbers, |field| field.contains(['.', ',']).then(|| Mark::shown_by(field))?);
@@ -28,16 +29,22 @@ impl Fields {
             let of = |field: &str| date::parse(field.as_bytes()).is_none().then(|| Order::shown_by(field))?;
             (cells[cell].kind == Kind::Date).then(|| shown(head, &layout, &[cell], of))?
         };
-        Self { speller: Speller::new(mark, layout.separator), orders: (0..cells.len()).map(order).collect(), layout }
+        Self {
+            speller: Speller::new(mark, layout.separator),
+            orders: (0..cells.len()).map(order).collect(),
+            layout,
+            unescapes_formulas,
+        }
     }
 
+    /// `unescaped` counts the strings that lose the apostrophe before a formula.
     #[inline]
-    pub fn push(&self, record: &Records, cell: usize, piece: &mut Piece) -> Result<(), Fault> {
+    pub fn push(&self, record: &Records, cell: usize, piece: &mut Piece, unescaped: &mut usize) -> Result<(), Fault> {
         let place = self.layout.places[cell];
         let range = &record.fields[place];
         let (rest, len) = (&record.text.as_bytes()[range.start..], range.len());
         let usual = match piece.kind {
-            Kind::Str => return self.push_str(record, place, piece),
+            Kind::Str => return self.push_str(record, place, piece, unescaped),
             Kind::Date => date::parse(&rest[..len]).map(|days| (days as u64, len)),
             Kind::Scalar(scalar) if scalar.is_integer() => quick::number(rest, scalar),
             _ if self.speller.mark != Mark::Point && rest[..len].contains(&b'.') => None,
@@ -52,7 +59,7 @@ impl Fields {
     }
 
     #[inline]
-    fn push_str(&self, record: &Records, place: usize, piece: &mut Piece) -> Result<(), Fault> {
+    fn push_str(&self, record: &Records, place: usize, piece: &mut Piece, unescaped: &mut usize) -> Result<(), Fault> {
         let mut raw = record.raw(place);
         if self.layout.is_padded[0] && place > 0 {
             raw = raw.trim_start_matches(' ');
@@ -60,8 +67,18 @@ impl Fields {
         if self.layout.is_padded[1] && place + 1 == record.fields.len() {
             raw = raw.trim_end_matches(' ');
         }
+        let is_quoted = raw.starts_with('"');
         match &*unquote(raw) {
-            "" if piece.is_optional => piece.push_null()?,
+            // Where there is one column, writers quote a null so that its line is not empty.
+            "" if piece.is_optional && (!is_quoted || self.layout.width == 1) => piece.push_null()?,
+            field
+                if is_quoted
+                    && self.unescapes_formulas
+                    && let Some(string) = formulas::unescaped(field) =>
+            {
+                *unescaped += 1;
+                piece.push_str(string);
+            }
             string => piece.push_str(string),
         }
         Ok(())

@@ -1,15 +1,13 @@
 //! Finds, from the start of a text table, its separator, its columns and its first row.
 
-use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
+use super::header::{self, FirstLine, Head};
 use super::records::Records;
-use super::{Fault, Misread};
-use crate::table::{Table, place};
-
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// The header is looked for in so many lines.
-const MOST_TITLES: usize = 1000;
+use super::{BARS, Fault, Misread};
+use crate::cell::Kind;
+use crate::number::excerpt;
+use crate::table::Table;
 
 pub struct Layout {
     pub separator: u8,
@@ -25,55 +23,62 @@ pub struct Layout {
     is_closed: bool,
     /// Whether spaces follow each separator, and whether they end each line. Such spaces are no part of a string.
     pub is_padded: [bool; 2],
+    /// Tells how a first line that could be either a header or a row was read.
+    pub note: Option<String>,
+}
+
+/// What a record with no text in any field is.
+pub enum Blank {
+    Row,
+    /// It may have been meant as a row of nulls, which the table's type cannot hold.
+    SkippedRow,
+    Spacing,
 }
 
 impl Layout {
     /// `usual` is the separator that the file's extension stands for. With `|`, there is no header.
     pub fn find(head: &str, usual: u8, names: Option<Vec<String>>, table: &Table) -> Result<Self, Misread> {
-        let start = head.len() - head.trim_start_matches('\u{feff}').len();
-        let separators = || [usual].into_iter().chain(SEPARATORS);
-        match names {
-            _ if usual == b'|' => Self::without_header(Records::new(head, start, usual), names, table),
-            None => Self::with_header(head, start, MOST_TITLES, separators, table),
-            Some(names) => Self::with_header(head, start, 1, separators, table).or_else(|_| {
-                let cursor = |separator| Records::new(head, start, separator);
-                let fits = |&separator: &u8| rows(cursor(separator)).next().is_some_and(|row| row.0 == names.len());
-                Self::without_header(cursor(separators().find(fits).unwrap_or(usual)), Some(names), table)
-            }),
+        let head = Head::new(head, usual);
+        match (head.cursors().next().filter(|_| usual == BARS), names) {
+            (Some(cursor), names) => {
+                let has_names = |first: &Records| names.as_ref().is_some_and(|names| header::has_names(first, names));
+                let header = cursor.following().next().filter(has_names);
+                match header.and_then(|header| Some((table.places(&header.all()).ok()?, header))) {
+                    Some((places, header)) => {
+                        let note = Some(format!("skipped `{}` as a header", excerpt(header.line())));
+                        Ok(Self { note, ..Self::below(header, places) })
+                    }
+                    None => Self::without_header(cursor, names, table),
+                }
+            }
+            (None, None) => head.find_header(table).map(|(header, places)| Self::below(header, places)),
+            (None, Some(names)) => match head.find_header_with(&names, table) {
+                Some((header, places)) => Ok(Self::below(header, places)),
+                None => Self::with_given_names(head, names, table),
+            },
         }
     }
 
-    fn with_header<I: Iterator<Item = u8>>(
-        head: &str,
-        start: usize,
-        most_lines: usize,
-        separators: impl Fn() -> I,
-        table: &Table,
-    ) -> Result<Self, Misread> {
-        let starts = [start].into_iter().chain(head.match_indices(['\n', '\r']).map(|(end, _)| end + 1));
-        let starts = starts.filter(|&at| head[at..].starts_with(|c| c != '\n' && c != '\r')).take(most_lines);
-        let mut nearest = (None, Misread { at: 0, fault: Fault::NoHeader });
-        for (at, separator) in starts.flat_map(|at| separators().map(move |separator| (at, separator))) {
-            let mut header = Records::new(head, at, separator);
-            if header.advance().is_err() {
-                continue;
-            }
-            let names = header.all();
-            let found = table.cells.iter().filter(|cell| place(&cell.name(), &names).is_ok()).count();
-            let merit = Some((found, Reverse(at), names.len()));
-            match table.places(&names) {
-                Ok(places) => return Ok(Self::below(header, places)),
-                Err(cause @ crate::table::TableError::Twice(_)) => {
-                    return Err(Misread { at, fault: Fault::Names(cause) });
-                }
-                Err(cause) if merit > nearest.0 => {
-                    let fault = if found > 0 { Fault::Names(cause) } else { Fault::NoNames(cause) };
-                    nearest = (merit, Misread { at, fault });
-                }
-                Err(_) => {}
-            }
+    /// The file may still have a header. Its own names are used if they serve, and else the given ones replace them.
+    fn with_given_names(head: Head, names: Vec<String>, table: &Table) -> Result<Self, Misread> {
+        let first_lines: Vec<_> = head.cursors().filter_map(|cursor| cursor.following().next()).collect();
+        let fitting = first_lines.iter().find(|first| first.fields.len() == names.len());
+        let naming = || first_lines.iter().find(|first| table.places(&first.all()).is_ok());
+        let Some(first) = fitting.or_else(naming).or(first_lines.first()) else {
+            return Self::without_header(head.cursors().next().expect("there are separators"), Some(names), table);
+        };
+        let (verdict, text) = (header::judge_first_line(first, &names, table), excerpt(first.line()));
+        if let (FirstLine::Header, Ok(places)) = (&verdict, table.places(&first.all())) {
+            return Ok(Self::below(first.clone(), places));
         }
-        Err(nearest.1)
+        let (start, note) = match verdict {
+            FirstLine::Header => {
+                (first.next, Some(format!("skipped `{text}` as a header, whose names the given ones replace")))
+            }
+            FirstLine::Doubtful => (head.start, Some(format!("read `{text}` as a row; if it is a header, remove it"))),
+            FirstLine::Row => (head.start, None),
+        };
+        Ok(Self { note, ..Self::without_header(Records::new(first.text, start, first.separator), Some(names), table)? })
     }
 
     fn below(header: Records, places: Vec<usize>) -> Self {
@@ -93,7 +98,7 @@ impl Layout {
         ];
         // A column with no name may hold anything.
         let (counts, separator) = (width..=count.max(first.fields.len()), header.separator);
-        Self { separator, start: header.end, places, width: count, counts, is_closed: false, is_padded }
+        Self { separator, start: header.next, places, width: count, counts, is_closed: false, is_padded, note: None }
     }
 
     fn without_header(records: Records, names: Option<Vec<String>>, table: &Table) -> Result<Self, Misread> {
@@ -104,9 +109,17 @@ impl Layout {
             }
             None => ((0..table.cells.len()).collect(), table.cells.len()),
         };
-        let is_closed = separator == b'|' && rows(records.clone()).all(|(_, is_closed)| is_closed);
-        let layout =
-            Self { separator, start, places, width, counts: width..=width + 1, is_closed, is_padded: [false; 2] };
+        let is_closed = separator == BARS && records.following().all(|row| row.line().trim_end().ends_with('|'));
+        let layout = Self {
+            separator,
+            start,
+            places,
+            width,
+            counts: width..=width + 1,
+            is_closed,
+            is_padded: [false; 2],
+            note: None,
+        };
         let mut first = records;
         while first.advance().unwrap_or(false) && first.line().trim().is_empty() {}
         if names.is_none() && first.end > first.start && !layout.fits(&first) {
@@ -127,19 +140,15 @@ impl Layout {
             && self.count(record) >= *self.counts.start()
             && record.is_blank_from(self.width)
     }
-}
 
-/// The number of fields of each record, and whether it ends with a separator.
-fn rows(mut records: Records) -> impl Iterator<Item = (usize, bool)> {
-    std::iter::from_fn(move || {
-        while records.advance().ok()? {
-            if !records.line().trim().is_empty() {
-                return Some((
-                    records.fields.len(),
-                    records.line().trim_end().ends_with(char::from(records.separator)),
-                ));
-            }
-        }
-        None
-    })
+    /// Spreadsheets save an empty line as separators alone. In a file of one column, a null is an empty line or `""`.
+    pub fn classify_blank(&self, record: &Records, table: &Table) -> Blank {
+        let is_row = match record.fields.len() {
+            1 if self.width != 1 => return Blank::Spacing,
+            1 if record.raw(0).starts_with('"') => true,
+            1 if record.line().is_empty() => self.fits(record) && table.cells.iter().all(|cell| cell.is_optional),
+            _ => self.fits(record) && table.cells.iter().all(|cell| cell.is_optional || cell.kind == Kind::Str),
+        };
+        if is_row { Blank::Row } else { Blank::SkippedRow }
+    }
 }

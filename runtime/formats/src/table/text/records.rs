@@ -13,7 +13,7 @@ pub enum QuoteError {
     Trailing,
 }
 
-/// A cursor on the records. It passes over lines with nothing on them.
+/// A cursor on the records. By default it skips lines with nothing on them.
 #[derive(Clone)]
 pub struct Records<'a> {
     pub text: &'a str,
@@ -21,21 +21,24 @@ pub struct Records<'a> {
     /// Where the record starts, and where it ends.
     pub start: usize,
     pub end: usize,
+    /// Where the line after the record starts.
+    pub next: usize,
+    pub keeps_empty_lines: bool,
     /// With any quotes.
     pub fields: Vec<Range<usize>>,
 }
 
 impl<'a> Records<'a> {
     pub fn new(text: &'a str, start: usize, separator: u8) -> Self {
-        Self { text, separator, start, end: start, fields: Vec::new() }
+        Self { text, separator, start, end: start, next: start, keeps_empty_lines: false, fields: Vec::new() }
     }
 
     /// Moves to the next record, if there is one.
     #[inline]
     pub fn advance(&mut self) -> Result<bool, QuoteError> {
         let bytes = self.text.as_bytes();
-        let mut at = skip(bytes, self.end, |byte| matches!(byte, b'\n' | b'\r'));
-        (self.start, self.end) = (at, at);
+        let mut at = skip(bytes, self.next, |byte| matches!(byte, b'\n' | b'\r') && !self.keeps_empty_lines);
+        (self.start, self.end, self.next) = (at, at, at);
         self.fields.clear();
         if at == bytes.len() {
             return Ok(false);
@@ -50,7 +53,7 @@ impl<'a> Records<'a> {
                 end
             };
             if bytes.get(end) != Some(&self.separator) {
-                self.end = end;
+                (self.end, self.next) = (end, end + line_end_len(&bytes[end..]));
                 return Ok(true);
             }
             at = end + 1;
@@ -106,6 +109,17 @@ impl<'a> Records<'a> {
         (first..self.fields.len()).all(|index| self.fields[index].is_empty() || self.field(index).trim().is_empty())
     }
 
+    /// The fields that hold more than spaces, trimmed.
+    pub fn filled(&self) -> Vec<String> {
+        self.all().iter().map(|field| field.trim().to_owned()).filter(|field| !field.is_empty()).collect()
+    }
+
+    /// The records after this one that are not blank, up to any with a stray quote.
+    pub fn following(&self) -> impl Iterator<Item = Self> + use<'a> {
+        let mut records = self.clone();
+        std::iter::from_fn(move || records.advance().ok()?.then(|| records.clone())).filter(|row| !row.is_blank_from(0))
+    }
+
     pub fn line(&self) -> &'a str {
         &self.text[self.start..self.end]
     }
@@ -117,6 +131,17 @@ pub fn unquote(raw: &str) -> Cow<'_, str> {
         Some(inside) if inside.contains('"') => inside.replace("\"\"", "\"").into(),
         Some(inside) => inside.into(),
         None => raw.into(),
+    }
+}
+
+/// Python's `csv` module ends lines with CR CR LF on Windows, unless it is told otherwise.
+#[inline]
+fn line_end_len(rest: &[u8]) -> usize {
+    match rest {
+        [] => 0,
+        [b'\r', b'\r', b'\n', ..] => 3,
+        [b'\r', b'\n', ..] => 2,
+        _ => 1,
     }
 }
 

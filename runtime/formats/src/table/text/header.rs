@@ -1,0 +1,176 @@
+//! Tells a text table's header from the titles above it and from the rows below it.
+//!
+//! Taking a row for the header loses all the rows above it, and taking the header for a row adds one. So a line that has
+//! the right names is not enough: its neighbours must agree.
+
+use std::cmp::Reverse;
+
+use super::records::Records;
+use super::{Fault, Misread};
+use crate::cell::{Kind, dates};
+use crate::delimited::default_header::{self, Verdict};
+use crate::delimited::spelling;
+use crate::table::{Table, TableError, place};
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// The header is looked for in so many lines.
+const MOST_TITLES: usize = 1000;
+/// So many rows show what a column holds.
+const SAMPLE_ROWS: usize = 100;
+
+/// The start of a file's text.
+#[derive(Clone, Copy)]
+pub struct Head<'a> {
+    text: &'a str,
+    /// After any byte-order mark.
+    pub start: usize,
+    /// The separator that the file's extension stands for.
+    usual_separator: u8,
+}
+
+/// What the first line is, in a file whose column names were given apart from it.
+#[derive(PartialEq)]
+pub enum FirstLine {
+    Header,
+    Row,
+    /// It is read as a row, but only the user can know.
+    Doubtful,
+}
+
+impl<'a> Head<'a> {
+    pub fn new(text: &'a str, usual_separator: u8) -> Self {
+        Self { text, start: text.len() - text.trim_start_matches('\u{feff}').len(), usual_separator }
+    }
+
+    /// A cursor before the first record, for each separator. The likeliest comes first.
+    pub fn cursors(self) -> impl Iterator<Item = Records<'a>> {
+        let others = SEPARATORS.into_iter().filter(move |&other| other != self.usual_separator);
+        [self.usual_separator]
+            .into_iter()
+            .chain(others)
+            .map(move |separator| Records::new(self.text, self.start, separator))
+    }
+
+    /// Each of the top lines, split by each separator. A title may have a stray quote, so each line is read by itself.
+    fn candidates(self) -> impl Iterator<Item = Records<'a>> {
+        let starts = self.text.match_indices(['\n', '\r']).map(|(end, _)| end + 1);
+        let starts = [self.start].into_iter().chain(starts);
+        let starts = starts.filter(move |&at| self.text[at..].starts_with(|c| c != '\n' && c != '\r'));
+        let lines = starts.take(MOST_TITLES).flat_map(move |start| Self { start, ..self }.cursors());
+        lines.filter_map(|mut line| line.advance().is_ok().then_some(line))
+    }
+
+    /// The first line that names the table's columns, and the field of each of them.
+    pub fn find_header(self, table: &Table) -> Result<(Records<'a>, Vec<usize>), Misread> {
+        let mut nearest = (None, Misread { at: 0, fault: Fault::NoHeader });
+        for line in self.candidates() {
+            let (at, names) = (line.start, line.all());
+            let found = table.cells.iter().filter(|cell| place(&cell.name(), &names).is_ok()).count();
+            let merit = Some((found, Reverse(at), names.len()));
+            match table.places(&names) {
+                Ok(places) => {
+                    let Some(above) = self.table_above(&line, &places, table) else { return Ok((line, places)) };
+                    let fault = table.places(&above.all()).err().map_or(Fault::NoHeader, Fault::NamesInRow);
+                    return Err(Misread { at, fault });
+                }
+                Err(cause @ TableError::Twice(_)) => return Err(Misread { at, fault: Fault::Names(cause) }),
+                Err(cause) if merit > nearest.0 => {
+                    let fault = if found > 0 { Fault::Names(cause) } else { Fault::NoNames(cause) };
+                    nearest = (merit, Misread { at, fault });
+                }
+                Err(_) => {}
+            }
+        }
+        Err(nearest.1)
+    }
+
+    /// A header that has all the given names, in any order.
+    pub fn find_header_with(self, names: &[String], table: &Table) -> Option<(Records<'a>, Vec<usize>)> {
+        let line = self.candidates().find(|line| has_names(line, names))?;
+        let places = table.places(&line.all()).ok()?;
+        self.table_above(&line, &places, table).is_none().then_some((line, places))
+    }
+
+    /// The header of a table of which `line` seems to be a row: an earlier line that is as wide, where a title is narrower.
+    /// A wide title is ruled out only if a column that is declared as no string has its first value below `line`.
+    fn table_above(self, line: &Records<'a>, places: &[usize], table: &Table) -> Option<Records<'a>> {
+        let wide_lines = self.cursors().map(|cursor| wide_lines_above(cursor, line)).find(|lines| !lines.is_empty())?;
+        let starts_values = |column: usize| {
+            let has_value = |above: &Records| column < above.fields.len() && is_value(&above.field(column));
+            holds_values_below(line, column) && !wide_lines.iter().any(has_value)
+        };
+        let mut typed = table.cells.iter().zip(places).filter(|(cell, _)| cell.kind != Kind::Str);
+        let is_header = is_words(line) && typed.any(|(_, &column)| starts_values(column));
+        wide_lines.into_iter().next().filter(|_| !is_header)
+    }
+}
+
+/// The records above `line` that have as many filled fields as the record in which it lies, by the cursor's separator.
+fn wide_lines_above<'a>(mut cursor: Records<'a>, line: &Records) -> Vec<Records<'a>> {
+    let mut above = Vec::new();
+    while cursor.next <= line.start {
+        match cursor.advance() {
+            Ok(true) if cursor.end <= line.start => above.push(cursor.clone()),
+            Ok(_) => break,
+            // Only a title may have a stray quote.
+            Err(_) => cursor.next += cursor.text[cursor.start..].find(['\n', '\r']).unwrap_or(line.start) + 1,
+        }
+    }
+    let width = cursor.filled().len();
+    if width < 2 && cursor.separator != line.separator {
+        return Vec::new();
+    }
+    let is_wide = |record: &Records| {
+        let is_remark = record.line().starts_with("# ") || record.line().starts_with("sep=");
+        // A column of row labels has no name. pandas leaves its field of the header empty, and R leaves the field out.
+        let filled = record.filled().len();
+        let lacks_label = match record.fields.len() - filled {
+            0 => filled > 1 && !is_words(line),
+            empty => empty == 1 && filled > 0 && record.field(0).is_empty(),
+        };
+        !is_remark && filled + usize::from(lacks_label) >= width.max(1)
+    };
+    above.into_iter().filter(is_wide).collect()
+}
+
+pub fn has_names(line: &Records, names: &[String]) -> bool {
+    let fields = line.all();
+    names.iter().all(|name| place(name, &fields).is_ok())
+}
+
+/// Judges the first line of a file whose column names were given, although it may have a header with other names.
+pub fn judge_first_line(line: &Records, names: &[String], table: &Table) -> FirstLine {
+    let letters = |name: &str| String::from_iter(name.to_lowercase().chars().filter(|c| c.is_alphanumeric()));
+    let fields = line.all();
+    let shares_a_name =
+        fields.iter().zip(names).any(|(field, name)| !name.is_empty() && letters(field) == letters(name));
+    // One cell of a row may spell a column's name by chance, but hardly two.
+    let names_the_table = table.places(&fields).is_ok() && (table.cells.len() > 1 || fields.len() != names.len());
+    let heads_values = || (0..fields.len()).any(|at| !fields[at].trim().is_empty() && holds_values_below(line, at));
+    let later_rows = line.following().map(|row| row.all().into_iter().map(|field| field.trim().to_owned()).collect());
+    match default_header::judge(&fields, later_rows) {
+        Verdict::Header if fields.len() > 1 => FirstLine::Header,
+        Verdict::Header | Verdict::Doubtful => FirstLine::Doubtful,
+        Verdict::Row if !is_words(line) && !shares_a_name => FirstLine::Row,
+        Verdict::Row if is_words(line) && (shares_a_name || names_the_table || heads_values()) => FirstLine::Header,
+        Verdict::Row => FirstLine::Doubtful,
+    }
+}
+
+/// Whether a field looks like a number, a date, a truth value or a missing value, and not like a name.
+fn is_value(field: &str) -> bool {
+    let field = field.trim();
+    spelling::is_value(field) || spelling::resembles_value(field) || dates::days(field, None).is_ok()
+}
+
+fn is_words(line: &Records) -> bool {
+    !line.filled().iter().any(|field| is_value(field))
+}
+
+/// Whether a column has values below a line, and no words.
+fn holds_values_below(line: &Records, column: usize) -> bool {
+    let rows = line.following().take(SAMPLE_ROWS).filter(|row| column < row.fields.len());
+    let fields = rows.map(|row| row.field(column).trim().to_owned());
+    let fields: Vec<_> = fields.filter(|field| !field.is_empty() && !spelling::is_missing(field)).collect();
+    !fields.is_empty() && fields.iter().all(|field| is_value(field))
+}
