@@ -12,6 +12,7 @@ mod ragged;
 mod reduce;
 mod scalar;
 mod scatter;
+mod sequential;
 mod side_by_side;
 mod sort;
 mod source;

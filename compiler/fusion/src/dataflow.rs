@@ -151,7 +151,8 @@ pub fn sizes_of(node: &Node, symbols: &Symbols) -> Vec<SizeId> {
             sizes.extend(symbols.arrays[*array].shape.iter().skip(1));
         }
     }
-    if let Kind::Scatter(_) | Kind::Sort(_) | Kind::Fold { segments: Some(_), .. } = node.kind {
+    if let Kind::Scatter(_) | Kind::Sort(_) | Kind::Recurrence { .. } | Kind::Fold { segments: Some(_), .. } = node.kind
+    {
         sizes
             .extend(node.writes().iter().chain(node.stored_operands()).flat_map(|&array| &symbols.arrays[array].shape));
     }

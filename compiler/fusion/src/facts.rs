@@ -126,6 +126,8 @@ impl Placement<'_> {
             _ if pass.is_some() => Walks::SHARED,
             Kind::Scan(scan) if scan.reverse => Walks::BACKWARD,
             Kind::Scan(_) => Walks::FORWARD,
+            // It shares its kernel with no other node.
+            Kind::Recurrence { .. } => Walks::NONE,
             Kind::Fold { segments: Some(segments), .. } => {
                 Walks { segments: Some((segments.offsets, node.shape[0])), ..Walks::RAGGED }
             }

@@ -115,7 +115,8 @@ impl Placement<'_> {
 
     fn group_of(&self, id: NodeId, region: usize) -> Option<Group> {
         let (node, level) = (self.dataflow.node(id), self.levels[&id]);
-        let has_kernel = self.can_be_inlined(id) || matches!(node.kind, Kind::Fold { .. } | Kind::Scatter(_));
+        let has_kernel = self.can_be_inlined(id)
+            || matches!(node.kind, Kind::Fold { .. } | Kind::Scatter(_) | Kind::Recurrence { .. });
         let results = (has_kernel && self.is_stored(id)).then_some(Target::Results(id));
         let targets: Vec<_> =
             results.into_iter().chain(self.counted.contains(&id).then_some(Target::Count(id))).collect();

@@ -83,6 +83,8 @@ impl Pruner {
                 self.need_sizes([*again]);
                 self.region(body);
             }
+            // Its kernel stores only the leaves that are needed, and drops the state that those do not depend on.
+            Kind::Recurrence { .. } => return,
             Kind::Generate | Kind::Filter { .. } | Kind::Require { .. } => {}
         }
         if let Some(leading) = node.element.results().len().checked_sub(wanted.len()) {

@@ -50,7 +50,8 @@ pub enum Statement {
     Inner(Box<Inner>),
     /// Only in the top block of a kernel or an `Inner`.
     Prefix(Box<Prefix>),
-    /// Only in kernels, and never under an `If` or in a `Loop`. Elements whose `mask` is false leave no trace.
+    /// Only in kernels, and never under an `If`. One in a `Loop` makes its kernel [sequential](Statement::is_sequential).
+    /// Elements whose `mask` is false leave no trace.
     Sink {
         mask: Var,
         values: Vec<Var>,
@@ -272,6 +273,13 @@ impl Statement {
 
     pub fn segments(&self) -> Option<Segments> {
         if let Self::Inner(inner) = self { inner.segments } else { None }
+    }
+
+    /// Whether it is a loop that stores a value in each round. Only a [`Sink::Store`] can be there, with a start that
+    /// changes from round to round.
+    pub fn is_sequential(&self) -> bool {
+        let is_sink = |statement: &Self| matches!(statement, Self::Sink { .. });
+        matches!(self, Self::Loop { body, .. } if body.statements.iter().any(is_sink))
     }
 
     pub fn blocks(&self) -> Vec<&Block> {

@@ -84,6 +84,13 @@ pub enum Kind {
         start: Start,
     },
     Scan(Scan),
+    /// A sequential loop for each index, which stores its state after every round: a scan whose function is not
+    /// associative. `element` gives the number of rounds, then the first state.
+    Recurrence {
+        /// Takes the indices and the state. It gives a row-major position in the results, then the next state, whose
+        /// first leaves are stored there. All rounds together visit each position once.
+        step: Function,
+    },
     /// `element` gives whether to send it, a row-major position in the results that is in range if so, then the leaves.
     Scatter(Scatter),
     /// The results are the columns, in the stable order of the keys.
@@ -222,13 +229,14 @@ impl Symbols {
 }
 
 impl Node {
-    /// `element`, and any combiner and `init`.
+    /// `element`, and any combiner, `init` or `step`.
     pub fn functions(&self) -> Vec<&Function> {
         let (combiner, init) = match &self.kind {
             Kind::Fold { combiner, start: Start::Init(init), .. } => (Some(combiner), Some(init)),
             Kind::Fold { combiner, .. } => (Some(combiner), None),
             Kind::Scan(scan) => (Some(&scan.combiner), scan.init.as_ref()),
             Kind::Scatter(scatter) => (scatter.combiner.as_ref(), None),
+            Kind::Recurrence { step } => return vec![&self.element, step],
             _ => (None, None),
         };
         [Some(&self.element), combiner.map(|combiner| &combiner.function), init].into_iter().flatten().collect()

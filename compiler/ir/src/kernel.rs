@@ -204,6 +204,11 @@ impl Kernel {
         })
     }
 
+    /// Whether it runs a [`Kind::Recurrence`](crate::Kind::Recurrence). It then has no other sink, and no prefix.
+    pub fn is_sequential(&self) -> bool {
+        self.function.body.statements.iter().any(Statement::is_sequential)
+    }
+
     /// How its ragged inner space is cut, if it has one.
     pub fn segments(&self) -> Option<Segments> {
         self.function.body.statements.iter().find_map(Statement::segments)

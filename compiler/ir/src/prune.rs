@@ -71,7 +71,7 @@ impl Liveness {
         match statement {
             Statement::Fail { .. } | Statement::Sink { .. } => true,
             Statement::Inner(inner) if inner.has_sinks() => true,
-            _ => statement.results().iter().any(|&var| self.has(var)),
+            _ => statement.is_sequential() || statement.results().iter().any(|&var| self.has(var)),
         }
     }
 

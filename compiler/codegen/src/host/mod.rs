@@ -104,7 +104,10 @@ impl<'a> Host<'a> {
             Free(array) => self.push(Step::Free(self.buffer(*array))),
             Share { from, to } => self.push(Step::Rebind(vec![(self.place(*to), self.place(*from))])),
             Own { array, len } => self.push(Step::Own { buffer: self.buffer(*array), len: self.size(*len) }),
-            Launch(kernel) => target.kernel(self, &self.schedule.kernels[*kernel]),
+            Launch(kernel) => match &self.schedule.kernels[*kernel] {
+                kernel if kernel.is_sequential() => crate::sequential::launch(self, kernel),
+                kernel => target.kernel(self, kernel),
+            },
             Sort { name, sort, results } => target.sort(self, name, sort, results),
             Read(scalars) => self.read(scalars),
             Require { condition, fault, values } => {

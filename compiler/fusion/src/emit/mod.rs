@@ -4,6 +4,7 @@ mod folds;
 mod loads;
 mod monoid;
 mod order;
+mod recurrence;
 mod sinks;
 
 use std::collections::{BTreeSet, HashMap, HashSet};

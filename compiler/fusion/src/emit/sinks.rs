@@ -64,6 +64,7 @@ impl<'a> Emitter<'a> {
         match &node.kind {
             Kind::Fold { axis: None, combiner, start, .. } => self.fold(id, combiner, start, site),
             Kind::Scatter(scatter) => self.scatter(id, scatter, site),
+            Kind::Recurrence { step } => self.recurrence(id, step, site, needed),
             _ => {
                 let (arrays, values): (Vec<_>, Vec<_>) = self.needed_leaves(id, site, needed).into_iter().unzip();
                 let sink = if site.start.is_some() {
