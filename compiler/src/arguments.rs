@@ -44,7 +44,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   gc explain graphs/dot.ron
-  gc explain graphs/dot.ron --format dot | dot -Tsvg > dot.svg")]
+  gc explain graphs/dot.ron --format dot | dot -Tsvg > dot.svg
+  gc explain graphs/dot.ron --ir")]
     Explain(Explain),
     /// Compiles a graph and runs it, keeping no artifact
     #[command(after_help = "\
@@ -133,6 +134,9 @@ pub struct Explain {
     /// For reading, for programs, or for Graphviz
     #[arg(long, default_value = "text")]
     pub format: Format,
+    /// Print the core graph and the code of each kernel instead
+    #[arg(long, conflicts_with = "format")]
+    pub ir: bool,
     #[command(flatten)]
     pub fuse: Fuse,
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{panic, thread};
 
 use gc_frontend::checked;
+use gc_fusion::InOrder;
 use gc_ir::Schedule;
 use gc_plan::{Artifact, Input, Output, Signature, StreamPart, Value};
 
@@ -20,7 +21,11 @@ pub struct Graph {
 impl Graph {
     /// Reads a graph. `extra_outputs` names nodes to give beside its own outputs.
     pub fn check(path: &Path, extra_outputs: &[String]) -> Result<Self, Error> {
-        with_stack(|| Self::new(name_of(path), gc_frontend::check_file(path, extra_outputs)?))
+        with_stack(|| {
+            let mut checked = gc_frontend::check_file(path, extra_outputs)?;
+            gc_interpreter::find_counterexamples(&mut checked);
+            Self::new(name_of(path), checked)
+        })
     }
 
     fn new(name: String, checked: checked::Graph) -> Result<Self, Error> {
@@ -34,6 +39,18 @@ impl Graph {
 
     pub fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    /// The nodes that cannot run in parallel, each with the counterexample that shows it.
+    pub fn in_order(&self) -> Vec<InOrder> {
+        let graph = &self.checked;
+        let in_order = |node: &checked::Node| match node.kind.combiner()? {
+            (_, checked::Order::Sequential { counterexample }) => {
+                Some(InOrder { node: node.name.clone(), reason: counterexample.clone() })
+            }
+            _ => None,
+        };
+        graph.upstream_of(graph.roots()).into_iter().filter_map(|node| in_order(&graph[node])).collect()
     }
 
     /// The graphs that run this one in batches of an input's rows.
@@ -60,13 +77,13 @@ impl Graph {
     }
 
     pub(crate) fn schedule(&self, fusion: Fusion) -> Result<Schedule, Error> {
-        with_stack(|| {
-            let core = gc_frontend::lower(&self.checked);
-            verify("lowering", || core.verify())?;
-            let schedule = gc_fusion::fuse(&core, fusion);
-            verify("fusion", || schedule.verify())?;
-            Ok(schedule)
-        })
+        with_stack(|| fuse(&self.lower()?, fusion))
+    }
+
+    fn lower(&self) -> Result<gc_ir::Graph, Error> {
+        let core = gc_frontend::lower(&self.checked);
+        verify("lowering", || core.verify())?;
+        Ok(core)
     }
 
     fn build_whole(&self, options: &Options) -> Result<Artifact, Error> {
@@ -89,13 +106,27 @@ impl Graph {
 
     /// Which nodes become which kernel, and why arrays are stored.
     pub fn explain(&self, fusion: Fusion) -> Result<Explanation, Error> {
-        with_stack(|| Ok(Explanation::new(&self.schedule(fusion)?)))
+        with_stack(|| Ok(Explanation::new(&self.schedule(fusion)?, self.in_order())))
+    }
+
+    /// The core graph and the kernels, as text.
+    pub fn ir(&self, fusion: Fusion) -> Result<String, Error> {
+        with_stack(|| {
+            let core = self.lower()?;
+            Ok(format!("# core graph\n{core}\n# kernels\n{}", fuse(&core, fusion)?))
+        })
     }
 
     /// The outputs, with nothing compiled. The inputs and sizes are those of [`Signature::bind`].
     pub fn interpret(&self, inputs: &[Value], sizes: &[i64]) -> Result<Vec<Value>, gc_interpreter::Error> {
         gc_interpreter::run(&self.checked, inputs, sizes)
     }
+}
+
+fn fuse(core: &gc_ir::Graph, fusion: Fusion) -> Result<Schedule, Error> {
+    let schedule = gc_fusion::fuse(core, fusion);
+    verify("fusion", || schedule.verify())?;
+    Ok(schedule)
 }
 
 /// Checks a pass's result, in debug builds.

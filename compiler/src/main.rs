@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use gc::{Graph, Options};
+use gc_fusion::InOrder;
 use gc_run::DeviceChoice;
 
 use crate::arguments::{Arguments, Build, Command, Device, Explain, Format, Run, Target};
@@ -50,16 +51,21 @@ fn build(Build { graph, folder, target, gpu, fuse, stream, no_pack }: Build) -> 
         pack: !no_pack,
         stream: stream.input,
     };
-    let artifact = gc::build(&graph.path, &options)?;
+    let graph = Graph::check(&graph.path, &[])?;
+    let artifact = graph.build(&options)?;
+    note_nodes_in_order(&graph);
     let folder = folder.unwrap_or_else(|| Path::new("build").join(&artifact.plan().name));
     artifact.save(&folder)?;
     note(format!("built {}", folder.display()));
     Ok(())
 }
 
-fn explain(Explain { graph, format, fuse, stream }: Explain) -> Result<(), Error> {
+fn explain(Explain { graph, format, ir, fuse, stream }: Explain) -> Result<(), Error> {
     let graph = Graph::check(&graph.path, &[])?;
     let explain = |graph: &Graph| {
+        if ir {
+            return graph.ir(fuse.fusion());
+        }
         graph.explain(fuse.fusion()).map(|explanation| match format {
             Format::Text => explanation.to_string(),
             Format::Json => explanation.json(),
@@ -87,6 +93,7 @@ fn run(Run { graph, device, extra_outputs, arguments, gpu, fuse, stream, emulato
     let graph = Graph::check(&graph.path, &extra_outputs)?;
     let (signature, fusion) = (graph.signature(), fuse.fusion());
     arguments.check(signature)?;
+    note_nodes_in_order(&graph);
     let split = || stream.input.as_deref().filter(|_| arguments.streams()).map(|input| graph.split(input)).transpose();
     let memory = arguments.memory.unwrap_or(u64::MAX);
     Ok(match device {
@@ -117,6 +124,15 @@ fn run(Run { graph, device, extra_outputs, arguments, gpu, fuse, stream, emulato
             arguments.run_artifact(&graph.build(&options)?, choice)
         }
     }?)
+}
+
+fn note_nodes_in_order(graph: &Graph) {
+    for InOrder { node, reason } in graph.in_order() {
+        note(format!(
+            "note: node `{node}` runs in order, with one thread for each result or line, since {reason}\n  \
+             = help: if those values never meet, `associative: true` lets it run in parallel"
+        ));
+    }
 }
 
 fn print(text: impl ToString) -> Result<(), Error> {

@@ -25,6 +25,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for fusion in [Fusion::On, Fusion::Off] {
         let schedule = gc_fusion::fuse(&core, fusion);
         schedule.verify().unwrap();
-        Explanation::new(&schedule).dot();
+        Explanation::new(&schedule, Vec::new()).dot();
     }
 });

@@ -18,6 +18,30 @@ fn explain_names_the_nodes_in_every_format() {
 }
 
 #[test]
+fn explain_prints_the_core_graph_and_the_kernels() {
+    let sandbox = Sandbox::new(DOT);
+    let parts = ["# core graph", "products = generate[n]", "dot = fold[n]", "# kernels", "kernel k0_dot[n]"];
+    sandbox.run("gc explain graph.ron --ir").prints(&parts);
+    sandbox.run("gc explain graph.ron --ir --no-fuse").prints(&["kernel k0_products[n]", "kernel k1_dot[n]"]);
+    sandbox.run("gc explain graph.ron --ir --stream xs").prints(&["== batch", "== finish", "# kernels"]);
+}
+
+#[test]
+fn a_node_that_runs_in_order_is_named_with_its_counterexample() {
+    let graph = r#"Graph(inputs: { "xs": "i32[n]" }, nodes: { "rest": Scan(over: "xs", f: "-") }, outputs: ["rest"])"#;
+    let (sandbox, reason) = (Sandbox::new(graph), "`f` is not associative: f(f(");
+    let note = sandbox.run("gc build graph.ron --target ptx").succeeds().stderr.clone();
+    assert!(
+        ["note: node `rest` runs in order", reason, "associative: true"].iter().all(|it| note.contains(it)),
+        "{note}"
+    );
+    sandbox.run("gc explain graph.ron").prints(&["sequential scan", "in order", reason]);
+    sandbox.run("gc explain graph.ron --stream xs").prints(&["sequential scan", "in order", reason]);
+    sandbox.run("gc explain graph.ron --format dot").prints(&["rest runs in order", reason]);
+    assert_eq!(sandbox.run("gc explain graph.ron --format json").json()["in_order"][0]["node"], "rest");
+}
+
+#[test]
 fn describe_prints_the_types_and_the_targets() {
     Sandbox::built(DOT).run("gc-run build/graph --describe").prints(&["xs: f32[n]", "dot: f32", "ptx", "sm_80", "cpu"]);
 }

@@ -14,6 +14,8 @@ pub struct Explanation {
     kernels: Vec<Work>,
     steps: Vec<Action>,
     stored: Vec<Stored>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    in_order: Vec<InOrder>,
     /// Pairs of arrays of which the first hands its memory on to the second.
     #[serde(skip)]
     handovers: IndexSet<[String; 2]>,
@@ -51,10 +53,18 @@ struct Stored {
     reason: String,
 }
 
+/// A node of the user's whose operands one thread combines in order.
+#[derive(Serialize)]
+pub struct InOrder {
+    pub node: String,
+    pub reason: String,
+}
+
 impl Explanation {
-    pub fn new(schedule: &Schedule) -> Self {
+    pub fn new(schedule: &Schedule, in_order: Vec<InOrder>) -> Self {
         let stored = schedule.stored.iter().cloned().map(|(array, reason)| Stored { array, reason }).collect();
-        let mut explanation = Self { kernels: Vec::new(), steps: Vec::new(), stored, handovers: IndexSet::new() };
+        let mut explanation =
+            Self { kernels: Vec::new(), steps: Vec::new(), stored, in_order, handovers: IndexSet::new() };
         explanation.steps = explanation.actions(schedule, &schedule.steps);
         explanation
     }
@@ -127,6 +137,10 @@ impl Explanation {
         for pair in &self.handovers {
             let pair = drawing.arrays(pair);
             drawing.lines.push(format!("a{} -> a{} [style=dashed];", pair[0], pair[1]));
+        }
+        for (number, InOrder { node, reason }) in self.in_order.iter().enumerate() {
+            let label = quoted(&format!("{node} runs in order\n{reason}"));
+            drawing.lines.push(format!("n{number} [shape=note, label={label}];"));
         }
         format!("digraph {{\n    {}\n}}\n", drawing.lines.join("\n    "))
     }
@@ -207,6 +221,7 @@ fn skeletons(kernel: &Kernel) -> Vec<&'static str> {
     let mut skeletons = IndexSet::new();
     kernel.function.body.visit(&mut |statement| match statement {
         Statement::Prefix(_) => drop(skeletons.insert(if kernel.reversed { "reverse scan" } else { "scan" })),
+        _ if statement.is_sequential() => drop(skeletons.insert("sequential scan")),
         _ if statement.segments().is_some() => drop(skeletons.insert("segment fold")),
         Statement::Inner(inner) if !inner.folds.is_empty() => drop(skeletons.insert("axis fold")),
         Statement::Sink { sink, .. } => drop(skeletons.insert(sink.verb())),
@@ -221,6 +236,10 @@ impl Display for Explanation {
             return writeln!(f, "no kernels: the outputs are inputs");
         }
         self.write_actions(f, &self.steps, "")?;
+        if !self.in_order.is_empty() {
+            writeln!(f, "in order")?;
+        }
+        self.in_order.iter().try_for_each(|InOrder { node, reason }| writeln!(f, "    {node}: {reason}"))?;
         writeln!(f, "stored")?;
         self.stored.iter().try_for_each(|Stored { array, reason }| writeln!(f, "    {array}: {reason}"))
     }

@@ -15,7 +15,7 @@ mod sharing;
 mod steps;
 mod waits;
 
-pub use explain::Explanation;
+pub use explain::{Explanation, InOrder};
 use gc_ir::{Graph, Schedule};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -61,6 +61,14 @@ impl Array {
         Self::generate(element, vec![positions.len()], |k, _| Ok(self.column.get(positions[k])))
     }
 
+    /// The same elements in a type that differs at most in the width of floats.
+    pub fn converted(self, from: &Element, to: &Element) -> Result<Self, Fault> {
+        if from == to {
+            return Ok(self);
+        }
+        Self::generate(to, self.shape.clone(), |position, _| Ok(self.column.get(position).converted(to)))
+    }
+
     pub fn from_value(element: &Element, value: Value) -> Self {
         Self { shape: value.shape, column: Column::new(element, &mut value.columns.into_iter()) }
     }
@@ -92,7 +100,7 @@ impl Column {
             }
             Element::Sparse(_) => sparse::from_leaves(leaves),
             Element::Tuple(_) | Element::Record(_) => {
-                Self::Fields(fields_of(element).into_iter().map(|field| Self::new(field, leaves)).collect())
+                Self::Fields(element.fields().into_iter().map(|field| Self::new(field, leaves)).collect())
             }
         }
     }
@@ -100,9 +108,9 @@ impl Column {
     fn zeroed(element: &Element, len: usize) -> Option<Self> {
         Some(match element {
             Element::Scalar(ty) => Self::Leaf(Rc::new(gc_plan::Column::zeroed(*ty, len).ok()?)),
-            Element::Tuple(_) | Element::Record(_) => Self::Fields(
-                fields_of(element).into_iter().map(|field| Self::zeroed(field, len)).collect::<Option<_>>()?,
-            ),
+            Element::Tuple(_) | Element::Record(_) => {
+                Self::Fields(element.fields().into_iter().map(|field| Self::zeroed(field, len)).collect::<Option<_>>()?)
+            }
             _ => {
                 let mut items = Vec::new();
                 items.try_reserve_exact(len).ok()?;
@@ -120,7 +128,7 @@ impl Column {
                 paths[..3].iter().flat_map(|path| path.column.clone().into_leaves(element)).collect()
             }
             Self::Fields(fields) => {
-                fields.into_iter().zip(fields_of(element)).flat_map(|(field, ty)| field.into_leaves(ty)).collect()
+                fields.into_iter().zip(element.fields()).flat_map(|(field, ty)| field.into_leaves(ty)).collect()
             }
         }
     }
@@ -149,15 +157,6 @@ impl Column {
             Self::Fields(fields) => fields.iter_mut().zip(item.fields()).for_each(|(to, item)| to.set(position, item)),
             Self::Sparse(_) => unreachable!("the graph was checked: this has elements"),
         }
-    }
-}
-
-/// The types of the fields of a tuple or record.
-pub fn fields_of(element: &Element) -> Vec<&Element> {
-    match element {
-        Element::Tuple(fields) => fields.iter().collect(),
-        Element::Record(fields) => fields.iter().map(|(_, field)| field).collect(),
-        _ => Vec::new(),
     }
 }
 

@@ -1,34 +1,34 @@
-//! The nodes that combine elements: `Fold`, `Scan` and `ReduceByKey`.
+//! The nodes that combine elements: `Fold`, `Scan`, `ReduceByKey` and `Scatter`.
 
-use gc_frontend::checked::{Along, Bare, BinaryOp, Closure, Element, Init, Ref, Scalar};
+use gc_frontend::checked::{Along, Closure, Element, Init, Order, Ref};
 
-use crate::array::{Array, count, fields_of};
+use crate::Fault;
+use crate::array::{Array, count};
 use crate::item::Item;
 use crate::nodes::equal_shapes;
-use crate::scalar::Scope;
-use crate::{Fault, operations};
+use crate::scalar::{Scope, position};
 
 /// The elements that are combined with each other: a row, a column or a segment.
 #[derive(Clone, Copy)]
-struct Lane {
+struct Line {
     start: usize,
     stride: usize,
     len: usize,
 }
 
-impl Lane {
+impl Line {
     fn at(self, k: usize) -> usize {
         self.start + k * self.stride
     }
 }
 
-/// An array's lanes, which themselves form an array.
-enum Lanes {
+/// An array's lines, which themselves form an array.
+enum Lines {
     Axis { shape: Vec<usize>, stride: usize, len: usize },
     Segments(Vec<usize>),
 }
 
-impl Lanes {
+impl Lines {
     fn new(scope: Scope, over: &Array, along: Option<&Along>) -> Result<Self, Fault> {
         Ok(match along {
             None => Self::Axis { shape: Vec::new(), stride: 1, len: over.len() },
@@ -48,11 +48,11 @@ impl Lanes {
         }
     }
 
-    fn get(&self, lane: usize) -> Lane {
+    fn get(&self, line: usize) -> Line {
         match *self {
-            Self::Axis { stride, len, .. } => Lane { start: lane / stride * stride * len + lane % stride, stride, len },
+            Self::Axis { stride, len, .. } => Line { start: line / stride * stride * len + line % stride, stride, len },
             Self::Segments(ref offsets) => {
-                Lane { start: offsets[lane], stride: 1, len: offsets[lane + 1] - offsets[lane] }
+                Line { start: offsets[line], stride: 1, len: offsets[line + 1] - offsets[line] }
             }
         }
     }
@@ -75,65 +75,54 @@ pub fn offsets(scope: Scope, source: &Ref, len: usize) -> Result<Vec<usize>, Fau
     Ok(offsets.into_iter().map(|offset| offset as usize).collect())
 }
 
-/// A node's `f`, over the elements of one array. The bare `+` keeps its float sums in `f64`.
+/// A node's `f`, over the elements of one array. It goes from left to right, but it keeps float sums in `f64`.
 pub struct Combiner<'a> {
     scope: Scope<'a>,
     f: &'a Closure,
     over: Array,
-    element: &'a Element,
     init: Option<Item>,
-    /// Whether `f` is the bare `+` of numbers.
-    is_sum: bool,
+    /// The type of the values that `f` is given. Operators follow their operands' types, so `f` serves for this too.
+    accumulator: Element,
+    is_widened: bool,
+    /// Whether a fold goes by halves, which keeps the rounding errors of an associative `f` small.
+    is_pairwise: bool,
 }
 
 impl<'a> Combiner<'a> {
-    pub fn new(scope: Scope<'a>, over: &'a Ref, f: &'a Closure, init: Option<&Init>) -> Result<Self, Fault> {
-        Self::of(scope, scope.array(over), &over.element, f, init)
-    }
-
-    pub fn of(
+    pub fn new(
         scope: Scope<'a>,
         over: Array,
-        element: &'a Element,
         f: &'a Closure,
+        order: &Order,
         init: Option<&Init>,
     ) -> Result<Self, Fault> {
-        let is_sum = f.bare == Some(Bare::Operator(BinaryOp::Add))
-            && element.cells().iter().all(|(cell, _)| matches!(cell, Element::Scalar(_)));
-        let mut combiner = Self { scope, f, over, element, init: None, is_sum };
-        if let Some(init) = init {
-            combiner.init = Some(combiner.widen(scope.evaluate(&init.value)?));
-        }
-        Ok(combiner)
+        let accumulator = accumulator(scope, f);
+        let is_pairwise = !order.is_sequential() && accumulator.leaves().iter().any(|leaf| leaf.is_float());
+        let init = init.map(|init| scope.evaluate(&init.value)).transpose()?.map(|init| init.converted(&accumulator));
+        Ok(Self { scope, f, over, init, is_widened: accumulator != *f.gives(), accumulator, is_pairwise })
     }
 
     pub fn fold(&self, along: Option<&Along>) -> Result<Array, Fault> {
-        self.fold_lanes(&Lanes::new(self.scope, &self.over, along)?)
+        self.fold_lines(&Lines::new(self.scope, &self.over, along)?)
     }
 
     pub fn fold_segments(&self, offsets: Vec<usize>) -> Result<Array, Fault> {
-        self.fold_lanes(&Lanes::Segments(offsets))
+        self.fold_lines(&Lines::Segments(offsets))
     }
 
-    fn fold_lanes(&self, lanes: &Lanes) -> Result<Array, Fault> {
-        Array::generate(self.element, lanes.shape(), |position, _| {
-            let total = match (self.init.clone(), lanes.get(position)) {
-                (init, Lane { len: 0, .. }) => init.ok_or(Fault::EmptyFold)?,
-                (Some(init), lane) => self.combine(init, self.total(lane)?)?,
-                (None, lane) => self.total(lane)?,
-            };
-            Ok(narrow(&total, self.element))
-        })
+    fn fold_lines(&self, lines: &Lines) -> Result<Array, Fault> {
+        self.scope.spend(count(&lines.shape()))?;
+        Array::generate(self.f.gives(), lines.shape(), |position, _| self.total(lines.get(position)))
     }
 
     pub fn scan(&self, along: &Along, exclusive: bool, reverse: bool) -> Result<Array, Fault> {
-        let lanes = Lanes::new(self.scope, &self.over, Some(along))?;
-        let mut result = Array::zeroed(self.element, self.over.shape.clone())?;
-        let lane_count = if self.over.len() == 0 { 0 } else { count(&lanes.shape()) };
-        for lane in (0..lane_count).map(|lane| lanes.get(lane)) {
-            let at = |step: usize| lane.at(if reverse { lane.len - 1 - step } else { step });
+        let lines = Lines::new(self.scope, &self.over, Some(along))?;
+        let mut result = Array::zeroed(self.f.gives(), self.over.shape.clone())?;
+        let line_count = if self.over.len() == 0 { 0 } else { count(&lines.shape()) };
+        for line in (0..line_count).map(|line| lines.get(line)) {
+            let at = |step: usize| line.at(if reverse { line.len - 1 - step } else { step });
             let mut running = self.init.clone();
-            for step in 0..lane.len {
+            for step in 0..line.len {
                 if let Some(next) = step.checked_sub(exclusive.into()).map(|step| self.get(at(step))) {
                     running = Some(match running {
                         None => next,
@@ -142,7 +131,7 @@ impl<'a> Combiner<'a> {
                     });
                 }
                 let running = running.as_ref().expect("the graph was checked: an exclusive scan has an `init`");
-                result.column.set(at(step), &narrow(running, self.element));
+                result.column.set(at(step), &self.narrowed(running.clone()));
             }
         }
         Ok(result)
@@ -152,43 +141,75 @@ impl<'a> Combiner<'a> {
         let keys = equal_shapes(self.scope, &[keys.clone(), values.clone()])?.remove(0);
         let starts_run = |&i: &usize| i == 0 || keys.column.get(i - 1).compare_as_key(&keys.column.get(i)).is_ne();
         let offsets: Vec<_> = (0..keys.len()).filter(starts_run).chain([keys.len()]).collect();
-        let runs = Lanes::Segments(offsets);
+        let runs = Lines::Segments(offsets);
         Array::generate(element, runs.shape(), |position, _| {
             let run = runs.get(position);
-            Ok(Item::Fields([keys.column.get(run.start), narrow(&self.total(run)?, self.element)].into()))
+            Ok(Item::Fields([keys.column.get(run.start), self.total(run)?].into()))
         })
     }
 
-    /// Combines a lane that is not empty. Doing so by halves keeps the order, and keeps rounding errors small.
-    fn total(&self, lane: Lane) -> Result<Item, Fault> {
-        if lane.len == 1 {
-            return Ok(self.get(lane.start));
+    fn total(&self, line: Line) -> Result<Item, Fault> {
+        let mut total = self.init.clone();
+        let mut add = |next| {
+            total = Some(if let Some(total) = total.take() { self.combine(total, next)? } else { next });
+            Ok(())
+        };
+        if self.is_pairwise && line.len > 0 {
+            add(self.pairwise(line)?)?;
+        } else {
+            (0..line.len).try_for_each(|k| add(self.get(line.at(k))))?;
         }
-        let left = Lane { len: lane.len / 2, ..lane };
-        let right = Lane { start: lane.at(left.len), len: lane.len - left.len, ..lane };
-        self.combine(self.total(left)?, self.total(right)?)
+        Ok(self.narrowed(total.ok_or(Fault::EmptyFold)?))
+    }
+
+    /// Combines a line that is not empty, half by half.
+    fn pairwise(&self, line: Line) -> Result<Item, Fault> {
+        if line.len == 1 {
+            return Ok(self.get(line.start));
+        }
+        let left = Line { len: line.len / 2, ..line };
+        let right = Line { start: line.at(left.len), len: line.len - left.len, ..line };
+        self.combine(self.pairwise(left)?, self.pairwise(right)?)
     }
 
     fn get(&self, position: usize) -> Item {
-        self.widen(self.over.column.get(position))
+        let element = self.over.column.get(position);
+        if self.is_widened { element.converted(&self.accumulator) } else { element }
     }
 
-    fn widen(&self, item: Item) -> Item {
-        if self.is_sum { item.map(&|x| if x.ty.is_float() { x.cast(Scalar::F64) } else { x }) } else { item }
+    fn narrowed(&self, total: Item) -> Item {
+        if self.is_widened { total.converted(self.f.gives()) } else { total }
     }
 
     fn combine(&self, a: Item, b: Item) -> Result<Item, Fault> {
-        if self.is_sum { operations::binary(BinaryOp::Add, &a, &b) } else { self.scope.call(self.f, [a, b], &[]) }
+        self.scope.call(self.f, [a, b], &[])
     }
 }
 
-/// Undoes [`Combiner::widen`].
-fn narrow(item: &Item, element: &Element) -> Item {
-    match (item, element) {
-        (Item::Number(number), Element::Scalar(ty)) => number.cast(*ty).into(),
-        (Item::Fields(fields), _) => {
-            Item::Fields(fields.iter().zip(fields_of(element)).map(|(field, ty)| narrow(field, ty)).collect())
+/// The type of `f`, with an `f64` for each float that it only adds up.
+fn accumulator(scope: Scope, f: &Closure) -> Element {
+    scope.graph.prove(f).map_or_else(|| f.gives().clone(), |proof| proof.accumulator)
+}
+
+/// Sends the elements in row-major order.
+pub fn scatter(
+    scope: Scope,
+    over: &Ref,
+    into: &Ref,
+    at: &Closure,
+    value: &Closure,
+    f: Option<&Closure>,
+) -> Result<Array, Fault> {
+    let held = f.map_or_else(|| into.element.clone(), |f| accumulator(scope, f));
+    let mut result = scope.array(into).converted(&into.element, &held)?;
+    scope.array(over).for_each(|_, index, item| {
+        let target = position(&into.name, &result.shape, scope.call(at, [item.clone()], index)?.fields())?;
+        let mut value = scope.call(value, [item], index)?;
+        if let Some(f) = f {
+            value = scope.call(f, [result.column.get(target), value.converted(&held)], &[])?;
         }
-        _ => item.clone(),
-    }
+        result.column.set(target, &value);
+        Ok(())
+    })?;
+    result.converted(&held, &into.element)
 }

@@ -22,6 +22,8 @@ pub enum Fault {
     DivisionByZero,
     #[error("a decimal has more than 38 digits")]
     DecimalOverflow,
+    #[error("a `Sum` has overflowed: the total does not fit `{0}`")]
+    SumOverflow(gc_plan::Scalar),
     #[error("{value} does not fit `{to}`")]
     Misfit { value: String, to: String },
     #[error("a date is outside the years 1 to 9999")]

@@ -22,10 +22,19 @@ pub fn group_by(scope: Scope, node: &GroupBy, element: &Element) -> Result<Array
     let groups: Vec<_> = rows.chunk_by(|&a, &b| keys[a].compare_as_key(&keys[b]).is_eq()).collect();
     let is_record = matches!(key.code.body.ty, Element::Record(_));
     Array::generate(element, vec![groups.len()], |group, _| {
-        let key = &keys[groups[group][0]];
+        let key = &keys[groups[group][0]].map_floats(&canonical);
         let key_fields = if is_record { key.fields() } else { std::slice::from_ref(key) };
         Ok(Item::Fields([key_fields, &aggregates(groups[group])?].concat().into()))
     })
+}
+
+/// The one float that stands for all those that are equal as keys: `0.0` for both zeros, and one NaN for all.
+fn canonical(key: Number) -> Number {
+    match key.float() {
+        0.0 => Number { bits: 0, ..key },
+        value if value.is_nan() => Number { bits: key.sign_bit() - 1, ..key },
+        _ => key,
+    }
 }
 
 fn summarise(scope: Scope, aggregate: &Aggregate, over: &Array, rows: &[usize]) -> Result<Item, Fault> {
@@ -46,6 +55,10 @@ fn summarise(scope: Scope, aggregate: &Aggregate, over: &Array, rows: &[usize]) 
         }
         _ if values.is_empty() => Item::nulls(&aggregate.element),
         (AggregateKind::Sum, Some(ty)) => Number::rounded(ty, float_sum(&values)).into(),
+        (AggregateKind::Sum, None) if let Item::Number(Number { ty, .. }) = values[0] => {
+            let sum = values.iter().map(Item::int).sum();
+            Some(Number::wrapped(ty, sum)).filter(|total| total.int() == sum).ok_or(Fault::SumOverflow(ty))?.into()
+        }
         (AggregateKind::Sum, None) => values[1..]
             .iter()
             .try_fold(values[0].clone(), |sum, value| operations::binary(BinaryOp::Add, &sum, value))?,

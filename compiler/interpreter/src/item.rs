@@ -7,6 +7,7 @@ use gc_plan::{Element, Scalar};
 
 use crate::decimal::Decimal;
 use crate::number::Number;
+use crate::text::Text;
 
 /// An optional that is not null is just its value.
 #[derive(Clone, Debug)]
@@ -15,7 +16,7 @@ pub enum Item {
     /// Days since 1970-01-01.
     Date(i32),
     Decimal(Decimal),
-    Str(Rc<str>),
+    Str(Text),
     Null,
     /// A tuple or a record.
     Fields(Rc<[Item]>),
@@ -84,6 +85,41 @@ impl Item {
             Self::Fields(fields) => &mut Rc::make_mut(fields)[field],
             _ => unreachable!("the graph was checked: this has fields"),
         })
+    }
+
+    /// The parts that are no tuple or record, in written order.
+    pub fn cells(&self) -> Vec<&Item> {
+        if let Self::Fields(fields) = self { fields.iter().flat_map(Self::cells).collect() } else { vec![self] }
+    }
+
+    pub fn as_float(&self) -> Option<f64> {
+        if let Self::Number(number) = self
+            && number.ty.is_float()
+        {
+            Some(number.float())
+        } else {
+            None
+        }
+    }
+
+    /// The same item with `f` of each float in it.
+    pub fn map_floats(&self, f: &impl Fn(Number) -> Number) -> Self {
+        match self {
+            Self::Fields(fields) => Self::Fields(fields.iter().map(|field| field.map_floats(f)).collect()),
+            Self::Number(number) if number.ty.is_float() => f(*number).into(),
+            other => other.clone(),
+        }
+    }
+
+    /// As an element of a type that differs from its own at most in the width of floats.
+    pub fn converted(&self, element: &Element) -> Self {
+        match (self, element.required()) {
+            (Self::Number(number), Element::Scalar(ty)) => number.cast(*ty).into(),
+            (Self::Fields(fields), element) => {
+                Self::Fields(fields.iter().zip(element.fields()).map(|(field, ty)| field.converted(ty)).collect())
+            }
+            _ => self.clone(),
+        }
     }
 
     /// `f` of each leaf, all of which are numbers.

@@ -34,6 +34,7 @@ pub fn join(scope: Scope, node: &Join, element: &Element) -> Result<Array, Fault
     let (mut pairs, mut left_matched, mut right_matched) = (0_usize, vec![false; left.len()], vec![false; right.len()]);
     for (l, matched) in left_matched.iter_mut().enumerate() {
         let partners = partners(l)?;
+        scope.spend(partners.len())?;
         pairs = pairs.saturating_add(partners.len());
         *matched = !partners.is_empty();
         // Without a condition, the rows of one key are all marked together.

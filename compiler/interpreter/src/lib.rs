@@ -2,6 +2,7 @@
 //! type checker: every node is computed whole, one element after another, when something needs it.
 
 mod array;
+mod associativity;
 mod cells;
 mod combine;
 mod decimal;
@@ -19,6 +20,7 @@ mod text;
 
 use std::cell::Cell;
 
+pub use associativity::find_counterexamples;
 pub use error::{Error, Fault};
 use gc_frontend::checked::{Graph, Input};
 use gc_frontend::limits;
@@ -41,8 +43,8 @@ pub fn run(graph: &Graph, inputs: &[Value], sizes: &[i64]) -> Result<Vec<Value>,
 
 /// The value of an input's default, if it has one.
 pub fn default(graph: &Graph, input: &Input) -> Result<Option<Value>, Error> {
-    let rounds_left = Cell::new(limits::DEFAULT_ROUNDS);
-    let scope = Scope { graph, values: &[], window: None, rounds_left: Some(&rounds_left) };
+    let fuel = Cell::new(limits::DEFAULT_ROUNDS);
+    let scope = Scope { fuel: Some(&fuel), ..Scope::new(graph, &[]) };
     let evaluate = |default| {
         with_stack(|| nodes::value(scope, default, &input.element)).map(|array| array.into_value(&input.element))
     };

@@ -32,7 +32,7 @@ impl<'a> Machine<'a> {
     }
 
     fn scope(&self) -> Scope<'_> {
-        Scope { graph: self.graph, values: &self.values, window: None, rounds_left: None }
+        Scope::new(self.graph, &self.values)
     }
 
     fn array(&mut self, source: &Ref) -> Result<Array, Error> {

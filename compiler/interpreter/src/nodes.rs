@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use gc_frontend::checked::{Closure, Code, Element, Node, NodeKind, Ref, SortKey, Value};
 
 use crate::array::{Array, count};
-use crate::combine::Combiner;
+use crate::combine::{Combiner, scatter};
 use crate::item::Item;
-use crate::scalar::{Scope, Window, position};
+use crate::scalar::{Scope, Window};
 use crate::{Fault, group, join, sparse};
 
 /// The value of a node that reads all its dependencies, which have run.
@@ -22,30 +22,18 @@ pub fn compute(scope: Scope, node: &Node) -> Result<Array, Fault> {
         NodeKind::ZipWith { over, f } => {
             zip_with(scope, &over.iter().map(|source| scope.array(source)).collect::<Vec<_>>(), f, element)
         }
-        NodeKind::Fold { over, along, f, init, commutative: _ } => {
-            Combiner::new(scope, over, f, init.as_ref())?.fold(along.as_ref())
+        NodeKind::Fold { over, along, f, init, order, commutative: _ } => {
+            Combiner::new(scope, scope.array(over), f, order, init.as_ref())?.fold(along.as_ref())
         }
-        NodeKind::Scan { over, along, f, init, exclusive, reverse } => {
-            Combiner::new(scope, over, f, init.as_ref())?.scan(along, *exclusive, *reverse)
+        NodeKind::Scan { over, along, f, init, exclusive, reverse, order } => {
+            Combiner::new(scope, scope.array(over), f, order, init.as_ref())?.scan(along, *exclusive, *reverse)
         }
-        NodeKind::ReduceByKey { keys, values, f } => {
-            Combiner::new(scope, values, f, None)?.reduce_by_key(keys, values, element)
+        NodeKind::ReduceByKey { keys, values, f, order } => {
+            Combiner::new(scope, scope.array(values), f, order, None)?.reduce_by_key(keys, values, element)
         }
         NodeKind::Filter { over, keep } => filter(scope, &scope.array(over), keep, element),
         NodeKind::Expand { over, count, f } => expand(scope, &scope.array(over), count, f, element),
-        NodeKind::Scatter { over, into, at, value, f } => {
-            let (over, mut result) = (scope.array(over), scope.array(into));
-            over.for_each(|_, index, item| {
-                let target = position(&into.name, &result.shape, scope.call(at, [item.clone()], index)?.fields())?;
-                let mut value = scope.call(value, [item], index)?;
-                if let Some(f) = f {
-                    value = scope.call(f, [result.column.get(target), value], &[])?;
-                }
-                result.column.set(target, &value);
-                Ok(())
-            })?;
-            Ok(result)
-        }
+        NodeKind::Scatter { over, into, at, value, f, order: _ } => scatter(scope, over, into, at, value, f.as_ref()),
         NodeKind::Stencil { over, boundary, f } => {
             let arrays = &equal_shapes(scope, over)?;
             Array::generate(element, arrays[0].shape.clone(), |_, centre| {
@@ -117,7 +105,7 @@ fn agreeing(scope: Scope, sources: &[Ref], agree: impl Fn(&[usize], &[usize]) ->
     }
 }
 
-fn extents(scope: Scope, shape: &[Code]) -> Result<Vec<usize>, Fault> {
+pub fn extents(scope: Scope, shape: &[Code]) -> Result<Vec<usize>, Fault> {
     shape.iter().map(|code| extent(scope.evaluate(code)?.int())).collect()
 }
 
@@ -153,7 +141,9 @@ fn expand(scope: Scope, over: &Array, count: &Closure, f: &Closure, element: &El
     if let Some(negative) = (0..over.len()).map(count).find(|&count| count < 0) {
         return Err(Fault::NegativeCount(negative));
     }
-    let mut result = Array::zeroed(element, vec![extent((0..over.len()).map(count).sum())?])?;
+    let total = extent((0..over.len()).map(count).sum())?;
+    scope.spend(total)?;
+    let mut result = Array::zeroed(element, vec![total])?;
     let mut filled = 0;
     over.for_each(|position, index, item| {
         for k in 0..count(position) as usize {
@@ -182,7 +172,9 @@ fn sort(scope: Scope, over: &Array, by: &[SortKey], element: &Element) -> Result
 fn concat(scope: Scope, over: &[Ref], axis: usize, element: &Element) -> Result<Array, Fault> {
     let parts = agreeing(scope, over, |a, b| replaced(a, axis, 0) == replaced(b, axis, 0))?;
     let total = extent(parts.iter().map(|part| part.shape[axis] as i128).sum())?;
-    Array::generate(element, replaced(&parts[0].shape, axis, total), |_, index| {
+    let shape = replaced(&parts[0].shape, axis, total);
+    scope.spend(count(&shape))?;
+    Array::generate(element, shape, |_, index| {
         let (mut part, mut i) = (0, index[axis]);
         while i >= parts[part].shape[axis] {
             i -= parts[part].shape[axis];

@@ -3,6 +3,8 @@
 //! Integers are computed exactly in `i128` and wrapped. Floats are computed in `f64` and rounded, which for
 //! `+ - * /` and `sqrt` of the narrower types gives what one rounding would.
 
+use std::fmt;
+
 use gc_plan::Scalar;
 use half::f16;
 
@@ -61,6 +63,17 @@ impl Number {
             (false, Scalar::F32) => Self::rounded(ty, (self.int() as f32).into()),
             (false, _) if ty.is_float() => Self::rounded(ty, self.int() as f64),
             (false, _) => Self::wrapped(ty, self.int()),
+        }
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.ty {
+            Scalar::Bool => write!(f, "{}", self.bits == 1),
+            Scalar::F16 | Scalar::F32 => write!(f, "{:?}", self.float() as f32),
+            Scalar::F64 => write!(f, "{:?}", self.float()),
+            _ => write!(f, "{}", self.int()),
         }
     }
 }

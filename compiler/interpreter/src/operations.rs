@@ -95,8 +95,8 @@ pub fn builtin(f: Builtin, arguments: &[Item]) -> Result<Item, Fault> {
         (Builtin::Abs, Item::Decimal(a)) => Item::Decimal(a.map(i128::abs)),
         (Builtin::Sign, Item::Decimal(a)) => Item::Decimal(a.sign()?),
         (Builtin::Like, Item::Str(a)) => text::like(a, arguments[1].text()).into(),
-        (Builtin::Len, Item::Str(a)) => Item::index(a.chars().count()),
-        (Builtin::Substring, Item::Str(a)) => Item::Str(text::substring(a, number(1).int(), number(2).int()).into()),
+        (Builtin::Len, Item::Str(a)) => Item::index(a.characters()),
+        (Builtin::Substring, Item::Str(a)) => Item::Str(a.substring(number(1).int(), number(2).int())),
         (Builtin::Year, Item::Date(day)) => integer(date::parts(*day).0),
         (Builtin::Month, Item::Date(day)) => integer(date::parts(*day).1),
         (Builtin::Day, Item::Date(day)) => integer(date::parts(*day).2),
@@ -113,6 +113,12 @@ pub fn builtin(f: Builtin, arguments: &[Item]) -> Result<Item, Fault> {
         _ if number(0).ty.is_float() => float_function(f, number(0), |index| number(index).float()).into(),
         _ => integer_function(f, number(0), || number(1).int())?.into(),
     })
+}
+
+/// Whether a built-in never rounds a float.
+pub fn is_exact(f: Builtin) -> bool {
+    use Builtin::*;
+    matches!(f, Min | Max | Clamp | Abs | Sign | Floor | Ceil | Round | Trunc | FromBits | Random)
 }
 
 fn float_function(f: Builtin, a: Number, argument: impl Fn(usize) -> f64) -> Number {

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use gc_frontend::checked::{BinaryOp, Boundary, Closure, Code, Element, Expr, ExprKind, Graph, Ref};
 
 use crate::array::{Array, Column};
+use crate::associativity::Noise;
 use crate::decimal::{self, Decimal};
 use crate::item::Item;
 use crate::number::Number;
@@ -17,8 +18,10 @@ pub struct Scope<'a> {
     /// The value of each node. Those that the code names have one.
     pub values: &'a [Option<Array>],
     pub window: Option<&'a Window<'a>>,
-    /// For code that runs while a graph is checked, which must end.
-    pub rounds_left: Option<&'a Cell<usize>>,
+    /// How many more rounds of loops and new elements are allowed. Code that runs while a graph is checked must end.
+    pub fuel: Option<&'a Cell<usize>>,
+    /// Disturbs each float operation, to measure how far rounding can move a result.
+    pub noise: Option<&'a Noise>,
 }
 
 /// The arrays of a stencil, seen from one index.
@@ -40,7 +43,24 @@ impl From<Fault> for Stop {
     }
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn new(graph: &'a Graph, values: &'a [Option<Array>]) -> Self {
+        Self { graph, values, window: None, fuel: None, noise: None }
+    }
+
+    /// Takes some of the fuel, if that is limited.
+    pub fn spend(&self, amount: usize) -> Result<(), Fault> {
+        if let Some(fuel) = self.fuel {
+            fuel.set(fuel.get().checked_sub(amount).ok_or(Fault::Rounds)?);
+        }
+        Ok(())
+    }
+
+    /// Whether a node has been computed.
+    pub fn has(&self, source: &Ref) -> bool {
+        self.values[source.node.index()].is_some()
+    }
+
     pub fn array(&self, source: &Ref) -> Array {
         let (shape, column) = self.find(source);
         Array { shape: shape.to_vec(), column: column.clone() }
@@ -111,13 +131,20 @@ impl Scope<'_> {
             ExprKind::Binary(op, a, b) => match (op, self.expr(a, locals)?) {
                 (BinaryOp::And, a) if !a.is_true() => a,
                 (BinaryOp::Or, a) if a.is_true() => a,
-                (_, a) => operations::binary(*op, &a, &self.expr(b, locals)?)?,
+                (_, a) => {
+                    let operands = [a, self.expr(b, locals)?];
+                    self.rounded(operations::binary(*op, &operands[0], &operands[1])?, &operands)
+                }
             },
             ExprKind::Cast(a) => match (self.expr(a, locals)?, &expr.ty) {
-                (Item::Number(number), Element::Scalar(ty)) => number.cast(*ty).into(),
-                (a, ty) => decimal::cast(&a, ty)?,
+                (Item::Number(number), Element::Scalar(ty)) => self.rounded(number.cast(*ty).into(), &[number.into()]),
+                (a, ty) => self.rounded(decimal::cast(&a, ty)?, &[]),
             },
-            ExprKind::Builtin(f, arguments) => operations::builtin(*f, &self.all(arguments, locals)?)?,
+            ExprKind::Builtin(f, arguments) => {
+                let arguments = self.all(arguments, locals)?;
+                let result = operations::builtin(*f, &arguments)?;
+                if operations::is_exact(*f) { result } else { self.rounded(result, &arguments) }
+            }
             ExprKind::Call(f, arguments) => self.enter(&self.graph[*f].code, self.all(arguments, locals)?)?,
             ExprKind::If(condition, then, otherwise) => {
                 let branch = if self.expr(condition, locals)?.is_true() { then } else { otherwise };
@@ -135,6 +162,14 @@ impl Scope<'_> {
             }
             ExprKind::Break => return Err(Stop::Break),
         })
+    }
+
+    /// The result of an operation that may have rounded it.
+    fn rounded(&self, result: Item, operands: &[Item]) -> Item {
+        match self.noise {
+            Some(noise) => noise.disturb(result, operands),
+            None => result,
+        }
     }
 
     /// Evaluates an expression for its effects.
@@ -162,9 +197,7 @@ impl Scope<'_> {
 
     /// Runs a loop's body, and tells whether it reached its end.
     fn round(&self, body: &Expr, locals: &mut [Item]) -> Result<bool, Stop> {
-        if let Some(left) = self.rounds_left {
-            left.set(left.get().checked_sub(1).ok_or(Fault::Rounds)?);
-        }
+        self.spend(1)?;
         match self.statement(body, locals) {
             Err(Stop::Break) => Ok(false),
             outcome => outcome.map(|()| true),

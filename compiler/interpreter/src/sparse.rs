@@ -63,6 +63,7 @@ pub fn product(scope: Scope, spmv: &Spmv, element: &Element) -> Result<Array, Fa
         return Err(Fault::VectorLength { vector, found, matrix, wanted: *wanted, what });
     }
 
+    scope.spend(*results)?;
     let mut entries: Vec<_> = (0..to.len()).collect();
     entries.sort_by_key(|&entry| to[entry]);
     let products = Array::generate(element, vec![entries.len()], |position, _| {
@@ -70,5 +71,5 @@ pub fn product(scope: Scope, spmv: &Spmv, element: &Element) -> Result<Array, Fa
         scope.call(&spmv.mul, [value.column.get(entry), vector.column.get(from[entry])], &[])
     })?;
     let offsets = (0..=*results).map(|result| entries.partition_point(|&entry| to[entry] < result));
-    Combiner::of(scope, products, element, &spmv.add, spmv.init.as_ref())?.fold_segments(offsets.collect())
+    Combiner::new(scope, products, &spmv.add, &spmv.order, spmv.init.as_ref())?.fold_segments(offsets.collect())
 }

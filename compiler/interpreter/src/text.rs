@@ -1,8 +1,70 @@
-//! The built-ins of strings, which count in characters.
+//! Strings, and their built-ins, which count in characters.
 
-pub fn substring(text: &str, from: i128, count: i128) -> String {
-    let clamped = |number: i128| number.clamp(0, text.len() as i128) as usize;
-    text.chars().skip(clamped(from)).take(clamped(count)).collect()
+use std::cell::OnceCell;
+use std::ops::Deref;
+use std::rc::Rc;
+
+/// Some of the bytes of a shared string, so that a clone or a substring copies nothing.
+#[derive(Clone, Debug)]
+pub struct Text {
+    whole: Rc<Whole>,
+    start: usize,
+    end: usize,
+}
+
+#[derive(Debug)]
+struct Whole {
+    text: Box<str>,
+    /// Where each character starts, and the last one ends. It is made when first needed, and is empty for ASCII.
+    boundaries: OnceCell<Box<[usize]>>,
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        Self { whole: Rc::new(Whole { text: text.into(), boundaries: OnceCell::new() }), start: 0, end: text.len() }
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.whole.text[self.start..self.end]
+    }
+}
+
+impl Text {
+    pub fn characters(&self) -> usize {
+        self.whole.character_at(self.end) - self.whole.character_at(self.start)
+    }
+
+    pub fn substring(&self, from: i128, count: i128) -> Self {
+        let [first, end] = [self.start, self.end].map(|byte| self.whole.character_at(byte));
+        let after = |character: usize, count: i128| character + count.clamp(0, (end - character) as i128) as usize;
+        let from = after(first, from);
+        let [start, end] = [from, after(from, count)].map(|character| self.whole.byte_of(character));
+        Self { whole: self.whole.clone(), start, end }
+    }
+}
+
+impl Whole {
+    fn boundaries(&self) -> &[usize] {
+        self.boundaries.get_or_init(|| match self.text.is_ascii() {
+            true => Box::default(),
+            false => self.text.char_indices().map(|(byte, _)| byte).chain([self.text.len()]).collect(),
+        })
+    }
+
+    fn character_at(&self, byte: usize) -> usize {
+        match self.boundaries() {
+            [] => byte,
+            boundaries => boundaries.partition_point(|&boundary| boundary < byte),
+        }
+    }
+
+    fn byte_of(&self, character: usize) -> usize {
+        self.boundaries().get(character).copied().unwrap_or(character)
+    }
 }
 
 pub fn like(text: &str, pattern: &str) -> bool {

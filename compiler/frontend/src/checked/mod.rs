@@ -5,16 +5,18 @@
 //! called graph stand in its place.
 
 mod code;
+mod combiner;
 mod pieces;
 mod tables;
 pub(crate) mod write;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Index;
 
 pub use code::*;
+pub use combiner::{Order, Proof};
 pub use gc_plan::{Element, Extent, Scalar};
-pub(crate) use pieces::Piece;
+pub use pieces::Piece;
 pub use tables::*;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,6 +57,25 @@ impl Graph {
             }
         }
         needed
+    }
+
+    /// The nodes whose values the graph gives or checks.
+    pub fn roots(&self) -> impl Iterator<Item = NodeId> {
+        self.outputs.iter().map(|output| output.source.node).chain(self.first_checks).chain(self.last_checks)
+    }
+
+    /// These nodes and all that they depend on, within loops too.
+    pub fn upstream_of(&self, roots: impl IntoIterator<Item = NodeId>) -> BTreeSet<NodeId> {
+        let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(roots));
+        while let Some(node) = pending.pop() {
+            if found.insert(node) {
+                pending.extend(self[node].dependencies());
+                if let NodeKind::Loop(repeat) = &self[node].kind {
+                    pending.extend(repeat.state.iter().flat_map(|state| &state.next).map(|next| next.node));
+                }
+            }
+        }
+        found
     }
 }
 
@@ -170,6 +191,7 @@ pub enum NodeKind {
         f: Closure,
         init: Option<Init>,
         commutative: bool,
+        order: Order,
     },
     /// An exclusive scan has an `init`.
     Scan {
@@ -179,6 +201,7 @@ pub enum NodeKind {
         init: Option<Init>,
         exclusive: bool,
         reverse: bool,
+        order: Order,
     },
     /// `keep`† takes the element.
     Filter {
@@ -199,6 +222,7 @@ pub enum NodeKind {
         at: Closure,
         value: Closure,
         f: Option<Closure>,
+        order: Order,
     },
     /// `f`† takes no values: it reads the arrays through [`ExprKind::Neighbour`]. The ranks are equal.
     Stencil {
@@ -211,6 +235,7 @@ pub enum NodeKind {
         keys: Ref,
         values: Ref,
         f: Closure,
+        order: Order,
     },
     /// `over` has rank 1. There is at least one key, and the first matters most.
     Sort {
@@ -287,6 +312,7 @@ pub struct Spmv {
     pub mul: Closure,
     pub add: Closure,
     pub init: Option<Init>,
+    pub order: Order,
 }
 
 /// The paths of a sparse matrix, by their positions in a [`Ref::path`]. The first three are its leaves.

@@ -2,7 +2,7 @@
 
 use super::{Along, Boundary, Closure, Code, Expr, ExprKind, Init, NodeId, NodeKind, Ref, Value};
 
-pub(crate) enum Piece<'a> {
+pub enum Piece<'a> {
     Array(&'a mut Ref),
     Code(&'a mut Code),
     Closure(&'a mut Closure),
@@ -12,7 +12,7 @@ pub(crate) enum Piece<'a> {
 
 impl NodeKind {
     /// The arrays come first, in written order.
-    pub(crate) fn pieces(&mut self) -> Vec<Piece<'_>> {
+    pub fn pieces(&mut self) -> Vec<Piece<'_>> {
         use Piece::{Array, Closure, Code, Node};
         fn and<'a>(first: Vec<Piece<'a>>, more: impl IntoIterator<Item = Piece<'a>>) -> Vec<Piece<'a>> {
             first.into_iter().chain(more).collect()
@@ -39,14 +39,14 @@ impl NodeKind {
             }
             Self::Filter { over, keep } => vec![Array(over), Closure(keep)],
             Self::Expand { over, count, f } => vec![Array(over), Closure(count), Closure(f)],
-            Self::Scatter { over, into, at, value, f } => {
+            Self::Scatter { over, into, at, value, f, .. } => {
                 and(vec![Array(over), Array(into), Closure(at), Closure(value)], f.as_mut().map(Closure))
             }
             Self::Stencil { over, boundary, f } => {
                 let constants = if let Boundary::Constant(all) = boundary { &mut all[..] } else { &mut [] };
                 and(and(arrays(over), [Closure(f)]), constants.iter_mut().map(Code))
             }
-            Self::ReduceByKey { keys, values, f } => vec![Array(keys), Array(values), Closure(f)],
+            Self::ReduceByKey { keys, values, f, .. } => vec![Array(keys), Array(values), Closure(f)],
             Self::Sort { over, by } => and(vec![Array(over)], by.iter_mut().map(|by| Closure(&mut by.key))),
             Self::Reshape { over, shape } => and(vec![Array(over)], shape.iter_mut().map(Code)),
             Self::Slice { over, from, to, .. } => and(vec![Array(over)], from.iter_mut().chain(to).map(Code)),
@@ -97,7 +97,7 @@ impl Expr {
     }
 
     /// This expression and all those within it, but not the bodies of the functions that it calls.
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Expr> {
+    pub fn all(&self) -> impl Iterator<Item = &Expr> {
         let mut pending = vec![self];
         std::iter::from_fn(move || pending.pop().inspect(|expr| pending.extend(expr.operands())))
     }

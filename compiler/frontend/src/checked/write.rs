@@ -94,6 +94,10 @@ impl Expr {
         Self { ty: self.ty.clone(), kind: ExprKind::Builtin(which, vec![self, other]) }
     }
 
+    pub(crate) fn null_test(self) -> Self {
+        Self { ty: BOOL, kind: ExprKind::IsNull(self.into()) }
+    }
+
     pub(crate) fn negated(self) -> Self {
         Self { ty: BOOL, kind: ExprKind::Unary(UnaryOp::Not, self.into()) }
     }
@@ -103,7 +107,7 @@ impl Expr {
         let kind = match (&self.ty, ty) {
             (from, to) if from == to => return self,
             (Element::Optional(value), _) => {
-                let is_null = Self { ty: BOOL, kind: ExprKind::IsNull(self.clone().into()) };
+                let is_null = self.clone().null_test();
                 let value = Self { ty: (**value).clone(), kind: ExprKind::Required(self.into()) };
                 return choose(is_null, zero(ty), value.to(ty));
             }
@@ -143,6 +147,11 @@ impl Ref {
 
     pub(crate) fn dim(&self, axis: usize) -> Expr {
         Expr { ty: I64, kind: ExprKind::Dim(self.clone().into(), axis) }
+    }
+
+    /// The number of its elements.
+    pub(crate) fn len(&self) -> Expr {
+        Expr { ty: I64, kind: ExprKind::Len(self.clone().into()) }
     }
 
     pub(crate) fn dims(&self) -> Vec<Expr> {

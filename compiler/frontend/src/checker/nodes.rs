@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Checker, Made};
 use crate::checked::write::{I64, closure, int};
-use crate::checked::{Along, Bare, Boundary, Closure, Element, Init, NodeKind, Ref, SortKey, Value};
+use crate::checked::{Along, Bare, Boundary, Closure, Element, Init, NodeKind, Order, Ref, SortKey, Value};
 use crate::document::{self, Axis, Node, Spanned, Text};
 use crate::error::{Diagnostic, Result, invalid};
 use crate::scope::Meaning;
@@ -20,7 +20,7 @@ impl Checker<'_> {
             Node::Generate { shape, f } => self.generate(shape, f),
             Node::Map { over, f } => self.map(over, f, |over, f| NodeKind::Map { over, f }),
             Node::ZipWith { over, f } => self.map(over, f, |over, f| NodeKind::ZipWith { over, f }),
-            Node::Fold { over, f, init, axis, segments, commutative } => {
+            Node::Fold { over, f, init, axis, segments, commutative, associative } => {
                 let over = self.array(over, "over")?;
                 let along = self.along(&over, axis, segments)?;
                 let (f, init) = self.combiner_and_init(f, "f", init, &over.element)?;
@@ -30,9 +30,19 @@ impl Checker<'_> {
                     Some(Along::Segments(_)) => 1,
                 };
                 let (element, along) = (over.element.clone(), along.filter(|_| rank > 0));
-                Ok(Made { element, rank, kind: NodeKind::Fold { over, along, f, init, commutative: *commutative } })
+                let (commutative, order) = (*commutative, order(*associative));
+                Ok(Made { element, rank, kind: NodeKind::Fold { over, along, f, init, commutative, order } })
             }
-            &Node::Scan { ref over, f: ref text, ref init, ref axis, ref segments, exclusive, reverse } => {
+            &Node::Scan {
+                ref over,
+                f: ref text,
+                ref init,
+                ref axis,
+                ref segments,
+                exclusive,
+                reverse,
+                associative,
+            } => {
                 let over = self.array(over, "over")?;
                 let along = self.along(&over, axis, segments)?.unwrap_or(Along::Axis(over.rank - 1));
                 let (f, init) = self.combiner_and_init(text, "f", init, &over.element)?;
@@ -40,7 +50,15 @@ impl Checker<'_> {
                     return Err(invalid!(text.span(), "an exclusive `Scan` with this `f` needs an `init`")
                         .help("only the bare operators `+ * & | ^ && ||` have an identity to start from"));
                 }
-                Ok(like(over, |over| NodeKind::Scan { over, along, f, init, exclusive, reverse }))
+                Ok(like(over, |over| NodeKind::Scan {
+                    over,
+                    along,
+                    f,
+                    init,
+                    exclusive,
+                    reverse,
+                    order: order(associative),
+                }))
             }
             Node::Filter { over, keep } => {
                 let over = self.array(over, "over")?;
@@ -48,9 +66,13 @@ impl Checker<'_> {
                 Ok(Made { rank: 1, ..like(over, |over| NodeKind::Filter { over, keep }) })
             }
             Node::Expand { over, count, f } => self.expand(over, count, f),
-            Node::Scatter { over, into, at, value, f } => self.scatter(over, into, at, value, f),
+            Node::Scatter { over, into, at, value, f, associative } => {
+                self.scatter(over, into, at, value, f, order(*associative))
+            }
             Node::Stencil { over, boundary, f } => self.stencil(over, boundary, f),
-            Node::ReduceByKey { keys, values, f } => self.reduce_by_key(keys, values, f),
+            Node::ReduceByKey { keys, values, f, associative } => {
+                self.reduce_by_key(keys, values, f, order(*associative))
+            }
             Node::Sort { over, by } => self.sort(over, by),
             Node::Reshape { over, shape } => self.reshape(name, over, shape),
             Node::Transpose { over, axes } => self.transpose(over, axes),
@@ -67,8 +89,8 @@ impl Checker<'_> {
                 self.join([left, right], [left_key, right_key], *kind, r#where, f)
             }
             Node::Sparse { offsets, col, value, cols } => self.sparse(offsets, col, value, cols),
-            Node::Spmv { matrix, vector, transpose, mul, add, init } => {
-                self.spmv(matrix, vector, *transpose, [mul, add], init)
+            Node::Spmv { matrix, vector, transpose, mul, add, init, associative } => {
+                self.spmv(matrix, vector, *transpose, [mul, add], init, order(*associative))
             }
         };
         self.add(name, name.span(), made?).map(Meaning::Node)
@@ -201,6 +223,7 @@ impl Checker<'_> {
         at: &Text,
         value: &Option<Text>,
         f: &Option<Text>,
+        order: Order,
     ) -> Result<Made> {
         let (over, into) = (self.array(source, "over")?, self.array(into, "into")?);
         let at = self.of_element(at, "at", &over, Expected::Integers(into.rank))?;
@@ -219,7 +242,7 @@ impl Checker<'_> {
             }
         };
         let f = f.as_ref().map(|f| self.combiner(f, "f", &into.element)).transpose()?;
-        Ok(like(into, |into| NodeKind::Scatter { over, into, at, value, f }))
+        Ok(like(into, |into| NodeKind::Scatter { over, into, at, value, f, order }))
     }
 
     fn stencil(&mut self, over: &[Text], boundary: &document::Boundary, f: &Text) -> Result<Made> {
@@ -239,13 +262,13 @@ impl Checker<'_> {
         Ok(Made { element: f.gives().clone(), rank, kind: NodeKind::Stencil { over, boundary, f } })
     }
 
-    fn reduce_by_key(&mut self, keys: &Text, text: &Text, f: &Text) -> Result<Made> {
+    fn reduce_by_key(&mut self, keys: &Text, text: &Text, f: &Text, order: Order) -> Result<Made> {
         let (keys, values) = (self.list(keys, "keys")?, self.list(text, "values")?);
         let f = self.combiner(f, "f", &values.element)?;
         let element =
             Element::Record(vec![("key".into(), keys.element.clone()), ("value".into(), values.element.clone())]);
         typing::check_size(&element, text.span())?;
-        Ok(Made { element, rank: 1, kind: NodeKind::ReduceByKey { keys, values, f } })
+        Ok(Made { element, rank: 1, kind: NodeKind::ReduceByKey { keys, values, f, order } })
     }
 
     fn sort(&mut self, text: &Text, by: &Option<Vec<document::SortKey>>) -> Result<Made> {
@@ -310,6 +333,10 @@ pub fn like(array: Ref, kind: impl FnOnce(Ref) -> NodeKind) -> Made {
 
 pub fn takes<'a>(values: impl IntoIterator<Item = &'a Element>, indices: Option<usize>) -> Takes<'a> {
     Takes { values: values.into_iter().map(Parameter::Value).collect(), indices }
+}
+
+fn order(is_declared_associative: bool) -> Order {
+    if is_declared_associative { Order::Declared } else { Order::Presumed }
 }
 
 fn axis_or_first(array: &Ref, axis: &Option<Axis>) -> Result<usize> {

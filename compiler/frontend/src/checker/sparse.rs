@@ -2,7 +2,7 @@
 
 use super::nodes::takes;
 use super::{Checker, Made};
-use crate::checked::{Element, NodeKind, Ref, Spmv};
+use crate::checked::{Element, NodeKind, Order, Ref, Spmv};
 use crate::document::Text;
 use crate::error::{Result, invalid};
 use crate::typing::{Expected, describe};
@@ -29,6 +29,7 @@ impl Checker<'_> {
         transpose: bool,
         [mul, add]: [&Option<Text>; 2],
         init: &Option<Text>,
+        order: Order,
     ) -> Result<Made> {
         let matrix = self.typer.reference(matrix_text)?;
         let Element::Sparse(entry) = matrix.element else {
@@ -58,6 +59,6 @@ impl Checker<'_> {
                 .help("say how with `add`"));
         }
         let (add, init) = self.combiner_and_init(add.as_ref().unwrap_or(&plus), "add", init, &element)?;
-        Ok(Made { kind: NodeKind::Spmv(Spmv { matrix, vector, transpose, mul, add, init }), element, rank: 1 })
+        Ok(Made { kind: NodeKind::Spmv(Spmv { matrix, vector, transpose, mul, add, init, order }), element, rank: 1 })
     }
 }

@@ -54,6 +54,8 @@ pub enum Node {
         segments: Option<Text>,
         #[serde(default)]
         commutative: bool,
+        #[serde(default)]
+        associative: bool,
     },
     Scan {
         over: Text,
@@ -65,6 +67,8 @@ pub enum Node {
         exclusive: bool,
         #[serde(default)]
         reverse: bool,
+        #[serde(default)]
+        associative: bool,
     },
     Filter {
         over: Text,
@@ -81,6 +85,8 @@ pub enum Node {
         at: Text,
         value: Option<Text>,
         f: Option<Text>,
+        #[serde(default)]
+        associative: bool,
     },
     Stencil {
         over: OneOrMore,
@@ -91,6 +97,8 @@ pub enum Node {
         keys: Text,
         values: Text,
         f: Text,
+        #[serde(default)]
+        associative: bool,
     },
     Sort {
         over: Text,
@@ -140,6 +148,8 @@ pub enum Node {
         mul: Option<Text>,
         add: Option<Text>,
         init: Option<Text>,
+        #[serde(default)]
+        associative: bool,
     },
     GroupBy {
         over: Text,
@@ -231,14 +241,14 @@ impl Node {
             }
             Self::Filter { over, keep } => vec![Path(over), Function(keep)],
             Self::Expand { over, count, f } => vec![Path(over), Function(count), Function(f)],
-            Self::Scatter { over, into, at, value, f } => {
+            Self::Scatter { over, into, at, value, f, .. } => {
                 [Path(over), Path(into), Function(at)].into_iter().chain(value.iter().chain(f).map(Function)).collect()
             }
             Self::Stencil { over, boundary, f } => {
                 let constant = if let Boundary::Constant(value) = boundary { Some(Value(value)) } else { None };
                 over.iter().map(Path).chain(constant).chain([Function(f)]).collect()
             }
-            Self::ReduceByKey { keys, values, f } => vec![Path(keys), Path(values), Function(f)],
+            Self::ReduceByKey { keys, values, f, .. } => vec![Path(keys), Path(values), Function(f)],
             Self::Sort { over, by } => {
                 let keys = by.iter().flatten().map(|by| Function(by.key()));
                 [Path(over)].into_iter().chain(keys).collect()

@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 
 use super::code::Coder;
 use super::known::Known;
+use super::overflow::{checked_sum, upper_half};
 use super::{Lowering, Value};
 use crate::checked::{Aggregate, AggregateKind, Element};
 
@@ -33,6 +34,8 @@ pub struct Recipe<'g> {
     totals: Vec<usize>,
     /// Of each leaf of a `Min` or `Max`. A constant has no total.
     known: Vec<Known>,
+    /// Whether it is an integer `Sum` whose total has to be checked.
+    may_overflow: bool,
 }
 
 impl Terms {
@@ -58,6 +61,7 @@ impl Terms {
         aggregate: &'g Aggregate,
         value: Option<&Value>,
         counts: bool,
+        may_overflow: bool,
     ) -> Recipe<'g> {
         use AggregateKind::*;
         let mut leaves = value.map_or(Vec::new(), |value| coder.current(value));
@@ -74,7 +78,10 @@ impl Terms {
             (Sum | Mean, Some(Element::Scalar(ty))) if ty.is_float() => {
                 vec![self.add(coder.ir.cast(leaves[0], Scalar::F64), Binary::Add)]
             }
-            (Sum, Some(Element::Scalar(_))) => vec![self.add(leaves[0], Binary::Add)],
+            (Sum, Some(Element::Scalar(_))) => {
+                let upper = if may_overflow { upper_half(coder, leaves[0]) } else { None };
+                [leaves[0]].into_iter().chain(upper).map(|term| self.add(term, Binary::Add)).collect()
+            }
             (Mean, Some(Element::Scalar(_))) => {
                 let decimal = coder.integer_to_decimal(leaves[0], 0);
                 self.limbs(coder, &decimal)
@@ -102,7 +109,7 @@ impl Terms {
             }
             _ => Vec::new(),
         };
-        Recipe { aggregate, count, totals, known }
+        Recipe { aggregate, count, totals, known, may_overflow }
     }
 
     /// The last has the sign.
@@ -122,6 +129,11 @@ impl Terms {
 
 pub fn needs_count(aggregate: &Aggregate) -> bool {
     matches!(aggregate.kind, AggregateKind::Count | AggregateKind::CountValues | AggregateKind::Mean)
+}
+
+pub fn is_integer_sum(aggregate: &Aggregate) -> bool {
+    aggregate.kind == AggregateKind::Sum
+        && matches!(aggregate.element.required(), Element::Scalar(ty) if ty.is_integer())
 }
 
 pub fn has_limbs(aggregate: &Aggregate) -> bool {
@@ -224,6 +236,7 @@ impl Recipe<'_> {
         match self.aggregate.kind {
             AggregateKind::Min | AggregateKind::Max => self.leaves(coder, totals),
             AggregateKind::Sum if has_limbs(self.aggregate) => sum_of_limbs(coder, &own),
+            AggregateKind::Sum if self.may_overflow => checked_sum(coder, own[0], own.get(1).copied()),
             AggregateKind::Sum => vec![coder.ir.cast(own[0], self.value_type().leaves()[0])],
             AggregateKind::Mean => {
                 let exact = has_limbs(self.aggregate).then(|| sum_of_limbs(coder, &own));

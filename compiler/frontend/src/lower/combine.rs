@@ -8,6 +8,8 @@ use super::known::{Known, either};
 use super::{Lowering, Value};
 use crate::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Init, Ref};
 
+pub const NOTHING_TO_FOLD: &str = "there is nothing to fold, and no `init`";
+
 impl Lowering<'_> {
     /// For operands of which nothing is known.
     pub fn combiner(&mut self, f: &Closure, commutative: bool) -> Combiner {
@@ -68,6 +70,14 @@ impl Lowering<'_> {
         self.function(&[], |coder| coder.evaluate(&init.value))
     }
 
+    /// `if_empty` is the fault of folding nothing without an `init`.
+    pub fn start(&mut self, init: Option<&Init>, if_empty: &str) -> Start {
+        match init {
+            Some(init) => Start::Init(self.init(init)),
+            None => Start::NonEmpty(self.fault([text(if_empty)])),
+        }
+    }
+
     pub fn fold(
         &mut self,
         over: &Ref,
@@ -85,7 +95,7 @@ impl Lowering<'_> {
         let (combiner, known) = self.combiner_over(f, commutative, &array, init.as_ref());
         let start = match init {
             Some(init) => Start::Init(init),
-            None => Start::NonEmpty(self.fault([text("there is nothing to fold, and no `init`")])),
+            None => Start::NonEmpty(self.fault([text(NOTHING_TO_FOLD)])),
         };
         let folded = self.fold_along(self.names(&over.element), &array, along, combiner, start);
         self.set_known(&folded.leaves, &known);

@@ -191,6 +191,7 @@ impl Lowering<'_> {
                 self.graph.symbols.faults.truncate(faults);
                 self.graph.symbols.prepared.truncate(prepared);
                 self.graph.symbols.text.truncate(arrays);
+                self.assumptions.retain(|condition| condition.index() < sizes);
                 self.symbolic.truncate(arrays, sizes);
                 self.knowledge.truncate(arrays, sizes);
                 self.facts.forget_since(facts);

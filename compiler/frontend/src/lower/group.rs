@@ -3,7 +3,7 @@
 
 use gc_ir::{Binary, Combiner, Compare, Function, Kind, Operator, Scalar, SizeId, Start, Var};
 
-use super::aggregates::{Recipe, Terms, has_limbs, needs_count};
+use super::aggregates::{Recipe, Terms, has_limbs, is_integer_sum, needs_count};
 use super::code::Coder;
 use super::known::Known;
 use super::slots::{Demand, Table, combined};
@@ -34,10 +34,15 @@ impl<'a> Lowering<'a> {
                 Some(self.mapped(&format!("value{number}"), aggregate.value.as_ref()?, &rows))
             });
         let values: Vec<_> = values.collect();
+        let most_rows = self.bound_of(shape[0]);
         if group.aggregates.iter().any(has_limbs) {
-            let most_rows = self.bound_of(shape[0]);
             self.require_numbered(most_rows, "sum exactly");
         }
+        let may_overflow = group.aggregates.iter().zip(&values).map(|(aggregate, value)| {
+            let terms = value.as_ref().and_then(|value| value.leaves.last()).filter(|_| is_integer_sum(aggregate));
+            terms.is_some_and(|&terms| self.sum_may_overflow(terms, most_rows, keyed.is_some()))
+        });
+        let may_overflow: Vec<_> = may_overflow.collect();
 
         let (mut terms, mut recipes) = (Terms::default(), Vec::new());
         let counts = group.aggregates.iter().any(needs_count);
@@ -50,7 +55,7 @@ impl<'a> Lowering<'a> {
                 let value = value.as_ref().filter(|_| aggregate.kind != AggregateKind::CountDistinct);
                 recipes.push(
                     (value.is_some() || aggregate.kind == AggregateKind::Count)
-                        .then(|| terms.recipe(coder, number, aggregate, value, counts)),
+                        .then(|| terms.recipe(coder, number, aggregate, value, counts, may_overflow[number])),
                 );
             }
             place.into_iter().flatten().chain(terms.values()).collect()

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use gc_ir::{Kind, Operator, Scan, Size, SizeId, Sizes};
+use gc_ir::{Kind, Operator, Scan, SizeId, Sizes};
 use itertools::Itertools;
 
 use super::{Lowering, Value};
@@ -32,9 +32,7 @@ impl Lowering<'_> {
     pub fn goes_by_lines(&mut self, array: &Value, axis: usize, reverse: bool) -> bool {
         let shape = self.shape_of(array);
         let suits_whole = axis + 1 == shape.len() && (reverse || self.ranks_walked_whole.contains(&shape.len()));
-        let symbols = &mut self.graph.symbols;
-        let is_given = |source| matches!(source, Size::Scalar(scalar) if symbols.is_scalar_input(scalar));
-        let is_known = symbols.sizes.sources(shape.clone()).into_iter().all(is_given);
+        let (is_known, symbols) = (self.depends_only_on_inputs(&shape), &mut self.graph.symbols);
         self.is_hopeful && is_known && !suits_whole && array.leaves.len() <= MOST_LEAVES && {
             let pays = lines_pay(&mut symbols.sizes, &shape, axis);
             symbols.sizes.as_constant(pays) != Some(0)

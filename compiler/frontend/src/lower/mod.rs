@@ -17,8 +17,10 @@ mod keys;
 mod known;
 mod layout;
 mod lines;
+mod overflow;
 mod reorder;
 mod segments;
+mod sequential;
 mod shapes;
 mod slots;
 mod sparse;
@@ -60,6 +62,8 @@ pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
         ranks_walked_whole: lines::ranks_walked_whole(source),
         is_hopeful: true,
         hopes: HashSet::new(),
+        assumptions: Vec::new(),
+        character_counts: None,
     };
     lowering.inputs();
     let outputs = lowering.outputs();
@@ -91,6 +95,10 @@ struct Lowering<'a> {
     is_hopeful: bool,
     /// The faults that end the hopeful one.
     hopes: HashSet<gc_ir::Fault>,
+    /// The conditions on the inputs under which the hopeful one is right.
+    assumptions: Vec<SizeId>,
+    /// See [`Lowering::count_characters`].
+    character_counts: Option<ArrayId>,
 }
 
 /// The value of a checked node. Each leaf has this very shape, unless they are the paths of a sparse matrix.
@@ -165,6 +173,18 @@ impl<'a> Lowering<'a> {
         let node = &self.source[step.node];
         let element = &node.element;
         Some(match &node.kind {
+            NodeKind::Fold { over, along, f, init, order, .. } if order.is_sequential() => {
+                self.sequential_fold(over, along.as_ref(), f, init.as_ref())
+            }
+            NodeKind::Scan { over, along, f, init, exclusive, reverse, order } if order.is_sequential() => {
+                self.sequential_scan(over, along, f, init.as_ref(), *exclusive, *reverse)
+            }
+            NodeKind::ReduceByKey { keys, values, f, order } if order.is_sequential() => {
+                self.sequential_reduce_by_key(keys, values, f)
+            }
+            NodeKind::Scatter { over, into, at, value, f: Some(f), order } if order.is_sequential() => {
+                self.sequential_scatter(over, into, at, value, f)
+            }
             NodeKind::Input(_) | NodeKind::State => unreachable!("`{}` is given its value", node.name),
             NodeKind::Size(size) => {
                 let size = self.sizes().intern(Size::Input(*size));
@@ -187,10 +207,10 @@ impl<'a> Lowering<'a> {
             }
             NodeKind::Stencil { over, boundary, f } => self.stencil(over, boundary, f),
             NodeKind::Filter { over, keep } => self.filter(over, keep),
-            NodeKind::Fold { over, along, f, init, commutative } => {
+            NodeKind::Fold { over, along, f, init, commutative, .. } => {
                 self.fold(over, along.as_ref(), f, init.as_ref(), *commutative)
             }
-            NodeKind::Scan { over, along, f, init, exclusive, reverse } => {
+            NodeKind::Scan { over, along, f, init, exclusive, reverse, .. } => {
                 let init = init.as_ref().map(|init| self.init(init));
                 let (combiner, known) = self.combiner_over(f, false, &self.value(over), init.as_ref());
                 let (exclusive, reverse) = (*exclusive, *reverse);
@@ -198,9 +218,9 @@ impl<'a> Lowering<'a> {
                 self.set_known(&running.leaves, &known);
                 running
             }
-            NodeKind::ReduceByKey { keys, values, f } => self.reduce_by_key(element, keys, values, f),
+            NodeKind::ReduceByKey { keys, values, f, .. } => self.reduce_by_key(element, keys, values, f),
             NodeKind::Expand { over, count, f } => self.expand(over, count, f),
-            NodeKind::Scatter { over, into, at, value, f } => self.scatter(over, into, at, value, f.as_ref()),
+            NodeKind::Scatter { over, into, at, value, f, .. } => self.scatter(over, into, at, value, f.as_ref()),
             NodeKind::Sort { over, by } => self.sort(over, by),
             NodeKind::Reshape { over, shape } => self.reshape(over, shape),
             NodeKind::Transpose { over, axes } => self.transposed(self.names(element), &self.value(over), axes),

@@ -1,7 +1,8 @@
 //! `Scatter` and `Sort`.
 
-use gc_ir::{ArrayId, Function, Key, Kind, Scatter, SizeId, Sort};
+use gc_ir::{ArrayId, Function, Key, Kind, Scatter, SizeId, Sort, Var};
 
+use super::code::Coder;
 use super::known::either;
 use super::slots::combined;
 use super::{Lowering, Value};
@@ -18,10 +19,7 @@ impl Lowering<'_> {
         let (array, target) = (self.value(over), self.value(into));
         let (shape, extents) = (self.shape_of(&array), self.shape_of(&target));
         let element = self.element(&shape, |coder| {
-            let at = coder.call_on_current(at, &array);
-            let send = coder.if_in_range(&into.name, &at, &extents, |coder, _| vec![coder.ir.boolean(true)]);
-            let at: Vec<_> = at.into_iter().map(|index| coder.as_i64(index)).collect();
-            [send, vec![coder.position(&at, &extents)], coder.call_on_current(value, &array)].concat()
+            [destination(coder, at, &array, &into.name, &extents).into(), coder.call_on_current(value, &array)].concat()
         });
         let known = either(&self.known_results(&element)[2..], &self.known_of_all(&target.leaves));
         let (combiner, known) = f.map(|f| self.combiner_of(f, true, known)).unzip();
@@ -126,4 +124,12 @@ impl Lowering<'_> {
         let node = self.append(&[], Function::default(), Kind::Sort(sort));
         self.add_results(node, names, &types, &[count])
     }
+}
+
+/// Whether a `Scatter` sends its current element, and to which row-major position. One that is out of range fails.
+pub fn destination(coder: &mut Coder, at: &Closure, over: &Value, into: &str, extents: &[SizeId]) -> [Var; 2] {
+    let at = coder.call_on_current(at, over);
+    let is_sent = coder.if_in_range(into, &at, extents, |coder, _| vec![coder.ir.boolean(true)])[0];
+    let at: Vec<_> = at.into_iter().map(|index| coder.as_i64(index)).collect();
+    [is_sent, coder.position(&at, extents)]
 }

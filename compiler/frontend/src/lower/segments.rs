@@ -228,7 +228,7 @@ fn is_boundary(coder: &mut Coder, mask: &Value, edge: Var) -> Var {
 }
 
 /// Whether the key `step` away from the current one is another, or there is none.
-fn key_changes(coder: &mut Coder, ty: &Element, keys: &Value, step: i64) -> Var {
+pub fn key_changes(coder: &mut Coder, ty: &Element, keys: &Value, step: i64) -> Var {
     let (own, (exists, other)) = (coder.current(keys), coder.adjacent(keys, step));
     let same = coder.same_keys(ty, &own, &other);
     let same = coder.and(exists, same);

@@ -8,14 +8,15 @@
 //! greater [`Prepared::Allowance`]. Once it would be nearly as large as the keys' range, it is addressed directly.
 
 use gc_ir::{
-    Array, ArrayId, Binary, Combiner, Compare, FaultId, Function, Kind, Op, Operator, Prepared, Scalar, Scatter, Size,
-    SizeId, Var,
+    Array, ArrayId, Binary, Combiner, Compare, FaultId, FaultPart, Function, Kind, Op, Operator, Prepared, Scalar,
+    Scatter, Size, SizeId, Var,
 };
 
 use super::code::Coder;
 use super::emit::text;
 use super::keys::KeyLayout;
 use super::known::{Known, Origin};
+use super::shapes::TOO_MANY;
 use super::words::Words;
 use super::{Lowering, Value};
 
@@ -148,14 +149,17 @@ impl Lowering<'_> {
         }
     }
 
-    /// `what` is done with the rows.
+    /// Requires so few rows that a `u32` numbers them. `what` is done with them.
     pub fn require_numbered(&mut self, rows: SizeId, what: &str) {
-        let fits = self.sizes().apply_constant(Operator::Less, rows, MOST_ROWS + 1);
-        self.require(
-            fits,
-            [text(format!("it can {what} at most {MOST_ROWS} rows, but there are up to ")), gc_ir::FaultPart::Signed],
-            &[rows],
-        );
+        self.require_rows(rows, MOST_ROWS, what);
+    }
+
+    pub fn require_rows(&mut self, rows: SizeId, most: i64, what: &str) {
+        if most < TOO_MANY - 1 {
+            let fits = self.sizes().apply_constant(Operator::Less, rows, most + 1);
+            let message = [text(format!("it can {what} at most {most} rows, but there are up to ")), FaultPart::Signed];
+            self.require(fits, message, &[rows]);
+        }
     }
 
     /// A value for each slot. `element` gives what a `Scatter`'s does, with a position from [`Table::claim`].

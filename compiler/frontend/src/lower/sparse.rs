@@ -12,6 +12,7 @@ use gc_plan::MOST_SPARSE_EXTENT;
 use super::code::Coder;
 use super::emit::{number, text};
 use super::segments::if_offset_is_valid;
+use super::sequential::Lines;
 use super::slots::combined;
 use super::{Lowering, Value};
 use crate::checked::{Code, Ref, SPARSE_PATHS, Spmv};
@@ -118,11 +119,7 @@ impl<'a> Lowering<'a> {
         let (shape, axis) = (self.shape_of(&matrix), usize::from(spmv.transpose));
         self.require_vector(spmv, self.canonical(vector.shape[0]), shape[1 - axis]);
 
-        let combiner = self.combiner(&spmv.add, true);
-        let start = match &spmv.init {
-            Some(init) => Start::Init(self.init(init)),
-            None => Start::NonEmpty(self.fault([text(NO_ELEMENTS)])),
-        };
+        let start = self.start(spmv.init.as_ref(), NO_ELEMENTS);
         let (names, entries) = (self.names(spmv.mul.gives()), [self.canonical(self.array(col).shape[0])]);
         let multiply = |coder: &mut Coder, index: ArrayId, value: ArrayId| {
             let [index, value] = [index, value].map(|leaf| coder.current_leaf(leaf));
@@ -132,6 +129,17 @@ impl<'a> Lowering<'a> {
         };
 
         let written = self.written[&row].clone();
+        if spmv.order.is_sequential() {
+            let (to, from) = if spmv.transpose { (col, row) } else { (row, col) };
+            let products =
+                self.generate(self.parts("products", spmv.mul.gives()), &entries, |coder| multiply(coder, from, value));
+            let offsets = self.checked_offsets(written.segments, entries[0]);
+            return match spmv.transpose {
+                true => self.fold_by_position(to, &products, shape[1], &spmv.add, &start),
+                false => self.fold_lines(names, &Lines::segments(products, offsets, shape[0]), &spmv.add, &start),
+            };
+        }
+        let combiner = self.combiner(&spmv.add, true);
         let (segments, col, value) = match self.layout(spmv, [written.segments.offsets, written.col, value], &shape) {
             Some([offsets, col, value]) => (Segments { offsets, ..written.segments }, col, value),
             None if spmv.transpose => {

@@ -41,9 +41,16 @@ impl Lowering<'_> {
             };
             hopes.push(symbols.sizes.intern(Size::Scalar(hope)));
         }
-        let product = symbols.sizes.product(&hopes);
+        let product = symbols.sizes.product(&[hopes, self.assumptions.clone()].concat());
         let condition = symbols.sizes.apply_constant(Operator::Equal, product, 1);
         self.and_lines_pay(condition)
+    }
+
+    /// Whether these sizes are known when the plan picks a variant.
+    pub fn depends_only_on_inputs(&self, sizes: &[SizeId]) -> bool {
+        let symbols = &self.graph.symbols;
+        let is_given = |source| matches!(source, Size::Scalar(scalar) if symbols.is_scalar_input(scalar));
+        symbols.sizes.sources(sizes.iter().copied()).into_iter().all(is_given)
     }
 
     /// The fault with which the hopeful variant gives up, and the run starts again with the other.
@@ -67,6 +74,7 @@ impl Lowering<'_> {
     fn variant(&mut self, is_hopeful: bool) -> (Vec<gc_ir::NodeId>, Vec<Value>) {
         self.is_hopeful = is_hopeful;
         self.within(|lowering| {
+            lowering.count_characters();
             lowering.show_inputs();
             lowering.region(RegionId::TOP);
             let stored = |source| {

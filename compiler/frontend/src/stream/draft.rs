@@ -152,6 +152,15 @@ impl Draft {
         self.add(kind, over.element.clone(), over.rank)
     }
 
+    /// Along the first axis.
+    pub fn concat(&mut self, first: &Ref, second: &Ref) -> Ref {
+        self.add(
+            NodeKind::Concat { over: vec![first.clone(), second.clone()], axis: 0 },
+            first.element.clone(),
+            first.rank,
+        )
+    }
+
     pub fn either(&mut self, condition: Expr, then: Ref, otherwise: Ref) -> Ref {
         let (element, rank) = (then.element.clone(), then.rank);
         self.add(NodeKind::If { condition: condition.code(), then, otherwise }, element, rank)

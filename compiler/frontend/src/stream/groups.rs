@@ -24,8 +24,8 @@ fn subtotals(Aggregate { kind, value, .. }: &Aggregate) -> Vec<Aggregate> {
     let sum = || {
         let widen = |term: Expr| {
             let ty = match term.ty.required() {
-                // A mean's sum must not wrap.
-                Element::Scalar(scalar) if *kind == Mean && scalar.is_integer() => Element::Decimal(0),
+                // A subtotal may be too large for an integer even if the total is not.
+                Element::Scalar(scalar) if scalar.is_integer() => Element::Decimal(0),
                 other => widened(other),
             };
             let ty = if term.ty.is_optional() { ty.optional() } else { ty };

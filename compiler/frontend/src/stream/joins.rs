@@ -8,7 +8,7 @@ use super::rows::is_empty;
 use super::totals::operator;
 use super::{Result, Splitter};
 use crate::checked::write::{BOOL, I64, choose, closure, indexed, truth, tuple};
-use crate::checked::{BinaryOp, Closure, Join, JoinKind, Node, NodeKind, Ref};
+use crate::checked::{BinaryOp, Closure, Join, JoinKind, Node, NodeKind, Order, Ref};
 
 impl Splitter<'_> {
     /// Puts the stream on the left.
@@ -86,5 +86,5 @@ fn marks(draft: &mut Draft, join: &Join) -> Ref {
     let over = draft.add(NodeKind::Join(partners.into()), numbered.clone(), 1).field(1);
     let into = draft.generate(join.right.dims(), |_| truth(false));
     let (at, value) = (closure([&I64], |[row]| row), closure([&I64], |_| truth(true)));
-    draft.add(NodeKind::Scatter { over, into, at, value, f: None }, BOOL, 1)
+    draft.add(NodeKind::Scatter { over, into, at, value, f: None, order: Order::Declared }, BOOL, 1)
 }

@@ -4,6 +4,7 @@
 //! stream, and [`totals`] and [`groups`] those that end one. Each of these gives some *partial* rows for each batch, from
 //! which the node is finished. All that is left is known before the first batch, or else after the last.
 
+mod accumulators;
 mod copy;
 mod draft;
 mod groups;
@@ -11,6 +12,7 @@ mod guards;
 mod joins;
 mod parts;
 mod rows;
+mod sequential;
 mod sieve;
 mod totals;
 
@@ -139,8 +141,7 @@ impl<'a> Splitter<'a> {
     /// Also gives the candidates.
     fn split(mut self) -> (Result<Split>, Vec<NodeId>) {
         let source = self.source;
-        let roots = source.outputs.iter().map(|output| output.source.node);
-        let mut needed = source.needed_by(roots.chain(source.first_checks).chain(source.last_checks));
+        let mut needed = source.needed_by(source.roots());
         let loops = source.nodes.iter().filter_map(|node| match &node.kind {
             NodeKind::Loop(repeat) => Some(repeat.body.iter().chain(repeat.state.iter().map(|state| &state.node))),
             _ => None,

@@ -2,12 +2,13 @@
 
 use gc_plan::Feed;
 
-use super::draft::Phase;
+use super::accumulators::{converted, converted_init, widen};
+use super::draft::{Draft, Phase};
 use super::{Result, Rows, Splitter};
 use crate::checked::write::{I64, choose, int, zero};
 use crate::checked::{
-    Along, BinaryOp, Builtin, Check, Closure, Code, Element, Expr, ExprKind, Init, Node, NodeId, NodeKind, Piece, Ref,
-    Scalar,
+    Along, BinaryOp, Builtin, Check, Closure, Code, Element, Expr, ExprKind, Init, Node, NodeId, NodeKind, Order,
+    Piece, Ref, Scalar, Value,
 };
 
 const WHOLE: &str = "reduce the rows first, or build without `--stream`";
@@ -61,8 +62,8 @@ impl Splitter<'_> {
                 rows.extents =
                     a.extents.into_iter().zip(b.extents).map(|(a, b)| a.filter(|a| Some(a) == b.as_ref())).collect();
             }
-            NodeKind::Scan { over, along: Along::Axis(0), f, init, exclusive, reverse: false } => {
-                let scanned = self.scan(over, f, init.as_ref(), *exclusive);
+            NodeKind::Scan { over, along: Along::Axis(0), f, init, exclusive, reverse: false, order } => {
+                let scanned = self.scan(over, f, init.clone(), *exclusive, order.clone());
                 return self.stream(scanned, rows, true);
             }
             NodeKind::Join(join) => {
@@ -188,29 +189,36 @@ impl Splitter<'_> {
     }
 
     /// Scans each batch behind the last row of the one before, or at first behind a row of `init`.
-    fn scan(&mut self, over: &Ref, f: &Closure, init: Option<&Init>, exclusive: bool) -> Ref {
-        let (element, rank, mut rows) = (&over.element, over.rank, over.clone());
-        let start = match init {
-            Some(init) => self
-                .draft
-                .add(NodeKind::Value(crate::checked::Value::Scalar(init.value.clone())), element.clone(), 0)
-                .at(&[]),
-            None => zero(element),
-        };
-        let shape = [&[int(init.is_some().into())], &over.dims()[1..]].concat();
-        let first = self.draft.generate(shape, |_| start);
-        self.carry(element, rank, |Self { draft, .. }, carry| {
-            let lead = draft.either(is_empty(carry), first, carry.clone());
-            let all =
-                draft.add(NodeKind::Concat { over: vec![lead.clone(), over.clone()], axis: 0 }, element.clone(), rank);
-            let (along, f) = (Along::Axis(0), f.clone());
-            let scan = NodeKind::Scan { over: all, along, f, init: None, exclusive: false, reverse: false };
-            let running = draft.add(scan, element.clone(), rank);
+    fn scan(&mut self, over: &Ref, f: &Closure, init: Option<Init>, exclusive: bool, order: Order) -> Ref {
+        let f = widen(&mut self.draft, f);
+        let wide = f.gives().clone();
+        let (terms, init) = (converted(&mut self.draft, over, &wide), converted_init(init, &wide));
+        let mut rows = terms.clone();
+        self.carry(&wide, over.rank, |Self { draft, .. }, carry| {
+            let (lead, all) = draft.behind_carry(carry, init.as_ref(), &terms);
+            let along = Along::Axis(0);
+            let scan = NodeKind::Scan { over: all, along, f, init: None, exclusive: false, reverse: false, order };
+            let running = draft.add(scan, wide.clone(), over.rank);
             let from = if exclusive { int(0) } else { lead.dim(0) };
             rows = draft.slice(&running, from.clone(), from.op(BinaryOp::Add, over.dim(0)));
-            draft.slice(&running, running.dim(0).op(BinaryOp::Sub, int(1)), running.dim(0))
+            draft.last_row(&running)
         });
-        rows
+        converted(&mut self.draft, &rows, &over.element)
+    }
+}
+
+impl Draft {
+    /// The row that leads a batch, and that followed by the batch's `rows`. It is the carry, or while that is empty a
+    /// row of `init`, or without that no row at all.
+    pub fn behind_carry(&mut self, carry: &Ref, init: Option<&Init>, rows: &Ref) -> (Ref, Ref) {
+        let start = match init {
+            Some(init) => self.add(NodeKind::Value(Value::Scalar(init.value.clone())), rows.element.clone(), 0).at(&[]),
+            None => zero(&rows.element),
+        };
+        let first = self.generate([&[int(init.is_some().into())], &rows.dims()[1..]].concat(), |_| start);
+        let lead = self.either(is_empty(carry), first, carry.clone());
+        let all = self.concat(&lead, rows);
+        (lead, all)
     }
 }
 

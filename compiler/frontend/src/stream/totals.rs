@@ -3,11 +3,12 @@
 
 use gc_plan::Feed;
 
+use super::accumulators::{converted, converted_init, widen};
 use super::draft::Draft;
 use super::rows::arrays_of;
 use super::{Result, Splitter};
-use crate::checked::write::{I64, choose, closure, int, truth, tuple, widened, zero};
-use crate::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Expr, ExprKind, Init, Node, NodeKind, Ref};
+use crate::checked::write::{I64, choose, closure, int, truth, tuple, zero};
+use crate::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Expr, Init, Node, NodeKind, Order, Ref};
 use crate::limits;
 
 pub fn ends_stream(kind: &NodeKind) -> bool {
@@ -24,20 +25,28 @@ pub fn ends_stream(kind: &NodeKind) -> bool {
 #[derive(Clone)]
 pub struct Folding {
     f: Closure,
-    is_along_rows: bool,
+    pub is_along_rows: bool,
     commutative: bool,
+    order: Order,
     identity: Option<Init>,
 }
 
 impl Folding {
     pub fn of_rows(f: Closure) -> Self {
-        Self { f, is_along_rows: true, commutative: false, identity: None }
+        Self { f, is_along_rows: true, commutative: false, order: Order::Declared, identity: None }
     }
 
     pub fn total(&self, draft: &mut Draft, over: &Ref, init: Option<Init>) -> Ref {
         let along = (self.is_along_rows && over.rank > 1).then_some(Along::Axis(0));
         let (rank, commutative) = (if along.is_some() { over.rank - 1 } else { 0 }, self.commutative);
-        let fold = NodeKind::Fold { over: over.clone(), along, f: self.f.clone(), init, commutative };
+        let fold = NodeKind::Fold {
+            over: over.clone(),
+            along,
+            f: self.f.clone(),
+            init,
+            commutative,
+            order: self.order.clone(),
+        };
         draft.add(fold, over.element.clone(), rank)
     }
 
@@ -50,7 +59,7 @@ impl Folding {
         }
         let (count, rest) = match self.is_along_rows {
             true => (over.dim(0), over.dims().split_off(1)),
-            false => (Expr { ty: I64, kind: ExprKind::Len(over.clone().into()) }, Vec::new()),
+            false => (over.len(), Vec::new()),
         };
         let none = draft.generate([vec![int(0)], rest].concat(), |_| zero(&over.element));
         draft.either(count.op(BinaryOp::Eq, int(0)), none, row)
@@ -61,20 +70,19 @@ pub fn operator(op: BinaryOp, ty: &Element) -> Closure {
     Closure { bare: Some(Bare::Operator(op)), ..closure([ty, ty], |[a, b]| a.op(op, b)) }
 }
 
-/// Floats are summed as `f64`s, so that the result does not get worse with the number of batches.
-fn is_plain_sum(f: &Closure) -> bool {
-    f.bare == Some(Bare::Operator(BinaryOp::Add)) && !f.gives().has_table_values()
-}
-
-fn converted(draft: &mut Draft, array: Ref, ty: &Element) -> Ref {
-    if array.element == *ty { array } else { draft.map(&[&array], closure([&array.element], |[x]| x.to(ty))) }
+fn reduce_by_key(draft: &mut Draft, keys: Ref, values: Ref, f: &Closure) -> Ref {
+    let element = Element::Record(vec![("key".into(), keys.element.clone()), ("value".into(), values.element.clone())]);
+    draft.add(NodeKind::ReduceByKey { keys, values, f: f.clone(), order: Order::Declared }, element, 1)
 }
 
 impl Splitter<'_> {
     pub(super) fn total(&mut self, node: &Node, mut kind: NodeKind, indexed: &[Ref]) -> Result<Ref> {
         let mut arrays = arrays_of(&mut kind);
-        if let NodeKind::ReduceByKey { f, .. } = kind {
+        if let NodeKind::ReduceByKey { f, order, .. } = kind {
             self.align(&mut arrays, true)?;
+            if order.is_sequential() {
+                return self.sequential_runs(&node.element, &arrays, f, order);
+            }
             return self.runs(&node.element, &arrays, &f);
         }
         if arrays[1..].iter().any(|into| self.streams.contains_key(&into.node)) {
@@ -83,10 +91,18 @@ impl Splitter<'_> {
         let origin = self.streamed(&arrays[0])?.origin;
         self.in_rows_of(&mut kind, origin, indexed)?;
         match kind {
-            NodeKind::Fold { over, along, f, init, commutative } => {
-                self.fold(over, Folding { f, is_along_rows: along.is_some(), commutative, identity: None }, init)
+            NodeKind::Fold { over, along, f, init, commutative, order } => {
+                let folding = Folding { f, is_along_rows: along.is_some(), commutative, order, identity: None };
+                if folding.order.is_sequential() {
+                    self.sequential_fold(over, folding, init)
+                } else {
+                    self.fold(over, folding, init)
+                }
             }
-            NodeKind::Scatter { over, into, at, value, f } => self.scatter(over, &into, at, value, f),
+            NodeKind::Scatter { over, into, at, value, f, order } if order.is_sequential() => {
+                self.sequential_scatter(&into, |into| NodeKind::Scatter { over, into, at, value, f, order })
+            }
+            NodeKind::Scatter { over, into, at, value, f, .. } => self.scatter(over, &into, at, value, f),
             NodeKind::GroupBy(group) => self.group_by(&node.element, &group),
             _ => unreachable!("no other node ends a stream"),
         }
@@ -128,24 +144,24 @@ impl Splitter<'_> {
         extent
     }
 
-    fn fold(&mut self, over: Ref, mut folding: Folding, mut init: Option<Init>) -> Result<Ref> {
-        let (narrow, mut wide) = (over.element.clone(), over.element.clone());
-        if is_plain_sum(&folding.f) {
-            wide = widened(&narrow);
-            folding.f = operator(BinaryOp::Add, &wide);
-            init = init.map(|init| Init { value: init.value.then(|value| value.to(&wide)), ..init });
-        }
+    fn fold(&mut self, over: Ref, mut folding: Folding, init: Option<Init>) -> Result<Ref> {
+        folding.f = widen(&mut self.draft, &folding.f);
+        let wide = folding.f.gives();
+        let (terms, init) = (converted(&mut self.draft, &over, wide), converted_init(init, wide));
         folding.identity = init.clone().filter(|init| init.is_identity);
-        let terms = converted(&mut self.draft, over, &wide);
         let partials = self.reduce(&terms, |draft, rows| folding.step(draft, rows))?;
         let total = folding.total(&mut self.draft, &partials, init);
-        Ok(converted(&mut self.draft, total, &narrow))
+        Ok(converted(&mut self.draft, &total, &over.element))
     }
 
-    /// Each batch scatters into a blank array, where a flag tells which positions have a value, unless it is a sum.
+    /// Each batch scatters into an array of zeros. Unless `f` is a plain sum, a flag tells which positions have a value.
     fn scatter(&mut self, over: Ref, into: &Ref, at: Closure, value: Closure, f: Option<Closure>) -> Result<Ref> {
-        let (ty, is_sum, draft) = (&into.element, f.as_ref().is_some_and(is_plain_sum), &mut self.draft);
-        let lift = |value: Expr| if is_sum { value.to(&widened(ty)) } else { tuple(vec![truth(true), value]) };
+        let (ty, draft) = (&into.element, &mut self.draft);
+        let f = f.map(|f| widen(draft, &f));
+        let wide = f.as_ref().map_or(ty, Closure::gives).clone();
+        let is_sum =
+            f.as_ref().is_some_and(|f| f.bare == Some(Bare::Operator(BinaryOp::Add))) && !ty.has_table_values();
+        let lift = |value: Expr| if is_sum { value.to(&wide) } else { tuple(vec![truth(true), value.to(&wide)]) };
         let value = value.then(lift);
         let lifted = value.gives().clone();
         let combine = match &f {
@@ -156,12 +172,13 @@ impl Splitter<'_> {
             }),
         };
         let blank = Ref { name: into.name.clone(), ..draft.generate(into.dims(), |_| zero(&lifted)) };
-        let scatter = NodeKind::Scatter { over, into: blank, at, value, f: f.map(|_| combine.clone()) };
+        let scatter =
+            NodeKind::Scatter { over, into: blank, at, value, f: f.map(|_| combine.clone()), order: Order::Declared };
         let sent = draft.add(scatter, lifted.clone(), into.rank);
         let sent = self.combined(&sent, combine.clone())?;
         let draft = &mut self.draft;
         let added = closure([ty, &lifted], |[before, sent]| draft.call(&combine, vec![lift(before), sent]));
-        Ok(draft.map(&[into, &sent], added.then(|sum| if is_sum { sum.to(ty) } else { sum.field(1) })))
+        Ok(draft.map(&[into, &sent], added.then(|sum| if is_sum { sum } else { sum.field(1) }.to(ty))))
     }
 
     /// The arrays that all batches give, combined element by element.
@@ -171,15 +188,19 @@ impl Splitter<'_> {
         Ok(folding.total(&mut self.draft, &rows, None))
     }
 
-    /// A run that crosses from one batch to the next is joined by the same node.
     fn runs(&mut self, element: &Element, arrays: &[Ref], f: &Closure) -> Result<Ref> {
-        let reduce = |draft: &mut Draft, keys, values| {
-            draft.add(NodeKind::ReduceByKey { keys, values, f: f.clone() }, element.clone(), 1)
-        };
-        let again = |draft: &mut Draft, runs: &Ref| reduce(draft, runs.field(0), runs.field(1));
-        let runs = reduce(&mut self.draft, arrays[0].clone(), arrays[1].clone());
-        let runs = self.gather(runs, again)?;
-        Ok(again(&mut self.draft, &runs))
+        let f = widen(&mut self.draft, f);
+        let values = converted(&mut self.draft, &arrays[1], f.gives());
+        let runs = reduce_by_key(&mut self.draft, arrays[0].clone(), values, &f);
+        let runs = self.merged_runs(runs, &f)?;
+        Ok(converted(&mut self.draft, &runs, element))
+    }
+
+    /// The runs of all batches, in which `f` has joined those that cross from one batch to the next.
+    pub(super) fn merged_runs(&mut self, runs: Ref, f: &Closure) -> Result<Ref> {
+        let join = |draft: &mut Draft, runs: &Ref| reduce_by_key(draft, runs.field(0), runs.field(1), f);
+        let runs = self.gather(runs, join)?;
+        Ok(join(&mut self.draft, &runs))
     }
 
     /// For a source node that takes the first rows of a sorted stream: that `Slice` of the unsorted one, and the `Sort`.

@@ -2,6 +2,7 @@
 
 mod access;
 mod builtins;
+mod characters;
 mod date;
 mod decimal;
 mod expression;

@@ -7,7 +7,7 @@ use super::Coder;
 
 /// The lowest and the highest bit of each byte.
 const ONES: i64 = 0x0101_0101_0101_0101;
-const HIGHS: i64 = ONES << 7;
+pub(super) const HIGHS: i64 = ONES << 7;
 
 /// The `i64` positions of some bytes in the text.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ impl Coder<'_, '_> {
         Bytes { start: self.add(start, skip), end: self.subtract(end, cut) }
     }
 
-    fn aligned_word(&mut self, index: Var) -> Var {
+    pub(super) fn aligned_word(&mut self, index: Var) -> Var {
         let [_, words] = self.lowering.text_arrays();
         self.ir.op(Scalar::U64, Op::Read(words, vec![index]))
     }
@@ -62,14 +62,14 @@ impl Coder<'_, '_> {
     }
 
     /// The mask of a word's first `count` bytes, which is not negative.
-    fn first_bytes(&mut self, count: Var) -> Var {
+    pub(super) fn first_bytes(&mut self, count: Var) -> Var {
         let (all, bits) = (self.ir.constant(Scalar::U64, u64::MAX), self.with(Binary::Mul, count, 8));
         let later = self.ir.binary(Binary::Shl, all, bits);
         self.not(later)
     }
 
     /// How many bytes of a word come before the first that is not 0, as an `i64`.
-    fn zero_bytes(&mut self, word: Var) -> Var {
+    pub(super) fn zero_bytes(&mut self, word: Var) -> Var {
         let bits = self.ir.unary(Unary::TrailingZeros, word);
         let bytes = self.with(Binary::Shr, bits, 3);
         self.as_i64(bytes)
@@ -84,7 +84,7 @@ impl Coder<'_, '_> {
     }
 
     /// Folds the words of some bytes, of which the last is filled up with zeros. There is at least one.
-    fn fold_words(&mut self, bytes: Bytes, init: Var, step: impl FnOnce(&mut Self, Var, Var) -> Var) -> Var {
+    pub(super) fn fold_words(&mut self, bytes: Bytes, init: Var, step: impl FnOnce(&mut Self, Var, Var) -> Var) -> Var {
         let round = |coder: &mut Self, [position, total]: [Var; 2]| {
             let (word, left) = (coder.word_at(position), coder.subtract(bytes.end, position));
             let mask = coder.first_bytes(left);
@@ -93,21 +93,6 @@ impl Coder<'_, '_> {
             (coder.ir.compare(Compare::Less, next, bytes.end), [next, step(coder, total, word)])
         };
         self.iterate([bytes.start, init], round)[1]
-    }
-
-    /// The number of characters.
-    pub(super) fn characters(&mut self, string: &[Var]) -> Var {
-        let bytes = self.bytes(string);
-        let len = self.subtract(bytes.end, bytes.start);
-        self.fold_words(bytes, len, |coder, count, word| {
-            // A byte that continues a character is 0b10xx_xxxx.
-            let (highs, seconds) = (coder.with(Binary::And, word, HIGHS), coder.with(Binary::Shl, word, 1));
-            let no_seconds = coder.not(seconds);
-            let marks = coder.and(highs, no_seconds);
-            let continuing = coder.ir.unary(Unary::CountOnes, marks);
-            let continuing = coder.as_i64(continuing);
-            coder.subtract(count, continuing)
-        })
     }
 
     /// A `u64` that equal strings share.
@@ -150,42 +135,6 @@ impl Coder<'_, '_> {
         };
         let zero = self.ir.int(0);
         self.iterate([zero, zero], round)[1]
-    }
-
-    pub(super) fn substring(&mut self, string: &[Var], from: Var, count: Var) -> Vec<Var> {
-        let whole = self.bytes(string);
-        let start = self.after_characters(whole, from);
-        let end = self.after_characters(Bytes { start, ..whole }, count);
-        let [skip, cut] = [(string[1], whole.start, start), (string[2], end, whole.end)].map(|(before, from, to)| {
-            let more = self.subtract(to, from);
-            let more = self.ir.cast(more, Scalar::U32);
-            self.add(before, more)
-        });
-        vec![string[0], skip, cut]
-    }
-
-    /// The position after so many characters, or else the end. The count is of any integer type.
-    fn after_characters(&mut self, bytes: Bytes, count: Var) -> Var {
-        if self.ir.as_integer(count).is_some_and(|count| count <= 0) {
-            return bytes.start;
-        }
-        let round = |coder: &mut Self, [position, left]: [Var; 2]| {
-            // A run of ASCII is one step, and so is any other character.
-            let word = coder.word_at(position);
-            let (highs, first) = (coder.with(Binary::And, word, HIGHS), coder.ir.cast(word, Scalar::U8));
-            let (run, width) = (coder.zero_bytes(highs), coder.width(first));
-            let run = coder.with(Binary::Max, run, 1);
-            let taken = coder.ir.binary(Binary::Min, run, left);
-            let step = coder.ir.binary(Binary::Mul, taken, width);
-            let (position, left) = (coder.add(position, step), coder.subtract(left, taken));
-            let tests =
-                [coder.compare_with(Compare::NotEqual, left, 0), coder.ir.compare(Compare::Less, position, bytes.end)];
-            (coder.all(&tests), [position, left])
-        };
-        let count = self.saturated(count);
-        let count = self.with(Binary::Max, count, 0);
-        let [position, _] = self.iterate([bytes.start, count], round);
-        self.ir.binary(Binary::Min, position, bytes.end)
     }
 
     /// The first position among some bytes where two given ones may stand, or else the end. Each comes with whether it
