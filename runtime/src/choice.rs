@@ -1,4 +1,5 @@
-//! Chooses a device for an artifact, and says what this machine has.
+//! Opens an artifact on the device that the user asked for, with the fallback from the GPU to the CPU, and lists this
+//! machine's devices.
 
 use std::str::FromStr;
 
@@ -56,7 +57,7 @@ pub enum OpenError {
 /// Loads an artifact's kernels. They are machine code, so open only artifacts that you trust.
 pub fn open(artifact: &Artifact, choice: DeviceChoice) -> Result<Opened<'_>, OpenError> {
     let on_gpu = |index| {
-        // A machine with no GPU is the deeper cause, so that is said first.
+        // If there is neither a GPU nor a PTX target, the missing GPU is the error to report.
         cuda::find_gpu()?;
         let (target, ptx) = artifact.ptx().ok_or(GpuError::NoTarget)?;
         Ok(Opened { device: Box::new(Gpu::open(index, target, ptx)?), program: &target.program, fallback: None })

@@ -1,11 +1,12 @@
-//! What the executor needs from a device.
+//! The [`Device`] trait: the memory, transfers and launches that a session needs in order to run a host program.
+//! `cuda`, `cpu` and the compiler's emulator implement it.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use gc_plan::KernelId;
 
-/// A place in a device's memory, as its kernels see it.
+/// An address in a device's memory, as its kernels see it.
 pub type Address = u64;
 
 /// Whose memory an address is in.
@@ -44,7 +45,7 @@ impl Default for Stream {
     }
 }
 
-/// A point in a device's queue of work, for [`Device::intervals`].
+/// Names a point in a device's queue of work, so that [`Device::intervals`] can say when the device reached it.
 #[derive(Clone, Copy, Debug)]
 pub struct Timestamp(pub u64);
 
@@ -78,15 +79,16 @@ pub trait Device: Send {
         Ok(gc_plan::available_memory())
     }
 
-    /// Where its memory is, if others can address that. It can then use theirs as it does an allocation.
+    /// Where the device's memory is, if a caller can address it too. The device can then use a caller's memory at that
+    /// location in place.
     fn location(&self) -> Option<Location> {
         None
     }
 
-    /// Puts later work in the caller's stream, or in its own again. All work so far has finished.
+    /// Puts later work in the caller's stream, or with `None` in the device's own. All earlier work must have finished.
     fn use_stream(&mut self, _stream: Option<Stream>) {}
 
-    /// Waits for the work of all that share the device.
+    /// Waits for all work on the device, that of other libraries too.
     fn wait_for_others(&mut self) -> Result<(), DeviceError> {
         Ok(())
     }
@@ -105,7 +107,7 @@ pub trait Device: Send {
 
     fn fill(&mut self, to: Address, byte: u8, bytes: usize) -> Result<(), DeviceError>;
 
-    /// The two ranges do not overlap.
+    /// Copies within the device's memory. The two ranges do not overlap.
     fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), DeviceError>;
 
     /// Runs one or more blocks of a kernel.
@@ -114,7 +116,7 @@ pub trait Device: Send {
     /// How many blocks of this kernel run at once: at least 1.
     fn resident_blocks(&self, kernel: KernelId) -> u64;
 
-    /// How many parts it has that each run blocks by themselves: at least 1.
+    /// How many multiprocessors (SMs) the device has: at least 1.
     fn multiprocessors(&self) -> usize {
         1
     }
@@ -134,13 +136,13 @@ pub trait Device: Send {
         Ok(())
     }
 
-    /// Notes the time at which the work so far finishes, without waiting. The default reads the host's clock.
+    /// Records when the work so far finishes, without waiting for it. The default reads the host's clock.
     fn timestamp(&mut self) -> Result<Timestamp, DeviceError> {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         Ok(Timestamp(START.elapsed().as_nanos() as u64))
     }
 
-    /// Waits, and gives the time from each mark to the next. No mark made so far is valid afterwards.
+    /// Waits, and returns the time from each timestamp to the next. All timestamps so far are invalid afterwards.
     fn intervals(&mut self, timestamps: &[Timestamp]) -> Result<Vec<Duration>, DeviceError> {
         Ok(timestamps.windows(2).map(|pair| Duration::from_nanos(pair[1].0 - pair[0].0)).collect())
     }

@@ -1,4 +1,4 @@
-//! The one error of the library.
+//! The public error of the Rust library, which the C and Python ones pass on. The runtime's own errors convert to it.
 
 use std::fmt;
 
@@ -70,7 +70,7 @@ impl From<ArtifactError> for Error {
 impl From<OpenError> for Error {
     fn from(error: OpenError) -> Self {
         match error {
-            // Its own help is for the command line.
+            // `OpenError`'s own message suggests `--device cpu`, which means nothing to a library's caller.
             OpenError::Gpu(cause) => ErrorKind::Device.because(format!("cannot run on the GPU: {cause}")),
             _ => ErrorKind::Device.because(error),
         }
@@ -94,7 +94,7 @@ impl From<RunError> for Error {
     }
 }
 
-/// Says that a name is none of the `known` ones, and which of them is near it.
+/// The message for a name that is none of the `known` ones. It suggests the closest.
 pub(crate) fn unknown_name(kind: &str, name: &str, known: &[String]) -> String {
     let distance = |other: &&String| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
     let all = format!("the {kind}s are `{}`", known.join("`, `"));

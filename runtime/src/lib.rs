@@ -39,6 +39,6 @@ pub use {
     cpu::CpuError,
     cuda::GpuError,
     device::{Address, Device, DeviceError, Timestamp},
-    gc_cocktail::{Share, SparseFormat},
+    gc_cocktail::{FormatShare, SparseFormat},
     session::{Bindings, Interrupt, KernelProfile, MatrixProfile, Preferences, RunError, Session},
 };

@@ -1,4 +1,4 @@
-//! `gc-run`: runs an artifact.
+//! The `gc-run` program: parses the command line, and runs or describes an artifact. `command` does the work.
 
 use std::io::Write;
 use std::path::PathBuf;

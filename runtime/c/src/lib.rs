@@ -1,4 +1,5 @@
-//! The functions of `include/gcrun.h`, which also says what each asks of its caller.
+//! The C library: implements `include/gcrun.h` over the Rust library. The header says what each function asks of its
+//! caller.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
@@ -7,30 +8,30 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{ptr, slice};
 
 use gc_plan::Element;
-use gc_run::dlpack::{Export, Tensor};
+use gc_run::dlpack::{DLTensor, TensorExport};
 use gc_run::{Array, ErrorKind, Leaf, Location, Options, Span, Stream};
 
-struct Program {
+struct CProgram {
     program: gc_run::Program,
     device: CString,
 }
 
-struct Outputs {
+struct COutputs {
     outputs: gc_run::Outputs,
     stream: Stream,
-    /// What the caller has been given pointers into.
+    /// The tensors and JSON texts that the caller has pointers into.
     handed_out: Mutex<Vec<Box<dyn Send>>>,
 }
 
-struct Error {
+struct CError {
     kind: c_int,
     message: CString,
 }
 
 #[repr(C)]
-struct Input {
+struct CInput {
     name: *const c_char,
-    tensor: *const Tensor,
+    tensor: *const DLTensor,
     json: *const c_char,
 }
 
@@ -56,8 +57,8 @@ unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Outcome<&'a str> {
     text.to_str().map_err(|_| wrong(format!("`{name}` is not UTF-8")))
 }
 
-/// Writes a result, or gives the error. A panic must not unwind into C.
-fn answer<T>(result: Option<&mut MaybeUninit<T>>, work: impl FnOnce() -> Outcome<T>) -> Option<Box<Error>> {
+/// Runs the body of an exported function: writes its result, or returns its error. A panic must not unwind into C.
+fn answer<T>(result: Option<&mut MaybeUninit<T>>, work: impl FnOnce() -> Outcome<T>) -> Option<Box<CError>> {
     let write = || given(result, "result").and_then(|result| work().map(|value| _ = result.write(value)));
     let bug = |_| Err(ErrorKind::Device.because("a bug in gc; please report it with the graph"));
     let error = panic::catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(bug).err()?;
@@ -68,10 +69,10 @@ fn answer<T>(result: Option<&mut MaybeUninit<T>>, work: impl FnOnce() -> Outcome
         ErrorKind::Memory => 5,
         _ => 4,
     };
-    Some(Error { kind, message: c_string(&error.to_string()) }.into())
+    Some(CError { kind, message: c_string(&error.to_string()) }.into())
 }
 
-impl Program {
+impl CProgram {
     fn new(program: gc_run::Program) -> Box<Self> {
         Self { device: c_string(program.device()), program }.into()
     }
@@ -80,7 +81,7 @@ impl Program {
     /// The arguments are as `gcrun_call` takes them.
     unsafe fn arguments<'a>(
         &self,
-        inputs: *const Input,
+        inputs: *const CInput,
         count: usize,
         stream: *mut c_void,
     ) -> Outcome<(Vec<(&'a str, Array)>, Options)> {
@@ -96,7 +97,7 @@ impl Program {
 
     /// # Safety
     /// As for [`arguments`](Self::arguments).
-    unsafe fn input<'a>(&self, input: &Input) -> Outcome<(&'a str, Array)> {
+    unsafe fn input<'a>(&self, input: &CInput) -> Outcome<(&'a str, Array)> {
         // SAFETY: the caller vouches for all three.
         unsafe {
             let path = text(input.name, "name")?;
@@ -117,8 +118,8 @@ impl Program {
     }
 }
 
-impl Outputs {
-    fn tensor(&self, path: &str, on_host: bool) -> Outcome<Tensor> {
+impl COutputs {
+    fn tensor(&self, path: &str, on_host: bool) -> Outcome<DLTensor> {
         let (element, Array { shape, mut leaves }) = self.outputs.typed(path)?;
         if !matches!(element, Element::Scalar(_) | Element::Date) {
             return Err(wrong(format!("output `{path}` holds `{element}`, which is no tensor; take a field, or JSON")));
@@ -127,7 +128,7 @@ impl Outputs {
         if on_host && leaf.location() != Location::Host {
             leaf = Leaf::Span(Span::of(leaf.into_column(Stream::default())?.into()));
         }
-        let export = Export::new(&leaf, &shape, Some(self.stream));
+        let export = TensorExport::new(&leaf, &shape, Some(self.stream));
         let tensor = export.tensor();
         self.keep(export);
         Ok(tensor)
@@ -151,99 +152,99 @@ impl Outputs {
 unsafe extern "C" fn gcrun_load(
     folder: *const c_char,
     device: *const c_char,
-    result: Option<&mut MaybeUninit<Box<Program>>>,
-) -> Option<Box<Error>> {
+    result: Option<&mut MaybeUninit<Box<CProgram>>>,
+) -> Option<Box<CError>> {
     answer(result, || {
         // SAFETY: the caller vouches for the strings.
         let (folder, device) = unsafe { (text(folder, "folder")?, text(device, "device")?) };
         let choice = device.parse().map_err(|cause| wrong(format!("there is no device `{device}`: {cause}")))?;
-        gc_run::Program::load(folder, choice).map(Program::new)
+        gc_run::Program::load(folder, choice).map(CProgram::new)
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gcrun_device(program: Option<&Program>) -> *const c_char {
+extern "C" fn gcrun_device(program: Option<&CProgram>) -> *const c_char {
     program.map_or(ptr::null(), |program| program.device.as_ptr())
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gcrun_bind(
-    program: Option<&Program>,
-    inputs: *const Input,
+    program: Option<&CProgram>,
+    inputs: *const CInput,
     count: usize,
     stream: *mut c_void,
-    result: Option<&mut MaybeUninit<Box<Program>>>,
-) -> Option<Box<Error>> {
+    result: Option<&mut MaybeUninit<Box<CProgram>>>,
+) -> Option<Box<CError>> {
     answer(result, || {
         let program = given(program, "program")?;
         // SAFETY: the caller vouches for them, and keeps the tensors' memory as it is.
         let (inputs, options) = unsafe { program.arguments(inputs, count, stream) }?;
-        program.program.bind_with(inputs, &options).map(Program::new)
+        program.program.bind_with(inputs, &options).map(CProgram::new)
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gcrun_call(
-    program: Option<&Program>,
-    inputs: *const Input,
+    program: Option<&CProgram>,
+    inputs: *const CInput,
     count: usize,
     stream: *mut c_void,
-    result: Option<&mut MaybeUninit<Box<Outputs>>>,
-) -> Option<Box<Error>> {
+    result: Option<&mut MaybeUninit<Box<COutputs>>>,
+) -> Option<Box<CError>> {
     answer(result, || {
         let program = given(program, "program")?;
         // SAFETY: the caller vouches for them, and the call is done with them when it returns.
         let (inputs, options) = unsafe { program.arguments(inputs, count, stream) }?;
         let outputs = program.program.call_with(inputs, &options)?;
-        Ok(Outputs { outputs, stream: options.stream, handed_out: Mutex::default() }.into())
+        Ok(COutputs { outputs, stream: options.stream, handed_out: Mutex::default() }.into())
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gcrun_output(
-    outputs: Option<&Outputs>,
+    outputs: Option<&COutputs>,
     path: *const c_char,
-    result: Option<&mut MaybeUninit<Tensor>>,
-) -> Option<Box<Error>> {
+    result: Option<&mut MaybeUninit<DLTensor>>,
+) -> Option<Box<CError>> {
     // SAFETY: the caller vouches for the string.
     answer(result, || given(outputs, "outputs")?.tensor(unsafe { text(path, "path") }?, false))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gcrun_output_on_host(
-    outputs: Option<&Outputs>,
+    outputs: Option<&COutputs>,
     path: *const c_char,
-    result: Option<&mut MaybeUninit<Tensor>>,
-) -> Option<Box<Error>> {
+    result: Option<&mut MaybeUninit<DLTensor>>,
+) -> Option<Box<CError>> {
     // SAFETY: the caller vouches for the string.
     answer(result, || given(outputs, "outputs")?.tensor(unsafe { text(path, "path") }?, true))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gcrun_output_json(
-    outputs: Option<&Outputs>,
+    outputs: Option<&COutputs>,
     path: *const c_char,
     result: Option<&mut MaybeUninit<*const c_char>>,
-) -> Option<Box<Error>> {
+) -> Option<Box<CError>> {
     // SAFETY: the caller vouches for the string.
     answer(result, || given(outputs, "outputs")?.json(unsafe { text(path, "path") }?))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gcrun_error_kind(error: Option<&Error>) -> c_int {
+extern "C" fn gcrun_error_kind(error: Option<&CError>) -> c_int {
     error.map_or(0, |error| error.kind)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gcrun_error_message(error: Option<&Error>) -> *const c_char {
+extern "C" fn gcrun_error_message(error: Option<&CError>) -> *const c_char {
     error.map_or(ptr::null(), |error| error.message.as_ptr())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gcrun_program_free(_: Option<Box<Program>>) {}
+extern "C" fn gcrun_program_free(_: Option<Box<CProgram>>) {}
 
 #[unsafe(no_mangle)]
-extern "C" fn gcrun_outputs_free(_: Option<Box<Outputs>>) {}
+extern "C" fn gcrun_outputs_free(_: Option<Box<COutputs>>) {}
 
 #[unsafe(no_mangle)]
-extern "C" fn gcrun_error_free(_: Option<Box<Error>>) {}
+extern "C" fn gcrun_error_free(_: Option<Box<CError>>) {}

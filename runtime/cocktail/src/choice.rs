@@ -1,4 +1,5 @@
-//! Decides which rows the slices hold, and in which format the rest lie.
+//! Decides, by the model in `cost`, which rows the slices hold, and whether the rest are stored as sorted blocks or as
+//! pieces.
 
 use gc_plan::Sparse;
 use gc_plan::cocktail::{ROWS, STEPS};
@@ -6,28 +7,30 @@ use rayon::prelude::*;
 
 use crate::cost::{BYTE, Gathers, LAUNCH, PARTIAL, PIECE, SCATTERED_STEP, SORTED_ENTRY};
 use crate::encoding::Slice;
-use crate::{Capacity, SparseFormat, sorted};
+use crate::{DeviceLimits, SparseFormat, sorted};
 
-/// A thread takes a slice's steps one after another. It may always take this many, which last about as long as a launch.
+/// One thread takes a row's entries in turn, so long rows are kept out of slices. This many steps last about as long as
+/// a launch, and are always allowed.
 const FEW_STEPS: usize = 96;
 const USUAL_INDEX_BYTES: usize = 2;
-/// Slices that are worth a task of their own.
+/// The fewest slices that are worth a parallel task.
 const GRAIN: usize = 256;
 
 pub struct Choice {
-    /// For each slice, the most entries of a row that it holds.
+    /// For each slice, the length of the longest row that it may hold.
     pub limits: Vec<usize>,
-    /// The longer rows, rising.
+    /// The rows that are too long for their slices, in rising order.
     pub rest: Vec<u32>,
     pub format: SparseFormat,
 }
 
-/// What a slice's rows take.
+/// The predicted times of one slice's rows.
 struct Estimate {
-    /// Those that it would hold, and the longer ones in pieces.
+    /// The time of the rows that the slice would hold.
     held: f64,
+    /// The time of its longer rows, as pieces.
     in_pieces: f64,
-    /// At best, if all were sorted.
+    /// The least time that all its rows could take in sorted blocks.
     sorted: f64,
     steps: usize,
 }
@@ -38,7 +41,7 @@ impl Estimate {
     }
 }
 
-pub fn choose(matrix: Sparse, capacity: Capacity, forced: Option<SparseFormat>) -> Choice {
+pub fn choose(matrix: Sparse, device: DeviceLimits, forced: Option<SparseFormat>) -> Choice {
     let choice = |limits: Vec<usize>, format| {
         let is_over = |&row: &u32| matrix.row(row as usize).len() > limits[row as usize / ROWS];
         Choice { rest: (0..matrix.rows() as u32).into_par_iter().filter(is_over).collect(), limits, format }
@@ -47,11 +50,12 @@ pub fn choose(matrix: Sparse, capacity: Capacity, forced: Option<SparseFormat>) 
         Some(format @ (SparseFormat::Sorted | SparseFormat::Pieces)) => {
             return choice(vec![0; matrix.rows().div_ceil(ROWS)], format);
         }
-        Some(_) => return choice(limits(matrix, capacity), SparseFormat::Pieces),
-        None => choice(limits(matrix, capacity), SparseFormat::Pieces),
+        Some(_) => return choice(limits(matrix, device), SparseFormat::Pieces),
+        None => choice(limits(matrix, device), SparseFormat::Pieces),
     };
     let estimates = estimates(matrix, &unsorted.limits);
-    // A few slices among sorted rows would only keep the last launch waiting for their threads.
+    // If slices would save less than a launch costs, all rows are sorted: a few slices would only keep the last launch
+    // waiting.
     let are_few = estimates.iter().map(|estimate| estimate.gain_over_sorted().max(0.0)).sum::<f64>() < LAUNCH;
     let stays = |estimate: &Estimate| !are_few && estimate.gain_over_sorted() > 0.0;
     let limits =
@@ -65,7 +69,7 @@ pub fn choose(matrix: Sparse, capacity: Capacity, forced: Option<SparseFormat>) 
     let replaced = replaced.sum::<f64>()
         + tail.unwrap_or(0) as f64 * SCATTERED_STEP
         + if unsorted.rest.is_empty() { 0.0 } else { LAUNCH };
-    if !sorted.rest.is_empty() && sorted::time(matrix, &sorted.rest, capacity) < replaced { sorted } else { unsorted }
+    if !sorted.rest.is_empty() && sorted::time(matrix, &sorted.rest, device) < replaced { sorted } else { unsorted }
 }
 
 fn estimates(matrix: Sparse, limits: &[usize]) -> Vec<Estimate> {
@@ -99,8 +103,8 @@ fn estimates(matrix: Sparse, limits: &[usize]) -> Vec<Estimate> {
 }
 
 /// For each slice, the longest row to hold. A longer one would pad the others, or keep the device waiting for one thread.
-fn limits(matrix: Sparse, capacity: Capacity) -> Vec<usize> {
-    let most = (matrix.col.len() / (capacity.slices * ROWS)).clamp(FEW_STEPS, STEPS.most as usize);
+fn limits(matrix: Sparse, device: DeviceLimits) -> Vec<usize> {
+    let most = (matrix.col.len() / (device.slices * ROWS)).clamp(FEW_STEPS, STEPS.most as usize);
     let entry = (4 + matrix.value.scalar().bytes()) as f64 * BYTE;
     let best = |number: usize| {
         let mut lens: Vec<_> =
@@ -142,7 +146,7 @@ mod tests {
         }
         let value = Column::zeroed(Scalar::F32, col.len()).unwrap();
         let matrix = Sparse { cols: 122_000, offsets: &offsets, col: &col, value: &value };
-        let choice = choose(matrix, Capacity { slots: 24_576, blocks: 132, slices: 6336 }, None);
+        let choice = choose(matrix, DeviceLimits { slots: 24_576, blocks: 132, slices: 6336 }, None);
         assert_eq!((choice.format, choice.rest.len()), (SparseFormat::Sorted, 120_000));
     }
 }

@@ -1,5 +1,5 @@
-//! What a part of a product takes, in picoseconds of the whole device. The figures were fitted on an H100; only their
-//! ratios matter.
+//! The cost model that `choice` compares formats by: the time of each part of a product, in picoseconds of the whole
+//! device. The figures were fitted on an H100; only their ratios matter.
 
 use gc_plan::cocktail::ROWS;
 
@@ -15,28 +15,28 @@ pub const SCATTERED_STEP: f64 = 8e4;
 pub const PIECE: f64 = 300.0;
 /// Adding an entry to its slot.
 pub const SORTED_ENTRY: f64 = 3.3;
-/// Leaving a partial total, and picking it up.
+/// Storing a partial total, and loading it again.
 pub const PARTIAL: f64 = 6.0;
 
-/// Fetching a part of the vector that the first cache lacks: for each line, and for each of its sectors.
+/// An L1 miss on the vector: the time for each cache line, and for each of its sectors.
 const LINE_MISS: f64 = 3.3;
 const SECTOR_MISS: f64 = 5.0;
 /// Each line that one load of a warp touches.
 const LINE_ACCESS: f64 = 4.3;
 const LINE_BYTES: usize = 128;
 const SECTOR_BYTES: usize = 32;
-/// A vector of this size stays in the first cache.
+/// A vector of up to this size stays in L1.
 const CACHED_BYTES: usize = 96 << 10;
-/// The slices of one block of threads, and the sectors that they can count on keeping.
+/// The slices of one thread block, and the sectors that they can count on keeping in L1.
 const NEIGHBOURS: usize = 4;
 const CACHED_SECTORS: usize = 2048;
 
-/// The reads of the vector, whose elements are taken to be as wide as the entries.
+/// Predicts the time of gathering from the vector, whose elements are assumed to be as wide as the matrix's.
 pub struct Gathers {
     is_cached: bool,
-    /// From a column to its line, and to its sector.
+    /// The shifts from a column to its cache line, and to its sector.
     shifts: [u32; 2],
-    /// The lines and the sectors that are cached, each with the block that fetched it.
+    /// A direct-mapped model of L1: the cached lines and sectors, each tagged with the thread block that fetched it.
     cache: Vec<[u64; 2]>,
 }
 
@@ -51,14 +51,14 @@ impl Gathers {
         misses.max(accesses as f64 * LINE_ACCESS)
     }
 
-    /// When neighbouring lanes take neighbouring entries.
+    /// The time when neighbouring lanes take neighbouring entries.
     pub fn in_order(&self, cols: &[i32]) -> f64 {
         let changes =
             self.shifts.map(|shift| 1 + cols.windows(2).filter(|pair| (pair[0] ^ pair[1]) >> shift != 0).count());
         self.time(changes[0], changes)
     }
 
-    /// When each lane takes a row.
+    /// The time when each lane takes a row.
     pub fn by_rows(&mut self, slice: &Slice) -> f64 {
         let (block, mut misses) = ((slice.first / ROWS / NEIGHBOURS) as u64, [0; 2]);
         for &col in slice.rows.iter().copied().flatten() {
@@ -69,7 +69,7 @@ impl Gathers {
                     usize::from(std::mem::replace(&mut self.cache[set as usize % CACHED_SECTORS][level], tag) != tag);
             }
         }
-        // The middle step stands for all.
+        // The lines that the middle step touches are taken as typical of all steps.
         let mut lines: Vec<_> =
             slice.rows.iter().filter_map(|row| Some(row.get(slice.longest / 2)? >> self.shifts[0])).collect();
         lines.sort_unstable();

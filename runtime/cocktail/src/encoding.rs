@@ -1,4 +1,5 @@
-//! The ways to write down the columns of a slice.
+//! Encodes the column indices of one slice: as diagonals, as 16-bit deltas, or as runs of adjacent columns, whichever
+//! is smallest. [`gc_plan::cocktail`] defines the three.
 
 use gc_plan::Sparse;
 use gc_plan::cocktail::{DIAGONALS, NARROW, NO_COLUMN, NO_DELTA, ROWS, RUNS, STEPS};
@@ -8,11 +9,18 @@ use crate::SparseFormat;
 /// The widest dense block that is looked for.
 const LONGEST_RUN: usize = 8;
 
-/// The columns of the rows that a slice holds. The others are empty here.
+/// The column indices of a slice's rows. A row that is too long for the slice is empty here.
 pub struct Slice<'a> {
     pub first: usize,
     pub rows: [&'a [i32]; ROWS],
     pub longest: usize,
+}
+
+struct Diagonal {
+    /// The column less the row.
+    offset: i32,
+    /// A bit for each row of the slice that has an entry on it.
+    rows: u32,
 }
 
 #[derive(Default)]
@@ -45,7 +53,7 @@ impl<'a> Slice<'a> {
         Self { first, rows, longest: rows.iter().map(|row| row.len()).max().unwrap_or(0) }
     }
 
-    /// In the `forced` format if that can hold it, and else in the fewest bytes.
+    /// Encodes the slice in the `forced` format if that can hold it, and otherwise in the fewest bytes.
     pub fn encode(&self, value_bytes: usize, forced: Option<SparseFormat>) -> Encoding {
         let attempt = match forced {
             _ if self.longest == 0 => Some(Encoding::default()),
@@ -67,27 +75,27 @@ impl<'a> Slice<'a> {
         self.diagonals(to_beat / (step_bytes + 8)).or(narrow).unwrap_or_else(|| self.runs(run, leaders))
     }
 
-    /// `None` if there are more than `most`, or the columns do not rise.
+    /// `None` if there are more than `most` diagonals, or a row's columns do not rise.
     fn diagonals(&self, most: usize) -> Option<Encoding> {
-        let mut diagonals: Vec<(i32, u32)> = Vec::new();
+        let mut diagonals: Vec<Diagonal> = Vec::new();
         for (lane, row) in self.rows.iter().enumerate().filter(|(_, row)| !row.is_empty()) {
             let mut next = 0;
             if !row.is_sorted_by(|a, b| a < b) {
                 return None;
             }
             for offset in row.iter().map(|col| col - (self.first + lane) as i32) {
-                next += diagonals[next..].iter().take_while(|known| known.0 < offset).count();
-                if diagonals.get(next).is_none_or(|known| known.0 != offset) {
-                    diagonals.insert(next, (offset, 0));
+                next += diagonals[next..].iter().take_while(|known| known.offset < offset).count();
+                if diagonals.get(next).is_none_or(|known| known.offset != offset) {
+                    diagonals.insert(next, Diagonal { offset, rows: 0 });
                 }
-                diagonals[next].1 |= 1 << lane;
+                diagonals[next].rows |= 1 << lane;
                 next += 1;
             }
             if diagonals.len() > most.min(STEPS.most as usize) {
                 return None;
             }
         }
-        let indices = diagonals.iter().flat_map(|&(offset, rows)| [offset as u32, rows]).collect();
+        let indices = diagonals.iter().flat_map(|&Diagonal { offset, rows }| [offset as u32, rows]).collect();
         Some(Encoding { kind: DIAGONALS, steps: diagonals.len(), indices, ..Encoding::default() })
     }
 
@@ -107,7 +115,7 @@ impl<'a> Slice<'a> {
         Some(Encoding { kind: NARROW, steps: self.longest, indices, ..Encoding::default() })
     }
 
-    /// The most adjacent columns that all entries come in.
+    /// The greatest length such that every row consists of runs of that many adjacent columns.
     fn run(&self) -> usize {
         let is_whole = |row: &[i32], run| {
             row.len().is_multiple_of(run) && row.chunks(run).all(|cols| cols.is_sorted_by(|a, b| a + 1 == *b))
@@ -115,7 +123,7 @@ impl<'a> Slice<'a> {
         (2..=LONGEST_RUN).rev().find(|&run| self.rows.iter().all(|row| is_whole(row, run))).unwrap_or(1)
     }
 
-    /// The rows whose columns differ from those of the row before.
+    /// A mask of the rows whose columns differ from those of the row before.
     fn leaders(&self) -> u32 {
         (1..ROWS).fold(1, |leaders, lane| leaders | u32::from(self.rows[lane] != self.rows[lane - 1]) << lane)
     }

@@ -1,8 +1,11 @@
 //! Lays out each part of a sparse matrix in the format that a GPU multiplies fastest, after Su and Keutzer, "clSpMV: A
 //! Cross-Platform OpenCL SpMV Framework on GPUs" (2012). [`gc_plan::cocktail`] describes the result.
 //!
-//! Unlike the paper it times nothing on the device: `cost` predicts from bytes, gathers and launches. And it cuts a
-//! matrix by rows, not into summands, so that each result has one owner.
+//! Unlike the paper, it times nothing on the device: `cost` predicts from bytes, gathers and launches. It also cuts a
+//! matrix by rows, and not into summands, so that one thread finishes each result.
+//!
+//! `choice` decides which rows go where. `slices` writes those that suit sliced ELL or one of its variants, and
+//! `sorted` or `pieces` writes the rest.
 
 mod choice;
 mod cost;
@@ -42,28 +45,29 @@ pub enum SparseFormat {
     Pieces,
 }
 
-/// What a device's kernels can take.
+/// The limits of the device and its kernels that a layout must suit.
 #[derive(Clone, Copy, Debug)]
-pub struct Capacity {
-    /// In a block of sorted entries.
+pub struct DeviceLimits {
+    /// The most slots, or partial totals, in a block of sorted entries.
     pub slots: usize,
-    /// The blocks of sorted entries, and the slices, that run at once.
+    /// How many blocks of sorted entries run at once.
     pub blocks: usize,
+    /// How many slices run at once.
     pub slices: usize,
 }
 
 /// The part of a matrix that has one format.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Share {
+pub struct FormatShare {
     pub format: SparseFormat,
     pub rows: usize,
     pub entries: usize,
-    /// The values that are stored, and are no entries.
+    /// How many stored values are padding.
     pub padding: usize,
     pub bytes: usize,
 }
 
-impl Share {
+impl FormatShare {
     pub fn of_compressed_rows(columns: [&Column; 3]) -> Self {
         let (rows, entries) = (columns[0].len().saturating_sub(1), columns[1].len());
         Self {
@@ -82,41 +86,45 @@ pub struct Cocktail {
     pub rest: [Column; 3],
     pub starts: Column,
     pub counts: CocktailCounts<usize>,
-    pub shares: Vec<Share>,
+    pub shares: Vec<FormatShare>,
 }
 
 /// The rows that no slice holds, laid out.
 struct Rest {
     columns: [Column; 3],
-    /// Its blocks or pieces.
+    /// How many blocks or pieces it has.
     units: usize,
     padding: usize,
-    /// The rows in rising order, each with its number of partial totals.
-    partials: Vec<(u32, u32)>,
+    /// In rising order of the rows. A row that spans blocks comes once for each.
+    partials: Vec<RowPartials>,
+}
+
+/// How many partial totals a row has.
+struct RowPartials {
+    row: u32,
+    count: u32,
 }
 
 impl Cocktail {
-    /// A `forced` format of slices leaves out the rows and slices that it would have to pad many times over.
-    pub fn mix(matrix: &Matrix, capacity: Capacity, forced: Option<SparseFormat>) -> Result<Self, ColumnTooLong> {
+    /// Lays a matrix out in the fastest mix of formats, or in a `forced` one. A forced format of slices still leaves
+    /// out the rows and slices that it would have to pad many times over.
+    pub fn mix(matrix: &Matrix, device: DeviceLimits, forced: Option<SparseFormat>) -> Result<Self, ColumnTooLong> {
         let matrix = matrix.view();
-        let choice::Choice { limits, rest: rows, format } = choice::choose(matrix, capacity, forced);
+        let choice::Choice { limits, rest: rows, format } = choice::choose(matrix, device, forced);
         let (slices, mut shares) = slices::lay_out(matrix, &limits, forced)?;
         let is_sorted = format == SparseFormat::Sorted;
-        let rest = if is_sorted {
-            sorted::lay_out(matrix, &rows, capacity)
-        } else {
-            pieces::lay_out(matrix, &rows, capacity)
-        }?;
+        let rest =
+            if is_sorted { sorted::lay_out(matrix, &rows, device) } else { pieces::lay_out(matrix, &rows, device) }?;
 
         let mut starts = Column::zeroed(Scalar::U32, if rows.is_empty() { 0 } else { matrix.rows() + 1 })?;
         let words = starts.as_mut_slice::<u32>();
-        rest.partials.iter().for_each(|&(row, count)| words[row as usize + 1] += count);
+        rest.partials.iter().for_each(|&RowPartials { row, count }| words[row as usize + 1] += count);
         (1..words.len()).for_each(|row| words[row] += words[row - 1]);
         let partials = words.last().map_or(0, |&all| all as usize);
 
         let entries = matrix::entries_in(matrix, &rows);
         let bytes = rest.columns.iter().chain([&starts]).map(|column| column.bytes().len()).sum();
-        let share = Share { format, rows: rows.len(), entries, padding: rest.padding, bytes };
+        let share = FormatShare { format, rows: rows.len(), entries, padding: rest.padding, bytes };
         shares.extend((entries > 0).then_some(share));
         let (sorted_blocks, pieces) = if is_sorted { (rest.units, 0) } else { (0, rest.units) };
         let counts = CocktailCounts { sorted_blocks, pieces, partial_totals: partials };

@@ -1,4 +1,5 @@
-//! A valid matrix of compressed rows, whose columns may come in any order.
+//! A validated matrix in compressed sparse row form, from which the layouts are made, and its transpose. A row's
+//! columns may come in any order.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -13,7 +14,7 @@ pub struct Matrix<'a> {
 }
 
 impl<'a> Matrix<'a> {
-    /// From offsets and columns of any integer type, and values. `None` if they break a rule.
+    /// Takes offsets and columns of any integer type, and values. Returns `None` if they are no valid matrix.
     pub fn checked([offsets, col, value]: [&'a Column; 3], cols: i64) -> Result<Option<Self>, ColumnTooLong> {
         let (Some(rows), Ok(cols)) = (offsets.len().checked_sub(1), usize::try_from(cols)) else { return Ok(None) };
         let (offsets, col) = (converted(offsets, Scalar::I64)?, converted(col, Scalar::I32)?);
@@ -35,7 +36,8 @@ impl<'a> Matrix<'a> {
         self.columns
     }
 
-    /// Each thread reads all the columns, and moves the entries of its own range of them.
+    /// The transpose, by a counting sort. Each thread reads all the column indices, and moves the entries in its own
+    /// range of columns.
     pub fn transposed(&self) -> Result<Self, ColumnTooLong> {
         let (matrix, threads) = (self.view(), rayon::current_num_threads());
         let (entries, width) = (matrix.col.len(), matrix.value.scalar().bytes());
@@ -47,7 +49,7 @@ impl<'a> Matrix<'a> {
                 counts.get_mut((col as usize).wrapping_sub(part * each)).into_iter().for_each(|count| *count += 1);
             }
         });
-        // Each becomes its column's start, and is its end once the column has been filled.
+        // Each count becomes its column's start. Filling the column then advances it to the column's end.
         ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
 
         let (mut row, mut value) =
@@ -79,7 +81,7 @@ impl<'a> Matrix<'a> {
     }
 }
 
-/// An integer that is negative or does not fit becomes -1.
+/// Converts a column of integers. One that does not fit becomes -1, which validation then refuses.
 fn converted(column: &Column, to: Scalar) -> Result<Cow<'_, Column>, ColumnTooLong> {
     if column.scalar() == to {
         return Ok(Cow::Borrowed(column));
@@ -126,7 +128,7 @@ impl<'a> Values<'a> {
     }
 }
 
-/// Consecutive parts of these lengths.
+/// Splits a slice into consecutive parts of these lengths.
 pub fn cut<T>(mut all: &mut [T], lens: impl Iterator<Item = usize>) -> Vec<&mut [T]> {
     lens.map(|len| all.split_off_mut(..len).expect("the parts fit")).collect()
 }

@@ -1,27 +1,28 @@
-//! Cuts rows into pieces, each for one warp.
+//! The `pieces` format, for a few long rows: cuts each row into pieces, and one warp sums each piece to a partial
+//! total.
 
 use gc_plan::cocktail::ROWS;
 use gc_plan::{Column, ColumnTooLong, Scalar, Sparse};
 use rayon::prelude::*;
 
 use crate::matrix::{Values, cut, entries_in};
-use crate::{Capacity, Rest};
+use crate::{DeviceLimits, Rest, RowPartials};
 
-/// A warp loads the first at once. Past the second a piece only lengthens the launch's tail.
+/// A warp loads `SHORTEST` entries at once. A piece longer than `LONGEST` would only lengthen the launch's tail.
 const SHORTEST: usize = 8 * ROWS;
 const LONGEST: usize = 64 * ROWS;
-/// One warp folds all the partial totals of a row.
+/// The most pieces in a row, since a single warp folds all of its partial totals.
 const MOST_IN_ROW: usize = 4096;
 
-pub fn lay_out(matrix: Sparse, rows: &[u32], capacity: Capacity) -> Result<Rest, ColumnTooLong> {
+pub fn lay_out(matrix: Sparse, rows: &[u32], device: DeviceLimits) -> Result<Rest, ColumnTooLong> {
     let (entries, source) = (entries_in(matrix, rows), Values::of(matrix));
-    let usual = (entries / (2 * capacity.slices)).clamp(SHORTEST, LONGEST);
+    let usual = (entries / (2 * device.slices)).clamp(SHORTEST, LONGEST);
     let (mut pieces, mut partials) = (Vec::new(), Vec::new());
     for &row in rows {
         let all = matrix.row(row as usize);
         let each = all.len().div_ceil(all.len().div_ceil(usual).min(MOST_IN_ROW)).next_multiple_of(SHORTEST);
         pieces.extend(all.clone().step_by(each).map(|start| start..all.end.min(start + each)));
-        partials.push((row, all.len().div_ceil(each) as u32));
+        partials.push(RowPartials { row, count: all.len().div_ceil(each) as u32 });
     }
     let lens = || pieces.iter().map(|piece| piece.len());
     let ends = lens().scan(0, |end, len| {

@@ -1,4 +1,5 @@
-//! Writes the slices. Those with equal indices share them, which on a regular grid leaves little but the values.
+//! Writes the headers, indices and values of a cocktail's slices. Slices with equal indices share them, so a regular
+//! grid needs little but its values.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -9,25 +10,25 @@ use rayon::prelude::*;
 
 use crate::encoding::Slice;
 use crate::matrix::{Values, cut};
-use crate::{Share, SparseFormat};
+use crate::{FormatShare, SparseFormat};
 
 /// The slices that one thread writes, and that may share indices.
 const GROUP: usize = 1024;
 
-/// Its headers count from its own first step and index.
+/// The slices that one thread has encoded. Their headers count from the group's own first step and index word.
 #[derive(Default)]
 struct Group {
     headers: Vec<[u32; HEADER_WORDS]>,
     indices: Vec<u32>,
     steps: usize,
-    shares: Shares,
+    shares: FormatShares,
 }
 
 #[derive(Default)]
-struct Shares(BTreeMap<SparseFormat, Share>);
+struct FormatShares(BTreeMap<SparseFormat, FormatShare>);
 
-impl Shares {
-    fn add(&mut self, more: Share) {
+impl FormatShares {
+    fn add(&mut self, more: FormatShare) {
         self.0
             .entry(more.format)
             .and_modify(|share| {
@@ -67,7 +68,7 @@ impl Group {
                     slice.rows.iter().map(|row| row.len()).sum(),
                 );
                 let bytes = 4 * (HEADER_WORDS + group.indices.len() - before) + steps * ROWS * value_bytes;
-                group.shares.add(Share { format, rows, entries, padding: steps * ROWS - entries, bytes });
+                group.shares.add(FormatShare { format, rows, entries, padding: steps * ROWS - entries, bytes });
             }
         }
         group
@@ -87,16 +88,17 @@ impl Group {
     }
 }
 
-/// The headers, indices and values, and what each format holds. Each slice holds its rows of up to `limits` entries.
+/// Returns the headers, the indices and the values, and each format's share. Each slice holds its rows of up to
+/// `limits` entries.
 pub fn lay_out(
     matrix: Sparse,
     limits: &[usize],
     forced: Option<SparseFormat>,
-) -> Result<([Column; 3], Vec<Share>), ColumnTooLong> {
+) -> Result<([Column; 3], Vec<FormatShare>), ColumnTooLong> {
     let encode = |(number, limits)| Group::new(matrix, number * GROUP, limits, forced);
     let groups: Vec<_> = limits.par_chunks(GROUP).enumerate().map(encode).collect();
     let (mut headers, mut shares, mut steps, mut words) =
-        (Column::with_capacity(Scalar::U32, limits.len() * HEADER_WORDS), Shares::default(), 0, 0);
+        (Column::with_capacity(Scalar::U32, limits.len() * HEADER_WORDS), FormatShares::default(), 0, 0);
     for group in &groups {
         let moved = group
             .headers

@@ -1,7 +1,8 @@
-//! Cuts rows into blocks whose entries are sorted by column, so that a warp's gathers fall close together.
+//! The `sorted` format, for scattered columns: groups rows into blocks whose entries are sorted by column, so that a
+//! warp's gathers fall close together. Each entry is added to a *slot*, a partial total in shared memory.
 //!
-//! The more rows a block has, the closer they fall: so there are as few blocks as fill the device and fit their slots.
-//! A long row has many slots, which its entries take in turn, and it may span blocks.
+//! The more rows a block has, the closer the gathers fall, so there are as few blocks as fill the device and fit their
+//! slots. A long row has many slots, which its entries take in turn, and it may span blocks.
 
 use std::ops::Range;
 
@@ -11,23 +12,23 @@ use rayon::prelude::*;
 
 use crate::cost::{BYTE, Gathers, LAUNCH, PARTIAL, SORTED_ENTRY};
 use crate::matrix::{Values, cut, entries_in};
-use crate::{Capacity, Rest};
+use crate::{DeviceLimits, Rest, RowPartials};
 
-/// With fewer slots than this, a block's threads would often meet in one.
+/// With fewer slots than this, a block's threads would often contend for the same one.
 const LEAST_SLOTS: usize = 2048;
 const ENTRIES_PER_SLOT: Range<usize> = 16..256;
 /// A block has no more entries than a `u32` counts, with room to spare.
 const MOST_ENTRIES: usize = 1 << 24;
 /// How far past an equal share the largest block may be.
 const SLACKS: [f64; 4] = [1.0, 1.02, 1.05, 1.1];
-/// The numbers of waves that are tried, from the least that might do.
+/// How many wave counts are tried, from the least that might do.
 const MORE_WAVES: usize = 4;
-/// The blocks whose gathers stand for those of all.
+/// How many blocks are sampled to predict the time of all.
 const SAMPLES: usize = 4;
 
-/// Of the rows to be sorted, what lies between two entries of the matrix.
+/// One block: the entries of `rows` whose positions in the matrix lie in `between`.
 #[derive(Clone)]
-struct Block<'a> {
+struct SortedBlock<'a> {
     rows: &'a [u32],
     between: Range<usize>,
     entries: usize,
@@ -35,32 +36,32 @@ struct Block<'a> {
     per_slot: usize,
 }
 
-fn blocks<'a>(matrix: Sparse, rows: &'a [u32], capacity: Capacity) -> Vec<Block<'a>> {
+fn blocks<'a>(matrix: Sparse, rows: &'a [u32], device: DeviceLimits) -> Vec<SortedBlock<'a>> {
     let entries = entries_in(matrix, rows);
-    let per_slot = (entries / capacity.blocks / LEAST_SLOTS).clamp(ENTRIES_PER_SLOT.start, ENTRIES_PER_SLOT.end);
-    let slots = capacity.slots.min(NO_SLOT as usize);
-    let least_waves = (rows.len() / slots).max(entries / MOST_ENTRIES).div_ceil(capacity.blocks).max(1);
+    let per_slot = (entries / device.blocks / LEAST_SLOTS).clamp(ENTRIES_PER_SLOT.start, ENTRIES_PER_SLOT.end);
+    let slots = device.slots.min(NO_SLOT as usize);
+    let least_waves = (rows.len() / slots).max(entries / MOST_ENTRIES).div_ceil(device.blocks).max(1);
     let attempt = |(waves, slack): (usize, f64)| {
-        let share = (entries.div_ceil(waves * capacity.blocks) as f64 * slack) as usize;
+        let share = (entries.div_ceil(waves * device.blocks) as f64 * slack) as usize;
         fill(matrix, rows, share.max(CHUNK), slots, per_slot)
     };
     let attempts: Vec<_> =
         (least_waves..least_waves + MORE_WAVES).flat_map(|waves| SLACKS.map(|slack| (waves, slack))).collect();
     let fitting = attempts.par_iter().find_map_first(|&(waves, slack)| {
-        Some(attempt((waves, slack))).filter(|blocks| blocks.len() <= waves * capacity.blocks)
+        Some(attempt((waves, slack))).filter(|blocks| blocks.len() <= waves * device.blocks)
     });
     // Among so many waves, an unfilled one hardly matters.
     fitting.unwrap_or_else(|| attempt((least_waves + MORE_WAVES, 1.0)))
 }
 
 /// Each block takes rows until it has `share` entries or `most_slots`.
-fn fill<'a>(matrix: Sparse, rows: &'a [u32], share: usize, most_slots: usize, per_slot: usize) -> Vec<Block<'a>> {
-    let (mut blocks, mut first) = (Vec::<Block>::new(), 0);
+fn fill<'a>(matrix: Sparse, rows: &'a [u32], share: usize, most_slots: usize, per_slot: usize) -> Vec<SortedBlock<'a>> {
+    let (mut blocks, mut first) = (Vec::<SortedBlock>::new(), 0);
     for (number, &row) in rows.iter().enumerate() {
         let mut left = matrix.row(row as usize);
         while !left.is_empty() {
             if blocks.last().is_none_or(|block| block.entries == share || block.slots == most_slots) {
-                blocks.push(Block { rows: &[], between: left.start..left.start, entries: 0, slots: 0, per_slot });
+                blocks.push(SortedBlock { rows: &[], between: left.start..left.start, entries: 0, slots: 0, per_slot });
                 first = number;
             }
             let block = blocks.last_mut().expect("a block is open");
@@ -73,40 +74,46 @@ fn fill<'a>(matrix: Sparse, rows: &'a [u32], share: usize, most_slots: usize, pe
     blocks
 }
 
-impl Block<'_> {
-    /// Each row, with its entries and its number of slots here.
-    fn fragments(&self, matrix: Sparse) -> impl Iterator<Item = (u32, Range<usize>, usize)> {
+/// The part of a row that lies in one block.
+struct Fragment {
+    row: u32,
+    entries: Range<usize>,
+    slots: usize,
+}
+
+impl SortedBlock<'_> {
+    fn fragments(&self, matrix: Sparse) -> impl Iterator<Item = Fragment> {
         self.rows.iter().map(move |&row| {
             let all = matrix.row(row as usize);
             let own = all.start.max(self.between.start)..all.end.min(self.between.end);
-            (row, own.clone(), own.len().div_ceil(self.per_slot))
+            Fragment { row, slots: own.len().div_ceil(self.per_slot), entries: own }
         })
     }
 
-    /// A chunk ends early only where the next one's base lies a whole 16 bits further on.
+    /// An upper bound on the block's chunks. A chunk ends early only where its columns would span more than 16 bits.
     fn most_chunks(&self, cols: usize) -> usize {
         self.entries.min(self.entries.div_ceil(CHUNK) + (cols >> 16))
     }
 }
 
-/// One block at a time, in memory that is used again.
+/// Sorts one block at a time, and reuses its memory for the next.
 #[derive(Default)]
 struct Sorter {
-    /// For each entry its column, and below that its number in the block; sorted.
+    /// For each entry, its column in the high half and its number within the block in the low half. Sorted.
     order: Vec<u64>,
-    /// By those numbers.
+    /// Each entry's slot and value, by its number within the block.
     slots: Vec<u16>,
     values: Vec<u8>,
 }
 
 impl Sorter {
-    fn sort(&mut self, matrix: Sparse, block: &Block) {
+    fn sort(&mut self, matrix: Sparse, block: &SortedBlock) {
         let Self { order, slots, values } = self;
         order.clear();
         slots.clear();
         values.clear();
         let mut first_slot = 0;
-        for (_, entries, count) in block.fragments(matrix) {
+        for Fragment { entries, slots: count, .. } in block.fragments(matrix) {
             order.extend(
                 matrix.col[entries.clone()]
                     .iter()
@@ -130,7 +137,7 @@ impl Sorter {
         })
     }
 
-    /// Gives the number of chunks.
+    /// Writes the sorted block, and returns its number of chunks.
     fn write(&self, source: Values, bases: &mut [u32], keys: &mut [u32], values: &mut [u8]) -> usize {
         keys.fill(NO_SLOT << 16);
         for (number, chunk) in self.chunks().enumerate() {
@@ -146,9 +153,9 @@ impl Sorter {
     }
 }
 
-/// What the rows' products are predicted to take.
-pub fn time(matrix: Sparse, rows: &[u32], capacity: Capacity) -> f64 {
-    let (blocks, value_bytes) = (blocks(matrix, rows, capacity), matrix.value.scalar().bytes());
+/// The predicted time of multiplying these rows in this format.
+pub fn time(matrix: Sparse, rows: &[u32], device: DeviceLimits) -> f64 {
+    let (blocks, value_bytes) = (blocks(matrix, rows, device), matrix.value.scalar().bytes());
     let sample = |block| {
         let mut sorter = Sorter::default();
         sorter.sort(matrix, block);
@@ -158,12 +165,12 @@ pub fn time(matrix: Sparse, rows: &[u32], capacity: Capacity) -> f64 {
     };
     let samples = blocks.par_iter().step_by(blocks.len().div_ceil(SAMPLES)).map(sample);
     let (time, entries) = samples.reduce(|| (0.0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
-    let whole = |block: &Block| time / entries as f64 * block.entries as f64 + block.slots as f64 * PARTIAL;
+    let whole = |block: &SortedBlock| time / entries as f64 * block.entries as f64 + block.slots as f64 * PARTIAL;
     2.0 * LAUNCH + blocks.iter().map(whole).sum::<f64>()
 }
 
-pub fn lay_out(matrix: Sparse, rows: &[u32], capacity: Capacity) -> Result<Rest, ColumnTooLong> {
-    let (blocks, source) = (blocks(matrix, rows, capacity), Values::of(matrix));
+pub fn lay_out(matrix: Sparse, rows: &[u32], device: DeviceLimits) -> Result<Rest, ColumnTooLong> {
+    let (blocks, source) = (blocks(matrix, rows, device), Values::of(matrix));
     let room = |each: usize| blocks.iter().map(move |block| block.most_chunks(matrix.cols) * each);
     let chunks: usize = room(1).sum();
     let mut headers = Column::zeroed(Scalar::U32, blocks.len() * HEADER_WORDS + chunks)?;
@@ -189,7 +196,10 @@ pub fn lay_out(matrix: Sparse, rows: &[u32], capacity: Capacity) -> Result<Rest,
     }
 
     let padding = used.iter().sum::<usize>() * CHUNK - entries_in(matrix, rows);
-    let partials =
-        blocks.iter().flat_map(|block| block.fragments(matrix)).map(|(row, _, slots)| (row, slots as u32)).collect();
+    let partials = blocks
+        .iter()
+        .flat_map(|block| block.fragments(matrix))
+        .map(|Fragment { row, slots, .. }| RowPartials { row, count: slots as u32 })
+        .collect();
     Ok(Rest { columns: [headers, keys, values], units: blocks.len(), padding, partials })
 }

@@ -22,7 +22,7 @@ const STAGED: &str = ".gc-staged-";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Artifact {
     plan: Plan,
-    /// By the name of its file.
+    /// The contents of each code file, by its name.
     code: BTreeMap<String, Arc<[u8]>>,
 }
 
@@ -87,7 +87,7 @@ impl Artifact {
         self.plan.cpu = Some(CpuTarget { code, triple: triple.to_owned(), features, program });
     }
 
-    /// Each part has a name of its own.
+    /// Adds a stream and its parts. The parts must have different names, since those name their files.
     pub fn set_stream(&mut self, stream: StreamPlan, parts: impl IntoIterator<Item = (StreamPart, Self)>) {
         self.plan.stream = Some(stream);
         for (part, artifact) in parts {

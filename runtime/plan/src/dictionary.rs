@@ -1,4 +1,4 @@
-//! The strings of a column.
+//! The dictionary of a string column: the column stores entry numbers, and the dictionary the strings.
 
 use std::cmp::Ordering;
 
@@ -56,7 +56,8 @@ impl Dictionary {
         first
     }
 
-    /// Among entries in order: the one that is `string`, or else the first that comes after it.
+    /// A binary search of sorted entries: `Ok` with the one that is `string`, or `Err` with the first that comes after
+    /// it.
     pub fn search(&self, string: &str) -> Result<usize, usize> {
         let mut range = 0..self.len();
         while !range.is_empty() {

@@ -1,4 +1,10 @@
 //! The artifact format: the one crate that the compiler and the runtime share.
+//!
+//! An [`Artifact`] is a folder with the kernels' code and a [`Plan`]. The plan holds the graph's [`Signature`] and, for
+//! each target, a [`HostProgram`] that allocates memory and launches the kernels. [`Value`] and [`Column`] hold arrays
+//! on the host.
+//!
+//! A few names in `plan.ron` differ from those here. They stay as they are until [`FORMAT_VERSION`] rises.
 
 mod artifact;
 pub mod date;

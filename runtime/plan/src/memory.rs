@@ -1,4 +1,4 @@
-//! Host memory: how much is left, and how to speak of it.
+//! Helpers for host memory: how much is free, huge pages, and the message for an allocation that does not fit.
 
 use std::fmt;
 
@@ -7,8 +7,8 @@ use sysinfo::{MemoryRefreshKind, System};
 /// Allocations below this size are not worth asking the system about.
 pub const LARGE_ALLOCATION: usize = 32 << 20;
 
-/// The bytes that this process can still fill, on the machine and in its container. The system grants more, and then
-/// kills the process that uses them.
+/// The bytes that this process can still fill, on the machine and in its container. Linux would grant a larger
+/// allocation, and then kill the process that uses it.
 pub fn available_memory() -> u64 {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());

@@ -1,4 +1,4 @@
-//! What `plan.ron` holds, and its text.
+//! [`Plan`], the contents of `plan.ron`, and its conversion to and from text with a version and a checksum.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,7 +25,7 @@ pub struct Plan {
     pub cpu: Option<CpuTarget>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream: Option<StreamPlan>,
-    /// Those of the stream. They have the same targets, and no stream of their own.
+    /// The plan of each part of the stream. They have the same targets, and no stream of their own.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parts: BTreeMap<StreamPart, Plan>,
 }

@@ -1,4 +1,6 @@
-//! What the runtime derives from the inputs, once for each binding of them.
+//! Preparations: what the runtime derives from the inputs on the host, once for each binding of them, such as a
+//! column's range or a sparse matrix's layout. This module also defines that layout, which `gc_cocktail` writes and
+//! kernels read.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +11,7 @@ use crate::{BufferId, Expr, FaultId, Register};
 #[serde(transparent)]
 pub struct LeafId(pub u32);
 
-/// Each sees the sizes, the scalar inputs and what earlier ones have set.
+/// One preparation. It may use the sizes, the scalar inputs and what earlier ones have set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Preparation {
     /// Counts a leaf's elements.
@@ -23,16 +25,17 @@ pub enum Preparation {
         least: Register,
         most: Register,
     },
-    /// Sets `factor` to 1. Whenever a run ends in `fault`, it grows and the run starts again. It keeps its value for
-    /// later runs.
+    /// A factor on the capacity of something whose size is not known in advance, such as a hash table. It starts at 1.
+    /// Whenever a run ends in `fault`, the factor grows and the run starts again. Later runs keep the grown value.
     #[serde(rename = "Allowance")]
     Capacity {
         factor: Register,
         fault: FaultId,
     },
     Matrix(Box<MatrixLayout>),
-    /// Replaces a leaf of integers by their distances from `base`, if those fit in half the bytes, a quarter or an
-    /// eighth: `log2_packing` is then 1, 2 or 3. Else both stay 0. Zeros pad it to whole elements of its type.
+    /// Packs a leaf of integers as their distances from `base`, if those fit in half the bytes, a quarter or an eighth:
+    /// `log2_packing` is then 1, 2 or 3. Otherwise both stay 0. Zeros pad the result to whole elements of the leaf's
+    /// type.
     Pack {
         of: LeafId,
         base: Register,
@@ -50,14 +53,14 @@ pub struct MatrixLayout {
     pub cols: Expr,
     pub transposed: bool,
     pub is_in_loop: bool,
-    /// Is set to 1 if the buffers have been filled.
+    /// The runtime sets this to 1 if it has filled the buffers.
     pub is_ready: Register,
-    /// The compressed rows, as far as they are wanted: `i64` offsets, `i32` columns and the values.
+    /// Buffers for those of the compressed rows' arrays that kernels read: `i64` offsets, `i32` columns and the values.
     pub rows: [Option<BufferId>; 3],
     pub cocktail: Option<CocktailStorage>,
 }
 
-/// Where a [`cocktail`] goes, and what its kernels can take.
+/// The buffers and registers that receive a [`cocktail`], and the limits of the kernels that read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CocktailStorage {
     /// The most slots that a block of sorted entries may have.
@@ -93,11 +96,12 @@ impl<T: Clone> From<CocktailCounts<T>> for [T; 3] {
     }
 }
 
-/// How a sparse matrix lies on a GPU. Headers and indices are `u32` words.
+/// The layout of a sparse matrix on a GPU, which mixes several formats. Headers and indices are `u32` words.
 ///
-/// Each [`ROWS`](cocktail::ROWS) rows are a *slice*, with a value for each step and row, step by step. Its header is the
-/// first of its steps, the first pair of words of its indices, its leaders, and a word of [`BitField`](cocktail::BitField). Columns count
-/// from the slice's first row.
+/// Each [`ROWS`](cocktail::ROWS) rows are a *slice*, as in sliced ELL. One thread takes each row, and in each *step*
+/// every thread takes one entry, so the values are stored step by step. A slice's header has four words: its first
+/// step, its first pair of index words, a mask of its *leaders* (the rows whose columns differ from those of the row
+/// before), and a word of [`BitField`](cocktail::BitField)s. Columns are stored relative to the slice's first row.
 ///
 /// | kind | indices |
 /// |---|---|
@@ -127,7 +131,7 @@ pub mod cocktail {
     pub const CHUNK: usize = 128;
     pub const NO_SLOT: u32 = 0xffff;
 
-    /// A field of a slice's last header word.
+    /// A field of a slice's last header word. `most` is its greatest value, and so its mask.
     #[derive(Clone, Copy)]
     pub struct BitField {
         pub shift: u32,

@@ -1,6 +1,7 @@
-//! The host program that runs one target's kernels.
+//! The host program: the steps by which the runtime allocates memory and launches one target's kernels. The compiler
+//! writes it, and a session executes it.
 //!
-//! It computes with `i64` registers and names device memory by buffers. It knows nothing of nodes.
+//! It computes with `i64` registers and names device memory by buffers. It knows nothing of the graph's nodes.
 
 use serde::{Deserialize, Serialize};
 
@@ -49,17 +50,17 @@ pub struct HostProgram {
     /// Where each leaf of each input goes: a register if its rank is 0, else a buffer, and nowhere if nothing reads it.
     pub inputs: Vec<Vec<Option<Storage>>>,
     pub outputs: Vec<OutputStorage>,
-    /// Is laid out before any preparation.
+    /// The layout of the strings, which the runtime builds before any preparation.
     #[serde(default, skip_serializing_if = "TextLayout::is_empty")]
     pub text: TextLayout,
-    /// Runs once for each binding of the inputs, and only changes their layout.
+    /// What the runtime derives from the inputs, once for each binding of them.
     pub prepare: Vec<Preparation>,
     pub run: Vec<Step>,
     /// Runs before outputs are fetched: it reads the counts that only their shapes need.
     pub finish: Vec<Step>,
-    /// A kernel that no step names, with which a GPU serves a [`Step::Read`] sooner than with a transfer. It takes two
-    /// addresses and a count. Its one block copies that many 64-bit words to the second, which is in the host's memory,
-    /// and then sets the word after them to 1.
+    /// The readback kernel, which serves a [`Step::Read`] on a GPU sooner than a transfer does. No step launches it:
+    /// the runtime does. Its arguments are a source address, a destination in the host's memory, and a count. Its one
+    /// block copies that many 64-bit words, and then sets the word after them to 1.
     #[serde(rename = "courier", default, skip_serializing_if = "Option::is_none")]
     pub readback: Option<KernelId>,
 }
@@ -102,7 +103,7 @@ pub struct Buffer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,
-    /// The entry point that serves for it, if that is not of its own name.
+    /// The entry point of an identical kernel, if this one was deduplicated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub same_as: Option<String>,
     pub parameters: u32,
@@ -131,6 +132,7 @@ pub enum FaultPart {
     Unsigned,
 }
 
+/// Where a leaf of a value is kept: a scalar in a register of the host, or an array in a buffer on the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Storage {
     Register(Register),
@@ -166,10 +168,10 @@ pub enum Step {
         buffer: BufferId,
         len: Expr,
     },
-    /// Makes each first place name what the second did, all at once. Buffers share memory; nothing is copied.
+    /// Assigns the second of each pair to the first, all at once. Buffers then share memory; nothing is copied.
     Rebind(Vec<(Storage, Storage)>),
-    /// Does nothing for zero blocks. `traffic` is the elements that it moves to or from each buffer, for profiles; no more are
-    /// counted than the buffer has.
+    /// Launches a kernel, unless `blocks` is 0. `traffic` is how many elements it moves to or from each buffer, for
+    /// profiles; no more are counted than the buffer has.
     Launch {
         kernel: KernelId,
         blocks: Expr,
@@ -230,7 +232,7 @@ pub enum Operator {
     Add,
     Sub,
     Mul,
-    /// Stops at `i64::MAX`, so that an impossible number of elements is seen as one.
+    /// Saturates at `i64::MAX`, so that an impossible number of elements does not wrap to a possible one.
     SaturatingMul,
     /// Truncates. By zero it gives 0.
     Div,

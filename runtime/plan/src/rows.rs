@@ -1,4 +1,4 @@
-//! Cutting and joining dense arrays along their first axis.
+//! Slices and concatenates dense arrays along their first axis, as a stream does with its batches.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -17,7 +17,7 @@ pub enum AppendError {
 }
 
 impl Value {
-    /// A copy of some rows, whose dictionaries grow only with their number.
+    /// A copy of some rows. Its dictionaries are cut down, so that its size depends only on the number of rows.
     pub fn rows(&self, rows: Range<usize>) -> Self {
         let shape = [&[rows.len()], &self.shape[1..]].concat();
         let width = self.len().checked_div(self.shape[0]).unwrap_or(0);
@@ -67,7 +67,7 @@ impl Value {
     }
 }
 
-/// Makes a shape that of its array with the rows of another after it.
+/// Updates `shape` for the rows of an array of shape `other` being appended.
 pub fn append_shape(shape: &mut Vec<usize>, other: &[usize]) -> Result<(), AppendError> {
     match (&mut shape[..], other) {
         ([] | [0, ..], _) => *shape = other.to_vec(),

@@ -1,4 +1,5 @@
-//! What a graph takes and gives, and how its inputs bind its sizes.
+//! A graph's signature: its inputs, its outputs and its named sizes, such as the `n` of `f32[n]`. Binding checks the
+//! inputs against it, and finds each size from their shapes.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -183,7 +184,7 @@ impl Input {
         self.extents.iter().map(|extent| extent.evaluate(sizes) as usize).collect()
     }
 
-    /// Compiled code counts on the declared digits.
+    /// Checks that no decimal has more than its declared digits, which compiled code relies on.
     fn check_digits(&self, value: &Value<impl Borrow<Column>>) -> Result<(), BindError> {
         let decimals = self.element.cells().into_iter().filter_map(|(cell, leaves)| match cell.required() {
             Element::Decimal(scale) => Some((*scale, [2, 1].map(|back| value.column(leaves.end - back)))),

@@ -1,4 +1,4 @@
-//! A sparse matrix in host memory.
+//! A view of a sparse matrix in host memory, in compressed sparse row (CSR) form.
 
 use std::borrow::Borrow;
 
@@ -37,7 +37,7 @@ impl<'a> Sparse<'a> {
         self.offsets[row] as usize..self.offsets[row + 1] as usize
     }
 
-    /// Whether it may be an input of so many rows.
+    /// Whether this is a valid input of that many rows: in range, and with strictly rising columns in each row.
     pub(crate) fn is_canonical(&self, rows: usize) -> bool {
         let rises = |row| self.col[self.row(row)].is_sorted_by(|a, b| a < b);
         rows.max(self.cols) <= MOST_SPARSE_EXTENT

@@ -1,4 +1,5 @@
-//! How a graph runs in batches: as several smaller graphs, which hand arrays to each other.
+//! The plan of a stream: how a graph runs in batches, as several smaller graphs (its parts) that hand arrays to each
+//! other. The compiler splits the graph, and `gc_run::streaming` runs the parts.
 
 use std::collections::BTreeMap;
 
@@ -6,17 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::Signature;
 
-/// One of the graphs. A stream lacks those that would have nothing to do.
+/// One of the smaller graphs. A stream omits those that would have nothing to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum StreamPart {
     /// Runs once, and gives what all batches need.
     Before,
-    /// Gives a `bool` for each group of rows: whether the graph's filter may keep any of them.
+    /// Row-group pruning. Gives a `bool` for each row group: whether the graph's filters may keep any of its rows.
     #[serde(rename = "Sieve")]
     Prune,
     /// Gives its rows of each row-wise output, then its rows of each partial result, then each carry.
     Batch,
-    /// Turns the rows of each partial result into fewer, which stand for the same batches.
+    /// Combines the rows of each partial result into fewer rows that mean the same.
     Merge,
     /// Gives the outputs that are not row-wise.
     Finish,
@@ -37,30 +38,34 @@ pub enum Feed {
     Size(usize),
     /// An output of [`StreamPart::Before`].
     Before(usize),
-    /// The batch's rows of this one of [`StreamPlan::inputs`].
+    /// The batch's rows of the streamed input at this position in [`StreamPlan::inputs`].
     Rows(usize),
     /// The number of the batch's first row, as an `i64`.
     FirstRow,
     /// True for one more batch after all the rows, which is empty.
     IsLast,
-    /// What the batch before gave. At first all its extents are 0.
+    /// State that the batch before gave, such as a scan's last row. For the first batch, all its extents are 0.
     Carry(usize),
     /// The rows that one batch or more have given, in order.
     Partial(usize),
-    /// For each group of rows of the only streamed input, a bound on each column's values.
+    /// Each column's least value in each row group of the only streamed input.
     Least,
+    /// Likewise, the greatest value.
     Most,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StreamPlan {
-    /// The inputs that are read in batches. They have one first extent, and the one that was asked for is first.
+    /// The inputs that are read in batches. They share their first extent, and the one that `--stream` named comes
+    /// first.
     pub inputs: Vec<usize>,
-    /// The outputs that each batch gives rows of, rising.
+    /// The indices of the row-wise outputs, of which each batch gives some rows, in rising order.
     pub row_outputs: Vec<usize>,
+    /// How many partial results each batch gives.
     pub partials: usize,
+    /// How many values each batch passes to the next.
     pub carries: usize,
-    /// One for each input of each part.
+    /// The source of each input of each part.
     pub feeds: BTreeMap<StreamPart, Vec<Feed>>,
 }
 

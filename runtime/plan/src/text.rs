@@ -1,4 +1,5 @@
-//! How strings lie on a device.
+//! The layout of strings on a device. Kernels see a string as an entry number in one table, the *text*, which the
+//! runtime builds when it binds the inputs.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,7 @@ use crate::{BufferId, LeafId, Register};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TextLayout {
     pub literals: Vec<String>,
-    /// The leaves whose entries must compare as their strings do.
+    /// The leaves whose dictionaries must be sorted, so that their entries compare as their strings do.
     pub sorted: Vec<LeafId>,
     pub ranks: Vec<Rank>,
     /// If kernels read the text: the `i64` offset of each entry and of the end, and the bytes in little-endian `u64`
@@ -17,10 +18,11 @@ pub struct TextLayout {
     pub buffers: Option<[(BufferId, Register); 2]>,
 }
 
-/// Twice an entry fits a `u32`.
+/// The most entries in a text, such that twice an entry fits a `u32`, as a [`Rank`] needs.
 pub const MOST_ENTRIES: usize = i32::MAX as usize;
 
-/// Finds a number that is to twice the entries of a sorted leaf as a string is to their strings.
+/// Lets a kernel compare a sorted leaf with a fixed string by comparing integers. The runtime sets `rank` to twice the
+/// string's entry in the leaf's dictionary or, if the string is not there, to the odd number between its neighbours'.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rank {
     pub among: LeafId,
@@ -31,9 +33,9 @@ pub struct Rank {
 /// A string that is known once the inputs are.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FixedString<Leaf> {
-    /// By its entry.
+    /// A literal of the graph, by its entry.
     Literal(u32),
-    /// By the leaf `entry` of a scalar.
+    /// A scalar input, by its leaf `entry`.
     Input(Leaf),
 }
 

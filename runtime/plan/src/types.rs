@@ -1,4 +1,5 @@
-//! The types of a graph's inputs and outputs.
+//! The element types of a graph's inputs and outputs, and how each is stored as *leaves*: one array of plain numbers
+//! for each scalar in the type.
 
 use std::fmt;
 use std::ops::Range;
@@ -79,7 +80,7 @@ pub enum Element {
     Scalar(Scalar),
     Tuple(Vec<Element>),
     Record(Vec<(String, Element)>),
-    /// Makes its array, of rank 2, a [`Sparse`](crate::Sparse) matrix. It is never a field.
+    /// An entry of a [`Sparse`](crate::Sparse) matrix, which has rank 2. It is never a field.
     Sparse(Scalar),
     /// One leaf: see [`date`](crate::date).
     Date,
@@ -106,7 +107,7 @@ impl Element {
         matches!(self, Self::Optional(_))
     }
 
-    /// The same with every cell optional.
+    /// The same type with every [cell](Self::cells) optional.
     pub fn optional(&self) -> Self {
         match self {
             Self::Tuple(fields) => Self::Tuple(fields.iter().map(Self::optional).collect()),
@@ -122,13 +123,13 @@ impl Element {
         self.cells().iter().any(|(cell, _)| !matches!(cell, Self::Scalar(_) | Self::Sparse(_)))
     }
 
-    /// The position of the leaf `entry` of each `str`, and whether the leaf before it says that it is null.
+    /// For each `str`, the position of its leaf `entry`, and whether it is optional. The leaf before is then `is_null`.
     pub fn strings(&self) -> Vec<(usize, bool)> {
         let strings = self.cells().into_iter().filter(|(cell, _)| *cell.required() == Self::Str);
         strings.map(|(cell, leaves)| (leaves.end - 3, cell.is_optional())).collect()
     }
 
-    /// Those of a tuple or record, and else none.
+    /// The fields of a tuple or record. Other elements have none.
     pub fn fields(&self) -> Vec<&Self> {
         match self {
             Self::Tuple(fields) => fields.iter().collect(),
@@ -137,7 +138,8 @@ impl Element {
         }
     }
 
-    /// The parts that are no tuple or record, in written order, each with its place among the leaves.
+    /// The *cells*: the fields, however deeply nested, that are no tuple or record. They come in written order, each
+    /// with its range among the leaves.
     pub fn cells(&self) -> Vec<(&Self, Range<usize>)> {
         fn gather<'a>(element: &'a Element, cells: &mut Vec<(&'a Element, Range<usize>)>) {
             match element {

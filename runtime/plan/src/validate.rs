@@ -1,4 +1,5 @@
-//! The rules of a plan that its types cannot state. The runtime relies on them.
+//! Validates a plan when it is written and when it is loaded: every id exists, and every count and type agrees. The
+//! runtime relies on that, and indexes without checks of its own.
 
 use std::path::Path;
 

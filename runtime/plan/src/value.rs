@@ -1,4 +1,5 @@
-//! Arrays in host memory.
+//! Arrays in host memory: a [`Value`] is a shape, and one aligned [`Column`] for each leaf of its element type. The
+//! file formats, the interpreter and the runtime all exchange these.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -39,8 +40,8 @@ impl<C: Borrow<Column>> Value<C> {
         self.len() == 0
     }
 
-    /// Whether the columns are those of `element`, as long as the shape says or else a sparse input's, with dates in
-    /// their range and strings in their dictionaries.
+    /// Whether this is a valid value of `element`: the columns have its leaves' types and the lengths that the shape
+    /// needs, dates are in range, strings are in their dictionaries, and a sparse matrix is sorted and in range.
     pub fn holds(&self, element: &Element) -> bool {
         let columns: Vec<&Column> = self.columns.iter().map(C::borrow).collect();
         columns.iter().map(|column| column.scalar()).eq(element.leaves())
@@ -71,7 +72,8 @@ fn is_sound(cell: &Element, columns: &[&Column]) -> bool {
 pub struct Column {
     scalar: Scalar,
     len: usize,
-    /// Plain bytes with room to align: the allocator zeroes only those without touching their pages.
+    /// The bytes, with room to align them. An aligned allocation would be zeroed by writing, whereas a plain one gets
+    /// untouched zero pages.
     storage: Vec<u8>,
     dictionary: Option<Arc<Dictionary>>,
 }
@@ -137,7 +139,7 @@ impl Column {
         self.dictionary = Some(dictionary.into());
     }
 
-    /// What the entries of a `str` stand for. If it is missing or empty, all the strings are empty.
+    /// The strings that the entries of a `str` stand for. If it is missing or empty, all the strings are empty.
     pub fn dictionary(&self) -> Option<&Arc<Dictionary>> {
         self.dictionary.as_ref()
     }
@@ -242,7 +244,7 @@ impl Column {
         Ok(())
     }
 
-    /// Any new elements are zeros, or what was cut off before.
+    /// Changes the length. New elements are zeros, or whatever an earlier truncation left there.
     pub fn resize(&mut self, len: usize) -> Result<(), ColumnTooLong> {
         if len > self.capacity() {
             self.reserve(len.max(2 * self.len)).or_else(|_| self.reserve(len.max(self.len + self.len / 8)))?;

@@ -1,10 +1,10 @@
-"""Readies a frame of pandas or Polars for its way through Arrow."""
+"""Prepares a pandas or Polars frame for its conversion to an input through Arrow."""
 
 from typing import Any
 
 
 def declared_columns(frame: Any, fields: list[str]) -> Any:
-    """Leaves out the other columns, which Arrow might refuse, and mends what it would lose."""
+    """Drops the undeclared columns, which Arrow might refuse, and repairs what the conversion would lose."""
     library = type(frame).__module__.partition(".")[0]
     if library not in ("pandas", "polars"):
         return frame
@@ -20,7 +20,7 @@ def declared_columns(frame: Any, fields: list[str]) -> Any:
             frame = frame.reset_index(levels)
     places = [place for place, name in enumerate(frame.columns) if field_of(name) in wanted]
     if wanted - set(map(field_of, frame.columns)):
-        return frame  # The error lists all its columns.
+        return frame  # A column is missing, and the error should list all that the frame has.
     if library == "polars":
         frame = frame[:, places]
         # Its columns of type `Null` have a buffer that Arrow's rules forbid.

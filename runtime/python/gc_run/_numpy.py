@@ -13,7 +13,10 @@ from gc_run._native import Array, Error
 
 
 def plain(value: Any, rank: int) -> npt.NDArray[Any] | bool | None:
-    """An input as numbers that DLPack takes. False if it has another way in, and None if DLPack has the last word."""
+    """Converts an input to a NumPy array that DLPack takes.
+
+    Returns False if the input should go through Arrow or JSON, and None if its own `__dlpack__` is the only way.
+    """
     is_numpy = isinstance(getattr(value, "dtype", None), np.dtype)
     # By way of Arrow, the NaNs of a series that NumPy holds would be nulls.
     if rank == 1 and not is_numpy and (hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")):
@@ -27,12 +30,12 @@ def plain(value: Any, rank: int) -> npt.NDArray[Any] | bool | None:
 
 
 def _has_nulls(value: Any) -> bool:
-    """Those of a masked array, or of one of pandas' nullable types."""
+    """Whether a masked array, or an array of one of pandas' nullable types, has any null."""
     return np.ma.is_masked(value) or (hasattr(getattr(value, "dtype", None), "na_value") and value.isna().any())
 
 
 def simpler(value: Any) -> object:
-    """Part of an input, a step closer to the types that JSON has."""
+    """Converts part of an input one step towards the types that JSON has."""
     if hasattr(value, "__dask_graph__"):
         return value.compute()
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
@@ -107,7 +110,7 @@ def to_list(array: Array) -> Any:
 
 
 def to_value(array: Array) -> Any:
-    """What indexing, comparing and printing work on."""
+    """An output as the NumPy or Python value that indexing, comparing and printing work on."""
     return to_numpy(array)[()] if array.shape or array._parts()[0] == "number" else to_list(array)
 
 

@@ -20,7 +20,7 @@ import dask
 from dask.delayed import Delayed, delayed
 from dask.utils import parse_bytes
 
-from gc_run._native import Array, Error, _concatenate, _Outline, _Stream
+from gc_run._native import Array, Error, _concatenate, _StreamInfo, _StreamSteps
 
 __all__ = ["Program", "load"]
 
@@ -29,14 +29,14 @@ Shape = list[int]
 FAN_IN = 8
 
 # The artifact that this worker ran last.
-_streams: dict[tuple[str, str, int | None], _Stream] = {}
+_streams: dict[tuple[str, str, int | None], _StreamSteps] = {}
 # A worker's threads take turns at its device, where each run uses all cores.
 _device = threading.Lock()
 
 
 @dataclass(frozen=True)
 class _Artifact:
-    """Travels to the workers, which need share no disk with the client."""
+    """An artifact's files, which travel with the tasks so that the workers need share no disk with the client."""
 
     digest: str
     device: str
@@ -44,7 +44,7 @@ class _Artifact:
     files: dict[str, bytes] = field(repr=False)
 
     @contextmanager
-    def loaded(self) -> Iterator[_Stream]:
+    def loaded(self) -> Iterator[_StreamSteps]:
         with _device:
             key = self.digest, self.device, self.memory
             if key not in _streams:
@@ -52,26 +52,29 @@ class _Artifact:
                 with tempfile.TemporaryDirectory() as folder:
                     for name, content in self.files.items():
                         Path(folder, name).write_bytes(content)
-                    _streams[key] = _Stream(folder, self.device, self.memory)
+                    _streams[key] = _StreamSteps(folder, self.device, self.memory)
             yield _streams[key]
 
 
 @dataclass(frozen=True)
 class _Shared:
-    """What all partitions share. Dask makes it again if it is lost, and groups may then come in another order."""
+    """The values that all partitions share.
+
+    Dask computes them again if they are lost, and groups may then come in another order. The digest detects that.
+    """
 
     values: object
     digest: str
 
-    def check(self, left: "_Left") -> object:
-        if left.digest not in ("", self.digest):
+    def check(self, progress: "_Progress") -> object:
+        if progress.digest not in ("", self.digest):
             raise Error("what the partitions share was lost with its workers, and came out in another order; run again")
-        return left.values
+        return progress.values
 
 
 @dataclass(frozen=True)
-class _Left:
-    """What some partitions in a row have left, and the digest of what they shared."""
+class _Progress:
+    """The partial results and carries after consecutive partitions, and the digest of the shared values they used."""
 
     values: object = ((), ())
     digest: str = ""
@@ -117,29 +120,36 @@ def _start(artifact: _Artifact, inputs: dict[str, object], shapes: list[list[Sha
 
 
 def _advance(
-    artifact: _Artifact, shared: _Shared, left: _Left, first_row: int, partition: list[object], shapes: list[Shape]
-) -> tuple[_Left, list[Array]]:
+    artifact: _Artifact,
+    shared: _Shared,
+    progress: _Progress,
+    first_row: int,
+    partition: list[object],
+    shapes: list[Shape],
+) -> tuple[_Progress, list[Array]]:
     """Runs over one partition of each streamed input. `shapes` are those that the run has assumed, if any."""
     for position, (part, assumed) in enumerate(zip(partition, shapes, strict=False)):
         if not _is_path(part) and (found := _measure(artifact, position, len(assumed), part)) != assumed:
             raise Error(
                 f"a partition has shape {found}, but its array's `chunks` or an earlier pass over it gave {assumed}"
             )
-    # It is what `delayed` gives for no rows.
+    # `Program.delayed` gives None for a partition with no rows.
     partition = [[] if part is None else part for part in partition]
     with artifact.loaded() as stream:
-        values, rows = stream.advance(shared.values, shared.check(left), first_row, partition)
-    return _Left(values, shared.digest), rows
+        values, rows = stream.advance(shared.values, shared.check(progress), first_row, partition)
+    return _Progress(values, shared.digest), rows
 
 
-def _join(artifact: _Artifact, shared: _Shared, lefts: list[_Left]) -> _Left:
+def _join(artifact: _Artifact, shared: _Shared, all_progress: list[_Progress]) -> _Progress:
     with artifact.loaded() as stream:
-        return _Left(stream.join(shared.values, [shared.check(left) for left in lefts]), shared.digest)
+        return _Progress(
+            stream.join(shared.values, [shared.check(progress) for progress in all_progress]), shared.digest
+        )
 
 
-def _finish(artifact: _Artifact, shared: _Shared, left: _Left) -> tuple[list[Array], list[Array]]:
+def _finish(artifact: _Artifact, shared: _Shared, progress: _Progress) -> tuple[list[Array], list[Array]]:
     with artifact.loaded() as stream:
-        return stream.finish(shared.values, shared.check(left))
+        return stream.finish(shared.values, shared.check(progress))
 
 
 def _rows_of(outputs: list[Array], position: int) -> Array | None:
@@ -147,7 +157,7 @@ def _rows_of(outputs: list[Array], position: int) -> Array | None:
 
 
 def _rows(value: Any) -> int | None:
-    """An array's, if that is known with no computing."""
+    """An array's number of rows, if that is known without computing it."""
     shape = getattr(value, "shape", None)
     return shape[0] if isinstance(shape, tuple) and shape and isinstance(shape[0], int) else None
 
@@ -163,7 +173,7 @@ class _Partitioned:
 
 
 def _partitioned(name: str, value: Any, like: Any) -> _Partitioned:
-    """`like` is the first streamed input, whose chunks the others take."""
+    """Splits a streamed input. `like` is the first streamed input, whose chunks the others take."""
     if isinstance(value, Delayed):
         return _Partitioned([value])
     if _rows(like) is not None and _rows(value) is not None:
@@ -190,24 +200,24 @@ def _partitioned(name: str, value: Any, like: Any) -> _Partitioned:
 class Program:
     """An artifact that streams, for the current Dask client or scheduler."""
 
-    def __init__(self, outline: _Outline, artifact: _Artifact) -> None:
-        self._outline = outline
+    def __init__(self, info: _StreamInfo, artifact: _Artifact) -> None:
+        self._info = info
         self._artifact = delayed(artifact, traverse=False)
 
     def __call__(self, /, **inputs: object) -> dict[str, Array]:
         """Runs the graph, and brings all its outputs here."""
         (outputs,) = dask.compute(self.delayed(**inputs))
-        for name in self._outline.row_outputs:
+        for name in self._info.row_outputs:
             first, *rest = (rows for rows in outputs[name] if rows is not None)
             outputs[name] = _concatenate(first, rest)
         return dict(outputs)
 
     def delayed(self, /, **inputs: object) -> dict[str, Any]:
         """Each output as a `Delayed`. A row-wise one is a list of them in order, which give some rows or None."""
-        outline, artifact = self._outline, self._artifact
-        if unknown := inputs.keys() - set(outline.inputs):
-            raise Error(f"there is no input `{min(unknown)}`; the inputs are `{'`, `'.join(outline.inputs)}`")
-        streamed = {name: inputs.pop(name, None) for name, _ in outline.streamed}
+        info, artifact = self._info, self._artifact
+        if unknown := inputs.keys() - set(info.inputs):
+            raise Error(f"there is no input `{min(unknown)}`; the inputs are `{'`, `'.join(info.inputs)}`")
+        streamed = {name: inputs.pop(name, None) for name, _ in info.streamed}
         each = [_partitioned(name, value, next(iter(streamed.values()))) for name, value in streamed.items()]
         if len({len(own.partitions) for own in each}) > 1:
             raise Error(
@@ -215,29 +225,32 @@ class Program:
             )
         partitions = [list(partition) for partition in zip(*(own.partitions for own in each), strict=True)]
 
-        shapes = self._shapes(each) if outline.needs_shape or outline.needs_first_row else []
-        first_rows = delayed(_first_rows)(shapes[0]) if outline.needs_first_row else [0] * len(partitions)
+        shapes = self._shapes(each) if info.needs_shape or info.needs_first_row else []
+        first_rows = delayed(_first_rows)(shapes[0]) if info.needs_first_row else [0] * len(partitions)
         whole = {name: delayed(value, traverse=False) for name, value in inputs.items()}
-        shared = delayed(_start)(artifact, whole, shapes if outline.needs_shape else [])
+        shared = delayed(_start)(artifact, whole, shapes if info.needs_shape else [])
 
-        nothing = delayed(_Left(), traverse=False)
-        lefts: list[Delayed] = []
+        nothing = delayed(_Progress(), traverse=False)
+        all_progress: list[Delayed] = []
         rows = []
         for index, partition in enumerate(partitions):
-            before = lefts.pop() if outline.has_carries and lefts else nothing
+            before = all_progress.pop() if info.has_carries and all_progress else nothing
             assumed = [own[index] for own in shapes]
-            left, own = delayed(_advance, nout=2)(artifact, shared, before, first_rows[index], partition, assumed)
-            lefts.append(left)
+            progress, own = delayed(_advance, nout=2)(artifact, shared, before, first_rows[index], partition, assumed)
+            all_progress.append(progress)
             rows.append(own)
-        while len(lefts) > 1:
-            lefts = [delayed(_join)(artifact, shared, lefts[at : at + FAN_IN]) for at in range(0, len(lefts), FAN_IN)]
-        last, rest = delayed(_finish, nout=2)(artifact, shared, lefts[0])
+        while len(all_progress) > 1:
+            all_progress = [
+                delayed(_join)(artifact, shared, all_progress[at : at + FAN_IN])
+                for at in range(0, len(all_progress), FAN_IN)
+            ]
+        last, rest = delayed(_finish, nout=2)(artifact, shared, all_progress[0])
 
-        others = [name for name in outline.outputs if name not in outline.row_outputs]
+        others = [name for name in info.outputs if name not in info.row_outputs]
         outputs: dict[str, Any] = {name: rest[position] for position, name in enumerate(others)}
-        for position, name in enumerate(outline.row_outputs):
+        for position, name in enumerate(info.row_outputs):
             outputs[name] = [delayed(_rows_of)(own, position) for own in [*rows, last]]
-        return {name: outputs[name] for name in outline.outputs}
+        return {name: outputs[name] for name in info.outputs}
 
     def _shapes(self, inputs: list[_Partitioned]) -> list[Any]:
         """The shape of each partition of each streamed input. Those of files are `Delayed`.
@@ -246,7 +259,7 @@ class Program:
         Those are therefore measured now, in a pass of their own, and computed again by the run.
         """
         shapes: list[Any] = []
-        for position, (own, (_, rank)) in enumerate(zip(inputs, self._outline.streamed, strict=True)):
+        for position, (own, (_, rank)) in enumerate(zip(inputs, self._info.streamed, strict=True)):
             if own.shapes is None:
                 shapes.append([delayed(_measure)(self._artifact, position, rank, part) for part in own.partitions])
             else:
@@ -265,6 +278,6 @@ def _bytes(memory: str | int) -> int:
 
 def load(path: str | os.PathLike[str], device: str = "auto", memory: str | int | None = None) -> Program:
     """Reads an artifact that was built with `--stream`. Each worker runs it on its own `device`, within `memory`."""
-    outline = _Outline(path, device)
-    files = {name: Path(path, name).read_bytes() for name in outline.files}
-    return Program(outline, _Artifact(_digest(files), device, None if memory is None else _bytes(memory), files))
+    info = _StreamInfo(path, device)
+    files = {name: Path(path, name).read_bytes() for name in info.files}
+    return Program(info, _Artifact(_digest(files), device, None if memory is None else _bytes(memory), files))

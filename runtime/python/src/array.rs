@@ -1,9 +1,10 @@
-//! Outputs, and the protocols by which other libraries take them.
+//! The Python classes of outputs, `Array` and `Table`, with the protocols by which other libraries take them: DLPack,
+//! NumPy's `__array__` and Arrow's C stream.
 
 use std::sync::Arc;
 
 use gc_plan::{Element, array_type};
-use gc_run::dlpack::{Device, Export};
+use gc_run::dlpack::{DLDevice, TensorExport};
 use gc_run::{Field, Leaf, Location, Span, Stream};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyBufferError, PyKeyError, PyTypeError};
@@ -13,7 +14,7 @@ use pyo3::types::{IntoPyDict, PyCapsule, PyFloat, PyInt, PyString, PyTuple};
 
 use crate::{dlpack, error, fork, pickle};
 
-/// The stream of a consumer that does not say which it will use.
+/// DLPack's value for a consumer that does not say which stream it will use.
 const ANY_STREAM: isize = -1;
 
 /// An output, on the program's device. `np.asarray` takes any, and `from_dlpack` takes numbers without a copy.
@@ -46,7 +47,7 @@ impl Array {
         py.detach(|| self.array.clone().into_value()).map_err(error)
     }
 
-    /// Some leaves, as an array of their own.
+    /// The leaves from `first` on that store an `element`, as an array of their own.
     fn part<'py>(&self, py: Python<'py>, element: &Element, first: usize) -> Object<'py> {
         let field =
             Field { name: String::new(), element: element.clone(), leaves: first..first + element.leaves().len() };
@@ -54,7 +55,8 @@ impl Array {
     }
 }
 
-/// A column is copied for each consumer. Plain numbers become spans, so that all see what one of them writes.
+/// Turns the columns of plain numbers into spans. Exporting a column copies it, whereas all consumers of a span share
+/// its memory and see each other's writes.
 fn share_numbers(element: &Element, leaves: &mut [Leaf]) {
     if leaves.iter().all(|leaf| leaf.as_column().is_none()) {
         return;
@@ -104,7 +106,7 @@ impl Array {
         by_numpy("to_csr", this)
     }
 
-    /// What it is made of, for `gc_run._numpy`.
+    /// The kind of its element type, and the arrays or values that store it, for `gc_run._numpy`.
     fn _parts<'py>(&self, py: Python<'py>) -> PyResult<(&'static str, Bound<'py, PyAny>)> {
         let leaves = self.element.leaves();
         let leaf = |index: usize| self.part(py, &Element::Scalar(leaves[index]), index);
@@ -137,7 +139,7 @@ impl Array {
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
-        let Device { kind, id } = Device::of(self.array.location());
+        let DLDevice { kind, id } = DLDevice::of(self.array.location());
         (kind, id)
     }
 
@@ -155,10 +157,10 @@ impl Array {
                 format!("DLPack takes only numbers, not `{}`; take a field, or use `np.asarray`", self.r#type());
             return Err(PyBufferError::new_err(message));
         }
-        let here = Device::of(self.array.location());
-        let wanted = dl_device.map_or(here, |(kind, id)| Device { kind, id });
+        let here = DLDevice::of(self.array.location());
+        let wanted = dl_device.map_or(here, |(kind, id)| DLDevice { kind, id });
         let is_copied = wanted != here || copy == Some(true);
-        if wanted != here && (copy == Some(false) || wanted != Device::of(Location::Host)) {
+        if wanted != here && (copy == Some(false) || wanted != DLDevice::of(Location::Host)) {
             let message = format!("it is on {}, and leaves that only as a copy on the CPU", self.device());
             return Err(PyBufferError::new_err(message));
         }
@@ -171,7 +173,7 @@ impl Array {
             fork::leave_parents_pool();
             leaf = Leaf::Span(py.detach(|| leaf.span().duplicate(stream.unwrap_or_default())).map_err(error)?);
         }
-        dlpack::capsule(py, Export::new(&leaf, &self.array.shape, stream), max_version, is_copied)
+        dlpack::capsule(py, TensorExport::new(&leaf, &self.array.shape, stream), max_version, is_copied)
     }
 
     #[pyo3(signature = (dtype = None, copy = None))]
@@ -221,7 +223,7 @@ impl Array {
     }
 
     fn __str__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyString>> {
-        // Its dense form may not fit in any memory.
+        // A sparse matrix is not printed, since its dense form may not fit in memory.
         if this.get().element.is_sparse() { this.repr() } else { by_numpy("to_value", this)?.str() }
     }
 
@@ -239,7 +241,7 @@ impl Table {
         this: &Bound<'py, Self>,
         requested_schema: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        // The protocol lets a producer keep its own types.
+        // Arrow's protocol allows a producer to ignore the requested schema.
         drop(requested_schema);
         let (py, table) = (this.py(), this.as_super().get());
         let value = table.to_host(py)?;

@@ -1,10 +1,12 @@
-//! DLPack's protocol for Python: capsules in both directions, and the table of C functions that spares a call of Python.
+//! DLPack's Python protocol, in both directions: imports other libraries' arrays as inputs, and wraps outputs in
+//! capsules. Where a library offers DLPack's C exchange table, as PyTorch does, importing uses that and saves calling
+//! `__dlpack__`.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use gc_run::dlpack::{Device, Export, Tensor, VERSION};
+use gc_run::dlpack::{DLDevice, DLTensor, TensorExport, VERSION};
 use gc_run::{Array, Location, Owner, Stream};
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
@@ -16,41 +18,41 @@ use crate::error;
 const IS_COPIED: u64 = 2;
 
 #[repr(C)]
-struct Unversioned {
-    tensor: Tensor,
+struct DLManagedTensor {
+    tensor: DLTensor,
     context: *mut c_void,
     deleter: Option<unsafe extern "C" fn(*mut Self)>,
 }
 
 #[repr(C)]
-struct Versioned {
+struct DLManagedTensorVersioned {
     version: [u32; 2],
     context: *mut c_void,
     deleter: Option<unsafe extern "C" fn(*mut Self)>,
     flags: u64,
-    tensor: Tensor,
+    tensor: DLTensor,
 }
 
-/// A tensor with the function that frees it.
-trait Managed: Sized + 'static {
+/// A tensor with its deleter, in the struct of DLPack 0 or of DLPack 1.
+trait ManagedTensor: Sized + 'static {
     const NAME: &CStr;
     const USED_NAME: &CStr;
 
-    fn new(tensor: Tensor, is_copied: bool) -> Self;
-    /// `None` if it has a layout of another version.
-    fn tensor(&self) -> Option<&Tensor>;
+    fn new(tensor: DLTensor, is_copied: bool) -> Self;
+    /// `None` if the struct is of a major version whose layout we do not know.
+    fn tensor(&self) -> Option<&DLTensor>;
     fn deleter(&self) -> Option<unsafe extern "C" fn(*mut Self)>;
 }
 
-impl Managed for Unversioned {
+impl ManagedTensor for DLManagedTensor {
     const NAME: &CStr = c"dltensor";
     const USED_NAME: &CStr = c"used_dltensor";
 
-    fn new(tensor: Tensor, _: bool) -> Self {
+    fn new(tensor: DLTensor, _: bool) -> Self {
         Self { tensor, context: ptr::null_mut(), deleter: Some(delete_exported) }
     }
 
-    fn tensor(&self) -> Option<&Tensor> {
+    fn tensor(&self) -> Option<&DLTensor> {
         Some(&self.tensor)
     }
 
@@ -59,16 +61,16 @@ impl Managed for Unversioned {
     }
 }
 
-impl Managed for Versioned {
+impl ManagedTensor for DLManagedTensorVersioned {
     const NAME: &CStr = c"dltensor_versioned";
     const USED_NAME: &CStr = c"used_dltensor_versioned";
 
-    fn new(tensor: Tensor, is_copied: bool) -> Self {
+    fn new(tensor: DLTensor, is_copied: bool) -> Self {
         let flags = if is_copied { IS_COPIED } else { 0 };
         Self { version: VERSION, context: ptr::null_mut(), deleter: Some(delete_exported), flags, tensor }
     }
 
-    fn tensor(&self) -> Option<&Tensor> {
+    fn tensor(&self) -> Option<&DLTensor> {
         (self.version[0] == VERSION[0]).then_some(&self.tensor)
     }
 
@@ -77,34 +79,34 @@ impl Managed for Versioned {
     }
 }
 
-/// A tensor that is ours to free.
-struct Taken<M: Managed>(NonNull<M>);
+/// An imported tensor, whose deleter is called when this is dropped.
+struct OwnedTensor<M: ManagedTensor>(NonNull<M>);
 
 // SAFETY: DLPack lets any thread call a deleter, which takes the GIL if it needs it.
-unsafe impl<M: Managed> Send for Taken<M> {}
+unsafe impl<M: ManagedTensor> Send for OwnedTensor<M> {}
 // SAFETY: it is only read until it is dropped.
-unsafe impl<M: Managed> Sync for Taken<M> {}
+unsafe impl<M: ManagedTensor> Sync for OwnedTensor<M> {}
 
-impl<M: Managed> Drop for Taken<M> {
+impl<M: ManagedTensor> Drop for OwnedTensor<M> {
     fn drop(&mut self) {
         // SAFETY: the tensor is ours, and nothing uses it afterwards.
         unsafe { self.0.as_ref().deleter().inspect(|delete| delete(self.0.as_ptr())) };
     }
 }
 
-/// `DLPackExchangeAPI`, as a type offers it.
+/// The `DLPackExchangeAPI` table that an array's type may offer.
 #[repr(C)]
-struct Exchange {
+struct ExchangeApi {
     version: [u32; 2],
     _earlier: *const c_void,
     _allocate: *const c_void,
-    export: unsafe extern "C" fn(*mut ffi::PyObject, *mut *mut Versioned) -> c_int,
+    export: unsafe extern "C" fn(*mut ffi::PyObject, *mut *mut DLManagedTensorVersioned) -> c_int,
     _import: *const c_void,
     _view: *const c_void,
     current_stream: unsafe extern "C" fn(i32, i32, *mut *mut c_void) -> c_int,
 }
 
-impl Exchange {
+impl ExchangeApi {
     fn of(value: &Bound<PyAny>) -> Option<&'static Self> {
         let capsule = value.get_type().getattr_opt(intern!(value.py(), "__dlpack_c_exchange_api__")).ok()??;
         let table = capsule.cast::<PyCapsule>().ok()?.pointer_checked(Some(c"dlpack_exchange_api")).ok()?;
@@ -119,26 +121,27 @@ pub struct Imported {
     pub owner: Owner,
 }
 
-/// Takes the tensors of one call.
-pub struct Tensors {
+/// Imports the tensors of one call, and chooses the CUDA stream that the call runs in.
+pub struct TensorImporter {
     location: Location,
-    /// That of the call, once a tensor on its GPU has settled it.
+    /// The call's stream. The first tensor on the program's GPU decides it.
     stream: Option<Stream>,
-    /// They are freed with the GIL held, which each deleter would otherwise wait for.
+    /// Holding these until the call is over lets them be freed under the GIL, which each deleter would otherwise wait
+    /// for.
     pub imported: Vec<Imported>,
 }
 
-impl Tensors {
+impl TensorImporter {
     pub fn new(location: Location) -> Self {
         Self { location, stream: None, imported: Vec::new() }
     }
 
-    /// The stream in which the runtime reads memory at a location. The call's is `first`, unless it has one already.
+    /// The stream in which the runtime reads memory at a location. If the call has no stream yet, it takes `first`.
     pub fn stream_for(&mut self, location: Location, first: Stream) -> Stream {
         if location == self.location { *self.stream.get_or_insert(first) } else { Stream::default() }
     }
 
-    /// The value's elements where they lie, ready in the stream for their location.
+    /// Imports an array with no copy. It is ready to be read in the stream that [`stream_for`](Self::stream_for) gives.
     pub fn take(&mut self, value: &Bound<PyAny>) -> PyResult<Array> {
         let py = value.py();
         let array =
@@ -151,14 +154,14 @@ impl Tensors {
 
     fn import(&mut self, value: &Bound<PyAny>) -> PyResult<Array> {
         let py = value.py();
-        if let Some(exchange) = Exchange::of(value) {
+        if let Some(exchange) = ExchangeApi::of(value) {
             let (mut tensor, mut handle) = (ptr::null_mut(), ptr::null_mut());
             // SAFETY: the table is that of the value's type, and on success the tensor is ours.
             let array = match (unsafe { (exchange.export)(value.as_ptr(), &mut tensor) }, NonNull::new(tensor)) {
-                (0, Some(tensor)) => self.own(value, Taken(tensor))?,
+                (0, Some(tensor)) => self.own(value, OwnedTensor(tensor))?,
                 _ => return Err(PyErr::fetch(py)),
             };
-            let Device { kind, id } = Device::of(array.location());
+            let DLDevice { kind, id } = DLDevice::of(array.location());
             if array.location() == Location::Host {
                 return Ok(array);
             }
@@ -175,28 +178,28 @@ impl Tensors {
         }
 
         let (kind, id) = value.call_method0(intern!(py, "__dlpack_device__"))?.extract()?;
-        let (location, options) = (Device { kind, id }.location().map_err(refused)?, PyDict::new(py));
+        let (location, options) = (DLDevice { kind, id }.location().map_err(refused)?, PyDict::new(py));
         if location != Location::Host {
             options.set_item(intern!(py, "stream"), self.stream_for(location, Stream::default()).handle())?;
         }
         options.set_item(intern!(py, "max_version"), (VERSION[0], VERSION[1]))?;
         let export = || value.call_method(intern!(py, "__dlpack__"), (), Some(&options));
         let capsule = match export() {
-            // It is older than version 1.
+            // A producer from before DLPack 1 does not take `max_version`.
             Err(raised) if raised.value(py).is_exact_instance_of::<PyTypeError>() => {
                 options.del_item("max_version").and(export())
             }
             capsule => capsule,
         };
         let capsule = capsule?.cast_into::<PyCapsule>()?;
-        if capsule.is_valid_checked(Some(Versioned::NAME)) {
-            self.own(value, unwrap::<Versioned>(&capsule)?)
+        if capsule.is_valid_checked(Some(DLManagedTensorVersioned::NAME)) {
+            self.own(value, unwrap::<DLManagedTensorVersioned>(&capsule)?)
         } else {
-            self.own(value, unwrap::<Unversioned>(&capsule)?)
+            self.own(value, unwrap::<DLManagedTensor>(&capsule)?)
         }
     }
 
-    fn own<M: Managed>(&mut self, value: &Bound<PyAny>, taken: Taken<M>) -> PyResult<Array> {
+    fn own<M: ManagedTensor>(&mut self, value: &Bound<PyAny>, taken: OwnedTensor<M>) -> PyResult<Array> {
         // SAFETY: the tensor lives until `taken` is dropped.
         let tensor = *unsafe { taken.0.as_ref() }.tensor().ok_or_else(|| refused("it is of a later DLPack"))?;
         let owner: Owner = Arc::new(taken);
@@ -218,17 +221,17 @@ fn refused(cause: impl ToString) -> PyErr {
     PyBufferError::new_err(cause.to_string())
 }
 
-fn unwrap<M: Managed>(capsule: &Bound<PyCapsule>) -> PyResult<Taken<M>> {
+fn unwrap<M: ManagedTensor>(capsule: &Bound<PyCapsule>) -> PyResult<OwnedTensor<M>> {
     let tensor = capsule.pointer_checked(Some(M::NAME))?;
     // SAFETY: the capsule is valid, so this succeeds. The new name tells it that the tensor is no longer its own.
     unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED_NAME.as_ptr()) };
-    Ok(Taken(tensor.cast()))
+    Ok(OwnedTensor(tensor.cast()))
 }
 
 #[repr(C)]
 struct Exported<M> {
     managed: M,
-    _export: Export,
+    _export: TensorExport,
 }
 
 unsafe extern "C" fn delete_exported<M>(managed: *mut M) {
@@ -236,7 +239,7 @@ unsafe extern "C" fn delete_exported<M>(managed: *mut M) {
     drop(unsafe { Box::from_raw(managed.cast::<Exported<M>>()) });
 }
 
-unsafe extern "C" fn delete_unless_used<M: Managed>(capsule: *mut ffi::PyObject) {
+unsafe extern "C" fn delete_unless_used<M: ManagedTensor>(capsule: *mut ffi::PyObject) {
     // SAFETY: a capsule that still has this name holds what `wrap` put there.
     unsafe {
         if ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) != 0 {
@@ -245,23 +248,23 @@ unsafe extern "C" fn delete_unless_used<M: Managed>(capsule: *mut ffi::PyObject)
     }
 }
 
-fn wrap<M: Managed>(py: Python, export: Export, is_copied: bool) -> PyResult<Bound<PyCapsule>> {
+fn wrap<M: ManagedTensor>(py: Python, export: TensorExport, is_copied: bool) -> PyResult<Bound<PyCapsule>> {
     let exported = Box::leak(Box::new(Exported { managed: M::new(export.tensor(), is_copied), _export: export }));
     let destructor: ffi::PyCapsule_Destructor = delete_unless_used::<M>;
     // SAFETY: the capsule or its consumer frees the box, and not both.
     unsafe { PyCapsule::new_with_pointer_and_destructor(py, NonNull::from(exported).cast(), M::NAME, Some(destructor)) }
 }
 
-/// A capsule of the latest kind that a consumer knows.
+/// Wraps an export in the newest kind of capsule that the consumer understands.
 pub fn capsule(
     py: Python,
-    export: Export,
+    export: TensorExport,
     max_version: Option<(u32, u32)>,
     is_copied: bool,
 ) -> PyResult<Bound<PyCapsule>> {
     if max_version.is_some_and(|(major, _)| major >= VERSION[0]) {
-        wrap::<Versioned>(py, export, is_copied)
+        wrap::<DLManagedTensorVersioned>(py, export, is_copied)
     } else {
-        wrap::<Unversioned>(py, export, is_copied)
+        wrap::<DLManagedTensor>(py, export, is_copied)
     }
 }

@@ -1,4 +1,5 @@
-//! From Python's objects to inputs of their declared types.
+//! Converts Python's objects to inputs of their declared types. It tries the fastest way first: DLPack for numbers,
+//! Arrow's C interface for tables and columns, and JSON for anything else.
 
 use gc_formats::{Cause, memory};
 use gc_plan::{Column, Element, Input, Scalar, Signature, Value};
@@ -8,13 +9,13 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyCapsule, PyDict, PyFloat, PyInt, PyTuple};
 
-use crate::dlpack::{Imported, Tensors};
+use crate::dlpack::{Imported, TensorImporter};
 use crate::{Error, array, error, fork, json};
 
 /// Converts the inputs of one call.
 pub struct Importer {
     location: Location,
-    tensors: Tensors,
+    tensors: TensorImporter,
 }
 
 fn wrong(cause: impl ToString) -> PyErr {
@@ -25,8 +26,8 @@ fn converted(value: Result<Value, Cause>) -> PyResult<Array> {
     value.map(Array::from).map_err(wrong)
 }
 
-/// Dask's own way to NumPy drops a mask, and each way in that is tried would compute the value again. Of a table, only
-/// the columns in use are computed, each in its turn.
+/// Computes a Dask collection once, here. Its `__array__` would drop a mask, and each conversion that is tried would
+/// compute it again. A table is left lazy, so that only the columns in use are computed.
 fn computed<'py>(value: Bound<'py, PyAny>, element: &Element) -> PyResult<Bound<'py, PyAny>> {
     let is_lazy = element.fields().is_empty() && value.hasattr(intern!(value.py(), "__dask_graph__"))?;
     if is_lazy { value.call_method0("compute") } else { Ok(value) }
@@ -35,7 +36,7 @@ fn computed<'py>(value: Bound<'py, PyAny>, element: &Element) -> PyResult<Bound<
 impl Importer {
     pub fn new(location: Location) -> Self {
         fork::leave_parents_pool();
-        Self { location, tensors: Tensors::new(location) }
+        Self { location, tensors: TensorImporter::new(location) }
     }
 
     /// The stream in which all the inputs so far are ready.
@@ -48,7 +49,7 @@ impl Importer {
         self.tensors.imported.drain(..)
     }
 
-    /// Only the leaves that are `used` need hold their values.
+    /// Converts one input, and names it in any error. Leaves that are not `used` need not hold their values.
     pub fn input(
         &mut self,
         signature: &Signature,
@@ -63,7 +64,7 @@ impl Importer {
             }
             let declared = signature.input_type(input);
             let named = error(format!("input `{}`, which is `{declared}`: {}", input.name, raised.value(py)));
-            // Where it came from another library, that library's traceback helps.
+            // If another library raised the error, its traceback is worth keeping.
             named.set_cause(py, raised.traceback(py).map(|_| raised));
             named
         })
@@ -133,13 +134,13 @@ impl Importer {
             return Ok(Some(Value { shape: vec![column.len()], columns: vec![column] }.into()));
         }
         let taken = value.hasattr(intern!(py, "__dlpack__"))?.then(|| self.tensors.take(value));
-        // The protocol drops a masked array's mask.
+        // DLPack would drop a masked array's mask, so such an array takes the way below.
         if let Some(Ok(array)) = &taken
             && (array.location() != Location::Host || !value.hasattr(intern!(py, "mask"))?)
         {
             return taken.transpose();
         }
-        // NumPy can mend what the protocol refuses, such as the other byte order.
+        // NumPy can convert what DLPack refuses, such as the other byte order.
         let plain = py.import("gc_run._numpy")?.call_method1("plain", (value, rank))?;
         match taken {
             _ if plain.hasattr("__dlpack__")? => self.tensors.take(&plain).map(Some),
@@ -214,11 +215,11 @@ impl Importer {
 fn by_way_of_json(value: &Bound<PyAny>, input: &Input) -> PyResult<Array> {
     let text = json::text(value, input)?;
     let mut read = value.py().detach(|| gc_formats::json::read(&text, input)).map_err(|cause| {
-        // Nobody has seen the text.
+        // The user never saw the JSON, so a position in it is left out.
         let message = cause.to_string();
         wrong(message.rsplit_once(" at line 1 column ").map_or(&*message, |(start, _)| start))
     })?;
-    // Empty lists hide the later extents.
+    // An empty list hides the later extents, so they come from the value's own `shape`.
     if read.shape.len() < input.extents.len()
         && let Ok(shape) = value.getattr("shape").and_then(|shape| shape.extract::<Vec<usize>>())
         && shape.starts_with(&read.shape)
@@ -228,7 +229,7 @@ fn by_way_of_json(value: &Bound<PyAny>, input: &Input) -> PyResult<Array> {
     Ok(read.into())
 }
 
-/// Of a frame. Any other value stays as it is.
+/// Reduces a data frame to the declared columns. Any other value stays as it is.
 fn declared_columns<'py>(value: &Bound<'py, PyAny>, element: &Element) -> PyResult<Bound<'py, PyAny>> {
     match element {
         Element::Record(fields) if value.hasattr("__arrow_c_stream__")? && value.hasattr("columns")? => {
@@ -268,7 +269,7 @@ fn structure<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyTup
 }
 
 fn arrow(value: &Bound<PyAny>, input: &Input, used: &[bool]) -> PyResult<Option<Array>> {
-    // An address can go where the GIL is not held.
+    // A raw pointer is not `Send`, so it crosses into the code that runs without the GIL as an integer.
     let address = |capsule: &Bound<PyCapsule>, name| capsule.pointer_checked(Some(name)).map(|to| to.as_ptr() as usize);
     let imported = if let Some(export) = value.getattr_opt("__arrow_c_stream__")? {
         let capsule = export.call0()?.cast_into()?;

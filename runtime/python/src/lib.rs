@@ -1,4 +1,5 @@
-//! The native part of the Python package.
+//! `gc_run._native`, the compiled part of the Python package. It wraps the Rust library with PyO3: `inputs` converts
+//! Python's objects, `program` calls the graph, and `array` exposes the outputs.
 
 mod array;
 mod borrowed;
@@ -31,8 +32,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(program::load, module)?)?;
     // These serve the package's own modules, and are not in `__all__`.
     let py = module.py();
-    module.setattr("_Outline", py.get_type::<stream::Outline>())?;
-    module.setattr("_Stream", py.get_type::<stream::Stream>())?;
+    module.setattr("_StreamInfo", py.get_type::<stream::StreamInfo>())?;
+    module.setattr("_StreamSteps", py.get_type::<stream::StreamSteps>())?;
     module.setattr("_concatenate", wrap_pyfunction!(stream::concatenate, module)?)?;
     module.setattr("_unpickle", wrap_pyfunction!(pickle::unpickle, module)?)
 }

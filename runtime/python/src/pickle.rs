@@ -1,4 +1,4 @@
-//! Arrays on their way from one process to another.
+//! Pickles outputs, so that Dask and `multiprocessing` can send them from one process to another.
 
 use gc_plan::{Column, Dictionary, Element, Value};
 use pyo3::prelude::*;
@@ -35,7 +35,7 @@ pub fn unpickle<'py>(py: Python<'py>, state: State<'py>) -> PyResult<Bound<'py, 
     };
     let value =
         Value { shape, columns: element.leaves().into_iter().zip(leaves).map(column).collect::<PyResult<_>>()? };
-    // An output's columns need not rise within a row, as an input's must.
+    // A sparse output's columns need not be sorted within a row, so it would fail this check, which is for inputs.
     if !element.is_sparse() && !value.holds(&element) {
         return Err(damaged());
     }

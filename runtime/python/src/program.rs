@@ -1,4 +1,5 @@
-//! `load` and `Program`.
+//! Python's `load` and `Program`: converts a call's keyword arguments, runs the graph without the GIL, and wraps the
+//! outputs.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -18,7 +19,8 @@ use crate::dlpack::Imported;
 use crate::inputs::Importer;
 use crate::{error, fork};
 
-/// Runs Python's signal handlers. What one raises stays with the thread until the call has stopped.
+/// Runs Python's signal handlers during a call, and stops the call if one raises. The exception stays pending on the
+/// thread until the call returns.
 static SIGNALS: LazyLock<Interrupt> = LazyLock::new(|| {
     Arc::new(|| {
         Python::try_attach(|py| py.check_signals().map_err(|raised| raised.restore(py)).is_err()).unwrap_or(true)

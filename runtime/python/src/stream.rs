@@ -1,11 +1,12 @@
-//! The steps of a streamed run, for `gc_run.dask` to schedule. All that passes between them can be pickled.
+//! Exposes the steps of a streamed run (`start`, `advance`, `join`, `finish`) one by one, so that `gc_run.dask` can
+//! make a task of each. Every value that passes between them can be pickled.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use gc_formats::{Batches, Report, Request};
 use gc_plan::{Artifact, Feed, Output, PLAN_FILE, Plan, StreamPart, Value};
-use gc_run::streaming::{Given, Progress, Shared, Sources, Streaming};
+use gc_run::streaming::{Given, Progress, SharedValues, Sources, Streaming};
 use gc_run::{Location, Preferences, RunError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -16,10 +17,10 @@ use crate::{error, fork, program};
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// What a scheduler must know of an artifact.
-#[pyclass(frozen, get_all, name = "_Outline", module = "gc_run._native")]
-pub struct Outline {
-    /// The artifact's.
+/// What `gc_run.dask` must know of an artifact to build its task graph.
+#[pyclass(frozen, get_all, name = "_StreamInfo", module = "gc_run._native")]
+pub struct StreamInfo {
+    /// The names of the artifact's files.
     files: Vec<String>,
     inputs: Vec<String>,
     /// The name and the rank of each streamed input.
@@ -28,7 +29,7 @@ pub struct Outline {
     row_outputs: Vec<String>,
     needs_shape: bool,
     needs_first_row: bool,
-    /// Whether a partition needs what the one before has left.
+    /// Whether each partition starts from state that the one before it leaves.
     has_carries: bool,
 }
 
@@ -39,7 +40,7 @@ fn stream_of(plan: &Plan) -> PyResult<&gc_plan::StreamPlan> {
 }
 
 #[pymethods]
-impl Outline {
+impl StreamInfo {
     #[new]
     fn new(path: PathBuf, device: &str) -> PyResult<Self> {
         program::choice(device)?;
@@ -60,12 +61,12 @@ impl Outline {
 }
 
 /// An artifact's parts on a device, for one thread at a time.
-#[pyclass(name = "_Stream", module = "gc_run._native")]
-pub struct Stream {
+#[pyclass(name = "_StreamSteps", module = "gc_run._native")]
+pub struct StreamSteps {
     artifact: Artifact,
     streaming: std::sync::Mutex<Streaming>,
     /// The shared values that were last used, which the device still holds.
-    shared: Option<(Py<PyAny>, Arc<Shared>)>,
+    shared: Option<(Py<PyAny>, Arc<SharedValues>)>,
 }
 
 fn wrap<'py, 'a>(
@@ -90,14 +91,14 @@ fn values(objects: &[Bound<Array>]) -> PyResult<Vec<Value>> {
     objects.iter().map(|object| array(object).into_value().map_err(error)).collect()
 }
 
-/// The partial results and the carries.
-type Left<'py> = (Vec<Bound<'py, Array>>, Vec<Bound<'py, Array>>);
+/// A [`Progress`] as Python holds it: the partial results, and the carries.
+type PyProgress<'py> = (Vec<Bound<'py, Array>>, Vec<Bound<'py, Array>>);
 
-fn progress((partials, carries): &Left) -> PyResult<Progress> {
+fn progress((partials, carries): &PyProgress) -> PyResult<Progress> {
     Ok(Progress { partials: values(partials)?, carries: values(carries)?, merged_bytes: 0 })
 }
 
-impl Stream {
+impl StreamSteps {
     fn streaming(&mut self) -> &mut Streaming {
         fork::leave_parents_pool();
         self.streaming.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner)
@@ -107,18 +108,18 @@ impl Stream {
         self.artifact.plan().parts.get(&part).map_or(&[], |plan| &plan.signature.outputs)
     }
 
-    fn shared(&mut self, object: &Object) -> PyResult<Arc<Shared>> {
+    fn shared(&mut self, object: &Object) -> PyResult<Arc<SharedValues>> {
         if let Some((_, shared)) = self.shared.as_ref().filter(|(known, _)| known.is(object)) {
             return Ok(shared.clone());
         }
         let (inputs, sizes, before): (Vec<Option<Bound<Array>>>, _, Vec<_>) = object.extract()?;
         let inputs = inputs.iter().map(|input| input.as_ref().map(array)).collect();
-        let shared = Arc::new(Shared { inputs, sizes, before: before.iter().map(array).collect() });
+        let shared = Arc::new(SharedValues { inputs, sizes, before: before.iter().map(array).collect() });
         self.shared = Some((object.clone().unbind(), shared.clone()));
         Ok(shared)
     }
 
-    fn left<'py>(
+    fn wrap_progress<'py>(
         &self,
         py: Python<'py>,
         Progress { partials, carries, .. }: Progress,
@@ -128,7 +129,8 @@ impl Stream {
         (wrap(py, self.outputs(StreamPart::Merge), partials)?, carries).into_pyobject(py)
     }
 
-    /// Gives `work` a way to write rows of the row-wise outputs, and then gives those of each, if there were any.
+    /// Runs `work` without the GIL, and collects the rows that it writes. Returns its result, and an array for each
+    /// row-wise output if there were any rows.
     fn writing<'py, T: Send>(
         &mut self,
         py: Python<'py>,
@@ -147,7 +149,8 @@ impl Stream {
         Ok((outcome, wrap(py, &types, all)?))
     }
 
-    /// What `from_file` makes of an array's path, or else `from_value` of the object.
+    /// Reads an input with `from_file` if the object is a path. Otherwise converts the object, and passes it to
+    /// `from_value`.
     fn import<'a, T: Send>(
         plan: &'a Plan,
         (index, object): (usize, &Object),
@@ -166,7 +169,7 @@ impl Stream {
 }
 
 #[pymethods]
-impl Stream {
+impl StreamSteps {
     #[new]
     fn new(py: Python, path: PathBuf, device: &str, memory: Option<u64>) -> PyResult<Self> {
         let (choice, artifact) = (program::choice(device)?, Artifact::load(&path).map_err(error)?);
@@ -177,7 +180,7 @@ impl Stream {
         Ok(Self { artifact, streaming: streaming.into(), shared: None })
     }
 
-    /// That of a file of the streamed input at this position.
+    /// The shape of one partition of the streamed input at this position.
     fn shape(&mut self, position: usize, file: &Object) -> PyResult<Vec<usize>> {
         let index = self.streaming().stream().inputs[position];
         let (used, report) = (self.streaming().used(index), Report::default());
@@ -185,7 +188,8 @@ impl Stream {
         Self::import(self.artifact.plan(), (index, file), (&used, &report), measure, |value| value.shape)
     }
 
-    /// `shapes` are those of the streamed inputs, or none. Gives what all partitions share.
+    /// Runs the part before the batches, and returns the values that all partitions share. `shapes` are those of the
+    /// streamed inputs, or empty if the graph does not need them.
     fn start<'py>(&mut self, inputs: &Bound<'py, PyDict>, shapes: Vec<Vec<usize>>) -> PyResult<Bound<'py, PyTuple>> {
         let (py, artifact, mut given) = (inputs.py(), self.artifact.clone(), Vec::new());
         let (plan, streaming, report) = (artifact.plan(), self.streaming(), &Report::default());
@@ -202,7 +206,7 @@ impl Stream {
             });
         }
         warn_of_notes(py, report)?;
-        let Shared { inputs, sizes, before } =
+        let SharedValues { inputs, sizes, before } =
             Arc::unwrap_or_clone(py.detach(|| streaming.start(given)).map_err(error)?);
         let inputs = plan.signature.inputs.iter().zip(inputs);
         let inputs =
@@ -215,15 +219,16 @@ impl Stream {
         (inputs.collect::<PyResult<Vec<_>>>()?, sizes, before.collect::<PyResult<Vec<_>>>()?).into_pyobject(py)
     }
 
-    /// Goes on over a partition of each streamed input. Gives what is then left, and the rows of the row-wise outputs.
+    /// Runs over one partition of each streamed input. Returns the progress after it, and its rows of the row-wise
+    /// outputs.
     fn advance<'py>(
         &mut self,
         shared: &Object<'py>,
-        left: Left<'py>,
+        earlier: PyProgress<'py>,
         first_row: u64,
         partitions: Vec<Object<'py>>,
     ) -> PyResult<(Bound<'py, PyTuple>, Vec<Object<'py>>)> {
-        let (py, shared, mut progress) = (shared.py(), self.shared(shared)?, progress(&left)?);
+        let (py, shared, mut progress) = (shared.py(), self.shared(shared)?, progress(&earlier)?);
         let (artifact, inputs, report) =
             (self.artifact.clone(), self.streaming().stream().inputs.clone(), &Report::default());
         let used: Vec<_> = inputs.iter().map(|&input| self.streaming().used(input)).collect();
@@ -236,27 +241,31 @@ impl Stream {
         let ((), rows) =
             self.writing(py, |streaming, write| streaming.advance_over(&shared, &mut progress, sources, write))?;
         warn_of_notes(py, report)?;
-        Ok((self.left(py, progress)?, rows))
+        Ok((self.wrap_progress(py, progress)?, rows))
     }
 
-    /// What several partitions have left, in order, as one.
-    fn join<'py>(&mut self, shared: &Object<'py>, all: Vec<Left<'py>>) -> PyResult<Bound<'py, PyTuple>> {
+    /// Combines the progress of several consecutive partitions.
+    fn join<'py>(&mut self, shared: &Object<'py>, all: Vec<PyProgress<'py>>) -> PyResult<Bound<'py, PyTuple>> {
         let (py, shared, mut joined) = (shared.py(), self.shared(shared)?, Progress::default());
         let (all, streaming) = (all.iter().map(progress).collect::<PyResult<Vec<_>>>()?, self.streaming());
         py.detach(|| all.into_iter().try_for_each(|later| streaming.join(&shared, &mut joined, later)))
             .map_err(error)?;
-        self.left(py, joined)
+        self.wrap_progress(py, joined)
     }
 
     /// The last rows of the row-wise outputs, and the other outputs.
-    fn finish<'py>(&mut self, shared: &Object<'py>, left: Left<'py>) -> PyResult<(Vec<Object<'py>>, Vec<Object<'py>>)> {
-        let (py, shared, progress) = (shared.py(), self.shared(shared)?, progress(&left)?);
+    fn finish<'py>(
+        &mut self,
+        shared: &Object<'py>,
+        earlier: PyProgress<'py>,
+    ) -> PyResult<(Vec<Object<'py>>, Vec<Object<'py>>)> {
+        let (py, shared, progress) = (shared.py(), self.shared(shared)?, progress(&earlier)?);
         let (rest, rows) = self.writing(py, |streaming, write| streaming.finish(&shared, progress, write))?;
         Ok((rows, wrap(py, self.outputs(StreamPart::Finish), rest)?))
     }
 }
 
-/// One array or more of one type, end to end.
+/// Concatenates arrays of one type along their first axis.
 #[pyfunction(name = "_concatenate")]
 pub fn concatenate<'py>(first: Bound<'py, Array>, rest: Vec<Bound<'py, Array>>) -> PyResult<Object<'py>> {
     let (element, mut all) = (&first.get().element, array(&first).into_value().map_err(error)?);

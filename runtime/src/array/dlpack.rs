@@ -1,4 +1,5 @@
-//! Arrays of numbers as DLPack's tensors. The layouts are those of its version 1.
+//! Converts arrays of numbers to and from DLPack's `DLTensor`, for the C and Python libraries. The structs have the
+//! layouts of DLPack 1.
 
 use std::ffi::c_void;
 use std::{ptr, slice};
@@ -25,14 +26,14 @@ const BOOL: u8 = 6;
 
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq)]
-pub struct Device {
+pub struct DLDevice {
     pub kind: i32,
     pub id: i32,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq)]
-struct DataType {
+struct DLDataType {
     code: u8,
     bits: u8,
     lanes: u16,
@@ -40,11 +41,11 @@ struct DataType {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Tensor {
+pub struct DLTensor {
     data: *mut c_void,
-    pub device: Device,
+    pub device: DLDevice,
     rank: i32,
-    data_type: DataType,
+    data_type: DLDataType,
     shape: *const i64,
     strides: *const i64,
     byte_offset: u64,
@@ -60,7 +61,7 @@ pub enum TensorError {
     Malformed,
 }
 
-impl Device {
+impl DLDevice {
     pub fn of(location: Location) -> Self {
         match location {
             Location::Host => Self { kind: CPU, id: 0 },
@@ -77,7 +78,7 @@ impl Device {
     }
 }
 
-impl DataType {
+impl DLDataType {
     fn of(scalar: Scalar) -> Self {
         let code = match scalar {
             Scalar::Bool => BOOL,
@@ -101,7 +102,7 @@ impl DataType {
     }
 }
 
-impl Tensor {
+impl DLTensor {
     /// # Safety
     /// Its shape and any strides have an element for each axis, and the rest is as for [`Span::new`].
     pub unsafe fn to_array(&self, owner: Owner) -> Result<Array, TensorError> {
@@ -123,18 +124,18 @@ impl Tensor {
     }
 }
 
-/// What a tensor points at.
-pub struct Export {
+/// Owns the memory, the shape and the strides that an exported [`DLTensor`] points at.
+pub struct TensorExport {
     span: Span,
     shape: Vec<i64>,
     strides: Vec<i64>,
 }
 
-impl Export {
-    /// Of an output's leaf. Its user may write to it, and may use it in a stream, or with `None` in any.
+impl TensorExport {
+    /// Exports an output's leaf. The consumer may write to it, and uses it in `stream`, or with `None` in any stream.
     pub fn new(leaf: &Leaf, shape: &[usize], stream: Option<Stream>) -> Self {
         let span = match leaf {
-            // Others count on a column to stay as it is.
+            // A column may be shared and must not change, so the consumer gets a copy.
             Leaf::Column(column) => Span::of((**column).clone().into()),
             Leaf::Span(span) => span.clone(),
         };
@@ -143,13 +144,13 @@ impl Export {
         Self { span, shape: shape.iter().map(|&extent| extent as i64).collect(), strides }
     }
 
-    /// It is valid while `self` lives.
-    pub fn tensor(&self) -> Tensor {
-        Tensor {
+    /// The tensor is valid while `self` lives.
+    pub fn tensor(&self) -> DLTensor {
+        DLTensor {
             data: self.span.dense_address().map_or(ptr::null_mut(), |address| address as *mut c_void),
-            device: Device::of(self.span.location()),
+            device: DLDevice::of(self.span.location()),
             rank: self.shape.len() as i32,
-            data_type: DataType::of(self.span.scalar()),
+            data_type: DLDataType::of(self.span.scalar()),
             shape: self.shape.as_ptr(),
             strides: self.strides.as_ptr(),
             byte_offset: 0,

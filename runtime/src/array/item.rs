@@ -1,4 +1,4 @@
-//! The Rust types that stand for a graph's.
+//! Maps Rust's types to a graph's element types, and converts a `Vec` of them to an array's leaves and back.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ mod sealed {
     pub trait Stored: Default {
         fn element() -> Element;
         fn into_leaves(items: Vec<Self>) -> Vec<Leaf>;
-        /// The columns are the element's.
+        /// `columns` has one column for each leaf of [`element`](Self::element).
         fn from_columns(columns: &[Arc<Column>]) -> Vec<Self>;
     }
 

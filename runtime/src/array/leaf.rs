@@ -1,4 +1,5 @@
-//! The plain numbers of one leaf: in a column of ours, or wherever someone else keeps them.
+//! The storage of one leaf of an array: a column that we own, or a span of memory that may be another library's, may be
+//! strided and may be on a GPU. This module also copies spans to the host.
 
 use std::any::Any;
 use std::slice;
@@ -12,7 +13,7 @@ use crate::{Address, DeviceError, Location, RunError, Stream, cuda};
 /// The elements that a thread takes at a time.
 const CHUNK: usize = 1 << 16;
 
-/// Keeps memory alive.
+/// Whatever keeps a span's memory alive, such as a `Vec` or a DLPack tensor.
 pub type Owner = Arc<dyn Any + Send + Sync>;
 
 #[derive(Clone)]
@@ -21,11 +22,11 @@ pub enum Leaf {
     Span(Span),
 }
 
-/// Elements in memory that is only read.
+/// A read-only view of elements, with the owner of their memory.
 #[derive(Clone)]
 pub struct Span {
     location: Location,
-    /// Of the first element.
+    /// The address of the first element.
     address: Address,
     scalar: Scalar,
     len: usize,
@@ -37,7 +38,7 @@ pub struct Span {
 #[derive(Clone, Copy)]
 struct Axis {
     extent: usize,
-    /// In elements.
+    /// The distance between neighbours along this axis, in elements.
     stride: isize,
 }
 
@@ -77,7 +78,7 @@ impl Leaf {
         if let Self::Column(column) = self { Some(column) } else { None }
     }
 
-    /// The elements where they lie.
+    /// A view of the elements, with no copy.
     pub fn span(&self) -> Span {
         match self {
             Self::Column(column) => Span::of(column.clone()),
@@ -117,7 +118,7 @@ impl Span {
         Self { location, address, scalar, len, axes: if is_dense { Vec::new() } else { axes.collect() }, owner }
     }
 
-    /// A column where it lies.
+    /// A view of a column, with no copy.
     pub fn of(column: Arc<Column>) -> Self {
         let (address, len) = (column.bytes().as_ptr() as Address, column.len());
         Self { location: Location::Host, address, scalar: column.scalar(), len, axes: Vec::new(), owner: column }
@@ -165,7 +166,7 @@ impl Span {
         }
     }
 
-    /// Reads part of its allocation, if that is on a GPU.
+    /// Reads a range of the span's allocation, which must be on a GPU.
     pub(crate) fn read(&self, stream: Stream, from: Address, bytes: &mut [u8]) -> Result<(), DeviceError> {
         let Location::Gpu(gpu) = self.location else { unreachable!("the host's memory is read in place") };
         Ok(cuda::read(gpu, stream, from, bytes)?)

@@ -1,19 +1,21 @@
-//! Arrays that go into and come out of a program, on the host or on a GPU.
+//! [`Array`], the value that goes into and comes out of a program, on the host or on a GPU.
+//!
+//! An array is stored as a structure of arrays: one [`Leaf`] of plain numbers for each scalar in its element type.
 
 pub mod dlpack;
+mod field;
 mod item;
 mod leaf;
-mod path;
 
 use std::fmt;
 use std::sync::Arc;
 
 use gc_plan::{Column, Value};
 
+pub use self::field::Field;
 pub use self::item::{Item, Number};
 pub(crate) use self::leaf::normalize_bools;
 pub use self::leaf::{Leaf, Owner, Span};
-pub use self::path::Field;
 use crate::{DeviceError, Error, ErrorKind, Location, RunError, Stream, cuda};
 
 /// A scalar or a row-major array, on the host or on a GPU. A clone shares its memory.
@@ -125,7 +127,7 @@ impl Array {
         Err(ErrorKind::Input.because(format!("the array is stored as `{held}`, and so holds no `{wanted}`")))
     }
 
-    /// The types of its leaves.
+    /// The types of its leaves, for messages.
     pub(crate) fn type_name(&self) -> String {
         Vec::from_iter(self.leaves.iter().map(|leaf| leaf.scalar().to_string())).join(", ")
     }
@@ -144,7 +146,7 @@ impl fmt::Debug for Array {
     }
 }
 
-/// The number of elements. It stops at `usize::MAX`.
+/// The number of elements in a shape, saturating at `usize::MAX`.
 pub(crate) fn count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |len, &extent| len.saturating_mul(extent))
 }

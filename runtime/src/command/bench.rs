@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::{Error, print};
-use crate::{KernelProfile, MatrixProfile, Session, Share};
+use crate::{FormatShare, KernelProfile, MatrixProfile, Session};
 
 /// Runs are repeated for about this long.
 const USUAL_TIME: Duration = Duration::from_millis(100);
@@ -85,7 +85,7 @@ pub fn profile_table(kernels: &[KernelProfile]) -> String {
 }
 
 pub fn cocktail_tables(matrices: &[MatrixProfile]) -> String {
-    let row = |Share { format, rows, entries, padding, bytes }: &Share| {
+    let row = |FormatShare { format, rows, entries, padding, bytes }: &FormatShare| {
         format!("\n{format:9}  {rows:>10}  {entries:>12}  {padding:>12}  {bytes:>14}")
     };
     let table = |MatrixProfile { name, shares }: &MatrixProfile| {

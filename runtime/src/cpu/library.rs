@@ -1,4 +1,4 @@
-//! Loads the CPU target's shared library, once this processor is known to run it.
+//! Checks that this processor can run an artifact's CPU code, loads that shared library, and looks up its kernels.
 
 use std::env::consts::{ARCH, OS};
 use std::error::Error;
@@ -8,17 +8,17 @@ use std::io;
 use gc_plan::CpuTarget;
 
 use super::CpuError;
-use super::threads::Kernel;
+use super::threads::KernelFunction;
 
-pub struct Library {
-    pub kernels: Vec<Kernel>,
+pub struct KernelLibrary {
+    pub kernels: Vec<KernelFunction>,
     _code: libloading::Library,
     /// The loader knows a library by its path, so the descriptor's number stays taken while it is loaded.
     _file: File,
 }
 
-impl Library {
-    /// Loads the very bytes whose checksum was tested, from memory: that needs no folder to write or execute in.
+impl KernelLibrary {
+    /// Loads the library from memory, so that it is the bytes whose checksum was verified and needs no writable folder.
     pub fn load(target: &CpuTarget, code: &[u8]) -> Result<Self, CpuError> {
         check_machine(target)?;
         let (file, path) = in_memory(code)?;
@@ -26,13 +26,13 @@ impl Library {
         // SAFETY: an artifact is executable code that its user trusts.
         let code = unsafe { libloading::Library::new(path) }.map_err(failed)?;
         // SAFETY: the format gives every kernel this type, and the pointers are dropped with the library.
-        let find = |name: &str| unsafe { code.get::<Kernel>(name) }.map(|symbol| *symbol).map_err(failed);
+        let find = |name: &str| unsafe { code.get::<KernelFunction>(name) }.map(|symbol| *symbol).map_err(failed);
         let kernels = target.program.kernels.iter().map(|kernel| find(kernel.entry())).collect::<Result<_, _>>()?;
         Ok(Self { kernels, _code: code, _file: file })
     }
 }
 
-/// A file with these bytes, and its path.
+/// An anonymous file in memory with these bytes, and a path that opens it.
 #[cfg(target_os = "linux")]
 fn in_memory(bytes: &[u8]) -> io::Result<(File, String)> {
     use std::io::Write;

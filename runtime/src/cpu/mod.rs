@@ -1,4 +1,5 @@
-//! The CPU as a device. Its calls finish their work before they return.
+//! The CPU as a [`Device`]: kernels are functions of a shared library, and a thread pool runs their blocks. Every call
+//! finishes its work before it returns.
 
 mod library;
 mod threads;
@@ -10,12 +11,12 @@ use std::{io, ptr, thread};
 use gc_plan::{CpuTarget, KernelId, LARGE_ALLOCATION, available_memory, prefer_huge_pages};
 use memmap2::MmapMut;
 
-use self::library::Library;
-use self::threads::Threads;
+use self::library::KernelLibrary;
+use self::threads::ThreadPool;
 use crate::{Address, Device, DeviceError, Location};
 
 const HUGE_PAGE: usize = 2 << 20;
-/// What one thread copies or fills at a time.
+/// The bytes that one thread copies or fills at a time.
 const PIECE: u64 = HUGE_PAGE as u64;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,11 +34,12 @@ pub enum CpuError {
 }
 
 pub struct Cpu {
-    threads: Threads,
-    library: Library,
+    threads: ThreadPool,
+    library: KernelLibrary,
     allocations: HashMap<Address, MmapMut>,
     held: u64,
-    /// The most memory ever seen free. It bounds `held`, whose pages the system does not count until they are written.
+    /// The most memory that was ever seen free. `held` must stay below it, since the system does not count our pages
+    /// until they are written.
     budget: u64,
     /// Bytes allocated since the system was last asked what is free.
     unchecked: usize,
@@ -54,11 +56,12 @@ pub fn describe() -> String {
 
 impl Cpu {
     pub fn open(target: &CpuTarget, code: &[u8]) -> Result<Self, CpuError> {
-        let library = Library::load(target, code)?;
-        let threads = Threads::new(thread_count())?;
+        let library = KernelLibrary::load(target, code)?;
+        let threads = ThreadPool::new(thread_count())?;
         Ok(Self { threads, library, allocations: HashMap::new(), held: 0, budget: available_memory(), unchecked: 0 })
     }
 
+    /// The bytes that can still be allocated.
     fn available(&mut self) -> u64 {
         let free = available_memory();
         self.budget = self.budget.max(free);
@@ -66,10 +69,11 @@ impl Cpu {
         free.min(self.budget.saturating_sub(self.held))
     }
 
-    /// Runs [`copy_piece`] or [`fill_piece`].
+    /// Runs [`copy_piece`] or [`fill_piece`] on all threads. `source` is the address to copy from, or the byte to fill
+    /// with.
     fn in_pieces(
         &mut self,
-        kernel: threads::Kernel,
+        kernel: threads::KernelFunction,
         source: u64,
         to: Address,
         bytes: usize,

@@ -1,4 +1,5 @@
-//! Threads that stay alive between launches and share out a kernel's blocks.
+//! The thread pool that runs a CPU kernel's blocks. It starts them in order, since a block may wait for an earlier one,
+//! and its workers spin between launches, since a loop's kernels may take only microseconds.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,19 +10,19 @@ use std::{hint, io, mem, process};
 use super::CpuError;
 use crate::DeviceError;
 
-pub type Kernel = unsafe extern "C" fn(arguments: *const u64, block: u64, blocks: u64);
+pub type KernelFunction = unsafe extern "C" fn(arguments: *const u64, block: u64, blocks: u64);
 
 const STACK_BYTES: usize = 16 << 20;
-/// A calling thread with less stack left than this borrows a new one. A main thread has enough.
+/// If the calling thread has less stack left than this, the kernel runs on a new stack. A main thread has enough.
 const LEAST_STACK_BYTES: usize = 7 << 20;
 /// Waking a thread takes longer than the gap between two launches, so it stays awake this long.
 const SPIN: Duration = Duration::from_micros(100);
 
 struct Launch {
-    kernel: Kernel,
+    kernel: KernelFunction,
     arguments: Vec<u64>,
     blocks: u64,
-    /// Blocks start in order, so the one that another waits for is always running.
+    /// The next block to start. Blocks start in order, so any block that another waits for is already running.
     next: AtomicU64,
     finished: AtomicU64,
     caller: Thread,
@@ -33,7 +34,7 @@ impl Launch {
         while let block = self.next.fetch_add(1, Ordering::Relaxed)
             && block < self.blocks
         {
-            // SAFETY: the caller of `Threads::run` vouches for the call, and is still waiting for this block.
+            // SAFETY: the caller of `ThreadPool::run` vouches for the call, and is still waiting for this block.
             unsafe { (self.kernel)(self.arguments.as_ptr(), block, self.blocks) };
             count += 1;
         }
@@ -43,24 +44,24 @@ impl Launch {
     }
 }
 
-/// Where the latest launch is posted. A post of `None` ends the workers.
+/// Publishes the latest launch to the workers. Publishing `None` ends them.
 #[derive(Default)]
-struct Board {
+struct Mailbox {
     launch: Mutex<Option<Arc<Launch>>>,
-    posts: AtomicU64,
+    generation: AtomicU64,
 }
 
-impl Board {
-    fn post(&self, launch: Option<Arc<Launch>>) {
+impl Mailbox {
+    fn publish(&self, launch: Option<Arc<Launch>>) {
         *self.launch.lock().unwrap_or_else(PoisonError::into_inner) = launch;
-        self.posts.fetch_add(1, Ordering::Release);
+        self.generation.fetch_add(1, Ordering::Release);
     }
 
     fn serve(&self) {
         let mut seen = 0;
         loop {
-            wait_until(|| self.posts.load(Ordering::Acquire) != seen);
-            seen = self.posts.load(Ordering::Acquire);
+            wait_until(|| self.generation.load(Ordering::Acquire) != seen);
+            seen = self.generation.load(Ordering::Acquire);
             let Some(launch) = self.launch.lock().unwrap_or_else(PoisonError::into_inner).clone() else { return };
             launch.work();
         }
@@ -74,20 +75,20 @@ fn wait_until(ready: impl Fn() -> bool) {
     }
 }
 
-pub struct Threads {
-    board: Arc<Board>,
+pub struct ThreadPool {
+    mailbox: Arc<Mailbox>,
     workers: Vec<JoinHandle<()>>,
-    /// A child of `fork` has none of the workers.
+    /// The process that started the workers. A child of `fork` has none of them, and starts its own.
     process: u32,
 }
 
-impl Threads {
+impl ThreadPool {
     /// `count` includes the thread that calls [`run`](Self::run).
     pub fn new(count: usize) -> io::Result<Self> {
-        let mut threads = Self { board: Arc::default(), workers: Vec::new(), process: process::id() };
+        let mut threads = Self { mailbox: Arc::default(), workers: Vec::new(), process: process::id() };
         for _ in 1..count {
-            let board = threads.board.clone();
-            threads.workers.push(thread::Builder::new().stack_size(STACK_BYTES).spawn(move || board.serve())?);
+            let mailbox = threads.mailbox.clone();
+            threads.workers.push(thread::Builder::new().stack_size(STACK_BYTES).spawn(move || mailbox.serve())?);
         }
         Ok(threads)
     }
@@ -100,7 +101,7 @@ impl Threads {
     ///
     /// # Safety
     /// `kernel` must be safe to call with these arguments, once for each block, from several threads at once.
-    pub unsafe fn run(&mut self, kernel: Kernel, blocks: u64, arguments: &[u64]) -> Result<(), DeviceError> {
+    pub unsafe fn run(&mut self, kernel: KernelFunction, blocks: u64, arguments: &[u64]) -> Result<(), DeviceError> {
         if blocks > 1 && self.process != process::id() {
             *self = Self::new(self.count()).map_err(|cause| DeviceError::other(CpuError::from(cause)))?;
         }
@@ -111,7 +112,7 @@ impl Threads {
             }
             let (arguments, caller) = (arguments.to_vec(), thread::current());
             let launch = Arc::new(Launch { kernel, arguments, blocks, next: 0.into(), finished: 0.into(), caller });
-            self.board.post(Some(launch.clone()));
+            self.mailbox.publish(Some(launch.clone()));
             self.workers.iter().take(blocks as usize - 1).for_each(|worker| worker.thread().unpark());
             launch.work();
             wait_until(|| launch.finished.load(Ordering::Acquire) == blocks);
@@ -120,12 +121,12 @@ impl Threads {
     }
 }
 
-impl Drop for Threads {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
         if self.process != process::id() {
             return self.workers.drain(..).for_each(mem::forget);
         }
-        self.board.post(None);
+        self.mailbox.publish(None);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();
             drop(worker.join());

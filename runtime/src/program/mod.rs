@@ -1,4 +1,7 @@
-//! The library's surface: load an artifact, bind some inputs, and call it.
+//! The Rust library's entry points: load an artifact as a [`Program`], bind some inputs, and call it.
+//!
+//! Programs that are bound from one another share one [`Session`]. Each keeps its own [`Bindings`], and swaps them into
+//! the session for the length of a call.
 
 mod names;
 
@@ -20,7 +23,7 @@ pub struct Program {
     is_bound: Vec<bool>,
 }
 
-/// What a program shares with those that are bound from it.
+/// The loaded artifact, which a program shares with those that are bound from it.
 struct Loaded {
     name: String,
     signature: Arc<Signature>,
@@ -90,7 +93,7 @@ impl Program {
         &self.loaded.device
     }
 
-    /// Where inputs need no copy.
+    /// The location of its device's memory, where inputs need no copy.
     #[doc(hidden)]
     pub fn location(&self) -> Location {
         self.loaded.location
@@ -196,7 +199,8 @@ fn given(arrays: Vec<Option<Array>>) -> impl Iterator<Item = (usize, Array)> {
 }
 
 impl Loaded {
-    /// Lends the session to one caller. No work is left in the caller's stream afterwards.
+    /// Locks the session, and runs `work` with these bindings and options. No work is left in the caller's stream
+    /// afterwards.
     fn enter<T>(
         &self,
         bindings: &mut Bindings,
@@ -254,7 +258,7 @@ impl Outputs {
         ))
     }
 
-    /// In the order of the signature.
+    /// The outputs in the order of the signature.
     #[doc(hidden)]
     pub fn into_arrays(self) -> Vec<Array> {
         self.arrays

@@ -1,4 +1,5 @@
-//! Finds the inputs and outputs that a caller names, and puts an input together from its fields.
+//! Resolves the names and paths that a library's caller gives for inputs and outputs, and assembles an input that is
+//! given field by field.
 
 use gc_plan::{Element, Input};
 
@@ -6,7 +7,7 @@ use super::Program;
 use crate::error::unknown_name;
 use crate::{Array, Error, ErrorKind, Field, Leaf};
 
-/// The index of an input or an output, and the part of it if the path goes on.
+/// The index of the input or output that a path starts with, and the field if the path names one.
 pub fn find<'a>(
     kind: &str,
     path: &str,
@@ -22,14 +23,14 @@ pub fn find<'a>(
 }
 
 impl Program {
-    /// The index of the input that a path starts with, and the part of it if the path goes on.
+    /// The index of the input that a path starts with, and the field if the path names one.
     #[doc(hidden)]
     pub fn find_input(&self, path: &str) -> Result<(usize, Option<Field>), Error> {
         find("input", path, self.signature().inputs.iter().map(|input| (&input.name, &input.element)))
     }
 }
 
-/// The array of each input that is given.
+/// For each input of the signature, its array if the caller gave one. The arrays are ready to be read.
 pub fn gather<'a>(
     program: &Program,
     given: impl IntoIterator<Item = (&'a str, Array)>,
@@ -64,7 +65,7 @@ pub fn gather<'a>(
     Ok(arrays)
 }
 
-/// The fields are in order.
+/// Assembles an input from its fields, which are sorted by their first leaf.
 fn join(input: &Input, fields: &[(usize, Field, Array)]) -> Result<Array, Error> {
     let (name, (_, first, Array { shape, .. })) = (&input.name, &fields[0]);
     if input.element.is_sparse() {

@@ -1,4 +1,4 @@
-//! Why binding or running failed.
+//! The errors of binding inputs and of running a host program.
 
 use gc_plan::{AppendError, BindError, ColumnTooLong, InvalidPlan, Shortage, Signature};
 

@@ -1,4 +1,6 @@
-//! Binds inputs, each on its own: what was done for one stays while others change.
+//! Binds a session's inputs: checks each, prepares its layout and puts it on the device. Inputs are bound one by one,
+//! so the work that was done for one is kept while others change. What depends on all of them is done last, by
+//! [`Session::complete_bindings`].
 
 use std::mem;
 use std::ops::Range;
@@ -7,49 +9,51 @@ use std::time::Instant;
 use gc_plan::{BindError, HostProgram, Input, LeafId, MatrixLayout, Preparation, Scalar, Storage, Value};
 
 use super::machine::Variables;
-use super::text::{Strings, Text};
+use super::text::{StringLeaves, Text};
 use super::{MatrixProfile, Preferences, RunError, Session};
 use crate::array::count;
 use crate::{Array, Leaf};
 
-/// The inputs of one session, as far as they are bound. A clone shares their memory, and then goes its own way.
+/// The inputs that are bound in a session. A clone shares their memory, and can then be rebound independently.
 #[derive(Clone)]
 pub struct Bindings {
-    /// Those that every run starts from. Holding them keeps the inputs' memory from being reused or changed.
+    /// The registers and buffers that every run starts from. Holding them keeps the inputs' memory from being reused or
+    /// changed.
     pub(super) variables: Variables,
     pub(super) text: Text,
     pub(super) matrices: Vec<MatrixProfile>,
     /// For each of `matrices` that is up to date, the number of columns that it was laid out for.
     laid_out: Vec<Option<i64>>,
-    inputs: Vec<Option<Bound>>,
-    /// Whether what follows from all the inputs together is up to date.
-    pub(super) is_settled: bool,
+    inputs: Vec<Option<BoundInput>>,
+    /// Whether the sizes and the matrix layouts, which depend on all the inputs, are up to date.
+    pub(super) is_complete: bool,
 }
 
 #[derive(Clone)]
-struct Bound {
+struct BoundInput {
     shape: Vec<usize>,
     is_reused: bool,
-    /// Its leaves that are part of a matrix, as they were given.
+    /// The leaves that a sparse matrix is made of, kept so that it can be laid out again.
     sources: Vec<(LeafId, Leaf)>,
 }
 
-/// What each binding of an input asks of its type.
-pub struct Slot {
+/// What binding needs to know of an input's type, worked out once for the session.
+pub struct InputLeaves {
+    /// Its range among the leaves of all the inputs.
     leaves: Range<usize>,
     scalars: Vec<Scalar>,
     /// Whether any bits are a valid value, so that the host need not see them.
     is_plain: bool,
 }
 
-impl Slot {
+impl InputLeaves {
     pub fn all(inputs: &[Input]) -> Vec<Self> {
-        let slot = |next: &mut usize, Input { element, .. }: &Input| {
+        let own_leaves = |next: &mut usize, Input { element, .. }: &Input| {
             let (first, scalars) = (*next, element.leaves());
             *next += scalars.len();
             Some(Self { leaves: first..*next, scalars, is_plain: !element.has_table_values() && !element.is_sparse() })
         };
-        inputs.iter().scan(0, slot).collect()
+        inputs.iter().scan(0, own_leaves).collect()
     }
 
     fn has(&self, LeafId(leaf): LeafId) -> bool {
@@ -77,7 +81,7 @@ impl Bindings {
             matrices: layouts(program).map(unknown).collect(),
             laid_out: vec![None; layouts(program).count()],
             inputs: vec![None; program.inputs.len()],
-            is_settled: false,
+            is_complete: false,
         }
     }
 
@@ -94,19 +98,19 @@ impl Session {
 
     /// As [`bind`](Self::bind), but the CPU uses large arrays where they lie.
     pub fn bind_owned(&mut self, inputs: Vec<Value>) -> Result<(), RunError> {
-        if inputs.len() != self.slots.len() {
-            return Err(BindError::Count { expected: self.slots.len(), found: inputs.len() }.into());
+        if inputs.len() != self.input_leaves.len() {
+            return Err(BindError::Count { expected: self.input_leaves.len(), found: inputs.len() }.into());
         }
         self.swap_bindings(&mut Bindings::new(&self.machine.program))?;
         self.rebind(inputs.into_iter().map(Array::from).enumerate())
     }
 
-    /// Binds some inputs, each given once by its index. The others stay as they are, and so do grown allowances. After a
-    /// failure, these inputs are unbound. Shapes are held against each other here if all inputs are bound, and else at
-    /// the run.
+    /// Binds some inputs, each given once by its index. The other inputs stay bound, and grown capacities stay grown.
+    /// After a failure, these inputs are unbound. Shapes are checked against each other here if all inputs are bound,
+    /// and otherwise by the run.
     ///
-    /// A [`Span`](crate::Span) of plain numbers that is dense, aligned and on this device is used where it lies, and never written.
-    /// The outputs of the last run are lost.
+    /// A [`Span`](crate::Span) of plain numbers that is dense, aligned and on this device is used in place, and never
+    /// written. The outputs of the last run are lost.
     pub fn rebind(&mut self, inputs: impl IntoIterator<Item = (usize, Array)>) -> Result<(), RunError> {
         let inputs: Vec<_> = inputs.into_iter().collect();
         let indices: Vec<_> = inputs.iter().map(|&(index, _)| index).collect();
@@ -114,7 +118,9 @@ impl Session {
         self.prepare_time = Default::default();
         let bound = self.on_bound_variables(|session| session.load_inputs(inputs));
         let is_whole = self.bound.inputs.iter().all(Option::is_some);
-        bound.and_then(|()| if is_whole { self.settle() } else { Ok(()) }).inspect_err(|_| drop(self.unbind(&indices)))
+        bound
+            .and_then(|()| if is_whole { self.complete_bindings() } else { Ok(()) })
+            .inspect_err(|_| drop(self.unbind(&indices)))
     }
 
     /// Lets go of some inputs and their memory.
@@ -122,15 +128,15 @@ impl Session {
         let ended = self.end_run();
         let (program, bound) = (&*self.machine.program, &mut self.bound);
         for &index in inputs {
-            (bound.inputs[index], bound.is_settled) = (None, false);
+            (bound.inputs[index], bound.is_complete) = (None, false);
             for place in &program.inputs[index] {
                 if let Some(Storage::Buffer(buffer)) = place {
                     bound.variables.buffers[buffer.0 as usize] = None;
                 }
             }
-            bound.text.remove(self.slots[index].leaves.clone());
+            bound.text.remove(self.input_leaves[index].leaves.clone());
             for (layout, cols) in layouts(program).zip(&mut bound.laid_out) {
-                cols.take_if(|_| layout.source.iter().any(|&leaf| self.slots[index].has(leaf)));
+                cols.take_if(|_| layout.source.iter().any(|&leaf| self.input_leaves[index].has(leaf)));
             }
         }
         self.count_borrowed();
@@ -141,14 +147,15 @@ impl Session {
         &self.bound
     }
 
-    /// Changes to other bindings of this session.
+    /// Exchanges the current bindings with others that came from this session.
     pub fn swap_bindings(&mut self, other: &mut Bindings) -> Result<(), RunError> {
         let ended = self.end_run();
         mem::swap(&mut self.bound, other);
         ended
     }
 
-    /// Has the machine change the variables that runs start from.
+    /// Runs `change` with the bound variables swapped into the machine, so that what it sets is what every run starts
+    /// from.
     fn on_bound_variables(&mut self, change: impl FnOnce(&mut Self) -> Result<(), RunError>) -> Result<(), RunError> {
         mem::swap(&mut self.machine.variables, &mut self.bound.variables);
         let changed = change(self);
@@ -166,7 +173,7 @@ impl Session {
         let (signature, program) = (self.signature.clone(), self.machine.program.clone());
         let (mut arrays, mut values) = (Vec::new(), Vec::new());
         for (index, array) in inputs {
-            if self.slots[index].is_plain {
+            if self.input_leaves[index].is_plain {
                 self.check_plain(index, &array)?;
                 arrays.push((index, array));
             } else {
@@ -179,7 +186,11 @@ impl Session {
 
         let start = Instant::now();
         let strings = values.iter_mut().flat_map(|(index, value)| {
-            Strings::all(&signature.inputs[*index].element, self.slots[*index].leaves.start, &mut value.columns)
+            StringLeaves::all(
+                &signature.inputs[*index].element,
+                self.input_leaves[*index].leaves.start,
+                &mut value.columns,
+            )
         });
         self.bound.text.add(&program.text, strings.collect())?;
         self.machine.store_text(&mut self.bound.text)?;
@@ -187,10 +198,10 @@ impl Session {
             (index, Array { shape: value.shape, leaves: value.columns.into_iter().map(Leaf::Column).collect() })
         }));
         for (index, Array { shape, leaves }) in &mut arrays {
-            let slot = &self.slots[*index];
+            let own_leaves = &self.input_leaves[*index];
             let mut sources = Vec::new();
-            for id in layouts(&program).flat_map(|layout| layout.source).filter(|&id| slot.has(id)) {
-                let leaf = &mut leaves[id.0 as usize - slot.leaves.start];
+            for id in layouts(&program).flat_map(|layout| layout.source).filter(|&id| own_leaves.has(id)) {
+                let leaf = &mut leaves[id.0 as usize - own_leaves.leaves.start];
                 // A matrix is checked once, when it is laid out. Kernels then trust it, so it must not stay borrowed.
                 if self.machine.lays_out(self.preferences) {
                     *leaf = Leaf::Column(self.machine.column(leaf)?);
@@ -198,8 +209,8 @@ impl Session {
                 sources.push((id, leaf.clone()));
             }
             let is_reused = self.preferences.is_reused;
-            self.bound.inputs[*index] = Some(Bound { shape: mem::take(shape), is_reused, sources });
-            self.machine.prepare(slot.leaves.start, leaves, self.preferences)?;
+            self.bound.inputs[*index] = Some(BoundInput { shape: mem::take(shape), is_reused, sources });
+            self.machine.prepare(own_leaves.leaves.start, leaves, self.preferences)?;
         }
         if !program.prepare.is_empty() || !program.text.is_empty() {
             self.prepare_time += start.elapsed();
@@ -223,7 +234,7 @@ impl Session {
     fn check_plain(&self, index: usize, Array { shape, leaves }: &Array) -> Result<(), RunError> {
         let input = &self.signature.inputs[index];
         let len = count(shape);
-        if !leaves.iter().map(Leaf::scalar).eq(self.slots[index].scalars.iter().copied())
+        if !leaves.iter().map(Leaf::scalar).eq(self.input_leaves[index].scalars.iter().copied())
             || leaves.iter().any(|leaf| leaf.len() != len)
         {
             return Err(
@@ -233,14 +244,14 @@ impl Session {
         Ok(self.signature.check_rank(input, shape)?)
     }
 
-    /// Holds the shapes of the inputs that are bound against each other, and gives the value of each size.
+    /// Checks the shapes of the bound inputs against each other, and returns the value of each size.
     pub fn sizes(&self) -> Result<Vec<i64>, RunError> {
         let inputs = self.signature.inputs.iter().zip(&self.bound.inputs);
         Ok(self.signature.bind_shapes(inputs.filter_map(|(input, bound)| Some((input, &*bound.as_ref()?.shape))))?)
     }
 
-    /// Finds what follows from all the inputs together: the sizes, and the layouts that are out of date.
-    pub(super) fn settle(&mut self) -> Result<(), RunError> {
+    /// Computes what depends on all the inputs together: the sizes, and any matrix layout that is out of date.
+    pub(super) fn complete_bindings(&mut self) -> Result<(), RunError> {
         if let Some(index) = self.bound.inputs.iter().position(Option::is_none) {
             return Err(RunError::NotBound(self.signature.inputs[index].name.clone()));
         }
@@ -265,7 +276,7 @@ impl Session {
                     *prepare_time += start.elapsed();
                 }
             }
-            bound.is_settled = true;
+            bound.is_complete = true;
             Ok(())
         })
     }

@@ -1,4 +1,5 @@
-//! Executes the steps of a host program.
+//! The interpreter of a host program. It executes the plan's steps on a device: allocations, launches, readbacks,
+//! branches and loops, over integer registers and named buffers.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -10,26 +11,26 @@ use gc_plan::{
 };
 
 use super::RunError;
-use super::loans::Loans;
-use super::pool::{self, Block, Pool};
+use super::exported::Exports;
+use super::interrupt::InterruptPoller;
+use super::pool::{self, MemoryBlock, Pool};
 use super::profile::Profiler;
-use super::watch::Watch;
 use crate::cuda::ContextGuard;
 use crate::{Address, Device, DeviceError, Stream};
 
 const CONTROL_BYTES: usize = 8 * control::WORDS;
 
-/// The memory that a buffer names. Several may share it.
+/// The memory that a buffer currently names. Several buffers may share one block.
 #[derive(Clone)]
-pub struct Memory {
-    pub block: Arc<Block>,
+pub struct BufferMemory {
+    pub block: Arc<MemoryBlock>,
     pub bytes: usize,
 }
 
 #[derive(Clone)]
 pub struct Variables {
     pub registers: Vec<i64>,
-    pub buffers: Vec<Option<Memory>>,
+    pub buffers: Vec<Option<BufferMemory>>,
 }
 
 impl Variables {
@@ -38,23 +39,25 @@ impl Variables {
     }
 }
 
-/// The state of a valid program on a device.
+/// A validated host program, its device, and the state of its run.
 pub struct Machine {
     pub program: Arc<HostProgram>,
-    /// It passes to `loans` at the end.
+    /// When the machine is dropped, the device passes to `exports` if any output still uses its memory.
     pub device: ManuallyDrop<Box<dyn Device>>,
     /// The caller's stream, during a call of the library.
     pub stream: Option<Stream>,
     pub pool: Pool,
-    pub loans: Arc<Loans>,
+    pub exports: Arc<Exports>,
     pub variables: Variables,
     pub profiler: Option<Profiler>,
     pub launches: u64,
-    /// The last one that a kernel has recorded.
+    /// The last fault that a kernel has recorded.
     pub fault: Option<FaultId>,
     pub rounds: Arc<AtomicU64>,
-    pub watch: Option<Watch>,
+    pub poller: Option<InterruptPoller>,
+    /// The device's [`control`] block, where kernels record a fault.
     control: Address,
+    /// Scratch space for one launch's arguments.
     arguments: Vec<u64>,
 }
 
@@ -70,12 +73,12 @@ impl Machine {
             device: ManuallyDrop::new(device),
             stream: None,
             pool: Pool::default(),
-            loans: Arc::default(),
+            exports: Arc::default(),
             profiler: None,
             launches: 0,
             fault: None,
             rounds: Arc::default(),
-            watch: None,
+            poller: None,
             control,
             arguments: Vec::new(),
         })
@@ -131,8 +134,8 @@ impl Machine {
             }
             self.steps(body)?;
             self.rounds.fetch_add(1, Ordering::Relaxed);
-            if let Some(watch) = &mut self.watch {
-                watch.after_round(&mut **self.device)?;
+            if let Some(poller) = &mut self.poller {
+                poller.after_round(&mut **self.device)?;
             }
         }
     }
@@ -158,7 +161,7 @@ impl Machine {
         self.program.buffers[buffer.0 as usize].element
     }
 
-    pub fn memory(&self, buffer: BufferId) -> Result<&Memory, RunError> {
+    pub fn memory(&self, buffer: BufferId) -> Result<&BufferMemory, RunError> {
         self.variables.buffers[buffer.0 as usize].as_ref().ok_or_else(|| RunError::Unallocated(self.name(buffer)))
     }
 
@@ -179,7 +182,8 @@ impl Machine {
     pub fn allocate(&mut self, buffer: BufferId, len: i64) -> Result<(), RunError> {
         let needed = self.length(buffer, len)? as u128 * self.element(buffer).bytes() as u128;
         let bytes = isize::try_from(needed).map_err(|_| RunError::TooLarge(self.name(buffer)))? as usize;
-        // The buffer gets its own block again, unless another buffer or an input still has it.
+        // Releasing the old block first lets the pool hand it out again, unless another buffer or an input still has
+        // it.
         self.variables.buffers[buffer.0 as usize] = None;
         let block = self.pool.take(&mut **self.device, buffer, bytes).map_err(|error| match error {
             DeviceError::OutOfMemory { available } => {
@@ -188,7 +192,7 @@ impl Machine {
             error => error.into(),
         })?;
         self.device.renew(block.address, bytes);
-        self.variables.buffers[buffer.0 as usize] = Some(Memory { block, bytes });
+        self.variables.buffers[buffer.0 as usize] = Some(BufferMemory { block, bytes });
         Ok(())
     }
 
@@ -200,6 +204,7 @@ impl Machine {
         Ok(())
     }
 
+    /// Makes a buffer safe to change: if its memory is shared, it gets a copy of its first `len` elements.
     pub fn own(&mut self, buffer: BufferId, len: i64) -> Result<(), RunError> {
         if pool::is_shared(&self.memory(buffer)?.block) {
             let elements = self.length(buffer, len)?;
@@ -274,7 +279,8 @@ impl Machine {
         if self.program.faults.is_empty() { Ok(self.device.synchronize()?) } else { self.read(&[]) }
     }
 
-    /// Waits for the device once, for any fault and for the first element of each buffer.
+    /// Reads the control block and the first element of each buffer in one wait. It fails if a kernel has recorded a
+    /// fault.
     fn read(&mut self, reads: &[(Register, BufferId)]) -> Result<(), RunError> {
         let mut words = [[0; 8]; control::WORDS];
         let mut values = vec![[0; 8]; reads.len()];
@@ -299,6 +305,7 @@ impl Machine {
         Ok(())
     }
 
+    /// The error for a fault: its message in the plan, completed with these values.
     fn fault(&self, id: u64, mut values: impl Iterator<Item = i64>) -> RunError {
         let complete = |part: &FaultPart| match part {
             FaultPart::Text(text) => Some(text.clone()),
@@ -315,10 +322,10 @@ impl Drop for Machine {
         let _context = ContextGuard::save(self.device.location());
         // SAFETY: nothing uses the field afterwards.
         let mut device = unsafe { ManuallyDrop::take(&mut self.device) };
-        if Arc::strong_count(&self.loans) > 1 {
+        if Arc::strong_count(&self.exports) > 1 {
             self.variables.buffers.clear();
             drop(self.pool.release_idle(&mut *device, |_| true));
-            self.loans.inherit(device);
+            self.exports.adopt_device(device);
         }
     }
 }

@@ -1,8 +1,13 @@
-//! A program on a device: bind its inputs, run it many times, and fetch its outputs.
+//! A [`Session`] is one host program on one device: bind its inputs, run it any number of times, and fetch its outputs.
+//! The command line, the libraries and each part of a stream all run through one.
+//!
+//! `inputs` binds, with `prepare`, `packing`, `text` and `transfer` to lay the inputs out on the device. `machine`
+//! executes the steps, with memory from `pool`. `outputs` and `exported` hand the results over.
 
 mod error;
+mod exported;
 mod inputs;
-mod loans;
+mod interrupt;
 mod machine;
 mod outputs;
 mod packing;
@@ -12,7 +17,6 @@ mod profile;
 mod sorting;
 mod text;
 mod transfer;
-mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -22,17 +26,17 @@ use gc_plan::{HostProgram, Preparation, Signature, Step, Storage};
 
 pub use self::error::RunError;
 pub use self::inputs::Bindings;
-use self::inputs::Slot;
+use self::inputs::InputLeaves;
+pub use self::interrupt::Interrupt;
+use self::interrupt::InterruptPoller;
 use self::machine::Machine;
 pub use self::prepare::{MatrixProfile, Preferences};
 pub use self::profile::KernelProfile;
 use self::profile::Profiler;
-pub use self::watch::Interrupt;
-use self::watch::Watch;
 use crate::{Device, Location, Stream};
 
-/// Of an allowance, each time that it proves too small.
-const GROWTH: i64 = 8;
+/// How much a capacity grows each time that it proves too small.
+const CAPACITY_GROWTH: i64 = 8;
 
 #[derive(PartialEq)]
 enum LastRun {
@@ -43,8 +47,9 @@ enum LastRun {
 
 pub struct Session {
     signature: Arc<Signature>,
-    slots: Vec<Slot>,
-    /// Before `machine`, which frees what nothing else holds.
+    input_leaves: Vec<InputLeaves>,
+    /// Declared before `machine`, so that it has let go of its memory by the time that the machine frees what is
+    /// unused.
     bound: Bindings,
     machine: Machine,
     last_run: LastRun,
@@ -58,7 +63,7 @@ impl Session {
         program.validate(signature)?;
         Ok(Self {
             signature: signature.clone().into(),
-            slots: Slot::all(&signature.inputs),
+            input_leaves: InputLeaves::all(&signature.inputs),
             bound: Bindings::new(program),
             machine: Machine::new(program.clone().into(), device)?,
             last_run: LastRun::Missing,
@@ -67,17 +72,17 @@ impl Session {
         })
     }
 
-    /// Takes effect for the inputs that are bound next.
+    /// Sets how the inputs that are bound from now on are laid out.
     pub fn prefer(&mut self, preferences: Preferences) {
         self.preferences = preferences;
     }
 
-    /// Has allocations fail from now on where they would bring the session's memory above this.
+    /// Makes any later allocation fail if it would bring the session's memory above this.
     pub(crate) fn limit_memory(&mut self, bytes: u64) {
         self.machine.pool.limit = Some(bytes);
     }
 
-    /// The device memory that it holds or has borrowed.
+    /// The bytes of device memory that the session has allocated or borrowed.
     pub(crate) fn held_bytes(&self) -> u64 {
         self.machine.pool.taken()
     }
@@ -91,9 +96,9 @@ impl Session {
         self.machine.program.used(input)
     }
 
-    /// Has the runs from now on ask every 25 ms or so, between the rounds of a loop, whether they should stop.
+    /// Makes later runs ask `interrupt` every 25 ms or so, between the rounds of a loop, whether they should stop.
     pub(crate) fn interrupt_if(&mut self, interrupt: Option<Interrupt>) {
-        self.machine.watch = interrupt.map(Watch::new);
+        self.machine.poller = interrupt.map(InterruptPoller::new);
     }
 
     /// Puts all later work in the caller's stream, or in the session's own again. All work so far must have finished.
@@ -110,38 +115,38 @@ impl Session {
     /// Gives the device back the memory that nothing is using.
     pub fn trim(&mut self) -> Result<(), RunError> {
         let machine = &mut self.machine;
-        machine.take_back()?;
+        machine.reclaim()?;
         Ok(machine.pool.release_idle(&mut **machine.device, |_| true)?)
     }
 
     /// Starts a run on the inputs as they are bound. The device may still be at work when this returns, so a fault
     /// may show only in [`finish`](Self::finish).
     pub fn run(&mut self) -> Result<(), RunError> {
-        if !self.bound.is_settled {
-            self.end_run().and_then(|()| self.settle())?;
+        if !self.bound.is_complete {
+            self.end_run().and_then(|()| self.complete_bindings())?;
         }
         let (machine, bound) = (&mut self.machine, &self.bound.variables);
         machine.variables.registers.clone_from(&bound.registers);
         machine.variables.buffers.clone_from(&bound.buffers);
         machine.launches = 0;
         self.last_run = LastRun::Missing;
-        machine.take_back()?;
+        machine.reclaim()?;
         if let Err(error) = machine.execute(&machine.program.clone().run) {
-            return self.start_again(error);
+            return self.grow_and_rerun(error);
         }
         self.last_run = LastRun::Queued;
         Ok(())
     }
 
-    /// Starts a failed run again with greater allowances, if it failed for want of them.
-    fn start_again(&mut self, error: RunError) -> Result<(), RunError> {
+    /// If the run failed because a capacity was too small, grows that capacity and starts the run again.
+    fn grow_and_rerun(&mut self, error: RunError) -> Result<(), RunError> {
         let (fault, mut has_grown) = (self.machine.fault.take(), false);
         for preparation in &self.machine.program.prepare {
             if let &Preparation::Capacity { factor, fault: own } = preparation
                 && Some(own) == fault
             {
                 let factor = &mut self.bound.variables.registers[factor.0 as usize];
-                has_grown |= factor.checked_mul(GROWTH).map(|grown| *factor = grown).is_some();
+                has_grown |= factor.checked_mul(CAPACITY_GROWTH).map(|grown| *factor = grown).is_some();
             }
         }
         if has_grown { self.run() } else { Err(error) }
@@ -158,7 +163,7 @@ impl Session {
                 let finished =
                     machine.execute(&program.finish).and_then(|()| if ends_in_wait { Ok(()) } else { machine.wait() });
                 if let Err(error) = finished {
-                    return self.start_again(error).and_then(|()| self.finish());
+                    return self.grow_and_rerun(error).and_then(|()| self.finish());
                 }
             }
             LastRun::Finished => {}
@@ -167,7 +172,7 @@ impl Session {
         Ok(())
     }
 
-    /// Lets go of the last run's memory. If that run was never finished, its fault is dropped.
+    /// Releases the last run's memory. If that run was never finished, any fault of it is discarded.
     fn end_run(&mut self) -> Result<(), RunError> {
         let was_queued = std::mem::replace(&mut self.last_run, LastRun::Missing) == LastRun::Queued;
         let ended = if was_queued { self.machine.clear_control() } else { Ok(()) };
@@ -175,8 +180,8 @@ impl Session {
         ended
     }
 
-    /// Times `runs` runs that are queued back to back, by the device's own clock. An untimed run in front, if asked
-    /// for, keeps the queue from being empty at the start.
+    /// Times `runs` runs that are queued back to back, by the device's own clock. With `lead_in`, an untimed run goes
+    /// first, so that the device is already busy when the timing starts.
     pub fn time(&mut self, runs: usize, lead_in: bool) -> Result<Vec<Duration>, RunError> {
         if lead_in {
             self.run()?;

@@ -1,4 +1,5 @@
-//! A run's outputs: copied to the host, or taken away where they lie.
+//! Hands over a run's outputs: as copies on the host, for the command line, or as exported buffers that stay on the
+//! device, for the libraries.
 
 use std::sync::Arc;
 
@@ -13,25 +14,27 @@ impl Session {
     pub fn outputs(&mut self) -> Result<Vec<Value>, RunError> {
         self.finish()?;
         let (signature, program) = (self.signature.clone(), self.machine.program.clone());
-        signature.outputs.iter().zip(&program.outputs).map(|(output, places)| self.fetch(output, places)).collect()
+        signature.outputs.iter().zip(&program.outputs).map(|(output, storage)| self.fetch(output, storage)).collect()
     }
 
-    /// Finishes the last run, and takes its outputs. Each has memory of its own, which outlives the session and serves
-    /// a later run once it is dropped. Sparse matrices, outputs with strings and leaves that the host knew are on the
-    /// host, as is everything from a device that has no location.
+    /// Finishes the last run, and exports its outputs. Each has memory of its own, which outlives the session, and
+    /// which a later run reuses once the output is dropped.
+    ///
+    /// Some come back on the host: sparse matrices, outputs with strings, leaves that are in a register, and everything
+    /// from a device that has no location.
     pub fn take_outputs(&mut self) -> Result<Vec<Array>, RunError> {
         self.finish()?;
         let (signature, program) = (self.signature.clone(), self.machine.program.clone());
-        let places = || program.outputs.iter().flat_map(|output| &output.leaves);
+        let storage = || program.outputs.iter().flat_map(|output| &output.leaves);
         for (buffer, memory) in (0..).zip(&mut self.machine.variables.buffers) {
-            memory.take_if(|_| !places().any(|place| matches!(place, Storage::Buffer(it) if it.0 == buffer)));
+            memory.take_if(|_| !storage().any(|place| matches!(place, Storage::Buffer(it) if it.0 == buffer)));
         }
         let mut has_copied = false;
-        let take = |(output, places): (&Output, _)| match self.machine.device.location() {
+        let take = |(output, storage): (&Output, _)| match self.machine.device.location() {
             Some(location) if !output.element.is_sparse() && output.element.strings().is_empty() => {
-                self.take(output, places, location, &mut has_copied)
+                self.export_output(output, storage, location, &mut has_copied)
             }
-            _ => self.fetch(output, places).map(Array::from),
+            _ => self.fetch(output, storage).map(Array::from),
         };
         let outputs = signature.outputs.iter().zip(&program.outputs).map(take).collect();
         if has_copied {
@@ -40,14 +43,14 @@ impl Session {
         self.end_run().and(outputs)
     }
 
-    fn take(
+    fn export_output(
         &mut self,
         output: &Output,
-        places: &OutputStorage,
+        storage: &OutputStorage,
         location: Location,
         has_copied: &mut bool,
     ) -> Result<Array, RunError> {
-        let shape = self.shape(output, places)?;
+        let shape = self.shape(output, storage)?;
         let len = count(&shape);
         let leaf = |(&place, scalar): (&Storage, Scalar)| {
             let Storage::Buffer(buffer) = place else { return self.column(output, place, scalar, len).map(Leaf::from) };
@@ -56,7 +59,8 @@ impl Session {
                 // SAFETY: it has no elements.
                 return Ok(Leaf::Span(unsafe { Span::new(location, 0, scalar, &shape, None, Arc::new(())) }));
             }
-            // An input or another output may have the same memory, and a later output may need more of it.
+            // If an input or another output shares the memory, export a copy. The buffer then gets the original back,
+            // since a later output may need more of its elements.
             let memory = machine.address(buffer, len).and_then(|_| machine.memory(buffer))?;
             let shared = pool::is_shared(&memory.block).then(|| memory.clone());
             machine.own(buffer, len as i64)?;
@@ -64,17 +68,17 @@ impl Session {
             if shared.is_some() {
                 (machine.variables.buffers[buffer.0 as usize], *has_copied) = (shared, true);
             }
-            let (address, loan) = (block.address, Arc::new(machine.lend(block)));
-            // SAFETY: the buffer has so many elements, and nothing of ours touches it while the loan is out.
-            Ok(Leaf::Span(unsafe { Span::new(location, address, scalar, &shape, None, loan) }))
+            let (address, exported) = (block.address, Arc::new(machine.export(block)));
+            // SAFETY: the buffer has that many elements, and nothing of ours touches it while it is exported.
+            Ok(Leaf::Span(unsafe { Span::new(location, address, scalar, &shape, None, exported) }))
         };
-        let leaves = places.leaves.iter().zip(output.element.leaves()).map(leaf).collect::<Result<_, _>>()?;
+        let leaves = storage.leaves.iter().zip(output.element.leaves()).map(leaf).collect::<Result<_, _>>()?;
         Ok(Array { shape, leaves })
     }
 
-    fn fetch(&mut self, output: &Output, places: &OutputStorage) -> Result<Value, RunError> {
-        let mut value: Value = Value { shape: self.shape(output, places)?, columns: Vec::new() };
-        for (&place, scalar) in places.leaves.iter().zip(output.element.leaves()) {
+    fn fetch(&mut self, output: &Output, storage: &OutputStorage) -> Result<Value, RunError> {
+        let mut value: Value = Value { shape: self.shape(output, storage)?, columns: Vec::new() };
+        for (&place, scalar) in storage.leaves.iter().zip(output.element.leaves()) {
             let len = match (&output.element, value.columns.first()) {
                 (Element::Sparse(_), None) => value.shape[0] + 1,
                 (Element::Sparse(_), Some(offsets)) => offsets.get(value.shape[0]) as usize,
@@ -86,10 +90,10 @@ impl Session {
         resolved.map(|()| value).ok_or_else(|| RunError::UnknownString(output.name.clone()))
     }
 
-    fn shape(&self, output: &Output, places: &OutputStorage) -> Result<Vec<usize>, RunError> {
+    fn shape(&self, output: &Output, storage: &OutputStorage) -> Result<Vec<usize>, RunError> {
         let extent =
             |count| usize::try_from(count).map_err(|_| RunError::Negative { name: output.name.clone(), count });
-        places.shape.iter().map(|expr| extent(self.machine.evaluate(expr))).collect()
+        storage.shape.iter().map(|expr| extent(self.machine.evaluate(expr))).collect()
     }
 
     fn column(&mut self, output: &Output, place: Storage, scalar: Scalar, len: usize) -> Result<Column, RunError> {

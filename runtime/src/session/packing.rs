@@ -1,4 +1,5 @@
-//! Finds the range of a column of integers, and stores it in as few bytes as that allows, on all cores.
+//! Frame-of-reference packing of integer columns, done on all cores when an input is bound: finds a column's range, and
+//! stores each value as its distance from the least, in as few bytes as that allows.
 
 use bytemuck::Pod;
 use gc_plan::{Column, Scalar, THREAD_CHUNK};
@@ -47,6 +48,7 @@ fn bounds<T: Integer>(column: &Column) -> Bounds {
 /// What [`gc_plan::Preparation::Pack`] makes of a column.
 pub struct Packed {
     pub base: i64,
+    /// Each element of `words` holds two to this power of the values.
     pub log2_packing: u32,
     pub words: Column,
 }

@@ -1,6 +1,7 @@
-//! Carries out a program's preparations, on the host.
+//! Carries out a host program's [`Preparation`]s, on the host, when inputs are bound: it measures and packs columns,
+//! and lays sparse matrices out with `gc_cocktail`.
 
-use gc_cocktail::{Capacity, Cocktail, Matrix, Share, SparseFormat};
+use gc_cocktail::{Cocktail, DeviceLimits, FormatShare, Matrix, SparseFormat};
 use gc_plan::{CocktailStorage, Column, LeafId, MatrixLayout, Preparation};
 
 use super::RunError;
@@ -23,11 +24,12 @@ pub struct Preferences {
 #[derive(Clone, Debug, PartialEq)]
 pub struct MatrixProfile {
     pub name: String,
-    pub shares: Vec<Share>,
+    pub shares: Vec<FormatShare>,
 }
 
 impl Machine {
-    /// Carries out what concerns one input alone. `first` is the first of its leaves.
+    /// Carries out the preparations that depend on one input alone. `first` is the number of its first leaf among those
+    /// of all the inputs.
     pub fn prepare(&mut self, first: usize, leaves: &mut [Leaf], preferences: Preferences) -> Result<(), RunError> {
         let (program, len) = (self.program.clone(), leaves.len());
         let own = |&LeafId(id): &LeafId| (id as usize).checked_sub(first).filter(|&index| index < len);
@@ -85,19 +87,20 @@ impl Machine {
             self.device.synchronize()?;
         }
         let as_it_lies = || match source.map(Leaf::as_column) {
-            [Some(offsets), Some(col), Some(value)] => vec![Share::of_compressed_rows([offsets, col, value])],
+            [Some(offsets), Some(col), Some(value)] => vec![FormatShare::of_compressed_rows([offsets, col, value])],
             _ => Vec::new(),
         };
         Ok(MatrixProfile { name: layout.name.clone(), shares: shares.unwrap_or_else(as_it_lies) })
     }
 
-    /// Gives what the cocktail is made of, if there is one. An invalid matrix is left for the run to report.
+    /// Lays a matrix out and uploads it. Returns each format's share of the cocktail, if there is one. An invalid
+    /// matrix gets no layout, and the run reports it.
     fn lay_out(
         &mut self,
         layout: &MatrixLayout,
         source: [&Column; 3],
         format: Option<SparseFormat>,
-    ) -> Result<Option<Vec<Share>>, RunError> {
+    ) -> Result<Option<Vec<FormatShare>>, RunError> {
         let no_room = |cause| RunError::Layout { name: layout.name.clone(), cause };
         let Some(mut matrix) = Matrix::checked(source, self.evaluate(&layout.cols)).map_err(no_room)? else {
             return Ok(None);
@@ -109,8 +112,8 @@ impl Machine {
         if let Some(places) = &layout.cocktail {
             let (blocks, slices) =
                 (self.device.multiprocessors(), self.evaluate(&places.resident_slices).max(1) as usize);
-            let capacity = Capacity { slots: places.slots.max(1) as usize, blocks, slices };
-            shares = Some(self.load_cocktail(places, Cocktail::mix(&matrix, capacity, format).map_err(no_room)?)?);
+            let device = DeviceLimits { slots: places.slots.max(1) as usize, blocks, slices };
+            shares = Some(self.load_cocktail(places, Cocktail::mix(&matrix, device, format).map_err(no_room)?)?);
         }
         for (buffer, column) in layout.rows.iter().zip(matrix.into_columns()) {
             buffer.map_or(Ok(()), |buffer| self.load(buffer, column.into_owned().into()))?;
@@ -119,7 +122,7 @@ impl Machine {
         Ok(shares)
     }
 
-    fn load_cocktail(&mut self, places: &CocktailStorage, cocktail: Cocktail) -> Result<Vec<Share>, RunError> {
+    fn load_cocktail(&mut self, places: &CocktailStorage, cocktail: Cocktail) -> Result<Vec<FormatShare>, RunError> {
         let Cocktail { slices, rest, starts, counts, shares } = cocktail;
         self.set(places.counts.sorted_blocks, counts.sorted_blocks as i64);
         self.set(places.counts.pieces, counts.pieces as i64);

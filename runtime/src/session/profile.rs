@@ -1,4 +1,4 @@
-//! Sums the time and the traffic of each kernel.
+//! Sums each kernel's launches, time and memory traffic over a run, for `--profile`.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub struct KernelProfile {
 
 pub struct Profiler {
     kernels: Vec<KernelProfile>,
-    /// Launches whose times are not yet known, with a mark before and after each.
+    /// Launches whose times have not been read yet, with a timestamp before and after each.
     pending: Vec<(KernelId, [Timestamp; 2])>,
 }
 
@@ -56,7 +56,7 @@ impl Profiler {
         Ok(())
     }
 
-    /// The kernels that ran.
+    /// The profiles of the kernels that ran.
     pub fn finish(mut self, device: &mut dyn Device) -> Result<Vec<KernelProfile>, DeviceError> {
         self.collect(device)?;
         self.kernels.retain(|kernel| kernel.launches > 0);

@@ -1,7 +1,8 @@
-//! Numbers the inputs' strings in one text, and turns the outputs' entries back into strings.
+//! Maintains a session's *text*: the one string table on the device that holds the graph's literals and every input's
+//! dictionary. Binding renumbers an input's entries into it, and fetching an output turns entries back into strings.
 //!
-//! Each leaf's strings are a part of the text that stays where it is, so that inputs come and go one by one. A new part
-//! takes the first gap that holds it.
+//! Each dictionary is a segment of the text that never moves, so that inputs can be bound and unbound one by one. A new
+//! segment takes the first gap that holds it.
 
 use std::mem;
 use std::ops::Range;
@@ -22,23 +23,24 @@ use crate::Address;
 /// The dictionaries that make up a [`TextLayout`].
 #[derive(Clone)]
 pub struct Text {
-    /// In the order of their entries, which is that of their bytes.
-    parts: Vec<Part>,
-    /// The string of each rank.
-    sought: Vec<String>,
+    /// Sorted by their first entry, and so also by their first byte.
+    segments: Vec<TextSegment>,
+    /// For each [`Rank`](gc_plan::Rank) of the layout, the string that it looks up.
+    rank_strings: Vec<String>,
 }
 
 #[derive(Clone)]
-struct Part {
-    /// None for the literals.
+struct TextSegment {
+    /// The input's leaf whose dictionary this is, or `None` for the literals.
     leaf: Option<LeafId>,
     first: usize,
     first_byte: usize,
     dictionary: Arc<Dictionary>,
+    /// Whether it has been uploaded.
     is_stored: bool,
 }
 
-impl Part {
+impl TextSegment {
     fn end(&self) -> usize {
         self.first + self.dictionary.len()
     }
@@ -49,37 +51,37 @@ impl Part {
 }
 
 impl Machine {
-    /// Sets the ranks, and gives the device the parts that it lacks.
+    /// Sets the ranks' registers, and uploads the segments that the device lacks.
     pub fn store_text(&mut self, text: &mut Text) -> Result<(), RunError> {
         let program = self.program.clone();
-        for (rank, string) in program.text.ranks.iter().zip(&text.sought) {
+        for (rank, string) in program.text.ranks.iter().zip(&text.rank_strings) {
             self.set(rank.rank, text.rank(rank.among, string) as i64);
         }
         let Some([(offsets, offsets_len), (words, words_len)]) = program.text.buffers else { return Ok(()) };
-        let last = &text.parts[text.parts.len() - 1];
+        let last = &text.segments[text.segments.len() - 1];
         let (entries, bytes) = (last.end(), last.end_byte());
         let lens = [entries + 1, bytes / 8 + 2];
         self.set(offsets_len, lens[0] as i64);
         self.set(words_len, lens[1] as i64);
-        if text.parts.iter().all(|part| part.is_stored) {
+        if text.segments.iter().all(|segment| segment.is_stored) {
             return Ok(());
         }
         let (offsets, words) = (self.make_room(offsets, lens[0])?, self.make_room(words, lens[1])?);
-        for (index, part) in text.parts.iter().enumerate().filter(|(_, part)| !part.is_stored) {
-            // The entries of a gap behind it must not start before its end.
-            let end = text.parts.get(index + 1).map_or(0, |next| next.first).max(part.end() + 1);
-            let mut starts = Column::zeroed(Scalar::I64, end - part.first).map_err(no_room)?;
-            let (own, gap) = starts.as_mut_slice::<i64>().split_at_mut(part.dictionary.len());
-            let pairs = own.par_iter_mut().zip(part.dictionary.offsets()).with_min_len(THREAD_CHUNK);
-            pairs.for_each(|(start, offset)| *start = (part.first_byte + offset) as i64);
-            gap.fill(part.end_byte() as i64);
-            self.device.upload(offsets + 8 * part.first as u64, starts.bytes())?;
-            if part.end_byte() > part.first_byte {
-                self.device.upload(words + part.first_byte as u64, part.dictionary.text().as_bytes())?;
+        for (index, segment) in text.segments.iter().enumerate().filter(|(_, segment)| !segment.is_stored) {
+            // The unused entries of any gap after the segment get its end as their offset, so that offsets never fall.
+            let end = text.segments.get(index + 1).map_or(0, |next| next.first).max(segment.end() + 1);
+            let mut starts = Column::zeroed(Scalar::I64, end - segment.first).map_err(no_room)?;
+            let (own, gap) = starts.as_mut_slice::<i64>().split_at_mut(segment.dictionary.len());
+            let pairs = own.par_iter_mut().zip(segment.dictionary.offsets()).with_min_len(THREAD_CHUNK);
+            pairs.for_each(|(start, offset)| *start = (segment.first_byte + offset) as i64);
+            gap.fill(segment.end_byte() as i64);
+            self.device.upload(offsets + 8 * segment.first as u64, starts.bytes())?;
+            if segment.end_byte() > segment.first_byte {
+                self.device.upload(words + segment.first_byte as u64, segment.dictionary.text().as_bytes())?;
             }
         }
         self.device.fill(words + bytes as u64, 0, 8 * lens[1] - bytes)?;
-        text.parts.iter_mut().for_each(|part| part.is_stored = true);
+        text.segments.iter_mut().for_each(|segment| segment.is_stored = true);
         Ok(())
     }
 
@@ -88,7 +90,7 @@ impl Machine {
         let held = self.variables.buffers[buffer.0 as usize].as_ref();
         if held.is_none_or(|held| held.bytes < 8 * len || pool::is_shared(&held.block)) {
             let old = held.cloned();
-            // A text that has changed once will again.
+            // A text that has changed once is likely to change again, so it gets room to grow.
             let spare = if old.is_some() { len / 8 } else { 0 };
             let allocated = self.allocate(buffer, (len + spare) as i64);
             allocated.inspect_err(|_| self.variables.buffers[buffer.0 as usize] = old.clone())?;
@@ -106,7 +108,8 @@ fn no_room(cause: ColumnTooLong) -> RunError {
     RunError::Layout { name: "text".into(), cause }
 }
 
-/// A column that others hold, as a stream holds its batch, is copied in the same pass and on all cores.
+/// Replaces each entry by `new(row, entry)`, on all cores. A shared column, such as a stream's batch, is copied in the
+/// same pass.
 fn renumber(entries: &mut Arc<Column>, new: impl Fn(usize, u32) -> u32 + Sync) -> Result<(), RunError> {
     let mut shared = None;
     if Arc::get_mut(entries).is_none() {
@@ -120,14 +123,14 @@ fn renumber(entries: &mut Arc<Column>, new: impl Fn(usize, u32) -> u32 + Sync) -
 }
 
 /// The leaves of one `str` of an input.
-pub struct Strings<'a> {
+pub struct StringLeaves<'a> {
     pub leaf: LeafId,
     pub nulls: Option<&'a Column>,
     pub columns: &'a mut [Arc<Column>; 3],
 }
 
-impl<'a> Strings<'a> {
-    /// Those of a value whose first leaf is `first`.
+impl<'a> StringLeaves<'a> {
+    /// The strings of an input whose first leaf has the number `first`.
     pub fn all(element: &Element, first: usize, mut columns: &'a mut [Arc<Column>]) -> Vec<Self> {
         let mut done = 0;
         let split = |(entry, is_optional): (usize, bool)| {
@@ -147,31 +150,32 @@ impl<'a> Strings<'a> {
 impl Text {
     pub fn new(layout: &TextLayout) -> Self {
         let literals: Dictionary = [""].into_iter().chain(layout.literals.iter().map(String::as_str)).collect();
-        let sought = layout.ranks.iter().map(|rank| match rank.of {
+        let rank_strings = layout.ranks.iter().map(|rank| match rank.of {
             FixedString::Literal(entry) => literals.get(entry as usize).to_owned(),
             FixedString::Input(_) => String::new(),
         });
-        let sought = sought.collect();
-        let literals = Part { leaf: None, first: 0, first_byte: 0, dictionary: literals.into(), is_stored: false };
-        Self { parts: vec![literals], sought }
+        let rank_strings = rank_strings.collect();
+        let literals =
+            TextSegment { leaf: None, first: 0, first_byte: 0, dictionary: literals.into(), is_stored: false };
+        Self { segments: vec![literals], rank_strings }
     }
 
     pub fn remove(&mut self, leaves: Range<usize>) {
-        self.parts.retain(|part| part.leaf.is_none_or(|LeafId(leaf)| !leaves.contains(&(leaf as usize))));
+        self.segments.retain(|segment| segment.leaf.is_none_or(|LeafId(leaf)| !leaves.contains(&(leaf as usize))));
     }
 
     /// Adds the dictionaries of some leaves, and renumbers their entries.
-    pub fn add(&mut self, layout: &TextLayout, mut strings: Vec<Strings>) -> Result<(), RunError> {
+    pub fn add(&mut self, layout: &TextLayout, mut strings: Vec<StringLeaves>) -> Result<(), RunError> {
         // Small dictionaries get small numbers, which stay close to the 0 of a null.
         strings.sort_by_key(|strings| strings.columns[0].dictionary().map(|dictionary| dictionary.len()));
-        for Strings { leaf, nulls, columns } in strings {
-            for (rank, sought) in layout.ranks.iter().zip(&mut self.sought) {
+        for StringLeaves { leaf, nulls, columns } in strings {
+            for (rank, rank_strings) in layout.ranks.iter().zip(&mut self.rank_strings) {
                 if rank.of == FixedString::Input(leaf) {
-                    *sought = if columns[0].is_empty() { String::new() } else { columns[0].string(0).to_owned() };
+                    *rank_strings = if columns[0].is_empty() { String::new() } else { columns[0].string(0).to_owned() };
                 }
             }
             let dictionary = columns[0].dictionary().filter(|dictionary| !dictionary.is_empty()).cloned();
-            // Kernels follow these leaves into the text unchecked.
+            // Kernels index the text with these leaves unchecked, so those that mean nothing on the host must be zero.
             for unused in &mut columns[usize::from(dictionary.is_some())..] {
                 if !unused.all(|bits: u32| bits == 0) {
                     *unused = Column::zeroed(Scalar::U32, unused.len()).map_err(no_room)?.into();
@@ -193,13 +197,13 @@ impl Text {
         entries: &mut Arc<Column>,
         nulls: Option<&[u8]>,
     ) -> Result<(), RunError> {
-        // A part's end is an offset too, so it leaves one entry of a gap free.
-        let has_room = |pair: &[Part]| {
+        // A segment's end is stored as an offset too, so one entry of the gap must stay free.
+        let has_room = |pair: &[TextSegment]| {
             pair[0].end() + dictionary.len() < pair[1].first
                 && pair[0].end_byte() + dictionary.text().len() <= pair[1].first_byte
         };
-        let before = self.parts.windows(2).position(has_room).unwrap_or(self.parts.len() - 1);
-        let (first, first_byte) = (self.parts[before].end(), self.parts[before].end_byte());
+        let before = self.segments.windows(2).position(has_room).unwrap_or(self.segments.len() - 1);
+        let (first, first_byte) = (self.segments[before].end(), self.segments[before].end_byte());
         let is_too_long = |ends: &[usize]| ends[1] - ends[0] > u32::MAX as usize;
         if first + dictionary.len() > MOST_ENTRIES || dictionary.offsets().windows(2).any(is_too_long) {
             return Err(RunError::TooMuchText);
@@ -214,24 +218,25 @@ impl Text {
             Some(numbers) => numbers[entry as usize],
             None => first as u32 + entry,
         })?;
-        self.parts.insert(before + 1, Part { leaf: Some(leaf), first, first_byte, dictionary, is_stored: false });
+        self.segments
+            .insert(before + 1, TextSegment { leaf: Some(leaf), first, first_byte, dictionary, is_stored: false });
         Ok(())
     }
 
     /// See [`Rank`](gc_plan::Rank).
     fn rank(&self, among: LeafId, string: &str) -> usize {
-        match self.parts.iter().find(|part| part.leaf == Some(among)) {
+        match self.segments.iter().find(|segment| segment.leaf == Some(among)) {
             _ if string.is_empty() => 0,
             None => 1,
-            Some(Part { first, dictionary, .. }) => match dictionary.search(string) {
+            Some(TextSegment { first, dictionary, .. }) => match dictionary.search(string) {
                 Ok(entry) => 2 * (first + entry),
                 Err(next) => 2 * (first + next) - 1,
             },
         }
     }
 
-    fn part_of(&self, entry: u32) -> &Part {
-        &self.parts[self.parts.partition_point(|part| part.first <= entry as usize) - 1]
+    fn segment_of(&self, entry: u32) -> &TextSegment {
+        &self.segments[self.segments.partition_point(|segment| segment.first <= entry as usize) - 1]
     }
 
     /// Gives each `str` of an output a dictionary of its own. `None` if one is not in this text.
@@ -246,9 +251,10 @@ impl Text {
         Some(())
     }
 
-    /// Changes the leaves to those of whole entries of the dictionary that it gives. An entry 0 stays 0, as a null's must.
+    /// Makes a dictionary for one `str` of an output, and rewrites the leaves to be whole entries of it. Entry 0 stays
+    /// 0, as a null's must.
     fn dictionary_of(&self, [entries, skips, cuts]: [&mut [u32]; 3]) -> Option<Arc<Dictionary>> {
-        let Part { first, dictionary, .. } = self.part_of(entries.first().copied().unwrap_or(0));
+        let TextSegment { first, dictionary, .. } = self.segment_of(entries.first().copied().unwrap_or(0));
         let is_whole = skips.iter().chain(&*cuts).all(|&bytes| bytes == 0);
         let is_within = |&entry: &u32| (*first..first + dictionary.len()).contains(&(entry as usize));
         if is_whole && entries.len() >= dictionary.len() && entries.iter().all(is_within) {
@@ -257,7 +263,7 @@ impl Text {
         }
         let mut own = Dictionary::from_iter([""]);
         for (row, entry) in entries.iter_mut().enumerate() {
-            let Part { first, dictionary, .. } = self.part_of(*entry);
+            let TextSegment { first, dictionary, .. } = self.segment_of(*entry);
             let whole =
                 ((*entry as usize) < first + dictionary.len()).then(|| dictionary.get(*entry as usize - first))?;
             let string = whole.get(skips[row] as usize..whole.len().checked_sub(cuts[row] as usize)?)?;

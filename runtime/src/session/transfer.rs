@@ -1,16 +1,17 @@
-//! Moves an input's leaves between the host and the device, or lends them where they lie.
+//! Puts an input's leaves on the device, by borrowing the caller's memory where that is possible and by copying
+//! otherwise. It also brings a leaf to the host when binding has to look at it.
 
 use std::sync::Arc;
 
 use gc_plan::{BufferId, Column, LARGE_ALLOCATION, Scalar};
 
 use super::RunError;
-use super::machine::{Machine, Memory};
-use super::pool::Block;
+use super::machine::{BufferMemory, Machine};
+use super::pool::MemoryBlock;
 use crate::array::normalize_bools;
 use crate::{Address, Leaf, Location, Span};
 
-/// Of every buffer.
+/// Kernels rely on every buffer starting at a multiple of this.
 const ALIGNMENT: u64 = 16;
 
 impl Machine {
@@ -32,13 +33,13 @@ impl Machine {
         }
     }
 
-    /// Gives a buffer the elements of a leaf.
+    /// Makes a buffer hold a leaf's elements.
     pub fn load(&mut self, buffer: BufferId, leaf: Leaf) -> Result<(), RunError> {
         let (len, location) = (leaf.len(), self.device.location());
         let bytes = len.saturating_mul(leaf.scalar().bytes());
         let span = match leaf {
             _ if len == 0 => return self.allocate(buffer, 0),
-            // Small columns are faster in the pool's memory, which is staggered over the cache.
+            // On the CPU, a small column is faster as a copy in the pool, whose blocks start in different cache sets.
             Leaf::Column(column) if bytes < LARGE_ALLOCATION || location != Some(Location::Host) => {
                 return self.upload(buffer, len, column.bytes());
             }
@@ -50,8 +51,8 @@ impl Machine {
         };
         match span.dense_address().filter(|_| Some(span.location()) == location) {
             Some(address) if address.is_multiple_of(ALIGNMENT) => {
-                let block = Block::borrowed(address, buffer, span.owner().clone());
-                self.variables.buffers[buffer.0 as usize] = Some(Memory { block, bytes });
+                let block = MemoryBlock::borrowed(address, buffer, span.owner().clone());
+                self.variables.buffers[buffer.0 as usize] = Some(BufferMemory { block, bytes });
                 Ok(())
             }
             Some(address) => {

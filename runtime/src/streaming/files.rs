@@ -1,30 +1,30 @@
-//! Batches from files.
+//! Feeds a stream with batches from files, after pruning the Parquet row groups that its filters rule out.
 
 use std::sync::Arc;
 
 use gc_formats::{Batches, Report, Statistics};
 use gc_plan::{Element, Value};
 
-use super::{Batch, Progress, Shared, Streaming};
+use super::{Batch, Progress, SharedValues, Streaming};
 use crate::RunError;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-/// The same rows of all the streamed inputs.
+/// A reader for each streamed input. They are read side by side.
 pub struct Sources<'a> {
     pub each: Vec<Batches<'a>>,
     /// How many rows come before these.
     pub first_row: u64,
-    /// Of a batch.
+    /// The most rows in a batch.
     pub most_rows: usize,
     pub report: &'a Report,
 }
 
 impl Streaming {
-    /// As [`advance`](Self::advance), but for the row groups that cannot matter.
+    /// As [`advance`](Self::advance), but reads the batches from files and skips the row groups that are pruned.
     pub fn advance_over<E: From<RunError> + Send>(
         &mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedValues>,
         progress: &mut Progress,
         Sources { mut each, first_row, most_rows, report }: Sources,
         write: impl FnMut(Vec<Value>) -> Result<(), E>,
@@ -59,7 +59,7 @@ impl Streaming {
     }
 }
 
-/// The next rows of an input that is read beside another.
+/// Exactly the next `rows` rows of an input that is read beside the first.
 fn exactly(rows: usize, source: &mut Batches, element: &Element) -> Result<Value, Cause> {
     let mut next = |rows| Ok::<_, Cause>(source.next(rows)?.ok_or("it became shorter while it was being read")?.value);
     let mut value = next(rows)?;

@@ -1,8 +1,9 @@
-//! Runs a graph in batches, by the parts of its [`StreamPlan`].
+//! Runs a graph over an input that is larger than the device, in batches. The compiler has split the graph into the
+//! parts of a [`StreamPlan`], and this module runs each part and passes values between them.
 //!
 //! A run is [`start`](Streaming::start), then [`advance`](Streaming::advance) over the rows, then
-//! [`finish`](Streaming::finish). Without carries, several processes may each advance over some of the rows, and
-//! [`join`](Streaming::join) their progress in order.
+//! [`finish`](Streaming::finish). If no batch carries state to the next, several processes may each advance over some
+//! of the rows, and [`join`](Streaming::join) their progress in order.
 
 #[cfg(feature = "files")]
 mod files;
@@ -22,48 +23,50 @@ pub use self::files::Sources;
 pub use self::pipeline::Batch;
 pub use self::progress::Progress;
 pub use self::runner::Runner;
-pub use self::stage::Shared;
+pub use self::stage::SharedValues;
 use self::stage::{Stage, empty};
 use crate::{Array, DeviceChoice, GpuError, Location, Opened, Preferences, RunError, Session};
 
 /// An input, at the start of a run.
 pub enum Given {
     Whole(Value),
-    /// With its whole shape, if [`StreamPlan::needs_shape`].
+    /// A streamed input, with its whole shape if [`StreamPlan::needs_shape`].
     Streamed(Option<Vec<usize>>),
 }
 
+/// The parts of a stream, loaded on a device.
 pub struct Streaming {
     signature: Signature,
     stream: StreamPlan,
-    /// All but [`StreamPart::Batch`].
+    /// Every part but [`StreamPart::Batch`].
     stages: BTreeMap<StreamPart, Stage>,
-    /// Each can hold a batch, so one is uploaded while another runs.
-    lanes: Vec<Stage>,
+    /// Copies of [`StreamPart::Batch`]. A GPU has two, so that one batch is uploaded while another runs.
+    batch_stages: Vec<Stage>,
     /// The most bytes of the device's memory to hold.
     memory: u64,
 }
 
 impl Streaming {
-    /// The stream must be a valid one. `open` is called once for each part, and for the batches once for each lane.
+    /// The stream must have been validated. `open` is called once for each part, but `batch_stages` times for the batch
+    /// part.
     pub fn new<E: Send>(
         signature: &Signature,
         stream: &StreamPlan,
         memory: u64,
-        lanes: usize,
+        batch_stages: usize,
         open: impl Fn(StreamPart) -> Result<Box<dyn Runner>, E> + Sync,
     ) -> Result<Self, E> {
-        let stage = |part| Ok((part, Stage::new(open(part)?, &stream.feeds[&part])));
-        let mut stages =
-            stream.feeds.par_iter().map(|(&part, _)| stage(part)).collect::<Result<BTreeMap<_, _>, E>>()?;
-        // The driver has compiled their code by now.
-        let more = (1..lanes).map(|_| stage(StreamPart::Batch).map(|(_, lane)| lane));
-        let lanes = stages.remove(&StreamPart::Batch).map(Ok).into_iter().chain(more).collect::<Result<_, E>>()?;
-        Ok(Self { signature: signature.clone(), stream: stream.clone(), stages, lanes, memory })
+        let load = |part| Ok((part, Stage::new(open(part)?, &stream.feeds[&part])));
+        let mut stages = stream.feeds.par_iter().map(|(&part, _)| load(part)).collect::<Result<BTreeMap<_, _>, E>>()?;
+        // Further copies load after the first, so that they find its code in the driver's cache.
+        let more = (1..batch_stages).map(|_| load(StreamPart::Batch).map(|(_, stage)| stage));
+        let batch_stages =
+            stages.remove(&StreamPart::Batch).map(Ok).into_iter().chain(more).collect::<Result<_, E>>()?;
+        Ok(Self { signature: signature.clone(), stream: stream.clone(), stages, batch_stages, memory })
     }
 
-    /// Loads the parts of an artifact that has a stream, all on one device, to use at most `memory` of what is free there.
-    /// Also gives the device's name, and why `Auto` took the CPU.
+    /// Loads all the parts of an artifact's stream on one device, where they will use at most `memory` bytes. Also
+    /// returns the device's name, and why `Auto` took the CPU if it did.
     pub fn open(
         artifact: &Artifact,
         stream: &StreamPlan,
@@ -74,12 +77,13 @@ impl Streaming {
         let part = |part| artifact.part(part).expect("a valid stream has its parts");
         let batch = part(StreamPart::Batch);
         let Opened { mut device, fallback, .. } = crate::open(&batch, choice)?;
-        let (choice, lanes) = match device.location() {
+        let (choice, batch_stages) = match device.location() {
             Some(Location::Gpu(index)) => (DeviceChoice::Gpu(index), 2),
             _ => (DeviceChoice::Cpu, 1),
         };
-        // On the CPU, the batches that are being read take from the same memory.
-        let free = device.free_memory()? / 10 * if lanes > 1 { 9 } else { 5 };
+        // A GPU's stream takes nine tenths of the free memory. The CPU's takes half, since the batches that are being
+        // read need the same memory.
+        let free = device.free_memory()? / 10 * if batch_stages > 1 { 9 } else { 5 };
         let open = |own| {
             let own = part(own);
             let Opened { device, program, .. } = crate::open(&own, choice)?;
@@ -87,8 +91,13 @@ impl Streaming {
             session.prefer(preferences);
             Ok::<Box<dyn Runner>, RunError>(Box::new(session))
         };
-        let streaming =
-            Self::new(&artifact.plan().signature, stream, memory.map_or(free, |memory| memory.min(free)), lanes, open)?;
+        let streaming = Self::new(
+            &artifact.plan().signature,
+            stream,
+            memory.map_or(free, |memory| memory.min(free)),
+            batch_stages,
+            open,
+        )?;
         Ok((streaming, device.name(), fallback))
     }
 
@@ -104,12 +113,12 @@ impl Streaming {
     pub fn used(&self, input: usize) -> Vec<bool> {
         let feed = self.stream.inputs.iter().position(|&other| other == input).map_or(Feed::Input(input), Feed::Rows);
         let none = vec![false; self.signature.inputs[input].element.leaves().len()];
-        let used = self.stages.values().chain(&self.lanes).filter_map(|stage| stage.used(feed));
+        let used = self.stages.values().chain(&self.batch_stages).filter_map(|stage| stage.used(feed));
         used.fold(none, |any, used| any.into_iter().zip(used).map(|(a, b)| a | b).collect())
     }
 
-    /// Takes something for each input, and runs what comes before the batches.
-    pub fn start(&mut self, inputs: Vec<Given>) -> Result<Arc<Shared>, RunError> {
+    /// Starts a run with one [`Given`] for each input, and runs [`StreamPart::Before`].
+    pub fn start(&mut self, inputs: Vec<Given>) -> Result<Arc<SharedValues>, RunError> {
         let shapes = self.signature.inputs.iter().zip(&inputs).filter_map(|(input, given)| match given {
             Given::Whole(Value { shape, .. }) | Given::Streamed(Some(shape)) => Some((input, &shape[..])),
             Given::Streamed(None) => None,
@@ -120,11 +129,11 @@ impl Streaming {
             Given::Streamed(_) => None,
         };
         let inputs = self.signature.inputs.iter().zip(inputs).map(whole).collect();
-        let shared = Arc::new(Shared { inputs, sizes, before: Vec::new() });
-        self.lanes.iter_mut().try_for_each(Stage::clear)?;
+        let shared = Arc::new(SharedValues { inputs, sizes, before: Vec::new() });
+        self.batch_stages.iter_mut().try_for_each(Stage::clear)?;
         let before = self.run(StreamPart::Before, &shared, self.memory, |_| None)?;
         let mut shared =
-            Shared { before: before.into_iter().map(Array::from).collect(), ..Arc::unwrap_or_clone(shared) };
+            SharedValues { before: before.into_iter().map(Array::from).collect(), ..Arc::unwrap_or_clone(shared) };
         for (index, input) in shared.inputs.iter_mut().enumerate() {
             let mut later = self.stream.feeds.iter().filter(|(part, _)| **part != StreamPart::Before);
             input.take_if(|_| !later.any(|(_, feeds)| feeds.contains(&Feed::Input(index))));
@@ -135,24 +144,24 @@ impl Streaming {
     fn run(
         &mut self,
         part: StreamPart,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedValues>,
         memory: u64,
         value: impl Fn(Feed) -> Option<Array>,
     ) -> Result<Vec<Value>, RunError> {
         self.stages.get_mut(&part).map_or(Ok(Vec::new()), |stage| stage.run_once(shared, memory, value))
     }
 
-    /// For each group of the streamed table's rows, whether none of them can matter. `is_known` says for each leaf and
-    /// group whether the bounds hold.
+    /// Row-group pruning: for each row group of the streamed table, whether its least and greatest values show that no
+    /// row passes the filters. `is_known` says for each leaf and row group whether those values can be trusted.
     pub fn ruled_out(
         &mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedValues>,
         [least, most]: [Value; 2],
         is_known: &[Vec<bool>],
     ) -> Result<Vec<bool>, RunError> {
         let mut ruled_out = vec![false; least.len()];
-        let Some(sieve) = self.stages.get(&StreamPart::Prune) else { return Ok(ruled_out) };
-        let used: Vec<_> = [Feed::Least, Feed::Most].into_iter().filter_map(|feed| sieve.used(feed)).collect();
+        let Some(prune) = self.stages.get(&StreamPart::Prune) else { return Ok(ruled_out) };
+        let used: Vec<_> = [Feed::Least, Feed::Most].into_iter().filter_map(|feed| prune.used(feed)).collect();
         let cells = self.signature.inputs[self.stream.inputs[0]].element.cells().into_iter();
         let tested = cells.filter(|(_, leaves)| used.iter().any(|used| used[leaves.clone()].contains(&true)));
         let tested: Vec<_> = tested.map(|(_, leaves)| &is_known[leaves.end - 1]).collect();
@@ -160,7 +169,7 @@ impl Streaming {
         let bounds =
             |feed| [(Feed::Least, &least), (Feed::Most, &most)].iter().find(|it| it.0 == feed).map(|it| it.1.clone());
         match self.run(StreamPart::Prune, shared, self.memory, bounds) {
-            // The filter may never meet what the test of the bounds fails on.
+            // The filter may fail on a bound although no row would make it fail, so a fault only prunes nothing.
             Err(RunError::Fault(_)) => {}
             may_matter => {
                 for ((group, ruled_out), may_matter) in
@@ -173,22 +182,27 @@ impl Streaming {
         Ok(ruled_out)
     }
 
-    /// Adds the progress over the rows that come next.
-    pub fn join(&mut self, shared: &Arc<Shared>, progress: &mut Progress, later: Progress) -> Result<(), RunError> {
+    /// Appends the progress over the rows that come next, and merges if the partial results have doubled.
+    pub fn join(
+        &mut self,
+        shared: &Arc<SharedValues>,
+        progress: &mut Progress,
+        later: Progress,
+    ) -> Result<(), RunError> {
         progress.add(later, self.stages.get(&StreamPart::Merge))?;
         if progress.has_doubled(self.memory) { self.merge(shared, progress) } else { Ok(()) }
     }
 
-    /// Makes the partial results as small as they can be.
-    pub fn merge(&mut self, shared: &Arc<Shared>, progress: &mut Progress) -> Result<(), RunError> {
-        self.lanes.iter_mut().try_for_each(Stage::clear)?;
+    /// Runs [`StreamPart::Merge`], which makes the partial results as small as they can be.
+    pub fn merge(&mut self, shared: &Arc<SharedValues>, progress: &mut Progress) -> Result<(), RunError> {
+        self.batch_stages.iter_mut().try_for_each(Stage::clear)?;
         progress.merge(self.stages.get_mut(&StreamPart::Merge), shared, self.memory)
     }
 
-    /// Gives `write` the last rows of the row-wise outputs, and then gives the other outputs.
+    /// Passes the last rows of the row-wise outputs to `write`, and returns the other outputs.
     pub fn finish<E: From<RunError>>(
         &mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedValues>,
         mut progress: Progress,
         write: impl FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<Vec<Value>, E> {
@@ -198,7 +212,7 @@ impl Streaming {
         };
         let last = Batch { first_row: 0, values: self.stream.inputs.iter().map(none).collect() };
         self.run_last(shared, &mut progress, last, write)?;
-        self.lanes.iter_mut().try_for_each(Stage::clear)?;
+        self.batch_stages.iter_mut().try_for_each(Stage::clear)?;
         Ok(self.run(StreamPart::Finish, shared, self.memory, progress.take_partials())?)
     }
 }

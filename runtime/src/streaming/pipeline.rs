@@ -1,4 +1,5 @@
-//! The batches' way through the device: one thread reads, one uploads, and the caller's runs the kernels and writes.
+//! The three-thread pipeline that takes a stream's batches through the device: one thread reads, one uploads, and the
+//! caller's runs the kernels and writes the row-wise outputs.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,14 +10,14 @@ use gc_plan::{Feed, Scalar, StreamPart, StreamPlan, Value};
 use rayon::ThreadPoolBuilder;
 
 use super::stage::{Stage, bytes_of, empty, number};
-use super::{Progress, Shared, Streaming};
+use super::{Progress, SharedValues, Streaming};
 use crate::{Array, RunError};
 
 /// Larger batches are no faster, and take more of the host's memory.
 const BATCH_BYTES: u64 = 128 << 20;
-/// A batch's rows take at first this fraction of its memory, and what is made of them the rest.
+/// A batch's input is sized to one part in this many of its memory. The rest is for what the kernels compute from it.
 const ROWS_SHARE: u64 = 4;
-/// A guess for the first batch.
+/// The length that is assumed for a string, until the first batch has been read.
 const STRING_BYTES: u64 = 64;
 
 /// The same rows of each streamed input.
@@ -25,25 +26,25 @@ pub struct Batch {
     pub values: Vec<Value>,
 }
 
-/// A batch whose memory the device can share.
-struct Rows {
+/// A batch as reference-counted arrays, which the CPU device can use in place.
+struct ArrayBatch {
     first: u64,
     arrays: Vec<Array>,
 }
 
-impl From<Batch> for Rows {
+impl From<Batch> for ArrayBatch {
     fn from(Batch { first_row, values }: Batch) -> Self {
         Self { first: first_row, arrays: values.into_iter().map(Array::from).collect() }
     }
 }
 
-impl Rows {
+impl ArrayBatch {
     fn len(&self) -> usize {
         self.arrays[0].shape[0]
     }
 
-    fn upload(&self, lane: &mut Stage) -> Result<(), RunError> {
-        lane.feed(|feed| if let Feed::Rows(input) = feed { Some(self.arrays[input].clone()) } else { None })
+    fn upload(&self, stage: &mut Stage) -> Result<(), RunError> {
+        stage.feed(|feed| if let Feed::Rows(input) = feed { Some(self.arrays[input].clone()) } else { None })
     }
 
     fn halves(&self) -> Result<[Self; 2], RunError> {
@@ -56,42 +57,42 @@ impl Rows {
     }
 }
 
-/// Takes the batches in order.
+/// The pipeline's last step: runs each uploaded batch in order, and hands on its results.
 struct Consumer<'a, W> {
     stream: &'a StreamPlan,
-    shared: &'a Arc<Shared>,
+    shared: &'a Arc<SharedValues>,
     merge: Option<&'a mut Stage>,
     progress: &'a mut Progress,
     write: W,
-    /// That of each lane.
+    /// The bytes that each batch stage may use.
     memory: u64,
-    /// Falls when a batch does not fit.
+    /// The most rows that the reader may put in a batch. It falls when a batch does not fit.
     most_rows: &'a AtomicUsize,
 }
 
 impl<E: From<RunError>, W: FnMut(Vec<Value>) -> Result<(), E>> Consumer<'_, W> {
-    fn call(&self, lane: &mut Stage, rows: &Rows) -> Result<Vec<Value>, RunError> {
-        let outputs = &lane.runner.signature().outputs;
+    fn call(&self, stage: &mut Stage, rows: &ArrayBatch) -> Result<Vec<Value>, RunError> {
+        let outputs = &stage.runner.signature().outputs;
         let at_first = outputs[outputs.len() - self.stream.carries..].iter();
         let at_first: Vec<_> = at_first.map(|carry| empty(&carry.element, vec![0; carry.rank - 1])).collect();
-        lane.feed(|feed| match feed {
+        stage.feed(|feed| match feed {
             Feed::FirstRow => Some(number(rows.first as i64)),
             Feed::IsLast => Some(Value::scalar(Scalar::Bool, u64::from(rows.len() == 0)).into()),
             Feed::Carry(carry) => Some(self.progress.carries.get(carry).unwrap_or(&at_first[carry]).clone().into()),
             _ => None,
         })?;
-        lane.runner.call()
+        stage.runner.call()
     }
 
-    /// What a batch needs shows only as it runs, so one that does not fit is done in halves.
-    fn consume(&mut self, lane: &mut Stage, rows: &Rows, uploaded: Result<(), RunError>) -> Result<(), E> {
-        let mut outputs = match uploaded.and_then(|()| self.call(lane, rows)) {
+    /// Runs a batch. The memory that it needs shows only as it runs, so one that does not fit is run again in halves.
+    fn consume(&mut self, stage: &mut Stage, rows: &ArrayBatch, uploaded: Result<(), RunError>) -> Result<(), E> {
+        let mut outputs = match uploaded.and_then(|()| self.call(stage, rows)) {
             Err(error) if error.is_out_of_memory() && rows.len() > 1 => {
                 self.most_rows.fetch_min(rows.len() / 2, Ordering::Relaxed);
                 return rows.halves()?.into_iter().try_for_each(|half| {
-                    lane.shrink()?;
-                    let uploaded = half.upload(lane);
-                    self.consume(lane, &half, uploaded)
+                    stage.shrink()?;
+                    let uploaded = half.upload(stage);
+                    self.consume(stage, &half, uploaded)
                 });
             }
             outputs => outputs?,
@@ -101,41 +102,50 @@ impl<E: From<RunError>, W: FnMut(Vec<Value>) -> Result<(), E>> Consumer<'_, W> {
         (self.write)(outputs)?;
         self.progress.add(Progress { carries, partials, merged_bytes: 0 }, self.merge.as_deref())?;
         if self.progress.has_doubled(self.memory) {
-            let memory = self.memory.saturating_sub(lane.shrink()?);
+            let memory = self.memory.saturating_sub(stage.shrink()?);
             self.progress.merge(self.merge.as_deref_mut(), self.shared, memory)?;
         }
         Ok(())
     }
 }
 
+/// How the batch stages share the device's memory.
+struct StageBudget {
+    /// How many of them are used.
+    count: usize,
+    /// What the shared values take in each.
+    shared_bytes: u64,
+}
+
 impl Streaming {
-    /// Gives the lanes their shared values and their memory. Gives how many to use, and the memory of each that is left.
-    fn ready_lanes(&mut self, shared: &Arc<Shared>) -> Result<(usize, u64), RunError> {
-        self.lanes[0].runner.limit(self.memory);
-        self.lanes[0].share(shared)?;
-        let taken = self.lanes[0].shared_bytes;
-        // Each lane has its own copy of the shared values.
-        let count = if taken <= self.memory / 8 { self.lanes.len() } else { 1 };
-        for lane in &mut self.lanes[..count] {
-            lane.runner.limit(self.memory / count as u64);
-            lane.share(shared)?;
+    /// Uploads the shared values to as many batch stages as the memory allows, and divides the memory among those.
+    fn prepare_batch_stages(&mut self, shared: &Arc<SharedValues>) -> Result<StageBudget, RunError> {
+        self.batch_stages[0].runner.limit(self.memory);
+        self.batch_stages[0].share(shared)?;
+        let shared_bytes = self.batch_stages[0].shared_bytes;
+        // Each stage has its own copy of the shared values.
+        let count = if shared_bytes <= self.memory / 8 { self.batch_stages.len() } else { 1 };
+        for stage in &mut self.batch_stages[..count] {
+            stage.runner.limit(self.memory / count as u64);
+            stage.share(shared)?;
         }
-        Ok((count, taken))
+        Ok(StageBudget { count, shared_bytes })
     }
 
-    /// Runs all the batches that `read` gives. It is told the most rows that one should have, and given back the values
-    /// of an earlier one to fill again. `write` is given each batch's rows of the row-wise outputs.
+    /// Runs all the batches that `read` returns. `read` is told the most rows that a batch should have, and is given an
+    /// earlier batch's memory to reuse. `write` gets each batch's rows of the row-wise outputs.
     pub fn advance<E: From<RunError> + Send>(
         &mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedValues>,
         progress: &mut Progress,
         mut read: impl FnMut(usize, Vec<Value>) -> Result<Option<Batch>, E> + Send,
         write: impl FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (count, taken) = self.ready_lanes(shared)?;
+        let StageBudget { count, shared_bytes } = self.prepare_batch_stages(shared)?;
         let (memory, most_rows) = (self.memory / count as u64, &AtomicUsize::new(usize::MAX));
-        // A join's table is filled for each batch, which then has to be large beside it.
-        let batch_bytes = (memory.saturating_sub(taken) / ROWS_SHARE).min(BATCH_BYTES.max(4 * taken));
+        // A join's hash table is filled again for each batch, so a batch has to be large compared with the shared
+        // values.
+        let batch_bytes = (memory.saturating_sub(shared_bytes) / ROWS_SHARE).min(BATCH_BYTES.max(4 * shared_bytes));
         let used: Vec<_> = self.stream.inputs.iter().map(|&input| self.used(input)).collect();
         let mut row_bytes = self.guess_row_bytes(shared, &used);
         let merge = self.stages.get_mut(&StreamPart::Merge);
@@ -144,8 +154,8 @@ impl Streaming {
         thread::scope(|scope| {
             let (to_upload, read_batches) = mpsc::sync_channel(0);
             let (to_run, uploaded_batches) = mpsc::channel();
-            let (to_reuse, idle_lanes) = mpsc::channel();
-            let (to_refill, spent_batches) = mpsc::channel::<Rows>();
+            let (to_reuse, idle_stages) = mpsc::channel();
+            let (to_refill, spent_batches) = mpsc::channel::<ArrayBatch>();
             let read_all = move || {
                 let spent = || {
                     spent_batches
@@ -161,7 +171,7 @@ impl Streaming {
                     let columns =
                         batch.values.iter().zip(&used).flat_map(|(value, used)| value.columns.iter().zip(used));
                     let bytes = bytes_of(columns.filter_map(|(column, &is_used)| is_used.then_some(column)));
-                    let rows = Rows::from(batch);
+                    let rows = ArrayBatch::from(batch);
                     if rows.len() > 0 {
                         row_bytes = bytes.div_ceil(rows.len() as u64);
                         if to_upload.send(rows).is_err() {
@@ -172,30 +182,31 @@ impl Streaming {
                 Ok(())
             };
             let upload_all = move || {
-                idle_lanes.into_iter().zip(read_batches).try_for_each(
-                    |((lane, spent), rows): ((&mut Stage, Option<_>), Rows)| {
-                        // The CPU uses a batch where it lies, until the lane has the next.
-                        let uploaded = rows.upload(lane);
+                idle_stages.into_iter().zip(read_batches).try_for_each(
+                    |((stage, spent), rows): ((&mut Stage, Option<_>), ArrayBatch)| {
+                        // The CPU uses a batch in place, so its memory can be reused only once the stage has the next
+                        // one.
+                        let uploaded = rows.upload(stage);
                         spent.into_iter().for_each(|spent| drop(to_refill.send(spent)));
-                        to_run.send((lane, rows, uploaded)).ok()
+                        to_run.send((stage, rows, uploaded)).ok()
                     },
                 )
             };
-            // In one pool, the uploader's checks and packing would wait behind the decoding.
+            // The reader and the uploader have a thread pool each, or checking and packing would queue behind decoding.
             let [decoders, packers] =
                 [(); 2].map(|()| ThreadPoolBuilder::new().build().expect("threads can be started"));
             let reader = scope.spawn(move || decoders.install(read_all));
             scope.spawn(move || packers.install(upload_all));
-            self.lanes[..count].iter_mut().for_each(|lane| drop(to_reuse.send((lane, None))));
-            for (lane, rows, uploaded) in uploaded_batches {
-                consumer.consume(lane, &rows, uploaded)?;
-                drop(to_reuse.send((lane, Some(rows))));
+            self.batch_stages[..count].iter_mut().for_each(|stage| drop(to_reuse.send((stage, None))));
+            for (stage, rows, uploaded) in uploaded_batches {
+                consumer.consume(stage, &rows, uploaded)?;
+                drop(to_reuse.send((stage, Some(rows))));
             }
             reader.join().unwrap_or_else(|bug| std::panic::resume_unwind(bug))
         })
     }
 
-    fn guess_row_bytes(&self, shared: &Shared, used: &[Vec<bool>]) -> u64 {
+    fn guess_row_bytes(&self, shared: &SharedValues, used: &[Vec<bool>]) -> u64 {
         let of_input = |(&input, used): (&usize, &Vec<bool>)| {
             let input = &self.signature.inputs[input];
             let leaves = input.element.leaves().into_iter().zip(used).filter(|(_, is_used)| **is_used);
@@ -206,18 +217,19 @@ impl Streaming {
         self.stream.inputs.iter().zip(used).map(of_input).fold(0, u64::saturating_add)
     }
 
+    /// Runs the empty batch that follows all the rows, in which an outer join gives the rows that found no partner.
     pub(super) fn run_last<E: From<RunError>>(
         &mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedValues>,
         progress: &mut Progress,
         last: Batch,
         write: impl FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let memory = self.memory / self.ready_lanes(shared)?.0 as u64;
+        let memory = self.memory / self.prepare_batch_stages(shared)?.count as u64;
         let (merge, most_rows) = (self.stages.get_mut(&StreamPart::Merge), &AtomicUsize::new(0));
-        let (lane, rows) = (&mut self.lanes[0], Rows::from(last));
-        let uploaded = rows.upload(lane);
+        let (stage, rows) = (&mut self.batch_stages[0], ArrayBatch::from(last));
+        let uploaded = rows.upload(stage);
         Consumer { stream: &self.stream, shared, merge, progress, write, memory, most_rows }
-            .consume(lane, &rows, uploaded)
+            .consume(stage, &rows, uploaded)
     }
 }

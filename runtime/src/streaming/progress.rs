@@ -1,20 +1,21 @@
-//! What is kept from batch to batch.
+//! The state that a stream keeps from batch to batch: the carries that the next batch starts from, and the partial
+//! results that wait to be merged.
 
 use std::sync::Arc;
 
 use gc_plan::{Feed, Value};
 
-use super::Shared;
+use super::SharedValues;
 use super::stage::{Stage, bytes_of};
 use crate::{Array, RunError};
 
-/// Partial results are left as they are up to this size, or a share of the memory.
+/// Partial results are not merged until they reach this many bytes, or a 64th of the memory if that is less.
 const LEAST_MERGED: u64 = 64 << 20;
 
-/// What some batches in a row have left.
+/// The state after a run of consecutive batches.
 #[derive(Clone, Default)]
 pub struct Progress {
-    /// Both are empty before the first batch.
+    /// This and `partials` are empty before the first batch.
     pub carries: Vec<Value>,
     pub partials: Vec<Value>,
     /// The size of the partial results when they were last merged.
@@ -22,7 +23,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// `merge` is the stage that takes the partial results, if there are any.
+    /// Appends the progress of the batches that follow. `merge` is the stage that takes the partial results, if there
+    /// are any.
     pub(super) fn add(&mut self, later: Self, merge: Option<&Stage>) -> Result<(), RunError> {
         if !later.carries.is_empty() {
             self.carries = later.carries;
@@ -44,7 +46,8 @@ impl Progress {
         bytes_of(self.partials.iter().flat_map(|partial| &partial.columns))
     }
 
-    /// Merging only then takes time in proportion to the rows, however many groups there are.
+    /// Whether it is time to merge. Merging only after each doubling keeps the total time linear in the rows, however
+    /// many groups there are.
     pub(super) fn has_doubled(&self, memory: u64) -> bool {
         self.bytes() > LEAST_MERGED.min(memory / 64).max(2 * self.merged_bytes)
     }
@@ -52,7 +55,7 @@ impl Progress {
     pub(super) fn merge(
         &mut self,
         stage: Option<&mut Stage>,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedValues>,
         memory: u64,
     ) -> Result<(), RunError> {
         if let Some(stage) = stage.filter(|_| !self.partials.is_empty()) {

@@ -1,11 +1,11 @@
-//! What runs one part of a stream.
+//! The [`Runner`] trait, through which a stream runs each of its parts. It lets the compiler's interpreter go through
+//! the same streaming code as a device's [`Session`].
 
 use gc_plan::{Signature, Value};
 
 use crate::{Array, RunError, Session};
 
-/// A graph whose inputs are set one by one, and stay until they are set again. It is a [`Session`], but for the
-/// compiler's interpreter.
+/// A graph whose inputs are set one by one, and stay until they are set again.
 pub trait Runner: Send {
     fn signature(&self) -> &Signature;
 
@@ -21,11 +21,12 @@ pub trait Runner: Send {
     /// Holds no more than this many bytes of the device's memory from now on.
     fn limit(&mut self, _bytes: u64) {}
 
+    /// The bytes of the device's memory that it holds.
     fn held(&self) -> u64 {
         0
     }
 
-    /// Lets go of these inputs, and of all memory that the others do not take.
+    /// Releases these inputs, and all memory that the other inputs do not need.
     fn release(&mut self, _inputs: &[usize]) -> Result<(), RunError> {
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! A part of a stream, ready to run, and the values that it is fed.
+//! A [`Stage`] is one part of a stream, loaded and ready to run. It sets each of the part's inputs from the source that
+//! the plan's [`Feed`] names.
 
 use std::sync::{Arc, Weak};
 
@@ -7,21 +8,22 @@ use gc_plan::{Column, Element, Feed, Scalar, Value};
 use super::Runner;
 use crate::{Array, RunError};
 
-/// What all batches of one run have in common.
+/// The values that all batches of one run have in common.
 #[derive(Clone)]
-pub struct Shared {
-    /// The inputs that are not streamed, as far as a later part takes them.
+pub struct SharedValues {
+    /// Each input that is not streamed, if a part after [`Before`](gc_plan::StreamPart::Before) still takes it.
     pub inputs: Vec<Option<Array>>,
     pub sizes: Vec<i64>,
+    /// The outputs of [`Before`](gc_plan::StreamPart::Before).
     pub before: Vec<Array>,
 }
 
 pub struct Stage {
     pub runner: Box<dyn Runner>,
     feeds: Vec<Feed>,
-    /// Whose values it holds.
-    shared: Weak<Shared>,
-    /// What those take on the device.
+    /// The shared values that are on the device, if any.
+    shared: Weak<SharedValues>,
+    /// The device memory that they take.
     pub shared_bytes: u64,
 }
 
@@ -30,18 +32,19 @@ impl Stage {
         Self { runner, feeds: feeds.into(), shared: Weak::new(), shared_bytes: 0 }
     }
 
-    /// The leaves that it reads of what a feed gives, if it takes that.
+    /// Which leaves the part reads of a feed's value, or `None` if it does not take that feed.
     pub fn used(&self, feed: Feed) -> Option<Vec<bool>> {
         Some(self.runner.used(self.feeds.iter().position(|&own| own == feed)?))
     }
 
-    /// Sets the inputs that `value` has something for.
+    /// Sets each input whose feed `value` has an array for.
     pub fn feed(&mut self, value: impl Fn(Feed) -> Option<Array>) -> Result<(), RunError> {
         let inputs = self.feeds.iter().enumerate().filter_map(|(input, &feed)| Some((input, value(feed)?)));
         self.runner.set(inputs.collect())
     }
 
-    pub fn share(&mut self, shared: &Arc<Shared>) -> Result<(), RunError> {
+    /// Sets the inputs that come from the shared values, unless they are already set to these.
+    pub fn share(&mut self, shared: &Arc<SharedValues>) -> Result<(), RunError> {
         if !self.shared.ptr_eq(&Arc::downgrade(shared)) {
             self.clear()?;
             self.feed(|feed| match feed {
@@ -55,7 +58,7 @@ impl Stage {
         Ok(())
     }
 
-    /// Keeps only what is shared, and gives the bytes of that.
+    /// Releases everything but the shared values, and returns the bytes that those take.
     pub fn shrink(&mut self) -> Result<u64, RunError> {
         let is_own = |&input: &usize| !matches!(self.feeds[input], Feed::Input(_) | Feed::Size(_) | Feed::Before(_));
         self.runner.release(&(0..self.feeds.len()).filter(is_own).collect::<Vec<_>>())?;
@@ -67,10 +70,10 @@ impl Stage {
         self.runner.release(&Vec::from_iter(0..self.feeds.len()))
     }
 
-    /// Runs within a number of bytes, and holds none afterwards.
+    /// Runs the part within `memory` bytes, and releases all of its memory afterwards.
     pub fn run_once(
         &mut self,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedValues>,
         memory: u64,
         value: impl Fn(Feed) -> Option<Array>,
     ) -> Result<Vec<Value>, RunError> {
@@ -85,7 +88,7 @@ pub fn number(value: i64) -> Array {
     Value::scalar(Scalar::I64, value as u64).into()
 }
 
-/// An array with no rows. The other extents are given.
+/// An array with no rows, whose other extents are `rest`.
 pub fn empty(element: &Element, rest: impl IntoIterator<Item = usize>) -> Value {
     Value {
         shape: [0].into_iter().chain(rest).collect(),
@@ -93,7 +96,7 @@ pub fn empty(element: &Element, rest: impl IntoIterator<Item = usize>) -> Value 
     }
 }
 
-/// With the strings.
+/// The bytes of some columns, with their dictionaries.
 pub fn bytes_of<'a>(columns: impl IntoIterator<Item = &'a Column>) -> u64 {
     let text = |column: &Column| column.dictionary().map_or(0, |strings| strings.text().len() + 8 * strings.len());
     columns.into_iter().map(|column| (column.bytes().len() + text(column)) as u64).sum()

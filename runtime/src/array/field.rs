@@ -1,4 +1,4 @@
-//! The parts of an element that a path such as `position.0` names.
+//! Finds the field of a tuple, record or sparse matrix that a path such as `position.0` names, and that field's leaves.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use gc_plan::{Element, Input};
 
 use super::Array;
 
-/// A part of an element, with its place among that element's leaves.
+/// A field of an element, with the range of that element's leaves that store it.
 #[derive(Clone)]
 pub struct Field {
     pub name: String,
@@ -15,7 +15,7 @@ pub struct Field {
 }
 
 impl Field {
-    /// Those of a tuple, a record or a sparse matrix, and else none.
+    /// The direct fields of a tuple, a record or a sparse matrix. Other elements have none.
     pub fn all(element: &Element) -> Vec<Self> {
         let named: Vec<_> = match element {
             Element::Record(fields) => fields.clone(),
@@ -34,7 +34,7 @@ impl Field {
         named.into_iter().scan(0, place).collect()
     }
 
-    /// Follows names with dots between them.
+    /// Follows a path of field names with dots between them.
     pub fn find(element: &Element, path: &str) -> Option<Self> {
         let whole = Self { name: path.to_owned(), element: element.clone(), leaves: 0..0 };
         path.split('.').try_fold(whole, |outer, name| {
@@ -44,13 +44,13 @@ impl Field {
         })
     }
 
-    /// This part of an array of `whole`.
+    /// This field of an array whose element type is `whole`.
     pub fn of(&self, whole: &Element, array: &Array) -> Array {
         let leaves = array.leaves[self.leaves.clone()].to_vec();
         Array { shape: if whole.is_sparse() { vec![leaves[0].len()] } else { array.shape.clone() }, leaves }
     }
 
-    /// This part of an input, as if it were one.
+    /// This field of an input, declared as if it were an input of its own.
     pub fn within(&self, input: &Input) -> Input {
         let decimals =
             input.element.cells().into_iter().filter(|(cell, _)| matches!(cell.required(), Element::Decimal(_)));
