@@ -55,7 +55,7 @@ impl Graph {
 
     /// The graphs that run this one in batches of an input's rows.
     pub fn split(&self, input: &str) -> Result<Split, Error> {
-        let gc_frontend::Split { stream, parts } = gc_frontend::split(&self.checked, input)?;
+        let gc_stream::Split { stream, parts } = gc_stream::split(&self.checked, input)?;
         let part = |(part, checked): (StreamPart, _)| {
             Ok((part, Self::new(format!("{}.{}", self.name, part.name()), checked)?))
         };
@@ -81,7 +81,7 @@ impl Graph {
     }
 
     fn lower(&self) -> Result<gc_ir::Graph, Error> {
-        let core = gc_frontend::lower(&self.checked);
+        let core = gc_lower::lower(&self.checked);
         verify("lowering", || core.verify())?;
         Ok(core)
     }

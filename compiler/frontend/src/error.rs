@@ -15,6 +15,17 @@ pub struct Error {
 }
 
 impl Error {
+    /// For a later pass, which refuses a graph without a place in its text.
+    pub fn invalid(message: String, help: Option<&str>) -> Self {
+        let help = help.map(|help| Help::Text(help.to_owned()));
+        Diagnostic { help, ..Diagnostic::new(ErrorKind::Invalid, None, message) }.render(&Sources::default())
+    }
+
+    /// As [`invalid`](Self::invalid), with the nearest of the choices or else all of them as help.
+    pub fn unknown_name<'a>(message: String, written: &str, choices: impl IntoIterator<Item = &'a str>) -> Self {
+        Diagnostic::new(ErrorKind::Invalid, None, message).choices(written, choices).render(&Sources::default())
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

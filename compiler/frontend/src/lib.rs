@@ -1,28 +1,24 @@
-//! Reads, checks and lowers graphs. This is the only crate that blames the user's graph.
+//! Reads and checks graphs. Every later pass takes the [`checked::Graph`] that comes of that.
 //!
-//! `document` reads the RON, `syntax` the strings in it, and `typing` gives those their types. `checker` applies the
-//! rules of each node and puts the [`checked::Graph`] together. `stream` splits that into smaller ones, and `lower`
-//! turns one into the core graph.
+//! `document` reads the RON, `syntax` parses the strings in it, and `typing` gives those their types. `checker` applies
+//! the rules of each node and puts the checked graph together. [`regions`] tells in which branches and loop bodies
+//! each node runs.
 
 pub mod checked;
 mod checker;
 mod document;
 mod error;
 pub mod limits;
-mod lower;
-mod regions;
+pub mod regions;
 mod scope;
 mod source;
-mod stream;
 mod syntax;
 mod typing;
 
 use std::path::Path;
 
 pub use error::{Error, ErrorKind};
-pub use lower::lower;
 use source::Sources;
-pub use stream::{Split, split};
 
 /// Checks the graph in `text`. Errors name `path`, and `Call`s are found from its folder. Each of `extra_outputs` is a
 /// name or a path to add to the graph's outputs.

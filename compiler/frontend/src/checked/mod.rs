@@ -8,7 +8,7 @@ mod code;
 mod combiner;
 mod pieces;
 mod tables;
-pub(crate) mod write;
+pub mod write;
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Index;
@@ -49,7 +49,7 @@ impl NodeId {
 
 impl Graph {
     /// These nodes and all that they depend on, but for what lies within loops.
-    pub(crate) fn needed_by(&self, roots: impl IntoIterator<Item = NodeId>) -> HashSet<NodeId> {
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = NodeId>) -> HashSet<NodeId> {
         let (mut needed, mut pending) = (HashSet::new(), Vec::from_iter(roots));
         while let Some(node) = pending.pop() {
             if needed.insert(node) {
@@ -136,7 +136,7 @@ pub struct Node {
 
 impl Node {
     /// All of this node, whose id is given.
-    pub(crate) fn whole(&self, node: NodeId) -> Ref {
+    pub fn whole(&self, node: NodeId) -> Ref {
         Ref { node, path: Vec::new(), element: self.element.clone(), rank: self.rank, name: self.name.clone() }
     }
 
@@ -316,7 +316,7 @@ pub struct Spmv {
 }
 
 /// The paths of a sparse matrix, by their positions in a [`Ref::path`]. The first three are its leaves.
-pub(crate) const SPARSE_PATHS: [&str; 4] = ["offsets", "col", "value", "row"];
+pub const SPARSE_PATHS: [&str; 4] = ["offsets", "col", "value", "row"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Along {

@@ -81,7 +81,7 @@ impl NodeKind {
 
 impl Expr {
     /// As [`operands`](Self::operands).
-    pub(crate) fn operands_mut(&mut self) -> Vec<&mut Expr> {
+    pub fn operands_mut(&mut self) -> Vec<&mut Expr> {
         use ExprKind::*;
         match &mut self.kind {
             Literal(_) | Decimal(_) | Str(_) | Null | Local(_) | Read(_) | Len(_) | Dim(..) | Break => vec![],

@@ -72,38 +72,38 @@ pub fn widened(ty: &Element) -> Element {
 }
 
 impl Expr {
-    pub(crate) fn code(self) -> Code {
+    pub fn code(self) -> Code {
         Code { locals: Vec::new(), body: self }
     }
 
-    pub(crate) fn field(&self, position: usize) -> Self {
+    pub fn field(&self, position: usize) -> Self {
         Self { ty: self.ty.fields()[position].clone(), kind: ExprKind::Field(self.clone().into(), position) }
     }
 
-    pub(crate) fn fields(&self) -> Vec<Self> {
+    pub fn fields(&self) -> Vec<Self> {
         (0..self.ty.fields().len()).map(|position| self.field(position)).collect()
     }
 
     /// With an operand of the same type.
-    pub(crate) fn op(self, op: BinaryOp, other: Self) -> Self {
+    pub fn op(self, op: BinaryOp, other: Self) -> Self {
         let ty = if op.is_comparison() { BOOL } else { self.ty.clone() };
         Self { ty, kind: ExprKind::Binary(op, self.into(), other.into()) }
     }
 
-    pub(crate) fn extreme(self, which: Builtin, other: Self) -> Self {
+    pub fn extreme(self, which: Builtin, other: Self) -> Self {
         Self { ty: self.ty.clone(), kind: ExprKind::Builtin(which, vec![self, other]) }
     }
 
-    pub(crate) fn null_test(self) -> Self {
+    pub fn null_test(self) -> Self {
         Self { ty: BOOL, kind: ExprKind::IsNull(self.into()) }
     }
 
-    pub(crate) fn negated(self) -> Self {
+    pub fn negated(self) -> Self {
         Self { ty: BOOL, kind: ExprKind::Unary(UnaryOp::Not, self.into()) }
     }
 
     /// Converts each cell. Where a null has no place, it becomes a [`zero`].
-    pub(crate) fn to(self, ty: &Element) -> Self {
+    pub fn to(self, ty: &Element) -> Self {
         let kind = match (&self.ty, ty) {
             (from, to) if from == to => return self,
             (Element::Optional(value), _) => {
@@ -123,7 +123,7 @@ impl Expr {
 
 impl Code {
     /// Passes the result through `f`.
-    pub(crate) fn then(mut self, f: impl FnOnce(Expr) -> Expr) -> Self {
+    pub fn then(mut self, f: impl FnOnce(Expr) -> Expr) -> Self {
         let (index, ty) = (self.locals.len(), self.body.ty.clone());
         let body = after(ExprKind::Let(Local(index as u32), self.body.into()), f(local(index, &ty)));
         self.locals.push(ty);
@@ -132,33 +132,33 @@ impl Code {
 }
 
 impl Closure {
-    pub(crate) fn then(self, f: impl FnOnce(Expr) -> Expr) -> Self {
+    pub fn then(self, f: impl FnOnce(Expr) -> Expr) -> Self {
         Self { code: self.code.then(f), bare: None, ..self }
     }
 }
 
 impl Ref {
     /// An element, or with no indices a scalar's value.
-    pub(crate) fn at(&self, indices: &[Expr]) -> Expr {
+    pub fn at(&self, indices: &[Expr]) -> Expr {
         let source = Box::new(self.clone());
         let kind = if indices.is_empty() { ExprKind::Read(source) } else { ExprKind::Index(source, indices.into()) };
         Expr { ty: self.element.clone(), kind }
     }
 
-    pub(crate) fn dim(&self, axis: usize) -> Expr {
+    pub fn dim(&self, axis: usize) -> Expr {
         Expr { ty: I64, kind: ExprKind::Dim(self.clone().into(), axis) }
     }
 
     /// The number of its elements.
-    pub(crate) fn len(&self) -> Expr {
+    pub fn len(&self) -> Expr {
         Expr { ty: I64, kind: ExprKind::Len(self.clone().into()) }
     }
 
-    pub(crate) fn dims(&self) -> Vec<Expr> {
+    pub fn dims(&self) -> Vec<Expr> {
         (0..self.rank).map(|axis| self.dim(axis)).collect()
     }
 
-    pub(crate) fn field(&self, position: usize) -> Self {
+    pub fn field(&self, position: usize) -> Self {
         let path = [&self.path[..], &[position]].concat();
         Self { path, element: self.element.fields()[position].clone(), ..self.clone() }
     }

@@ -1,0 +1,274 @@
+//! Reads arrays: at the current index, at checked indices, and through a stencil's boundary.
+
+use gc_frontend::checked::Boundary;
+use gc_ir::{ArrayId, Binary, Compare, FaultPart, Op, Operator, Scalar, Size, SizeId, Var};
+use itertools::izip;
+
+use super::Coder;
+use crate::Value;
+use crate::emit::{number, text};
+
+/// The arrays of a stencil, which have the shape of its function.
+pub struct Window<'a> {
+    pub arrays: Vec<Value>,
+    pub boundary: &'a Boundary,
+}
+
+/// An index that may be out of range.
+struct Doubt {
+    inside: Var,
+    axis: usize,
+    index: Var,
+    extent: SizeId,
+}
+
+impl Coder<'_, '_> {
+    /// The element at the function's own indices, of an array that is known to have it at the same position.
+    pub fn current(&mut self, array: &Value) -> Vec<Var> {
+        array.leaves.iter().map(|&leaf| self.current_leaf(leaf)).collect()
+    }
+
+    pub fn current_leaf(&mut self, leaf: ArrayId) -> Var {
+        self.load(leaf, Op::Current(leaf))
+    }
+
+    /// What `read` gives of a leaf. A constant is not read.
+    fn load(&mut self, leaf: ArrayId, read: Op) -> Var {
+        let ty = self.lowering.array(leaf).ty;
+        match self.lowering.known(leaf).constant() {
+            Some(constant) => self.ir.constant(ty, constant as u64),
+            None => self.ir.op(ty, read),
+        }
+    }
+
+    /// The element at `i64` indices that are known to be in range.
+    pub fn read(&mut self, array: &Value, indices: &[Var]) -> Vec<Var> {
+        let same_shape =
+            self.shape.iter().map(|&extent| self.lowering.canonical(extent)).eq(self.lowering.shape_of(array));
+        if self.ir.depth() == 0 && same_shape && indices == self.indices() {
+            return self.current(array);
+        }
+        array.leaves.iter().map(|&leaf| self.load(leaf, Op::Read(leaf, indices.to_vec()))).collect()
+    }
+
+    pub(super) fn read_scalar(&mut self, scalar: ArrayId) -> Var {
+        let ty = self.lowering.array(scalar).ty;
+        match self.lowering.host_size_of(scalar) {
+            Some(size) if self.lowering.graph.symbols.sizes[size] != Size::Scalar(scalar) => self.size_as(size, ty),
+            _ => self.load(scalar, Op::Read(scalar, Vec::new())),
+        }
+    }
+
+    /// The row-major position of `i64` indices.
+    pub fn position(&mut self, indices: &[Var], shape: &[SizeId]) -> Var {
+        let zero = self.ir.int(0);
+        indices.iter().zip(shape).fold(zero, |position, (&index, &extent)| {
+            let extent = self.size(extent);
+            let row = self.ir.binary(Binary::Mul, position, extent);
+            self.add(row, index)
+        })
+    }
+
+    /// The indices at a row-major position that is in range.
+    pub fn indices_at(&mut self, position: Var, shape: &[SizeId]) -> Vec<Var> {
+        let mut indices = vec![position; shape.len()];
+        for axis in (1..shape.len()).rev() {
+            let extent = self.size(shape[axis]);
+            indices[axis - 1] = self.ir.binary(Binary::Div, indices[axis], extent);
+            let row = self.ir.binary(Binary::Mul, indices[axis - 1], extent);
+            indices[axis] = self.subtract(indices[axis], row);
+        }
+        indices
+    }
+
+    /// `value` of the indices as `i64`s, or a fault that names the first that is out of range.
+    pub fn if_in_range(
+        &mut self,
+        array: &str,
+        written: &[Var],
+        shape: &[SizeId],
+        value: impl FnOnce(&mut Self, &[Var]) -> Vec<Var>,
+    ) -> Vec<Var> {
+        let indices: Vec<_> = written.iter().map(|&index| self.as_i64(index)).collect();
+        let doubts = izip!(0.., written, shape).map(|(axis, &index, &extent)| Doubt {
+            inside: self.in_range(index, extent),
+            axis,
+            index,
+            extent,
+        });
+        let mut doubts: Vec<_> = doubts.collect();
+        doubts.retain(|doubt| self.ir.as_constant(doubt.inside) != Some(1));
+        let inside = self.all(&doubts.iter().map(|doubt| doubt.inside).collect::<Vec<_>>());
+        self.or_else(inside, |coder| value(coder, &indices), |coder, types| coder.out_of_range(array, &doubts, types))
+    }
+
+    /// Reports the first of the doubts that has come true.
+    fn out_of_range(&mut self, array: &str, doubts: &[Doubt], types: &[Scalar]) -> Vec<Var> {
+        let Doubt { inside, axis, index, extent } = doubts[0];
+        let report = |coder: &mut Self, types: &[Scalar]| {
+            let place = format!(" is out of range for `{array}`, whose axis {axis} has extent ");
+            let fault =
+                coder.lowering.fault([text("index "), number(coder.ir.ty(index)), text(place), FaultPart::Signed]);
+            let values = [coder.as_i64(index), coder.size(extent)];
+            coder.fail(fault, &values, types)
+        };
+        match &doubts[1..] {
+            [] => report(self, types),
+            later => self.or_else(inside, |coder| coder.out_of_range(array, later, types), report),
+        }
+    }
+
+    /// Whether an integer of any type is in range. A `u64` too large for an `i64` turns negative, and so is not.
+    fn in_range(&mut self, index: Var, extent: SizeId) -> Var {
+        let ty = match self.ir.definition(index) {
+            Some(&Op::Cast(narrow)) if self.ir.ty(narrow).bits() < self.ir.ty(index).bits() => self.ir.ty(narrow),
+            _ => self.ir.ty(index),
+        };
+        let constant = self.lowering.constant_of(extent).map(i128::from);
+        let known = match (self.ir.as_integer(index), constant) {
+            (Some(index), Some(extent)) => Some((0..extent).contains(&index)),
+            (None, Some(extent)) if !ty.is_signed() && !ty.is_float() && extent >> ty.bits() > 0 => Some(true),
+            _ if self.bound(index).is_some_and(|bound| self.lowering.at_most(bound, extent)) => Some(true),
+            _ => self.is_sum_below(index, extent).then_some(true),
+        };
+        let index = self.as_i64(index);
+        match known {
+            Some(known) => self.ir.boolean(known),
+            None => self.ir.in_range(index, extent),
+        }
+    }
+
+    /// Whether an index is the sum of two whose bounds keep it in range, as a window's start and a place in the window do.
+    fn is_sum_below(&self, index: Var, extent: SizeId) -> bool {
+        let (Scalar::I64, Some(&Op::Binary(Binary::Add, a, b))) = (self.ir.ty(index), self.ir.definition(index)) else {
+            return false;
+        };
+        self.bound(a).zip(self.bound(b)).is_some_and(|(a, b)| self.lowering.spans([a, b], extent))
+    }
+
+    /// A size that an integer is less than, if it is also known to be at least 0.
+    fn bound(&self, value: Var) -> Option<SizeId> {
+        match self.ir.definition(value) {
+            Some(&Op::Cast(narrow)) if self.ir.ty(value) == Scalar::I64 => self.bounds.get(&narrow).copied(),
+            _ => self.bounds.get(&value).copied(),
+        }
+    }
+
+    /// The `bound` of everything in `from..to`.
+    pub(super) fn bound_of_range(&mut self, from: Var, to: Var) -> Option<SizeId> {
+        let after_bounded = match self.ir.definition(from) {
+            Some(&Op::Binary(Binary::Add, a, one)) if self.ir.ty(a) == Scalar::I64 => {
+                self.ir.as_integer(one) == Some(1) && self.bound(a).is_some()
+            }
+            _ => false,
+        };
+        let not_negative = self.ir.as_integer(from).is_some_and(|from| from >= 0) || self.bound(from).is_some();
+        if self.ir.ty(to) == Scalar::U64 || !(not_negative || after_bounded) {
+            return None;
+        }
+        self.bound(to).or_else(|| self.as_size(to))
+    }
+
+    /// The size that an integer plainly is.
+    fn as_size(&mut self, value: Var) -> Option<SizeId> {
+        let ty = self.ir.ty(value);
+        match *self.ir.definition(value)? {
+            Op::Const(bits) => Some(self.lowering.sizes().constant(ty.extend(bits))),
+            Op::Size(size) => Some(size),
+            Op::Read(scalar, ref indices) if indices.is_empty() => self.lowering.size_of(scalar),
+            Op::Binary(binary @ (Binary::Add | Binary::Sub), a, b) if ty == Scalar::I64 => {
+                let (b, a) = (self.ir.as_integer(b)? as i64, self.as_size(a)?);
+                let operator = if binary == Binary::Add { Operator::Add } else { Operator::Sub };
+                Some(self.lowering.sizes().apply_constant(operator, a, b))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a rank-1 array has an element `step` away from the current one, and that element or else zeros.
+    pub fn adjacent(&mut self, array: &Value, step: i64) -> (Var, Vec<Var>) {
+        let index = self.offset(self.indices()[0], step);
+        let exists = self.ir.in_range(index, self.shape[0]);
+        let types = self.lowering.types(&array.leaves);
+        (exists, self.choose(exists, |coder| coder.read(array, &[index]), |coder| coder.ir.zeros(&types)))
+    }
+
+    /// An element of one of the stencil's arrays, counted from the current index.
+    pub(super) fn neighbour(&mut self, number: usize, offsets: &[Var]) -> Vec<Var> {
+        let window = self.window.as_ref().expect("only a stencil has neighbours");
+        let (array, boundary) = (window.arrays[number].clone(), window.boundary);
+        // Even under a condition: it is loaded along with the others, where a branch would load it again.
+        if offsets.iter().all(|&offset| self.ir.as_integer(offset) == Some(0)) {
+            return self.current(&array);
+        }
+        let moves = izip!(self.indices(), offsets, self.shape.clone()).map(|(index, &offset, extent)| {
+            // A sum that wraps is negative, so it is out of range as the true one is.
+            let step = self.saturated(offset);
+            let moved = self.add(index, step);
+            Move { index, offset, moved, inside: self.ir.in_range(moved, extent), extent }
+        });
+        let moves: Vec<_> = moves.collect();
+        let (moved, inside): (Vec<_>, Vec<_>) = moves.iter().map(|step| (step.moved, step.inside)).unzip();
+        let inside = self.all(&inside);
+        let outside = |coder: &mut Self| match boundary {
+            Boundary::Constant(values) => coder.evaluate(&values[number]),
+            _ => {
+                let indices: Vec<_> = moves.iter().map(|step| coder.brought_inside(boundary, step)).collect();
+                coder.read(&array, &indices)
+            }
+        };
+        self.choose(inside, |coder| coder.read(&array, &moved), outside)
+    }
+
+    /// The index that stands for a moved one, which may or may not be in range.
+    fn brought_inside(&mut self, boundary: &Boundary, step: &Move) -> Var {
+        let (constant, extent) = (self.ir.as_integer(step.offset), self.size(step.extent));
+        let (zero, last) = (self.ir.int(0), self.offset(extent, -1));
+        let fixed = match (boundary, constant) {
+            (_, Some(0)) => return step.index,
+            (Boundary::Clamp, _) => {
+                let offset = self.saturated(step.offset);
+                let backward = self.compare_with(Compare::Less, offset, 0);
+                self.select(backward, zero, last)
+            }
+            (Boundary::Wrap, Some(-1)) => last,
+            (Boundary::Wrap, Some(1)) => zero,
+            (Boundary::Wrap, _) => return self.around(step, extent),
+            (_, Some(-1)) => self.with(Binary::Min, last, 1),
+            (_, Some(1)) => {
+                let inner = self.offset(extent, -2);
+                self.with(Binary::Max, inner, 0)
+            }
+            _ => {
+                let twice = self.add(last, last);
+                let period = self.with(Binary::Max, twice, 1);
+                let forward = self.around(step, period);
+                let backward = self.subtract(period, forward);
+                return self.ir.binary(Binary::Min, forward, backward);
+            }
+        };
+        self.select(step.inside, step.moved, fixed)
+    }
+
+    /// The moved index modulo a period that the index itself is less than, with no sum that could wrap.
+    fn around(&mut self, step: &Move, period: Var) -> Var {
+        let ty = if self.ir.ty(step.offset) == Scalar::U64 { Scalar::U64 } else { Scalar::I64 };
+        let (offset, divisor) = (self.ir.cast(step.offset, ty), self.ir.cast(period, ty));
+        let forward = self.floored(offset, divisor).1;
+        let forward = self.as_i64(forward);
+        let backward = self.subtract(period, forward);
+        let behind = self.subtract(step.index, backward);
+        let (ahead, too_far) = (self.add(behind, period), self.compare_with(Compare::Less, behind, 0));
+        self.select(too_far, ahead, behind)
+    }
+}
+
+/// A stencil's offset along one axis.
+struct Move {
+    index: Var,
+    /// Of any integer type.
+    offset: Var,
+    moved: Var,
+    inside: Var,
+    extent: SizeId,
+}

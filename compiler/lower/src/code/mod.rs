@@ -1,0 +1,179 @@
+//! Builds the functions of the core graph. A value is the list of its leaves.
+
+mod access;
+mod builtins;
+mod characters;
+mod date;
+mod decimal;
+mod expression;
+mod flow;
+mod like;
+mod operators;
+mod strings;
+mod unroll;
+mod values;
+mod wide;
+
+use std::collections::HashMap;
+
+use gc_frontend::checked::Element;
+use gc_ir::{Binary, Builder, Compare, Function, Op, Scalar, SizeId, Unary, Var};
+
+pub use self::access::Window;
+pub use self::values::side_leaves;
+use crate::Lowering;
+use crate::analysis::ranges::Known;
+
+pub struct Coder<'l, 'a> {
+    pub ir: Builder,
+    /// What a stencil's code sees.
+    pub window: Option<Window<'a>>,
+    lowering: &'l mut Lowering<'a>,
+    /// The extent of each parameter, if they are indices.
+    shape: Vec<SizeId>,
+    /// The value of each variable that is in scope in the innermost closure or function.
+    locals: Vec<Option<Vec<Var>>>,
+    local_types: Vec<Element>,
+    /// Whether the innermost loop has met a `break`. From then on nothing may have an effect.
+    broken: Var,
+    /// How many times the loops around the current code have been written out.
+    copies: usize,
+    /// For integers that are at least 0, a size that they are less than.
+    bounds: HashMap<Var, SizeId>,
+    /// Of the first so many variables.
+    known: Vec<Known>,
+}
+
+impl<'l, 'a> Coder<'l, 'a> {
+    pub fn new(lowering: &'l mut Lowering<'a>, mut ir: Builder, shape: &[SizeId]) -> Self {
+        let bounds = ir.parameters().into_iter().zip(shape.iter().copied()).collect();
+        let broken = ir.boolean(false);
+        Self {
+            ir,
+            window: None,
+            lowering,
+            shape: shape.to_vec(),
+            locals: Vec::new(),
+            local_types: Vec::new(),
+            broken,
+            copies: 1,
+            bounds,
+            known: Vec::new(),
+        }
+    }
+
+    pub fn finish(mut self, body: impl FnOnce(&mut Self) -> Vec<Var>) -> Function {
+        let results = body(&mut self);
+        self.ir.finish(results)
+    }
+
+    pub fn known_of(&self, array: gc_ir::ArrayId) -> Known {
+        self.lowering.known(array)
+    }
+
+    /// Whether values with such leaves are ordered as their leaves are.
+    pub fn orders_leaves(&mut self, ty: &Element, known: &[Known]) -> bool {
+        ty.strings().into_iter().all(|(entry, _)| self.lowering.orders_entries(&known[entry..]))
+    }
+
+    pub fn known(&mut self, var: Var) -> Known {
+        self.lowering.knowledge.of_var(&self.ir, &mut self.known, var)
+    }
+
+    /// Takes this to be known of the parameters, and gives them, or constants in their place. It comes before all else.
+    pub fn assume(&mut self, known: &[Known]) -> Vec<Var> {
+        self.known = known.to_vec();
+        let parameters = itertools::zip_eq(self.ir.parameters(), known);
+        parameters
+            .map(|(var, known)| known.constant().map_or(var, |value| self.ir.constant(self.ir.ty(var), value as u64)))
+            .collect()
+    }
+
+    /// The indices of the current element.
+    pub fn indices(&self) -> Vec<Var> {
+        self.ir.parameters()[..self.shape.len()].to_vec()
+    }
+
+    pub fn size(&mut self, size: SizeId) -> Var {
+        let size = self.lowering.canonical(size);
+        match self.lowering.constant_of(size) {
+            Some(constant) => self.ir.int(constant),
+            None => self.ir.size(size),
+        }
+    }
+
+    pub fn size_as(&mut self, size: SizeId, ty: Scalar) -> Var {
+        let value = self.size(size);
+        if ty == Scalar::Bool { self.compare_with(Compare::NotEqual, value, 0) } else { self.ir.cast(value, ty) }
+    }
+
+    /// An integer's bits in an `i64`.
+    pub fn as_i64(&mut self, a: Var) -> Var {
+        self.ir.cast(a, Scalar::I64)
+    }
+
+    /// The `i64` nearest to an integer.
+    pub fn saturated(&mut self, a: Var) -> Var {
+        let a = if self.ir.ty(a) == Scalar::U64 { self.with(Binary::Min, a, i64::MAX) } else { a };
+        self.as_i64(a)
+    }
+
+    /// An operation on an integer and a constant of its type.
+    pub fn with(&mut self, binary: Binary, a: Var, b: i64) -> Var {
+        let b = self.ir.constant(self.ir.ty(a), b as u64);
+        self.ir.binary(binary, a, b)
+    }
+
+    pub fn compare_with(&mut self, compare: Compare, a: Var, b: i64) -> Var {
+        let b = self.ir.constant(self.ir.ty(a), b as u64);
+        self.ir.compare(compare, a, b)
+    }
+
+    pub fn offset(&mut self, a: Var, by: i64) -> Var {
+        self.with(Binary::Add, a, by)
+    }
+
+    pub fn add(&mut self, a: Var, b: Var) -> Var {
+        self.ir.binary(Binary::Add, a, b)
+    }
+
+    pub fn subtract(&mut self, a: Var, b: Var) -> Var {
+        self.ir.binary(Binary::Sub, a, b)
+    }
+
+    pub fn and(&mut self, a: Var, b: Var) -> Var {
+        self.ir.binary(Binary::And, a, b)
+    }
+
+    pub fn or(&mut self, a: Var, b: Var) -> Var {
+        self.ir.binary(Binary::Or, a, b)
+    }
+
+    pub fn not(&mut self, a: Var) -> Var {
+        match self.ir.definition(a) {
+            Some(&Op::Unary(Unary::Not, original)) => original,
+            _ => self.ir.unary(Unary::Not, a),
+        }
+    }
+
+    pub fn all(&mut self, conditions: &[Var]) -> Var {
+        let always = self.ir.boolean(true);
+        conditions.iter().fold(always, |all, &condition| self.and(all, condition))
+    }
+
+    /// A select, which is plain logic where it can be.
+    pub fn select(&mut self, condition: Var, a: Var, b: Var) -> Var {
+        if a == b || self.ir.ty(a) != Scalar::Bool || self.ir.as_constant(condition).is_some() {
+            return self.ir.select(condition, a, b);
+        }
+        match (self.ir.as_constant(a), self.ir.as_constant(b)) {
+            (_, Some(0)) => self.and(condition, a),
+            (Some(1), _) => self.or(condition, b),
+            (Some(_), _) | (_, Some(_)) => {
+                let opposite = self.not(condition);
+                self.select(opposite, b, a)
+            }
+            _ => self.ir.select(condition, a, b),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Chooses the code for an operation by the types of its operands.
+
+use gc_frontend::checked::{BinaryOp, Element, UnaryOp};
+use gc_ir::{Binary, Compare, Op, Scalar, Var};
+
+use super::Coder;
+use crate::analysis::ranges::either;
+
+/// A value's type and leaves.
+pub type Typed<'v> = (&'v Element, &'v [Var]);
+
+impl Coder<'_, '_> {
+    /// The leaves of [`Element::optional`], in which every cell is null unless the value `is_present`.
+    pub fn optional(&mut self, (ty, leaves): Typed, is_present: Var) -> Vec<Var> {
+        let (is_missing, mut optional) = (self.not(is_present), Vec::new());
+        for (cell, range) in ty.cells() {
+            let (nulls, value) = leaves[range].split_at(usize::from(cell.is_optional()));
+            optional.push(nulls.iter().fold(is_missing, |is_missing, &is_null| self.or(is_missing, is_null)));
+            let zeros = self.ir.zeros(&self.ir.types(value));
+            optional.extend(value.iter().zip(zeros).map(|(&leaf, zero)| self.select(is_present, leaf, zero)));
+        }
+        optional
+    }
+
+    /// Puts plain zeros for the side leaves of decimals and strings that are known to be 0, as those that come out of
+    /// a checked read are. The main leaf keeps the check alive.
+    pub(super) fn tidied(&mut self, ty: &Element, mut leaves: Vec<Var>) -> Vec<Var> {
+        for side in side_leaves(ty) {
+            if self.known(leaves[side]).constant() == Some(0) {
+                leaves[side] = self.ir.constant(self.ir.ty(leaves[side]), 0);
+            }
+        }
+        leaves
+    }
+
+    pub(super) fn unary_of(&mut self, op: UnaryOp, (ty, a): Typed) -> Vec<Var> {
+        match ty {
+            Element::Decimal(_) => self.negate_decimal(a),
+            _ => a.iter().map(|&leaf| self.unary(op, leaf)).collect(),
+        }
+    }
+
+    pub(super) fn binary_of(&mut self, op: BinaryOp, (left, a): Typed, (right, b): Typed) -> Vec<Var> {
+        let sum = if op == BinaryOp::Add { Binary::Add } else { Binary::Sub };
+        match (op, left, right) {
+            _ if op.is_comparison() => self.comparison(op, left, a, b),
+            (BinaryOp::Mul, Element::Decimal(_), _) => self.multiply_decimals(a, b),
+            (BinaryOp::Div, &Element::Decimal(x), &Element::Decimal(y)) => vec![self.divide_decimals((a, x), (b, y))],
+            (_, Element::Decimal(_), _) => self.add_decimals(sum, a, b),
+            (_, Element::Date, Element::Date) => {
+                let days = self.subtract(a[0], b[0]);
+                vec![self.as_i64(days)]
+            }
+            (_, Element::Date, _) => vec![self.move_date(sum, a[0], b[0])],
+            _ => self.binary(op, a, b),
+        }
+    }
+
+    pub(super) fn cast(&mut self, (from, a): Typed, to: &Element) -> Vec<Var> {
+        match (from, to) {
+            (&Element::Decimal(from), &Element::Decimal(to)) => self.rescale(a, from, to),
+            (&Element::Decimal(scale), &Element::Scalar(to)) if to.is_float() => {
+                vec![self.decimal_to_float(a, scale, to)]
+            }
+            (&Element::Decimal(scale), &Element::Scalar(to)) => vec![self.decimal_to_integer(a, scale, to)],
+            (_, &Element::Decimal(scale)) if self.ir.ty(a[0]).is_float() => self.float_to_decimal(a[0], scale),
+            (_, &Element::Decimal(scale)) => self.integer_to_decimal(a[0], scale),
+            _ => vec![self.ir.cast(a[0], to.leaves()[0])],
+        }
+    }
+
+    /// Two integers that compare as two strings do.
+    fn stand_ins(&mut self, a: &[Var], b: &[Var]) -> [Var; 2] {
+        let [first, second] = [a, b].map(|string| string.iter().map(|&leaf| self.known(leaf)).collect::<Vec<_>>());
+        if self.lowering.orders_entries(&either(&first, &second)) {
+            return [a[0], b[0]];
+        }
+        let mut ranked = |entry: Var, among, of| {
+            let rank = self.lowering.rank(among, of)?;
+            Some([self.with(Binary::Mul, entry, 2), self.ir.op(Scalar::U32, Op::Read(rank, Vec::new()))])
+        };
+        let ranked = ranked(a[0], &first, &second).or_else(|| ranked(b[0], &second, &first).map(|[b, a]| [a, b]));
+        ranked.unwrap_or_else(|| [self.order_of_strings(a, b), self.ir.int(0)])
+    }
+
+    /// The leaves of two values, with each string as one that compares as it does and two zeros.
+    fn comparable(&mut self, ty: &Element, a: &[Var], b: &[Var]) -> [Vec<Var>; 2] {
+        let mut sides = [a.to_vec(), b.to_vec()];
+        for (entry, _) in ty.strings() {
+            let (stand_ins, zero) =
+                (self.stand_ins(&a[entry..entry + 3], &b[entry..entry + 3]), self.ir.constant(Scalar::U32, 0));
+            for (side, stand_in) in sides.iter_mut().zip(stand_ins) {
+                side[entry..entry + 3].copy_from_slice(&[stand_in, zero, zero]);
+            }
+        }
+        sides
+    }
+
+    fn comparison(&mut self, op: BinaryOp, ty: &Element, a: &[Var], b: &[Var]) -> Vec<Var> {
+        let [a, b] = self.comparable(ty, a, b);
+        let (holds, cells) = (self.binary(op, &a, &b), ty.cells());
+        if !cells.iter().any(|(cell, _)| cell.is_optional()) {
+            return holds;
+        }
+        let no = self.ir.boolean(false);
+        let is_null = cells.into_iter().rev().fold(no, |later, (cell, leaves)| {
+            let here = if cell.is_optional() { self.or(a[leaves.start], b[leaves.start]) } else { no };
+            let ties = self.equal(&a[leaves.clone()], &b[leaves]);
+            let by_later = self.and(ties, later);
+            self.or(here, by_later)
+        });
+        vec![is_null, self.select(is_null, no, holds[0])]
+    }
+
+    /// `Min` or `Max` of two values without an optional in them.
+    pub fn extreme_of(&mut self, extreme: Binary, ty: &Element, a: &[Var], b: &[Var]) -> Vec<Var> {
+        let [mut first, mut second] = self.comparable(ty, a, b);
+        // The strings that something else stands in for come along at the end.
+        let hidden = ty.strings().into_iter().map(|(entry, _)| entry..entry + 3);
+        let hidden: Vec<_> = hidden
+            .filter(|leaves| first[leaves.start] != a[leaves.start] || second[leaves.start] != b[leaves.start])
+            .flatten()
+            .collect();
+        first.extend(hidden.iter().map(|&leaf| a[leaf]));
+        second.extend(hidden.iter().map(|&leaf| b[leaf]));
+        let mut best = self.extreme(extreme, &first, &second);
+        for (leaf, own) in hidden.into_iter().zip(best.split_off(a.len())) {
+            best[leaf] = own;
+        }
+        best
+    }
+
+    /// Whether two values are one key: all NaNs are one, and so are all nulls.
+    pub fn same_keys(&mut self, ty: &Element, a: &[Var], b: &[Var]) -> Var {
+        let [a, b] = self.comparable(ty, a, b);
+        let leaves: Vec<_> = a.into_iter().zip(b).map(|(a, b)| self.same_key(a, b)).collect();
+        self.all(&leaves)
+    }
+
+    /// Whether one number comes before another as a key, where NaNs are greatest.
+    pub fn key_is_less(&mut self, a: Var, b: Var) -> Var {
+        let less = self.ir.compare(Compare::Less, a, b);
+        if !self.ir.ty(a).is_float() {
+            return less;
+        }
+        let tests = [self.ir.compare(Compare::Equal, a, a), self.ir.compare(Compare::NotEqual, b, b)];
+        let before_nan = self.all(&tests);
+        self.or(less, before_nan)
+    }
+}
+
+/// The positions of the leaves `high`, `skip` and `cut`.
+pub fn side_leaves(ty: &Element) -> Vec<usize> {
+    let of_cell = |(cell, leaves): (&Element, std::ops::Range<usize>)| match cell.required() {
+        Element::Decimal(_) => leaves.end - 2..leaves.end - 1,
+        Element::Str => leaves.end - 2..leaves.end,
+        _ => 0..0,
+    };
+    ty.cells().into_iter().flat_map(of_cell).collect()
+}

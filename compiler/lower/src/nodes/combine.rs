@@ -1,0 +1,174 @@
+//! `Fold` and `Scan`, of whole arrays and along axes.
+
+use gc_frontend::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Init, Ref};
+use gc_ir::{Combiner, Compare, Function, Kind, Scalar, Scan, Start, Var};
+
+use crate::analysis::ranges::{Known, either};
+use crate::code::Coder;
+use crate::emit::text;
+use crate::{Lowering, Value};
+
+pub const NOTHING_TO_FOLD: &str = "there is nothing to fold, and no `init`";
+
+impl Lowering<'_> {
+    /// For operands of which nothing is known.
+    pub fn combiner(&mut self, f: &Closure, commutative: bool) -> Combiner {
+        self.combiner_of(f, commutative, f.gives().leaves().into_iter().map(Known::any).collect()).0
+    }
+
+    /// For the elements of an array and an `init`. It also gives what is known of all results.
+    pub fn combiner_over(
+        &mut self,
+        f: &Closure,
+        commutative: bool,
+        array: &Value,
+        init: Option<&Function>,
+    ) -> (Combiner, Vec<Known>) {
+        let elements = self.known_of_all(&array.leaves);
+        let known = init.map(|init| either(&elements, &self.known_results(init)));
+        self.combiner_of(f, commutative, known.unwrap_or(elements))
+    }
+
+    pub fn combiner_of(&mut self, f: &Closure, commutative: bool, known: Vec<Known>) -> (Combiner, Vec<Known>) {
+        let (ty, is_extreme) = (f.gives(), matches!(f.bare, Some(Bare::Builtin(Builtin::Min | Builtin::Max))));
+        // Only code for table values gains from what is known.
+        let known = if ty.has_table_values() { known } else { ty.leaves().into_iter().map(Known::any).collect() };
+        self.combining(&ty.leaves(), known, commutative || is_extreme, |coder, a, b| coder.call(f, vec![a, b], &[]))
+    }
+
+    /// The combiner that `body` computes, for elements of which something is `known`. It assumes as much of that as
+    /// holds for its own results too, and gives that.
+    pub fn combining(
+        &mut self,
+        types: &[Scalar],
+        known: Vec<Known>,
+        commutative: bool,
+        body: impl Fn(&mut Coder, Vec<Var>, Vec<Var>) -> Vec<Var>,
+    ) -> (Combiner, Vec<Known>) {
+        let mut known = either(&known, &vec![Known::ZERO; types.len()]);
+        loop {
+            let mut results = Vec::new();
+            let function = self.function(&types.repeat(2), |coder| {
+                let mut left = coder.assume(&known.repeat(2));
+                let right = left.split_off(types.len());
+                let combined = body(coder, left, right);
+                results.extend(combined.iter().map(|&leaf| coder.known(leaf)));
+                combined
+            });
+            let weaker = itertools::izip!(types, &known, results);
+            let weaker =
+                weaker.map(|(&ty, &before, after)| if before.or(after) == before { before } else { Known::any(ty) });
+            let weaker: Vec<_> = weaker.collect();
+            if weaker == known {
+                return (Combiner::new(function, commutative), known);
+            }
+            known = weaker;
+        }
+    }
+
+    pub fn init(&mut self, init: &Init) -> Function {
+        self.function(&[], |coder| coder.evaluate(&init.value))
+    }
+
+    /// `if_empty` is the fault of folding nothing without an `init`.
+    pub fn start(&mut self, init: Option<&Init>, if_empty: &str) -> Start {
+        match init {
+            Some(init) => Start::Init(self.init(init)),
+            None => Start::NonEmpty(self.fault([text(if_empty)])),
+        }
+    }
+
+    pub fn fold(
+        &mut self,
+        over: &Ref,
+        along: Option<&Along>,
+        f: &Closure,
+        init: Option<&Init>,
+        commutative: bool,
+    ) -> Value {
+        if let (Some(Bare::Operator(BinaryOp::Add)), Some(init), true) =
+            (&f.bare, init, over.element.has_table_values())
+        {
+            return self.sum(over, along, f, init);
+        }
+        let (array, init) = (self.value(over), init.map(|init| self.init(init)));
+        let (combiner, known) = self.combiner_over(f, commutative, &array, init.as_ref());
+        let start = match init {
+            Some(init) => Start::Init(init),
+            None => Start::NonEmpty(self.fault([text(NOTHING_TO_FOLD)])),
+        };
+        let folded = self.fold_along(self.names(&over.element), &array, along, combiner, start);
+        self.set_known(&folded.leaves, &known);
+        folded
+    }
+
+    pub fn fold_along(
+        &mut self,
+        names: Vec<String>,
+        array: &Value,
+        along: Option<&Along>,
+        combiner: Combiner,
+        start: Start,
+    ) -> Value {
+        let axis = match along {
+            Some(Along::Segments(offsets)) => return self.fold_segments(names, array, offsets, combiner, start),
+            Some(&Along::Axis(axis)) if array.shape.len() > 1 => Some(axis),
+            _ => None,
+        };
+        self.folded(names, array, axis, combiner, start)
+    }
+
+    pub fn folded(
+        &mut self,
+        names: Vec<String>,
+        array: &Value,
+        axis: Option<usize>,
+        combiner: Combiner,
+        start: Start,
+    ) -> Value {
+        let (shape, types) = (self.shape_of(array), combiner.types());
+        let rest = axis.map_or(Vec::new(), |axis| [&shape[..axis], &shape[axis + 1..]].concat());
+        // Without an axis of extent 0, a shape may have far more elements.
+        self.require_countable(&rest);
+        let element = self.element(&shape, |coder| coder.current(array));
+        let node = self.append(&shape, element, Kind::Fold { axis, segments: None, combiner, start });
+        self.add_results(node, names, &types, &rest)
+    }
+
+    pub fn scan(&mut self, over: &Ref, along: &Along, scan: Scan) -> Value {
+        let (array, names) = (self.value(over), self.names(&over.element));
+        match *along {
+            Along::Segments(ref offsets) => self.scan_segments(over, offsets, scan),
+            Along::Axis(_) if over.rank == 1 => {
+                self.running(names, &self.shape_of(&array), scan, |coder| coder.current(&array))
+            }
+            Along::Axis(axis) if self.goes_by_lines(&array, axis, scan.reverse) => {
+                let scan = Scan { axis: Some(axis), ..scan };
+                self.running(names, &self.shape_of(&array), scan, |coder| coder.current(&array))
+            }
+            Along::Axis(axis) if axis == over.rank - 1 => self.scan_rows(names, &over.element, &array, scan),
+            Along::Axis(axis) => {
+                let mut axes: Vec<_> = (0..over.rank).collect();
+                axes.swap(axis, over.rank - 1);
+                let rows = self.transposed(self.parts("rows", &over.element), &array, &axes);
+                let scanned = self.scan_rows(self.parts("scanned", &over.element), &over.element, &rows, scan);
+                self.transposed(names, &scanned, &axes)
+            }
+        }
+    }
+
+    /// One scan of all rows, which starts anew at each.
+    fn scan_rows(&mut self, names: Vec<String>, element: &Element, array: &Value, scan: Scan) -> Value {
+        let (axis, reverse) = (array.shape.len() - 1, scan.reverse);
+        let length = self.canonical(array.shape[axis]);
+        self.segmented_scan(names, element, array, scan, |coder: &mut Coder| {
+            let index = coder.indices()[axis];
+            if reverse {
+                let (next, length) = (coder.offset(index, 1), coder.size(length));
+                coder.ir.compare(Compare::Equal, next, length)
+            } else {
+                coder.compare_with(Compare::Equal, index, 0)
+            }
+        })
+    }
+}

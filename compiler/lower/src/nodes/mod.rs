@@ -1,0 +1,101 @@
+//! Translates each kind of checked node into core nodes. Where there are several ways to compute one,
+//! [`physical`](crate::physical) chooses.
+
+pub mod combine;
+pub mod control;
+mod elementwise;
+pub mod expand;
+mod group;
+mod join;
+mod rearrange;
+pub mod reorder;
+pub mod segments;
+pub mod sequential;
+pub mod sparse;
+mod sum;
+
+use gc_frontend::checked::{self, NodeKind};
+use gc_frontend::regions::Step;
+use gc_ir::Size;
+
+use crate::{Lowering, Value};
+
+impl Lowering<'_> {
+    /// `None` for a node that has no value.
+    pub fn node(&mut self, step: Step) -> Option<Value> {
+        let node = &self.source[step.node];
+        let element = &node.element;
+        Some(match &node.kind {
+            NodeKind::Fold { over, along, f, init, order, .. } if order.is_sequential() => {
+                self.sequential_fold(over, along.as_ref(), f, init.as_ref())
+            }
+            NodeKind::Scan { over, along, f, init, exclusive, reverse, order } if order.is_sequential() => {
+                self.sequential_scan(over, along, f, init.as_ref(), *exclusive, *reverse)
+            }
+            NodeKind::ReduceByKey { keys, values, f, order } if order.is_sequential() => {
+                self.sequential_reduce_by_key(keys, values, f)
+            }
+            NodeKind::Scatter { over, into, at, value, f: Some(f), order } if order.is_sequential() => {
+                self.sequential_scatter(over, into, at, value, f)
+            }
+            NodeKind::Input(_) | NodeKind::State => unreachable!("`{}` is given its value", node.name),
+            NodeKind::Size(size) => {
+                let size = self.sizes().intern(Size::Input(*size));
+                Value { shape: Vec::new(), leaves: vec![self.scalar_of(size, node.name.clone(), gc_ir::Scalar::I64)] }
+            }
+            NodeKind::Value(checked::Value::Alias(source)) => self.value(source),
+            NodeKind::Value(checked::Value::Scalar(code)) => self.scalar(code),
+            NodeKind::Value(checked::Value::Array { shape, elements }) => self.literal(element, shape, elements),
+            NodeKind::Generate { shape, f } => {
+                let shape = self.written_shape(shape);
+                self.map(&[], &shape, true, f)
+            }
+            NodeKind::Map { over, f } => {
+                let shape = self.common_shape(over, None);
+                self.map(over, &shape, true, f)
+            }
+            NodeKind::ZipWith { over, f } => {
+                let shape = self.least_shape(over);
+                self.map(over, &shape, false, f)
+            }
+            NodeKind::Stencil { over, boundary, f } => self.stencil(over, boundary, f),
+            NodeKind::Filter { over, keep } => self.filter(over, keep),
+            NodeKind::Fold { over, along, f, init, commutative, .. } => {
+                self.fold(over, along.as_ref(), f, init.as_ref(), *commutative)
+            }
+            NodeKind::Scan { over, along, f, init, exclusive, reverse, .. } => {
+                let init = init.as_ref().map(|init| self.init(init));
+                let (combiner, known) = self.combiner_over(f, false, &self.value(over), init.as_ref());
+                let (exclusive, reverse) = (*exclusive, *reverse);
+                let running = self.scan(over, along, gc_ir::Scan { axis: None, combiner, init, exclusive, reverse });
+                self.set_known(&running.leaves, &known);
+                running
+            }
+            NodeKind::ReduceByKey { keys, values, f, .. } => self.reduce_by_key(element, keys, values, f),
+            NodeKind::Expand { over, count, f } => self.expand(over, count, f),
+            NodeKind::Scatter { over, into, at, value, f, .. } => self.scatter(over, into, at, value, f.as_ref()),
+            NodeKind::Sort { over, by } => self.sort(over, by),
+            NodeKind::Reshape { over, shape } => self.reshape(over, shape),
+            NodeKind::Transpose { over, axes } => self.transposed(self.names(element), &self.value(over), axes),
+            NodeKind::Slice { over, from, to, axis } => self.slice(over, from.as_ref(), to.as_ref(), *axis),
+            NodeKind::Concat { over, axis } => self.concat(over, *axis),
+            NodeKind::Sparse { offsets, col, value, cols } => self.sparse(offsets, col, value, cols),
+            NodeKind::GroupBy(group) => self.group_by(element, group),
+            NodeKind::Join(join) => self.join(join),
+            NodeKind::Spmv(spmv) => self.product(spmv),
+            NodeKind::If { condition, then, otherwise } => self.branch(step, condition, [then, otherwise]),
+            NodeKind::Final { of, index } => {
+                let NodeKind::Loop(repeat) = &self.source[*of].kind else { unreachable!("only a loop has state") };
+                self.whole(repeat.state[*index].node).clone()
+            }
+            NodeKind::Loop(repeat) => {
+                self.repeat(step, repeat);
+                return None;
+            }
+            NodeKind::Checks(checks) => {
+                self.checks(checks, self.source.last_checks != Some(step.node));
+                return None;
+            }
+        })
+    }
+}

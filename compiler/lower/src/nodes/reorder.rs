@@ -1,0 +1,135 @@
+//! `Scatter` and `Sort`.
+
+use gc_frontend::checked::{Closure, Element, Ref, SortKey};
+use gc_ir::{ArrayId, Function, Key, Kind, Scatter, SizeId, Sort, Var};
+
+use crate::analysis::ranges::either;
+use crate::code::Coder;
+use crate::physical::key_table::combined;
+use crate::{Lowering, Value};
+
+/// What rows are sorted by, in turn: one number, or the leaves of a string that is compared by its bytes.
+struct Term {
+    leaves: Vec<ArrayId>,
+    descending: bool,
+}
+
+impl Lowering<'_> {
+    pub fn scatter(&mut self, over: &Ref, into: &Ref, at: &Closure, value: &Closure, f: Option<&Closure>) -> Value {
+        let (array, target) = (self.value(over), self.value(into));
+        let (shape, extents) = (self.shape_of(&array), self.shape_of(&target));
+        let element = self.element(&shape, |coder| {
+            [destination(coder, at, &array, &into.name, &extents).into(), coder.call_on_current(value, &array)].concat()
+        });
+        let known = either(&self.known_results(&element)[2..], &self.known_of_all(&target.leaves));
+        let (combiner, known) = f.map(|f| self.combiner_of(f, true, known)).unzip();
+        let node =
+            self.append(&shape, element, Kind::Scatter(Scatter { into: Some(target.leaves), ..combined(combiner) }));
+        let result = self.add_results(node, self.names(&into.element), &into.element.leaves(), &target.shape);
+        known.into_iter().for_each(|known| self.set_known(&result.leaves, &known));
+        result
+    }
+
+    pub fn sort(&mut self, over: &Ref, by: &[SortKey]) -> Value {
+        let array = self.value(over);
+        let terms: Vec<_> = by.iter().enumerate().flat_map(|(number, key)| self.terms(number, key, &array)).collect();
+        let (mut columns, mut names, mut keys) = (array.leaves.clone(), self.names(&over.element), Vec::new());
+        for Term { leaves, descending } in &terms {
+            for &leaf in leaves.iter().filter(|&&leaf| self.known(leaf).constant().is_none()) {
+                let column = columns.iter().position(|&column| column == leaf).unwrap_or_else(|| {
+                    columns.push(leaf);
+                    names.push(format!("{}.sorted", self.array(leaf).name));
+                    columns.len() - 1
+                });
+                // A column that has had its say decides nothing more.
+                if keys.iter().all(|key: &Key| key.column != column) {
+                    keys.push(Key { column, descending: *descending });
+                }
+            }
+        }
+        if keys.is_empty() {
+            return array;
+        }
+        let key_columns: Vec<_> = keys.iter().map(|key| columns[key.column]).collect();
+        let precedes = terms.iter().any(|term| term.leaves.len() > 1).then(|| self.precedes(&terms, &key_columns));
+        let mut sorted = self.sorted(names, Sort { columns, keys, precedes, limit: None }, array.shape[0]);
+        sorted.leaves.truncate(array.leaves.len());
+        sorted
+    }
+
+    fn terms(&mut self, number: usize, SortKey { key, descending }: &SortKey, array: &Value) -> Vec<Term> {
+        let (ty, mut terms) = (key.gives(), Vec::new());
+        let keys = self
+            .generate(self.parts(&format!("key{number}"), ty), &array.shape, |coder| coder.call_on_current(key, array));
+        for (cell, range) in ty.cells() {
+            let (nulls, value) = keys.leaves[range].split_at(usize::from(cell.is_optional()));
+            terms.extend(nulls.iter().map(|&is_null| Term { leaves: vec![is_null], descending: false }));
+            let is_text = *cell.required() == Element::Str && !self.orders_entries(&self.known_of_all(value));
+            let parts = value.chunks(if is_text { value.len() } else { 1 });
+            terms.extend(parts.map(|leaves| Term { leaves: leaves.to_vec(), descending: *descending }));
+        }
+        terms
+    }
+
+    /// A [`Sort::precedes`] of these columns.
+    fn precedes(&mut self, terms: &[Term], columns: &[ArrayId]) -> Function {
+        self.function(&self.types(columns).repeat(2), |coder| {
+            let parameters = coder.ir.parameters();
+            let (mut is_before, mut ties) = (coder.ir.boolean(false), coder.ir.boolean(true));
+            for Term { leaves, descending } in terms {
+                let [a, b] = [*descending, !descending].map(|is_second| {
+                    let row = &parameters[usize::from(is_second) * columns.len()..];
+                    let leaf = |leaf: &ArrayId| match columns.iter().position(|column| column == leaf) {
+                        Some(column) => row[column],
+                        None => coder.current_leaf(*leaf),
+                    };
+                    leaves.iter().map(leaf).collect::<Vec<_>>()
+                });
+                let (a, b) = match leaves[..] {
+                    [_] => (a[0], b[0]),
+                    _ => (
+                        coder.choose(ties, |coder| vec![coder.order_of_strings(&a, &b)], |coder| vec![coder.ir.int(0)])
+                            [0],
+                        coder.ir.int(0),
+                    ),
+                };
+                let (is_less, is_same) = (coder.key_is_less(a, b), coder.same_key(a, b));
+                (is_before, ties) = (coder.select(ties, is_less, is_before), coder.and(ties, is_same));
+            }
+            vec![is_before]
+        })
+    }
+
+    /// The first `count` elements of what `sort` gave, from a sort that stops there. The whole one is left unread.
+    pub fn first_sorted(&mut self, sorted: &Value, count: SizeId) -> Value {
+        let node = sorted.leaves.first().and_then(|&leaf| self.array(leaf).node).map(|node| &self.graph.nodes[node]);
+        // A sort by constants has no node, and its leaves may come from anywhere.
+        let node = node.filter(|node| sorted.leaves.iter().all(|leaf| node.results.contains(leaf)));
+        let Some(gc_ir::Node { kind: Kind::Sort(sort), results, name, .. }) = node else {
+            return self.generate(self.leaf_names(&sorted.leaves), &[count], |coder| coder.current(sorted));
+        };
+        let (results, name) = (results.clone(), name.clone());
+        let first = self.sorted(self.leaf_names(&results), Sort { limit: Some(count), ..sort.clone() }, count);
+        self.graph.nodes.last_mut().expect("a sort was just added").name = name;
+        let counterpart = |leaf| results.iter().position(|result| result == leaf).map(|column| first.leaves[column]);
+        Value { leaves: sorted.leaves.iter().filter_map(counterpart).collect(), shape: vec![count] }
+    }
+
+    fn leaf_names(&self, leaves: &[ArrayId]) -> Vec<String> {
+        leaves.iter().map(|&leaf| self.array(leaf).name.clone()).collect()
+    }
+
+    pub fn sorted(&mut self, names: Vec<String>, sort: Sort, count: SizeId) -> Value {
+        let types = self.types(&sort.columns);
+        let node = self.append(&[], Function::default(), Kind::Sort(sort));
+        self.add_results(node, names, &types, &[count])
+    }
+}
+
+/// Whether a `Scatter` sends its current element, and to which row-major position. One that is out of range fails.
+pub fn destination(coder: &mut Coder, at: &Closure, over: &Value, into: &str, extents: &[SizeId]) -> [Var; 2] {
+    let at = coder.call_on_current(at, over);
+    let is_sent = coder.if_in_range(into, &at, extents, |coder, _| vec![coder.ir.boolean(true)])[0];
+    let at: Vec<_> = at.into_iter().map(|index| coder.as_i64(index)).collect();
+    [is_sent, coder.position(&at, extents)]
+}

@@ -1,0 +1,298 @@
+//! The nodes whose combining function may not be regrouped, so that one thread walks each line in order.
+//!
+//! A fold is a `Generate` with a loop in its code, and a scan is a [`Kind::Recurrence`]. `ReduceByKey` folds each run
+//! of equal keys. `Scatter` and a transposed `Spmv` first sort their values by position, stably, which makes runs.
+
+use gc_frontend::checked::write::I64;
+use gc_frontend::checked::{Along, Closure, Element, Init, Ref};
+use gc_ir::{
+    ArrayId, Binary, Combiner, Compare, Inliner, Key, Kind, Operator, Scalar, Scatter, Segments, Size, SizeId, Sort,
+    Start, Var,
+};
+
+use super::combine::NOTHING_TO_FOLD;
+use super::reorder::destination;
+use super::segments::{if_offset_is_valid, key_changes};
+use crate::code::Coder;
+use crate::emit::text;
+use crate::physical::key_table::combined;
+use crate::{Lowering, Value};
+
+/// An array, cut into the lines that are walked.
+pub struct Lines {
+    array: Value,
+    /// The lines themselves form an array of this shape.
+    shape: Vec<SizeId>,
+    cut: Cut,
+}
+
+enum Cut {
+    Axis(usize),
+    /// By valid offsets.
+    Segments(Value),
+}
+
+impl Lines {
+    pub fn segments(array: Value, offsets: Value, count: SizeId) -> Self {
+        Self { array, shape: vec![count], cut: Cut::Segments(offsets) }
+    }
+
+    /// Where the current line starts and ends, along its axis.
+    fn range(&self, coder: &mut Coder) -> [Var; 2] {
+        match &self.cut {
+            Cut::Axis(axis) => [coder.ir.int(0), coder.size(self.array.shape[*axis])],
+            Cut::Segments(offsets) => [0, 1].map(|step| {
+                let index = coder.offset(coder.indices()[0], step);
+                let offset = coder.read(offsets, &[index])[0];
+                coder.as_i64(offset)
+            }),
+        }
+    }
+
+    /// The indices in the array of the element that is at `index` along a line's axis.
+    fn indices(&self, line: &[Var], index: Var) -> Vec<Var> {
+        match self.cut {
+            Cut::Axis(axis) => [&line[..axis], &[index], &line[axis..]].concat(),
+            Cut::Segments(_) => vec![index],
+        }
+    }
+
+    /// Folds the current line from the left. With no `init` it must not be empty.
+    fn fold(&self, coder: &mut Coder, f: &Closure, init: Option<Vec<Var>>) -> Vec<Var> {
+        let (line, [from, to]) = (coder.indices(), self.range(coder));
+        let (init, from) = match init {
+            Some(init) => (init, from),
+            None => (coder.read(&self.array, &self.indices(&line, from)), coder.offset(from, 1)),
+        };
+        let walk = |coder: &mut Coder| {
+            let first = [&[from], &init[..]].concat();
+            let state = coder.ir.begin_loop(&first);
+            let element = coder.read(&self.array, &self.indices(&line, state[0]));
+            let (total, index) = (coder.call(f, vec![state[1..].to_vec(), element], &[]), coder.offset(state[0], 1));
+            let again = coder.ir.compare(Compare::Less, index, to);
+            coder.ir.end_loop(first, state, again, &[vec![index], total].concat()).split_off(1)
+        };
+        let has_more = coder.ir.compare(Compare::Less, from, to);
+        coder.choose(has_more, walk, |_| init.clone())
+    }
+}
+
+impl Lowering<'_> {
+    pub fn sequential_fold(&mut self, over: &Ref, along: Option<&Along>, f: &Closure, init: Option<&Init>) -> Value {
+        let (lines, start) = (self.lines(over, along), self.start(init, NOTHING_TO_FOLD));
+        self.require_countable(&lines.shape);
+        self.fold_lines(self.names(&over.element), &lines, f, &start)
+    }
+
+    pub fn fold_lines(&mut self, names: Vec<String>, lines: &Lines, f: &Closure, start: &Start) -> Value {
+        self.generate(names, &lines.shape, |coder| match start {
+            Start::Init(init) => {
+                let init = coder.ir.inline(init, &[]);
+                lines.fold(coder, f, Some(init))
+            }
+            Start::NonEmpty(fault) => {
+                let [from, to] = lines.range(coder);
+                let has_elements = coder.ir.compare(Compare::Less, from, to);
+                let fail = |coder: &mut Coder, types: &[Scalar]| coder.fail(*fault, &[], types);
+                coder.or_else(has_elements, |coder| lines.fold(coder, f, None), fail)
+            }
+        })
+    }
+
+    pub fn sequential_scan(
+        &mut self,
+        over: &Ref,
+        along: &Along,
+        f: &Closure,
+        init: Option<&Init>,
+        exclusive: bool,
+        reverse: bool,
+    ) -> Value {
+        let (mut lines, types) = (self.lines(over, Some(along)), over.element.leaves());
+        let (shape, direction) = (self.shape_of(&lines.array), if reverse { -1 } else { 1 });
+        if let Cut::Axis(axis) = lines.cut {
+            // An array may have any number of empty lines, so those are left out.
+            let has_elements = self.sizes().apply_constant(Operator::Min, shape[axis], 1);
+            lines
+                .shape
+                .iter_mut()
+                .for_each(|extent| *extent = self.sizes().apply(Operator::Mul, *extent, has_elements));
+        }
+
+        // The state is the running result, the index along the line, and whether that is the line's first.
+        let element = self.element(&lines.shape, |coder| {
+            let [from, to] = lines.range(coder);
+            let running = match init {
+                Some(init) => coder.evaluate(&init.value),
+                None => coder.ir.zeros(&types),
+            };
+            let first = if reverse { coder.offset(to, -1) } else { from };
+            [vec![coder.subtract(to, from)], running, vec![first, coder.ir.boolean(true)]].concat()
+        });
+        let parameters = [&vec![Scalar::I64; lines.shape.len()][..], &element.result_types()[1..]].concat();
+        let step = self.function(&parameters, |coder| {
+            let parameters = coder.ir.parameters();
+            let (line, state) = parameters.split_at(lines.shape.len());
+            let &[ref running @ .., index, is_first] = state else { unreachable!("this is the state") };
+            let here = lines.indices(line, index);
+            let combined = |coder: &mut Coder| {
+                let index = coder.offset(index, if exclusive { -direction } else { 0 });
+                let (running, element) = (running.to_vec(), coder.read(&lines.array, &lines.indices(line, index)));
+                coder.call(f, if reverse { vec![element, running] } else { vec![running, element] }, &[])
+            };
+            let next = match init {
+                Some(_) if exclusive => coder.choose(is_first, |_| running.to_vec(), combined),
+                Some(_) => combined(coder),
+                None => coder.choose(is_first, |coder| coder.read(&lines.array, &here), combined),
+            };
+            let cursor = vec![coder.offset(index, direction), coder.ir.boolean(false)];
+            [vec![coder.position(&here, &shape)], next, cursor].concat()
+        });
+        let node = self.append(&lines.shape, element, Kind::Recurrence { step });
+        self.add_results(node, self.names(&over.element), &types, &shape)
+    }
+
+    pub fn sequential_reduce_by_key(&mut self, keys: &Ref, values: &Ref, f: &Closure) -> Value {
+        let shape = self.common_shape(&[keys.clone(), values.clone()], None);
+        let (mut result, runs) = self.runs(&keys.element, &self.value(keys), self.value(values), shape[0]);
+        let totals =
+            self.generate(self.parts("value", &values.element), &runs.shape, |coder| runs.fold(coder, f, None));
+        result.leaves.extend(totals.leaves);
+        result
+    }
+
+    pub fn sequential_scatter(&mut self, over: &Ref, into: &Ref, at: &Closure, value: &Closure, f: &Closure) -> Value {
+        let (array, target) = (self.value(over), self.value(into));
+        let (shape, extents) = (self.shape_of(&array), self.shape_of(&target));
+        let names = [vec![self.part("position")], self.parts("sent", &into.element)].concat();
+        let sent = self.generate(names.clone(), &shape, |coder| {
+            let ([is_sent, position], nowhere) =
+                (destination(coder, at, &array, &into.name, &extents), coder.ir.int(-1));
+            [vec![coder.select(is_sent, position, nowhere)], coder.call_on_current(value, &array)].concat()
+        });
+        let count = self.sizes().product(&shape);
+        let sent = self.reshaped(names, &sent, &[count]);
+        self.scatter_runs(self.names(&into.element), sent, &target, |coder, runs, position| {
+            let indices = coder.indices_at(position, &extents);
+            let before = coder.read(&target, &indices);
+            runs.fold(coder, f, Some(before))
+        })
+    }
+
+    /// For each of `len` positions, the fold of the values that `positions` sends there.
+    pub fn fold_by_position(
+        &mut self,
+        positions: ArrayId,
+        values: &Value,
+        len: SizeId,
+        f: &Closure,
+        start: &Start,
+    ) -> Value {
+        // A last leaf tells whether the position has a result.
+        let names = [self.parts("total", f.gives()), vec![self.part("has_total")]].concat();
+        let initial = self.generate(names.clone(), &[len], |coder| match start {
+            Start::Init(init) => [coder.ir.inline(init, &[]), vec![coder.ir.boolean(true)]].concat(),
+            Start::NonEmpty(_) => [coder.ir.zeros(&f.gives().leaves()), vec![coder.ir.boolean(false)]].concat(),
+        });
+        let sent = Value { leaves: [&[positions], &values.leaves[..]].concat(), ..values.clone() };
+        let totals = self.scatter_runs(names, sent, &initial, |coder, runs, _| {
+            let init = if let Start::Init(init) = start { Some(coder.ir.inline(init, &[])) } else { None };
+            [runs.fold(coder, f, init), vec![coder.ir.boolean(true)]].concat()
+        });
+        self.generate(self.names(f.gives()), &[len], |coder| {
+            let mut total = coder.current(&totals);
+            match (total.pop(), start) {
+                (Some(has_total), &Start::NonEmpty(fault)) => {
+                    coder.or_else(has_total, |_| total, |coder, types| coder.fail(fault, &[], types))
+                }
+                _ => total,
+            }
+        })
+    }
+
+    /// A copy of `into` with the `total` of each position that is sent values. The first leaf of `sent` is the position.
+    /// `total` takes the runs of values for one position, and the position of the current run.
+    fn scatter_runs(
+        &mut self,
+        names: Vec<String>,
+        sent: Value,
+        into: &Value,
+        total: impl FnOnce(&mut Coder, &Lines, Var) -> Vec<Var>,
+    ) -> Value {
+        let sorted_names = sent.leaves.iter().map(|&leaf| format!("{}.sorted", self.array(leaf).name)).collect();
+        let keys = vec![Key { column: 0, descending: false }];
+        let sort = Sort { columns: sent.leaves, keys, precedes: None, limit: None };
+        let mut values = self.sorted(sorted_names, sort, sent.shape[0]);
+        let positions = self.single(values.leaves.remove(0));
+        let (positions, runs) = self.runs(&I64, &positions, values, sent.shape[0]);
+
+        let (extents, types) = (self.shape_of(into), self.types(&into.leaves));
+        let len = self.sizes().product(&extents);
+        let element = self.element(&runs.shape, |coder| {
+            let position = coder.current(&positions)[0];
+            let position = coder.as_i64(position);
+            // A position is out of range only after a fault.
+            let is_inside = coder.ir.in_range(position, len);
+            let total = coder.choose(is_inside, |coder| total(coder, &runs, position), |coder| coder.ir.zeros(&types));
+            [vec![is_inside, position], total].concat()
+        });
+        let scatter = Scatter { into: Some(into.leaves.clone()), ..combined(None) };
+        let node = self.append(&runs.shape, element, Kind::Scatter(scatter));
+        self.add_results(node, names, &types, &into.shape)
+    }
+
+    /// The first key of each run of equal neighbours, and the runs as lines of `values`.
+    fn runs(&mut self, key_type: &Element, keys: &Value, values: Value, len: SizeId) -> (Value, Lines) {
+        let names = [vec![self.part("starts")], self.parts("key", key_type)].concat();
+        let mut firsts = self.compact(names, &[len], |coder| {
+            [vec![key_changes(coder, key_type, keys, -1)], coder.indices(), coder.current(keys)].concat()
+        });
+        let (starts, count) = (self.single(firsts.leaves.remove(0)), firsts.shape[0]);
+        let offset_count = self.sizes().apply_constant(Operator::Add, count, 1);
+        let offsets = self.generate(vec![self.part("offsets")], &[offset_count], |coder| {
+            let run = coder.indices();
+            let exists = coder.ir.in_range(run[0], count);
+            coder.choose(exists, |coder| coder.read(&starts, &run), |coder| vec![coder.size(len)])
+        });
+        (firsts, Lines::segments(values, offsets, count))
+    }
+
+    fn lines(&mut self, over: &Ref, along: Option<&Along>) -> Lines {
+        let array = self.value(over);
+        let mut shape = self.shape_of(&array);
+        match along {
+            None => {
+                let count = self.sizes().product(&shape);
+                let array = self.reshaped(self.parts("flat", &over.element), &array, &[count]);
+                Lines { array, shape: Vec::new(), cut: Cut::Axis(0) }
+            }
+            Some(&Along::Axis(axis)) => {
+                shape.remove(axis);
+                Lines { array, shape, cut: Cut::Axis(axis) }
+            }
+            Some(Along::Segments(offsets)) => {
+                let segments = self.segments(offsets);
+                let offsets = self.checked_offsets(segments, shape[0]);
+                let offset_count = self.canonical(offsets.shape[0]);
+                let count = self.sizes().apply_constant(Operator::Sub, offset_count, 1);
+                Lines::segments(array, offsets, self.canonical(count))
+            }
+        }
+    }
+
+    /// Checks offsets into `length` elements. Later nodes wait for that, since a walk follows its offsets unchecked.
+    pub fn checked_offsets(&mut self, Segments { offsets, fault }: Segments, length: SizeId) -> Value {
+        let offsets = self.single(offsets);
+        let each = self.generate(vec![self.part("is_valid_offset")], &self.shape_of(&offsets), |coder| {
+            if_offset_is_valid(coder, &offsets, length, fault, |coder, _| vec![coder.ir.boolean(true)])
+        });
+        let all = Combiner::leafwise(&[(Scalar::Bool, Binary::And)]);
+        let init = self.function(&[], |coder| vec![coder.ir.boolean(true)]);
+        let are_valid = self.folded(vec![self.part("are_valid_offsets")], &each, None, all, Start::Init(init));
+        // The host meets the kernel's own fault, which names the offset, when it waits for the condition.
+        let condition = self.sizes().intern(Size::Scalar(are_valid.leaves[0]));
+        let invalid = self.fault([text("the offsets are not valid")]);
+        self.require_with(condition, invalid, Vec::new(), true);
+        offsets
+    }
+}

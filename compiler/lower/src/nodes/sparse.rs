@@ -1,0 +1,165 @@
+//! `Sparse` and `Spmv`.
+//!
+//! A product is a fold of segments: of the layout that the runtime prepares from inputs, or else of the compressed rows
+//! as they are. Without a layout, a transposed one is a scatter.
+
+use gc_frontend::checked::{Code, Ref, SPARSE_PATHS, Spmv};
+use gc_ir::{ArrayId, FaultPart, Kind, Operator, Prepared, Scalar, Segments, Size, SizeId};
+use gc_plan::MOST_SPARSE_EXTENT;
+
+use super::segments::if_offset_is_valid;
+use super::sequential::Lines;
+use crate::code::Coder;
+use crate::emit::{number, text};
+use crate::{Lowering, Value};
+
+/// What a sparse matrix was made of.
+#[derive(Clone)]
+pub struct Written {
+    segments: Segments,
+    col: ArrayId,
+}
+
+const NO_ELEMENTS: &str = "a row or column has no entries, and there is no `init`";
+
+impl Lowering<'_> {
+    /// Adds the leaves of a sparse input.
+    pub fn sparse_leaves(&mut self, name: &str, entry: Scalar, rows: SizeId) -> Vec<ArrayId> {
+        let len = self.given(format!("len({name}.value)"), Scalar::I64, &[]);
+        let entries = self.sizes().intern(Size::Scalar(len));
+        let leaves = self.compressed_rows(name, [Scalar::I64, Scalar::I32, entry], rows, entries);
+        self.graph.symbols.prepared.push(Prepared::Length { of: leaves[1], len });
+        leaves.into()
+    }
+
+    pub fn compressed_rows(&mut self, name: &str, types: [Scalar; 3], rows: SizeId, entries: SizeId) -> [ArrayId; 3] {
+        let extents = [self.sizes().apply_constant(Operator::Add, rows, 1), entries, entries];
+        [0, 1, 2].map(|path| self.given(format!("{name}.{}", SPARSE_PATHS[path]), types[path], &[extents[path]]))
+    }
+
+    /// An input's matrix, from its leaves.
+    pub fn sparse_input(&mut self, shape: Vec<SizeId>, leaves: [ArrayId; 3]) -> Value {
+        let segments = self.segments_of(&self.array(leaves[0]).name.clone(), &self.single(leaves[0]));
+        self.matrix(shape, leaves, Written { segments, col: leaves[1] })
+    }
+
+    pub fn sparse(&mut self, offsets: &Ref, col: &Ref, value: &Ref, cols: &Code) -> Value {
+        let entries = self.common_shape(&[col.clone(), value.clone()], None);
+        let (segments, [offsets, col, value]) =
+            (self.segments(offsets), [offsets, col, value].map(|part| self.value(part)));
+        let offset_count = self.shape_of(&offsets);
+        let rows = self.sizes().apply_constant(Operator::Sub, offset_count[0], 1);
+        let rows = self.canonical(rows);
+        let cols = self.host_size("cols", |coder| {
+            let cols = coder.evaluate(cols)[0];
+            coder.saturated(cols)
+        });
+        self.require_sparse_shape(rows, cols, entries[0]);
+
+        let checked_offsets = self.generate(vec![self.part("offsets")], &offset_count, |coder| {
+            if_offset_is_valid(coder, &offsets, entries[0], segments.fault, |_, offset| vec![offset])
+        });
+        let checked_col = self.generate(vec![self.part("col")], &entries, |coder| {
+            let (entry, written) = (coder.indices()[0], coder.current(&col)[0]);
+            let message = [
+                text("entry "),
+                FaultPart::Signed,
+                text(" has column "),
+                number(coder.ir.ty(written)),
+                text(", which is out of range for a matrix of "),
+                FaultPart::Signed,
+                text(" columns"),
+            ];
+            let col = coder.as_i64(written);
+            let (inside, values) = (coder.ir.in_range(col, cols), [entry, col, coder.size(cols)]);
+            coder.or_fail(inside, message, &values, |coder| vec![coder.ir.cast(written, Scalar::I32)])
+        });
+        let leaves = [checked_offsets.leaves[0], checked_col.leaves[0], value.leaves[0]];
+        self.matrix(vec![rows, cols], leaves, Written { segments, col: col.leaves[0] })
+    }
+
+    /// After a fault, an entry's row and column count as 0. So those must exist.
+    fn require_sparse_shape(&mut self, rows: SizeId, cols: SizeId, entries: SizeId) {
+        let sizes = self.sizes();
+        let (least, most) = (sizes.apply(Operator::Min, rows, cols), sizes.apply(Operator::Max, rows, cols));
+        let (minus_one, is_empty) = (sizes.constant(-1), sizes.apply_constant(Operator::Equal, entries, 0));
+        let not_negative = sizes.apply(Operator::Less, minus_one, least);
+        let few_enough = sizes.apply_constant(Operator::Less, most, MOST_SPARSE_EXTENT as i64 + 1);
+        let (fits, has_room) =
+            (sizes.apply(Operator::And, not_negative, few_enough), sizes.apply(Operator::Or, is_empty, least));
+
+        let rule = format!("a sparse matrix has from 0 to {MOST_SPARSE_EXTENT} rows and columns, but this has ");
+        let fault = self.fault([text(rule), FaultPart::Signed, text(" and "), FaultPart::Signed]);
+        self.require_with(fits, fault, vec![rows, cols], true);
+        let shape = [text("a matrix of "), FaultPart::Signed, text(" rows and "), FaultPart::Signed];
+        let fault =
+            self.fault(shape.into_iter().chain([text(" columns has no place for an entry: it is out of range")]));
+        self.require_with(has_room, fault, vec![rows, cols], true);
+    }
+
+    /// Its leaves are its paths.
+    fn matrix(&mut self, shape: Vec<SizeId>, [offsets, col, value]: [ArrayId; 3], written: Written) -> Value {
+        let (starts, entries) = (self.single(offsets), self.array(col).shape[0]);
+        let owners = self.owners(&starts, shape[0], entries);
+        let row = self.generate(vec![self.part("row")], &[entries], |coder| {
+            let row = owners.of_current(coder);
+            vec![coder.ir.cast(row, Scalar::I32)]
+        });
+        self.written.insert(row.leaves[0], written);
+        Value { shape, leaves: vec![offsets, col, value, row.leaves[0]] }
+    }
+
+    pub fn product(&mut self, spmv: &Spmv) -> Value {
+        let (matrix, vector) = (self.value(&spmv.matrix), self.value(&spmv.vector));
+        let [_, col, value, row] = matrix.leaves[..] else { unreachable!("a sparse matrix has four paths") };
+        let (shape, axis) = (self.shape_of(&matrix), usize::from(spmv.transpose));
+        self.require_vector(spmv, self.canonical(vector.shape[0]), shape[1 - axis]);
+
+        let start = self.start(spmv.init.as_ref(), NO_ELEMENTS);
+        let (names, entries) = (self.names(spmv.mul.gives()), [self.canonical(self.array(col).shape[0])]);
+        let multiply = |coder: &mut Coder, index: ArrayId, value: ArrayId| {
+            let [index, value] = [index, value].map(|leaf| coder.current_leaf(leaf));
+            let index = coder.as_i64(index);
+            let element = coder.read(&vector, &[index]);
+            coder.call(&spmv.mul, vec![vec![value], element], &[])
+        };
+
+        let written = self.written[&row].clone();
+        if spmv.order.is_sequential() {
+            let (to, from) = if spmv.transpose { (col, row) } else { (row, col) };
+            let products =
+                self.generate(self.parts("products", spmv.mul.gives()), &entries, |coder| multiply(coder, from, value));
+            let offsets = self.checked_offsets(written.segments, entries[0]);
+            return match spmv.transpose {
+                true => self.fold_by_position(to, &products, shape[1], &spmv.add, &start),
+                false => self.fold_lines(names, &Lines::segments(products, offsets, shape[0]), &spmv.add, &start),
+            };
+        }
+        let combiner = self.combiner(&spmv.add, true);
+        let (segments, col, value) = match self.layout(spmv, [written.segments.offsets, written.col, value], &shape) {
+            Some([offsets, col, value]) => (Segments { offsets, ..written.segments }, col, value),
+            None if spmv.transpose => {
+                let sent = |coder: &mut Coder| [vec![coder.current_leaf(col)], multiply(coder, row, value)].concat();
+                return self.sums_by_column(names, &entries, shape[1], (combiner, start), sent);
+            }
+            None => (written.segments, col, value),
+        };
+        let (element, types) = (self.element(&entries, |coder| multiply(coder, col, value)), combiner.types());
+        let node =
+            self.append(&entries, element, Kind::Fold { axis: Some(0), segments: Some(segments), combiner, start });
+        self.add_results(node, names, &types, &[shape[axis]])
+    }
+
+    fn require_vector(&mut self, spmv: &Spmv, found: SizeId, wanted: SizeId) {
+        let what = if spmv.transpose { " rows" } else { " columns" };
+        let fault = self.fault([
+            text(format!("`{}` has ", spmv.vector.name)),
+            FaultPart::Signed,
+            text(format!(" elements, but `{}` has ", spmv.matrix.name)),
+            FaultPart::Signed,
+            text(what),
+        ]);
+        let agree = self.sizes().apply(Operator::Equal, found, wanted);
+        self.require_with(agree, fault, vec![found, wanted], true);
+    }
+}

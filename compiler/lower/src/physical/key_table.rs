@@ -1,0 +1,329 @@
+//! Gives each key a slot, for `GroupBy` and `Join`.
+//!
+//! The host picks the way from what it knows of the inputs. Keys from a small range are their own slots. Others are
+//! hashed, with linear probing. A hashed slot holds its key in words that are never 0, so it takes no lock: whoever
+//! claims the first word writes the others, and later keys wait for those.
+//!
+//! How many keys there are is seldom known. So a table starts small, and if it overflows the run starts again with a
+//! greater [`Prepared::Allowance`]. Once it would be nearly as large as the keys' range, it is addressed directly.
+
+use gc_ir::{
+    Array, ArrayId, Binary, Combiner, Compare, FaultId, FaultPart, Function, Kind, Op, Operator, Prepared, Scalar,
+    Scatter, Size, SizeId, Var,
+};
+
+use super::keys::KeyLayout;
+use super::packed_keys::Words;
+use crate::analysis::ranges::{Known, Origin};
+use crate::analysis::shapes::TOO_MANY;
+use crate::code::Coder;
+use crate::emit::text;
+use crate::{Lowering, Value};
+
+/// A table starts with a slot for so many rows, and within these bounds.
+const ROWS_PER_SLOT: i64 = 256;
+const FIRST_SLOTS: [i64; 2] = [1 << 10, 1 << 18];
+/// A table that may still grow overflows at this many probes, which a large one reaches when it is about half full.
+const MOST_PROBES: i64 = 32;
+/// Slots and rows are numbered by a `u32`, of which the greatest is spare.
+const MOST_ROWS: i64 = (1 << 31) - 1;
+
+/// What decides the size of a table.
+pub struct Demand {
+    /// No more rows are sent to it.
+    pub rows: SizeId,
+    /// Whether it is worth sizing for that many keys at once.
+    pub is_tight: bool,
+    /// A range is addressed directly if it is at most so many times the hashed slots, or at most `cheap_range`.
+    pub sparsity: i64,
+    pub cheap_range: SizeId,
+}
+
+/// The values of one part of the keys.
+struct Span {
+    least: SizeId,
+    count: SizeId,
+}
+
+pub struct Table {
+    pub layout: KeyLayout,
+    pub slots: SizeId,
+    is_direct: SizeId,
+    /// One for each part, unless the table is never direct.
+    spans: Vec<Span>,
+    words: Words,
+    /// The words of each hashed slot in turn.
+    keys: ArrayId,
+    most_probes: SizeId,
+    overflow: Option<FaultId>,
+}
+
+impl Lowering<'_> {
+    /// For the keys in `sent`.
+    pub fn table(&mut self, layout: KeyLayout, sent: &Value, demand: Demand) -> Table {
+        let spans: Option<Vec<_>> =
+            layout.parts.iter().map(|part| self.span(self.known(sent.leaves[part.leaf]), part.ty)).collect();
+        let spans = spans.filter(|_| layout.is_exact());
+        let growth = (!demand.is_tight).then(|| self.allowance("the table of keys is full"));
+
+        let sizes = self.sizes();
+        let twice = sizes.apply_constant(Operator::SaturatingMul, demand.rows, 2);
+        let enough = sizes.apply_constant(Operator::Max, twice, 1);
+        let hashed = growth.map_or(enough, |(factor, _)| {
+            let first = sizes.apply_constant(Operator::Div, demand.rows, ROWS_PER_SLOT);
+            let first = sizes.apply_constant(Operator::Max, first, FIRST_SLOTS[0]);
+            let first = sizes.apply_constant(Operator::Min, first, FIRST_SLOTS[1]);
+            let allowed = sizes.apply(Operator::SaturatingMul, first, factor);
+            sizes.apply(Operator::Min, allowed, enough)
+        });
+        let (may_grow, few_probes) = (sizes.apply(Operator::Less, hashed, enough), sizes.constant(MOST_PROBES));
+        let most_probes = sizes.select(may_grow, few_probes, hashed);
+
+        let range = sizes.product(&spans.iter().flatten().map(|span| span.count).collect::<Vec<_>>());
+        let worthwhile = sizes.apply_constant(Operator::SaturatingMul, hashed, demand.sparsity);
+        let worthwhile = sizes.apply(Operator::Max, worthwhile, demand.cheap_range);
+        let worthwhile = sizes.apply_constant(Operator::Min, worthwhile, 2 * MOST_ROWS);
+        let is_small = sizes.as_constant(range).is_some_and(|range| range <= FIRST_SLOTS[0]);
+        let is_direct = if is_small || spans.is_none() {
+            sizes.constant(spans.is_some().into())
+        } else {
+            sizes.apply(Operator::Less, range, worthwhile)
+        };
+
+        let (words, none) = (Words::of(&layout.parts), sizes.constant(0));
+        let all_words = sizes.apply_constant(Operator::SaturatingMul, hashed, words.count() as i64);
+        let (slots, shape) = (sizes.select(is_direct, range, hashed), vec![sizes.select(is_direct, none, all_words)]);
+        let keys = Array { name: self.part("keys"), ty: Scalar::U64, shape, node: None };
+        let (keys, overflow) = (self.graph.symbols.add_array(keys), growth.map(|(_, fault)| fault));
+        Table { layout, slots, is_direct, spans: spans.unwrap_or_default(), words, keys, most_probes, overflow }
+    }
+
+    /// `None` if the values are sure to be, or may be for all that the host can know, too far apart.
+    fn span(&mut self, known: Known, ty: Scalar) -> Option<Span> {
+        let Some(Origin { leaf, or_zero }) = known.origin else {
+            let count = Some(known.most - known.least + 1).filter(|&count| count <= MOST_ROWS.into())?;
+            let [least, count] = [known.least, count].map(|size| self.sizes().constant(size as i64));
+            return Some(Span { least, count });
+        };
+        let (is_signed, [mut least, mut most]) =
+            (self.array(leaf).ty.is_signed() && ty.is_signed(), self.bounds_of(leaf));
+        let sizes = self.sizes();
+        match (or_zero, is_signed) {
+            (false, _) => {}
+            (true, false) if known.least >= 0 && known.most > i64::MAX.into() => least = sizes.constant(0),
+            (true, _) => {
+                [least, most] = [(Operator::Min, least), (Operator::Max, most)]
+                    .map(|(bound, end)| sizes.apply_constant(bound, end, 0))
+            }
+        }
+        // The difference of far extremes wraps.
+        let (difference, endless) = (sizes.apply(Operator::Sub, most, least), sizes.constant(i64::MAX - 1));
+        let has_wrapped = sizes.apply_constant(Operator::Less, difference, 0);
+        let difference = sizes.apply(Operator::Min, difference, endless);
+        let difference = sizes.select(has_wrapped, endless, difference);
+        Some(Span { least, count: sizes.apply_constant(Operator::Add, difference, 1) })
+    }
+
+    /// A factor that is 1 at first, and the fault that makes the run start again with a greater one.
+    pub fn allowance(&mut self, shortage: &str) -> (SizeId, FaultId) {
+        let (fault, factor) =
+            (self.fault([text(shortage)]), self.given(format!("allowance({})", self.name), Scalar::I64, &[]));
+        self.graph.symbols.prepared.push(Prepared::Allowance { factor, fault });
+        (self.sizes().intern(Size::Scalar(factor)), fault)
+    }
+
+    /// An upper bound of an extent that needs no `Filter` to have run.
+    pub fn bound_of(&mut self, extent: SizeId) -> SizeId {
+        let symbols = &self.graph.symbols;
+        let counter = if let Size::Scalar(count) = symbols.sizes[extent] {
+            symbols.arrays[count].node.zip(Some(count))
+        } else {
+            None
+        };
+        match counter.map(|(node, count)| (&self.graph.nodes[node], count)) {
+            Some((gc_ir::Node { kind: Kind::Filter { count: own }, shape, .. }, count)) if *own == count => {
+                let count = self.graph.symbols.sizes.product(shape);
+                self.bound_of(count)
+            }
+            _ => extent,
+        }
+    }
+
+    /// Requires so few rows that a `u32` numbers them. `what` is done with them.
+    pub fn require_numbered(&mut self, rows: SizeId, what: &str) {
+        self.require_rows(rows, MOST_ROWS, what);
+    }
+
+    pub fn require_rows(&mut self, rows: SizeId, most: i64, what: &str) {
+        if most < TOO_MANY - 1 {
+            let fits = self.sizes().apply_constant(Operator::Less, rows, most + 1);
+            let message = [text(format!("it can {what} at most {most} rows, but there are up to ")), FaultPart::Signed];
+            self.require(fits, message, &[rows]);
+        }
+    }
+
+    /// A value for each slot. `element` gives what a `Scatter`'s does, with a position from [`Table::claim`].
+    pub fn fill_table(
+        &mut self,
+        table: &Table,
+        shape: &[SizeId],
+        element: Function,
+        start: &[u64],
+        scatter: Scatter,
+    ) -> Value {
+        let scatter = Scatter { keys: Some(table.keys), ..scatter };
+        let filled = self.scatter_into("slots", table.slots, shape, element, start, scatter);
+        self.graph.symbols.arrays[table.keys].node = self.array(filled.leaves[0]).node;
+        filled
+    }
+
+    /// A scatter into `len` elements whose leaves `start` with these bits.
+    pub fn scatter_into(
+        &mut self,
+        part: &str,
+        len: SizeId,
+        shape: &[SizeId],
+        element: Function,
+        start: &[u64],
+        scatter: Scatter,
+    ) -> Value {
+        let (types, name) = (element.result_types().split_off(2), self.part(part));
+        let names: Vec<_> =
+            (0..types.len()).map(|leaf| if leaf == 0 { name.clone() } else { format!("{name}{leaf}") }).collect();
+        let blank = self.generate(names.clone(), &[len], |coder| coder.ir.constants(&types, start));
+        let node = self.append(shape, element, Kind::Scatter(Scatter { into: Some(blank.leaves), ..scatter }));
+        self.add_results(node, names, &types, &[len])
+    }
+}
+
+/// A scatter that has only its combiner so far.
+pub fn combined(combiner: Option<Combiner>) -> Scatter {
+    Scatter { into: None, combiner, seldom_meet: false, keys: None }
+}
+
+impl Table {
+    /// Whether a key has been given a slot, and which. It always has, unless the run has failed.
+    pub fn claim(&self, coder: &mut Coder, key: &[Var]) -> [Var; 2] {
+        self.locate(coder, key, |coder, parts| {
+            let [has_slot, slot] = self.probe(coder, parts, |coder, first, own| self.settle(coder, first, own));
+            let Some(overflow) = self.overflow else { return [has_slot, slot] };
+            let placed =
+                coder.or_else(has_slot, |_| vec![has_slot, slot], |coder, types| coder.fail(overflow, &[], types));
+            [placed[0], placed[1]]
+        })
+    }
+
+    /// Whether a key may have been claimed, and its slot if so. A direct table does not know which of its slots were.
+    pub fn find(&self, coder: &mut Coder, key: &[Var]) -> [Var; 2] {
+        self.locate(coder, key, |coder, parts| {
+            self.probe(coder, parts, |coder, first, _| self.words_from(coder, first))
+        })
+    }
+
+    /// The key in a slot that has been claimed.
+    pub fn key_at(&self, coder: &mut Coder, slot: Var) -> Vec<Var> {
+        let direct = |coder: &mut Coder| {
+            let offsets = coder.indices_at(slot, &self.spans.iter().map(|span| span.count).collect::<Vec<_>>());
+            let part = |(offset, span, part): (Var, &Span, &crate::physical::keys::Part)| {
+                let least = coder.size(span.least);
+                let value = coder.add(least, offset);
+                coder.ir.cast(value, part.ty)
+            };
+            itertools::izip!(offsets, &self.spans, &self.layout.parts).map(part).collect()
+        };
+        let hashed = |coder: &mut Coder| {
+            let first = coder.with(Binary::Mul, slot, self.words.count() as i64);
+            let words = self.words_from(coder, first);
+            self.words.unpack(coder, &words)
+        };
+        let is_direct = coder.size_as(self.is_direct, Scalar::Bool);
+        let parts = coder.choose(is_direct, direct, hashed);
+        self.layout.leaves_of(coder, &parts)
+    }
+
+    fn locate(&self, coder: &mut Coder, key: &[Var], hashed: impl FnOnce(&mut Coder, &[Var]) -> [Var; 2]) -> [Var; 2] {
+        let (parts, is_direct) = (self.layout.parts_of(coder, key), coder.size_as(self.is_direct, Scalar::Bool));
+        let direct = |coder: &mut Coder| {
+            let (mut inside, mut slot) = (coder.ir.boolean(true), coder.ir.int(0));
+            for (&part, span) in parts.iter().zip(&self.spans) {
+                let (part, least, count) = (coder.as_i64(part), coder.size(span.least), coder.size(span.count));
+                let (offset, before) = (coder.subtract(part, least), coder.ir.binary(Binary::Mul, slot, count));
+                let [unsigned, count] = [offset, count].map(|var| coder.ir.cast(var, Scalar::U64));
+                let in_span = coder.ir.compare(Compare::Less, unsigned, count);
+                (inside, slot) = (coder.and(inside, in_span), coder.add(before, offset));
+            }
+            vec![inside, slot]
+        };
+        let place = coder.choose(is_direct, direct, |coder| hashed(coder, &parts).into());
+        [place[0], place[1]]
+    }
+
+    /// Goes through the slots until one has the key, or is empty. `visit` takes the position of a slot's words and the
+    /// key's, and gives the slot's.
+    fn probe(
+        &self,
+        coder: &mut Coder,
+        parts: &[Var],
+        visit: impl FnOnce(&mut Coder, Var, &[Var]) -> Vec<Var>,
+    ) -> [Var; 2] {
+        let (own, hash, slots) =
+            (self.words.pack(coder, parts), self.layout.hash(coder, parts), coder.size(self.slots));
+        let range = coder.ir.cast(slots, Scalar::U64);
+        let home = coder.ir.binary(Binary::MulHigh, hash, range);
+        let start = [coder.ir.boolean(false), coder.as_i64(home), coder.size(self.most_probes)];
+        let [is_found, slot, _] = coder.iterate(start, |coder, [_, slot, probes]| {
+            let first = coder.with(Binary::Mul, slot, self.words.count() as i64);
+            let held = visit(coder, first, &own);
+            let is_found = self.holds(coder, &held, &own, parts);
+            let (next, probes, zero) = (coder.offset(slot, 1), coder.offset(probes, -1), coder.ir.int(0));
+            let wraps = coder.ir.compare(Compare::Equal, next, slots);
+            let next = coder.select(wraps, zero, next);
+            let tests = [
+                coder.not(is_found),
+                coder.compare_with(Compare::NotEqual, held[0], 0),
+                coder.ir.compare(Compare::Less, zero, probes),
+            ];
+            (coder.all(&tests), [is_found, coder.select(is_found, slot, next), probes])
+        });
+        [is_found, slot]
+    }
+
+    fn holds(&self, coder: &mut Coder, held: &[Var], own: &[Var], parts: &[Var]) -> Var {
+        if self.layout.is_exact() {
+            let same: Vec<_> = held.iter().zip(own).map(|(&a, &b)| coder.ir.compare(Compare::Equal, a, b)).collect();
+            return coder.all(&same);
+        }
+        let written: Vec<_> = held.iter().map(|&word| coder.compare_with(Compare::NotEqual, word, 0)).collect();
+        let equal = |coder: &mut Coder| {
+            let other = self.words.unpack(coder, held);
+            vec![self.layout.equal(coder, &other, parts)]
+        };
+        let is_whole = coder.all(&written);
+        coder.choose(is_whole, equal, |coder| vec![coder.ir.boolean(false)])[0]
+    }
+
+    fn words_from(&self, coder: &mut Coder, first: Var) -> Vec<Var> {
+        let word = |word| {
+            let position = coder.offset(first, word as i64);
+            coder.ir.op(Scalar::U64, Op::Read(self.keys, vec![position]))
+        };
+        (0..self.words.count()).map(word).collect()
+    }
+
+    /// Puts a key in a slot if that is empty, and gives the words that it then has.
+    fn settle(&self, coder: &mut Coder, first: Var, own: &[Var]) -> Vec<Var> {
+        let before = coder.ir.op(Scalar::U64, Op::Claim(self.keys, first, own[0]));
+        let (has_won, nothing) = (coder.compare_with(Compare::Equal, before, 0), coder.ir.constant(Scalar::U64, 0));
+        let mut held = vec![coder.select(has_won, own[0], before)];
+        for (index, &word) in own.iter().enumerate().skip(1) {
+            // The winner writes in the same instruction that the others wait in, so a warp cannot hold it back.
+            let (position, offered) = (coder.offset(first, index as i64), coder.select(has_won, word, nothing));
+            held.extend(coder.iterate([nothing], |coder, _| {
+                let before = coder.ir.op(Scalar::U64, Op::Claim(self.keys, position, offered));
+                let word = coder.select(has_won, word, before);
+                (coder.compare_with(Compare::Equal, word, 0), [word])
+            }));
+        }
+        held
+    }
+}

@@ -1,0 +1,66 @@
+//! When a scan along an axis takes each line by itself. A few threads then walk a line with no look-back, and its folds
+//! share the pass. Otherwise it is one scan of the whole array, which starts anew at each line.
+
+use std::collections::HashSet;
+
+use gc_frontend::checked::{Bare, Builtin, Closure, Graph, NodeKind};
+use gc_ir::{Kind, Operator, Scan, SizeId, Sizes};
+use itertools::Itertools;
+
+use crate::{Lowering, Value};
+
+/// Fewer and longer lines than these would leave most of a device idle.
+const MANY_LINES: i64 = 1024;
+const SHORT_LINE: i64 = 1024;
+/// A line's threads exchange whole values through shared memory.
+const MOST_LEAVES: usize = 8;
+
+/// The ranks of the arrays that some node walks in row-major order. Only a scan of the whole array can share its pass.
+pub fn ranks_walked_whole(graph: &Graph) -> HashSet<usize> {
+    let commutes = |f: &Closure| matches!(f.bare, Some(Bare::Operator(_) | Bare::Builtin(Builtin::Min | Builtin::Max)));
+    let walked = graph.nodes.iter().filter_map(|node| match &node.kind {
+        NodeKind::Filter { over, .. } => Some(over),
+        NodeKind::Fold { over, along: None, f, commutative: false, .. } if !commutes(f) => Some(over),
+        NodeKind::Scan { over, .. } if over.element.leaves().len() > MOST_LEAVES => Some(over),
+        _ => None,
+    });
+    walked.map(|over| over.rank).collect()
+}
+
+impl Lowering<'_> {
+    /// Whether a scan goes by lines in this variant. The inputs must tell whether that pays.
+    pub fn goes_by_lines(&mut self, array: &Value, axis: usize, reverse: bool) -> bool {
+        let shape = self.shape_of(array);
+        let suits_whole = axis + 1 == shape.len() && (reverse || self.ranks_walked_whole.contains(&shape.len()));
+        let (is_known, symbols) = (self.depends_only_on_inputs(&shape), &mut self.graph.symbols);
+        self.is_hopeful && is_known && !suits_whole && array.leaves.len() <= MOST_LEAVES && {
+            let pays = lines_pay(&mut symbols.sizes, &shape, axis);
+            symbols.sizes.as_constant(pays) != Some(0)
+        }
+    }
+
+    /// A condition, and that each scan that goes by lines gains from that.
+    pub fn and_lines_pay(&mut self, condition: SizeId) -> SizeId {
+        let scans = self.graph.nodes.iter().filter_map(|node| match node.kind {
+            Kind::Scan(Scan { axis: Some(axis), .. }) => Some((&node.shape, axis)),
+            _ => None,
+        });
+        let sizes = &mut self.graph.symbols.sizes;
+        scans.unique().fold(condition, |all, (shape, axis)| {
+            let pays = lines_pay(sizes, shape, axis);
+            if sizes.as_constant(all) == Some(1) { pays } else { sizes.apply(Operator::And, all, pays) }
+        })
+    }
+}
+
+/// Whether the lines are many or short. They must not be empty, as there could then be any number of them.
+fn lines_pay(sizes: &mut Sizes, shape: &[SizeId], axis: usize) -> SizeId {
+    let lines = sizes.product(&[&shape[..axis], &shape[axis + 1..]].concat());
+    let [zero, few] = [0, MANY_LINES - 1].map(|count| sizes.constant(count));
+    let are_many = sizes.apply(Operator::Less, few, lines);
+    let are_short = sizes.apply_constant(Operator::Less, shape[axis], SHORT_LINE + 1);
+    let plainly = [are_many, are_short].into_iter().find(|&holds| sizes.as_constant(holds) == Some(1));
+    let pays = plainly.unwrap_or_else(|| sizes.apply(Operator::Or, are_many, are_short));
+    let have_elements = sizes.apply(Operator::Less, zero, shape[axis]);
+    sizes.apply(Operator::And, pays, have_elements)
+}

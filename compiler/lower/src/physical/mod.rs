@@ -1,0 +1,15 @@
+//! The physical choices, in a database's sense: the data structure or algorithm that computes a node, where several
+//! give the same result. A choice that depends on the data is left to the plan's host program, as a size or as one of
+//! the [`variants`].
+
+pub mod aggregates;
+mod bounds;
+pub mod group;
+pub mod join;
+pub mod key_table;
+mod keys;
+pub mod lines;
+mod overflow;
+mod packed_keys;
+mod sparse;
+mod variants;
