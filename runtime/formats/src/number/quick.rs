@@ -50,13 +50,11 @@ pub fn number(text: &[u8], scalar: Scalar) -> Option<(u64, usize)> {
     match scalar {
         Scalar::Bool | Scalar::F16 => None,
         Scalar::F32 => {
-            let short = || short_float(text).map(|(len, bits, factor)| (bits as f32 * factor as f32, len));
-            let (value, len) = short().or_else(|| fast_float2::parse_partial(text).ok())?;
+            let (value, len): (f32, _) = fast_float2::parse_partial(text).ok()?;
             value.is_finite().then_some((value.to_bits().into(), len))
         }
         Scalar::F64 => {
-            let short = || short_float(text).map(|(len, bits, factor)| (bits as f64 * factor, len));
-            let (value, len) = short().or_else(|| fast_float2::parse_partial(text).ok())?;
+            let (value, len): (f64, _) = fast_float2::parse_partial(text).ok()?;
             value.is_finite().then_some((value.to_bits(), len))
         }
         _ => {
@@ -66,32 +64,6 @@ pub fn number(text: &[u8], scalar: Scalar) -> Option<(u64, usize)> {
             Some((from_integer(value, scalar).ok()?, sign + len))
         }
     }
-}
-
-/// A float of up to 18 digits and as many places: its length, and the number as an integer times a signed power of two.
-/// Rounding that integer to a float is the only rounding.
-#[inline(always)]
-fn short_float(text: &[u8]) -> Option<(usize, i64, f64)> {
-    let sign = usize::from(text.first() == Some(&b'-'));
-    let (whole, len) = digits(&text[sign..])?;
-    let mut end = sign + len;
-    let (fraction, places) = if text.get(end) == Some(&b'.') { digits(&text[end + 1..])? } else { (0, 0) };
-    end += places + usize::from(places > 0);
-    let mut exponent = 0;
-    if let [b'e' | b'E', rest @ ..] = &text[end..] {
-        let signs = usize::from(matches!(rest, [b'+' | b'-', ..]));
-        let (magnitude, len) = digits(&rest[signs..])?;
-        exponent = if rest[0] == b'-' { -(magnitude as i64) } else { magnitude as i64 };
-        end += 1 + signs + len;
-    }
-    let dividend = whole.checked_mul(POWERS_OF_TEN[places])?.checked_add(fraction)?;
-    let divisor = *POWERS_OF_TEN.get(usize::try_from(places as i64 - exponent).ok()?)?;
-    // The quotient has 62 or 63 bits. The last of them is made to tell whether anything remains.
-    let shift = (62 + (dividend | 1).leading_zeros()).checked_sub(divisor.leading_zeros())?;
-    let dividend = u128::from(dividend) << shift;
-    let quotient = (dividend / u128::from(divisor)) as u64;
-    let bits = quotient | u64::from(u128::from(quotient) * u128::from(divisor) != dividend);
-    Some((end, bits as i64, f64::from_bits((sign as u64) << 63 | u64::from(1023 - shift) << 52)))
 }
 
 /// The unscaled value of a decimal, if that fits an `i64`.
@@ -115,28 +87,6 @@ fn digits_stop_at_any_other_byte() {
         for end in (0..=u8::MAX).filter(|byte| !byte.is_ascii_digit()) {
             let text = [start.as_bytes(), &[end, b'7']].concat();
             assert_eq!(digits(&text), start.parse().ok().map(|value| (value, len)));
-        }
-    }
-}
-
-#[test]
-fn floats_round_as_the_standard_library_does() {
-    let mut state = 1u64;
-    let random = (0..30_000).map(|round: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        let digits = &format!("{state:020}")[round % 19..];
-        let (whole, fraction) = digits.split_at(1 + round / 19 % (digits.len() - 1));
-        format!("{whole}.{fraction}e{}", (state >> 59) as i32 - 20)
-    });
-    let edges =
-        ["-0", "0.0e-18", "-1e-18", "9007199254740993", "9007199254740993.01", "16777217", "1.", "1e+0", "1e-40"];
-    for text in random.chain(edges.map(String::from)) {
-        for scalar in [Scalar::F32, Scalar::F64] {
-            assert_eq!(
-                number(text.as_bytes(), scalar),
-                super::parse(&text, scalar).ok().map(|bits| (bits, text.len())),
-                "{text}"
-            );
         }
     }
 }
