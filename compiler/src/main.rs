@@ -25,6 +25,7 @@ enum Error {
 
 fn main() -> ExitCode {
     gc_run::command::survive_file_size_limit();
+    gc_run::command::silence_caught_panics();
     let outcome = gc::with_stack(|| match Arguments::parse().command {
         Command::Build(arguments) => build(arguments),
         Command::Check { graph } => print(Graph::check(&graph.path, &[])?.signature()),

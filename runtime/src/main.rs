@@ -67,5 +67,6 @@ fn run(arguments: &Arguments) -> Result<(), Error> {
 
 fn main() -> ExitCode {
     command::survive_file_size_limit();
+    command::silence_caught_panics();
     command::exit(run(&Arguments::parse()))
 }

@@ -74,6 +74,25 @@ fn an_input_of_the_wrong_type_or_shape() {
 }
 
 #[test]
+fn a_damaged_file_on_which_the_decoder_panics() {
+    let sandbox = Sandbox::built(r#"Graph(inputs: { "t": "{x: i64}[n]" }, nodes: {}, outputs: ["t"])"#);
+    sandbox.run(r#"gc-run build/graph 't=[{"x": 1}, {"x": 2}]' --save t=t.arrow"#).succeeds();
+    let whole = fs::read(sandbox.path("t.arrow")).unwrap();
+    // The footer ends with each batch's lengths, and the decoder panics on a negative one.
+    let panics_with_flip_at = |&at: &usize| {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0x80;
+        sandbox.write("t.arrow", damaged);
+        sandbox.run("gc-run build/graph t=t.arrow").stderr.contains("its parts disagree")
+    };
+    (0..whole.len()).rev().find(panics_with_flip_at).expect("some flip makes the decoder panic");
+    for program in ["gc-run build/graph", "gc run graph.ron --device interpreter"] {
+        let outcome = sandbox.run(&format!("{program} t=t.arrow"));
+        assert!(!outcome.fails(1, &["t.arrow", "damaged"]).stderr.contains("panicked"), "{outcome:#?}");
+    }
+}
+
+#[test]
 fn too_little_memory() {
     let sandbox = Sandbox::new(
         r#"Graph(inputs: { "n": "i64" }, nodes: { "huge": Generate(shape: "[n, n]", f: "|i, j| i") }, outputs: ["huge"])"#,

@@ -40,6 +40,8 @@ pub use self::source::Report;
 use self::source::Source;
 pub use self::summary::{SUMMARY_ROWS, summary};
 pub use self::table::Statistics;
+#[cfg(feature = "arrow")]
+pub use self::table::arrow::is_catching_panics;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {

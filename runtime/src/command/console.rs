@@ -1,6 +1,7 @@
 //! Writing that a closed pipe or a full disk cannot crash.
 
 use std::io::{self, Write};
+use std::panic;
 
 use super::Error;
 
@@ -9,6 +10,16 @@ pub fn survive_file_size_limit() {
     #[cfg(unix)]
     // SAFETY: to ignore a signal installs no handler.
     let _ = unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
+/// Installs a panic hook that says nothing of a panic that a file reader will catch and report as a damaged file.
+pub fn silence_caught_panics() {
+    let default_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if !gc_formats::is_catching_panics() {
+            default_hook(info);
+        }
+    }));
 }
 
 /// A line on standard error. If that is closed, there is nobody to tell.

@@ -18,7 +18,7 @@ use gc_plan::{Artifact, HostProgram, Shortage, Signature, Value};
 pub use self::arguments::RunArguments;
 use self::bench::Bench;
 use self::console::tell;
-pub use self::console::{print, print_completions, survive_file_size_limit};
+pub use self::console::{print, print_completions, silence_caught_panics, survive_file_size_limit};
 pub use self::error::{Error, exit};
 use self::timeout::Timer;
 use crate::streaming::Streaming;

@@ -13,7 +13,6 @@ mod writer;
 
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 use std::{cell, iter};
 
 use arrow_array::cast::AsArray;
@@ -62,18 +61,16 @@ pub enum ValueError {
     Day(i32),
 }
 
-/// Runs a decoder, which may also panic on a damaged file.
+thread_local!(static IS_DECODING: cell::Cell<bool> = const { cell::Cell::new(false) });
+
+/// Whether a panic on this thread would now be caught and reported as a damaged file. A program's panic hook can ask
+/// this to keep quiet about it.
+pub fn is_catching_panics() -> bool {
+    IS_DECODING.get()
+}
+
+/// Calls the `parquet` or `arrow` crate. These panic on some damaged files, so a panic becomes an error too.
 fn decode<T, E: ToString>(work: impl FnOnce() -> Result<T, E>) -> Result<T, ArrowError> {
-    thread_local!(static IS_DECODING: cell::Cell<bool> = const { cell::Cell::new(false) });
-    static SILENCE: Once = Once::new();
-    SILENCE.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !IS_DECODING.get() {
-                usual(info)
-            }
-        }));
-    });
     let before = IS_DECODING.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     IS_DECODING.set(before);
