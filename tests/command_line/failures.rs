@@ -83,7 +83,7 @@ fn a_damaged_file_on_which_the_decoder_panics() {
         let mut damaged = whole.clone();
         damaged[at] ^= 0x80;
         sandbox.write("t.arrow", damaged);
-        sandbox.run("gc-run build/graph t=t.arrow").stderr.contains("its parts disagree")
+        sandbox.run("gc-run build/graph t=t.arrow").stderr.contains("found it inconsistent")
     };
     (0..whole.len()).rev().find(panics_with_flip_at).expect("some flip makes the decoder panic");
     for program in ["gc-run build/graph", "gc run graph.ron --device interpreter"] {

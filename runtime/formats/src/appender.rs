@@ -1,4 +1,7 @@
-//! Writing an output as its rows come.
+//! Writes an output in any format, either at once or as a stream produces its rows.
+//!
+//! An [`Appender`] encodes the rows into files that are not yet visible. Finishing it gives [`PendingFiles`], so that a
+//! run can complete all its outputs before any of them appears.
 
 use std::borrow::Cow;
 use std::io::{Seek, Write};
@@ -6,48 +9,49 @@ use std::path::{Path, PathBuf};
 
 use gc_plan::{Column, Element, Value, append_shape};
 
-use crate::draft::Draft;
+use crate::atomic_file::AtomicFile;
 use crate::{Cause, Error, Format, has_rows, json, npy};
 
-/// Writes an array in parts along its first axis. If it is dropped, nothing is left of its files.
+/// Writes an array in batches of rows. Dropping it leaves no file behind.
 pub struct Appender {
     format: Format,
     element: Element,
-    /// One, or a `.npy` for each leaf.
-    drafts: Vec<Draft>,
-    /// Of all the rows so far.
+    /// One file, or a `.npy` for each leaf.
+    files: Vec<AtomicFile>,
+    /// The shape of all the rows so far.
     shape: Vec<usize>,
     /// Rows that wait until there are enough to write.
     held: Option<Value>,
     is_begun: bool,
     #[cfg(feature = "arrow")]
-    columnar: Option<crate::table::arrow::Writer>,
+    columnar: Option<crate::table::arrow::ColumnarWriter>,
     #[cfg(feature = "csv")]
     text: crate::table::text::TextWriter,
 }
 
-/// Complete files that have yet to appear. If it is dropped, nothing is left of them.
+/// Complete files that are not yet visible. Dropping them leaves nothing behind.
 #[must_use]
-pub struct Staged {
-    drafts: Vec<Draft>,
+pub struct PendingFiles {
+    files: Vec<AtomicFile>,
     /// What the user should know about how the values were written.
     pub notes: Vec<String>,
 }
 
-impl Staged {
-    /// This may fail, so it is best done for all files before any of them appears.
+impl PendingFiles {
+    /// Creates any missing folders. This may fail, so do it for all outputs before persisting any.
     pub fn make_folders(&self) -> Result<(), Error> {
-        self.drafts.iter().try_for_each(|draft| draft.make_folder().map_err(|cause| Cause::from(cause).at(&draft.path)))
+        self.files.iter().try_for_each(|file| file.make_folder().map_err(|cause| Cause::from(cause).at(&file.path)))
     }
 
+    /// Makes the files appear, in place of any earlier ones.
     pub fn persist(self) -> Result<(), Error> {
         // If the process is killed between two fields, one must be missing rather than left from an earlier value.
-        for draft in &self.drafts[1..] {
-            draft.remove_earlier().map_err(|cause| Cause::from(cause).at(&draft.path))?;
+        for file in &self.files[1..] {
+            file.remove_earlier().map_err(|cause| Cause::from(cause).at(&file.path))?;
         }
-        self.drafts.into_iter().try_for_each(|draft| {
-            let path = draft.path.clone();
-            draft.persist().map_err(|cause| Cause::from(cause).at(path))
+        self.files.into_iter().try_for_each(|file| {
+            let path = file.path.clone();
+            file.persist().map_err(|cause| Cause::from(cause).at(path))
         })
     }
 }
@@ -58,11 +62,11 @@ impl Appender {
     }
 
     pub(crate) fn with_files(paths: &[PathBuf], format: Format, element: &Element, rank: usize) -> Result<Self, Error> {
-        let drafts = paths.iter().map(|path| Draft::create(path).map_err(|cause| Cause::from(cause).at(path)));
+        let files = paths.iter().map(|path| AtomicFile::create(path).map_err(|cause| Cause::from(cause).at(path)));
         Ok(Self {
             format,
             element: element.clone(),
-            drafts: drafts.collect::<Result<_, _>>()?,
+            files: files.collect::<Result<_, _>>()?,
             shape: vec![0; rank],
             held: None,
             is_begun: false,
@@ -79,12 +83,12 @@ impl Appender {
         self.text.keeps_formulas = true;
     }
 
-    /// Those that will appear, with any links followed.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.drafts.iter().filter_map(Draft::file)
+    /// The files that will appear, with symbolic links resolved.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().filter_map(AtomicFile::file)
     }
 
-    /// A scalar or a sparse matrix must come in one part.
+    /// Adds a batch of rows. A scalar or a sparse matrix must come whole, in one call.
     pub fn append(&mut self, value: &Value) -> Result<(), Error> {
         let value = self.after_held(value)?;
         if value.len() < self.fewest_elements() {
@@ -94,7 +98,7 @@ impl Appender {
         self.encode(&value, false)
     }
 
-    pub fn finish(mut self) -> Result<Staged, Error> {
+    pub fn finish(mut self) -> Result<PendingFiles, Error> {
         let rest = self.held.take().unwrap_or_else(|| Value {
             shape: vec![0; self.shape.len()],
             columns: self.element.leaves().into_iter().map(Column::new).collect(),
@@ -102,20 +106,21 @@ impl Appender {
         self.stage(&rest)
     }
 
-    /// Appends the last part, which need not be copied, and finishes.
-    pub fn finish_with(mut self, value: &Value) -> Result<Staged, Error> {
+    /// Adds the last batch and finishes. Unlike `append`, this never copies a short batch to hold it back.
+    pub fn finish_with(mut self, value: &Value) -> Result<PendingFiles, Error> {
         let rest = self.after_held(value)?;
         self.stage(&rest)
     }
 
-    fn stage(mut self, rest: &Value) -> Result<Staged, Error> {
+    fn stage(mut self, rest: &Value) -> Result<PendingFiles, Error> {
         self.encode(rest, true)?;
         let mut notes = Vec::new();
         #[cfg(feature = "csv")]
-        notes.extend(self.text.notes().map(|note| format!("`{}`: {note}", self.drafts[0].path.display())));
-        Ok(Staged { drafts: self.drafts, notes })
+        notes.extend(self.text.notes().map(|note| format!("`{}`: {note}", self.files[0].path.display())));
+        Ok(PendingFiles { files: self.files, notes })
     }
 
+    /// Adds the rows to the shape, and gives them after any that were held back.
     fn after_held<'v>(&mut self, value: &'v Value) -> Result<Cow<'v, Value>, Error> {
         let mut join = || {
             append_shape(&mut self.shape, &value.shape)?;
@@ -125,35 +130,35 @@ impl Appender {
                 Some(mut held) => Ok(held.append(&self.element, value).map(|()| Cow::Owned(held))?),
             }
         };
-        join().map_err(|cause| cause.at(&self.drafts[0].path))
+        join().map_err(|cause| cause.at(&self.files[0].path))
     }
 
-    /// What is worth writing before the end.
+    /// How many elements to gather before writing them. `usize::MAX` holds all of them until the end.
     fn fewest_elements(&self) -> usize {
         match self.format {
             _ if !has_rows(&self.element, self.shape.len()) => usize::MAX,
-            // A pipe cannot go back to the header.
-            Format::Npy if self.files().count() < self.drafts.len() => usize::MAX,
+            // The header states the number of rows, and a pipe cannot seek back to correct it.
+            Format::Npy if self.paths().count() < self.files.len() => usize::MAX,
             #[cfg(feature = "png")]
             Format::Png => usize::MAX,
             #[cfg(feature = "matrix")]
             Format::Mtx => usize::MAX,
             #[cfg(feature = "arrow")]
-            Format::Parquet | Format::Arrow => crate::table::arrow::GROUP,
+            Format::Parquet | Format::Arrow => crate::table::arrow::MOST_GROUP_ROWS,
             _ => 1,
         }
     }
 
     fn encode(&mut self, value: &Value, is_last: bool) -> Result<(), Error> {
-        for index in 0..self.drafts.len() {
-            self.encode_file(index, value, is_last).map_err(|cause| cause.at(&self.drafts[index].path))?;
+        for index in 0..self.files.len() {
+            self.encode_file(index, value, is_last).map_err(|cause| cause.at(&self.files[index].path))?;
         }
         self.is_begun = true;
         Ok(())
     }
 
     fn encode_file(&mut self, index: usize, value: &Value, is_last: bool) -> Result<(), Cause> {
-        let (out, element, is_first) = (&mut self.drafts[index].out, &self.element, !self.is_begun);
+        let (out, element, is_first) = (&mut self.files[index].out, &self.element, !self.is_begun);
         match self.format {
             Format::Json if is_first && is_last => json::write(out, element, value).and_then(|()| writeln!(out))?,
             Format::Json => {
@@ -181,7 +186,11 @@ impl Appender {
             Format::Parquet | Format::Arrow => {
                 let mut writer = match self.columnar.take() {
                     Some(writer) => writer,
-                    None => crate::table::arrow::Writer::new(out.get_ref().file().try_clone()?, self.format, element)?,
+                    None => crate::table::arrow::ColumnarWriter::new(
+                        out.get_ref().file().try_clone()?,
+                        self.format,
+                        element,
+                    )?,
                 };
                 writer.write(value)?;
                 if is_last { writer.finish()? } else { self.columnar = Some(writer) }

@@ -1,4 +1,4 @@
-//! What the formats that hold one array of numbers have in common.
+//! What the readers of dense arrays share: checking a file's rank and type, and converting its elements in bulk.
 
 use bytemuck::Pod;
 use gc_plan::{Column, Extent, Scalar, Value};
@@ -32,14 +32,14 @@ pub(crate) use by_width;
 
 /// The array that a reader is asked for.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
+pub struct ArrayRequest<'a> {
     pub scalar: Scalar,
     pub extents: &'a [Extent],
-    /// If not, only its shape matters.
+    /// Whether the graph reads its elements. If not, only its shape is needed.
     pub is_used: bool,
 }
 
-impl Wanted<'_> {
+impl ArrayRequest<'_> {
     /// Checks that an array could be converted to this one.
     pub fn check(&self, scalar: Scalar, shape: &[usize]) -> Result<(), Cause> {
         if shape.len() != self.extents.len() {
@@ -52,7 +52,7 @@ impl Wanted<'_> {
     }
 }
 
-/// Rows of an array as another type of number, if every element fits.
+/// Converts rows of an array to another type of number. An error counts its indices from `first_row`.
 pub fn convert(first_row: usize, shape: Vec<usize>, column: Column, to: Scalar) -> Result<Value, Cause> {
     if column.scalar() == to {
         return Ok(Value { shape, columns: vec![column] });
@@ -75,7 +75,7 @@ pub fn convert(first_row: usize, shape: Vec<usize>, column: Column, to: Scalar) 
     Ok(Value { shape, columns: vec![converted] })
 }
 
-// The commonest conversions, which go at the memory's speed. Each gives the bits, and whether the value fits.
+// The commonest conversions, in a form that vectorises. Each gives the bits, and whether the value fits.
 
 #[inline]
 pub fn to_i64(value: i32) -> (u64, bool) {
@@ -92,7 +92,7 @@ pub fn to_f32(value: f64) -> (u32, bool) {
     ((value as f32).to_bits(), value.is_finite() == (value as f32).is_finite())
 }
 
-/// Tells whether all the values fit. Without an early exit, the loop is vectorised.
+/// Converts every value, and tells whether all of them fit. The loop has no early exit, so that it vectorises.
 #[inline]
 pub fn convert_all<A: Copy, B>(from: &[A], to: &mut [B], convert: impl Fn(A) -> (B, bool)) -> bool {
     from.iter().zip(to).fold(true, |all_fit, (&from, to)| {
@@ -103,9 +103,9 @@ pub fn convert_all<A: Copy, B>(from: &[A], to: &mut [B], convert: impl Fn(A) -> 
 }
 
 fn cast<A: Pod + Sync, B: Word>(from: &Column, to: &mut Column, convert: impl Fn(A) -> (B, bool) + Sync) -> bool {
-    const PIECE: usize = 1 << 16;
-    let pieces = from.as_slice().par_chunks(PIECE).zip(to.as_mut_slice().par_chunks_mut(PIECE));
-    pieces.all(|(from, to)| convert_all(from, to, &convert))
+    const CHUNK_SIZE: usize = 1 << 16;
+    let chunks = from.as_slice().par_chunks(CHUNK_SIZE).zip(to.as_mut_slice().par_chunks_mut(CHUNK_SIZE));
+    chunks.all(|(from, to)| convert_all(from, to, &convert))
 }
 
 fn indices(first_row: usize, shape: &[usize], index: usize) -> Vec<usize> {

@@ -1,4 +1,4 @@
-//! What can go wrong with a file.
+//! The errors of this crate: a [`Cause`], which wraps each format's own errors, and the path of the file at fault.
 
 use std::io;
 use std::path::PathBuf;
@@ -46,7 +46,7 @@ pub enum Cause {
     Cell(#[from] CellError),
     #[error(transparent)]
     Append(#[from] AppendError),
-    #[error("a scalar or a sparse matrix cannot be read or written in parts")]
+    #[error("a scalar or a sparse matrix cannot be read or written in batches")]
     NoRows,
     #[error("line {line} is not UTF-8 text; save the file as UTF-8")]
     Encoding { line: usize },

@@ -1,4 +1,6 @@
-//! Values in a folder, by name: `NAME.EXT`, or a `NAME.FIELD.npy` for each leaf of a tuple or a record.
+//! Finds and names the files of values in a folder, for `--inputs` and `-o`.
+//!
+//! A value is one `NAME.EXT`, a table's folder `NAME`, or a `NAME.FIELD.npy` for each leaf of a tuple or a record.
 
 use std::collections::HashSet;
 use std::fs;
@@ -6,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use gc_plan::{Element, Value};
 
-use crate::batches::{self, Reader};
-use crate::dense::Wanted;
-use crate::{Appender, Batch, Batches, Cause, Error, Format, Request, Source, gzip, is_table, listing, npy};
+use crate::batches::{self, BatchReader};
+use crate::dense::ArrayRequest;
+use crate::{Appender, Batches, ByteSource, Cause, Error, Format, Request, RowBatch, gzip, is_table, listing, npy};
 
 fn is_numbers(element: &Element) -> bool {
     element.cells().iter().all(|(cell, _)| matches!(cell, Element::Scalar(_)))
@@ -30,7 +32,7 @@ pub fn files_in_folder(folder: &Path, name: &str, element: &Element, rank: usize
 }
 
 impl Appender {
-    /// For an output's file or files in a folder.
+    /// Starts writing an output's file or files in a folder.
     pub fn create_in_folder(folder: &Path, name: &str, element: &Element, rank: usize) -> Result<Self, Error> {
         let files = files_in_folder(folder, name, element, rank);
         Self::with_files(&files, Format::of(&files[0])?, element, rank)
@@ -64,10 +66,6 @@ fn is_same_folder(one: &Path, other: &Path) -> bool {
     real(one) == real(other)
 }
 
-pub fn write_to_folder(folder: &Path, name: &str, element: &Element, value: &Value) -> Result<(), Error> {
-    Appender::create_in_folder(folder, name, element, value.shape.len())?.finish_with(value)?.persist()
-}
-
 impl<'a> Batches<'a> {
     /// Opens the input's file or files in a folder, if it has any.
     pub fn open_in_folder(folder: &Path, request: Request<'a>) -> Result<Option<Self>, Error> {
@@ -80,9 +78,10 @@ pub fn read_from_folder(folder: &Path, request: Request) -> Result<Option<Value>
     open(folder, request)?.map(|mut reader| Ok(reader.next(usize::MAX)?.value)).transpose()
 }
 
-/// A file whose name differs from the input's only in letter case serves if none has the exact name. A file that is named
-/// for the input but cannot be read is an error, since to take the input's default would be a wrong answer.
-fn open<'a>(folder: &Path, request: Request<'a>) -> Result<Option<Box<dyn Reader + 'a>>, Error> {
+/// Opens the input's file or files. A name that differs from the input's only in letter case serves if no file has the
+/// exact name. A file that is named for the input but cannot be read is an error, since taking the input's default
+/// would give a wrong answer.
+fn open<'a>(folder: &Path, request: Request<'a>) -> Result<Option<Box<dyn BatchReader + 'a>>, Error> {
     let (name, entries) = (&request.input.name, listing::entries(folder)?);
     let is_other_input = |stem: &str| request.all_inputs.iter().any(|other| other.name == stem);
     let is_other_case = |stem: &str| stem.to_lowercase() == name.to_lowercase() && !is_other_input(stem);
@@ -107,7 +106,7 @@ fn open_among<'a>(
     folder: &Path,
     candidates: &[&PathBuf],
     request: Request<'a>,
-) -> Result<Option<Box<dyn Reader + 'a>>, Error> {
+) -> Result<Option<Box<dyn BatchReader + 'a>>, Error> {
     let input = request.input;
     let is_whole = |path: &&PathBuf| match listing::name(&gzip::without_suffix(path)).matches('.').count() {
         0 => is_table(&input.element, input.extents.len()) && path.is_dir(),
@@ -120,22 +119,22 @@ fn open_among<'a>(
     let field = candidates.iter().copied().find(|path| has_fields && fields_beside(path).contains(path));
     match (files.as_slice(), field) {
         ([], None) => Ok(None),
-        ([], Some(field)) => Ok(Some(Box::new(Fields::open(&fields_beside(field), request)?))),
+        ([], Some(field)) => Ok(Some(Box::new(FieldFiles::open(&fields_beside(field), request)?))),
         ([file], None) => batches::open(file, request).map(Some),
         (&[file], Some(rival)) | (&[file, rival, ..], _) => Err(Cause::Rival(rival.clone()).at(file)),
     }
 }
 
-/// A file for each leaf.
-struct Fields<'a>(Vec<npy::File<'a>>);
+/// Reads a tuple or a record from a `.npy` for each leaf, taking the same rows from all of them.
+struct FieldFiles<'a>(Vec<npy::NpyFile<'a>>);
 
-impl<'a> Fields<'a> {
+impl<'a> FieldFiles<'a> {
     fn open(paths: &[PathBuf], Request { input, used, report, .. }: Request<'a>) -> Result<Self, Error> {
-        let mut files: Vec<npy::File> = Vec::new();
+        let mut files: Vec<npy::NpyFile> = Vec::new();
         for ((path, scalar), &is_used) in paths.iter().zip(input.element.leaves()).zip(used) {
-            let source = Source::open(path, report).map_err(|cause| Cause::from(cause).at(path))?;
-            let wanted = Wanted { scalar, extents: &input.extents, is_used };
-            files.push(npy::File::open(source, wanted).map_err(|cause| cause.at(path))?);
+            let source = ByteSource::open(path, report).map_err(|cause| Cause::from(cause).at(path))?;
+            let wanted = ArrayRequest { scalar, extents: &input.extents, is_used };
+            files.push(npy::NpyFile::open(source, wanted).map_err(|cause| cause.at(path))?);
             let (shape, other_shape) = (files[files.len() - 1].shape()?, files[0].shape()?);
             if shape != other_shape {
                 return Err(Cause::FieldShape { shape, other: paths[0].clone(), other_shape }.at(path));
@@ -145,8 +144,8 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl Reader for Fields<'_> {
-    fn next(&mut self, most_rows: usize) -> Result<Batch, Error> {
+impl BatchReader for FieldFiles<'_> {
+    fn next(&mut self, most_rows: usize) -> Result<RowBatch, Error> {
         let mut batch = self.0[0].next(most_rows)?;
         for file in &mut self.0[1..] {
             batch.value.columns.extend(file.next(most_rows)?.value.columns);

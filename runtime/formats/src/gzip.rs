@@ -1,7 +1,7 @@
 //! Text files that are compressed with gzip, which a name that ends in `.gz` shows.
 //!
 //! Readers of text need random access, so they are given decompressed text in memory: all of it, or for a table a
-//! [`Window`] that slides through the file.
+//! [`TextWindow`] that slides through the file.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Take, Write};
@@ -11,10 +11,10 @@ use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 
-use crate::source::Stream;
-use crate::{Cause, Source};
+use crate::source::ReadSeek;
+use crate::{ByteSource, Cause};
 
-type Decoder = MultiGzDecoder<Take<Box<dyn Stream>>>;
+type Decoder = MultiGzDecoder<Take<Box<dyn ReadSeek>>>;
 
 pub fn is_gzipped(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
@@ -26,13 +26,13 @@ pub fn without_suffix(path: &Path) -> PathBuf {
 }
 
 /// The contents of a file, decompressed if it is gzipped.
-pub fn decompressed(file: Source) -> Result<Source, Cause> {
-    Ok(Window::open(&file, usize::MAX)?.text)
+pub fn decompressed(file: ByteSource) -> Result<ByteSource, Cause> {
+    Ok(TextWindow::open(&file, usize::MAX)?.text)
 }
 
 /// Whole lines of a file's text. The window of a file that is not compressed is the whole file, and holds no memory.
-pub struct Window<'a> {
-    pub text: Source<'a>,
+pub struct TextWindow<'a> {
+    pub text: ByteSource<'a>,
     lines_before: usize,
     file_len: usize,
     /// Gives the text after the window.
@@ -40,9 +40,9 @@ pub struct Window<'a> {
     is_last: bool,
 }
 
-impl<'a> Window<'a> {
+impl<'a> TextWindow<'a> {
     /// A window on at least the first `len` bytes of the text.
-    pub fn open(file: &Source<'a>, len: usize) -> Result<Self, Cause> {
+    pub fn open(file: &ByteSource<'a>, len: usize) -> Result<Self, Cause> {
         let mut window =
             Self { text: file.clone(), lines_before: 0, file_len: file.len(), decoder: None, is_last: true };
         if is_gzipped(&file.path) {

@@ -1,14 +1,14 @@
-//! PNG images, as `[height, width]` for gray and `[height, width, channels]` for colour.
+//! Reads and writes PNG images, as `u8[height, width]` for gray and `u8[height, width, channels]` for colour.
 
 use std::io::{Cursor, Write};
 
 use gc_plan::{Column, Extent, Scalar, Value};
 use png::{BitDepth, ColorType, Decoder, Encoder, Transformations};
 
-use crate::dense::Wanted;
-use crate::{Cause, Source};
+use crate::dense::ArrayRequest;
+use crate::{ByteSource, Cause};
 
-/// By the number of channels, from 1.
+/// The colour types with 1, 2, 3 and 4 channels.
 const COLOR_TYPES: [ColorType; 4] = [ColorType::Grayscale, ColorType::GrayscaleAlpha, ColorType::Rgb, ColorType::Rgba];
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +27,7 @@ pub enum ImageError {
     Shape(Vec<usize>),
 }
 
-pub fn read(source: &Source, wanted: Wanted) -> Result<Value, Cause> {
+pub fn read(source: &ByteSource, wanted: ArrayRequest) -> Result<Value, Cause> {
     let file = source.read_all()?;
     let mut decoder = Decoder::new(Cursor::new(file.bytes()));
     decoder.set_transformations(Transformations::EXPAND);

@@ -1,4 +1,8 @@
-//! JSON, for any value. Numbers go between text and their declared type with nothing in between.
+//! Reads and writes any value as JSON. Inputs on the command line, and plain values from Python and C, come this way
+//! too.
+//!
+//! A number is parsed straight from its text to the declared type, so long integers and decimals never pass through
+//! `f64`.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -9,28 +13,28 @@ use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, Ma
 use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 
-use crate::cell::{Cell, CellError, Kind, Piece, Shown, Store, Viewer};
+use crate::cell::{Cell, CellBuffer, CellBuilder, CellError, CellFormatter, CellText, CellType};
 use crate::number::excerpt;
 use crate::{Cause, sparse};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}{cause}", if .element.is_empty() { String::new() } else { format!("element {}: ", .element) })]
 pub struct JsonError {
-    /// The path to the part at fault, such as `[3].x`.
+    /// The path to the element at fault, such as `[3].x`.
     pub(crate) element: String,
-    /// It names the line and the column.
+    /// Its message names the line and the column.
     pub(crate) cause: serde_json::Error,
 }
 
-/// Reads a sparse matrix, or an array of `rank` nested lists. The shape of an empty one ends at its first 0.
+/// Reads a sparse matrix, or an array as nested lists. An empty array's shape ends at its first 0.
 pub fn read(text: &str, input: &Input) -> Result<Value, Cause> {
     if let Element::Sparse(scalar) = input.element {
         return sparse::json::read(text, scalar);
     }
-    let mut array = Array::new(&input.element, &input.digits, input.extents.len());
+    let mut array = ArrayReader::new(&input.element, &input.digits, input.extents.len());
     match parse(text, |json| array.seed().deserialize(json)) {
         Ok(()) => array.finish(),
-        Err(cause) => Err(JsonError { element: array.at_fault(), cause }.into()),
+        Err(cause) => Err(JsonError { element: array.error_path(), cause }.into()),
     }
 }
 
@@ -42,9 +46,9 @@ pub fn read_argument(text: &str, input: &Input) -> Result<Value, Cause> {
     if !is_lone || is_null || serde_json::from_str::<String>(text).is_ok() {
         return read(text, input);
     }
-    let mut array = Array::new(&input.element, &input.digits, 0);
-    let piece = &mut array.state.pieces[0];
-    piece.push_text(if piece.kind == Kind::Str { text } else { text.trim() })?;
+    let mut array = ArrayReader::new(&input.element, &input.digits, 0);
+    let buffer = &mut array.state.buffers[0];
+    buffer.push_text(if buffer.cell_type == CellType::Str { text } else { text.trim() })?;
     array.finish()
 }
 
@@ -57,49 +61,49 @@ pub(crate) fn parse<'a>(
 }
 
 /// An array that is being read.
-pub(crate) struct Array<'a> {
-    layout: Layout<'a>,
-    stores: Vec<Store>,
-    state: State,
+pub(crate) struct ArrayReader<'a> {
+    tree: ElementTree<'a>,
+    builders: Vec<CellBuilder>,
+    state: ReadState,
 }
 
-impl<'a> Array<'a> {
+impl<'a> ArrayReader<'a> {
     pub fn new(element: &'a Element, digits: &[u8], rank: usize) -> Self {
-        let stores: Vec<_> = Cell::all(element, digits).iter().map(Store::new).collect();
-        let pieces = stores.iter().map(|store| store.piece(0)).collect();
+        let builders: Vec<_> = Cell::all(element, digits).iter().map(CellBuilder::new).collect();
+        let buffers = builders.iter().map(|builder| builder.buffer(0)).collect();
         Self {
-            layout: Layout::new(element),
-            stores,
-            state: State { extents: vec![None; rank], pieces, path: Vec::new() },
+            tree: ElementTree::new(element),
+            builders,
+            state: ReadState { extents: vec![None; rank], buffers, path: Vec::new() },
         }
     }
 
     pub fn seed(&mut self) -> impl for<'de> DeserializeSeed<'de, Value = ()> {
-        Part { state: &mut self.state, layout: &self.layout, axis: 0 }
+        ValueVisitor { state: &mut self.state, tree: &self.tree, axis: 0 }
     }
 
-    /// The path to an error.
-    pub fn at_fault(&self) -> String {
+    /// After an error, the path to the element at fault.
+    pub fn error_path(&self) -> String {
         self.state.path.iter().rev().map(String::as_str).collect()
     }
 
     pub fn finish(self) -> Result<Value, Cause> {
         let mut value = Value { shape: self.state.extents.into_iter().flatten().collect(), columns: Vec::new() };
-        for (store, piece) in self.stores.into_iter().zip(self.state.pieces) {
-            value.columns.extend(store.finish_with(piece)?);
+        for (builder, buffer) in self.builders.into_iter().zip(self.state.buffers) {
+            value.columns.extend(builder.finish_with(buffer)?);
         }
         Ok(value)
     }
 }
 
-/// An element type, with the index of each cell.
-pub(crate) enum Layout<'a> {
+/// The nesting of an element type, with each cell numbered in order.
+pub(crate) enum ElementTree<'a> {
     Cell(usize),
-    Tuple(Vec<Layout<'a>>),
-    Record(Vec<(&'a str, Layout<'a>)>),
+    Tuple(Vec<ElementTree<'a>>),
+    Record(Vec<(&'a str, ElementTree<'a>)>),
 }
 
-impl<'a> Layout<'a> {
+impl<'a> ElementTree<'a> {
     pub fn new(element: &'a Element) -> Self {
         Self::numbered(element, &mut (0..))
     }
@@ -115,74 +119,79 @@ impl<'a> Layout<'a> {
     }
 }
 
-struct State {
+struct ReadState {
     extents: Vec<Option<usize>>,
-    pieces: Vec<Piece>,
+    buffers: Vec<CellBuffer>,
     /// The steps to an error, innermost first.
     path: Vec<String>,
 }
 
-/// Reads a list along `axis`, or, past the last axis, a part of an element.
-struct Part<'s> {
-    state: &'s mut State,
-    layout: &'s Layout<'s>,
+/// The serde visitor for a list along `axis`, or, past the last axis, for a field of an element.
+struct ValueVisitor<'s> {
+    state: &'s mut ReadState,
+    tree: &'s ElementTree<'s>,
     axis: usize,
 }
 
-impl Part<'_> {
+impl ValueVisitor<'_> {
     fn is_axis(&self) -> bool {
         self.axis < self.state.extents.len()
     }
 
     /// Reads the next item of a list, if there is one.
-    fn item<'de, A: SeqAccess<'de>>(&mut self, list: &mut A, layout: &Layout, index: usize) -> Result<bool, A::Error> {
+    fn item<'de, A: SeqAccess<'de>>(
+        &mut self,
+        list: &mut A,
+        tree: &ElementTree,
+        index: usize,
+    ) -> Result<bool, A::Error> {
         let is_axis = self.is_axis();
-        let item = list.next_element_seed(Part { state: self.state, layout, axis: self.axis + 1 });
+        let item = list.next_element_seed(ValueVisitor { state: self.state, tree, axis: self.axis + 1 });
         let step = || if is_axis { format!("[{index}]") } else { format!(".{index}") };
         item.map(|item| item.is_some()).inspect_err(|_| self.state.path.push(step()))
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Part<'_> {
+impl<'de> DeserializeSeed<'de> for ValueVisitor<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        match self.layout {
+        match self.tree {
             _ if self.is_axis() => json.deserialize_seq(self),
-            Layout::Tuple(_) => json.deserialize_seq(self),
-            Layout::Record(_) => json.deserialize_map(self),
-            Layout::Cell(cell) => {
-                push(&mut self.state.pieces[*cell], <&RawValue>::deserialize(json)?.get()).map_err(de::Error::custom)
+            ElementTree::Tuple(_) => json.deserialize_seq(self),
+            ElementTree::Record(_) => json.deserialize_map(self),
+            ElementTree::Cell(cell) => {
+                push(&mut self.state.buffers[*cell], <&RawValue>::deserialize(json)?.get()).map_err(de::Error::custom)
             }
         }
     }
 }
 
-fn push(piece: &mut Piece, json: &str) -> Result<(), CellError> {
+fn push(buffer: &mut CellBuffer, json: &str) -> Result<(), CellError> {
     match json {
-        "null" => piece.push_null(),
-        _ if json.starts_with('"') || matches!(piece.kind, Kind::Str | Kind::Date) => {
-            piece.push_text(&serde_json::from_str::<String>(json).map_err(|_| CellError::NotAString(excerpt(json)))?)
+        "null" => buffer.push_null(),
+        _ if json.starts_with('"') || matches!(buffer.cell_type, CellType::Str | CellType::Date) => {
+            buffer.push_text(&serde_json::from_str::<String>(json).map_err(|_| CellError::NotAString(excerpt(json)))?)
         }
-        _ => piece.push_text(json),
+        _ => buffer.push_text(json),
     }
 }
 
-impl<'de> Visitor<'de> for Part<'_> {
+impl<'de> Visitor<'de> for ValueVisitor<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.layout {
-            Layout::Tuple(fields) if !self.is_axis() => write!(f, "a list of {} fields", fields.len()),
-            Layout::Record(_) if !self.is_axis() => write!(f, "an object"),
+        match self.tree {
+            ElementTree::Tuple(fields) if !self.is_axis() => write!(f, "a list of {} fields", fields.len()),
+            ElementTree::Record(_) if !self.is_axis() => write!(f, "an object"),
             _ => write!(f, "a list"),
         }
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<(), A::Error> {
         let mut len = 0;
-        match self.layout {
-            Layout::Tuple(fields) if !self.is_axis() => {
+        match self.tree {
+            ElementTree::Tuple(fields) if !self.is_axis() => {
                 while len < fields.len() && self.item(&mut list, &fields[len], len)? {
                     len += 1;
                 }
@@ -193,8 +202,8 @@ impl<'de> Visitor<'de> for Part<'_> {
                     return Err(de::Error::invalid_length(len, &self));
                 }
             }
-            layout => {
-                while self.item(&mut list, layout, len)? {
+            tree => {
+                while self.item(&mut list, tree, len)? {
                     len += 1;
                 }
                 let extent = *self.state.extents[self.axis].get_or_insert(len);
@@ -207,7 +216,7 @@ impl<'de> Visitor<'de> for Part<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
-        let Layout::Record(fields) = self.layout else {
+        let ElementTree::Record(fields) = self.tree else {
             return Err(de::Error::invalid_type(de::Unexpected::Map, &self));
         };
         let mut seen = vec![false; fields.len()];
@@ -216,11 +225,11 @@ impl<'de> Visitor<'de> for Part<'_> {
                 object.next_value::<IgnoredAny>()?;
                 continue;
             };
-            let (name, layout) = &fields[index];
+            let (name, tree) = &fields[index];
             if std::mem::replace(&mut seen[index], true) {
                 return Err(de::Error::custom(format_args!("field `{name}` is given twice")));
             }
-            let field = object.next_value_seed(Part { state: self.state, layout, axis: self.axis });
+            let field = object.next_value_seed(ValueVisitor { state: self.state, tree, axis: self.axis });
             field.inspect_err(|_| self.state.path.push(format!(".{name}")))?;
         }
         match seen.iter().position(|seen| !seen) {
@@ -230,7 +239,7 @@ impl<'de> Visitor<'de> for Part<'_> {
     }
 }
 
-/// Letter case counts only where it tells two fields apart.
+/// The index of the field that an object's key names. An exact match wins, and otherwise letter case is ignored.
 pub fn field_named<T>(key: &str, fields: &[(impl AsRef<str>, T)]) -> Option<usize> {
     let names = || fields.iter().map(|(name, _)| name.as_ref());
     names().position(|name| name == key).or_else(|| names().position(|name| name.eq_ignore_ascii_case(key.trim())))
@@ -242,17 +251,17 @@ pub fn write(out: &mut impl Write, element: &Element, value: &Value) -> io::Resu
 }
 
 pub(crate) fn write_array(out: &mut impl Write, element: &Element, value: &Value) -> io::Result<()> {
-    let mut writer = Writer { out, cells: &Cell::all(element, &[]), viewer: Viewer::new(&value.columns) };
-    writer.array(&Layout::new(element), &value.shape, &mut 0)
+    let mut writer = JsonWriter { out, cells: &Cell::all(element, &[]), formatter: CellFormatter::new(&value.columns) };
+    writer.array(&ElementTree::new(element), &value.shape, &mut 0)
 }
 
 /// Writes the items of an array's outermost list, with `before` ahead of the first.
 pub(crate) fn write_rows(out: &mut impl Write, before: &str, element: &Element, value: &Value) -> io::Result<()> {
-    let mut writer = Writer { out, cells: &Cell::all(element, &[]), viewer: Viewer::new(&value.columns) };
-    let (layout, mut next) = (Layout::new(element), 0);
+    let mut writer = JsonWriter { out, cells: &Cell::all(element, &[]), formatter: CellFormatter::new(&value.columns) };
+    let (tree, mut next) = (ElementTree::new(element), 0);
     (0..value.shape[0]).try_for_each(|row| {
         writer.out.write_all(if row == 0 { before } else { ", " }.as_bytes())?;
-        writer.array(&layout, &value.shape[1..], &mut next)
+        writer.array(&tree, &value.shape[1..], &mut next)
     })
 }
 
@@ -261,13 +270,13 @@ pub fn write_string(out: &mut impl Write, text: &str) -> io::Result<()> {
     Ok(serde_json::to_writer(out, text)?)
 }
 
-struct Writer<'a, W> {
+struct JsonWriter<'a, W> {
     out: &'a mut W,
     cells: &'a [Cell],
-    viewer: Viewer<'a>,
+    formatter: CellFormatter<'a>,
 }
 
-impl<W: Write> Writer<'_, W> {
+impl<W: Write> JsonWriter<'_, W> {
     /// Writes `len` items between the two brackets.
     fn list(
         &mut self,
@@ -285,23 +294,25 @@ impl<W: Write> Writer<'_, W> {
         self.out.write_all(&brackets[1..])
     }
 
-    fn array(&mut self, layout: &Layout, shape: &[usize], next: &mut usize) -> io::Result<()> {
+    fn array(&mut self, tree: &ElementTree, shape: &[usize], next: &mut usize) -> io::Result<()> {
         if let [extent, inner @ ..] = shape {
-            return self.list(b"[]", *extent, |this, _| this.array(layout, inner, next));
+            return self.list(b"[]", *extent, |this, _| this.array(tree, inner, next));
         }
         *next += 1;
-        self.element(layout, *next - 1)
+        self.element(tree, *next - 1)
     }
 
-    fn element(&mut self, layout: &Layout, index: usize) -> io::Result<()> {
-        match layout {
-            Layout::Cell(cell) => match self.viewer.show(&self.cells[*cell], index) {
-                Shown::Null => self.out.write_all(b"null"),
-                Shown::Bare(text) => self.out.write_all(text.as_bytes()),
-                Shown::Word(text) | Shown::Str(text) => write_string(self.out, text),
+    fn element(&mut self, tree: &ElementTree, index: usize) -> io::Result<()> {
+        match tree {
+            ElementTree::Cell(cell) => match self.formatter.format(&self.cells[*cell], index) {
+                CellText::Null => self.out.write_all(b"null"),
+                CellText::Bare(text) => self.out.write_all(text.as_bytes()),
+                CellText::Word(text) | CellText::Str(text) => write_string(self.out, text),
             },
-            Layout::Tuple(fields) => self.list(b"[]", fields.len(), |this, field| this.element(&fields[field], index)),
-            Layout::Record(fields) => self.list(b"{}", fields.len(), |this, field| {
+            ElementTree::Tuple(fields) => {
+                self.list(b"[]", fields.len(), |this, field| this.element(&fields[field], index))
+            }
+            ElementTree::Record(fields) => self.list(b"{}", fields.len(), |this, field| {
                 write_string(this.out, fields[field].0)?;
                 this.out.write_all(b": ")?;
                 this.element(&fields[field].1, index)

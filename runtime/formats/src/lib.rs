@@ -1,15 +1,26 @@
-//! Reads and writes values as files, in the format that each file's extension names.
+//! Reads and writes arrays, sparse matrices and tables as files, in the format that each file's extension names.
+//!
+//! The commands and the Python and C libraries call this crate to turn a file into a `Value` of an input's declared
+//! type, and an output into a file. [`read`] and [`write`](fn@write) take a whole value; [`Batches`] and [`Appender`]
+//! take some rows at a time, for streams.
+//!
+//! | modules | job |
+//! |---|---|
+//! | `json`, `npy`, `delimited`, `mtx`, `sparse`, `image`, `table` | one format or family of formats each |
+//! | `folder`, `listing` | find the files of an input in a folder |
+//! | `source`, `lines`, `gzip`, `atomic_file` | read and write bytes |
+//! | `number`, `cell`, `dense` | convert values to the declared types, for all formats alike |
 
-// What the formats share is partly idle when some are left out.
+// A build that leaves out some formats does not use all of the shared code.
 #![cfg_attr(not(all(feature = "arrow", feature = "csv", feature = "matrix")), allow(unused))]
 
 mod appender;
+mod atomic_file;
 mod batches;
 mod cell;
 #[cfg(feature = "csv")]
 mod delimited;
 mod dense;
-mod draft;
 mod error;
 mod folder;
 mod gzip;
@@ -32,12 +43,12 @@ use std::path::{Path, PathBuf};
 
 use gc_plan::{Element, Input, Scalar, Value, array_type};
 
-pub use self::appender::{Appender, Staged};
-pub use self::batches::{Batch, Batches};
+pub use self::appender::{Appender, PendingFiles};
+pub use self::batches::{Batches, RowBatch};
 pub use self::error::{Cause, Error};
-pub use self::folder::{files_in_folder, read_from_folder, set_aside_stale_fields, write_to_folder};
+pub use self::folder::{files_in_folder, read_from_folder, set_aside_stale_fields};
+use self::source::ByteSource;
 pub use self::source::Report;
-use self::source::Source;
 pub use self::summary::{SUMMARY_ROWS, summary};
 pub use self::table::Statistics;
 #[cfg(feature = "arrow")]
@@ -48,7 +59,7 @@ pub enum Format {
     Json,
     Npy,
     Bytes,
-    /// With the separator that the extension stands for.
+    /// Text with a separator between fields. The byte is the separator that the extension stands for.
     #[cfg(feature = "csv")]
     Delimited(u8),
     #[cfg(feature = "png")]
@@ -108,7 +119,7 @@ impl Format {
         }
     }
 
-    /// The format of a file to write, if it can hold such a value.
+    /// The format in which a file is to be written. It is an error if that cannot hold a value of this type.
     pub fn for_writing(path: &Path, element: &Element, rank: usize) -> Result<Self, Error> {
         let format = Self::of(path)?;
         #[cfg(feature = "matrix")]
@@ -166,11 +177,11 @@ fn has_rows(element: &Element, rank: usize) -> bool {
     rank > 0 && !element.is_sparse()
 }
 
-/// What to read.
+/// Which input to read, and how.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub input: &'a Input,
-    /// Which leaves are needed. The others may be left as zeros.
+    /// For each leaf of the input, whether the graph uses it. The others may be left as zeros.
     pub used: &'a [bool],
     /// The column names of a text table without a header, with commas between.
     pub columns: Option<&'a str>,
@@ -190,8 +201,8 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Reads an input from a file, or a table from a folder of them, converted to its declared type. The shape has the right
-/// rank, or ends early at a 0.
+/// Reads an input from a file, or a table from a folder of files, and converts it to its declared type. The value's
+/// shape has the input's rank, except that an empty array's may end at its first 0.
 pub fn read(path: &Path, request: Request) -> Result<Value, Error> {
     Ok(batches::open(path, request)?.next(usize::MAX)?.value)
 }

@@ -1,12 +1,12 @@
 //! Lists the files of a folder that is read as one table.
 //!
-//! No row may be lost or counted twice without a word, so a file that could hold data is either listed or an error.
+//! Rows must not be lost or counted twice unnoticed, so any file that could hold data is either listed or an error.
 
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::{Cause, Error, Format, Request, draft};
+use crate::{Cause, Error, Format, Request, atomic_file};
 
 /// The extensions of documents, pictures, code and checksums, and that of a file of column names.
 const NOT_DATA_EXTENSIONS: &[&str] = &[
@@ -56,23 +56,23 @@ pub enum ListingError {
 /// The files of a folder and of the folders in it, in the order of their names.
 pub fn table_files(folder: &Path, request: Request) -> Result<Vec<PathBuf>, Error> {
     let real = fs::canonicalize(folder).map_err(|cause| Cause::from(cause).at(folder))?;
-    // The data or one partition of a versioned table has its deleted rows too.
+    // The `data` folder or a partition of a versioned table holds deleted rows too, so look at the folders around it.
     let is_within_table = |folder: &&Path| name(folder) == "data" || name(folder).contains('=');
     real.ancestors().take_while(is_within_table).filter_map(Path::parent).try_for_each(refuse_versioned)?;
 
-    let mut walk = Walk { request, visited: HashSet::new(), files: Vec::new() };
+    let mut walk = FolderWalk { request, visited: HashSet::new(), files: Vec::new() };
     walk.visit(folder, real)?;
     if walk.files.is_empty() { Err(Cause::from(ListingError::Empty).at(folder)) } else { Ok(walk.files) }
 }
 
-struct Walk<'a> {
+struct FolderWalk<'a> {
     request: Request<'a>,
     /// The folders so far, with links resolved.
     visited: HashSet<PathBuf>,
     files: Vec<PathBuf>,
 }
 
-impl Walk<'_> {
+impl FolderWalk<'_> {
     /// `real` is the folder's path with links resolved.
     fn visit(&mut self, folder: &Path, real: PathBuf) -> Result<(), Error> {
         refuse_versioned(folder)?;
@@ -130,11 +130,11 @@ pub fn may_be_data(file: &Path) -> bool {
 }
 
 fn would_be_listed(file: &Path, real_folder: &Path) -> bool {
-    let Ok(file) = std::path::absolute(file).and_then(|file| draft::resolved(&file)) else { return false };
+    let Ok(file) = std::path::absolute(file).and_then(|file| atomic_file::resolved(&file)) else { return false };
     file.strip_prefix(real_folder).is_ok_and(|rest| may_be_data(rest) && !rest.ancestors().any(is_hidden))
 }
 
-/// A log or a manifest says which of such a table's files and rows are current.
+/// Refuses a table whose log or manifest says which of its files and rows are current, since that is not read.
 fn refuse_versioned(folder: &Path) -> Result<(), Error> {
     let is_manifest = |file: &PathBuf| name(file).contains(".metadata.json");
     let kind = if folder.join("_delta_log").is_dir() {

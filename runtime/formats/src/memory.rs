@@ -1,4 +1,6 @@
-//! Values that another library holds in memory, converted as those of files are.
+//! Converts values that another library holds in memory to an input's declared type, by the same rules as for files.
+//!
+//! The Python package uses this for NumPy's arrays, SciPy's matrices and Arrow's tables.
 
 use gc_plan::{Column, Scalar, Value};
 
@@ -7,7 +9,7 @@ use crate::sparse::{self, SparseError};
 pub use crate::table::arrow::exchange::{export_arrow, import_arrow_array, import_arrow_stream};
 use crate::{Cause, dense};
 
-/// An array of numbers as another type of number, if every element fits.
+/// Converts an array to another type of number. Every element must fit.
 pub fn numbers(shape: Vec<usize>, column: Column, to: Scalar) -> Result<Value, Cause> {
     if (column.scalar() == Scalar::Bool) != (to == Scalar::Bool) {
         return Err(Cause::Type { found: column.scalar(), wanted: to });
@@ -25,8 +27,8 @@ pub fn coordinates(shape: [usize; 2], [row, col, value]: [Column; 3], to: Scalar
     if row.len() != value.len() || col.len() != value.len() {
         return Err(SparseError::Coordinates.into());
     }
-    let places = row.as_slice::<i64>().iter().zip(col.as_slice::<i64>());
-    sparse::from_unchecked(shape, to, places.zip(value.iter()).map(|((&row, &col), bits)| (row, col, bits)))
+    let positions = row.as_slice::<i64>().iter().zip(col.as_slice::<i64>());
+    sparse::from_unchecked(shape, to, positions.zip(value.iter()).map(|((&row, &col), bits)| (row, col, bits)))
 }
 
 /// A sparse input from compressed rows, whose columns may come in any order and repeat.

@@ -1,14 +1,16 @@
-//! NumPy's `.npy`, versions 1 to 3: a magic string, a Python dictionary as text, and the elements.
+//! Reads and writes NumPy's `.npy`, versions 1 to 3: a magic string, a Python dictionary as text, and the elements.
+//!
+//! Files of raw bytes use the same reader, as an array of `u8` with no header.
 
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
 use gc_plan::{Column, Scalar, Value};
 
-use crate::batches::Reader;
-use crate::dense::{Wanted, convert};
+use crate::batches::BatchReader;
+use crate::dense::{ArrayRequest, convert};
 use crate::number::excerpt;
-use crate::{Batch, Cause, Error, Source};
+use crate::{ByteSource, Cause, Error, RowBatch};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const LONGEST_HEADER: usize = 1 << 20;
@@ -47,16 +49,16 @@ pub enum NpyError {
     Type(String),
 }
 
-struct Header {
+struct NpyHeader {
     scalar: Scalar,
     is_swapped: bool,
     is_fortran: bool,
     shape: Vec<usize>,
 }
 
-impl Header {
-    /// Also gives its length.
-    fn read(source: &mut impl Read, file_len: usize, wanted: Wanted) -> Result<(Self, usize), Cause> {
+impl NpyHeader {
+    /// Reads the header and checks it against the input and the file's length. Also gives the header's length in bytes.
+    fn read(source: &mut impl Read, file_len: usize, wanted: ArrayRequest) -> Result<(Self, usize), Cause> {
         let mut taken = 0;
         let mut take = |len: usize| {
             let mut bytes = Vec::new();
@@ -123,11 +125,12 @@ impl Header {
         self.shape.first().copied().unwrap_or(1)
     }
 
-    /// Reads some rows into `spare`, if that is of the file's type. `read` takes offsets from the start of the data.
+    /// Reads and converts some rows. It reuses the memory of `spare` if it can. `read` fills a buffer from an offset
+    /// within the data.
     fn read_rows(
         &self,
         rows: Range<usize>,
-        wanted: Wanted,
+        wanted: ArrayRequest,
         spare: Option<Column>,
         mut read: impl FnMut(&mut [u8], usize) -> io::Result<()>,
     ) -> Result<Value, Cause> {
@@ -164,43 +167,43 @@ fn elements(shape: &[usize]) -> usize {
     shape.iter().fold(1, |len, &extent| len.saturating_mul(extent))
 }
 
-pub struct File<'a> {
-    source: Source<'a>,
-    header: Header,
+pub struct NpyFile<'a> {
+    source: ByteSource<'a>,
+    header: NpyHeader,
     /// Where the data starts.
     start: usize,
-    wanted: Wanted<'a>,
+    wanted: ArrayRequest<'a>,
     row: usize,
     spare: Option<Column>,
 }
 
-impl<'a> File<'a> {
-    pub fn open(source: Source<'a>, wanted: Wanted<'a>) -> Result<Self, Cause> {
-        let (header, start) = Header::read(&mut BufReader::new(source.stream(0)?), source.len(), wanted)?;
+impl<'a> NpyFile<'a> {
+    pub fn open(source: ByteSource<'a>, wanted: ArrayRequest<'a>) -> Result<Self, Cause> {
+        let (header, start) = NpyHeader::read(&mut BufReader::new(source.stream(0)?), source.len(), wanted)?;
         Ok(Self::new(source, header, start, wanted))
     }
 
-    /// Raw bytes are the data with no header.
-    pub fn of_bytes(source: Source<'a>, wanted: Wanted<'a>) -> Self {
-        let header = Header { scalar: Scalar::U8, is_swapped: false, is_fortran: false, shape: vec![source.len()] };
+    /// Opens a file of raw bytes.
+    pub fn of_bytes(source: ByteSource<'a>, wanted: ArrayRequest<'a>) -> Self {
+        let header = NpyHeader { scalar: Scalar::U8, is_swapped: false, is_fortran: false, shape: vec![source.len()] };
         Self::new(source, header, 0, wanted)
     }
 
-    fn new(source: Source<'a>, header: Header, start: usize, wanted: Wanted<'a>) -> Self {
+    fn new(source: ByteSource<'a>, header: NpyHeader, start: usize, wanted: ArrayRequest<'a>) -> Self {
         let data = if wanted.is_used { elements(&header.shape) * header.scalar.bytes() } else { 0 };
-        source.report.expect(start + data);
+        source.report.add_total(start + data);
         source.report.advance(start);
         Self { source, header, start, wanted, row: 0, spare: None }
     }
 }
 
-impl Reader for File<'_> {
-    fn next(&mut self, most_rows: usize) -> Result<Batch, Error> {
+impl BatchReader for NpyFile<'_> {
+    fn next(&mut self, most_rows: usize) -> Result<RowBatch, Error> {
         let rows = self.row..self.row + most_rows.min(self.header.rows() - self.row);
         self.row = rows.end;
         let read = |buffer: &mut [u8], at| self.source.read_at(buffer, self.start + at);
         let value = self.header.read_rows(rows.clone(), self.wanted, self.spare.take(), read);
-        Ok(Batch { first_row: rows.start as u64, value: value.map_err(|cause| self.source.error(cause))? })
+        Ok(RowBatch { first_row: rows.start as u64, value: value.map_err(|cause| self.source.error(cause))? })
     }
 
     fn shape(&self) -> Result<Vec<usize>, Error> {
@@ -214,8 +217,8 @@ impl Reader for File<'_> {
 
 /// Reads a whole array from a stream of `len` bytes.
 #[cfg(feature = "matrix")]
-pub fn read(stream: &mut impl Read, len: usize, wanted: Wanted) -> Result<Value, Cause> {
-    let (header, _) = Header::read(stream, len, wanted)?;
+pub fn read(stream: &mut impl Read, len: usize, wanted: ArrayRequest) -> Result<Value, Cause> {
+    let (header, _) = NpyHeader::read(stream, len, wanted)?;
     header.read_rows(0..header.rows(), wanted, None, |buffer, _| stream.read_exact(buffer))
 }
 
@@ -238,7 +241,7 @@ fn to_row_major(column: &Column, shape: &[usize]) -> Result<Column, Cause> {
     Ok(rows)
 }
 
-/// What comes before the data. It is equally long for any number of rows.
+/// The header of a file. Its length does not depend on the number of rows, so a stream can rewrite it at the end.
 pub fn header(shape: &[usize], scalar: Scalar) -> Vec<u8> {
     let order = match scalar.bytes() {
         1 => '|',

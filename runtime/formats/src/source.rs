@@ -1,4 +1,6 @@
-//! Reading any part of a file from any thread, with a count of progress.
+//! The bytes of an input file, which any thread can read from any offset, and the report that reading fills in.
+//!
+//! All formats read through [`ByteSource`], so each of them handles pipes and notices a file that changes under it.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -15,13 +17,14 @@ use rayon::prelude::*;
 
 use crate::{Cause, Error};
 
-/// What a thread reads at a time. One alone copies from the system's cache at a fraction of the memory's speed.
-const SHARE: usize = 4 << 20;
+/// A long read is split among threads in pieces of this size, because one thread cannot copy from the page cache at the
+/// memory's full speed.
+const BYTES_PER_TASK: usize = 4 << 20;
 
-/// What reading has to tell: how far it has come, for another thread to show, and what it skipped.
+/// The progress of reading, which another thread may show, and notes for the user, such as a row that was skipped.
 #[derive(Default)]
 pub struct Report {
-    /// What is to be read of the files opened so far. Unused columns and skipped row groups of Parquet are not.
+    /// How much is to be read of the files opened so far. Unused columns and pruned row groups do not count.
     pub total_bytes: AtomicU64,
     pub read_bytes: AtomicU64,
     notes: Mutex<Vec<String>>,
@@ -36,7 +39,7 @@ impl Report {
         std::mem::take(&mut self.notes.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub(crate) fn expect(&self, bytes: usize) {
+    pub(crate) fn add_total(&self, bytes: usize) {
         self.total_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
     }
 
@@ -45,21 +48,22 @@ impl Report {
     }
 }
 
-pub trait Stream: Read + Seek + Send + Sync {}
+pub trait ReadSeek: Read + Seek + Send + Sync {}
 
-impl<T: Read + Seek + Send + Sync> Stream for T {}
+impl<T: Read + Seek + Send + Sync> ReadSeek for T {}
 
-/// A file is opened anew for each read, so that threads share no position, and a folder may hold any number.
+/// An input file. Each read opens it again, so that threads share no file position and a folder of many files does not
+/// run out of descriptors.
 #[derive(Clone)]
-pub struct Source<'a> {
+pub struct ByteSource<'a> {
     pub path: PathBuf,
     pub report: &'a Report,
-    place: Place,
+    contents: Contents,
 }
 
 #[derive(Clone)]
-enum Place {
-    File(Version),
+enum Contents {
+    File(FileStamp),
     Memory(SharedBytes),
 }
 
@@ -72,32 +76,33 @@ impl AsRef<[u8]> for SharedBytes {
     }
 }
 
+/// A file's size and time when it was first opened, to detect a change.
 #[derive(Clone, PartialEq)]
-struct Version {
+struct FileStamp {
     len: u64,
     modified: Option<SystemTime>,
 }
 
-impl From<Metadata> for Version {
+impl From<Metadata> for FileStamp {
     fn from(metadata: Metadata) -> Self {
         Self { len: metadata.len(), modified: metadata.modified().ok() }
     }
 }
 
-impl<'a> Source<'a> {
-    /// A pipe is read to its end at once.
+impl<'a> ByteSource<'a> {
+    /// A pipe is read to its end here, since it has no random access.
     pub fn open(path: &Path, report: &'a Report) -> io::Result<Self> {
         let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-        let place = match file.metadata()? {
-            metadata if metadata.is_file() => Place::File(metadata.into()),
-            _ => file.read_to_end(&mut bytes).map(|_| Place::Memory(SharedBytes(bytes.into())))?,
+        let contents = match file.metadata()? {
+            metadata if metadata.is_file() => Contents::File(metadata.into()),
+            _ => file.read_to_end(&mut bytes).map(|_| Contents::Memory(SharedBytes(bytes.into())))?,
         };
-        Ok(Self { path: path.to_owned(), report, place })
+        Ok(Self { path: path.to_owned(), report, contents })
     }
 
     /// The same file, with other contents.
     pub fn with_contents(&self, bytes: Vec<u8>) -> Self {
-        Self { place: Place::Memory(SharedBytes(bytes.into())), ..self.clone() }
+        Self { contents: Contents::Memory(SharedBytes(bytes.into())), ..self.clone() }
     }
 
     /// Adds a note about this file to the report.
@@ -106,9 +111,9 @@ impl<'a> Source<'a> {
     }
 
     pub fn len(&self) -> usize {
-        match &self.place {
-            Place::File(version) => version.len as usize,
-            Place::Memory(bytes) => bytes.0.len(),
+        match &self.contents {
+            Contents::File(stamp) => stamp.len as usize,
+            Contents::Memory(bytes) => bytes.0.len(),
         }
     }
 
@@ -117,25 +122,27 @@ impl<'a> Source<'a> {
     }
 
     pub fn file(&self) -> io::Result<File> {
-        let Place::File(version) = &self.place else { return Err(io::Error::other("it must be a file, and no pipe")) };
+        let Contents::File(stamp) = &self.contents else {
+            return Err(io::Error::other("this format cannot be read from a pipe"));
+        };
         let file = File::open(&self.path)?;
-        let is_same = Version::from(file.metadata()?) == *version;
+        let is_same = FileStamp::from(file.metadata()?) == *stamp;
         if is_same { Ok(file) } else { Err(io::Error::other("it changed while it was being read")) }
     }
 
-    /// It counts no progress.
-    pub fn stream(&self, start: usize) -> io::Result<Box<dyn Stream>> {
-        let mut stream: Box<dyn Stream> = match &self.place {
-            Place::File(_) => Box::new(self.file()?),
-            Place::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
+    /// A reader from an offset on. What it reads does not count as progress.
+    pub fn stream(&self, start: usize) -> io::Result<Box<dyn ReadSeek>> {
+        let mut stream: Box<dyn ReadSeek> = match &self.contents {
+            Contents::File(_) => Box::new(self.file()?),
+            Contents::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
         };
         stream.seek(SeekFrom::Start(start as u64))?;
         Ok(stream)
     }
 
-    /// It counts no progress.
+    /// A range of the bytes. They do not count as progress.
     pub fn peek(&self, range: Range<usize>) -> io::Result<Cow<'_, [u8]>> {
-        if let Place::Memory(bytes) = &self.place {
+        if let Contents::Memory(bytes) = &self.contents {
             return Ok(bytes.0[range].into());
         }
         let mut bytes = bytemuck::try_zeroed_vec(range.len()).map_err(|()| io::ErrorKind::OutOfMemory)?;
@@ -143,14 +150,15 @@ impl<'a> Source<'a> {
         Ok(bytes.into())
     }
 
+    /// Fills a buffer from an offset, on several threads if it is long.
     pub fn read_at(&self, buffer: &mut [u8], start: usize) -> io::Result<()> {
-        let read = |(index, share): (usize, &mut [u8])| {
-            self.stream(start + index * SHARE)?.read_exact(share).map(|()| self.report.advance(share.len()))
+        let read = |(index, piece): (usize, &mut [u8])| {
+            self.stream(start + index * BYTES_PER_TASK)?.read_exact(piece).map(|()| self.report.advance(piece.len()))
         };
-        if buffer.len() <= SHARE {
+        if buffer.len() <= BYTES_PER_TASK {
             read((0, buffer))
         } else {
-            buffer.par_chunks_mut(SHARE).enumerate().try_for_each(read)
+            buffer.par_chunks_mut(BYTES_PER_TASK).enumerate().try_for_each(read)
         }
     }
 
@@ -164,20 +172,23 @@ impl<'a> Source<'a> {
 
 /// A stream whose reads count as progress.
 #[cfg(any(feature = "arrow", feature = "matrix"))]
-pub struct Counted<'a, S>(pub S, pub &'a Report);
+pub struct ProgressReader<'a, S> {
+    pub stream: S,
+    pub report: &'a Report,
+}
 
 #[cfg(any(feature = "arrow", feature = "matrix"))]
-impl<S: Read> Read for Counted<'_, S> {
+impl<S: Read> Read for ProgressReader<'_, S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let most = buffer.len().min(SHARE);
-        self.0.read(&mut buffer[..most]).inspect(|&len| self.1.advance(len))
+        let most = buffer.len().min(BYTES_PER_TASK);
+        self.stream.read(&mut buffer[..most]).inspect(|&len| self.report.advance(len))
     }
 }
 
 #[cfg(any(feature = "arrow", feature = "matrix"))]
-impl<S: Seek> Seek for Counted<'_, S> {
+impl<S: Seek> Seek for ProgressReader<'_, S> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.0.seek(to)
+        self.stream.seek(to)
     }
 }
 

@@ -1,10 +1,12 @@
-//! The short print of a value, for people.
+//! Formats a value for the terminal, which is how the commands print an output without `--json`.
+//!
+//! A table is laid out in columns, and an array as nested lists. The middle of a long axis is left out.
 
 use gc_plan::{Element, Scalar, Value, array_type};
 use unicode_width::UnicodeWidthStr;
 
-use crate::cell::{Cell, Kind, Shown, Viewer};
-use crate::json::Layout;
+use crate::cell::{Cell, CellFormatter, CellText, CellType};
+use crate::json::ElementTree;
 use crate::{is_table, sparse};
 
 /// An array of up to this many cells is shown whole.
@@ -12,13 +14,13 @@ const MOST_IN_FULL: usize = 64;
 const LINE_WIDTH: usize = 100;
 /// How many rows show at each end of a table.
 const TABLE_EDGE: usize = 20;
-/// In characters.
+/// A longer string is cut to this many characters.
 const LONGEST_STRING: usize = 60;
 
-/// A summary depends only on so many rows at each end.
+/// A summary shows no more than this many rows from each end, so a stream need keep only those.
 pub const SUMMARY_ROWS: usize = MOST_IN_FULL;
 
-/// A value's name, type and contents, with the middle of each long axis left out. `missing` more rows stood in its middle.
+/// A value's name, type and contents. `missing` counts the rows that were already dropped from its middle.
 pub fn summary(name: &str, element: &Element, value: &Value, missing: usize) -> String {
     let extents = value.shape.iter().enumerate().map(|(axis, extent)| extent + if axis == 0 { missing } else { 0 });
     let heading = format!("{name}: {}", array_type(element, extents.map(|extent| extent.to_string()).collect()));
@@ -43,22 +45,22 @@ fn contents(heading: &str, element: &Element, value: &Value) -> String {
         3 => 2,
         _ => 1,
     };
-    let view = View { layout: Layout::new(element), cells, value, edge };
-    match if is_table { view.table() } else { view.array(&value.shape, 0, 2) } {
+    let summary = Summary { tree: ElementTree::new(element), cells, value, edge };
+    match if is_table { summary.table() } else { summary.array(&value.shape, 0, 2) } {
         text if text.contains('\n') => format!("{heading}\n  {text}"),
         text => format!("{heading} {text}"),
     }
 }
 
-struct View<'a> {
-    layout: Layout<'a>,
+struct Summary<'a> {
+    tree: ElementTree<'a>,
     cells: Vec<Cell>,
     value: &'a Value,
     /// How many items show at each end of an axis.
     edge: usize,
 }
 
-impl View<'_> {
+impl Summary<'_> {
     /// The items that show along an axis.
     fn items(&self, extent: usize, item: impl Fn(usize) -> String) -> Vec<String> {
         if extent <= 2 * self.edge + 1 {
@@ -67,14 +69,14 @@ impl View<'_> {
         (0..self.edge).map(&item).chain(["...".to_owned()]).chain((extent - self.edge..extent).map(&item)).collect()
     }
 
-    /// Numbers stand at the right of their columns, and the rest at the left.
+    /// Numbers are aligned to the right, and other values to the left.
     fn table(&self) -> String {
         let column = |cell: &Cell| {
             let mut texts = self.items(self.value.len(), |row| self.cell(cell, row, ""));
             let width = texts.iter().map(|text| text.width()).fold(cell.name().width(), usize::max);
             texts.splice(..0, [cell.name(), "-".repeat(width)]);
-            let pad = |text: String| match (cell.kind, " ".repeat(width - text.width())) {
-                (Kind::Str | Kind::Date | Kind::Scalar(Scalar::Bool), spaces) => text + &spaces,
+            let pad = |text: String| match (cell.cell_type, " ".repeat(width - text.width())) {
+                (CellType::Str | CellType::Date | CellType::Scalar(Scalar::Bool), spaces) => text + &spaces,
                 (_, spaces) => spaces + &text,
             };
             texts.into_iter().map(pad).collect()
@@ -84,9 +86,9 @@ impl View<'_> {
         (0..columns[0].len()).map(|at| line(at).trim_end().to_owned()).collect::<Vec<_>>().join("\n  ")
     }
 
-    /// The sub-array that is number `index` among those of its shape, written from column `indent`.
+    /// Formats the sub-array at `index` among those of this shape. Its later lines are indented by `indent`.
     fn array(&self, shape: &[usize], index: usize, indent: usize) -> String {
-        let [extent, ref inner @ ..] = *shape else { return self.element(&self.layout, index) };
+        let [extent, ref inner @ ..] = *shape else { return self.element(&self.tree, index) };
         let items = self.items(extent, |at| self.array(inner, index * extent + at, indent + 1));
         let line = items.join(", ");
         if inner.is_empty() && (self.value.columns.len() == 1 || line.len() <= LINE_WIDTH) {
@@ -95,13 +97,13 @@ impl View<'_> {
         format!("[{}]", items.join(&format!(",\n {:indent$}", "")))
     }
 
-    fn element(&self, layout: &Layout, index: usize) -> String {
-        match layout {
-            Layout::Cell(cell) => self.cell(&self.cells[*cell], index, "\""),
-            Layout::Tuple(fields) => {
+    fn element(&self, tree: &ElementTree, index: usize) -> String {
+        match tree {
+            ElementTree::Cell(cell) => self.cell(&self.cells[*cell], index, "\""),
+            ElementTree::Tuple(fields) => {
                 format!("({})", fields.iter().map(|field| self.element(field, index)).collect::<Vec<_>>().join(", "))
             }
-            Layout::Record(fields) => {
+            ElementTree::Record(fields) => {
                 let fields = fields.iter().map(|(name, field)| format!("{name}: {}", self.element(field, index)));
                 format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
             }
@@ -109,11 +111,11 @@ impl View<'_> {
     }
 
     fn cell(&self, cell: &Cell, index: usize, quote: &str) -> String {
-        match Viewer::new(&self.value.columns).show(cell, index) {
-            Shown::Null => "null".to_owned(),
-            Shown::Bare(text) | Shown::Word(text) => text.to_owned(),
-            Shown::Str("null") => r#""null""#.to_owned(),
-            Shown::Str(text) => format!("{quote}{}{quote}", crate::number::shortened(text, LONGEST_STRING)),
+        match CellFormatter::new(&self.value.columns).format(cell, index) {
+            CellText::Null => "null".to_owned(),
+            CellText::Bare(text) | CellText::Word(text) => text.to_owned(),
+            CellText::Str("null") => r#""null""#.to_owned(),
+            CellText::Str(text) => format!("{quote}{}{quote}", crate::number::shortened(text, LONGEST_STRING)),
         }
     }
 }

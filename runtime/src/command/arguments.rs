@@ -1,4 +1,4 @@
-//! The arguments of the run command.
+//! The arguments of the run command, as `clap` parses them. The comments on the fields are the text of `--help`.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

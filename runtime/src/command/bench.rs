@@ -1,4 +1,4 @@
-//! `--bench` and `--profile`.
+//! `--bench`, which times repeated runs and prints a line of JSON, and the tables that `--profile` prints.
 
 use std::io::Write;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use crate::{FormatShare, KernelProfile, MatrixProfile, Session};
 
 /// Runs are repeated for about this long.
 const USUAL_TIME: Duration = Duration::from_millis(100);
-/// Slow ones take up to this long, to get [`ENOUGH_RUNS`].
+/// Slow runs are repeated for up to this long, to reach [`ENOUGH_RUNS`].
 const LONGEST_TIME: Duration = Duration::from_secs(1);
 const ENOUGH_RUNS: u128 = 10;
 const MOST_RUNS: u128 = 1000;

@@ -1,4 +1,4 @@
-//! The errors of the run command, and their exit statuses.
+//! The errors of the run command, the advice that is added to some of them, and their exit statuses.
 
 use std::io;
 use std::path::PathBuf;
@@ -58,7 +58,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// For the errors of a whole run.
+    /// Adds the advice to stream, if a run with whole inputs ran out of memory.
     pub(super) fn advising_to_stream(self) -> Self {
         let is_out_of_memory = match &self {
             Self::TooMuchData(_) => true,
@@ -71,7 +71,7 @@ impl Error {
         if is_out_of_memory { Self::NeedsStream(self.into()) } else { self }
     }
 
-    /// For the errors of a streamed run.
+    /// Adds the advice to raise `--memory`, if a stream ran out of memory.
     pub(super) fn advising_more_memory(self) -> Self {
         match self {
             Self::Run(error @ RunError::OutOfMemory { .. }) => Self::StreamNeedsMemory(error),

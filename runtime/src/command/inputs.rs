@@ -1,4 +1,5 @@
-//! Finds and reads each input: by name, else from `--inputs`, else its default.
+//! Finds and reads each input: from its `NAME=VALUE` argument, or else from the folder of `--inputs`, or else its
+//! default.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use super::error::position;
 use super::{Error, RunArguments, progress, tell};
 use crate::RunError;
 
-pub(super) type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 
 impl RunArguments {
     /// The value of each input, and of each size.
@@ -36,7 +37,7 @@ impl RunArguments {
         Ok(())
     }
 
-    /// With a program, the files of leaves that it does not use are not read.
+    /// Reads every input and checks their shapes. If a program is given, the columns that it does not use are not read.
     pub(super) fn read_inputs(
         &self,
         signature: &Signature,
@@ -101,7 +102,7 @@ impl RunArguments {
         from_value: impl Fn(Value) -> T,
     ) -> Result<T, Error> {
         let input = &signature.inputs[index];
-        let find = || -> Result<_, Cause> {
+        let find = || -> Result<_, BoxedError> {
             Ok(match (given(&self.values, &input.name), &self.input_folder) {
                 (Some(text), _) if names_file(text, input) => Some(from_file(Path::new(text))?),
                 (Some(text), _) => Some(from_value(gc_formats::json::read_argument(text, input)?)),
@@ -121,7 +122,7 @@ impl RunArguments {
         }
     }
 
-    /// Notes that name the files behind a wrong shape.
+    /// Lines for a shape error, which say where the inputs at fault came from.
     fn sources(&self, signature: &Signature, error: &BindError) -> String {
         let source = |input @ Input { name, .. }: &Input| match (given(&self.values, name), &self.input_folder) {
             (Some(text), _) if names_file(text, input) => format!("\n  note: `{name}` was read from `{text}`"),
@@ -151,11 +152,12 @@ fn given<'a>(assignments: &'a [(String, String)], input: &str) -> Option<&'a str
     assignments.iter().find(|(name, _)| name == input).map(|(_, text)| text.as_str())
 }
 
-/// Whether a value is a file's name. One with an unknown extension counts, so that its error can say so.
+/// Whether an argument is a file's name and not JSON. An unknown extension counts, so that the error can list the known
+/// ones.
 fn names_file(text: &str, input: &Input) -> bool {
     let path = Path::new(text);
     if input.extents.is_empty() && *input.element.required() == Element::Str {
-        // No other format holds a lone string.
+        // Only JSON holds a single string, so any other name is the string itself.
         return Format::of(path).is_ok_and(|format| format == Format::Json);
     }
     let is_json = text.trim_start().starts_with(['[', '{', '"'])

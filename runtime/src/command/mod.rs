@@ -1,4 +1,8 @@
-//! The run command, as `gc-run` and `gc run` share it: from its arguments to its outputs.
+//! The run command, which `gc-run` and `gc run` share.
+//!
+//! It checks the arguments against the graph's signature, reads the inputs, runs them whole in a `Session` or in
+//! batches as a stream, and then saves and prints the outputs. Each `run_` method does all of that for one kind of
+//! device.
 
 mod arguments;
 mod bench;
@@ -20,7 +24,7 @@ use self::bench::Bench;
 use self::console::tell;
 pub use self::console::{print, print_completions, silence_caught_panics, survive_file_size_limit};
 pub use self::error::{Error, exit};
-use self::timeout::Timer;
+use self::timeout::Watchdog;
 use crate::streaming::Streaming;
 use crate::{Device, DeviceChoice, GpuError, Opened, Preferences, RunError, Session};
 
@@ -32,7 +36,7 @@ fn tell_device(name: &str, fallback: Option<GpuError>) {
 }
 
 impl RunArguments {
-    /// The whole command, for an artifact.
+    /// Runs an artifact on the GPU or the CPU.
     pub fn run_artifact(&self, artifact: &Artifact, choice: DeviceChoice) -> Result<(), Error> {
         let signature = &artifact.plan().signature;
         self.check(signature)?;
@@ -47,7 +51,7 @@ impl RunArguments {
         self.run_whole(signature, program, device).map_err(Error::advising_to_stream)
     }
 
-    /// The whole command, on a device that has the program's kernels loaded.
+    /// Runs a program on a device that already has its kernels, such as the emulator.
     pub fn run_program(
         &self,
         signature: &Signature,
@@ -59,7 +63,7 @@ impl RunArguments {
         self.run_whole(signature, program, device).map_err(Error::advising_to_stream)
     }
 
-    /// The whole command, for a function from inputs and sizes to outputs.
+    /// Runs a function from the inputs and their sizes to the outputs, such as the interpreter.
     pub fn run_function<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
         &self,
         signature: &Signature,
@@ -68,7 +72,7 @@ impl RunArguments {
     ) -> Result<(), Error> {
         self.check(signature)?;
         tell_device(device, None);
-        let timer = Timer::start(self.timeout);
+        let watchdog = Watchdog::start(self.timeout);
         let (inputs, sizes) = self.inputs(signature)?;
         let mut call = || function(&inputs, &sizes).map_err(|cause| Error::Function(cause.into()));
         let start = Instant::now();
@@ -80,7 +84,7 @@ impl RunArguments {
         let bench =
             self.bench.then(|| Bench::measure(device, start.elapsed(), |runs, _| (0..runs).map(&mut time).collect()));
         let bench = bench.transpose()?;
-        drop(timer);
+        drop(watchdog);
         self.write_outputs(signature, &outputs)?;
         if self.profile {
             tell(format_args!("note: the {device} has no kernels to profile"));
@@ -94,7 +98,7 @@ impl RunArguments {
         program: &HostProgram,
         mut device: Box<dyn Device>,
     ) -> Result<(), Error> {
-        let timer = Timer::start(self.timeout);
+        let watchdog = Watchdog::start(self.timeout);
         let available = self.memory.unwrap_or(u64::MAX).min(device.free_memory().map_err(RunError::from)?);
         let mut session = Session::new(signature, program, device)?;
         session.prefer(self.preferences());
@@ -104,7 +108,7 @@ impl RunArguments {
         let needed = columns.filter(|(_, place)| place.is_some()).map(|(column, _)| column.bytes().len() as u128).sum();
         let too_much = Error::TooMuchData(Shortage { needed, available });
         match session.bind_owned(inputs) {
-            // Packed, they may need less.
+            // Packing may shrink the inputs, so they count as too large only once binding them has been tried.
             Err(error) if error.is_out_of_memory() && needed > available.into() => return Err(too_much),
             Ok(()) if session.held_bytes() > available => return Err(too_much),
             bound => bound?,
@@ -115,12 +119,12 @@ impl RunArguments {
 
         let profile = self.profile.then(|| session.profile()).transpose()?;
         let bench = self.bench.then(|| Bench::of_session(&mut session, first_run)).transpose()?;
-        drop(timer);
+        drop(watchdog);
         if self.wants_outputs() {
             self.write_outputs(signature, &session.outputs()?)?;
         }
         match profile.map(|kernels| bench::profile_table(&kernels) + &bench::cocktail_tables(session.matrices())) {
-            // Standard output is then for JSON alone.
+            // With `--json`, standard output holds nothing but JSON.
             Some(table) if self.json => tell(format_args!("{table}")),
             Some(table) => print(|out| writeln!(out, "{table}"))?,
             None => {}
@@ -132,7 +136,7 @@ impl RunArguments {
         Preferences { is_reused: self.bench || self.profile, sparse_format: self.sparse_format, no_pack: self.no_pack }
     }
 
-    /// Finds a wrong call before any work is done.
+    /// Checks the names and files in the arguments, so that a wrong call fails before any work is done.
     pub fn check(&self, signature: &Signature) -> Result<(), Error> {
         self.check_input_names(signature)?;
         self.saved_outputs(signature).map(drop)

@@ -1,4 +1,5 @@
-//! Prints and saves the outputs.
+//! Saves the outputs to the files of `-o` and `--save`, and prints them. A stream hands over its rows as it produces
+//! them.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -40,21 +41,21 @@ impl RunArguments {
 
     /// Writes the files that were asked for, and then prints.
     pub(super) fn write_outputs(&self, signature: &Signature, values: &[Value]) -> Result<(), Error> {
-        Destinations::new(self, signature)?.finish(values.iter().map(Some))
+        OutputWriters::new(self, signature)?.finish(values.iter().map(Some))
     }
 }
 
 /// Where the outputs go. No file appears before all are complete.
-pub struct Destinations<'a> {
+pub struct OutputWriters<'a> {
     arguments: &'a RunArguments,
     signature: &'a Signature,
-    all: Vec<Destination<'a>>,
+    all: Vec<OutputWriter<'a>>,
 }
 
-struct Destination<'a> {
+struct OutputWriter<'a> {
     output: &'a Output,
     files: Vec<Appender>,
-    /// Of the rows that have been appended, those that will be printed, and how many are left out between them.
+    /// The appended rows that will be printed, and how many have been dropped from the middle.
     kept: Option<Value>,
     left_out: usize,
 }
@@ -63,10 +64,10 @@ fn failed(output: &Output) -> impl Fn(gc_formats::Error) -> Error {
     |cause| Error::Output { output: output.name.clone(), cause }
 }
 
-impl<'a> Destinations<'a> {
+impl<'a> OutputWriters<'a> {
     pub fn new(arguments: &'a RunArguments, signature: &'a Signature) -> Result<Self, Error> {
         let saved = arguments.saved_outputs(signature)?;
-        let destination = |(index, output @ Output { name, element, rank }): (usize, &'a Output)| {
+        let writer = |(index, output @ Output { name, element, rank }): (usize, &'a Output)| {
             let in_folder =
                 arguments.output_folder.iter().map(|to| Appender::create_in_folder(to, name, element, *rank));
             let own = saved.iter().filter(|it| it.0 == index).map(|(_, file)| Appender::create(file, element, *rank));
@@ -74,12 +75,12 @@ impl<'a> Destinations<'a> {
             if arguments.no_formula_escape {
                 files.iter_mut().for_each(Appender::keep_formulas);
             }
-            Ok(Destination { output, files, kept: None, left_out: 0 })
+            Ok(OutputWriter { output, files, kept: None, left_out: 0 })
         };
-        let all = signature.outputs.iter().enumerate().map(destination).collect::<Result<Vec<_>, Error>>()?;
+        let all = signature.outputs.iter().enumerate().map(writer).collect::<Result<Vec<_>, Error>>()?;
         let mut owners = HashMap::new();
-        for Destination { output, files, .. } in &all {
-            for file in files.iter().flat_map(Appender::files) {
+        for OutputWriter { output, files, .. } in &all {
+            for file in files.iter().flat_map(Appender::paths) {
                 if let Some(other) = owners.insert(file, &output.name).filter(|&other| *other != output.name) {
                     return Err(Error::SameFile { outputs: [other.clone(), output.name.clone()], file: file.into() });
                 }
@@ -89,7 +90,7 @@ impl<'a> Destinations<'a> {
     }
 
     pub fn append(&mut self, output: usize, rows: Value) -> Result<(), Error> {
-        let Destination { output, files, kept, left_out } = &mut self.all[output];
+        let OutputWriter { output, files, kept, left_out } = &mut self.all[output];
         files.iter_mut().try_for_each(|file| file.append(&rows)).map_err(failed(output))?;
         let mut shorten = |value: Value| match value.shape[0].checked_sub(2 * SUMMARY_ROWS) {
             Some(middle) if !self.arguments.json => {
@@ -110,10 +111,11 @@ impl<'a> Destinations<'a> {
         Ok(())
     }
 
-    /// Takes the value of each output that has not been appended to.
+    /// Completes the files, makes them appear, and prints. `values` has `None` for each output whose rows were
+    /// appended.
     pub fn finish<'v>(mut self, values: impl Iterator<Item = Option<&'v Value>>) -> Result<(), Error> {
         let (values, mut staged) = (Vec::from_iter(values), Vec::new());
-        for (Destination { output, files, .. }, value) in self.all.iter_mut().zip(&values) {
+        for (OutputWriter { output, files, .. }, value) in self.all.iter_mut().zip(&values) {
             for file in files.drain(..) {
                 let finished = if let Some(value) = value { file.finish_with(value) } else { file.finish() };
                 staged.push((*output, finished.map_err(failed(output))?));
@@ -132,7 +134,7 @@ impl<'a> Destinations<'a> {
         print(|out| {
             if self.arguments.json {
                 write!(out, "{{")?;
-                for (index, (Destination { output, .. }, value)) in shown.enumerate() {
+                for (index, (OutputWriter { output, .. }, value)) in shown.enumerate() {
                     write!(out, "{}", if index > 0 { ", " } else { "" })?;
                     json::write_string(out, &output.name)?;
                     write!(out, ": ")?;
@@ -140,7 +142,7 @@ impl<'a> Destinations<'a> {
                 }
                 writeln!(out, "}}")?;
             } else if !self.arguments.bench {
-                for (Destination { output, left_out, .. }, value) in shown {
+                for (OutputWriter { output, left_out, .. }, value) in shown {
                     writeln!(out, "{}", gc_formats::summary(&output.name, &output.element, value, *left_out))?;
                 }
             }

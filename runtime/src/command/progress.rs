@@ -1,4 +1,4 @@
-//! Progress bars, for work on a terminal that turns out to be long.
+//! Progress bars for reading and for loops. They show only on a terminal, and only once the work has taken a while.
 
 use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -28,7 +28,7 @@ pub fn while_looping<T>(rounds: &AtomicU64, work: impl FnOnce() -> T) -> T {
     })
 }
 
-/// Draws from a thread of its own, so that the work only has to count.
+/// Runs `work` while another thread draws the bar, so that the work only has to update its counters.
 fn watch<T>(template: &str, work: impl FnOnce() -> T, update: impl Fn(&ProgressBar) + Send) -> T {
     let (true, Ok(style)) = (io::stderr().is_terminal(), ProgressStyle::with_template(template)) else { return work() };
     let (working, ended) = mpsc::channel::<()>();

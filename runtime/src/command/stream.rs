@@ -1,38 +1,39 @@
-//! The run command for an artifact that streams: from the inputs' files to the outputs'.
+//! Runs an artifact that streams: opens the streamed inputs as batches, and appends each batch's rows to the output
+//! files.
 
 use gc_formats::Report;
 use gc_plan::Value;
 
 use super::inputs::tell_notes;
-use super::outputs::Destinations;
-use super::timeout::Timer;
+use super::outputs::OutputWriters;
+use super::timeout::Watchdog;
 use super::{Error, RunArguments, progress};
 use crate::RunError;
 use crate::streaming::{Given, Progress, Sources, Streaming};
 
 impl RunArguments {
-    /// Whether to run in batches, where the artifact can. Timing needs the inputs resident.
+    /// Whether to run in batches, if the artifact can. `--bench` and `--profile` need the whole inputs on the device.
     pub fn streams(&self) -> bool {
         !self.bench && !self.profile
     }
 
-    /// The whole command, but for naming the device.
+    /// Runs a stream whose device is open and has been announced.
     pub fn run_stream(&self, mut streaming: Streaming) -> Result<(), Error> {
-        let (timer, signature, report) = (Timer::start(self.timeout), streaming.signature().clone(), Report::default());
-        let (mut destinations, row_outputs) =
-            (Destinations::new(self, &signature)?, streaming.stream().row_outputs.clone());
-        let write =
-            |rows| row_outputs.iter().zip(rows).try_for_each(|(&output, rows)| destinations.append(output, rows));
+        let (watchdog, signature, report) =
+            (Watchdog::start(self.timeout), streaming.signature().clone(), Report::default());
+        let (mut writers, row_outputs) =
+            (OutputWriters::new(self, &signature)?, streaming.stream().row_outputs.clone());
+        let write = |rows| row_outputs.iter().zip(rows).try_for_each(|(&output, rows)| writers.append(output, rows));
         let rest = progress::while_reading(&report, || self.stream(&mut streaming, &report, write));
         tell_notes(&report);
         let rest = rest.map_err(Error::advising_more_memory)?;
-        drop(timer);
+        drop(watchdog);
         let mut rest = rest.iter();
         let value = |output| if row_outputs.contains(&output) { None } else { rest.next() };
-        destinations.finish((0..signature.outputs.len()).map(value))
+        writers.finish((0..signature.outputs.len()).map(value))
     }
 
-    /// Gives `write` each batch's rows of the row-wise outputs, and then gives the others.
+    /// Runs all batches, passing the rows of the row-wise outputs to `write`. Returns the other outputs.
     fn stream(
         &self,
         streaming: &mut Streaming,

@@ -1,11 +1,13 @@
-//! `--timeout`. Nothing can interrupt a kernel, but every device drops the work of a process that has ended.
+//! `--timeout`: a watchdog thread that ends the process when the time is up.
+//!
+//! A running kernel cannot be interrupted, but every device drops the work of a process that has ended.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// Takes the cursor back over a progress bar.
+/// Erases any progress bar from the current line.
 const CLEAR_LINE: &str = "\r\x1b[2K";
 
 #[derive(Debug, thiserror::Error)]
@@ -17,11 +19,11 @@ pub fn seconds(text: &str) -> Result<Duration, NotSeconds> {
     Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
-/// Ends the process unless it is dropped in time. If the time is up, dropping it never returns, so what follows
-/// either runs undisturbed or not at all.
-pub struct Timer(Option<(Sender<()>, JoinHandle<()>)>);
+/// Ends the process unless it is dropped in time. Once the time is up, dropping it never returns, so the code after the
+/// drop, which writes the outputs, either runs to its end or does not start.
+pub struct Watchdog(Option<(Sender<()>, JoinHandle<()>)>);
 
-impl Timer {
+impl Watchdog {
     pub fn start(limit: Option<Duration>) -> Self {
         Self(limit.map(|limit| {
             let (running, stopped) = mpsc::channel();
@@ -35,7 +37,7 @@ impl Timer {
     }
 }
 
-impl Drop for Timer {
+impl Drop for Watchdog {
     fn drop(&mut self) {
         if let Some((running, watcher)) = self.0.take() {
             drop(running);

@@ -30,9 +30,9 @@ impl Streaming {
         write: impl FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<(), E> {
         if self.stages.contains_key(&gc_plan::StreamPart::Prune)
-            && let Some(Statistics { least, most, is_known }) = each[0].statistics()
+            && let Some(Statistics { min, max, is_known }) = each[0].statistics()
         {
-            let ruled_out = self.ruled_out(shared, [least, most], &is_known)?;
+            let ruled_out = self.ruled_out(shared, [min, max], &is_known)?;
             each[0].skip(&ruled_out);
             if let skipped @ 1.. = ruled_out.iter().filter(|&&is_ruled_out| is_ruled_out).count() {
                 report.note(format!(

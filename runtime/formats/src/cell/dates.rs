@@ -1,4 +1,5 @@
-//! Dates as people and spreadsheets write them: `2024/3/1`, `01.03.2024`, `1 Mar 2024`, `March 1, 2024`.
+//! Parses dates as people and spreadsheets write them (`2024/3/1`, `01.03.2024`, `1 Mar 2024`, `March 1, 2024`), and
+//! ISO 8601 times. A date that could be read in two ways is an error, never a guess.
 
 use chrono::{DateTime, Month, NaiveDateTime};
 use gc_plan::date;
@@ -6,16 +7,16 @@ use gc_plan::date;
 use super::CellError;
 use crate::number::excerpt;
 
-/// Of the first two numbers in `01/03/2024`.
+/// Whether the day or the month comes first in a date such as `01/03/2024`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Order {
+pub enum DateOrder {
     DayFirst,
     MonthFirst,
 }
 
-impl Order {
-    /// The only order in which a field is a date.
-    pub fn shown_by(field: &str) -> Option<Self> {
+impl DateOrder {
+    /// The order that a field proves, by being a valid date in only one of the two.
+    pub fn proved_by(field: &str) -> Option<Self> {
         match [Self::DayFirst, Self::MonthFirst].map(|order| order.days(field)) {
             [Some(_), None] => Some(Self::DayFirst),
             [None, Some(_)] => Some(Self::MonthFirst),
@@ -23,7 +24,7 @@ impl Order {
         }
     }
 
-    /// The year must have four digits, and any time must be midnight in its own zone.
+    /// Parses a date in this order. The year must have four digits, and any time must be midnight in its own zone.
     fn days(self, field: &str) -> Option<i32> {
         let field = match field.find(':') {
             Some(colon) => {
@@ -50,14 +51,15 @@ impl Order {
     }
 }
 
-/// With no known order, the field must mean one day in either.
-pub fn days(field: &str, order: Option<Order>) -> Result<i32, CellError> {
+/// Parses a date to days since 1970. If the order is not known, the field must not depend on it.
+pub fn days(field: &str, order: Option<DateOrder>) -> Result<i32, CellError> {
     if let Some(days) = date::parse(field.as_bytes()) {
         return Ok(days);
     }
-    // Those who write points put the day first.
-    let order = order.or_else(|| (field.matches('.').count() == 2 && !field.contains('/')).then_some(Order::DayFirst));
-    match [Order::DayFirst, Order::MonthFirst].map(|either| order.unwrap_or(either).days(field)) {
+    // Locales that write dates with points put the day first.
+    let order =
+        order.or_else(|| (field.matches('.').count() == 2 && !field.contains('/')).then_some(DateOrder::DayFirst));
+    match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|either| order.unwrap_or(either).days(field)) {
         [Some(one), Some(other)] if one != other => Err(CellError::DateOrder(excerpt(field))),
         [one, other] => one.or(other).ok_or_else(|| CellError::NotADate(excerpt(field))),
     }

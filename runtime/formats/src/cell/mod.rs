@@ -1,23 +1,30 @@
-//! Cells: the parts of an element that are no tuple or record. Each is one column of a table, and one or more leaves.
+//! Converts the cells of a table between a file's values and the columns of a `Value`. JSON, text and Arrow all use it.
+//!
+//! A *cell* is a field that is no tuple or record, so it is one column of a file. In memory it has one or more
+//! *leaves*, each a plain array: a `decimal(2)?` has a null flag, a high word and a low word.
+//!
+//! To read, a thread converts values into a [`CellBuffer`] and copies them to its own [`OutputSlice`] of the columns
+//! that a [`CellBuilder`] holds. To write, a [`CellFormatter`] turns each value into text.
 
+mod buffer;
+mod builder;
 pub mod dates;
-mod piece;
-mod slot;
-mod store;
-mod strings;
+mod dictionary;
+mod slice;
 
 use std::fmt;
 use std::ops::Range;
 
 use gc_plan::{Column, Element, Scalar, date, decimal};
 
-pub use self::piece::Piece;
-pub use self::slot::{Fill, Slot};
-pub use self::store::{Stop, Store};
-use crate::number::{self, NumberError, Printer};
+pub use self::buffer::CellBuffer;
+pub use self::builder::{CellBuilder, FillError};
+pub use self::slice::{CellSource, OutputSlice};
+use crate::number::{self, NumberError, NumberPrinter};
 
+/// A cell's type, apart from whether it may be null.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum CellType {
     Scalar(Scalar),
     Date,
     Decimal { digits: u8, scale: u8 },
@@ -26,10 +33,11 @@ pub enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct Cell {
-    /// The fields that lead to it.
+    /// The names of the nested fields that lead to it.
     pub path: Vec<String>,
-    pub kind: Kind,
+    pub cell_type: CellType,
     pub is_optional: bool,
+    /// Its range among the element's leaves.
     pub leaves: Range<usize>,
 }
 
@@ -48,11 +56,11 @@ pub enum CellError {
     #[error("`{0}` is not a string in double quotes")]
     NotAString(String),
     #[error("the value is null (which needs `{0}?` rather than `{0}`)")]
-    Null(Kind),
+    Null(CellType),
 }
 
 /// A cell's value as text.
-pub enum Shown<'a> {
+pub enum CellText<'a> {
     Null,
     /// A finite number, `true` or `false`.
     Bare(&'a str),
@@ -62,30 +70,31 @@ pub enum Shown<'a> {
 }
 
 impl Cell {
-    /// `digits` has those of the first decimals. Any others have the most.
+    /// The cells of an element. `digits` has the declared digits of each decimal in turn; past its end, the maximum
+    /// applies.
     pub fn all(element: &Element, digits: &[u8]) -> Vec<Self> {
         let mut digits = digits.iter().copied();
         let cell = |((cell, leaves), path): ((&Element, _), _)| {
-            let kind = match *cell.required() {
-                Element::Scalar(scalar) => Kind::Scalar(scalar),
-                Element::Date => Kind::Date,
+            let cell_type = match *cell.required() {
+                Element::Scalar(scalar) => CellType::Scalar(scalar),
+                Element::Date => CellType::Date,
                 Element::Decimal(scale) => {
-                    Kind::Decimal { digits: digits.next().unwrap_or(decimal::MOST_DIGITS), scale }
+                    CellType::Decimal { digits: digits.next().unwrap_or(decimal::MOST_DIGITS), scale }
                 }
-                Element::Str => Kind::Str,
+                Element::Str => CellType::Str,
                 _ => unreachable!("a sparse matrix is not taken by cells"),
             };
-            Self { path, kind, is_optional: cell.is_optional(), leaves }
+            Self { path, cell_type, is_optional: cell.is_optional(), leaves }
         };
         element.cells().into_iter().zip(paths(element)).map(cell).collect()
     }
 
-    /// As a table's column, such as `position.0`.
+    /// The name of its column in a file, such as `position.0`.
     pub fn name(&self) -> String {
         self.path.join(".")
     }
 
-    /// Among the columns of a whole value, those after any `is_null`.
+    /// Picks the cell's leaves from all those of a value, without the null flag.
     pub fn values<'a>(&self, columns: &'a [Column]) -> &'a [Column] {
         &columns[self.leaves.clone()][self.is_optional.into()..]
     }
@@ -106,44 +115,46 @@ fn paths(element: &Element) -> Vec<Vec<String>> {
     }
 }
 
-/// The unscaled value in the columns `high` and `low`.
+/// The unscaled value of a decimal, from its high and low leaves.
 pub fn unscaled(columns: &[Column], index: usize) -> i128 {
     decimal::join([0, 1].map(|leaf| columns[leaf].get(index) as i64))
 }
 
 /// Turns the cells of one value into text.
-pub struct Viewer<'a> {
+pub struct CellFormatter<'a> {
     columns: &'a [Column],
-    printer: Printer,
+    printer: NumberPrinter,
     text: String,
 }
 
-impl<'a> Viewer<'a> {
+impl<'a> CellFormatter<'a> {
     pub fn new(columns: &'a [Column]) -> Self {
-        Self { columns, printer: Printer::default(), text: String::new() }
+        Self { columns, printer: NumberPrinter::default(), text: String::new() }
     }
 
-    pub fn show(&mut self, cell: &Cell, index: usize) -> Shown<'_> {
+    pub fn format(&mut self, cell: &Cell, index: usize) -> CellText<'_> {
         let columns = cell.values(self.columns);
         let bits = columns[0].get(index);
-        match cell.kind {
-            _ if cell.is_null(self.columns, index) => Shown::Null,
-            Kind::Scalar(scalar) if number::is_finite(bits, scalar) => Shown::Bare(self.printer.print(bits, scalar)),
-            Kind::Scalar(scalar) => Shown::Word(self.printer.print(bits, scalar)),
-            Kind::Date => {
+        match cell.cell_type {
+            _ if cell.is_null(self.columns, index) => CellText::Null,
+            CellType::Scalar(scalar) if number::is_finite(bits, scalar) => {
+                CellText::Bare(self.printer.print(bits, scalar))
+            }
+            CellType::Scalar(scalar) => CellText::Word(self.printer.print(bits, scalar)),
+            CellType::Date => {
                 self.text = date::text(bits as i32);
-                Shown::Word(&self.text)
+                CellText::Word(&self.text)
             }
-            Kind::Decimal { scale, .. } => {
+            CellType::Decimal { scale, .. } => {
                 self.text = decimal::text(unscaled(columns, index), scale);
-                Shown::Bare(&self.text)
+                CellText::Bare(&self.text)
             }
-            Kind::Str => Shown::Str(columns[0].string(index)),
+            CellType::Str => CellText::Str(columns[0].string(index)),
         }
     }
 }
 
-impl Kind {
+impl CellType {
     fn element(self) -> Element {
         match self {
             Self::Scalar(scalar) => Element::Scalar(scalar),
@@ -154,7 +165,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for CellType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.element().fmt(f)
     }

@@ -2,7 +2,7 @@
 
 use super::spelling;
 
-/// So many rows show how a column is written.
+/// How a column is written is judged from this many rows.
 const SAMPLE_ROWS: usize = 1000;
 
 pub enum Verdict {

@@ -1,7 +1,7 @@
-//! Arrays of rank 1 or 2 as `.csv` and `.tsv`, however a person or a spreadsheet saved them.
+//! Reads and writes dense arrays of rank 1 or 2 as `.csv` and `.tsv`. Tables in those formats are in `table::text`.
 //!
-//! Rows of words above the numbers are titles or headers, and a note says that they were skipped. From the first row
-//! with a number on, every row that is not empty must be all numbers.
+//! Rows of words above the numbers are titles or headers, and are skipped with a note. From the first row with a number
+//! on, every row that is not empty must be all numbers.
 
 pub mod default_header;
 mod rows;
@@ -13,12 +13,12 @@ use std::ops::Range;
 use gc_plan::{Column, Scalar, Value};
 
 use self::default_header::Verdict;
-use self::rows::{Rows, Sheet};
-use self::spelling::{Mark, Speller};
-use crate::batches::Reader;
-use crate::dense::Wanted;
-use crate::number::{self, NumberError, Printer, excerpt};
-use crate::{Batch, Cause, Error, Source};
+use self::rows::{DelimitedFile, RowCursor};
+use self::spelling::{DecimalMark, NumberFormat};
+use crate::batches::BatchReader;
+use crate::dense::ArrayRequest;
+use crate::number::{self, NumberError, NumberPrinter, excerpt};
+use crate::{ByteSource, Cause, Error, RowBatch};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DelimitedError {
@@ -55,42 +55,52 @@ pub enum FieldError {
     OpenQuote,
 }
 
-fn at(rows: &Rows, index: usize, cause: FieldError) -> Cause {
+fn at(rows: &RowCursor, index: usize, cause: FieldError) -> Cause {
     DelimitedError::Field { line: rows.line(), column: index + 1, cause }.into()
 }
 
-/// A file that has numbers.
-pub struct Numbers<'a> {
-    /// On the next row, unless the file has ended.
-    rows: Rows<'a>,
+/// Reads the rows of a file that has at least one number.
+pub struct DenseReader<'a> {
+    /// A cursor on the next row, unless the file has ended.
+    rows: RowCursor<'a>,
     has_ended: bool,
-    speller: Speller,
-    wanted: Wanted<'a>,
-    /// That of the first row of numbers, and the fields that it fills.
+    number_format: NumberFormat,
+    wanted: ArrayRequest<'a>,
+    /// The line of the first row of numbers.
     first_line: usize,
+    /// The fields that the first row fills, and that every row must fill.
     span: Range<usize>,
-    /// The array's rows and the file's bytes that have been given.
-    done: (usize, usize),
+    rows_given: usize,
+    bytes_reported: usize,
 }
 
-impl<'a> Numbers<'a> {
-    /// Notes in the report what it skips.
-    pub fn open(source: Source<'a>, usual_separator: u8, wanted: Wanted<'a>) -> Result<Option<Self>, Cause> {
-        let sheet = Sheet::new(source, usual_separator)?;
-        let Some(FirstRow { rows, header, is_doubtful }) = first_row(&sheet)? else { return Ok(None) };
+impl<'a> DenseReader<'a> {
+    /// Gives `None` for a file with no rows. Any skipped header gets a note.
+    pub fn open(source: ByteSource<'a>, usual_separator: u8, wanted: ArrayRequest<'a>) -> Result<Option<Self>, Cause> {
+        let file = DelimitedFile::new(source, usual_separator)?;
+        let Some(FirstRow { rows, header, is_doubtful }) = first_row(&file)? else { return Ok(None) };
         if let Some(header) = header {
-            sheet.source.note(check_header(&header, &rows, wanted.extents.len())?);
+            file.source.note(check_header(&header, &rows, wanted.extents.len())?);
         } else if is_doubtful {
             let (line, text) = (rows.line(), excerpt(&rows.fields().collect::<Vec<_>>().join(",")));
-            sheet.source.note(format_args!(
+            file.source.note(format_args!(
                 "read line {line}, `{text}`, as numbers; if it is pandas' default header, save with `header=False`"
             ));
         }
-        let speller = Speller::new(mark(&sheet)?, sheet.separator);
+        let number_format = NumberFormat::new(mark(&file)?, file.separator);
         // A spreadsheet also saves the empty columns on both sides of the numbers.
         let filled = || rows.fields().enumerate().filter(|(_, field)| !field.is_empty()).map(|(index, _)| index);
         let span = filled().next().unwrap_or(0)..filled().last().unwrap_or(0) + 1;
-        Ok(Some(Self { first_line: rows.line(), rows, has_ended: false, speller, wanted, span, done: (0, 0) }))
+        Ok(Some(Self {
+            first_line: rows.line(),
+            rows,
+            has_ended: false,
+            number_format,
+            wanted,
+            span,
+            rows_given: 0,
+            bytes_reported: 0,
+        }))
     }
 
     fn read(&mut self, most_rows: usize) -> Result<Value, Cause> {
@@ -100,7 +110,9 @@ impl<'a> Numbers<'a> {
             let mut count = 0;
             for (index, field) in rows.fields().enumerate() {
                 if span.contains(&index) {
-                    column.push(value(field, &self.speller, wanted.scalar).map_err(|cause| at(rows, index, cause))?);
+                    column.push(
+                        value(field, &self.number_format, wanted.scalar).map_err(|cause| at(rows, index, cause))?,
+                    );
                     count += 1;
                 } else if !field.is_empty() {
                     return Err(at(rows, index, FieldError::Outside(self.first_line)));
@@ -111,7 +123,7 @@ impl<'a> Numbers<'a> {
             }
             self.has_ended = !rows.advance()?;
             if let Some(start) = rows.first_skipped.filter(|_| self.has_ended) {
-                rows.sheet.source.note(skipped_rows_note(rows.skipped_rows, rows.sheet.line(start)));
+                rows.file.source.note(skipped_rows_note(rows.skipped_rows, rows.file.line(start)));
             }
             if !self.has_ended && wanted.extents.len() == 1 && span.len() > 1 {
                 return Err(DelimitedError::NotAVector { line: self.first_line, width: span.len() }.into());
@@ -125,7 +137,7 @@ impl<'a> Numbers<'a> {
     }
 
     fn count(&self) -> Result<usize, Cause> {
-        let Some(FirstRow { mut rows, .. }) = first_row(&self.rows.sheet)? else { return Ok(0) };
+        let Some(FirstRow { mut rows, .. }) = first_row(&self.rows.file)? else { return Ok(0) };
         let mut lines = 1;
         while rows.advance()? {
             lines += 1;
@@ -134,17 +146,18 @@ impl<'a> Numbers<'a> {
     }
 }
 
-impl Reader for Numbers<'_> {
-    fn next(&mut self, most_rows: usize) -> Result<Batch, Error> {
-        let value = self.read(most_rows).map_err(|cause| self.rows.sheet.source.error(cause))?;
-        let (source, (first_row, bytes)) = (&self.rows.sheet.source, self.done);
-        self.done = (first_row + value.shape[0], if self.has_ended { source.len() } else { self.rows.end() });
-        source.report.advance(self.done.1 - bytes);
-        Ok(Batch { first_row: first_row as u64, value })
+impl BatchReader for DenseReader<'_> {
+    fn next(&mut self, most_rows: usize) -> Result<RowBatch, Error> {
+        let value = self.read(most_rows).map_err(|cause| self.rows.file.source.error(cause))?;
+        let (source, first_row) = (&self.rows.file.source, self.rows_given);
+        let bytes_read = if self.has_ended { source.len() } else { self.rows.end() };
+        source.report.advance(bytes_read - self.bytes_reported);
+        (self.rows_given, self.bytes_reported) = (first_row + value.shape[0], bytes_read);
+        Ok(RowBatch { first_row: first_row as u64, value })
     }
 
     fn shape(&self) -> Result<Vec<usize>, Error> {
-        Ok(self.shape_of(self.count().map_err(|cause| self.rows.sheet.source.error(cause))?))
+        Ok(self.shape_of(self.count().map_err(|cause| self.rows.file.source.error(cause))?))
     }
 }
 
@@ -152,23 +165,23 @@ pub fn skipped_rows_note(count: usize, first_line: usize) -> String {
     format!("skipped {count} row(s) in which every field is empty, the first on line {first_line}")
 }
 
-type Header = Vec<String>;
+type HeaderNames = Vec<String>;
 
 /// Where an array's numbers start.
 struct FirstRow<'a> {
-    rows: Rows<'a>,
-    header: Option<Header>,
+    rows: RowCursor<'a>,
+    header: Option<HeaderNames>,
     /// Whether that row could also be a header.
     is_doubtful: bool,
 }
 
 /// As [`first_numbers`], but past a header that is made of numbers.
-fn first_row<'a>(sheet: &Sheet<'a>) -> Result<Option<FirstRow<'a>>, Cause> {
-    let Some((mut rows, header)) = first_numbers(sheet)? else { return Ok(None) };
-    let Some((mut later, None)) = first_numbers(sheet)? else {
+fn first_row<'a>(file: &DelimitedFile<'a>) -> Result<Option<FirstRow<'a>>, Cause> {
+    let Some((mut rows, header)) = first_numbers(file)? else { return Ok(None) };
+    let Some((mut later, None)) = first_numbers(file)? else {
         return Ok(Some(FirstRow { rows, header, is_doubtful: false }));
     };
-    let first: Header = rows.fields().map(str::to_owned).collect();
+    let first: HeaderNames = rows.fields().map(str::to_owned).collect();
     // The column of row labels has no name.
     let labels = usize::from(first.len() > 1 && first[0].is_empty());
     let next_row = || later.advance().ok()?.then(|| later.fields().skip(labels).map(str::to_owned).collect());
@@ -177,11 +190,12 @@ fn first_row<'a>(sheet: &Sheet<'a>) -> Result<Option<FirstRow<'a>>, Cause> {
     Ok(Some(FirstRow { rows, header, is_doubtful: matches!(verdict, Verdict::Doubtful) }))
 }
 
-/// A cursor on the first row of numbers, with the last row of words above it. A file with no rows has none.
-fn first_numbers<'a>(sheet: &Sheet<'a>) -> Result<Option<(Rows<'a>, Option<Header>)>, Cause> {
-    let mut rows = sheet.rows()?;
-    let mut header: Option<Header> = None;
-    // The error of a skipped row that is a value after all, if the numbers come next and are one column.
+/// A cursor on the first row of numbers, and the last row of words above it. Gives `None` for a file with no rows.
+fn first_numbers<'a>(file: &DelimitedFile<'a>) -> Result<Option<(RowCursor<'a>, Option<HeaderNames>)>, Cause> {
+    let mut rows = file.rows()?;
+    let mut header: Option<HeaderNames> = None;
+    // If the numbers turn out to be one column, a skipped row just above them may have been a bad value and no title.
+    // This is the error to give then.
     let mut doubt = None;
     while rows.advance()? {
         if rows.swallows_numbers() {
@@ -198,12 +212,12 @@ fn first_numbers<'a>(sheet: &Sheet<'a>) -> Result<Option<(Rows<'a>, Option<Heade
             header = Some(rows.fields().map(str::to_owned).collect());
         } else {
             if let Some((start, cause)) = doubt.filter(|_| filled.len() == 1) {
-                return Err(DelimitedError::Field { line: sheet.line(start), column: 1, cause }.into());
+                return Err(DelimitedError::Field { line: file.line(start), column: 1, cause }.into());
             }
             return Ok(Some((rows, header)));
         }
     }
-    let mut rows = sheet.rows()?;
+    let mut rows = file.rows()?;
     if rows.advance()? {
         return Err(
             DelimitedError::NoNumbers(rows.line(), excerpt(&rows.fields().collect::<Vec<_>>().join(" "))).into()
@@ -212,13 +226,14 @@ fn first_numbers<'a>(sheet: &Sheet<'a>) -> Result<Option<(Rows<'a>, Option<Heade
     Ok(None)
 }
 
-/// Compares the last row of words with the first of numbers, and gives the note that says it was skipped.
-fn check_header(header: &[String], rows: &Rows, rank: usize) -> Result<String, Cause> {
+/// Checks that the header agrees with the first row of numbers, and gives the note that says it was skipped.
+fn check_header(header: &[String], rows: &RowCursor, rank: usize) -> Result<String, Cause> {
     let names: Vec<_> = header.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
     let filled = rows.fields().filter(|field| !field.is_empty()).count();
-    // Under one name, `1,5` may be a column's only number.
+    // Under a header of one name, `1,5` may be one number with a decimal comma.
     let line = rows.fields().collect::<Vec<_>>().join(",");
-    if (rank, header.len(), filled, rows.sheet.separator) == (1, 1, 2, b',') && Mark::Comma.plain(&line).is_some() {
+    if (rank, header.len(), filled, rows.file.separator) == (1, 1, 2, b',') && DecimalMark::Comma.plain(&line).is_some()
+    {
         return Err(DelimitedError::NotAVector { line: rows.line(), width: filled }.into());
     }
     for (index, (name, field)) in header.iter().zip(rows.fields()).enumerate() {
@@ -233,28 +248,28 @@ fn check_header(header: &[String], rows: &Rows, rank: usize) -> Result<String, C
     Ok(format!("skipped the text above line {}, which ends with `{}`", rows.line(), excerpt(&names.join(", "))))
 }
 
-/// The first decimal mark that a number shows.
-fn mark(sheet: &Sheet) -> Result<Option<Mark>, Cause> {
-    let mut rows = sheet.rows()?;
+/// The decimal mark of the first number that can be read with only one of the two.
+fn mark(file: &DelimitedFile) -> Result<Option<DecimalMark>, Cause> {
+    let mut rows = file.rows()?;
     while rows.advance()? {
-        if let Some(mark) = rows.fields().filter(|field| field.contains(['.', ','])).find_map(Mark::shown_by) {
+        if let Some(mark) = rows.fields().filter(|field| field.contains(['.', ','])).find_map(DecimalMark::proved_by) {
             return Ok(Some(mark));
         }
     }
     Ok(None)
 }
 
-fn value(field: &str, speller: &Speller, scalar: Scalar) -> Result<u64, FieldError> {
+fn value(field: &str, number_format: &NumberFormat, scalar: Scalar) -> Result<u64, FieldError> {
     match scalar {
         _ if field.is_empty() => Err(FieldError::Missing),
         Scalar::Bool => Ok(spelling::truth(field).ok_or_else(|| NumberError::NotABool(excerpt(field)))?.into()),
-        _ => Ok(number::parse(&speller.plain(field)?, scalar)?),
+        _ => Ok(number::parse(&number_format.plain(field)?, scalar)?),
     }
 }
 
 /// Writes rank 1 as a column and rank 2 as rows, with no header.
 pub fn write(out: &mut impl Write, separator: u8, shape: &[usize], column: &Column) -> io::Result<()> {
-    let (width, mut printer) = (*shape.get(1).unwrap_or(&1), Printer::default());
+    let (width, mut printer) = (*shape.get(1).unwrap_or(&1), NumberPrinter::default());
     for (index, bits) in column.iter().enumerate() {
         out.write_all(printer.print(bits, column.scalar()).as_bytes())?;
         out.write_all(&[if (index + 1) % width == 0 { b'\n' } else { separator }])?;

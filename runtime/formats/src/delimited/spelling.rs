@@ -1,4 +1,5 @@
-//! Numbers as people and spreadsheets write them: `1,5`, `1,234.5`, `1 234,5`, `−3`, `TRUE`.
+//! Recognises numbers as people and spreadsheets write them (`1,5`, `1,234.5`, `1 234,5`, `−3`, `TRUE`), and rewrites
+//! them in Rust's syntax. Dense arrays and tables in text both use it.
 
 use std::borrow::Cow;
 
@@ -8,15 +9,15 @@ use crate::number::{NumberError, excerpt};
 /// What spreadsheets and statistics programs write for a missing value, besides errors such as `#DIV/0!`.
 const MISSING: [&str; 10] = ["na", "n/a", "#n/a", "n.a.", "null", "none", "nil", "missing", "<na>", "\\n"];
 
-/// A decimal mark. The other one may then stand between groups of three digits.
+/// A decimal mark. Whichever of the two it is not may separate thousands.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mark {
+pub enum DecimalMark {
     Point,
     Comma,
 }
 
-impl Mark {
-    /// The number in Rust's syntax, if that is what the field is with this mark.
+impl DecimalMark {
+    /// Rewrites a field in Rust's syntax, if it is a number with this mark.
     pub fn plain(self, field: &str) -> Option<Cow<'_, str>> {
         let is_number = |text: &str| text.parse::<f64>().is_ok();
         if (self == Self::Point || !field.contains('.')) && is_number(field) {
@@ -37,8 +38,8 @@ impl Mark {
         (!rest.contains(other) && is_number(&plain)).then_some(plain.into())
     }
 
-    /// The only mark with which a field is a number.
-    pub fn shown_by(field: &str) -> Option<Self> {
+    /// The mark that a field proves, by being a number with only one of the two.
+    pub fn proved_by(field: &str) -> Option<Self> {
         match (Self::Point.plain(field), Self::Comma.plain(field)) {
             (Some(_), None) => Some(Self::Point),
             (None, Some(_)) => Some(Self::Comma),
@@ -47,31 +48,31 @@ impl Mark {
     }
 }
 
-/// Reads the numbers of one file, which all have one decimal mark.
-pub struct Speller {
-    pub mark: Mark,
-    /// Whether a number has shown the mark. If none has, it is the one that goes with the separator.
+/// How one file writes its numbers. All of them must have the same decimal mark.
+pub struct NumberFormat {
+    pub mark: DecimalMark,
+    /// Whether a number has proved the mark. If not, it is a comma where `;` separates fields, and otherwise a point.
     is_certain: bool,
 }
 
-impl Speller {
-    pub fn new(shown: Option<Mark>, separator: u8) -> Self {
+impl NumberFormat {
+    pub fn new(shown: Option<DecimalMark>, separator: u8) -> Self {
         Self {
-            mark: shown.unwrap_or(if separator == b';' { Mark::Comma } else { Mark::Point }),
+            mark: shown.unwrap_or(if separator == b';' { DecimalMark::Comma } else { DecimalMark::Point }),
             is_certain: shown.is_some(),
         }
     }
 
-    /// The number in Rust's syntax.
+    /// Rewrites a field in Rust's syntax.
     pub fn plain<'a>(&self, field: &'a str) -> Result<Cow<'a, str>, FieldError> {
         match self.mark.plain(field) {
-            Some(_) if !self.is_certain && field.contains(if self.mark == Mark::Point { ',' } else { '.' }) => {
+            Some(_) if !self.is_certain && field.contains(if self.mark == DecimalMark::Point { ',' } else { '.' }) => {
                 Err(FieldError::Ambiguous(excerpt(field)))
             }
             Some(plain) => Ok(plain),
-            None => match Mark::shown_by(field) {
+            None => match DecimalMark::proved_by(field) {
                 // Only the start of a long file is searched for the mark.
-                Some(Mark::Point) if !self.is_certain && field.parse::<f64>().is_ok() => Ok(field.into()),
+                Some(DecimalMark::Point) if !self.is_certain && field.parse::<f64>().is_ok() => Ok(field.into()),
                 Some(_) => Err(FieldError::MixedMarks(excerpt(field))),
                 None => Err(NumberError::NotANumber(excerpt(field)).into()),
             },
@@ -89,10 +90,10 @@ pub fn truth(field: &str) -> Option<bool> {
 }
 
 pub fn is_value(field: &str) -> bool {
-    Mark::Point.plain(field).is_some() || Mark::Comma.plain(field).is_some() || truth(field).is_some()
+    DecimalMark::Point.plain(field).is_some() || DecimalMark::Comma.plain(field).is_some() || truth(field).is_some()
 }
 
-/// Whether a field that is no value was meant as one, as `1.5x`, `$3`, `12 kg` and `#N/A` were, and is not a name.
+/// Whether a field that does not parse was meant as a value, like `1.5x`, `$3`, `12 kg` or `#N/A`, and not as a name.
 pub fn resembles_value(field: &str) -> bool {
     let starts_with_digit = field.chars().find(|c| c.is_alphanumeric()).is_some_and(char::is_numeric);
     let is_spreadsheet_error = field.starts_with('#') && !field.contains(|c: char| c == ' ' || c.is_lowercase());

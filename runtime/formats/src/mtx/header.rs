@@ -1,9 +1,9 @@
-//! The first lines of a Matrix Market file: the banner, comments, and the sizes.
+//! Parses the first lines of a Matrix Market file: the banner, any comments, and the line of sizes.
 
-use super::{Fault, MtxError, fields};
+use super::{MtxError, MtxLineError, fields};
 use crate::number::excerpt;
 use crate::sparse::check_shape;
-use crate::{Cause, Source};
+use crate::{ByteSource, Cause};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Symmetry {
@@ -12,27 +12,27 @@ pub enum Symmetry {
     Skew,
 }
 
-pub struct Header {
+pub struct MtxHeader {
     /// Whether each line says where its entry is. If not, the values come column by column.
-    pub has_places: bool,
+    pub is_coordinate: bool,
     pub has_values: bool,
     pub symmetry: Symmetry,
     pub shape: [usize; 2],
-    /// The entries that the file lists.
+    /// How many entries the file announces.
     pub len: usize,
-    /// The line of the sizes, which is the header's last.
+    /// The header's length in lines, and then in bytes. Its last line has the sizes.
     pub lines: usize,
     pub bytes: usize,
 }
 
-impl Header {
-    /// It may be longer than a piece.
-    pub fn find(lines: &Source) -> Result<Self, Cause> {
+impl MtxHeader {
+    /// Reads the header. Its comments may be of any length, so this doubles what it reads until the sizes appear.
+    pub fn find(source: &ByteSource) -> Result<Self, Cause> {
         let mut end = 0;
         loop {
-            end = lines.piece(2 * end)?.end;
-            match Self::read(&lines.peek(0..end)?) {
-                Err(MtxError { cause: Fault::NoSizes, .. }) if end < lines.len() => {}
+            end = source.chunk(2 * end)?.end;
+            match Self::read(&source.peek(0..end)?) {
+                Err(MtxError { cause: MtxLineError::NoSizes, .. }) if end < source.len() => {}
                 header => return Ok(header?),
             }
         }
@@ -40,7 +40,7 @@ impl Header {
 
     fn read(file: &[u8]) -> Result<Self, MtxError> {
         let mut header = Self {
-            has_places: true,
+            is_coordinate: true,
             has_values: true,
             symmetry: Symmetry::General,
             shape: [0; 2],
@@ -63,25 +63,25 @@ impl Header {
                 text => return header.read_sizes(text).map(|()| header).map_err(|cause| MtxError { line, cause }),
             }
         }
-        Err(MtxError { line: header.lines.max(1), cause: Fault::NoSizes })
+        Err(MtxError { line: header.lines.max(1), cause: MtxLineError::NoSizes })
     }
 
-    fn read_banner(&mut self, text: &str) -> Result<(), Fault> {
+    fn read_banner(&mut self, text: &str) -> Result<(), MtxLineError> {
         let lower = text.trim_start_matches('%').to_lowercase();
         let ["matrixmarket", "matrix", layout, field, symmetry] = lower.split_whitespace().collect::<Vec<_>>()[..]
         else {
-            return Err(Fault::Banner(excerpt(text)));
+            return Err(MtxLineError::Banner(excerpt(text)));
         };
-        let unknown = |word, known| Err(Fault::Word(excerpt(word), known));
-        self.has_places = match layout {
+        let unknown = |word, known| Err(MtxLineError::Word(excerpt(word), known));
+        self.is_coordinate = match layout {
             "coordinate" => true,
             "array" => false,
             _ => return unknown(layout, "`coordinate` or `array`"),
         };
         self.has_values = match field {
             "real" | "double" | "integer" | "unsigned-integer" => true,
-            "pattern" if self.has_places => false,
-            "complex" => return Err(Fault::Complex),
+            "pattern" if self.is_coordinate => false,
+            "complex" => return Err(MtxLineError::Complex),
             _ => return unknown(field, "`real`, `integer` or, after `coordinate`, `pattern`"),
         };
         self.symmetry = match symmetry {
@@ -93,17 +93,17 @@ impl Header {
         Ok(())
     }
 
-    fn read_sizes(&mut self, text: &str) -> Result<(), Fault> {
+    fn read_sizes(&mut self, text: &str) -> Result<(), MtxLineError> {
         let sizes: Option<Vec<usize>> = fields(text).map(|size| size.parse().ok()).collect();
-        let (rows, cols, len) = match (sizes.as_deref(), self.has_places) {
+        let (rows, cols, len) = match (sizes.as_deref(), self.is_coordinate) {
             (Some(&[rows, cols, len]), true) => (rows, cols, Some(len)),
             (Some(&[rows, cols]), false) => (rows, cols, None),
-            (_, true) => return Err(Fault::Expected("the numbers of rows, columns and entries", excerpt(text))),
-            (_, false) => return Err(Fault::Expected("the numbers of rows and columns", excerpt(text))),
+            (_, true) => return Err(MtxLineError::Expected("the numbers of rows, columns and entries", excerpt(text))),
+            (_, false) => return Err(MtxLineError::Expected("the numbers of rows and columns", excerpt(text))),
         };
         self.shape = check_shape([rows, cols])?;
         if self.symmetry != Symmetry::General && rows != cols {
-            return Err(Fault::NotSquare(rows, cols));
+            return Err(MtxLineError::NotSquare { rows, cols });
         }
         self.len = len.unwrap_or(match self.symmetry {
             Symmetry::General => rows * cols,
@@ -113,8 +113,8 @@ impl Header {
         Ok(())
     }
 
-    /// The row and the column of each value, in a file that does not say them.
-    pub fn places(&self) -> impl Iterator<Item = (i32, i32)> {
+    /// The row and the column of each value in turn, for the array layout.
+    pub fn positions(&self) -> impl Iterator<Item = (i32, i32)> {
         let [rows, cols] = self.shape.map(|extent| extent as i32);
         let first_row = |col| match self.symmetry {
             Symmetry::General => 0,

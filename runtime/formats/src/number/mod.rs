@@ -1,6 +1,9 @@
-//! Numbers between text and types. Each conversion is exact, or rounds once, or fails.
+//! Parses, converts and prints numbers, for all formats. A number is passed as its bits in a `u64`, with a `Scalar`
+//! type.
+//!
+//! Every conversion is exact, or rounds once to the nearest float, or fails. None wraps or truncates.
 
-pub mod quick;
+pub mod fast_path;
 
 use std::cmp::Ordering;
 
@@ -20,13 +23,13 @@ pub enum NumberError {
 }
 
 /// Why a number has no value in a type.
-pub enum Misfit {
+pub enum ConversionError {
     Syntax,
     Fraction,
     Range,
 }
 
-impl Misfit {
+impl ConversionError {
     fn of(self, text: &str, to: Scalar) -> NumberError {
         let text = excerpt(text);
         match self {
@@ -49,25 +52,25 @@ pub fn shortened(text: &str, len: usize) -> String {
     start.chain(text.chars().nth(len).map(|_| "…".to_owned())).collect()
 }
 
-/// The bits of a number in Rust's syntax for floats, or of `true` or `false`.
+/// Parses a number in the syntax of Rust's floats, or `true` or `false`.
 pub fn parse(text: &str, to: Scalar) -> Result<u64, NumberError> {
     let bits = match to {
-        Scalar::Bool => text.parse::<bool>().map(u64::from).map_err(|_| Misfit::Syntax),
+        Scalar::Bool => text.parse::<bool>().map(u64::from).map_err(|_| ConversionError::Syntax),
         Scalar::F16 | Scalar::F32 | Scalar::F64 => parse_float(text, to),
         _ => parse_integer(text).and_then(|value| from_integer(value, to)),
     };
-    bits.map_err(|misfit| misfit.of(text, to))
+    bits.map_err(|error| error.of(text, to))
 }
 
-fn parse_float(text: &str, to: Scalar) -> Result<u64, Misfit> {
+fn parse_float(text: &str, to: Scalar) -> Result<u64, ConversionError> {
     let value = if to == Scalar::F32 { text.parse::<f32>().map(f64::from) } else { text.parse() };
-    let mut value = value.map_err(|_| Misfit::Syntax)?;
+    let mut value = value.map_err(|_| ConversionError::Syntax)?;
     if value.is_infinite() && text.contains(|c: char| c.is_ascii_digit()) {
-        return Err(Misfit::Range);
+        return Err(ConversionError::Range);
     }
     // Rounding to `f64` may have landed halfway between two `f16`s, where only the digits tell which is nearer.
     if to == Scalar::F16 && (value / f16_spacing(value)).fract().abs() == 0.5 {
-        match Decimal::new(text).cmp(&Decimal::new(&format!("{value:.40e}"))) {
+        match ExactDecimal::new(text).cmp(&ExactDecimal::new(&format!("{value:.40e}"))) {
             Ordering::Less => value *= 1.0 - f64::EPSILON,
             Ordering::Greater => value *= 1.0 + f64::EPSILON,
             Ordering::Equal => {}
@@ -76,42 +79,43 @@ fn parse_float(text: &str, to: Scalar) -> Result<u64, Misfit> {
     from_float(value, to)
 }
 
-fn parse_integer(text: &str) -> Result<i128, Misfit> {
+fn parse_integer(text: &str) -> Result<i128, ConversionError> {
     if let Ok(value) = text.parse::<i64>() {
         return Ok(value.into());
     }
     parse_scaled(text, 20, 0)
 }
 
-/// A number times 10^`scale`, which must be whole and have at most `most_digits` digits.
-pub fn parse_scaled(text: &str, most_digits: u8, scale: u8) -> Result<i128, Misfit> {
-    if !text.parse::<f64>().map_err(|_| Misfit::Syntax)?.is_finite() {
-        return Err(Misfit::Range);
+/// Parses a number and multiplies it by 10^`scale`. The result must be whole and have at most `most_digits` digits.
+pub fn parse_scaled(text: &str, most_digits: u8, scale: u8) -> Result<i128, ConversionError> {
+    if !text.parse::<f64>().map_err(|_| ConversionError::Syntax)?.is_finite() {
+        return Err(ConversionError::Range);
     }
-    let Decimal { point, digits } = Decimal::new(text);
+    let ExactDecimal { point, digits } = ExactDecimal::new(text);
     let digit = |at| i128::from(digits.get(at).map_or(0, |digit| digit - b'0'));
     let magnitude = match point + i64::from(scale) {
         _ if digits.is_empty() => 0,
-        len if len < digits.len() as i64 => return Err(Misfit::Fraction),
-        len if len > most_digits.into() => return Err(Misfit::Range),
+        len if len < digits.len() as i64 => return Err(ConversionError::Fraction),
+        len if len > most_digits.into() => return Err(ConversionError::Range),
         len => (0..len as usize).fold(0, |sum, at| 10 * sum + digit(at)),
     };
     Ok(if text.starts_with('-') { -magnitude } else { magnitude })
 }
 
-/// The exact magnitude of a number: 0.`digits` × 10^`point`, with no zero at either end. Those above zero are ordered.
+/// The exact magnitude of a number: 0.`digits` × 10^`point`, where `digits` has no zero at either end. The derived
+/// order is that of the magnitudes, unless one is zero.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Decimal {
+struct ExactDecimal {
     point: i64,
     digits: Vec<u8>,
 }
 
-impl Decimal {
-    /// `text` is a finite float's.
+impl ExactDecimal {
+    /// `text` must parse as a finite float.
     fn new(text: &str) -> Self {
         let (mantissa, exponent) = text.trim_start_matches(['+', '-']).split_once(['e', 'E']).unzip();
         let mantissa = mantissa.unwrap_or(text.trim_start_matches(['+', '-']));
-        // As a float, an exponent of any length saturates.
+        // The exponent is parsed as a float so that one of any length saturates and does not fail.
         let exponent = exponent.and_then(|exponent| exponent.parse::<f64>().ok()).unwrap_or(0.0) as i32;
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let digits = [whole, fraction].concat();
@@ -126,7 +130,7 @@ impl Decimal {
 pub fn convert(bits: u64, from: Scalar, to: Scalar) -> Result<u64, NumberError> {
     let converted =
         if from.is_float() { from_float(float(bits, from), to) } else { from_integer(integer(bits, from), to) };
-    converted.map_err(|misfit| misfit.of(Printer::default().print(bits, from), to))
+    converted.map_err(|error| error.of(NumberPrinter::default().print(bits, from), to))
 }
 
 /// Adds numbers exactly, or floats as `f64`, and then fits the sum to their type. `bool`s add up by "or".
@@ -147,7 +151,7 @@ pub fn negate(bits: u64, scalar: Scalar) -> Result<u64, NumberError> {
 }
 
 fn fit(value: i128, to: Scalar) -> Result<u64, NumberError> {
-    from_integer(value, to).map_err(|misfit| misfit.of(&value.to_string(), to))
+    from_integer(value, to).map_err(|error| error.of(&value.to_string(), to))
 }
 
 pub fn is_zero(bits: u64, scalar: Scalar) -> bool {
@@ -172,27 +176,27 @@ pub fn is_finite(bits: u64, scalar: Scalar) -> bool {
 }
 
 #[inline]
-fn from_integer(value: i128, to: Scalar) -> Result<u64, Misfit> {
+fn from_integer(value: i128, to: Scalar) -> Result<u64, ConversionError> {
     match to {
         Scalar::F32 => Ok((value as f32).to_bits().into()),
         Scalar::F16 | Scalar::F64 => from_float(value as f64, to),
         _ => {
             let bits = value as u64 & u64::MAX >> (64 - to.bits());
-            if integer(bits, to) == value { Ok(bits) } else { Err(Misfit::Range) }
+            if integer(bits, to) == value { Ok(bits) } else { Err(ConversionError::Range) }
         }
     }
 }
 
-fn from_float(value: f64, to: Scalar) -> Result<u64, Misfit> {
+fn from_float(value: f64, to: Scalar) -> Result<u64, ConversionError> {
     let bits = match to {
         Scalar::F16 => round_to_f16(value).to_bits().into(),
         Scalar::F32 => (value as f32).to_bits().into(),
         Scalar::F64 => value.to_bits(),
-        _ if !value.is_finite() => return Err(Misfit::Range),
-        _ if value.fract() != 0.0 => return Err(Misfit::Fraction),
+        _ if !value.is_finite() => return Err(ConversionError::Range),
+        _ if value.fract() != 0.0 => return Err(ConversionError::Fraction),
         _ => return from_integer(value as i128, to),
     };
-    if value.is_finite() && !is_finite(bits, to) { Err(Misfit::Range) } else { Ok(bits) }
+    if value.is_finite() && !is_finite(bits, to) { Err(ConversionError::Range) } else { Ok(bits) }
 }
 
 /// The distance between the `f16`s around a value.
@@ -214,7 +218,7 @@ fn shortest_f16(value: f64) -> f64 {
         // Both powers are exact, and one of them is 1.
         let (up, down) = (10u64.pow(place.max(0) as u32) as f64, 10u64.pow((-place).max(0) as u32) as f64);
         let nearest = (magnitude * down / up).round_ties_even();
-        // Above a power of two, numbers round to it from twice as far as below.
+        // At a power of two the gap above is twice the gap below, so the next candidate up may also round to it.
         [nearest, nearest + 1.0].map(|digits| digits * up / down)
     };
     let mut candidates = (-9..=4).rev().flat_map(with_last_digit_at);
@@ -223,12 +227,12 @@ fn shortest_f16(value: f64) -> f64 {
 
 /// Writes numbers with the fewest digits that read back the same.
 #[derive(Default)]
-pub struct Printer {
+pub struct NumberPrinter {
     integers: itoa::Buffer,
     floats: zmij::Buffer,
 }
 
-impl Printer {
+impl NumberPrinter {
     pub fn print(&mut self, bits: u64, scalar: Scalar) -> &str {
         match scalar {
             Scalar::Bool if bits == 0 => "false",
@@ -254,7 +258,8 @@ mod tests {
     use super::*;
 
     fn reprint(text: &str, scalar: Scalar) -> String {
-        parse(text, scalar).map_or_else(|error| error.to_string(), |bits| Printer::default().print(bits, scalar).into())
+        parse(text, scalar)
+            .map_or_else(|error| error.to_string(), |bits| NumberPrinter::default().print(bits, scalar).into())
     }
 
     #[test]
@@ -288,11 +293,11 @@ mod tests {
 
     #[test]
     fn every_f16_reads_back_from_at_most_five_digits() {
-        let mut printer = Printer::default();
+        let mut printer = NumberPrinter::default();
         for bits in (0..1 << 16).filter(|&bits| is_finite(bits, F16)) {
             let text = printer.print(bits, F16);
             assert_eq!(parse(text, F16), Ok(bits), "{text}");
-            assert!(Decimal::new(text).digits.len() <= 5, "{text}");
+            assert!(ExactDecimal::new(text).digits.len() <= 5, "{text}");
         }
         assert_eq!(reprint("0.1", F16), "0.1");
         assert_eq!(reprint("0.015625", F16), "0.01563");

@@ -1,4 +1,4 @@
-//! A sparse matrix in JSON: `{"shape": [rows, cols], "entries": [[row, col, value], …]}`.
+//! Reads and writes a sparse matrix in JSON: `{"shape": [rows, cols], "entries": [[row, col, value], …]}`.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -7,30 +7,32 @@ use gc_plan::{Element, Scalar, Value};
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use crate::Cause;
-use crate::json::{self, Array};
+use crate::json::{self, ArrayReader};
 
 const KEYS: [&str; 2] = ["shape", "entries"];
 
 pub fn read(text: &str, scalar: Scalar) -> Result<Value, Cause> {
     let tuple = |scalars: &[Scalar]| Element::Tuple(scalars.iter().copied().map(Element::Scalar).collect());
     let elements = [tuple(&[Scalar::U64; 2]), tuple(&[Scalar::I64, Scalar::I64, scalar])];
-    let mut parts = [Array::new(&elements[0], &[], 0), Array::new(&elements[1], &[], 1)];
-    let mut at_fault = String::new();
-    json::parse(text, |json| json.deserialize_map(Matrix { parts: &mut parts, at_fault: &mut at_fault }))
-        .map_err(|cause| json::JsonError { element: at_fault, cause })?;
-    let [shape, entries] = parts.map(Array::finish);
+    let mut readers = [ArrayReader::new(&elements[0], &[], 0), ArrayReader::new(&elements[1], &[], 1)];
+    let mut error_path = String::new();
+    json::parse(text, |json| {
+        json.deserialize_map(MatrixVisitor { readers: &mut readers, error_path: &mut error_path })
+    })
+    .map_err(|cause| json::JsonError { element: error_path, cause })?;
+    let [shape, entries] = readers.map(ArrayReader::finish);
     let (shape, entries) = (shape?.columns, entries?.columns);
     let entry = |at| (entries[0].get(at) as i64, entries[1].get(at) as i64, entries[2].get(at));
     super::from_unchecked([0, 1].map(|axis| shape[axis].get(0) as usize), scalar, (0..entries[0].len()).map(entry))
 }
 
-struct Matrix<'a, 'e> {
-    /// One for each of the [`KEYS`].
-    parts: &'a mut [Array<'e>; 2],
-    at_fault: &'a mut String,
+struct MatrixVisitor<'a, 'e> {
+    /// A reader for the value of each of the [`KEYS`].
+    readers: &'a mut [ArrayReader<'e>; 2],
+    error_path: &'a mut String,
 }
 
-impl<'de> Visitor<'de> for Matrix<'_, '_> {
+impl<'de> Visitor<'de> for MatrixVisitor<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -47,8 +49,8 @@ impl<'de> Visitor<'de> for Matrix<'_, '_> {
             if std::mem::replace(&mut seen[index], true) {
                 return Err(de::Error::duplicate_field(KEYS[index]));
             }
-            let part = &mut self.parts[index];
-            object.next_value_seed(part.seed()).inspect_err(|_| *self.at_fault = key + &part.at_fault())?;
+            let reader = &mut self.readers[index];
+            object.next_value_seed(reader.seed()).inspect_err(|_| *self.error_path = key + &reader.error_path())?;
         }
         seen.iter().position(|seen| !seen).map_or(Ok(()), |index| Err(de::Error::missing_field(KEYS[index])))
     }

@@ -1,4 +1,4 @@
-//! What `scipy.sparse.save_npz` writes: a zip archive with a `.npy` for each of the matrix's arrays.
+//! Reads what `scipy.sparse.save_npz` writes: a zip archive with a `.npy` for each of the matrix's arrays.
 
 use std::io::{self, BufReader, Read};
 
@@ -8,12 +8,12 @@ use zip::ZipArchive;
 use zip::result::ZipError;
 
 use super::{check_shape, from_rows, from_unchecked};
-use crate::dense::Wanted;
+use crate::dense::ArrayRequest;
 use crate::number::{self, excerpt};
-use crate::source::{Counted, Stream};
-use crate::{Cause, Source, npy};
+use crate::source::{ProgressReader, ReadSeek};
+use crate::{ByteSource, Cause, npy};
 
-/// A `format.npy` is a header and three letters.
+/// The most bytes to read of `format.npy`, which holds only a header and three letters.
 const LONGEST_FORMAT: u64 = 1 << 12;
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ pub enum NpzError {
     Offsets(usize),
 }
 
-pub fn read(source: &Source, scalar: Scalar) -> Result<Value, Cause> {
+pub fn read(source: &ByteSource, scalar: Scalar) -> Result<Value, Cause> {
     let archive = Archive { source, scalar };
     let format = archive.format()?;
     let shape = archive.vector("shape", Scalar::U64)?;
@@ -49,14 +49,14 @@ pub fn read(source: &Source, scalar: Scalar) -> Result<Value, Cause> {
 }
 
 struct Archive<'a> {
-    source: &'a Source<'a>,
+    source: &'a ByteSource<'a>,
     scalar: Scalar,
 }
 
 impl Archive<'_> {
-    /// Each array is read through a file of its own, so that several can be read at once.
-    fn open(&self, name: &'static str) -> Result<(ZipArchive<impl Stream>, usize), Cause> {
-        let stream = Counted(BufReader::new(self.source.stream(0)?), self.source.report);
+    /// Opens the archive and finds an array in it. Each array gets its own handle, so that several can be read at once.
+    fn open(&self, name: &'static str) -> Result<(ZipArchive<impl ReadSeek>, usize), Cause> {
+        let stream = ProgressReader { stream: BufReader::new(self.source.stream(0)?), report: self.source.report };
         let archive = ZipArchive::new(stream).map_err(NpzError::from)?;
         let index = archive.index_for_name(&format!("{name}.npy")).ok_or(NpzError::Missing(name))?;
         Ok((archive, index))
@@ -73,10 +73,10 @@ impl Archive<'_> {
     fn array(&self, name: &'static str, scalar: Scalar, rank: usize) -> Result<(Vec<usize>, Column), Cause> {
         let (mut archive, index) = self.open(name)?;
         let mut member = archive.by_index(index).map_err(NpzError::from)?;
-        let wanted = Wanted { scalar, extents: &vec![Extent { size: Some(0), plus: 0 }; rank], is_used: true };
+        let wanted = ArrayRequest { scalar, extents: &vec![Extent { size: Some(0), plus: 0 }; rank], is_used: true };
         let len = member.size() as usize;
         let array = npy::read(&mut member, len, wanted).and_then(|array| {
-            // The checksum is compared at the end.
+            // The `zip` crate checks the CRC only when the member has been read to its end.
             io::copy(&mut member, &mut io::sink())?;
             Ok(array)
         });
@@ -116,9 +116,9 @@ impl Archive<'_> {
             let (minor, data) = (i64::from(minor[at as usize]), &data);
             let (row, col) = if format == "csc" { (minor, major) } else { (major, minor) };
             (0..height * width).map(move |within| {
-                let place = |block: i64, side: usize, step: usize| block.saturating_mul(side as i64) + step as i64;
+                let position = |block: i64, side: usize, step: usize| block.saturating_mul(side as i64) + step as i64;
                 let bits = data.get(at as usize * height * width + within);
-                (place(row, height, within / width), place(col, width, within % width), bits)
+                (position(row, height, within / width), position(col, width, within % width), bits)
             })
         });
         from_unchecked(shape, self.scalar, entries)
@@ -131,8 +131,8 @@ impl Archive<'_> {
         if let Some((name, _)) = [("row", &row), ("col", &col)].iter().find(|(_, index)| index.len() != data.len()) {
             return Err(NpzError::Sizes(name, "data").into());
         }
-        let places = row.as_slice::<i32>().iter().zip(col.as_slice::<i32>()).enumerate();
-        from_unchecked(shape, self.scalar, places.map(|(at, (&row, &col))| (row.into(), col.into(), data.get(at))))
+        let positions = row.as_slice::<i32>().iter().zip(col.as_slice::<i32>()).enumerate();
+        from_unchecked(shape, self.scalar, positions.map(|(at, (&row, &col))| (row.into(), col.into(), data.get(at))))
     }
 
     /// As in SciPy, a zero on a diagonal is padding, and not an entry.

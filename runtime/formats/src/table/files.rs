@@ -1,4 +1,4 @@
-//! Finds a table's files and the names of their columns, and makes batches of their parts.
+//! Opens each of a table's files with the reader for its format, and gathers their morsels into batches.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -7,91 +7,93 @@ use std::path::{Path, PathBuf};
 use gc_plan::Value;
 use rayon::prelude::*;
 
-use super::{Part, Statistics, Table, TableFile};
-use crate::batches::Reader;
-use crate::{Batch, Cause, Error, Format, Request, Source, gzip, listing};
+use super::{Morsel, Statistics, TableBuilder, TableFile};
+use crate::batches::BatchReader;
+use crate::{ByteSource, Cause, Error, Format, Request, RowBatch, gzip, listing};
 
-/// The parts for each thread that are read at a time.
-pub const PARTS_AT_ONCE: usize = 8;
+/// How many morsels for each thread are decoded in one parallel step.
+pub const MORSELS_PER_THREAD: usize = 8;
 
-pub struct Files<'a> {
+pub struct TableReader<'a> {
     path: PathBuf,
-    table: Table,
+    table: TableBuilder,
     files: Vec<(PathBuf, Box<dyn TableFile<'a> + 'a>)>,
-    /// The file that gives the next parts, and those that it has given, which are not yet in a batch.
+    /// The index of the file that is being read.
     current: usize,
-    waiting: VecDeque<Part<'a>>,
-    /// Where the next batch starts.
+    /// Morsels of that file that are not yet in a batch.
+    waiting: VecDeque<Morsel<'a>>,
+    /// The row at which the next batch starts.
     row: usize,
 }
 
-/// So many rows of a part of one of the files.
-struct Share<'a> {
+/// A morsel, and how many of its rows go into the batch.
+struct Assignment<'a> {
     file: usize,
     rows: usize,
-    part: Part<'a>,
+    morsel: Morsel<'a>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> TableReader<'a> {
     pub fn open(path: &Path, request: Request<'a>) -> Result<Self, Error> {
         let paths = if path.is_dir() { listing::table_files(path, request)? } else { vec![path.to_owned()] };
-        let table = Table::new(request.input, request.used);
+        let table = TableBuilder::new(request.input, request.used);
         let files: Vec<_> = paths.par_iter().map(|file| open(file, path, &table, request)).collect();
         let files = paths.into_iter().zip(files).map(|(path, file)| Ok((path, file?))).collect::<Result<_, _>>()?;
         Ok(Self { path: path.to_owned(), table, files, current: 0, waiting: VecDeque::new(), row: 0 })
     }
 
-    fn next_part(&mut self) -> Result<Option<Part<'a>>, Error> {
+    fn next_morsel(&mut self) -> Result<Option<Morsel<'a>>, Error> {
         while self.waiting.is_empty()
             && let Some((path, file)) = self.files.get_mut(self.current)
         {
-            self.waiting.extend(file.parts(&self.table).map_err(|cause| cause.at(&*path))?);
+            self.waiting.extend(file.morsels(&self.table).map_err(|cause| cause.at(&*path))?);
             self.current += usize::from(self.waiting.is_empty());
         }
         Ok(self.waiting.pop_front())
     }
 
-    /// The next parts for the batch, enough to keep all threads busy, and the rows that it then has.
-    fn shares(&mut self, most_rows: usize) -> Result<(Vec<Share<'a>>, usize), Error> {
-        let (mut shares, mut rows) = (Vec::new(), self.table.rows);
-        // The first few show which columns have too many strings to search.
-        let for_each_thread = if self.row == 0 && rows == 0 { 1 } else { PARTS_AT_ONCE };
+    /// Picks enough morsels to keep all threads busy. Also gives the number of rows that the batch will then have.
+    fn assignments(&mut self, most_rows: usize) -> Result<(Vec<Assignment<'a>>, usize), Error> {
+        let (mut assignments, mut rows) = (Vec::new(), self.table.rows);
+        // The first step is short, to learn early which columns have too many distinct strings to deduplicate.
+        let for_each_thread = if self.row == 0 && rows == 0 { 1 } else { MORSELS_PER_THREAD };
         while rows < most_rows
-            && shares.len() < for_each_thread * rayon::current_num_threads()
-            && let Some(part) = self.next_part()?
+            && assignments.len() < for_each_thread * rayon::current_num_threads()
+            && let Some(morsel) = self.next_morsel()?
         {
-            let share = if part.is_divisible { part.rows.min(most_rows - rows) } else { part.rows };
-            if part.rows == 0 || part.cells.is_none() && rows == 0 {
-                self.row = self.row.saturating_add(part.rows);
-            } else if part.cells.is_none() || rows > 0 && share > most_rows - rows {
-                self.waiting.push_front(part);
+            let taken = if morsel.is_divisible { morsel.rows.min(most_rows - rows) } else { morsel.rows };
+            if morsel.rows == 0 || morsel.cells.is_none() && rows == 0 {
+                self.row = self.row.saturating_add(morsel.rows);
+            } else if morsel.cells.is_none() || rows > 0 && taken > most_rows - rows {
+                self.waiting.push_front(morsel);
                 break;
             } else {
-                rows += share;
-                shares.push(Share { file: self.current, rows: share, part });
+                rows += taken;
+                assignments.push(Assignment { file: self.current, rows: taken, morsel });
             }
         }
-        Ok((shares, rows))
+        Ok((assignments, rows))
     }
 }
 
-impl Reader for Files<'_> {
-    fn next(&mut self, most_rows: usize) -> Result<Batch, Error> {
-        while let (mut shares, rows) = self.shares(most_rows)?
-            && !shares.is_empty()
+impl BatchReader for TableReader<'_> {
+    fn next(&mut self, most_rows: usize) -> Result<RowBatch, Error> {
+        while let (mut assignments, rows) = self.assignments(most_rows)?
+            && !assignments.is_empty()
         {
             let to_come = self.files[self.current..].iter().map(|(_, file)| file.rows_to_come());
-            let expected = to_come.chain(self.waiting.iter().map(|part| part.rows)).fold(rows, usize::saturating_add);
-            let parts = shares.iter_mut().map(|share| (share.rows, &mut share.part));
-            let extended = self.table.extend(parts, expected.min(most_rows));
-            extended.map_err(|stop| stop.cause.at(&self.files[shares[stop.place.0].file].0))?;
-            if let Some(Share { part, .. }) = shares.pop().filter(|last| last.part.rows > 0) {
-                self.waiting.push_front(part);
+            let expected =
+                to_come.chain(self.waiting.iter().map(|morsel| morsel.rows)).fold(rows, usize::saturating_add);
+            let morsels = assignments.iter_mut().map(|Assignment { rows, morsel, .. }| (*rows, morsel));
+            let extended = self.table.extend(morsels, expected.min(most_rows));
+            extended.map_err(|error| error.cause.at(&self.files[assignments[error.morsel].file].0))?;
+            if let Some(Assignment { morsel, .. }) = assignments.pop().filter(|last| last.morsel.rows > 0) {
+                self.waiting.push_front(morsel);
             }
         }
         let first_row = self.row as u64;
         self.row = self.row.saturating_add(self.table.rows);
-        Ok(Batch { first_row, value: self.table.take().map_err(|cause| cause.at(&self.path))? })
+        Ok(RowBatch { first_row, value: self.table.take().map_err(|cause| cause.at(&self.path))? })
     }
 
     fn shape(&self) -> Result<Vec<usize>, Error> {
@@ -106,24 +108,24 @@ impl Reader for Files<'_> {
     }
 
     fn skip(&mut self, groups: &[bool]) {
-        let mut marks = groups.iter().copied();
-        self.files.iter_mut().for_each(|(_, file)| file.skip(&mut marks));
+        let mut is_pruned = groups.iter().copied();
+        self.files.iter_mut().for_each(|(_, file)| file.skip(&mut is_pruned));
     }
 
     fn recycle(&mut self, value: Value) {
         let mut columns = value.columns.into_iter();
-        self.table.stores.iter_mut().for_each(|store| store.recycle(&mut columns));
+        self.table.builders.iter_mut().for_each(|builder| builder.recycle(&mut columns));
     }
 }
 
-/// `whole` is the file itself, or the table's folder.
+/// Opens one file. `whole` is the path that the user gave: the file itself, or the table's folder.
 fn open<'a>(
     path: &Path,
     whole: &Path,
-    table: &Table,
+    table: &TableBuilder,
     request: Request<'a>,
 ) -> Result<Box<dyn TableFile<'a> + 'a>, Error> {
-    let source = Source::open(path, request.report).map_err(|cause| Cause::from(cause).at(path))?;
+    let source = ByteSource::open(path, request.report).map_err(|cause| Cause::from(cause).at(path))?;
     let file: Result<Box<dyn TableFile>, Cause> = match Format::of(path)? {
         #[cfg(feature = "csv")]
         Format::Delimited(separator) => {
@@ -131,19 +133,19 @@ fn open<'a>(
                 Some(names) => Some(split_names(names)),
                 None => names_beside(&[path, whole], request)?,
             };
-            super::text::Text::open(source, separator, names, request.unescapes_formulas, table)
+            super::text::TextFile::open(source, separator, names, request.unescapes_formulas, table)
                 .map(|file| Box::new(file) as _)
         }
         #[cfg(feature = "arrow")]
-        Format::Parquet => super::arrow::Parquet::open(source, table).map(|file| Box::new(file) as _),
+        Format::Parquet => super::arrow::ParquetFile::open(source, table).map(|file| Box::new(file) as _),
         #[cfg(feature = "arrow")]
-        Format::Arrow => super::arrow::Ipc::open(source, table).map(|file| Box::new(file) as _),
+        Format::Arrow => super::arrow::IpcFile::open(source, table).map(|file| Box::new(file) as _),
         _ => unreachable!("these are files of tables"),
     };
     file.map_err(|cause| cause.at(path))
 }
 
-/// From a `.columns` file that is named as the data or as the input.
+/// The names in a `.columns` file that is named after the data or after the input, if there is one.
 fn names_beside(paths: &[&Path], request: Request) -> Result<Option<Vec<String>>, Error> {
     let as_input = format!("{}.columns", request.input.name);
     let mut candidates = paths

@@ -1,52 +1,55 @@
-//! What a table's files say of their row groups, in the declared types.
+//! The minimum and maximum of each column in each row group, converted to the declared types.
+//!
+//! A stream evaluates its filters on these to prune the row groups that cannot match.
 
 use gc_plan::Value;
 
-use crate::cell::{Cell, Piece, Store};
+use crate::cell::{Cell, CellBuffer, CellBuilder};
 
-/// A row for each row group, with bounds on the values of each cell that are neither null nor NaN.
+/// Two tables with a row for each row group. They bound the values that are neither null nor NaN.
 #[derive(Debug)]
 pub struct Statistics {
-    pub least: Value,
-    pub most: Value,
-    /// For each leaf and group, whether the bounds hold. A leaf `is_null` has 0 for both, which holds where there are
-    /// known to be no nulls.
+    pub min: Value,
+    pub max: Value,
+    /// For each leaf and row group, whether the bounds can be used. A null flag has the bounds 0 and 0, which can be
+    /// used if the row group is known to have no nulls.
     pub is_known: Vec<Vec<bool>>,
 }
 
-/// Those of one cell.
-pub struct Bounds {
-    ends: [Piece; 2],
+/// The bounds of one cell in each row group so far.
+pub struct CellBounds {
+    ends: [CellBuffer; 2],
     is_known: Vec<bool>,
     has_no_nulls: Vec<bool>,
 }
 
-impl Bounds {
-    /// Adds a group. `push` adds its least value, for 0, or its greatest, for 1, if it can.
-    pub fn push(&mut self, has_no_nulls: bool, push: impl Fn(usize, &mut Piece) -> Option<()>) {
-        self.is_known.push(self.ends.iter_mut().enumerate().all(|(end, piece)| push(end, piece).is_some()));
+impl CellBounds {
+    /// Adds a row group. `push` is called with 0 for the minimum and 1 for the maximum, and gives `None` if that is
+    /// unknown.
+    pub fn push(&mut self, has_no_nulls: bool, push: impl Fn(usize, &mut CellBuffer) -> Option<()>) {
+        self.is_known.push(self.ends.iter_mut().enumerate().all(|(end, buffer)| push(end, buffer).is_some()));
         self.has_no_nulls.push(has_no_nulls);
-        self.ends.iter_mut().for_each(|piece| piece.bits.resize(self.is_known.len(), 0));
+        self.ends.iter_mut().for_each(|buffer| buffer.bits.resize(self.is_known.len(), 0));
     }
 }
 
 impl Statistics {
-    /// `gather` adds every group to the bounds of a cell.
-    pub(super) fn new(cells: &[Cell], gather: impl Fn(usize, &mut Bounds) -> Option<()>) -> Option<Self> {
+    /// `gather` is called for each cell's index, and adds the bounds of every row group.
+    pub(super) fn new(cells: &[Cell], gather: impl Fn(usize, &mut CellBounds) -> Option<()>) -> Option<Self> {
         let mut values = [(); 2].map(|()| Value { shape: Vec::new(), columns: Vec::new() });
         let mut is_known = Vec::new();
         for (index, cell) in cells.iter().enumerate() {
-            let ends = [(); 2].map(|()| Store::new(cell).piece(0));
-            let mut bounds = Bounds { ends, is_known: Vec::new(), has_no_nulls: Vec::new() };
+            let ends = [(); 2].map(|()| CellBuilder::new(cell).buffer(0));
+            let mut bounds = CellBounds { ends, is_known: Vec::new(), has_no_nulls: Vec::new() };
             gather(index, &mut bounds)?;
-            for (value, piece) in values.iter_mut().zip(bounds.ends) {
-                value.shape = vec![piece.bits.len()];
-                value.columns.extend(Store::new(cell).finish_with(piece).ok()?);
+            for (value, buffer) in values.iter_mut().zip(bounds.ends) {
+                value.shape = vec![buffer.bits.len()];
+                value.columns.extend(CellBuilder::new(cell).finish_with(buffer).ok()?);
             }
             is_known.extend(cell.is_optional.then_some(bounds.has_no_nulls));
             is_known.resize(cell.leaves.end, bounds.is_known);
         }
-        let [least, most] = values;
-        Some(Self { least, most, is_known })
+        let [min, max] = values;
+        Some(Self { min, max, is_known })
     }
 }

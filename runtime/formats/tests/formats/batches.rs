@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gc_formats::{Batch, Batches};
+use gc_formats::{Batches, RowBatch};
 use gc_plan::Element::{Date, Decimal, Str};
 
 use crate::tables::{NAMES, number, table};
@@ -38,7 +38,7 @@ fn join(mut batches: Batches, input: &Input, lengths: &[usize]) -> Result<Value,
     let columns = input.element.leaves().into_iter().map(Column::new).collect();
     let mut joined = Value { shape: vec![0], columns };
     for &most in lengths.iter().cycle() {
-        let Some(Batch { first_row, value }) = batches.next(most).map_err(|error| error.to_string())? else { break };
+        let Some(RowBatch { first_row, value }) = batches.next(most).map_err(|error| error.to_string())? else { break };
         assert!((1..=most).contains(&value.shape[0]) && value.holds(&input.element));
         assert_eq!(first_row, joined.shape[0] as u64);
         for (leaf, is_optional) in input.element.strings() {
@@ -111,7 +111,7 @@ fn other_layouts_of_numbers_are_read_in_batches() {
 
     let (input, report) = (input(records().element, 2), Report::default());
     let rows = r#"[[{"id": 1, "at": [2.5, true]}], [{"id": 2, "at": [0.5, false]}]]"#;
-    gc_formats::write_to_folder(&folder.path().join("new"), "x", &input.element, &value(&input, rows)).unwrap();
+    write_to_folder(&folder.path().join("new"), &input, &value(&input, rows));
     let batches = Batches::open_in_folder(&folder.path().join("new"), request(&input, &[true; 3], &report));
     assert_eq!(join(batches.unwrap().unwrap(), &input, &[1]), Ok(value(&input, rows)));
 }

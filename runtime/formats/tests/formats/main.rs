@@ -62,6 +62,11 @@ fn write(name: &str, input: &Input, text: &str) -> Vec<u8> {
     fs::read(folder.path().join(name)).unwrap()
 }
 
+fn write_to_folder(folder: &std::path::Path, input: &Input, value: &Value) {
+    let appender = gc_formats::Appender::create_in_folder(folder, &input.name, &input.element, value.shape.len());
+    appender.unwrap().finish_with(value).unwrap().persist().unwrap();
+}
+
 #[track_caller]
 fn assert_starts(text: String, start: &str) {
     assert!(text.starts_with(start), "{text}");
@@ -218,7 +223,7 @@ fn a_folder_holds_a_file_for_each_field() {
     let (folder, table) = (folder.path(), value(&input, r#"[[{"id": 1, "at": [2.5, true]}]]"#));
     let read = |used: [bool; 3]| gc_formats::read_from_folder(folder, request(&input, &used, &Report::default()));
     assert_eq!(read([true; 3]).unwrap(), None);
-    gc_formats::write_to_folder(folder, "x", &input.element, &table).unwrap();
+    write_to_folder(folder, &input, &table);
     assert_eq!(read([true; 3]).unwrap(), Some(table));
     assert_eq!(read([false, true, true]).unwrap().unwrap().columns[0].bytes(), [0]);
 

@@ -37,7 +37,7 @@ fn every_type_reads_back() {
     }
     let (folder, input) = (TempDir::new().unwrap(), sparse(F32));
     let a = value(&input, &matrix("2, 2", "[1, 0, 0.5]"));
-    gc_formats::write_to_folder(folder.path(), "x", &input.element, &a).unwrap();
+    write_to_folder(folder.path(), &input, &a);
     assert_eq!(
         gc_formats::summary("x", &input.element, &a, 0),
         "x: sparse f32[2, 2], 1 of (row, col, value) = [(1, 0, 0.5)]"

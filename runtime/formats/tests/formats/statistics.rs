@@ -41,14 +41,14 @@ fn bounds(column: impl Array + 'static, claimed: Option<Statistics>, element: El
     let (folder, report, input) = (TempDir::new().unwrap(), Report::default(), table([("x", element.clone())]));
     save(&folder.path().join("t.parquet"), column, 2, claimed);
     let found = Batches::open(folder.path(), request(&input, &[true; 4], &report)).unwrap().statistics().unwrap();
-    assert!(found.least.holds(&input.element) && found.most.holds(&input.element));
+    assert!(found.min.holds(&input.element) && found.max.holds(&input.element));
     let group = |group: usize| {
-        let [least, most] = [&found.least, &found.most].map(|end| shown(&input, &end.rows(group..group + 1)));
-        let range = format!("{}..{}", &least[7..least.len() - 2], &most[7..most.len() - 2]);
+        let [min, max] = [&found.min, &found.max].map(|end| shown(&input, &end.rows(group..group + 1)));
+        let range = format!("{}..{}", &min[7..min.len() - 2], &max[7..max.len() - 2]);
         let mark = if element.is_optional() && found.is_known[0][group] { "!" } else { "" };
         format!("{}{mark}", if found.is_known[element.leaves().len() - 1][group] { &range } else { "?" })
     };
-    (0..found.least.len()).map(group).collect::<Vec<_>>().join(" ")
+    (0..found.min.len()).map(group).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -75,27 +75,24 @@ fn bounds_come_in_the_declared_type() {
 
 #[test]
 fn doubtful_bounds_are_unknown() {
-    let legacy = |least, most| Some(Statistics::int32(Some(least), Some(most), None, None, true));
+    let legacy = |min, max| Some(Statistics::int32(Some(min), Some(max), None, None, true));
     assert_eq!(bounds(Int32Array::from(vec![1, -1]), legacy(-1, 1), number(I32).optional()), "-1..1!");
     assert_eq!(bounds(UInt32Array::from(vec![1, u32::MAX]), legacy(-1, 1), number(U32)), "?");
     let legacy = Statistics::byte_array(Some("é".into()), Some("z".into()), None, None, true);
     assert_eq!(bounds(StringArray::from(vec!["é", "z"]), Some(legacy), Str), "?");
     let cut = Statistics::byte_array(Some(vec![0xc3].into()), Some("ê".into()), None, None, false);
     assert_eq!(bounds(StringArray::from(vec!["é"]), Some(cut), Str), "?");
-    let [least, most] = [vec![0u8], vec![1]].map(|bytes| Some(bytes.into()));
+    let [min, max] = [vec![0u8], vec![1]].map(|bytes| Some(bytes.into()));
     let decimals = Decimal128Array::from(vec![256]).with_precision_and_scale(30, 0).unwrap();
-    assert_eq!(
-        bounds(decimals, Some(Statistics::fixed_len_byte_array(least, most, None, None, false)), Decimal(0)),
-        "?"
-    );
+    assert_eq!(bounds(decimals, Some(Statistics::fixed_len_byte_array(min, max, None, None, false)), Decimal(0)), "?");
 
     let inverted = Statistics::int32(Some(9), Some(1), None, None, false);
     assert_eq!(bounds(Int32Array::from(vec![1, 9]), Some(inverted), number(I32)), "?");
     let inverted = Statistics::byte_array(Some("z".into()), Some("a".into()), None, None, false);
     assert_eq!(bounds(StringArray::from(vec!["a", "z"]), Some(inverted), Str), "?");
 
-    let floats = |least, most| {
-        let claimed = Statistics::double(Some(least), Some(most), None, None, false);
+    let floats = |min, max| {
+        let claimed = Statistics::double(Some(min), Some(max), None, None, false);
         bounds(Float64Array::from(vec![0.0, -0.0]), Some(claimed), number(F64))
     };
     assert_eq!([floats(0.0, -0.0), floats(0.0, f64::NAN), floats(1.0, -1.0)], ["-0.0..0.0", "?", "?"]);
@@ -108,8 +105,8 @@ fn skipped_groups_are_not_read_but_are_counted() {
     save(&path("1.parquet"), Int64Array::from_iter_values(0..50_000), 2000, None);
     save(&path("2.parquet"), Int64Array::from_iter_values(50_000..200_000), 2000, None);
     let mut batches = Batches::open(folder.path(), request(&input, &[true], &report)).unwrap();
-    let least = batches.statistics().unwrap().least;
-    batches.skip(&least.columns[0].iter().map(|least| ![48_000, 50_000, 90_000].contains(&least)).collect::<Vec<_>>());
+    let min = batches.statistics().unwrap().min;
+    batches.skip(&min.columns[0].iter().map(|min| ![48_000, 50_000, 90_000].contains(&min)).collect::<Vec<_>>());
     let mut found = Vec::new();
     while let Some(batch) = batches.next(3000).unwrap() {
         found.push(batch.first_row..batch.first_row + batch.value.len() as u64);

@@ -153,7 +153,7 @@ fn a_long_table_keeps_its_order_and_few_strings_once() {
     let path = |name: &str| folder.path().join(name);
     fs::write(path("t.csv"), format!("id,few,many\n{rows}")).unwrap();
     let from_text = load(&path("t.csv"), &input, &[true; 7], None).unwrap();
-    gc_formats::write_to_folder(folder.path(), "t", &input.element, &from_text).unwrap();
+    gc_formats::write(&path("t.parquet"), &input.element, &from_text).unwrap();
     gc_formats::write(&path("t.csv.gz"), &input.element, &from_text).unwrap();
     let [parquet, gzipped] = ["t.parquet", "t.csv.gz"].map(|name| load(&path(name), &input, &[true; 7], None).unwrap());
     for value in [from_text, parquet, gzipped] {

@@ -1,4 +1,5 @@
-//! From a table to Arrow's arrays. Tuples and records within it become structs.
+//! Converts a table to Arrow's record batches, for Parquet and Arrow files and for Python. Nested fields become
+//! structs.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,27 +11,27 @@ use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef};
 use gc_plan::{Element, Scalar, Value, decimal};
 
 use super::types::SCALARS;
-use crate::cell::{self, Cell, Kind};
+use crate::cell::{self, Cell, CellType};
 
 /// The most rows of a record batch, which is also a row group.
-pub const GROUP: usize = 1 << 17;
+pub const MOST_GROUP_ROWS: usize = 1 << 17;
 
-pub struct Export {
+pub struct ArrowExporter {
     cells: Vec<Cell>,
     pub schema: SchemaRef,
 }
 
-impl Export {
+impl ArrowExporter {
     /// The schema follows from the type alone, so that the files of several runs can be read as one table.
     pub fn new(element: &Element) -> Self {
         let cells = Cell::all(element, &[]);
-        let schema = Schema::new(fields(element, &mut cells.iter().map(|cell| data_type(cell.kind)))).into();
+        let schema = Schema::new(fields(element, &mut cells.iter().map(|cell| data_type(cell.cell_type)))).into();
         Self { cells, schema }
     }
 
     /// Cuts a table into record batches of about equal length.
     pub fn groups(&self, value: &Value) -> Vec<Range<usize>> {
-        let len = value.len().div_ceil(value.len().div_ceil(GROUP).max(1)).max(1);
+        let len = value.len().div_ceil(value.len().div_ceil(MOST_GROUP_ROWS).max(1)).max(1);
         let even = (0..value.len()).step_by(len).map(|start| start..value.len().min(start + len));
         even.flat_map(|rows| self.halve_until_text_fits(value, rows)).collect()
     }
@@ -45,7 +46,7 @@ impl Export {
 
     /// Whether each column's strings fit one array, whose offsets have 32 bits.
     fn text_fits(&self, value: &Value, rows: &Range<usize>) -> bool {
-        self.cells.iter().filter(|cell| cell.kind == Kind::Str).all(|cell| {
+        self.cells.iter().filter(|cell| cell.cell_type == CellType::Str).all(|cell| {
             let strings = &cell.values(&value.columns)[0];
             let lengths =
                 rows.clone().filter(|&row| !cell.is_null(&value.columns, row)).map(|row| strings.string(row).len());
@@ -100,7 +101,7 @@ fn array(cell: &Cell, data_type: &DataType, value: &Value, rows: Range<usize>) -
     })
 }
 
-/// `types` has that of each cell in turn.
+/// The Arrow fields of a tuple or a record. `types` gives the type of each cell in turn.
 fn fields(element: &Element, types: &mut dyn Iterator<Item = DataType>) -> Fields {
     let field = |(index, field): (usize, &Element)| {
         let name = if let Element::Record(fields) = element { fields[index].0.clone() } else { index.to_string() };
@@ -113,12 +114,12 @@ fn fields(element: &Element, types: &mut dyn Iterator<Item = DataType>) -> Field
     element.fields().into_iter().enumerate().map(field).collect()
 }
 
-fn data_type(kind: Kind) -> DataType {
-    match kind {
-        Kind::Scalar(scalar) => of_scalar(scalar),
-        Kind::Date => DataType::Date32,
-        Kind::Decimal { scale, .. } => DataType::Decimal128(decimal::MOST_DIGITS, scale as i8),
-        Kind::Str => DataType::Utf8,
+fn data_type(cell_type: CellType) -> DataType {
+    match cell_type {
+        CellType::Scalar(scalar) => of_scalar(scalar),
+        CellType::Date => DataType::Date32,
+        CellType::Decimal { scale, .. } => DataType::Decimal128(decimal::MOST_DIGITS, scale as i8),
+        CellType::Str => DataType::Utf8,
     }
 }
 

@@ -1,4 +1,4 @@
-//! Arrow's own files, also known as Feather. Its streams are read too.
+//! Reads Arrow's IPC format, as a file (also known as Feather) or as a stream. Each record batch is a morsel.
 
 use std::io::BufReader;
 use std::iter;
@@ -6,40 +6,40 @@ use std::iter;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
 
-use super::{ArrowError, Cursor, Leaf, decode};
-use crate::source::Counted;
-use crate::table::{Part, Table, TableFile};
-use crate::{Cause, Report, Source};
+use super::{ArrowColumn, ArrowError, ColumnCursor, decode};
+use crate::source::ProgressReader;
+use crate::table::{Morsel, TableBuilder, TableFile};
+use crate::{ByteSource, Cause, Report};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
 
-type Reader<'a> = Box<dyn RecordBatchReader + Send + 'a>;
+type IpcReader<'a> = Box<dyn RecordBatchReader + Send + 'a>;
 
-pub struct Ipc<'a> {
-    source: Source<'a>,
-    leaves: Vec<Leaf>,
-    /// The file's columns that hold any of the leaves.
+pub struct IpcFile<'a> {
+    source: ByteSource<'a>,
+    columns: Vec<ArrowColumn>,
+    /// The file's top-level columns that are in use, or that hold a field in use.
     roots: Vec<usize>,
-    /// It keeps the file open, so it is there only between the first batch and the last.
-    reader: Option<Reader<'a>>,
+    /// The reader keeps the file open, so it exists only from the first record batch to the last.
+    reader: Option<IpcReader<'a>>,
     row: usize,
 }
 
-impl<'a> Ipc<'a> {
-    pub fn open(source: Source<'a>, table: &Table) -> Result<Self, Cause> {
+impl<'a> IpcFile<'a> {
+    pub fn open(source: ByteSource<'a>, table: &TableBuilder) -> Result<Self, Cause> {
         let schema = reader(&source, None, &Report::default())?.schema();
-        let all = Leaf::of_cells(table, schema.fields())?;
-        let leaves: Vec<_> = table.used.iter().map(|&cell| all[cell].clone()).collect();
-        let is_used = |&root: &usize| leaves.iter().any(|leaf| leaf.path[0] == *schema.field(root).name());
+        let all = ArrowColumn::of_cells(table, schema.fields())?;
+        let columns: Vec<_> = table.used.iter().map(|&cell| all[cell].clone()).collect();
+        let is_used = |&root: &usize| columns.iter().any(|column| column.path[0] == *schema.field(root).name());
         let roots = (0..schema.fields().len()).filter(is_used).collect();
-        source.report.expect(source.len());
-        Ok(Self { source, leaves, roots, reader: None, row: 0 })
+        source.report.add_total(source.len());
+        Ok(Self { source, columns, roots, reader: None, row: 0 })
     }
 }
 
-impl<'a> TableFile<'a> for Ipc<'a> {
-    fn parts(&mut self, _: &Table) -> Result<Vec<Part<'a>>, Cause> {
+impl<'a> TableFile<'a> for IpcFile<'a> {
+    fn morsels(&mut self, _: &TableBuilder) -> Result<Vec<Morsel<'a>>, Cause> {
         let mut batches = match self.reader.take() {
             Some(batches) => batches,
             None => reader(&self.source, Some(self.roots.clone()), self.source.report)?,
@@ -47,11 +47,16 @@ impl<'a> TableFile<'a> for Ipc<'a> {
         let Some(batch) = next(&mut batches)? else { return Ok(Vec::new()) };
         let rows = self.row..self.row.saturating_add(batch.num_rows());
         (self.reader, self.row) = (Some(batches), rows.end);
-        let cursor = |leaf: &Leaf| Cursor::boxed(leaf.clone(), rows.clone(), iter::once(Ok(batch.clone())));
-        Ok(vec![Part { rows: rows.len(), cells: Some(self.leaves.iter().map(cursor).collect()), is_divisible: true }])
+        let cursor =
+            |column: &ArrowColumn| ColumnCursor::boxed(column.clone(), rows.clone(), iter::once(Ok(batch.clone())));
+        Ok(vec![Morsel {
+            rows: rows.len(),
+            cells: Some(self.columns.iter().map(cursor).collect()),
+            is_divisible: true,
+        }])
     }
 
-    fn count(&self, _: &Table) -> Result<usize, Cause> {
+    fn count(&self, _: &TableBuilder) -> Result<usize, Cause> {
         let (report, mut rows) = (Report::default(), 0usize);
         let mut batches = reader(&self.source, Some(Vec::new()), &report)?;
         while let Some(batch) = next(&mut batches)? {
@@ -61,8 +66,8 @@ impl<'a> TableFile<'a> for Ipc<'a> {
     }
 }
 
-fn reader<'r>(source: &Source, roots: Option<Vec<usize>>, report: &'r Report) -> Result<Reader<'r>, Cause> {
-    let stream = Counted(BufReader::new(source.stream(0)?), report);
+fn reader<'r>(source: &ByteSource, roots: Option<Vec<usize>>, report: &'r Report) -> Result<IpcReader<'r>, Cause> {
+    let stream = ProgressReader { stream: BufReader::new(source.stream(0)?), report };
     match &*source.peek(0..source.len().min(FILE_MAGIC.len()))? {
         FILE_MAGIC => Ok(Box::new(decode(|| FileReader::try_new(stream, roots))?)),
         start if start.starts_with(STREAM_MAGIC) => Ok(Box::new(decode(|| StreamReader::try_new(stream, roots))?)),
@@ -70,6 +75,6 @@ fn reader<'r>(source: &Source, roots: Option<Vec<usize>>, report: &'r Report) ->
     }
 }
 
-fn next(batches: &mut Reader) -> Result<Option<RecordBatch>, ArrowError> {
+fn next(batches: &mut IpcReader) -> Result<Option<RecordBatch>, ArrowError> {
     decode(|| batches.next().transpose())
 }

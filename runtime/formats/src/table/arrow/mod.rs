@@ -1,4 +1,7 @@
-//! Tables as `.parquet` and `.arrow`, both by way of Arrow's arrays.
+//! Reads and writes tables as `.parquet` and `.arrow`, and exchanges them with other libraries in memory.
+//!
+//! All three pass through Arrow's arrays. This module matches a schema's columns to the declared cells and feeds their
+//! arrays to the table's builder: in bulk by `direct` where it can, and otherwise a value at a time by `import`.
 
 mod annotations;
 mod direct;
@@ -20,14 +23,14 @@ use arrow_array::{Array, RecordBatch};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, FieldRef, Fields};
 
-pub use self::export::GROUP;
-pub use self::ipc::Ipc;
-pub use self::parquet::Parquet;
+pub use self::export::MOST_GROUP_ROWS;
+pub use self::ipc::IpcFile;
+pub use self::parquet::ParquetFile;
 use self::types::LogicalType;
-pub use self::writer::Writer;
-use super::Table;
+pub use self::writer::ColumnarWriter;
+use super::TableBuilder;
 use crate::Cause;
-use crate::cell::{CellError, Fill, Kind, Slot};
+use crate::cell::{CellError, CellSource, CellType, OutputSlice};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ArrowError {
@@ -40,7 +43,7 @@ pub enum ArrowError {
     #[error("it cannot be encoded: {0}")]
     Encode(String),
     #[error("column `{name}` holds {found}, which does not convert to `{wanted}`")]
-    Type { name: String, found: DataType, wanted: Kind },
+    Type { name: String, found: DataType, wanted: CellType },
     #[error("element [{row}], column `{name}`: {cause}")]
     Value { row: usize, name: String, cause: ValueError },
 }
@@ -74,13 +77,13 @@ fn decode<T, E: ToString>(work: impl FnOnce() -> Result<T, E>) -> Result<T, Arro
     let before = IS_DECODING.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     IS_DECODING.set(before);
-    let result = result.map_err(|_| ArrowError::Damaged("its parts disagree".to_owned()))?;
+    let result = result.map_err(|_| ArrowError::Damaged("the decoder found it inconsistent".to_owned()))?;
     result.map_err(|cause| ArrowError::Damaged(cause.to_string()))
 }
 
-/// A file's column that is no struct, with the structs that lead to it.
+/// A column of an Arrow schema that is no struct. Its path names the structs around it.
 #[derive(Clone)]
-struct Leaf {
+struct ArrowColumn {
     path: Vec<String>,
     logical_type: LogicalType,
 }
@@ -97,25 +100,27 @@ fn flatten(fields: &Fields, within: &[String]) -> Vec<(Vec<String>, FieldRef)> {
     fields.iter().flat_map(of_field).collect()
 }
 
-impl Leaf {
-    /// The column of each cell.
-    fn of_cells(table: &Table, fields: &Fields) -> Result<Vec<Self>, Cause> {
+impl ArrowColumn {
+    /// Finds the column of each cell, and checks that its type converts to the cell's.
+    fn of_cells(table: &TableBuilder, fields: &Fields) -> Result<Vec<Self>, Cause> {
         let all = flatten(fields, &[]);
-        let places = table.places(&all.iter().map(|(path, _)| path.join(".")).collect::<Vec<_>>())?;
-        let leaves = table.cells.iter().zip(places).map(|(cell, place)| {
-            let (path, field) = &all[place];
-            match LogicalType::of(field).filter(|found| found.converts_to(cell.kind)) {
+        let positions = table.positions(&all.iter().map(|(path, _)| path.join(".")).collect::<Vec<_>>())?;
+        let columns = table.cells.iter().zip(positions).map(|(cell, position)| {
+            let (path, field) = &all[position];
+            match LogicalType::of(field).filter(|found| found.converts_to(cell.cell_type)) {
                 Some(logical_type) => Ok(Self { path: path.clone(), logical_type }),
-                None => {
-                    Err(ArrowError::Type { name: cell.name(), found: field.data_type().clone(), wanted: cell.kind })
-                }
+                None => Err(ArrowError::Type {
+                    name: cell.name(),
+                    found: field.data_type().clone(),
+                    wanted: cell.cell_type,
+                }),
             }
         });
-        Ok(leaves.collect::<Result<_, _>>()?)
+        Ok(columns.collect::<Result<_, _>>()?)
     }
 
-    /// Adds its rows in a batch to a slot. It is null where any struct around it is.
-    fn import(&self, batch: &RecordBatch, first_row: usize, slot: &mut Slot) -> Result<(), ArrowError> {
+    /// Appends this column's rows of a record batch to a slice. A value is null where any struct around it is.
+    fn import(&self, batch: &RecordBatch, first_row: usize, slice: &mut OutputSlice) -> Result<(), ArrowError> {
         let missing = || ArrowError::Damaged(format!("a batch lacks `{}`", self.path.join(".")));
         let mut array = batch.column_by_name(&self.path[0]).ok_or_else(missing)?;
         let mut nulls = array.logical_nulls();
@@ -123,33 +128,33 @@ impl Leaf {
             array = array.as_struct_opt().and_then(|fields| fields.column_by_name(name)).ok_or_else(missing)?;
             nulls = NullBuffer::union(nulls.as_ref(), array.logical_nulls().as_ref());
         }
-        if !direct::put(slot, array, self.logical_type, nulls.as_ref()) {
-            import::push(&mut slot.piece, array, self.logical_type, nulls.as_ref()).map_err(|cause| {
-                ArrowError::Value { row: first_row + slot.piece.bits.len(), name: self.path.join("."), cause }
+        if !direct::put(slice, array, self.logical_type, nulls.as_ref()) {
+            import::push(&mut slice.buffer, array, self.logical_type, nulls.as_ref()).map_err(|cause| {
+                ArrowError::Value { row: first_row + slice.buffer.bits.len(), name: self.path.join("."), cause }
             })?;
-            slot.flush();
+            slice.flush();
         }
         Ok(())
     }
 }
 
-/// What is left of a leaf's rows in a row group or a record batch.
-struct Cursor<'a> {
-    leaf: Leaf,
-    /// Among those of the file.
+/// Reads one column of a row group or a record batch, in as many steps as it has slices to fill.
+struct ColumnCursor<'a> {
+    column: ArrowColumn,
+    /// The rows still to read, numbered within the file.
     rows: Range<usize>,
-    /// What the last slot had no room for, and what follows.
+    /// The rows of the last record batch that did not fit the last slice.
     rest: Option<RecordBatch>,
     batches: Box<dyn Iterator<Item = Result<RecordBatch, Cause>> + Send + 'a>,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> ColumnCursor<'a> {
     fn boxed(
-        leaf: Leaf,
+        column: ArrowColumn,
         rows: Range<usize>,
         batches: impl Iterator<Item = Result<RecordBatch, Cause>> + Send + 'a,
-    ) -> Box<dyn Fill + 'a> {
-        Box::new(Self { leaf, rows, rest: None, batches: Box::new(batches) })
+    ) -> Box<dyn CellSource + 'a> {
+        Box::new(Self { column, rows, rest: None, batches: Box::new(batches) })
     }
 
     fn next(&mut self) -> Result<Option<RecordBatch>, Cause> {
@@ -157,22 +162,22 @@ impl<'a> Cursor<'a> {
     }
 
     fn miscount(&self, than: &str) -> Cause {
-        ArrowError::Damaged(format!("`{}` has {than} rows than it claims", self.leaf.path.join("."))).into()
+        ArrowError::Damaged(format!("`{}` has {than} rows than it claims", self.column.path.join("."))).into()
     }
 }
 
-impl Fill for Cursor<'_> {
-    fn fill(&mut self, slot: &mut Slot) -> Result<(), Cause> {
-        while slot.room() > 0 {
+impl CellSource for ColumnCursor<'_> {
+    fn fill(&mut self, slice: &mut OutputSlice) -> Result<(), Cause> {
+        while slice.remaining() > 0 {
             let batch = self.next()?.ok_or_else(|| self.miscount("fewer"))?;
-            let rows = batch.num_rows().min(slot.room());
-            self.leaf.import(&batch.slice(0, rows), self.rows.start, slot)?;
+            let rows = batch.num_rows().min(slice.remaining());
+            self.column.import(&batch.slice(0, rows), self.rows.start, slice)?;
             self.rows.start += rows;
             self.rest = (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
         }
         if self.rows.is_empty() {
             self.next()?.map_or(Ok(()), |_| Err(self.miscount("more")))?;
-            // Its buffers can serve the thread's next column.
+            // Free the decoder now, so that the thread's next column can reuse its memory.
             self.batches = Box::new(iter::empty());
         }
         Ok(())

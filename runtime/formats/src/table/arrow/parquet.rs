@@ -1,4 +1,4 @@
-//! Reads Parquet. Each column of each row group is decoded by a thread of its own, a page at a time.
+//! Reads Parquet. Each row group is a morsel, and each of its columns is a task that decodes a page at a time.
 
 use std::iter;
 use std::ops::Range;
@@ -12,76 +12,86 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::{Compression, Encoding, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::schema::types::Type as Stored;
+use parquet::schema::types::Type as ParquetType;
 
 use super::annotations::annotate;
-use super::{ArrowError, Cursor, Leaf, decode, statistics};
-use crate::table::{Bounds, Part, Table, TableFile};
-use crate::{Cause, Source};
+use super::{ArrowColumn, ArrowError, ColumnCursor, decode, statistics};
+use crate::table::{CellBounds, Morsel, TableBuilder, TableFile};
+use crate::{ByteSource, Cause};
 
-/// The rows that are decoded at a time. They stay in the cache.
-const BATCH: usize = 1 << 13;
+/// How many rows are decoded at a time, chosen to stay in the cache.
+const ROWS_PER_DECODE: usize = 1 << 13;
 
-pub struct Parquet<'a> {
-    source: Source<'a>,
-    /// The metadata, for decoding strings one by one and for keeping their dictionaries.
+pub struct ParquetFile<'a> {
+    source: ByteSource<'a>,
+    /// The metadata twice: with a schema that decodes strings one by one, and with one that keeps their dictionaries.
     plain: ArrowReaderMetadata,
     by_dictionary: ArrowReaderMetadata,
-    /// Each cell's leaf, with its place among the file's columns.
-    leaves: Vec<(Leaf, usize)>,
-    groups: Vec<Group>,
-    /// How many of them have been given as parts.
+    /// The column of each cell.
+    columns: Vec<StoredColumn>,
+    groups: Vec<RowGroup>,
+    /// How many row groups have been given as morsels.
     given: usize,
 }
 
-struct Group {
+#[derive(Clone)]
+struct StoredColumn {
+    column: ArrowColumn,
+    /// Its position among the columns of a row group.
+    index: usize,
+}
+
+struct RowGroup {
     rows: Range<usize>,
-    /// Of the columns in use.
+    /// The compressed size of the columns in use.
     bytes: usize,
     is_skipped: bool,
 }
 
-impl<'a> Parquet<'a> {
-    pub fn open(source: Source<'a>, table: &Table) -> Result<Self, Cause> {
+impl<'a> ParquetFile<'a> {
+    pub fn open(source: ByteSource<'a>, table: &TableBuilder) -> Result<Self, Cause> {
         let (file, options) = (source.file()?, ArrowReaderOptions::new().with_skip_arrow_metadata(true));
         let found = decode(|| ArrowReaderMetadata::load(&file, options))?;
         let (plain, by_dictionary) = (decode(|| retype(&found, false))?, decode(|| retype(&found, true))?);
-        let columns = found.parquet_schema().columns();
-        let place = |leaf: Leaf| match columns.iter().position(|column| column.path().parts() == leaf.path) {
-            Some(column) => Ok((leaf, column)),
-            None => Err(ArrowError::Damaged(format!("`{}` has no values", leaf.path.join(".")))),
+        let descriptors = found.parquet_schema().columns();
+        let locate = |column: ArrowColumn| match descriptors
+            .iter()
+            .position(|descriptor| descriptor.path().parts() == column.path)
+        {
+            Some(index) => Ok(StoredColumn { column, index }),
+            None => Err(ArrowError::Damaged(format!("`{}` has no values", column.path.join(".")))),
         };
         let fields = annotate(plain.schema().fields(), found.metadata().file_metadata())?;
-        let leaves = Leaf::of_cells(table, &fields)?.into_iter().map(place);
-        let leaves = leaves.collect::<Result<Vec<_>, _>>()?;
+        let columns = ArrowColumn::of_cells(table, &fields)?.into_iter().map(locate);
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
 
         let (mut groups, mut start) = (Vec::new(), 0i64);
         for group in found.metadata().row_groups() {
             let end = start.checked_add(group.num_rows()).filter(|&end| end >= start);
             let end = end.ok_or_else(|| ArrowError::Damaged(format!("it claims {} rows", group.num_rows())))?;
             let mut bytes = 0;
-            for chunk in table.used.iter().map(|&cell| group.column(leaves[cell].1)) {
+            for chunk in table.used.iter().map(|&cell| group.column(columns[cell].index)) {
                 match chunk.compression() {
                     Compression::BROTLI(_) => return Err(ArrowError::Codec("Brotli").into()),
                     Compression::LZO => return Err(ArrowError::Codec("LZO").into()),
                     _ => bytes += size(chunk, &source),
                 }
             }
-            source.report.expect(bytes);
-            groups.push(Group { rows: start as usize..end as usize, bytes, is_skipped: false });
+            source.report.add_total(bytes);
+            groups.push(RowGroup { rows: start as usize..end as usize, bytes, is_skipped: false });
             start = end;
         }
-        // The file ends with the length of its metadata, and four letters.
+        // The file ends with the length of its metadata in 4 bytes, and then `PAR1`.
         let footer = 8 + source
             .peek(source.len() - 8..source.len() - 4)?
             .iter()
             .rfold(0, |len, &byte| len << 8 | usize::from(byte));
-        source.report.expect(footer);
+        source.report.add_total(footer);
         source.report.advance(footer);
-        Ok(Self { source, plain, by_dictionary, leaves, groups, given: 0 })
+        Ok(Self { source, plain, by_dictionary, columns, groups, given: 0 })
     }
 
-    /// The rows of one column of a group. Nothing is opened or read until they are asked for.
+    /// Decodes one column chunk. Nothing is opened or read until its rows are asked for.
     fn chunk(&self, group: usize, column: usize) -> impl Iterator<Item = Result<RecordBatch, Cause>> + use<'a> {
         let chunk = self.plain.metadata().row_group(group).column(column);
         let metadata = if has_dictionary(chunk) { &self.by_dictionary } else { &self.plain }.clone();
@@ -94,12 +104,12 @@ impl<'a> Parquet<'a> {
                     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source.file()?, metadata.clone())
                         .with_row_groups(vec![group])
                         .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), [column]))
-                        .with_batch_size(BATCH);
+                        .with_batch_size(ROWS_PER_DECODE);
                     reader.insert(decode(|| builder.build())?)
                 }
             };
             let batch = decode(|| reader.next().transpose())?;
-            // Progress takes all the rows to be of one size.
+            // For the progress bar, assume that all rows have the same size.
             let taken = batch.as_ref().map_or(0, RecordBatch::num_rows).min(rows);
             let share = if taken == rows { bytes } else { (bytes as f64 * taken as f64 / rows as f64) as usize };
             source.report.advance(share);
@@ -110,19 +120,19 @@ impl<'a> Parquet<'a> {
     }
 }
 
-impl<'a> TableFile<'a> for Parquet<'a> {
-    fn parts(&mut self, table: &Table) -> Result<Vec<Part<'a>>, Cause> {
-        let Some(Group { rows, is_skipped, .. }) = self.groups.get(self.given) else { return Ok(Vec::new()) };
+impl<'a> TableFile<'a> for ParquetFile<'a> {
+    fn morsels(&mut self, table: &TableBuilder) -> Result<Vec<Morsel<'a>>, Cause> {
+        let Some(RowGroup { rows, is_skipped, .. }) = self.groups.get(self.given) else { return Ok(Vec::new()) };
         let cursor = |&cell: &usize| {
-            let (leaf, column) = self.leaves[cell].clone();
-            Cursor::boxed(leaf, rows.clone(), self.chunk(self.given, column))
+            let StoredColumn { column, index } = self.columns[cell].clone();
+            ColumnCursor::boxed(column, rows.clone(), self.chunk(self.given, index))
         };
         let cells = (!is_skipped).then(|| table.used.iter().map(cursor).collect());
         self.given += 1;
-        Ok(vec![Part { rows: rows.len(), cells, is_divisible: true }])
+        Ok(vec![Morsel { rows: rows.len(), cells, is_divisible: true }])
     }
 
-    fn count(&self, _: &Table) -> Result<usize, Cause> {
+    fn count(&self, _: &TableBuilder) -> Result<usize, Cause> {
         Ok(self.groups.last().map_or(0, |group| group.rows.end))
     }
 
@@ -130,33 +140,33 @@ impl<'a> TableFile<'a> for Parquet<'a> {
         self.groups[self.given..].iter().filter(|group| !group.is_skipped).map(|group| group.rows.len()).sum()
     }
 
-    fn bound(&self, cell: usize, bounds: &mut Bounds) -> Option<()> {
-        let ((leaf, column), metadata) = (&self.leaves[cell], self.plain.metadata());
-        for chunk in metadata.row_groups().iter().map(|group| group.column(*column)) {
+    fn bound(&self, cell: usize, bounds: &mut CellBounds) -> Option<()> {
+        let (StoredColumn { column, index }, metadata) = (&self.columns[cell], self.plain.metadata());
+        for chunk in metadata.row_groups().iter().map(|group| group.column(*index)) {
             let found = chunk.statistics();
             let has_no_nulls = chunk.column_descr().max_def_level() == 0
                 || found.is_some_and(|found| found.null_count_opt() == Some(0));
-            let ends =
-                found.and_then(|found| statistics::bounds(found, metadata.file_metadata(), *column, leaf.logical_type));
-            bounds.push(has_no_nulls, |end, piece| statistics::push(piece, ends?[end], leaf.logical_type));
+            let ends = found
+                .and_then(|found| statistics::bounds(found, metadata.file_metadata(), *index, column.logical_type));
+            bounds.push(has_no_nulls, |end, buffer| statistics::push(buffer, ends?[end], column.logical_type));
         }
         Some(())
     }
 
-    fn skip(&mut self, marks: &mut dyn Iterator<Item = bool>) {
-        for (group, is_marked) in self.groups.iter_mut().zip(marks) {
-            if is_marked && !std::mem::replace(&mut group.is_skipped, true) {
+    fn skip(&mut self, is_pruned: &mut dyn Iterator<Item = bool>) {
+        for (group, is_pruned) in self.groups.iter_mut().zip(is_pruned) {
+            if is_pruned && !std::mem::replace(&mut group.is_skipped, true) {
                 self.source.report.total_bytes.fetch_sub(group.bytes as u64, Ordering::Relaxed);
             }
         }
     }
 }
 
-fn size(chunk: &ColumnChunkMetaData, source: &Source) -> usize {
+fn size(chunk: &ColumnChunkMetaData, source: &ByteSource) -> usize {
     chunk.compressed_size().clamp(0, source.len() as i64) as usize
 }
 
-/// Whether a dictionary serves the whole of a chunk. Writers give one up when it grows long.
+/// Whether every page of a column chunk uses its dictionary. Writers fall back to plain pages when it grows long.
 fn has_dictionary(chunk: &ColumnChunkMetaData) -> bool {
     let encodings = [Encoding::PLAIN_DICTIONARY, Encoding::RLE_DICTIONARY];
     chunk.dictionary_page_offset().is_some()
@@ -165,14 +175,14 @@ fn has_dictionary(chunk: &ColumnChunkMetaData) -> bool {
             .is_none_or(|pages| encodings.iter().any(|&encoding| pages.is_only(encoding)))
 }
 
-/// Chooses the arrays that columns are decoded to.
+/// Gives the metadata a schema that has the Arrow types that are cheapest to convert from.
 fn retype(found: &ArrowReaderMetadata, keeps_dictionaries: bool) -> Result<ArrowReaderMetadata, ParquetError> {
     let fields = retype_fields(found.schema().fields(), found.parquet_schema().root_schema(), keeps_dictionaries);
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
     ArrowReaderMetadata::try_new(found.metadata().clone(), options)
 }
 
-fn retype_fields(fields: &Fields, group: &Stored, keeps_dictionaries: bool) -> Fields {
+fn retype_fields(fields: &Fields, group: &ParquetType, keeps_dictionaries: bool) -> Fields {
     let fields = fields.iter().zip(group.get_fields()).map(|(field, stored)| {
         let data_type = match (field.data_type(), stored.is_primitive().then(|| stored.get_physical_type())) {
             (DataType::Struct(fields), None) => DataType::Struct(retype_fields(fields, stored, keeps_dictionaries)),
@@ -190,10 +200,10 @@ fn retype_fields(fields: &Fields, group: &Stored, keeps_dictionaries: bool) -> F
 }
 
 /// Whether a column's values have at most 8 bytes.
-fn is_short(stored: &Stored) -> bool {
+fn is_short(stored: &ParquetType) -> bool {
     matches!(
         stored,
-        Stored::PrimitiveType { physical_type: Type::INT32 | Type::INT64, .. }
-            | Stored::PrimitiveType { physical_type: Type::FIXED_LEN_BYTE_ARRAY, type_length: ..=8, .. }
+        ParquetType::PrimitiveType { physical_type: Type::INT32 | Type::INT64, .. }
+            | ParquetType::PrimitiveType { physical_type: Type::FIXED_LEN_BYTE_ARRAY, type_length: ..=8, .. }
     )
 }

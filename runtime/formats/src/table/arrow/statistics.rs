@@ -1,4 +1,7 @@
-//! The bounds that Parquet keeps for a column of a row group, where they can be trusted.
+//! Reads the minimum and maximum that Parquet stores for each column chunk.
+//!
+//! Wrong bounds would prune rows that match, so those that a known fault of some writer could affect are treated as
+//! unknown.
 
 use gc_plan::Scalar;
 use parquet::basic::{ColumnOrder, SortOrder};
@@ -7,9 +10,9 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::import::{push_day, push_decimal, push_time};
 use super::types::LogicalType;
-use crate::cell::{Kind, Piece};
+use crate::cell::{CellBuffer, CellType};
 
-/// Whether a column's writer compared its values as their type requires, and kept numbers whole.
+/// Whether a column's writer compared its values in the order of their type, and did not truncate numbers.
 fn is_trusted(statistics: &Statistics, file: &FileMetaData, column: usize) -> bool {
     let schema = file.schema_descr().column(column);
     let is_bytes = matches!(statistics, Statistics::ByteArray(_) | Statistics::FixedLenByteArray(_));
@@ -32,7 +35,7 @@ fn is_trusted(statistics: &Statistics, file: &FileMetaData, column: usize) -> bo
 
 /// A least or greatest value, as the file stores it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Bound<'a> {
+pub enum StoredBound<'a> {
     Integer(i128),
     Float(f64),
     Text(&'a str),
@@ -44,14 +47,14 @@ pub fn bounds<'a>(
     file: &FileMetaData,
     column: usize,
     logical_type: LogicalType,
-) -> Option<[Bound<'a>; 2]> {
+) -> Option<[StoredBound<'a>; 2]> {
     fn ends<'a, T>(
         values: &'a ValueStatistics<T>,
-        bound: impl Fn(&'a T) -> Option<Bound<'a>>,
-    ) -> Option<[Bound<'a>; 2]> {
+        bound: impl Fn(&'a T) -> Option<StoredBound<'a>>,
+    ) -> Option<[StoredBound<'a>; 2]> {
         Some([bound(values.min_opt()?)?, bound(values.max_opt()?)?])
     }
-    let integer = |value: i128| Some(Bound::Integer(value));
+    let integer = |value: i128| Some(StoredBound::Integer(value));
     let [min, max] = match (statistics, logical_type) {
         _ if !is_trusted(statistics, file, column) => None,
         (Statistics::Boolean(values), _) => ends(values, |&value| integer(value.into())),
@@ -63,8 +66,8 @@ pub fn bounds<'a>(
         }
         (Statistics::Int32(values), _) => ends(values, |&value| integer(value.into())),
         (Statistics::Int64(values), _) => ends(values, |&value| integer(value.into())),
-        (Statistics::Float(values), _) => ends(values, |&value| Some(Bound::Float(value.into()))),
-        (Statistics::Double(values), _) => ends(values, |&value| Some(Bound::Float(value))),
+        (Statistics::Float(values), _) => ends(values, |&value| Some(StoredBound::Float(value.into()))),
+        (Statistics::Double(values), _) => ends(values, |&value| Some(StoredBound::Float(value))),
         (Statistics::FixedLenByteArray(values), LogicalType::Decimal { .. }) => ends(values, |value| {
             let bytes = value.data();
             let sign = i128::from(*bytes.first().filter(|_| bytes.len() <= 16)? as i8 >> 7);
@@ -72,35 +75,35 @@ pub fn bounds<'a>(
         }),
         // A string that was cut short is still a bound, unless it was cut within a character.
         (Statistics::ByteArray(values), LogicalType::Text) => {
-            ends(values, |value| str::from_utf8(value.data()).ok().map(Bound::Text))
+            ends(values, |value| str::from_utf8(value.data()).ok().map(StoredBound::Text))
         }
         // INT96 has no order, and writers disagree on that of decimals of varying length.
         _ => None,
     }?;
-    // Either zero stands for both.
-    let with_zero = |bound, zero| if bound == Bound::Float(0.0) { Bound::Float(zero) } else { bound };
+    // -0.0 and 0.0 compare as equal, so a bound of either must cover both.
+    let with_zero = |bound, zero| if bound == StoredBound::Float(0.0) { StoredBound::Float(zero) } else { bound };
     // A minimum above the maximum shows that the writer compared the values wrongly. NaN also fails this test.
     (min <= max).then(|| [with_zero(min, -0.0), with_zero(max, 0.0)])
 }
 
-/// Adds a bound in the piece's type, if it converts. Conversions between numbers and times keep the order.
-pub fn push(piece: &mut Piece, bound: Bound, logical_type: LogicalType) -> Option<()> {
+/// Converts a bound to the buffer's type and adds it, if it fits. These conversions keep the order of values.
+pub fn push(buffer: &mut CellBuffer, bound: StoredBound, logical_type: LogicalType) -> Option<()> {
     match (bound, logical_type) {
-        (Bound::Integer(value), LogicalType::Number(scalar)) => {
+        (StoredBound::Integer(value), LogicalType::Number(scalar)) => {
             let bits = value as u64 & u64::MAX >> (64 - scalar.bits());
-            (scalar.extend(bits) == value as i64).then(|| piece.push_number(bits, scalar).ok())?
+            (scalar.extend(bits) == value as i64).then(|| buffer.push_number(bits, scalar).ok())?
         }
-        (Bound::Integer(value), LogicalType::Decimal { scale }) => push_decimal(piece, value, scale).ok(),
-        (Bound::Integer(value), LogicalType::Date) => push_day(piece, value as i32).ok(),
-        (Bound::Integer(value), LogicalType::Timestamp { unit, zone }) => {
-            push_time(piece, value as i64, unit, zone).ok()
+        (StoredBound::Integer(value), LogicalType::Decimal { scale }) => push_decimal(buffer, value, scale).ok(),
+        (StoredBound::Integer(value), LogicalType::Date) => push_day(buffer, value as i32).ok(),
+        (StoredBound::Integer(value), LogicalType::Timestamp { unit, zone }) => {
+            push_time(buffer, value as i64, unit, zone).ok()
         }
-        (Bound::Integer(value), LogicalType::Duration(unit)) => push_time(piece, value as i64, unit, None).ok(),
-        (Bound::Float(value), LogicalType::Number(Scalar::F32)) => {
-            piece.push_number((value as f32).to_bits().into(), Scalar::F32).ok()
+        (StoredBound::Integer(value), LogicalType::Duration(unit)) => push_time(buffer, value as i64, unit, None).ok(),
+        (StoredBound::Float(value), LogicalType::Number(Scalar::F32)) => {
+            buffer.push_number((value as f32).to_bits().into(), Scalar::F32).ok()
         }
-        (Bound::Float(value), LogicalType::Number(_)) => piece.push_number(value.to_bits(), Scalar::F64).ok(),
-        (Bound::Text(text), _) if piece.kind == Kind::Str => piece.push_text(text).ok(),
+        (StoredBound::Float(value), LogicalType::Number(_)) => buffer.push_number(value.to_bits(), Scalar::F64).ok(),
+        (StoredBound::Text(text), _) if buffer.cell_type == CellType::Str => buffer.push_text(text).ok(),
         _ => None,
     }
 }

@@ -5,7 +5,7 @@ use chrono::{DateTime, Datelike, FixedOffset};
 use chrono_tz::Tz;
 use gc_plan::{Scalar, date};
 
-use crate::cell::Kind;
+use crate::cell::CellType;
 
 pub const SCALARS: [(Scalar, DataType); 12] = [
     (Scalar::Bool, DataType::Boolean),
@@ -74,17 +74,17 @@ impl LogicalType {
     }
 
     /// Whether such a column may be read as a kind of cell, where its values fit.
-    pub fn converts_to(self, kind: Kind) -> bool {
-        let is_microseconds = kind == Kind::Scalar(Scalar::I64);
+    pub fn converts_to(self, cell_type: CellType) -> bool {
+        let is_microseconds = cell_type == CellType::Scalar(Scalar::I64);
         match self {
             Self::Null => true,
-            Self::Number(scalar) => kind.takes(scalar),
-            Self::Decimal { .. } => kind.takes(Scalar::I64),
-            Self::Date => kind == Kind::Date,
-            Self::Timestamp { zone, .. } => is_microseconds || kind == Kind::Date && zone.is_some(),
+            Self::Number(scalar) => cell_type.takes(scalar),
+            Self::Decimal { .. } => cell_type.takes(Scalar::I64),
+            Self::Date => cell_type == CellType::Date,
+            Self::Timestamp { zone, .. } => is_microseconds || cell_type == CellType::Date && zone.is_some(),
             Self::Duration(_) => is_microseconds,
-            Self::Text => matches!(kind, Kind::Str | Kind::Date),
-            Self::Uuid => kind == Kind::Str,
+            Self::Text => matches!(cell_type, CellType::Str | CellType::Date),
+            Self::Uuid => cell_type == CellType::Str,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Writes Parquet and Arrow files, some row groups at a time.
+//! Writes Parquet and Arrow files. Each call adds whole row groups or record batches, so a stream can write as it runs.
 
 use std::error::Error;
 use std::fs::File;
@@ -17,57 +17,59 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 
-use super::export::Export;
+use super::export::ArrowExporter;
 use super::{ArrowError, flatten};
 use crate::{Cause, Format};
 
-/// The most bytes of a dictionary that is written.
+/// When a column chunk's dictionary passes this many bytes, its remaining pages are written without it.
 const LONGEST_DICTIONARY: usize = 256 << 10;
 
-pub struct Writer(Export, Encoder);
+pub struct ColumnarWriter {
+    exporter: ArrowExporter,
+    encoder: Encoder,
+}
 
 enum Encoder {
     Parquet(Box<SerializedFileWriter<File>>, ArrowRowGroupWriterFactory),
     Ipc(Box<FileWriter<BufWriter<File>>>),
 }
 
-impl Writer {
+impl ColumnarWriter {
     pub fn new(file: File, format: Format, element: &Element) -> Result<Self, Cause> {
-        let export = Export::new(element);
+        let exporter = ArrowExporter::new(element);
         let encoder = if format == Format::Parquet {
             let options =
-                ArrowWriterOptions::new().with_properties(properties(&export.schema)).with_skip_arrow_metadata(true);
-            let writer = ArrowWriter::try_new_with_options(file, export.schema.clone(), options);
+                ArrowWriterOptions::new().with_properties(properties(&exporter.schema)).with_skip_arrow_metadata(true);
+            let writer = ArrowWriter::try_new_with_options(file, exporter.schema.clone(), options);
             let (file, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(explain)?;
             Encoder::Parquet(file.into(), factory)
         } else {
-            Encoder::Ipc(FileWriter::try_new_buffered(file, &export.schema).map_err(explain)?.into())
+            Encoder::Ipc(FileWriter::try_new_buffered(file, &exporter.schema).map_err(explain)?.into())
         };
-        Ok(Self(export, encoder))
+        Ok(Self { exporter, encoder })
     }
 
     pub fn write(&mut self, value: &Value) -> Result<(), Cause> {
-        match self {
-            Self(export, Encoder::Parquet(file, factory)) => {
-                write_groups(file, factory, export, value).map_err(explain)
-            }
-            Self(export, Encoder::Ipc(file)) => export
+        let Self { exporter, encoder } = self;
+        match encoder {
+            Encoder::Parquet(file, factory) => write_groups(file, factory, exporter, value).map_err(explain),
+            Encoder::Ipc(file) => exporter
                 .groups(value)
                 .into_iter()
-                .try_for_each(|rows| file.write(&export.batch(value, rows)?))
+                .try_for_each(|rows| file.write(&exporter.batch(value, rows)?))
                 .map_err(explain),
         }
     }
 
     pub fn finish(self) -> Result<(), Cause> {
-        match self.1 {
+        match self.encoder {
             Encoder::Parquet(file, _) => file.close().map(drop).map_err(explain),
             Encoder::Ipc(mut file) => file.finish().map_err(explain),
         }
     }
 }
 
-/// A full disk is no fault of the encoding.
+/// Reports an I/O error, such as a full disk, as such and not as a failure to encode.
 fn explain(error: impl Error + 'static) -> Cause {
     let mut causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
     match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
@@ -76,18 +78,18 @@ fn explain(error: impl Error + 'static) -> Cause {
     }
 }
 
-/// Each column of each row group is encoded by a thread of its own.
+/// Encodes the columns of several row groups in parallel, and then writes them in order.
 fn write_groups(
     file: &mut SerializedFileWriter<File>,
     factory: &ArrowRowGroupWriterFactory,
-    export: &Export,
+    exporter: &ArrowExporter,
     value: &Value,
 ) -> Result<(), ParquetError> {
-    for wave in export.groups(value).chunks(rayon::current_num_threads()) {
+    for wave in exporter.groups(value).chunks(rayon::current_num_threads()) {
         let first = file.flushed_row_groups().len();
         let groups = wave.par_iter().enumerate().map(|(index, rows)| {
-            let (batch, mut leaves) = (export.batch(value, rows.clone())?, Vec::new());
-            for (field, array) in export.schema.fields().iter().zip(batch.columns()) {
+            let (batch, mut leaves) = (exporter.batch(value, rows.clone())?, Vec::new());
+            for (field, array) in exporter.schema.fields().iter().zip(batch.columns()) {
                 leaves.extend(compute_leaves(field, array)?);
             }
             let columns = factory.create_column_writers(first + index)?.into_par_iter().zip(leaves);
@@ -102,7 +104,7 @@ fn write_groups(
     Ok(())
 }
 
-/// Whole numbers are stored as deltas, and the rest by a dictionary while that stays short.
+/// Integers and dates are stored as deltas, and other values by a dictionary while that stays short.
 fn properties(schema: &Schema) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(Default::default()))

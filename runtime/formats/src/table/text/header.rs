@@ -6,21 +6,21 @@
 use std::cmp::Reverse;
 
 use super::records::Records;
-use super::{Fault, Misread};
-use crate::cell::{Kind, dates};
+use super::{LineError, LocatedError};
+use crate::cell::{CellType, dates};
 use crate::delimited::default_header::{self, Verdict};
 use crate::delimited::spelling;
-use crate::table::{Table, TableError, place};
+use crate::table::{TableBuilder, TableError, find_column};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// The header is looked for in so many lines.
+/// The header is looked for in this many lines.
 const MOST_TITLES: usize = 1000;
-/// So many rows show what a column holds.
+/// What a column holds is judged from this many rows.
 const SAMPLE_ROWS: usize = 100;
 
 /// The start of a file's text.
 #[derive(Clone, Copy)]
-pub struct Head<'a> {
+pub struct TextHead<'a> {
     text: &'a str,
     /// After any byte-order mark.
     pub start: usize,
@@ -37,7 +37,7 @@ pub enum FirstLine {
     Doubtful,
 }
 
-impl<'a> Head<'a> {
+impl<'a> TextHead<'a> {
     pub fn new(text: &'a str, usual_separator: u8) -> Self {
         Self { text, start: text.len() - text.trim_start_matches('\u{feff}').len(), usual_separator }
     }
@@ -61,22 +61,22 @@ impl<'a> Head<'a> {
     }
 
     /// The first line that names the table's columns, and the field of each of them.
-    pub fn find_header(self, table: &Table) -> Result<(Records<'a>, Vec<usize>), Misread> {
-        let mut nearest = (None, Misread { at: 0, fault: Fault::NoHeader });
+    pub fn find_header(self, table: &TableBuilder) -> Result<(Records<'a>, Vec<usize>), LocatedError> {
+        let mut nearest = (None, LocatedError { at: 0, error: LineError::NoHeader });
         for line in self.candidates() {
             let (at, names) = (line.start, line.all());
-            let found = table.cells.iter().filter(|cell| place(&cell.name(), &names).is_ok()).count();
+            let found = table.cells.iter().filter(|cell| find_column(&cell.name(), &names).is_ok()).count();
             let merit = Some((found, Reverse(at), names.len()));
-            match table.places(&names) {
-                Ok(places) => {
-                    let Some(above) = self.table_above(&line, &places, table) else { return Ok((line, places)) };
-                    let fault = table.places(&above.all()).err().map_or(Fault::NoHeader, Fault::NamesInRow);
-                    return Err(Misread { at, fault });
+            match table.positions(&names) {
+                Ok(positions) => {
+                    let Some(above) = self.table_above(&line, &positions, table) else { return Ok((line, positions)) };
+                    let error = table.positions(&above.all()).err().map_or(LineError::NoHeader, LineError::NamesInRow);
+                    return Err(LocatedError { at, error });
                 }
-                Err(cause @ TableError::Twice(_)) => return Err(Misread { at, fault: Fault::Names(cause) }),
+                Err(cause @ TableError::Twice(_)) => return Err(LocatedError { at, error: LineError::Names(cause) }),
                 Err(cause) if merit > nearest.0 => {
-                    let fault = if found > 0 { Fault::Names(cause) } else { Fault::NoNames(cause) };
-                    nearest = (merit, Misread { at, fault });
+                    let error = if found > 0 { LineError::Names(cause) } else { LineError::NoNames(cause) };
+                    nearest = (merit, LocatedError { at, error });
                 }
                 Err(_) => {}
             }
@@ -85,27 +85,29 @@ impl<'a> Head<'a> {
     }
 
     /// A header that has all the given names, in any order.
-    pub fn find_header_with(self, names: &[String], table: &Table) -> Option<(Records<'a>, Vec<usize>)> {
+    pub fn find_header_with(self, names: &[String], table: &TableBuilder) -> Option<(Records<'a>, Vec<usize>)> {
         let line = self.candidates().find(|line| has_names(line, names))?;
-        let places = table.places(&line.all()).ok()?;
-        self.table_above(&line, &places, table).is_none().then_some((line, places))
+        let positions = table.positions(&line.all()).ok()?;
+        self.table_above(&line, &positions, table).is_none().then_some((line, positions))
     }
 
-    /// The header of a table of which `line` seems to be a row: an earlier line that is as wide, where a title is narrower.
-    /// A wide title is ruled out only if a column that is declared as no string has its first value below `line`.
-    fn table_above(self, line: &Records<'a>, places: &[usize], table: &Table) -> Option<Records<'a>> {
+    /// If `line` looks like a row of a table that starts above it, gives that table's header. A title has fewer filled
+    /// fields than the header below it, so an earlier line with as many suggests a table. It is taken for a title all
+    /// the same if `line` is all words, and a column that is not `str` has its first value below `line`.
+    fn table_above(self, line: &Records<'a>, positions: &[usize], table: &TableBuilder) -> Option<Records<'a>> {
         let wide_lines = self.cursors().map(|cursor| wide_lines_above(cursor, line)).find(|lines| !lines.is_empty())?;
         let starts_values = |column: usize| {
             let has_value = |above: &Records| column < above.fields.len() && is_value(&above.field(column));
             holds_values_below(line, column) && !wide_lines.iter().any(has_value)
         };
-        let mut typed = table.cells.iter().zip(places).filter(|(cell, _)| cell.kind != Kind::Str);
+        let mut typed = table.cells.iter().zip(positions).filter(|(cell, _)| cell.cell_type != CellType::Str);
         let is_header = is_words(line) && typed.any(|(_, &column)| starts_values(column));
         wide_lines.into_iter().next().filter(|_| !is_header)
     }
 }
 
-/// The records above `line` that have as many filled fields as the record in which it lies, by the cursor's separator.
+/// Splits the text by the cursor's separator, and gives the records above `line` that have at least as many filled
+/// fields as the record that holds `line`.
 fn wide_lines_above<'a>(mut cursor: Records<'a>, line: &Records) -> Vec<Records<'a>> {
     let mut above = Vec::new();
     while cursor.next <= line.start {
@@ -135,17 +137,17 @@ fn wide_lines_above<'a>(mut cursor: Records<'a>, line: &Records) -> Vec<Records<
 
 pub fn has_names(line: &Records, names: &[String]) -> bool {
     let fields = line.all();
-    names.iter().all(|name| place(name, &fields).is_ok())
+    names.iter().all(|name| find_column(name, &fields).is_ok())
 }
 
 /// Judges the first line of a file whose column names were given, although it may have a header with other names.
-pub fn judge_first_line(line: &Records, names: &[String], table: &Table) -> FirstLine {
+pub fn judge_first_line(line: &Records, names: &[String], table: &TableBuilder) -> FirstLine {
     let letters = |name: &str| String::from_iter(name.to_lowercase().chars().filter(|c| c.is_alphanumeric()));
     let fields = line.all();
     let shares_a_name =
         fields.iter().zip(names).any(|(field, name)| !name.is_empty() && letters(field) == letters(name));
     // One cell of a row may spell a column's name by chance, but hardly two.
-    let names_the_table = table.places(&fields).is_ok() && (table.cells.len() > 1 || fields.len() != names.len());
+    let names_the_table = table.positions(&fields).is_ok() && (table.cells.len() > 1 || fields.len() != names.len());
     let heads_values = || (0..fields.len()).any(|at| !fields[at].trim().is_empty() && holds_values_below(line, at));
     let later_rows = line.following().map(|row| row.all().into_iter().map(|field| field.trim().to_owned()).collect());
     match default_header::judge(&fields, later_rows) {

@@ -1,7 +1,8 @@
-//! Tables as `.csv`, `.tsv` and `.tbl`.
+//! Reads and writes tables as `.csv`, `.tsv` and `.tbl`.
 //!
-//! Threads read pieces of whole lines, each as if it started a record. Where a quoted field turns out to run past the
-//! end of a piece, the next is read again from that record's start.
+//! The start of the file decides its layout: the separator, the header, and how numbers and dates are spelled. Threads
+//! then parse chunks of whole lines, each on the speculation that its chunk starts a record. If a quoted field turns
+//! out to run past the end of a chunk, the next chunk is parsed again from the start of that record.
 
 mod fields;
 mod formulas;
@@ -15,32 +16,32 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use self::fields::Fields;
-use self::layout::{Blank, Layout};
+use self::fields::FieldParser;
+use self::layout::{BlankRecord, TextLayout};
 use self::records::{QuoteError, Records};
 pub use self::writer::TextWriter;
-use super::files::PARTS_AT_ONCE;
-use super::{Part, Table, TableError, TableFile};
-use crate::cell::{CellError, Kind};
+use super::files::MORSELS_PER_THREAD;
+use super::{Morsel, TableBuilder, TableError, TableFile};
+use crate::cell::{CellError, CellType};
 use crate::delimited::{FieldError, skipped_rows_note};
-use crate::gzip::Window;
-use crate::lines::PIECE;
+use crate::gzip::TextWindow;
+use crate::lines::CHUNK_SIZE;
 use crate::number::shortened;
-use crate::{Cause, Source};
+use crate::{ByteSource, Cause};
 
 /// The separator of a `.tbl`, which has no header and which no spreadsheet opens.
 const BARS: u8 = b'|';
 
 #[derive(Debug, thiserror::Error)]
-#[error("line {line}{fault}")]
+#[error("line {line}{error}")]
 pub struct TextError {
     line: usize,
-    fault: Fault,
+    error: LineError,
 }
 
-/// Each message follows the line's number.
+/// What is wrong with a line. Each message continues the text `line N`.
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum LineError {
     #[error(" is not UTF-8 text; save the file as UTF-8")]
     Encoding,
     #[error(": the file is empty, and needs a header that names the columns")]
@@ -69,9 +70,9 @@ enum Fault {
     #[error(", column {column}: {cause}")]
     Quote { column: usize, cause: QuoteError },
     #[error(", column {column} (`{name}`): {cause}")]
-    Field { column: usize, name: String, cause: Box<Fault> },
+    Field { column: usize, name: String, cause: Box<LineError> },
     #[error("the field is empty, which `{0}` cannot hold; declare it as `{0}?`")]
-    Empty(Kind),
+    Empty(CellType),
     #[error(transparent)]
     Spelling(#[from] FieldError),
     #[error(transparent)]
@@ -80,33 +81,34 @@ enum Fault {
     Io(#[from] io::Error),
 }
 
-/// A fault, with the byte of the file where it is.
-struct Misread {
+/// An error, with its offset in the text. Its line is counted only if it is reported.
+struct LocatedError {
     at: usize,
-    fault: Fault,
+    error: LineError,
 }
 
-impl Misread {
-    fn explain(self, window: &Window) -> Cause {
-        window.line_of(self.at).map_or_else(Cause::from, |line| TextError { line, fault: self.fault }.into())
+impl LocatedError {
+    fn explain(self, window: &TextWindow) -> Cause {
+        window.line_of(self.at).map_or_else(Cause::from, |line| TextError { line, error: self.error }.into())
     }
 }
 
-pub struct Text<'a> {
-    source: Source<'a>,
-    fields: Fields,
-    /// It may hold memory and an open file, so it is there only between the first part and the last.
-    pass: Option<Pass<'a>>,
+pub struct TextFile<'a> {
+    source: ByteSource<'a>,
+    fields: FieldParser,
+    /// The pass holds memory and an open file, so it exists only from the first morsel to the last.
+    pass: Option<TextPass<'a>>,
 }
 
 /// One pass over the file's rows.
-struct Pass<'a> {
-    window: Window<'a>,
-    /// Where in the window the next record starts, and the next piece. They differ if a piece ended within quotes.
+struct TextPass<'a> {
+    window: TextWindow<'a>,
+    /// The offsets in the window of the next record and of the next chunk. They differ if a chunk ended within quotes.
     record: usize,
-    piece: usize,
-    /// The length of the last text that ended within quotes.
-    tried: usize,
+    chunk: usize,
+    /// How long an unfinished record was when it was last parsed. It is parsed again only when that has doubled, to
+    /// keep the time linear.
+    unfinished_len: usize,
     rows: usize,
     /// How many rows with no text were skipped, and the line of the first.
     skipped_rows: usize,
@@ -115,8 +117,8 @@ struct Pass<'a> {
 }
 
 /// The outcome of reading a range of the window.
-struct Parsed<'a> {
-    part: Part<'a>,
+struct ParsedChunk<'a> {
+    morsel: Morsel<'a>,
     /// Where the last whole record ends.
     end: usize,
     skipped_rows: usize,
@@ -124,23 +126,23 @@ struct Parsed<'a> {
     unescaped_formulas: usize,
 }
 
-impl<'a> TableFile<'a> for Text<'a> {
-    fn parts(&mut self, table: &Table) -> Result<Vec<Part<'a>>, Cause> {
-        let before = self.pass.as_ref().map_or(0, Pass::bytes_read);
+impl<'a> TableFile<'a> for TextFile<'a> {
+    fn morsels(&mut self, table: &TableBuilder) -> Result<Vec<Morsel<'a>>, Cause> {
+        let before = self.pass.as_ref().map_or(0, TextPass::bytes_read);
         let mut pass = self.pass.take().map_or_else(|| self.start_pass(), Ok)?;
-        let parts = self.wave(table, &table.used, &mut pass)?;
+        let morsels = self.next_morsels(table, &table.used, &mut pass)?;
         self.source.report.advance(pass.bytes_read() - before);
-        if parts.is_empty() {
+        if morsels.is_empty() {
             pass.notes().for_each(|note| self.source.note(note));
         } else {
             self.pass = Some(pass);
         }
-        Ok(parts)
+        Ok(morsels)
     }
 
-    fn count(&self, table: &Table) -> Result<usize, Cause> {
+    fn count(&self, table: &TableBuilder) -> Result<usize, Cause> {
         let mut pass = self.start_pass()?;
-        while !self.wave(table, &[], &mut pass)?.is_empty() {}
+        while !self.next_morsels(table, &[], &mut pass)?.is_empty() {}
         Ok(pass.rows)
     }
 
@@ -150,9 +152,9 @@ impl<'a> TableFile<'a> for Text<'a> {
     }
 }
 
-impl Pass<'_> {
+impl TextPass<'_> {
     fn bytes_read(&self) -> usize {
-        self.window.bytes_read(self.piece)
+        self.window.bytes_read(self.chunk)
     }
 
     fn is_file_end(&self, at: usize) -> bool {
@@ -171,39 +173,40 @@ impl Pass<'_> {
     }
 }
 
-fn utf8(bytes: &[u8], start: usize) -> Result<&str, Misread> {
-    str::from_utf8(bytes).map_err(|error| Misread { at: start + error.valid_up_to(), fault: Fault::Encoding })
+fn utf8(bytes: &[u8], start: usize) -> Result<&str, LocatedError> {
+    str::from_utf8(bytes).map_err(|error| LocatedError { at: start + error.valid_up_to(), error: LineError::Encoding })
 }
 
-impl<'a> Text<'a> {
+impl<'a> TextFile<'a> {
     pub fn open(
-        source: Source<'a>,
-        usual: u8,
+        source: ByteSource<'a>,
+        usual_separator: u8,
         names: Option<Vec<String>>,
         unescapes_formulas: bool,
-        table: &Table,
+        table: &TableBuilder,
     ) -> Result<Self, Cause> {
-        let window = Window::open(&source, PIECE)?;
-        let head = window.text.peek(window.text.piece(0)?)?;
+        let window = TextWindow::open(&source, CHUNK_SIZE)?;
+        let head = window.text.peek(window.text.chunk(0)?)?;
         // With no byte-order mark, UTF-16 passes for UTF-8 in which every other byte is 0.
         if matches!(*head, [0, _, 0, ..] | [_, 0, _, 0, ..]) {
-            return Err(TextError { line: 1, fault: Fault::Encoding }.into());
+            return Err(TextError { line: 1, error: LineError::Encoding }.into());
         }
-        let head = utf8(&head, 0).map_err(|misread| misread.explain(&window))?;
-        let layout = Layout::find(head, usual, names, table).map_err(|misread| misread.explain(&window))?;
+        let head = utf8(&head, 0).map_err(|located| located.explain(&window))?;
+        let layout =
+            TextLayout::find(head, usual_separator, names, table).map_err(|located| located.explain(&window))?;
         layout.note.iter().for_each(|note| source.note(note));
-        source.report.expect(source.len());
-        let fields = Fields::new(head, layout, &table.cells, unescapes_formulas && usual != BARS);
+        source.report.add_total(source.len());
+        let fields = FieldParser::new(head, layout, &table.cells, unescapes_formulas && usual_separator != BARS);
         Ok(Self { source, fields, pass: None })
     }
 
-    fn start_pass(&self) -> Result<Pass<'a>, Cause> {
-        let (window, start) = (Window::open(&self.source, PIECE)?, self.fields.layout.start);
-        Ok(Pass {
+    fn start_pass(&self) -> Result<TextPass<'a>, Cause> {
+        let (window, start) = (TextWindow::open(&self.source, CHUNK_SIZE)?, self.fields.layout.start);
+        Ok(TextPass {
             window,
             record: start,
-            piece: start,
-            tried: 0,
+            chunk: start,
+            unfinished_len: 0,
             rows: 0,
             skipped_rows: 0,
             first_skipped_line: None,
@@ -211,55 +214,60 @@ impl<'a> Text<'a> {
         })
     }
 
-    /// Reads some cells of the next pieces on all threads. Only at the file's end are there no parts.
-    fn wave(&self, table: &Table, cells: &[usize], pass: &mut Pass) -> Result<Vec<Part<'a>>, Cause> {
-        let (mut parts, most_pieces) = (Vec::new(), PARTS_AT_ONCE * rayon::current_num_threads());
-        while parts.is_empty() && !pass.is_file_end(pass.piece) {
-            if pass.piece == pass.window.text.len() {
-                pass.window.slide(pass.record, most_pieces * PIECE)?;
-                (pass.record, pass.piece) = (0, pass.piece - pass.record);
+    /// Parses the given cells of the next chunks, on all threads. It gives no morsels only at the end of the file.
+    fn next_morsels(
+        &self,
+        table: &TableBuilder,
+        cells: &[usize],
+        pass: &mut TextPass,
+    ) -> Result<Vec<Morsel<'a>>, Cause> {
+        let (mut morsels, most_chunks) = (Vec::new(), MORSELS_PER_THREAD * rayon::current_num_threads());
+        while morsels.is_empty() && !pass.is_file_end(pass.chunk) {
+            if pass.chunk == pass.window.text.len() {
+                pass.window.slide(pass.record, most_chunks * CHUNK_SIZE)?;
+                (pass.record, pass.chunk) = (0, pass.chunk - pass.record);
             }
-            let pieces = pass.window.text.pieces(pass.piece).take(most_pieces).collect::<io::Result<Vec<_>>>()?;
+            let chunks = pass.window.text.chunks(pass.chunk).take(most_chunks).collect::<io::Result<Vec<_>>>()?;
             let (text, end) = (&pass.window.text.clone(), pass.window.is_last().then_some(pass.window.text.len()));
             let parse = |range: Range<usize>| self.parse(table, cells, text, range.clone(), Some(range.end) == end);
-            let guesses: Vec<_> = pieces.par_iter().with_max_len(1).cloned().map(parse).collect();
-            for (piece, guess) in pieces.iter().zip(guesses) {
-                pass.piece = piece.end;
-                let parsed = match piece.end - pass.record {
-                    _ if piece.start == pass.record => guess,
-                    len if len < 2 * pass.tried && !pass.is_file_end(piece.end) => continue,
-                    _ => parse(pass.record..piece.end),
+            let speculations: Vec<_> = chunks.par_iter().with_max_len(1).cloned().map(parse).collect();
+            for (chunk, speculation) in chunks.iter().zip(speculations) {
+                pass.chunk = chunk.end;
+                let parsed = match chunk.end - pass.record {
+                    _ if chunk.start == pass.record => speculation,
+                    len if len < 2 * pass.unfinished_len && !pass.is_file_end(chunk.end) => continue,
+                    _ => parse(pass.record..chunk.end),
                 }
-                .map_err(|misread| misread.explain(&pass.window))?;
-                (pass.record, pass.tried) = (parsed.end, piece.end - parsed.end);
-                pass.rows += parsed.part.rows;
+                .map_err(|located| located.explain(&pass.window))?;
+                (pass.record, pass.unfinished_len) = (parsed.end, chunk.end - parsed.end);
+                pass.rows += parsed.morsel.rows;
                 pass.skipped_rows += parsed.skipped_rows;
                 pass.unescaped_formulas += parsed.unescaped_formulas;
                 if let (None, Some(at)) = (pass.first_skipped_line, parsed.first_skipped) {
                     pass.first_skipped_line = Some(pass.window.line_of(at)?);
                 }
-                parts.push(parsed.part);
+                morsels.push(parsed.morsel);
             }
         }
-        Ok(parts)
+        Ok(morsels)
     }
 
-    /// Reads the records that end within a range of the text.
+    /// Parses the records that end within a range of the text. `ends_file` says that no more text follows the range.
     fn parse(
         &self,
-        table: &Table,
+        table: &TableBuilder,
         cells: &[usize],
-        text: &Source,
+        text: &ByteSource,
         range: Range<usize>,
         ends_file: bool,
-    ) -> Result<Parsed<'a>, Misread> {
+    ) -> Result<ParsedChunk<'a>, LocatedError> {
         let layout = &self.fields.layout;
-        let misread = |at, fault| Misread { at: range.start + at, fault };
-        let bytes = text.peek(range.clone()).map_err(|cause| misread(0, cause.into()))?;
+        let located = |at, error| LocatedError { at: range.start + at, error };
+        let bytes = text.peek(range.clone()).map_err(|cause| located(0, cause.into()))?;
         let mut record = Records::new(utf8(&bytes, range.start)?, 0, layout.separator);
         record.keeps_empty_lines = layout.width == 1;
         let most = memchr::memchr_iter(b'\n', &bytes).count() + 1;
-        let mut pieces: Vec<_> = cells.iter().map(|&cell| table.stores[cell].piece(most)).collect();
+        let mut buffers: Vec<_> = cells.iter().map(|&cell| table.builders[cell].buffer(most)).collect();
         let (mut rows, mut skipped_rows, mut first_skipped, mut unescaped_formulas) = (0, 0, None, 0);
         let end = loop {
             match record.advance() {
@@ -268,13 +276,13 @@ impl<'a> Text<'a> {
                 Err(QuoteError::Open) if !ends_file => break range.start + record.start,
                 Err(cause) => {
                     let at = record.fields.last().map_or(record.start, |field| field.end);
-                    return Err(misread(at, Fault::Quote { column: record.fields.len() + 1, cause }));
+                    return Err(located(at, LineError::Quote { column: record.fields.len() + 1, cause }));
                 }
             }
             match record.is_blank_from(0).then(|| layout.classify_blank(&record, table)) {
-                None | Some(Blank::Row) => {}
-                Some(Blank::Spacing) => continue,
-                Some(Blank::SkippedRow) => {
+                None | Some(BlankRecord::Row) => {}
+                Some(BlankRecord::Spacing) => continue,
+                Some(BlankRecord::SkippedRow) => {
                     skipped_rows += 1;
                     first_skipped.get_or_insert(range.start + record.start);
                     continue;
@@ -282,18 +290,21 @@ impl<'a> Text<'a> {
             }
             if !layout.fits(&record) {
                 let (found, width, text) = (layout.count(&record), layout.width, shortened(record.line(), 80));
-                return Err(misread(record.start, Fault::Count { found, width, text }));
+                return Err(located(record.start, LineError::Count { found, width, text }));
             }
-            for (cell, piece) in cells.iter().zip(&mut pieces) {
-                self.fields.push(&record, *cell, piece, &mut unescaped_formulas).map_err(|cause| {
-                    let (place, name) = (layout.places[*cell], table.cells[*cell].name());
-                    misread(record.fields[place].start, Fault::Field { column: place + 1, name, cause: cause.into() })
+            for (cell, buffer) in cells.iter().zip(&mut buffers) {
+                self.fields.push(&record, *cell, buffer, &mut unescaped_formulas).map_err(|cause| {
+                    let (position, name) = (layout.positions[*cell], table.cells[*cell].name());
+                    located(
+                        record.fields[position].start,
+                        LineError::Field { column: position + 1, name, cause: cause.into() },
+                    )
                 })?;
             }
             rows += 1;
         };
-        let cells = Some(pieces.into_iter().map(|piece| Box::new(piece) as _).collect());
-        let part = Part { rows, cells, is_divisible: false };
-        Ok(Parsed { part, end, skipped_rows, first_skipped, unescaped_formulas })
+        let cells = Some(buffers.into_iter().map(|buffer| Box::new(buffer) as _).collect());
+        let morsel = Morsel { rows, cells, is_divisible: false };
+        Ok(ParsedChunk { morsel, end, skipped_rows, first_skipped, unescaped_formulas })
     }
 }

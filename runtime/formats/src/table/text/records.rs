@@ -1,4 +1,5 @@
-//! Splits text into records of fields, with RFC 4180's quotes. Any of LF, CRLF and CR ends a line.
+//! The tokenizer of text tables: splits text into records of fields, with RFC 4180's quotes. LF, CRLF or CR ends a
+//! line.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -24,7 +25,7 @@ pub struct Records<'a> {
     /// Where the line after the record starts.
     pub next: usize,
     pub keeps_empty_lines: bool,
-    /// With any quotes.
+    /// The range of each field, including any quotes.
     pub fields: Vec<Range<usize>>,
 }
 
@@ -60,7 +61,7 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// Looks at 8 bytes at a time.
+    /// The offset of the next separator or line end. It tests 8 bytes at a time.
     #[inline]
     fn field_end(&self, mut at: usize) -> usize {
         const EACH: u64 = u64::MAX / 255;

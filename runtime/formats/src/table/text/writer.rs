@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use gc_plan::{Element, Value};
 
 use super::{BARS, formulas};
-use crate::cell::{Cell, Shown, Viewer};
+use crate::cell::{Cell, CellFormatter, CellText};
 
 /// The settings for one file, and counts of what its notes must tell.
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl TextWriter {
         value: &Value,
         is_first: bool,
     ) -> io::Result<()> {
-        let (cells, mut viewer) = (Cell::all(element, &[]), Viewer::new(&value.columns));
+        let (cells, mut formatter) = (Cell::all(element, &[]), CellFormatter::new(&value.columns));
         let (is_lone, escapes_formulas) = (cells.len() == 1, !self.keeps_formulas && separator != BARS);
         let mut put = |index: usize, text: &str, must_quote: bool| {
             let is_special = |byte| byte == separator || matches!(byte, b'"' | b'\n' | b'\r');
@@ -48,17 +48,17 @@ impl TextWriter {
         }
         for row in 0..value.len() {
             for (index, cell) in cells.iter().enumerate() {
-                match viewer.show(cell, row) {
-                    Shown::Null => put(index, "", false)?,
-                    Shown::Str("") => {
+                match formatter.format(cell, row) {
+                    CellText::Null => put(index, "", false)?,
+                    CellText::Str("") => {
                         self.lost_empty_strings += usize::from(is_lone && cell.is_optional);
                         put(index, "", true)?;
                     }
-                    Shown::Str(text) if escapes_formulas && formulas::needs_escape(text) => {
+                    CellText::Str(text) if escapes_formulas && formulas::needs_escape(text) => {
                         self.escaped_formulas += 1;
                         put(index, &format!("'{text}"), true)?;
                     }
-                    Shown::Bare(text) | Shown::Word(text) | Shown::Str(text) => put(index, text, false)?,
+                    CellText::Bare(text) | CellText::Word(text) | CellText::Str(text) => put(index, text, false)?,
                 }
             }
         }

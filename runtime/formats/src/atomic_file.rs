@@ -1,4 +1,7 @@
-//! A file that appears whole or not at all.
+//! An output file that appears whole or not at all.
+//!
+//! It is written with no name, or under a temporary one, and gets its real name only when it is complete. A failed run
+//! therefore leaves any earlier file as it was.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
@@ -8,50 +11,53 @@ use tempfile::TempPath;
 
 use crate::gzip::FileWriter;
 
-pub struct Draft {
-    /// As it was given, for messages.
+pub struct AtomicFile {
+    /// The path as the user gave it, for messages.
     pub path: PathBuf,
     pub out: BufWriter<FileWriter>,
-    /// The path with any links followed, so that they keep pointing at the file.
+    /// The path with symbolic links resolved. Replacing this file, and not a link to it, keeps the links working.
     target: PathBuf,
-    hiding: Hiding,
+    staging: Staging,
 }
 
-enum Hiding {
+/// Where the bytes are until the file is complete.
+enum Staging {
     /// The file has no name yet, so nothing is left of it however the process ends.
     #[cfg(target_os = "linux")]
     Unnamed,
-    /// For file systems that have no unnamed files.
+    /// The file has a temporary name, because the file system has no unnamed files.
     Named(TempPath),
-    /// A device or a pipe is written to, and never replaced.
+    /// The bytes go straight to a device or a pipe, which is never replaced.
     None,
 }
 
-impl Draft {
+impl AtomicFile {
     pub fn create(path: &Path) -> io::Result<Self> {
         let target = resolved(&std::path::absolute(path)?)?;
-        let (file, hiding) = match fs::metadata(&target) {
-            Ok(metadata) if !metadata.is_file() => (File::create(&target)?, Hiding::None),
+        let (file, staging) = match fs::metadata(&target) {
+            Ok(metadata) if !metadata.is_file() => (File::create(&target)?, Staging::None),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            // Renaming would replace it all the same, since that needs only the folder's permissions.
+            // A rename would replace a read-only file, since it needs only the folder's permissions.
             Ok(metadata) if metadata.permissions().readonly() || is_denied(&target) => {
                 return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"));
             }
             earlier => {
-                // Missing folders are made only once there is a file for them.
-                let hidden = hide(target.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&target))?;
+                // Missing folders are created only when the file is complete, so it starts in the nearest one that
+                // exists.
+                let staged =
+                    create_staged(target.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&target))?;
                 // Some file systems have no permissions to keep.
-                drop(earlier.and_then(|earlier| hidden.0.set_permissions(earlier.permissions())));
-                hidden
+                drop(earlier.and_then(|earlier| staged.0.set_permissions(earlier.permissions())));
+                staged
             }
         };
         let out = BufWriter::with_capacity(1 << 16, FileWriter::new(file, path));
-        Ok(Self { path: path.to_owned(), out, target, hiding })
+        Ok(Self { path: path.to_owned(), out, target, staging })
     }
 
-    /// The file that it will become, unless it goes to a pipe or a device.
+    /// The file that will appear, or `None` for a pipe or a device.
     pub fn file(&self) -> Option<&Path> {
-        (!matches!(self.hiding, Hiding::None)).then_some(&self.target)
+        (!matches!(self.staging, Staging::None)).then_some(&self.target)
     }
 
     pub fn make_folder(&self) -> io::Result<()> {
@@ -63,21 +69,21 @@ impl Draft {
         self.file().filter(|file| file.exists()).map_or(Ok(()), fs::remove_file)
     }
 
-    /// It must have been flushed.
+    /// Gives the file its name. `out` must have been flushed.
     pub fn persist(self) -> io::Result<()> {
         self.make_folder()?;
         let folder = self.target.parent().unwrap_or(&self.target);
-        let named = match self.hiding {
+        let named = match self.staging {
             #[cfg(target_os = "linux")]
-            Hiding::Unnamed => match unnamed::link(self.out.get_ref().file(), &self.target) {
-                // Only renaming replaces a file.
+            Staging::Unnamed => match unnamed::link(self.out.get_ref().file(), &self.target) {
+                // Linking cannot replace a file, so link under a temporary name and rename that.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    with_spare_name(folder, |path| unnamed::link(self.out.get_ref().file(), path))?.1
+                    with_temporary_name(folder, |path| unnamed::link(self.out.get_ref().file(), path))?.1
                 }
                 linked => return linked,
             },
-            Hiding::Named(named) => named,
-            Hiding::None => return Ok(()),
+            Staging::Named(named) => named,
+            Staging::None => return Ok(()),
         };
         named.persist(&self.target).map_err(|error| error.error)
     }
@@ -87,11 +93,11 @@ fn is_denied(file: &Path) -> bool {
     File::options().write(true).open(file).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
-/// An absolute path with its links followed, also where they lead to nothing yet.
+/// Resolves the symbolic links in an absolute path, even if the file or its folders do not exist yet.
 pub fn resolved(path: &Path) -> io::Result<PathBuf> {
     match (fs::canonicalize(path), path.parent().zip(path.file_name())) {
         (Err(error), Some((folder, name))) if error.kind() == io::ErrorKind::NotFound => match fs::read_link(path) {
-            // What the system has found is a pipe with no name, as `/dev/stdout` may be.
+            // The link leads to an anonymous pipe, as `/dev/stdout` may, which has no path of its own.
             _ if path.exists() => Ok(path.to_owned()),
             Ok(link) => resolved(&folder.join(link)),
             Err(_) => Ok(resolved(folder)?.join(name)),
@@ -101,16 +107,16 @@ pub fn resolved(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-fn hide(folder: &Path) -> io::Result<(File, Hiding)> {
+fn create_staged(folder: &Path) -> io::Result<(File, Staging)> {
     #[cfg(target_os = "linux")]
     if let Some(file) = unnamed::create(folder) {
-        return Ok((file, Hiding::Unnamed));
+        return Ok((file, Staging::Unnamed));
     }
-    // Made by `File` and not by `tempfile`, it has the usual permissions.
-    with_spare_name(folder, |path| File::create_new(path)).map(|(file, named)| (file, Hiding::Named(named)))
+    // `File` creates it with the usual permissions, where `tempfile` would make it private.
+    with_temporary_name(folder, |path| File::create_new(path)).map(|(file, named)| (file, Staging::Named(named)))
 }
 
-fn with_spare_name<T>(folder: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
+fn with_temporary_name<T>(folder: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
     Ok(tempfile::Builder::new().prefix(".gc-").make_in(folder, make)?.into_parts())
 }
 

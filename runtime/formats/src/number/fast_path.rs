@@ -1,12 +1,13 @@
-//! Reads a number in its usual spelling from the start of some bytes, and gives its length too.
+//! Fast paths for numbers in their commonest spelling, for long text files.
 //!
-//! These are shortcuts for long files. They never disagree with [`parse`](super::parse), and leave the rest to it.
+//! Each function parses the start of some bytes, and gives the value and the length that it took. On anything unusual
+//! it gives `None`, and the caller falls back to [`parse`](super::parse), with which it never disagrees.
 
 use gc_plan::Scalar;
 
 use super::from_integer;
 
-/// Those that fit an `i64`.
+/// The powers of ten that fit an `i64`.
 const POWERS_OF_TEN: [u64; 19] = {
     let (mut powers, mut at) = ([1; 19], 1);
     while at < powers.len() {
@@ -16,7 +17,7 @@ const POWERS_OF_TEN: [u64; 19] = {
     powers
 };
 
-/// From 1 to 18 digits, with no more after them.
+/// Parses a run of 1 to 18 digits. A longer run gives `None`.
 #[inline(always)]
 pub fn digits(text: &[u8]) -> Option<(u64, usize)> {
     let (mut value, mut len) = eight_digits(text);
@@ -29,7 +30,7 @@ pub fn digits(text: &[u8]) -> Option<(u64, usize)> {
     (1..POWERS_OF_TEN.len()).contains(&len).then_some((value, len))
 }
 
-/// Up to 8 digits at once, with no branch on how many there are.
+/// Parses up to 8 digits in one 64-bit word (SWAR), with no branch on how many there are.
 #[inline(always)]
 fn eight_digits(text: &[u8]) -> (u64, usize) {
     const EACH: u64 = u64::MAX / 255;
@@ -37,7 +38,7 @@ fn eight_digits(text: &[u8]) -> (u64, usize) {
     let word = u64::from_le_bytes(text.first_chunk().copied().unwrap_or_else(padded)) ^ (EACH * u64::from(b'0'));
     let above_nine = (word | word.wrapping_add(EACH * (0x7f - 9))) & (EACH * 0x80);
     let len = above_nine.trailing_zeros() / 8;
-    // The last digit goes to the top byte. Then neighbours join, into numbers of 2, 4 and 8 digits.
+    // Shift the last digit to the top byte. Then combine adjacent digits into numbers of 2, 4 and 8 digits.
     let ones = word.unbounded_shl(64 - 8 * len);
     let twos = (ones * 10 + (ones >> 8)) & 0x00ff_00ff_00ff_00ff;
     let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;

@@ -1,30 +1,30 @@
-//! Builds a dictionary, with one entry for equal strings while there are few distinct ones.
+//! Builds the dictionary of a string column. Equal strings share an entry until there are too many distinct ones.
 
 use std::hash::BuildHasher;
 
 use gc_plan::Dictionary;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-/// Past this many entries, searching costs more than it saves.
-const FEW: usize = 1 << 16;
+/// Past this many entries, looking a string up costs more than sharing saves.
+const MOST_DEDUPLICATED: usize = 1 << 16;
 
-pub struct Strings {
+pub struct DictionaryBuilder {
     pub dictionary: Dictionary,
-    /// Every entry, until there are many.
+    /// A hash table of the entries, which is dropped when there are too many.
     known: Option<HashTable<u32>>,
     hasher: DefaultHashBuilder,
 }
 
-impl Strings {
-    pub fn new(are_few: bool) -> Self {
-        Self { dictionary: Dictionary::default(), known: are_few.then(HashTable::new), hasher: Default::default() }
+impl DictionaryBuilder {
+    pub fn new(deduplicates: bool) -> Self {
+        Self { dictionary: Dictionary::default(), known: deduplicates.then(HashTable::new), hasher: Default::default() }
     }
 
-    pub fn are_few(&self) -> bool {
+    pub fn deduplicates(&self) -> bool {
         self.known.is_some()
     }
 
-    /// Gives the string's entry.
+    /// Adds a string, and gives the index of its entry.
     #[inline]
     pub fn add(&mut self, string: &str) -> u32 {
         let Self { dictionary, known: Some(known), hasher } = self else { return self.dictionary.push(string) as u32 };
@@ -34,19 +34,19 @@ impl Strings {
         }
         let entry = dictionary.push(string) as u32;
         known.insert_unique(hash, entry, |&entry| hasher.hash_one(dictionary.get(entry as usize)));
-        if known.len() > FEW {
+        if known.len() > MOST_DEDUPLICATED {
             self.known = None;
         }
         entry
     }
 
-    /// Adds the strings of `other`, and gives the new entry for each of its own.
+    /// Adds the strings of `other`, and gives the new index of each of its entries.
     pub fn merge(&mut self, other: Self) -> Vec<u32> {
         if self.dictionary.is_empty() {
             *self = other;
             return (0..self.dictionary.len() as u32).collect();
         }
-        if self.are_few() {
+        if self.deduplicates() {
             return other.dictionary.iter().map(|string| self.add(string)).collect();
         }
         (self.dictionary.append(&other.dictionary)..self.dictionary.len()).map(|entry| entry as u32).collect()
