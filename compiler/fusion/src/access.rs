@@ -23,6 +23,8 @@ pub enum Access {
     Stored,
     /// The host needs it, or a `Filter`'s count.
     Size,
+    /// No read, but an order: the other node loads an array that this one changes in place.
+    Precedes,
 }
 
 /// Each read in a node's functions, with its indices.

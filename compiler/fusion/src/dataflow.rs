@@ -9,6 +9,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
 use crate::access::{self, Access};
+use crate::in_place::WriteAfterRead;
 
 /// Edges run from producer to reader, one for each place that reads. Both ends lie in one region: a read from within an
 /// `If` or `Loop` counts as a read by that node.
@@ -21,12 +22,16 @@ pub struct Dataflow<'a> {
 }
 
 impl<'a> Dataflow<'a> {
-    pub fn new(graph: &'a Graph) -> Self {
+    /// Of `nodes` and all within them.
+    pub fn new(graph: &'a Graph, nodes: &[NodeId], updates: &[WriteAfterRead]) -> Self {
         let mut dataflow = Self { graph, edges: DiGraph::new(), order: IndexSet::new(), owners: HashMap::new() };
         for _ in &graph.nodes {
             dataflow.edges.add_node(());
         }
-        dataflow.add_nodes(&graph.body, None);
+        dataflow.add_nodes(nodes, None);
+        for &WriteAfterRead { reader, writer } in updates {
+            dataflow.edges.add_edge(index(reader), index(writer), Access::Precedes);
+        }
         dataflow
     }
 

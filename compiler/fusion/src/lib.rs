@@ -6,6 +6,7 @@ mod emit;
 mod explain;
 mod facts;
 mod groups;
+mod in_place;
 mod memory;
 mod pass;
 mod placement;
@@ -26,8 +27,9 @@ pub enum Fusion {
 }
 
 pub fn fuse(graph: &Graph, fusion: Fusion) -> Schedule {
-    let graph = prune::prune(graph);
-    let dataflow = dataflow::Dataflow::new(&graph);
+    let mut graph = prune::prune(graph);
+    let updates = in_place::order_updates(&mut graph);
+    let dataflow = dataflow::Dataflow::new(&graph, &graph.body, &updates);
     let mut schedule = steps::schedule(&dataflow, fusion);
     waits::insert_reads(&mut schedule);
     memory::insert_frees(&mut schedule);

@@ -20,14 +20,16 @@ impl Memory<'_> {
         let mut reversed = Vec::new();
         for mut step in steps.into_iter().rev() {
             let (needs, defines) = self.effects(std::slice::from_ref(&step));
-            let mut touched = needs.clone();
+            // Each branch of an `If` frees for itself, so that a scatter there can take an array over.
+            let mut touched = if let Step::If { .. } = step { Arrays::new() } else { needs.clone() };
             touched.extend(step.defines());
-            let dead = touched.into_iter().filter(|&array| !live.contains(&array) && self.is_worth_freeing(array));
-            reversed.extend(dead.map(Step::Free));
+            reversed.extend(self.frees(&touched - live));
             match &mut step {
                 Step::If { then, otherwise, .. } => {
                     for branch in [then, otherwise] {
-                        *branch = self.steps(std::mem::take(branch), &mut (&*live | &needs));
+                        let mut needed = live.clone();
+                        let steps = self.steps(std::mem::take(branch), &mut needed);
+                        *branch = self.frees(&needs - &needed).chain(steps).collect();
                     }
                 }
                 Step::Loop { body, .. } => *body = self.steps(std::mem::take(body), &mut (&*live | &needs)),
@@ -55,6 +57,10 @@ impl Memory<'_> {
             }
         }
         (needs, defines)
+    }
+
+    fn frees(&self, dead: Arrays) -> impl Iterator<Item = Step> {
+        dead.into_iter().filter(|&array| self.is_worth_freeing(array)).map(Step::Free)
     }
 
     fn is_worth_freeing(&self, array: ArrayId) -> bool {

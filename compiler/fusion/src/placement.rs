@@ -27,6 +27,7 @@ pub enum Reason {
     OtherOrder(NodeId),
     Operand(NodeId),
     Size(NodeId),
+    BeforeUpdate(NodeId),
     Costly,
     Long,
 }
@@ -45,6 +46,7 @@ impl Reason {
             Self::OtherOrder(reader) => format!("`{}` cannot walk it in the same pass", name(reader)),
             Self::Operand(reader) => format!("`{}` takes it from memory", name(reader)),
             Self::Size(reader) => format!("the host needs it for `{}`", name(reader)),
+            Self::BeforeUpdate(writer) => format!("it reads an array that `{}` changes in place", name(writer)),
             Self::Costly => "it is costly, and is read in several places".into(),
             Self::Long => "the chain of nodes up to it fills a kernel".into(),
         }
@@ -146,7 +148,7 @@ impl<'a> Placement<'a> {
     }
 
     fn waits_for(&self, producer: NodeId, access: Access) -> bool {
-        matches!(access, Access::Size | Access::Stored) || self.barriers.contains(&producer)
+        matches!(access, Access::Size | Access::Stored | Access::Precedes) || self.barriers.contains(&producer)
     }
 
     /// Whether a node only gives scatters their start. They follow it within its level, and so stay with their siblings.
@@ -196,6 +198,7 @@ impl<'a> Placement<'a> {
                 match access {
                     Access::Size if is_filter => drop(self.counted.insert(node)),
                     Access::Size => self.cut(node, Reason::Size(reader)),
+                    Access::Precedes => self.cut(node, Reason::BeforeUpdate(reader)),
                     Access::Stored if self.can_be_inlined(node) => {
                         let is_given_out = matches!(dataflow.node(reader).kind, Kind::If { .. })
                             && self.stored.get(&reader) == Some(&Reason::Output);

@@ -254,6 +254,14 @@ impl Node {
         }
     }
 
+    pub fn regions_mut(&mut self) -> Vec<&mut Region> {
+        match &mut self.kind {
+            Kind::If { then, otherwise, .. } => vec![then, otherwise],
+            Kind::Loop { body, .. } => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
     /// The arrays that it takes as they are stored, outside its functions and regions.
     pub fn stored_operands(&self) -> &[ArrayId] {
         match &self.kind {
