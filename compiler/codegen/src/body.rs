@@ -8,7 +8,7 @@ use gc_ir::{ArrayId, Block, Function, Inner, Op, Scalar, Sink, SizeId, Statement
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;
 use crate::phases::uniform_statements;
-use crate::reduce::{Accumulator, Columns, LONGEST_RUN, split};
+use crate::reduce::{Accumulator, Columns, LONGEST_RUN, cast_all, split};
 use crate::scalar;
 
 /// LLVM unrolls only counted loops. A GPU gains from unrolling any loop of up to this cost.
@@ -191,7 +191,7 @@ impl<'a> Frame<'a, '_> {
         sinks: &dyn Sinks<'a>,
     ) -> Leaves<'a> {
         let totals: Vec<_> = inner.folds.iter().map(|fold| Accumulator::new(self, fold)).collect();
-        let running: Vec<_> = inner.prefixes().map(|prefix| self.running(&prefix.monoid)).collect();
+        let running: Vec<_> = inner.prefixes().map(|prefix| self.running(prefix.carry())).collect();
         let fold_run = |range| {
             let start: Vec<_> = inner.folds.iter().flat_map(|fold| self.identity(&fold.monoid)).collect();
             let run = self.fold_range(range, 1, &start, |position, run| {
@@ -222,9 +222,12 @@ impl<'a> Frame<'a, '_> {
             if let Statement::Prefix(prefix) = statement {
                 let total = running.next().expect("each prefix has a total");
                 let before = total.load();
-                let through = self.combine(&prefix.monoid, &before, &item.get_all(&prefix.values));
+                let through = self.extend_total(prefix.carry(), &before, &item.get_all(&prefix.values));
                 total.store(&through);
-                item.set(&prefix.results, if prefix.inclusive { &through } else { &before });
+                item.set(
+                    &prefix.results,
+                    &cast_all(if prefix.inclusive { &through } else { &before }, prefix.monoid.types()),
+                );
             } else {
                 self.run(item, statement, sinks);
             }

@@ -81,7 +81,7 @@ fn compile<T>(
     let module = ManuallyDrop::new(toolchain.module(&context, "gc"));
     let builder = context.create_builder();
     let code = Code::new(&context, &module, &builder, toolchain.ptx_version().is_some(), schedule.symbols.fast_math);
-    let program = Host::new(&code, schedule, packs).program(target);
+    let program = Host::new(&code, schedule, packs, toolchain.most_shared_bytes).program(target);
     program.kernels.iter().try_for_each(|kernel| toolchain.admit(kernel))?;
     toolchain.optimise(&module)?;
     Ok((program, emit(toolchain, &module)?))

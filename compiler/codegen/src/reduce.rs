@@ -27,6 +27,11 @@ impl<'a> Frame<'a, '_> {
         self.apply(&monoid.combine, &[left, right].concat())
     }
 
+    /// Combines a value on the right of a total, whose float sums may be wider.
+    pub fn extend_total(&self, monoid: &Monoid, total: &[Value<'a>], value: &[Value<'a>]) -> Leaves<'a> {
+        self.combine(monoid, total, &cast_all(value, monoid.types()))
+    }
+
     /// Of at least one value, from the left.
     pub fn combine_all(&self, monoid: &Monoid, values: &[Leaves<'a>]) -> Leaves<'a> {
         values[1..].iter().fold(values[0].clone(), |total, value| self.combine(monoid, &total, value))
@@ -71,6 +76,10 @@ impl<'a> Frame<'a, '_> {
     }
 }
 
+pub fn cast_all<'a>(leaves: &[Value<'a>], types: impl IntoIterator<Item = Scalar>) -> Leaves<'a> {
+    itertools::zip_eq(leaves, types).map(|(leaf, ty)| leaf.cast(ty)).collect()
+}
+
 /// Cuts the leaves of several folds into those of each.
 pub fn split<'v, T>(folds: &[Reduction], mut leaves: &'v [T]) -> Vec<&'v [T]> {
     folds.iter().map(|fold| leaves.split_off(..fold.monoid.identity.len()).expect("each fold has its leaves")).collect()
@@ -98,6 +107,11 @@ impl<'a> Columns<'a> {
     /// Sees what other blocks have stored before a fence.
     pub fn load_atomic(&self) -> Leaves<'a> {
         self.0.iter().map(|column| column.load_atomic()).collect()
+    }
+
+    /// The leaves in the types of the columns.
+    pub fn cast(&self, leaves: &[Value<'a>]) -> Leaves<'a> {
+        cast_all(leaves, self.0.iter().map(|column| column.ty))
     }
 
     pub fn store(&self, leaves: &[Value<'a>]) {
@@ -141,8 +155,7 @@ impl<'a, 'r> Accumulator<'a, 'r> {
     /// Adds the fold of a short run.
     pub fn add_run(&self, frame: &Frame<'a, '_>, run: &[Value<'a>]) {
         let monoid = self.reduction.total();
-        let widened: Vec<_> = run.iter().zip(monoid.types()).map(|(leaf, ty)| leaf.cast(ty)).collect();
-        self.total.store(&frame.combine(monoid, &self.total(), &widened));
+        self.total.store(&frame.extend_total(monoid, &self.total(), run));
     }
 
     pub fn total(&self) -> Leaves<'a> {

@@ -9,6 +9,8 @@ use crate::thread::{Call, Entry, Stacks, Thread};
 use crate::warp::LANES;
 use crate::{Error, Fault};
 
+/// How many blocks the emulator claims to run at once. A launch gets any number of them from one up, as it would on a GPU
+/// that it shares with other streams.
 pub const RESIDENT_BLOCKS: usize = 3;
 /// A warp keeps the processor for up to this many turns of its lanes, so that it can get far ahead of the others.
 const MOST_TURNS: u32 = 256;
@@ -41,7 +43,7 @@ impl Launch<'_> {
     pub fn run(mut self) -> Result<(), Error> {
         self.memory.start_launch(RESIDENT_BLOCKS, self.kernel.shared_bytes as usize)?;
         let mut unstarted = 0..self.blocks;
-        let slots = (0..RESIDENT_BLOCKS).zip(&mut unstarted);
+        let slots = (0..self.random.usize(1..=RESIDENT_BLOCKS)).zip(&mut unstarted);
         let mut resident: Vec<_> = slots.map(|(slot, index)| Block::new(index, slot, self.kernel.threads)).collect();
         while !resident.is_empty() {
             let chosen = self.random.usize(..resident.len());

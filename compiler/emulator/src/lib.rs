@@ -1,7 +1,7 @@
 //! Runs the GPU's kernels on the host, and checks what a GPU would let pass.
 //!
 //! The kernels come as a library in which every memory access and every GPU instruction calls a hook
-//! (`gc_codegen::toolchain::emulated`). Each thread is a coroutine. Several blocks are resident, and their threads take
+//! (`gc_codegen::toolchain::emulated`). Each thread is a coroutine. One to three blocks are resident, and their threads take
 //! turns in an order drawn from a seed, so that waits really wait and locks really contend. Memory is sequentially
 //! consistent: a missing fence goes unnoticed.
 

@@ -176,6 +176,9 @@ impl Memory {
             return Ok(address);
         }
         let Some((region, offset)) = self.locate(access)? else { return Ok(address) };
+        // Devices allocate whole words, so an atomic access may take the whole of an array's last one.
+        let is_word = bytes == 4 && matches!(kind, Kind::AtomicLoad | Kind::AtomicStore);
+        let bytes = if is_word { (region.len as u64).saturating_sub(offset as u64).clamp(1, 4) } else { bytes };
         let host = region.bytes(offset, bytes)?.as_mut_ptr() as u64;
         if host & (alignment - 1) != 0 {
             return Err(Fault::Misaligned { what: region.what(), offset, alignment });

@@ -295,6 +295,22 @@ fn a_deadlock_is_reported() {
 }
 
 #[test]
+fn a_wait_for_a_block_that_may_not_have_started_is_reported() {
+    let first_waits_for_second = library(
+        "%is.first = icmp eq i32 %block, 0
+        br i1 %is.first, label %wait, label %signal
+        signal: store volatile i32 1, ptr addrspace(1) %zeros br label %end
+        wait: %flag = load volatile i32, ptr addrspace(1) %zeros
+        %is.set = icmp ne i32 %flag, 0
+        br i1 %is.set, label %end, label %wait
+        end: %result = add i32 0, 0",
+    );
+    let mut emulator = load(&first_waits_for_second.unwrap(), 32, 0).unwrap();
+    let faults: Vec<_> = (0..12).map(|_| launch(&mut emulator, 2, &[0; 64]).err().map(fault_of)).collect();
+    assert!(faults.contains(&None) && faults.contains(&Some(Fault::Deadlock)), "{faults:?}");
+}
+
+#[test]
 fn what_cannot_be_emulated_is_refused() {
     let clock = library("%result = call i32 @llvm.nvvm.read.ptx.sreg.clock()").unwrap();
     assert!(matches!(load(&clock, 32, 0), Err(Error::UnknownOperation(name)) if name == "read.ptx.sreg.clock"));

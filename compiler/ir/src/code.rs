@@ -271,6 +271,11 @@ impl Statement {
         }
     }
 
+    /// Whether it is a sink, or holds one.
+    pub fn has_sinks(&self) -> bool {
+        matches!(self, Self::Sink { .. }) || matches!(self, Self::Inner(inner) if inner.has_sinks())
+    }
+
     pub fn segments(&self) -> Option<Segments> {
         if let Self::Inner(inner) = self { inner.segments } else { None }
     }

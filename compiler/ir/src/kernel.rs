@@ -62,6 +62,8 @@ pub struct Inner {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prefix {
     pub monoid: Monoid,
+    /// For float sums: what a skeleton carries from one tile to the next, if it takes its tiles one after another.
+    pub wide: Option<Monoid>,
     pub values: Vec<Var>,
     /// Whether an element's own values count.
     pub inclusive: bool,
@@ -69,7 +71,6 @@ pub struct Prefix {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "a statement boxes it")]
 pub enum Sink {
     /// The first value is a start that all positions share. Stores each other value there plus the position.
     Store(Vec<ArrayId>),
@@ -79,7 +80,16 @@ pub enum Sink {
     Fold { reduction: Reduction, finish: Function, arrays: Vec<ArrayId> },
     /// The first value is a position in arrays of `len` elements. Without a combiner, one sender's values are stored;
     /// `distinct` says that there is never more than one.
-    Scatter { arrays: Vec<ArrayId>, len: SizeId, combiner: Option<Combiner>, distinct: bool, seldom_meet: bool },
+    Scatter {
+        arrays: Vec<ArrayId>,
+        len: SizeId,
+        /// Its float sums, and the values for them, may be wider than the arrays.
+        combiner: Option<Combiner>,
+        /// The combiner with its sums in `f64`, if the arrays have narrower ones.
+        wide: Option<Combiner>,
+        distinct: bool,
+        seldom_meet: bool,
+    },
 }
 
 impl Monoid {
@@ -141,6 +151,13 @@ impl Reduction {
     }
 }
 
+impl Prefix {
+    /// The monoid of a running total.
+    pub fn carry(&self) -> &Monoid {
+        self.wide.as_ref().unwrap_or(&self.monoid)
+    }
+}
+
 impl Inner {
     /// A constant extent up to this is never worth sharing among threads.
     const SHORT: i64 = 16;
@@ -194,6 +211,14 @@ impl Kernel {
             }
         });
         sinks
+    }
+
+    /// The extents of its inner spaces that have sinks.
+    pub fn sending_extents(&self) -> impl Iterator<Item = SizeId> {
+        self.function.body.statements.iter().filter_map(|statement| match statement {
+            Statement::Inner(inner) if inner.has_sinks() => Some(inner.extent),
+            _ => None,
+        })
     }
 
     /// Whether an element needs what earlier ones computed.

@@ -15,6 +15,7 @@ mod print;
 mod prune;
 mod schedule;
 mod size;
+mod sums;
 mod text;
 mod verify;
 

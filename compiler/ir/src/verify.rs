@@ -181,6 +181,7 @@ impl Verifier<'_> {
             Statement::Sink { sink, .. } => {
                 let stored = |arrays: &[ArrayId]| arrays.iter().map(|&array| self.symbols.arrays[array].ty).collect();
                 let (leading, values): (&[_], Vec<_>) = match &**sink {
+                    Sink::Scatter { combiner: Some(combiner), .. } => (&[Scalar::Bool, Scalar::I64], combiner.types()),
                     Sink::Store(arrays) | Sink::Scatter { arrays, .. } => {
                         (&[Scalar::Bool, Scalar::I64], stored(arrays))
                     }

@@ -57,7 +57,7 @@ def test_any_byte_but_zero_is_true(load):
 def test_a_bound_bool_may_become_any_byte(build):
     given = np.zeros(len(LOOSE_BYTES), np.uint8)
     bound = gc_run.load(build(FLAGS), "cpu").bind(flags=given.view(bool))
-    given[:] = [byte and byte | 1 for byte in LOOSE_BYTES]
+    given[:] = LOOSE_BYTES
     assert_flags(bound(at=np.arange(8)), LOOSE_BYTES)
 
 

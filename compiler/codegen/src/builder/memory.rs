@@ -96,6 +96,17 @@ fn align(instruction: Option<InstructionValue>, bytes: usize) {
         .expect("alignments are powers of two");
 }
 
+impl<'a> Value<'a> {
+    /// The element of type `ty` whose bytes in memory are this value's lowest. A caller's `bool` may be any byte but 0.
+    pub fn loaded_as(self, ty: Scalar) -> Self {
+        match ty {
+            Scalar::Bool => self.cast(Scalar::U8).ne(0),
+            _ if ty == self.ty => self,
+            _ => self.low_bits_as(ty),
+        }
+    }
+}
+
 impl<'a> Pointer<'a> {
     /// The same memory, as elements of another type.
     pub fn of(self, ty: Scalar) -> Self {
@@ -113,6 +124,13 @@ impl<'a> Pointer<'a> {
         // SAFETY: one index over a sized type is a well-formed address computation.
         let raw = unsafe { self.code.builder.build_gep(self.element_type(), self.raw, &[index.int()], "") };
         Self { raw: built(raw), ..self }
+    }
+
+    /// The aligned 32-bit word that holds a narrow element, and the element's shift in it.
+    pub fn enclosing_word(self) -> (Self, Value<'a>) {
+        let address = self.code.builder.build_ptr_to_int(self.raw, self.code.context.i64_type(), "");
+        let offset = self.code.value(Scalar::I64, built(address)) & 3;
+        (self.of(Scalar::U8).at(-offset).of(Scalar::U32), offset.cast(Scalar::U32) * 8)
     }
 
     /// `other` where `condition` holds. It is taken to be in this one's space.
@@ -135,7 +153,7 @@ impl<'a> Pointer<'a> {
     }
 
     pub fn load(self) -> Value<'a> {
-        self.code.value(stored(self.ty), self.load_raw(self.element_type(), self.ty.bytes())).cast(self.ty)
+        self.code.value(stored(self.ty), self.load_raw(self.element_type(), self.ty.bytes())).loaded_as(self.ty)
     }
 
     /// On a GPU, loads what will not be needed again, so that the caches keep other things. Gives 0 unless it is `wanted`.
@@ -183,7 +201,7 @@ impl<'a> Pointer<'a> {
             ));
             match self.code.value(words.ty, word) {
                 word if words.ty == self.ty => word,
-                word => (word >> (index % words.holds * 8 * self.ty.bytes())).low_bits_as(self.ty),
+                word => (word >> (index % words.holds * 8 * self.ty.bytes())).loaded_as(self.ty),
             }
         };
         (0..count).map(element).collect()
@@ -246,7 +264,7 @@ impl<'a> Pointer<'a> {
     pub fn load_atomic(self) -> Value<'a> {
         let value = self.bits().load();
         self.make_relaxed(value.raw);
-        value.low_bits_as(self.ty)
+        value.loaded_as(self.ty)
     }
 
     pub fn store_atomic(self, value: Value<'a>) {

@@ -81,18 +81,14 @@ impl<'a> Fold<'a> {
     /// In one loop with the runs, a wider total would narrow their vectors.
     fn add_runs(&self, frame: &Frame<'a, '_>, runs: &Columns<'a>) {
         self.for_lanes(frame, |lane| {
-            let run = self.widen(&runs.at(lane).load());
-            self.totals.at(lane).store(&frame.combine(self.reduction.total(), &self.totals.at(lane).load(), &run));
+            let (total, run) = (self.totals.at(lane), runs.at(lane).load());
+            total.store(&frame.extend_total(self.reduction.total(), &total.load(), &run));
         });
     }
 
     /// Adds one value.
     pub fn add_one(&self, frame: &Frame<'a, '_>, value: &[Value<'a>]) {
-        self.totals.store(&frame.combine(self.reduction.total(), &self.totals.load(), &self.widen(value)));
-    }
-
-    fn widen(&self, value: &[Value<'a>]) -> Leaves<'a> {
-        value.iter().zip(self.reduction.total().types()).map(|(leaf, ty)| leaf.cast(ty)).collect()
+        self.totals.store(&frame.extend_total(self.reduction.total(), &self.totals.load(), value));
     }
 
     pub fn total(&self, frame: &Frame<'a, '_>) -> Leaves<'a> {

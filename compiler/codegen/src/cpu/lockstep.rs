@@ -202,12 +202,12 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         let (runs, totals) = (frame.local_columns(&types, self.width), self.columns(&inner.results));
         let no_run: Vec<_> = folds.iter().flat_map(|fold| frame.identity(&fold.monoid)).collect();
         let running: Vec<_> =
-            inner.prefixes().map(|scan| frame.local_columns(&scan.monoid.types(), self.width)).collect();
+            inner.prefixes().map(|scan| frame.local_columns(&scan.carry().types(), self.width)).collect();
         frame.for_range(lanes, 1, |lane| {
             runs.at(lane).store(&no_run);
             totals.at(lane).store(&frame.no_totals(folds));
             for (total, prefix) in running.iter().zip(inner.prefixes()) {
-                total.at(lane).store(&frame.identity(&prefix.monoid));
+                total.at(lane).store(&frame.identity(prefix.carry()));
             }
         });
         let extend = |runs: &[Value<'a>], values: &[Value<'a>]| -> Leaves<'a> {

@@ -86,7 +86,7 @@ pub fn with_sinks<'a>(
     }
     run(&walk);
     fold::finish(frame, &walk.folds, blocks);
-    walk.scatters.into_iter().for_each(|(_, scatter)| scatter.finish(frame));
+    walk.scatters.into_iter().for_each(|(_, scatter)| scatter.finish(frame, kernel));
 }
 
 pub struct Walk<'a, 'f> {
@@ -335,15 +335,15 @@ impl<'a> Walk<'a, '_> {
 
     /// Turns a tile's values into their prefixes.
     fn scan(&self, prefix: &Prefix, values: &Columns<'a>, len: Value<'a>) {
-        let (frame, monoid, range) = (self.frame, &prefix.monoid, (self.frame.i64(0), len));
+        let (frame, monoid, range) = (self.frame, prefix.carry(), (self.frame.i64(0), len));
         let total = frame.fold_range(range, 1, &frame.identity(monoid), |index, before| {
-            let through = frame.combine(monoid, &before, &values.at(index).load());
-            values.at(index).store(if prefix.inclusive { &through } else { &before });
+            let through = frame.extend_total(monoid, &before, &values.at(index).load());
+            values.at(index).store(&values.cast(if prefix.inclusive { &through } else { &before }));
             through
         });
         let before = Chain::new(frame, monoid.clone(), self.blocks).prefix(frame, &total);
         frame.for_range(range, 1, |index| {
-            values.at(index).store(&frame.combine(monoid, &before, &values.at(index).load()))
+            values.at(index).store(&values.cast(&frame.extend_total(monoid, &before, &values.at(index).load())))
         });
     }
 

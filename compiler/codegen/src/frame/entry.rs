@@ -1,6 +1,6 @@
 //! Makes a frame's code an entry point, and adds its launch to the plan.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::{iter, mem};
 
 use gc_plan::{Expr, KernelId, Scalar, Step};
@@ -17,7 +17,7 @@ const PTX_KERNEL: u32 = 71;
 
 impl<'a> Host<'a> {
     /// Adds an entry point, and the steps that launch it. `body` writes its code and gives the number of blocks.
-    pub fn launch(&self, name: &str, blocks: Blocks, body: impl FnOnce(&Frame<'a, '_>) -> Expr) {
+    pub fn launch(&self, name: &str, blocks: Blocks, body: impl FnOnce(&Frame<'a, '_>) -> Expr) -> KernelId {
         let code = self.code;
         let draft = code.module.add_function("draft", code.context.void_type().fn_type(&[], false), None);
         let [prologue, start] = [""; 2].map(|name| code.context.append_basic_block(draft, name));
@@ -38,13 +38,15 @@ impl<'a> Host<'a> {
             placeholders: RefCell::default(),
             scratch: RefCell::default(),
             traffic: RefCell::default(),
-            shared: Cell::new(0),
-            most_shared: Cell::new(0),
+            shared: Default::default(),
+            before_launch: RefCell::default(),
+            after_launch: RefCell::default(),
             faulted: OnceCell::new(),
         };
         let count = body(&frame);
         built(code.builder.build_return(None));
         frame.finish(draft, blocks, count);
+        id
     }
 }
 
@@ -84,10 +86,12 @@ impl<'a> Frame<'a, '_> {
             |known: Placeholder| if let Parameter::Host(argument) = known.parameter { Some(argument) } else { None };
         let arguments: Vec<_> = placeholders.into_iter().filter_map(to_argument).collect();
         let (name, parameters, shared_bytes) =
-            (self.name.clone(), arguments.len() as u32, self.most_shared.get() as u32);
+            (self.name.clone(), arguments.len() as u32, self.finish_shared(&count) as u32);
         let kernel = gc_plan::Kernel { name, same_as, parameters, threads: blocks.threads, shared_bytes };
         self.host.program.borrow_mut().kernels.push(kernel);
+        self.before_launch.take().into_iter().for_each(|steps| steps(self.host));
         self.host.push(Step::Launch { kernel: self.id, blocks: count, arguments, traffic: self.traffic.take() });
+        self.after_launch.take().into_iter().for_each(|steps| steps(self.host));
         self.scratch.take().into_iter().for_each(|buffer| self.host.push(Step::Free(buffer)));
     }
 

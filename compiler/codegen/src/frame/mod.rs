@@ -2,10 +2,11 @@
 
 mod entry;
 mod families;
+mod shared;
 mod threads;
 mod twins;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;
 
 use gc_ir::{ArrayId, Kernel, Size, SizeId, Statement};
@@ -14,6 +15,7 @@ use inkwell::types::BasicTypeEnum;
 use inkwell::values::BasicValueEnum;
 
 pub use self::families::Varying;
+use self::shared::SharedMemory;
 pub use self::twins::Originals;
 use crate::builder::{Code, Pointer, Space, Value, built};
 use crate::host::{Arithmetic, Host};
@@ -40,6 +42,9 @@ struct Placeholder<'a> {
     exclusive: bool,
 }
 
+/// Adds steps to the plan.
+type Steps<'a> = Box<dyn FnOnce(&Host<'a>) + 'a>;
+
 pub struct Frame<'a, 'h> {
     pub code: &'a Code<'a>,
     pub host: &'h Host<'a>,
@@ -49,8 +54,9 @@ pub struct Frame<'a, 'h> {
     placeholders: RefCell<Vec<Placeholder<'a>>>,
     scratch: RefCell<Vec<BufferId>>,
     traffic: RefCell<Vec<(BufferId, Expr)>>,
-    shared: Cell<usize>,
-    most_shared: Cell<usize>,
+    shared: SharedMemory,
+    before_launch: RefCell<Vec<Steps<'a>>>,
+    after_launch: RefCell<Vec<Steps<'a>>>,
     faulted: OnceCell<Pointer<'a>>,
 }
 
@@ -149,46 +155,35 @@ impl<'a> Frame<'a, '_> {
     /// Memory that lasts for this launch.
     pub fn scratch(&self, purpose: &str, ty: Scalar, len: Expr, zeroed: bool) -> Pointer<'a> {
         let buffer = self.host.new_buffer(&format!("{} {purpose}", self.name), ty);
-        self.host.push(Step::Alloc { buffer, len });
+        self.allocate(buffer, len);
         if zeroed {
             self.host.push(Step::Fill { buffer, byte: 0 });
         }
-        self.scratch.borrow_mut().push(buffer);
         self.buffer(buffer, Space::Global)
+    }
+
+    /// Gives a buffer memory for this launch, and for the steps before and after it.
+    pub fn allocate(&self, buffer: BufferId, len: Expr) {
+        self.host.push(Step::Alloc { buffer, len });
+        self.scratch.borrow_mut().push(buffer);
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// `steps` runs once this kernel is written, so it may add kernels of its own.
+    pub fn before_launch(&self, steps: impl FnOnce(&Host<'a>) + 'a) {
+        self.before_launch.borrow_mut().push(Box::new(steps));
+    }
+
+    pub fn after_launch(&self, steps: impl FnOnce(&Host<'a>) + 'a) {
+        self.after_launch.borrow_mut().push(Box::new(steps));
     }
 
     /// A word of the control block.
     pub fn control(&self, word: usize) -> Pointer<'a> {
         self.pointer(Argument::Control, Scalar::U64, Space::Global, false).at(word)
-    }
-
-    /// A new array in the block's shared memory.
-    pub fn shared(&self, ty: Scalar, len: usize) -> Pointer<'a> {
-        let memory = self.module.get_global("shared").unwrap_or_else(|| {
-            let space = self.pointer_type(Space::Shared).get_address_space();
-            let memory = self.module.add_global(self.context.i8_type().array_type(0), Some(space), "shared");
-            memory.set_alignment(16);
-            memory
-        });
-        let offset = self.shared.get();
-        self.shared.set(offset + (len * ty.bytes()).next_multiple_of(16));
-        self.most_shared.set(self.most_shared.get().max(self.shared.get()));
-        Pointer { code: self.code, ty: Scalar::U8, space: Space::Shared, raw: memory.as_pointer_value() }
-            .at(offset)
-            .of(ty)
-    }
-
-    /// Later code may reuse the shared memory that `emit` takes.
-    pub fn reusing_shared<T>(&self, emit: impl FnOnce() -> T) -> T {
-        let before = self.shared.get();
-        let result = emit();
-        self.shared.set(before);
-        result
-    }
-
-    /// Keeps later code clear of all shared memory taken so far, which slower threads may still be reading.
-    pub fn keep_shared(&self) {
-        self.shared.set(self.most_shared.get());
     }
 
     /// Records a fault, unless another has been.

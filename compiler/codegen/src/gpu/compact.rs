@@ -16,6 +16,13 @@ const LISTED: usize = 256;
 /// The arrays of a compaction, and that of their length.
 pub type Outputs<'o> = (&'o [ArrayId], Option<ArrayId>);
 
+/// Where a warp's survivors wait for the look-back.
+pub enum Stage<'a> {
+    Shared(Columns<'a>),
+    /// The leaves of each item of each row. Elements too wide for shared memory are stored straight from here.
+    Registers(Vec<Vec<Leaves<'a>>>),
+}
+
 /// The count of a tile's survivors.
 pub struct Survivors<'a> {
     /// A word has a field for each of several rows, wide enough for a whole warp's count, so one scan ranks them all.
@@ -57,9 +64,12 @@ impl<'a> Survivors<'a> {
     }
 
     /// Stores what `pack` gave.
-    pub fn store(&self, frame: &Frame<'a, '_>, start: Value<'a>, outputs: Outputs, stage: &Columns<'a>) {
+    pub fn store(&self, frame: &Frame<'a, '_>, start: Value<'a>, outputs: Outputs, stage: &Stage<'a>) {
         let (outputs, start) = self.place(frame, start, outputs);
-        store_run(frame, &outputs, start, |index| stage.at(index).load(), self.in_warp);
+        match stage {
+            Stage::Shared(stage) => store_run(frame, &outputs, start, |index| stage.at(index).load(), self.in_warp),
+            Stage::Registers(rows) => self.scatter(frame, &outputs.at(start), rows),
+        }
     }
 
     /// Stores what `survivor` gives for each position of the list, which is filled again if they are many.
@@ -102,20 +112,28 @@ impl<'a> Survivors<'a> {
         ranks
     }
 
-    /// Takes the leaves of each item of each row, and gives the warp's run of survivors in shared memory.
-    pub fn pack(&self, frame: &Frame<'a, '_>, rows: &[Vec<Leaves<'a>>]) -> Columns<'a> {
-        let types: Vec<_> = rows[0][0].iter().map(|leaf| leaf.ty).collect();
-        let stage = frame.warp_columns(&types, rows.len() * LANES * rows[0].len());
+    /// Takes the leaves of each item of each row, and packs the warp's survivors in shared memory if they fit there.
+    pub fn pack(&self, frame: &Frame<'a, '_>, rows: Vec<Vec<Leaves<'a>>>) -> Stage<'a> {
+        let (types, items) = (rows[0][0].iter().map(|leaf| leaf.ty).collect::<Vec<_>>(), rows.len() * rows[0].len());
+        if !frame.has_shared(frame.threads as usize * items * types.iter().map(|ty| ty.bytes()).sum::<usize>()) {
+            return Stage::Registers(rows);
+        }
+        let stage = frame.warp_columns(&types, items * LANES);
+        self.scatter(frame, &stage, &rows);
+        Stage::Shared(stage)
+    }
+
+    /// Each lane stores its survivors at their ranks among the warp's.
+    fn scatter(&self, frame: &Frame<'a, '_>, to: &Columns<'a>, rows: &[Vec<Leaves<'a>>]) {
         for (items, (mask, rank)) in rows.iter().zip(self.ranks(frame, rows.len())) {
             // Addresses, not an index, so that each item costs a store and an addition.
-            let mut next = stage.at(rank);
+            let mut next = to.at(rank);
             for (item, leaves) in items.iter().enumerate() {
                 let kept = (mask & (1u32 << item)).ne(0);
                 frame.when(kept, || next.store(leaves));
                 next = next.at(kept.cast(Scalar::U32));
             }
         }
-        stage
     }
 
     pub fn list(&self, frame: &Frame<'a, '_>, rows: usize, vector: usize) -> List<'a> {

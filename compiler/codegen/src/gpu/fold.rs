@@ -19,8 +19,8 @@ pub fn add_in_order<'a>(frame: &Frame<'a, '_>, accumulator: &Accumulator<'a, '_>
     frame.barrier();
 }
 
-/// Ends all of a kernel's folds. Every thread must arrive.
-pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Accumulator<'a, '_>)], blocks: &Expr) {
+/// Ends all of a kernel's folds, with the blocks' totals in the order of their `rank`. Every thread must arrive.
+pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Accumulator<'a, '_>)], rank: Value<'a>, blocks: &Expr) {
     if folds.is_empty() {
         return;
     }
@@ -30,7 +30,7 @@ pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Accumulator<'a, '_>)],
         let total =
             if monoid.commutative { frame.block_fold(monoid, accumulator.total()) } else { accumulator.total() };
         let columns = frame.scratch_columns("partial totals", &monoid.types(), blocks);
-        frame.when(frame.thread().eq(0), || columns.at(frame.block()).store(&total));
+        frame.when(frame.thread().eq(0), || columns.at(rank).store(&total));
         partials.push(columns);
     }
     let is_last = frame.broadcast_first(&[Scalar::Bool], || vec![frame.is_last_to_finish()])[0];

@@ -57,11 +57,14 @@ fn launch_variant<'a>(host: &Host<'a>, variant: &Variant<'a, '_>) {
             frame.call_raw("llvm.assume", None, &[(frame.size(inner.extent).bits() % layout.vector).eq(0).raw]);
         }
         let parts = variant.parts(frame, &lanes, &units);
-        let outlets = Outlets::without(frame, kernel, &[], Outlook { is_staged: variant.is_staged(), are_few: false });
+        let outlets =
+            Outlets::without(frame, kernel, &[], Outlook { is_staged: variant.is_staged(), ..Outlook::default() });
         let group = Group::new(frame, variant, &outlets, frame.argument(&shift).cast(Scalar::U32));
         let split = (parts != Expr::Int(1)).then(|| Split::new(frame, inners[0], &parts, &units, &per_unit));
-        let (work, uniforms) = (host.keep(units.clone().times(parts)), frame.uniforms(&kernel.function));
-        let blocks = outlets.for_work(work, |work| group.run(&uniforms, work, split.as_ref()));
+        let (work, uniforms) = (host.keep(units.clone().times(parts.clone())), frame.uniforms(&kernel.function));
+        // Each part of a split fold has a block of its own, since its order of arrival becomes that block's rank.
+        let most_blocks = frame.resident().at_least(Expr::Int(1).below(parts).times(work.clone()));
+        let blocks = outlets.for_work_in(most_blocks, work, |work| group.run(&uniforms, work, split.as_ref()));
         outlets.finish(&blocks);
         blocks
     });

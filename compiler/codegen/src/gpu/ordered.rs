@@ -71,7 +71,7 @@ impl<'a> Phases<'a> {
             for (compaction, survivors, start) in
                 counted.iter().filter(|(compaction, ..)| compaction.stored_in == index)
             {
-                let stage = survivors.pack(frame, &tile.get(&compaction.statement.operands()[1..]));
+                let stage = survivors.pack(frame, tile.get(&compaction.statement.operands()[1..]));
                 let start =
                     compaction.lookback.as_ref().map_or(*start, |own| own.prefix(frame, &[survivors.in_tile])[0]);
                 survivors.store(frame, start, (compaction.arrays, compaction.count), &stage);

@@ -8,7 +8,7 @@ use gc_plan::Expr;
 use super::fold;
 use super::scatter::{Outlook, Rooms};
 use crate::body::Sinks;
-use crate::builder::Value;
+use crate::builder::{Pointer, Value};
 use crate::frame::Frame;
 use crate::host::Arithmetic;
 use crate::reduce::Accumulator;
@@ -16,9 +16,12 @@ use crate::scatter::Scatter;
 
 pub struct Outlets<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
+    kernel: &'a Kernel,
     folds: Vec<(&'a Sink, Accumulator<'a, 'a>)>,
     /// One that is partitioned takes whole tiles instead.
     scatters: Vec<(&'a Sink, Option<Scatter<'a>>)>,
+    /// Where the block's totals stand among those of all blocks.
+    rank: Pointer<'a>,
 }
 
 impl<'a, 'f> Outlets<'a, 'f> {
@@ -33,11 +36,14 @@ impl<'a, 'f> Outlets<'a, 'f> {
         let own: Vec<_> = kernel.sinks().into_iter().filter(|sink| is_own(sink)).collect();
         let is_staged = outlook.is_staged || kernel.looks_back() || !partitioned.is_empty();
         let rooms = Rooms::new(kernel, &own, frame.host.symbols, frame.threads, Outlook { is_staged, ..outlook });
-        let mut outlets = Self { frame, folds: Vec::new(), scatters: Vec::new() };
+        let mut outlets =
+            Self { frame, kernel, folds: Vec::new(), scatters: Vec::new(), rank: frame.variable(frame.block()) };
         for sink in kernel.sinks() {
             match sink {
                 Sink::Fold { reduction, .. } => outlets.folds.push((sink, Accumulator::new(frame, reduction))),
-                Sink::Scatter { .. } => outlets.scatters.push((sink, is_own(sink).then(|| rooms.begin(frame, sink)))),
+                Sink::Scatter { .. } => {
+                    outlets.scatters.push((sink, is_own(sink).then(|| rooms.begin(frame, sink, outlook))))
+                }
                 Sink::Store(_) | Sink::Compact { .. } => {}
             }
         }
@@ -51,10 +57,15 @@ impl<'a, 'f> Outlets<'a, 'f> {
 
     /// Shares out so many pieces of work, and gives the number of blocks.
     pub fn for_work(&self, work: Expr, body: impl FnOnce(Value<'a>)) -> Expr {
+        self.for_work_in(self.frame.resident(), work, body)
+    }
+
+    /// As `for_work`, with at most `most_blocks` if they are costly.
+    pub fn for_work_in(&self, most_blocks: Expr, work: Expr, body: impl FnOnce(Value<'a>)) -> Expr {
         let frame = self.frame;
         if self.are_costly() {
             frame.for_range((frame.block(), frame.argument(&work)), frame.blocks(), body);
-            return work.at_most(frame.resident()).at_least(1);
+            return work.at_most(most_blocks).at_least(1);
         }
         body(frame.block());
         work
@@ -66,14 +77,22 @@ impl<'a, 'f> Outlets<'a, 'f> {
         scatters.filter_map(Scatter::is_hashed).fold(self.frame.boolean(false), |any, is_hashed| any | is_hashed)
     }
 
+    /// Gives the block another rank than its number. No two blocks may end with the same.
+    pub fn set_rank(&self, rank: Value<'a>) {
+        self.rank.store(rank);
+    }
+
     pub fn accumulator(&self, sink: &Sink) -> &Accumulator<'a, 'a> {
         find(&self.folds, sink)
     }
 
     /// Every thread must arrive.
     pub fn finish(self, blocks: &Expr) {
-        self.scatters.into_iter().flat_map(|(_, scatter)| scatter).for_each(|scatter| scatter.finish(self.frame));
-        fold::finish(self.frame, &self.folds, blocks);
+        self.scatters
+            .into_iter()
+            .flat_map(|(_, scatter)| scatter)
+            .for_each(|scatter| scatter.finish(self.frame, self.kernel));
+        fold::finish(self.frame, &self.folds, self.rank.load(), blocks);
     }
 
     /// The same sinks, for a thread whose elements count only if `mask` holds.

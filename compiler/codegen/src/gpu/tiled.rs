@@ -5,7 +5,7 @@
 //! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
 
 use gc_ir::{Kernel, Scalar};
-use gc_plan::Expr;
+use gc_plan::{Expr, KernelId};
 
 use super::Gpu;
 use super::ordered::Phases;
@@ -19,6 +19,7 @@ use crate::builder::{Cache, Leaves, Value};
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
 use crate::interior::Interior;
+use crate::scatter::SAFE_TERMS;
 use crate::source::Source;
 
 const SMALL: Layout = Layout { rows: 1, vector: 1 };
@@ -28,32 +29,53 @@ pub const LINE_BYTES: usize = 128;
 
 pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch).within(gpu.most_items);
-    let run = |tuning, scatters| variant(host, kernel, tuning, scatters);
-    let plain = || run(tuning, Scatters::Any);
-    let many = || match Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch) {
-        Some(all) => {
-            host.either(all.pay(host, kernel), || variant(host, kernel, all.tuning, Scatters::Partitioned(&all)), plain)
-        }
-        None => plain(),
+    let plain = || binned(host, kernel, tuning, Outlook::default());
+    let partitions = Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch);
+    let many = || match partitions.as_ref().map(|all| (all, all.pay(host, kernel))) {
+        None | Some((_, Expr::Int(0))) => plain(),
+        Some((all, pays)) => host.either_by_kernel(
+            |id| pays.and(all.fill_device(host, kernel, Expr::Resident(id))),
+            || variant(host, kernel, all.tuning, Scatters::Partitioned(all)),
+            plain,
+        ),
     };
     // Packed columns leave a kernel bound by its instructions and registers, and short results need far fewer of both.
     let may_gain = scans_table(kernel, host.symbols) && tuning.layout.items() > 1 && !kernel.looks_back();
     match may_gain.then(|| Rooms::are_few(host, kernel, tuning.blocks.threads)).flatten() {
-        Some(are_few) => host.either(are_few, || run(tuning, Scatters::Few), many),
+        Some(are_few) => {
+            host.either(are_few, || binned(host, kernel, tuning, Outlook { are_few: true, ..Outlook::default() }), many)
+        }
         None => many(),
+    }
+}
+
+/// Float sums that stay short need no flushing, whose code takes many registers. They do if one wave of blocks takes all
+/// the elements and has enough copies of its bins.
+fn binned<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, outlook: Outlook) {
+    let run = |has_short_sums| variant(host, kernel, tuning, Scatters::Binned(Outlook { has_short_sums, ..outlook }));
+    let tile = i64::from(tuning.blocks.threads) * tuning.layout.items() as i64;
+    let is_even = !kernel.looks_back() && kernel.sending_extents().next().is_none();
+    match Rooms::terms_per_block(host, kernel, tuning.blocks.threads, outlook).filter(|&terms| is_even && tile <= terms)
+    {
+        Some(terms) => {
+            let are_short = |id| {
+                let blocks = || Expr::Resident(id);
+                host.size(kernel.count).below(blocks().times(terms)).and(blocks().below(2 * SAFE_TERMS))
+            };
+            host.either_by_kernel(are_short, || run(true), || _ = run(false));
+        }
+        None => _ = run(false),
     }
 }
 
 /// How a variant of a kernel takes its scatters.
 #[derive(Clone, Copy)]
 enum Scatters<'a, 'p> {
-    Any,
-    /// Their results are as short as [`Rooms::are_few`] asks.
-    Few,
+    Binned(Outlook),
     Partitioned(&'p Partitions<'a>),
 }
 
-fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Scatters<'a, '_>) {
+fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Scatters<'a, '_>) -> KernelId {
     let Tuning { blocks, layout } = tuning;
     let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
     let large_tile = threads * layout.items() as i64;
@@ -70,7 +92,7 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
         frame.moves_arrays_of(kernel);
         partitions.iter().for_each(|partition| partition.moves(frame));
         let partitioned: Vec<_> = partitions.iter().map(|one| one.sent.sink).collect();
-        let outlook = Outlook { is_staged: false, are_few: matches!(scatters, Scatters::Few) };
+        let outlook = if let Scatters::Binned(outlook) = scatters { outlook } else { Outlook::default() };
         let outlets = Outlets::without(frame, kernel, &partitioned, outlook);
         let phases = Phases::new(frame, kernel, &tiles);
         let walk = Walk {
@@ -99,8 +121,11 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
         Scatters::Partitioned(all) => all.around(host, &kernel.name, &tiles, |partitions| {
             host.launch(&format!("{}_partition", kernel.name), blocks, |frame| body(frame, partitions))
         }),
-        Scatters::Few => host.launch(&format!("{}_few", kernel.name), blocks, |frame| body(frame, &[])),
-        Scatters::Any => host.launch(&kernel.name, blocks, |frame| body(frame, &[])),
+        Scatters::Binned(Outlook { are_few, has_short_sums, .. }) => {
+            let [few, short] =
+                [(are_few, "_few"), (has_short_sums, "_short")].map(|(is, name)| if is { name } else { "" });
+            host.launch(&format!("{}{few}{short}", kernel.name), blocks, |frame| body(frame, &[]))
+        }
     }
 }
 

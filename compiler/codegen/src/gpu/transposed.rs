@@ -84,7 +84,7 @@ impl<'a> Transposed<'a> {
         let count = host.keep(grid.iter().cloned().fold(Expr::Int(1), Expr::times));
         host.launch(&format!("{}_transposed", kernel.name), BLOCKS, |frame| {
             frame.moves_arrays_of(kernel);
-            let outlets = Outlets::without(frame, kernel, &[], Outlook { is_staged: true, are_few: false });
+            let outlets = Outlets::without(frame, kernel, &[], Outlook { is_staged: true, ..Outlook::default() });
             let uniforms = frame.uniforms(&kernel.function);
             let blocks = outlets.for_work(count, |square| {
                 let mut corner =

@@ -34,6 +34,8 @@ pub struct Host<'a> {
     pub symbols: &'a Symbols,
     /// Whether any kernel can record a fault.
     pub may_fault: bool,
+    /// What a GPU can give one block.
+    pub most_shared_bytes: usize,
     pub program: RefCell<HostProgram>,
     pub originals: RefCell<Originals<'a>>,
     pub varying: Varying,
@@ -51,12 +53,13 @@ pub struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
-    pub fn new(code: &'a Code<'a>, schedule: &'a Schedule, packs: bool) -> Self {
+    pub fn new(code: &'a Code<'a>, schedule: &'a Schedule, packs: bool, most_shared_bytes: usize) -> Self {
         Self {
             code,
             schedule,
             symbols: &schedule.symbols,
             may_fault: schedule.kernels.iter().any(|kernel| kernel.function.body.may_fail()),
+            most_shared_bytes,
             program: RefCell::default(),
             originals: RefCell::default(),
             varying: Varying::of(&schedule.kernels),
@@ -170,6 +173,20 @@ impl<'a> Host<'a> {
             Expr::Int(_) => then(),
             _ => self.push(Step::If { condition, then: self.capture(then), otherwise: self.capture(otherwise) }),
         }
+    }
+
+    /// As `either`, for a condition that depends on the kernel that `then` launches, such as how many of its blocks are
+    /// resident.
+    pub fn either_by_kernel(
+        &self,
+        condition: impl FnOnce(KernelId) -> Expr,
+        then: impl FnOnce() -> KernelId,
+        otherwise: impl FnOnce(),
+    ) {
+        let mut kernel = None;
+        let then = self.capture(|| kernel = Some(then()));
+        let condition = condition(kernel.expect("the steps have been written"));
+        self.push(Step::If { condition, then, otherwise: self.capture(otherwise) });
     }
 
     pub fn new_register(&self) -> Register {

@@ -8,6 +8,7 @@ use gc_ir::{Binary, Scalar};
 
 use super::form::{Form, Guard};
 use super::room::{BANKS, Room};
+use super::wide::{Draws, flushed};
 use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
 use crate::reduce::Columns;
@@ -30,12 +31,14 @@ pub struct Bins<'a> {
     /// Each bin has two to this power copies.
     shift: Value<'a>,
     thread: Value<'a>,
+    /// They flush a bin of float sums before it grows long.
+    draws: Option<Draws<'a>>,
 }
 
 impl<'a> Bins<'a> {
     /// Empty bins for `len` positions. Every thread must arrive.
-    pub fn new(frame: &Frame<'a, '_>, room: Room<'a>, len: Value<'a>) -> Self {
-        let form = if frame.is_gpu && room.has_own_banks() {
+    pub fn new(frame: &Frame<'a, '_>, room: Room<'a>, len: Value<'a>, draws: Option<Draws<'a>>) -> Self {
+        let form = if frame.is_gpu && room.has_own_banks() && draws.is_none() {
             Form::of(room.combiner).with_halves()
         } else {
             Form::of(room.combiner)
@@ -55,7 +58,7 @@ impl<'a> Bins<'a> {
         let shift = (1..=room.most_copies.ilog2()).fold(frame.u32(0), |all, shift| all + has_room(shift));
         let thread = frame.member();
 
-        let bins = Self { room, form, columns, fits, tags, count, shift, thread };
+        let bins = Self { room, form, columns, fits, tags, count, shift, thread, draws };
         bins.share(frame, rows << shift, |slot| bins.columns.at(slot).store(&bins.form.vacant(frame)));
         if let Some(tags) = tags {
             frame.when(!fits, || bins.share(frame, count, |bin| tags.at(bin).store(frame.u32(NO_POSITION))));
@@ -118,7 +121,12 @@ impl<'a> Bins<'a> {
     /// Adds a value to this thread's copy of a bin.
     pub fn add(&self, frame: &Frame<'a, '_>, bin: Value<'a>, values: &[Value<'a>], past: impl Fn(&[Value<'a>])) {
         let is_shared = self.shift.as_constant() != Some(frame.threads.ilog2().into());
-        self.form.add(frame, &self.slot(frame, bin.cast(Scalar::U32), self.thread), is_shared, values, past);
+        let slot = self.slot(frame, bin.cast(Scalar::U32), self.thread);
+        frame.when_else(
+            self.draws.map_or(frame.boolean(false), Draws::hit),
+            || past(&flushed(self.room.combiner, &slot, values)),
+            || self.form.add(frame, &slot, is_shared, values, &past),
+        );
     }
 
     /// Gives `put` the position and the total of each bin that would change the result.

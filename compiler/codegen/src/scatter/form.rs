@@ -13,6 +13,7 @@ use crate::reduce::Columns;
 const VACANT: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// What keeps threads from spoiling each other's changes.
+#[derive(Clone)]
 pub enum Guard {
     /// Each leaf has an atomic operator.
     Leafwise(Vec<Binary>),
@@ -22,6 +23,7 @@ pub enum Guard {
     Lock,
 }
 
+#[derive(Clone)]
 pub struct Form<'a> {
     combiner: &'a Combiner,
     types: Vec<Scalar>,

@@ -6,16 +6,22 @@ mod form;
 mod room;
 mod run;
 mod slots;
+mod wide;
 
 use bins::Bins;
-use gc_ir::{ArrayId, Combiner, Scalar, Sink, SizeId};
+use gc_ir::{ArrayId, Combiner, Kernel, Scalar, Sink, SizeId};
+use gc_plan::Expr;
 pub use room::Room;
 use run::Run;
 use slots::Slots;
 pub use slots::{holding, swap, update};
+pub use wide::SAFE_TERMS;
+use wide::WideSums;
 
-use crate::builder::{Leaves, Value};
+use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;
+use crate::host::{Arithmetic, Host};
+use crate::reduce::Columns;
 
 /// The parts of a `Sink::Scatter`.
 #[derive(Clone, Copy)]
@@ -23,14 +29,35 @@ pub struct Destination<'a> {
     pub arrays: &'a [ArrayId],
     pub len: SizeId,
     pub combiner: Option<&'a Combiner>,
+    pub wide: Option<&'a Combiner>,
     pub distinct: bool,
     pub seldom_meet: bool,
 }
 
 impl<'a> Destination<'a> {
     pub fn of(sink: &'a Sink) -> Option<Self> {
-        let Sink::Scatter { arrays, len, combiner, distinct, seldom_meet } = sink else { return None };
-        Some(Self { arrays, len: *len, combiner: combiner.as_ref(), distinct: *distinct, seldom_meet: *seldom_meet })
+        let Sink::Scatter { arrays, len, combiner, wide, distinct, seldom_meet } = sink else { return None };
+        Some(Self {
+            arrays,
+            len: *len,
+            combiner: combiner.as_ref(),
+            wide: wide.as_ref(),
+            distinct: *distinct,
+            seldom_meet: *seldom_meet,
+        })
+    }
+
+    fn columns(self, frame: &Frame<'a, '_>) -> Columns<'a> {
+        Columns(self.arrays.iter().map(|&array| frame.buffer(frame.host.buffer(array), Space::Global)).collect())
+    }
+
+    fn has_f16(self, host: &Host) -> bool {
+        self.arrays.iter().any(|&array| host.symbols.arrays[array].ty == Scalar::F16)
+    }
+
+    /// Whether a sum of up to [`SAFE_TERMS`] is accurate enough in the result itself.
+    pub fn sums_in_f32(self, host: &Host) -> bool {
+        self.combiner.is_some_and(|combiner| combiner.function.operators().is_some()) && !self.has_f16(host)
     }
 
     /// Its combiner, if values gain from meeting in bins.
@@ -45,6 +72,7 @@ pub struct Scatter<'a> {
     run: Option<Run<'a>>,
     bins: Option<Bins<'a>>,
     slots: Slots<'a>,
+    wide: Option<WideSums<'a>>,
     /// Where position 0 lies in the result.
     origin: Value<'a>,
 }
@@ -64,14 +92,17 @@ impl<'a> Scatter<'a> {
         len: Value<'a>,
     ) -> Self {
         let Destination { arrays, combiner, distinct, .. } = destination;
+        let wide = WideSums::new(frame, destination);
+        let draws = wide.as_ref().and_then(|wide| wide.draws);
         // A CPU stores a value faster than it tests for a run.
         let run = (!distinct && !destination.seldom_meet && (frame.is_gpu || combiner.is_some())).then(|| {
-            let types: Vec<_> = arrays.iter().map(|&array| frame.host.symbols.arrays[array].ty).collect();
+            let stored = || arrays.iter().map(|&array| frame.host.symbols.arrays[array].ty).collect();
+            let types = combiner.map_or_else(stored, Combiner::types);
             let position = if room.is_some_and(|room| room.is_exact) { Scalar::I32 } else { Scalar::I64 };
-            Run::new(frame, combiner, position, &types)
+            Run::new(frame, combiner, position, &types, draws)
         });
-        let bins = room.map(|room| Bins::new(frame, room, len));
-        Self { combiner, run, bins, slots: Slots::new(frame, destination), origin }
+        let bins = room.map(|room| Bins::new(frame, room, len, draws));
+        Self { combiner, run, bins, slots: Slots::new(frame, destination), wide, origin }
     }
 
     /// Whether a block pays to begin and finish it.
@@ -110,14 +141,24 @@ impl<'a> Scatter<'a> {
 
     /// The way to the result itself.
     fn past(&self, frame: &Frame<'a, '_>, position: Value<'a>) -> impl Fn(&[Value<'a>]) {
-        move |values| self.slots.put(frame, self.origin + position, values)
+        move |values| {
+            let position = self.origin + position;
+            let in_table = |wide: &WideSums<'a>| wide.put(frame, position, values);
+            let is_put = self.wide.as_ref().map_or(frame.boolean(false), in_table);
+            frame.when(!is_put, || self.slots.put(frame, position, values));
+        }
     }
 
-    /// Every thread must arrive.
-    pub fn finish(self, frame: &Frame<'a, '_>) {
+    /// Every thread must arrive. The values come from the elements of `kernel`.
+    pub fn finish(self, frame: &Frame<'a, '_>, kernel: &Kernel) {
         self.run.iter().for_each(|run| run.end(frame, |position, values| self.put(frame, position, values)));
         if let Some(bins) = &self.bins {
             bins.drain(frame, |position, values| self.past(frame, position)(values));
+        }
+        if let Some(wide) = self.wide {
+            let host = frame.host;
+            let each = kernel.sending_extents().map(|extent| host.size(extent)).fold(Expr::Int(1), Expr::at_least);
+            wide.finish(frame, host.keep(host.size(kernel.count).times(each)));
         }
     }
 }

@@ -3,6 +3,7 @@
 use gc_ir::{Combiner, Scalar};
 
 use super::combine;
+use super::wide::Draws;
 use crate::builder::{Pointer, Value};
 use crate::frame::Frame;
 use crate::reduce::Columns;
@@ -13,13 +14,21 @@ pub struct Run<'a> {
     /// -1 while nothing is held.
     position: Pointer<'a>,
     held: Columns<'a>,
+    /// They end a run of float sums before it grows long.
+    draws: Option<Draws<'a>>,
 }
 
 impl<'a> Run<'a> {
     /// Positions are kept as the signed type `position`.
-    pub fn new(frame: &Frame<'a, '_>, combiner: Option<&'a Combiner>, position: Scalar, types: &[Scalar]) -> Self {
+    pub fn new(
+        frame: &Frame<'a, '_>,
+        combiner: Option<&'a Combiner>,
+        position: Scalar,
+        types: &[Scalar],
+        draws: Option<Draws<'a>>,
+    ) -> Self {
         let held = frame.zeros(types.iter().copied()).into_iter().map(|zero| frame.variable(zero)).collect();
-        Self { combiner, position: frame.variable(frame.i64(-1).cast(position)), held: Columns(held) }
+        Self { combiner, position: frame.variable(frame.i64(-1).cast(position)), held: Columns(held), draws }
     }
 
     /// Gives `put` the run that ends here, if one does.
@@ -34,7 +43,8 @@ impl<'a> Run<'a> {
         let extend = || {
             self.combiner.iter().for_each(|f| self.held.store(&combine(frame, f, &self.held.load(), values)));
         };
-        frame.when_else(position.eq(self.position.load()), extend, || {
+        let is_flushed = self.draws.map_or(frame.boolean(false), Draws::hit);
+        frame.when_else(position.eq(self.position.load()) & !is_flushed, extend, || {
             self.end(frame, put);
             self.position.store(position);
             self.held.store(values);

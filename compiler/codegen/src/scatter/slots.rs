@@ -7,7 +7,7 @@ use super::{Destination, combine};
 use crate::builder::{Pointer, Space, Value};
 use crate::frame::Frame;
 use crate::host::Arithmetic;
-use crate::reduce::Columns;
+use crate::reduce::{Columns, cast_all};
 use crate::scalar;
 
 /// Slots that are a multiple of this apart share a lock. There are about as many as a device has threads, or more.
@@ -47,12 +47,14 @@ impl<'a> Slots<'a> {
                 frame.scratch("locks", Scalar::U32, host.size(len).at_most(most_locks(frame)), true),
             ),
         };
-        let columns = arrays.iter().map(|&array| frame.buffer(host.buffer(array), Space::Global)).collect();
-        Self { columns: Columns(columns), rule }
+        Self { columns: destination.columns(frame), rule }
     }
 
     pub fn put(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>]) {
         let slot = self.columns.at(position);
+        let combined = |combiner: &Combiner, old: &[Value<'a>]| {
+            slot.cast(&combine(frame, combiner, &cast_all(old, combiner.types()), values))
+        };
         match &self.rule {
             Rule::Store => slot.store(values),
             Rule::Overwrite => slot.0[0].store_atomic(values[0]),
@@ -66,13 +68,13 @@ impl<'a> Slots<'a> {
                     // Of several sums, some are often of zeros.
                     let may_skip = operators.len() > 1 && operator == Binary::Add && value.ty.is_integer();
                     frame.when(if may_skip { value.ne(0) } else { frame.boolean(true) }, || {
-                        update(frame, leaf, operator, value)
+                        update(frame, leaf, operator, value.cast(leaf.ty))
                     });
                 }
             }
-            Rule::Swap(combiner) => _ = swap(frame, slot.0[0], |old| combine(frame, combiner, &[old], values)[0]),
+            Rule::Swap(combiner) => _ = swap(frame, slot.0[0], |old| combined(combiner, &[old])[0]),
             Rule::Lock(combiner, locks) => holding(frame, locks.at(position & (most_locks(frame) - 1)), |open| {
-                slot.store_atomic(&combine(frame, combiner, &slot.load_atomic(), values));
+                slot.store_atomic(&combined(combiner, &slot.load_atomic()));
                 open
             }),
         }
@@ -81,7 +83,7 @@ impl<'a> Slots<'a> {
 
 /// Applies an operator to a leaf, atomically.
 pub fn update<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, operator: Binary, value: Value<'a>) {
-    match native(operator, value.ty) {
+    match native(operator, value.ty).filter(|_| !frame.is_gpu || value.ty.bytes() >= 4) {
         // Shared memory adds only 32 bits at once. The halves are right again once every thread has carried.
         Some(AtomicRMWBinOp::Add) if leaf.space == Space::Shared && value.ty.bits() == 64 => {
             let (halves, low) = (leaf.of(Scalar::U32), value.cast(Scalar::U32));
@@ -121,16 +123,23 @@ pub fn native(operator: Binary, ty: Scalar) -> Option<AtomicRMWBinOp> {
     })
 }
 
-/// Changes a leaf by compare-and-swap, and gives its new bits. Where nothing would change, nothing is written.
+/// Changes a leaf by compare-and-swap, and gives its new value. Where nothing would change, nothing is written.
 ///
-/// For a narrow leaf LLVM swaps the aligned word around it. Devices allocate whole words.
+/// A GPU has no narrow compare-and-swap to rely on, and PTX does not order accesses of different sizes to one place. So
+/// there the whole word around a narrow leaf is loaded and swapped. Devices allocate whole words.
 pub fn swap<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, change: impl FnOnce(Value<'a>) -> Value<'a>) -> Value<'a> {
-    let raw = leaf.bits();
-    let last = frame.repeat(&[raw.load_atomic()], |state| {
+    let is_narrow = frame.is_gpu && leaf.ty.bytes() < 4;
+    let (word, shift) = if is_narrow { leaf.enclosing_word() } else { (leaf.bits(), frame.u32(0)) };
+    let last = frame.repeat(&[word.load_atomic()], |state| {
         let old = state[0];
-        let new = change(old.low_bits_as(leaf.ty)).bits().cast(raw.ty);
-        let seen = frame.either(new.ne(old), || vec![raw.compare_and_swap(old, new)], || vec![old]);
-        (seen[0].ne(old), vec![seen[0], new])
+        let own = if is_narrow { old >> shift } else { old }.loaded_as(leaf.ty);
+        let changed = change(own);
+        let mut new = changed.bits().cast(word.ty);
+        if is_narrow {
+            new = (old & !(frame.u32((1 << (8 * leaf.ty.bytes())) - 1) << shift)) | (new << shift);
+        }
+        let seen = frame.either(new.ne(old), || vec![word.compare_and_swap(old, new)], || vec![old]);
+        (seen[0].ne(old), vec![seen[0], changed])
     });
     last[1]
 }

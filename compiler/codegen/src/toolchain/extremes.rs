@@ -4,14 +4,12 @@ use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
 use inkwell::values::{BasicValue, CallSiteValue, InstructionValue, VectorValue};
 
-use super::Error;
+use super::{Error, instructions};
 
 /// Folds the lanes one by one instead.
 pub fn order_zeros(module: &Module) -> Result<(), Error> {
     let (index, builder) = (module.get_context().i32_type(), module.get_context().create_builder());
-    let blocks = module.get_functions().flat_map(|function| function.get_basic_blocks());
-    let instructions: Vec<_> = blocks.flat_map(|block| block.get_instructions()).collect();
-    for call in instructions {
+    for call in instructions(module) {
         let Some((intrinsic, lanes)) = reduction(call) else { continue };
         builder.position_before(&call);
         let lane = |number: u32| builder.build_extract_element(lanes, index.const_int(number.into(), false), "");

@@ -1,12 +1,12 @@
 //! Everything between a finished LLVM module and bytes: targets, optimisation, math and linking.
 
-mod assembler;
 mod chains;
 mod emulation;
 mod extremes;
 mod hooks;
 mod link;
 mod math;
+mod promotion;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -23,6 +23,7 @@ use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::support::LLVMString;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
+use inkwell::values::InstructionValue;
 use itertools::Itertools;
 
 pub use emulation::{emulated, emulated_from_text};
@@ -56,10 +57,10 @@ pub enum Error {
     #[error("cannot use a temporary folder: {0}")]
     Temporary(#[from] io::Error),
     #[error(
-        "kernel `{kernel}` needs {needed} {what}, but the limit is {limit}: \
+        "kernel `{kernel}` needs {needed} parameters, but the limit is {MOST_PARAMETERS}: \
          use fewer arrays or fields in one node, or `--no-fuse`"
     )]
-    Limit { kernel: String, what: &'static str, needed: u32, limit: u32 },
+    Parameters { kernel: String, needed: u32 },
     #[error("the emulator cannot run `{0}`")]
     NotEmulated(String),
     #[error("a bug in gc: LLVM refused the generated code: {0}")]
@@ -87,7 +88,7 @@ pub struct Toolchain {
     /// Ten times the version, for a GPU.
     ptx_version: Option<u32>,
     /// What every GPU that runs the PTX can give one block.
-    most_shared_bytes: u32,
+    pub most_shared_bytes: usize,
 }
 
 impl Toolchain {
@@ -131,21 +132,16 @@ impl Toolchain {
         self.ptx_version.map(|version| (version / 10, version % 10))
     }
 
-    /// Checks a GPU's limits, and takes a later version of PTX if the kernel needs one.
+    /// Checks a GPU's limit on parameters, and takes a later version of PTX if the kernel needs one.
     pub fn admit(&mut self, kernel: &Kernel) -> Result<(), Error> {
         let Some(version) = &mut self.ptx_version else { return Ok(()) };
         if kernel.parameters > USUAL_PARAMETERS {
             *version = PTX_FOR_MOST_PARAMETERS.max(*version);
         }
-        let within = |what, needed, limit| {
-            if needed <= limit {
-                Ok(())
-            } else {
-                Err(Error::Limit { kernel: kernel.name.clone(), what, needed, limit })
-            }
-        };
-        within("parameters", kernel.parameters, MOST_PARAMETERS)?;
-        within("bytes of shared memory", kernel.shared_bytes, self.most_shared_bytes)
+        if kernel.parameters > MOST_PARAMETERS {
+            return Err(Error::Parameters { kernel: kernel.name.clone(), needed: kernel.parameters });
+        }
+        Ok(())
     }
 
     /// An empty module for this target.
@@ -168,8 +164,16 @@ impl Toolchain {
         options.set_loop_vectorization(vectorise);
         options.set_loop_interleaving(vectorise);
         options.set_loop_slp_vectorization(vectorise);
-        module.run_passes("globaldce,default<O3>", &self.machine(OptimizationLevel::Aggressive), options)?;
-        if self.ptx_version.is_some() { assembler::avoid_faults(module) } else { extremes::order_zeros(module) }
+        let machine = self.machine(OptimizationLevel::Aggressive);
+        module.run_passes("globaldce,default<O3>", &machine, options)?;
+        if self.ptx_version.is_none() {
+            return extremes::order_zeros(module);
+        }
+        if promotion::has_narrow_switch(module) {
+            module.run_passes("lower-switch", &machine, PassBuilderOptions::create())?;
+        }
+        promotion::promote(module)?;
+        Ok(module.run_passes("dce", &machine, PassBuilderOptions::create())?)
     }
 
     /// The PTX of a GPU's module, which stays as it is.
@@ -218,6 +222,12 @@ impl Toolchain {
             .create_target_machine(&triple, &self.cpu, &features, level, RelocMode::PIC, CodeModel::Default)
             .expect("each of these targets has a back end")
     }
+}
+
+/// All of a module's instructions, as a list that stays valid while they are rewritten one by one.
+fn instructions<'ctx>(module: &Module<'ctx>) -> Vec<InstructionValue<'ctx>> {
+    let blocks = module.get_functions().flat_map(|function| function.get_basic_blocks());
+    blocks.flat_map(|block| block.get_instructions()).collect()
 }
 
 /// The features of x86-64-v3, if this machine has them all.

@@ -7,17 +7,18 @@ use crate::pass::Pass;
 
 impl<'a> Emitter<'a> {
     pub(super) fn scan(&mut self, id: NodeId, scan: &'a Scan, site: &Site) -> Vec<Var> {
-        let lifted = self.lift(&scan.combiner, scan.reverse, false);
+        let is_short = scan.axis.is_some_and(|axis| Inner::is_short(self.node(id).shape[axis], &self.symbols.sizes));
+        let lifted = self.lift(&scan.combiner, scan.reverse, false, !is_short);
         let monoid = &lifted.reduction.monoid;
         let element = self.element(id, site);
         let element = self.enter(&lifted, &element);
         let identity = self.builder.constants(&monoid.types(), &monoid.identity);
         let values = self.choose(site.mask, &element, &identity);
-        let mut running = self.prefix(monoid.clone(), values, !scan.exclusive);
+        let mut running = self.prefix(lifted.reduction.clone(), values, !scan.exclusive);
         if !scan.exclusive {
             running.truncate(scan.combiner.types().len());
         }
-        let Some(init) = &scan.init else { return running };
+        let Some(init) = &scan.init else { return self.cast_all(&running, &scan.combiner.types()) };
         let (start, present) = (Start::Init(init.clone()), self.builder.boolean(true));
         self.masked(site.mask, &[init, &scan.combiner.function], |this| this.leave(&lifted, &running, &start, present))
     }
@@ -67,7 +68,7 @@ impl<'a> Emitter<'a> {
         let mut lifted = Vec::new();
         for &fold in folds {
             let Kind::Fold { combiner, start, .. } = &self.node(fold).kind else { unreachable!("siblings are folds") };
-            lifted.push((self.lift_fold(combiner, false, false, long), start));
+            lifted.push((self.lift(combiner, false, false, long), start));
         }
         let streams = folds.iter().any(|&fold| self.placement.facts(fold, self.group.level).streams);
         let reductions = lifted.iter().map(|(lifted, _)| lifted.reduction.clone()).collect();

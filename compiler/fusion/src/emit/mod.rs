@@ -256,7 +256,7 @@ impl<'a> Emitter<'a> {
         let values = self.element(filter, &before);
         let mask = self.builder.binary(Binary::And, before.mask, values[0]);
         let one_if_kept = self.builder.cast(mask, Scalar::I64);
-        let position = self.prefix(Monoid::counting(), vec![one_if_kept], false)[0];
+        let position = self.prefix(Reduction { monoid: Monoid::counting(), wide: None }, vec![one_if_kept], false)[0];
         let Kind::Filter { count } = self.node(filter).kind else { unreachable!("only a filter has a mask") };
         let shape = vec![self.symbols.sizes.intern(Size::Scalar(count))];
         let site = Site { shape, position, indices: vec![position], start: None, depth: 0, mask };
@@ -265,9 +265,15 @@ impl<'a> Emitter<'a> {
         site
     }
 
-    fn prefix(&mut self, monoid: Monoid, values: Vec<Var>, inclusive: bool) -> Vec<Var> {
+    fn prefix(&mut self, Reduction { monoid, wide }: Reduction, values: Vec<Var>, inclusive: bool) -> Vec<Var> {
         let results = self.builder.variables(&monoid.types());
-        self.builder.push(Statement::Prefix(Box::new(Prefix { monoid, values, inclusive, results: results.clone() })));
+        self.builder.push(Statement::Prefix(Box::new(Prefix {
+            monoid,
+            wide,
+            values,
+            inclusive,
+            results: results.clone(),
+        })));
         results
     }
 

@@ -17,8 +17,9 @@ pub struct Lifted<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    /// With `tell_empty`, the total shows whether there were any elements.
-    pub(super) fn lift(&mut self, combiner: &'a Combiner, flipped: bool, tell_empty: bool) -> Lifted<'a> {
+    /// With `tell_empty`, the total shows whether there were any elements. Float sums are in at least `f32`, and their
+    /// totals in `f64` if they may be `long`.
+    pub(super) fn lift(&mut self, combiner: &'a Combiner, flipped: bool, tell_empty: bool, long: bool) -> Lifted<'a> {
         let types = combiner.types();
         let known = combiner.identity();
         let tracks_presence = known.is_none() || tell_empty;
@@ -42,38 +43,20 @@ impl<'a> Emitter<'a> {
         let mut identity = known.unwrap_or_default();
         identity.resize(leaves.len(), 0);
         let monoid = Monoid { combine, identity, commutative: combiner.commutative };
-        Lifted { combiner, reduction: Reduction { monoid, wide: None }, tracks_presence, flipped }
-    }
-
-    /// As `lift`, but sums of narrow floats are carried in `f64` if they are `long`.
-    pub(super) fn lift_fold(
-        &mut self,
-        combiner: &'a Combiner,
-        flipped: bool,
-        tell_empty: bool,
-        long: bool,
-    ) -> Lifted<'a> {
-        let mut lifted = self.lift(combiner, flipped, tell_empty);
-        let Some(operators) = combiner.function.operators() else { return lifted };
-        let presence = lifted.tracks_presence.then_some((Scalar::Bool, Binary::Or));
-        let leaves: Vec<_> = combiner.types().into_iter().zip(operators).chain(presence).collect();
-        let at_least = |least: Scalar| -> Vec<_> {
-            let widen = |&(ty, operator): &(Scalar, Binary)| ty.is_float() && operator == Binary::Add && ty < least;
-            leaves.iter().map(|leaf| if widen(leaf) { (least, Binary::Add) } else { *leaf }).collect()
-        };
-        let (narrow, wide) = (at_least(Scalar::F32), at_least(Scalar::F64));
-        lifted.reduction = Reduction {
-            monoid: Monoid::leafwise(&narrow),
-            wide: (long && wide != narrow).then(|| Monoid::leafwise(&wide)),
-        };
-        lifted
+        let wide = monoid.widened(Scalar::F64).filter(|_| long);
+        let reduction = Reduction { monoid: monoid.widened(Scalar::F32).unwrap_or(monoid), wide };
+        Lifted { combiner, reduction, tracks_presence, flipped }
     }
 
     /// An element as a value of the monoid.
     pub(super) fn enter(&mut self, lifted: &Lifted, values: &[Var]) -> Vec<Var> {
         let present = lifted.tracks_presence.then(|| self.builder.boolean(true));
-        let types = lifted.reduction.monoid.types();
-        values.iter().copied().chain(present).zip(types).map(|(value, ty)| self.builder.cast(value, ty)).collect()
+        self.cast_all(&[values, present.as_slice()].concat(), &lifted.reduction.monoid.types())
+    }
+
+    /// As many of the values as there are types.
+    pub(super) fn cast_all(&mut self, values: &[Var], types: &[Scalar]) -> Vec<Var> {
+        values.iter().zip(types).map(|(&value, &ty)| self.builder.cast(value, ty)).collect()
     }
 
     /// The result, from a total of the monoid. `present` tells whether it had any elements, unless the total does.
@@ -81,13 +64,10 @@ impl<'a> Emitter<'a> {
         let types = lifted.combiner.types();
         let present = total.get(types.len()).copied().unwrap_or(present);
         let total = &total[..types.len()];
-        let narrowed = |this: &mut Self, values: &[Var]| -> Vec<Var> {
-            values.iter().zip(&types).map(|(&value, &ty)| this.builder.cast(value, ty)).collect()
-        };
         match start {
             Start::NonEmpty(fault) => self.either(
                 present,
-                |this| narrowed(this, total),
+                |this| this.cast_all(total, &types),
                 |this, _| this.builder.fail(*fault, Vec::new(), &types),
             ),
             Start::Init(init) => {
@@ -100,10 +80,10 @@ impl<'a> Emitter<'a> {
                             self.builder.binary(operator, init, total)
                         };
                         let wide: Vec<_> = itertools::izip!(operators, &init, total).map(combine).collect();
-                        return narrowed(self, &wide);
+                        return self.cast_all(&wide, &types);
                     }
-                    None if lifted.flipped => [total, &init].concat(),
-                    None => [&init, total].concat(),
+                    None if lifted.flipped => [self.cast_all(total, &types), init.clone()].concat(),
+                    None => [init.clone(), self.cast_all(total, &types)].concat(),
                 };
                 let present = if lifted.tracks_presence { present } else { self.builder.boolean(true) };
                 self.either(present, |this| this.inline(&lifted.combiner.function, &values), |_, _| init)

@@ -72,7 +72,7 @@ impl<'a> Emitter<'a> {
                 } else {
                     // A pass down the columns, or backward, does not meet its positions in order.
                     let len = self.symbols.sizes.product(&site.shape);
-                    Sink::Scatter { arrays, len, combiner: None, distinct: true, seldom_meet: true }
+                    Sink::Scatter { arrays, len, combiner: None, wide: None, distinct: true, seldom_meet: true }
                 };
                 self.push_sink(site.mask, [vec![site.start.unwrap_or(site.position)], values].concat(), sink);
             }
@@ -82,7 +82,7 @@ impl<'a> Emitter<'a> {
     fn fold(&mut self, id: NodeId, combiner: &'a Combiner, start: &Start, site: &Site) {
         let is_masked = self.builder.as_constant(site.mask) != Some(1);
         let tell_empty = is_masked && matches!(start, Start::NonEmpty(_));
-        let lifted = self.lift_fold(combiner, self.reversed, tell_empty, true).unflipped();
+        let lifted = self.lift(combiner, self.reversed, tell_empty, true).unflipped();
         let element = self.element(id, site);
         let values = self.enter(&lifted, &element);
         let count = self.symbols.sizes.product(if is_masked { &self.group.shape } else { &site.shape });
@@ -110,12 +110,28 @@ impl<'a> Emitter<'a> {
                 .function(&combiner.types().repeat(2), |this, operands| this.inline(&combiner.function, operands)),
             commutative: true,
         });
+        let wide = combiner.as_ref().and_then(|combiner| combiner.widened(Scalar::F64));
+        // Only a sum with an operator of its own can be flushed before it grows too long for `f32`.
+        let combiner = combiner.map(|combiner| {
+            let least = if combiner.function.operators().is_some() { Scalar::F32 } else { Scalar::F64 };
+            combiner.widened(least).unwrap_or(combiner)
+        });
+        if let Some(combiner) = &combiner {
+            values = self.cast_all(&values, &[vec![Scalar::I64], combiner.types()].concat());
+        }
         let arrays = self.node(id).results.clone();
         let len = self.symbols.sizes.product(&self.symbols.arrays[arrays[0]].shape);
         self.push_sink(
             mask,
             values,
-            Sink::Scatter { arrays, len, combiner, distinct: scatter.into.is_none(), seldom_meet: scatter.seldom_meet },
+            Sink::Scatter {
+                arrays,
+                len,
+                combiner,
+                wide,
+                distinct: scatter.into.is_none(),
+                seldom_meet: scatter.seldom_meet,
+            },
         );
     }
 

@@ -9,7 +9,7 @@ use crate::builder::{Leaves, Value};
 use crate::gpu::tile::{Row, Tile};
 use crate::gpu::tuning::Layout;
 use crate::phases::inner_phases;
-use crate::reduce::{Accumulator, Columns, split};
+use crate::reduce::{Accumulator, Columns, cast_all, split};
 
 impl<'a> Group<'a, '_> {
     pub(super) fn scan(
@@ -23,7 +23,7 @@ impl<'a> Group<'a, '_> {
         let stride = if self.variant.spaces.contiguous { self.lanes * vector } else { frame.u32(vector as u32) };
         let own = (self.lane * (self.rows_in_run() * vector)).cast(Scalar::I64);
         let step = (self.lanes * layout.items()).cast(Scalar::I64);
-        let running: Vec<_> = inner.prefixes().map(|prefix| frame.running(&prefix.monoid)).collect();
+        let running: Vec<_> = inner.prefixes().map(|prefix| frame.running(prefix.carry())).collect();
         let run = |first: Value<'a>, room| {
             // A row past the end must not run: its prefixes belong to no element.
             let row = |place: &Place<'a>| Row { runs: place.is_inside, ..self.row(element, inner, place) };
@@ -47,7 +47,16 @@ impl<'a> Group<'a, '_> {
         for phase in inner_phases(inner) {
             tile.run(frame, phase.statements, &phase.wanted(), self.outlets);
             if let Some((prefix, running)) = phase.prefix.zip(running.next()) {
-                tile.rows.chunks_mut(self.rows_in_run()).for_each(|run| self.scan_run(run, prefix, running));
+                let (monoid, carried) = (&prefix.monoid, running.load());
+                let (mut so_far, mut totals) = (cast_all(&carried, monoid.types()), Vec::new());
+                for run in tile.rows.chunks_mut(self.rows_in_run()) {
+                    let total = self.scan_run(run, prefix, &so_far);
+                    so_far = frame.combine(monoid, &so_far, &total);
+                    totals.push(total);
+                }
+                // A float sum is widened only once for the tile, since conversions are slow.
+                let widened = |wide| frame.extend_total(wide, &carried, &frame.combine_all(monoid, &totals));
+                running.store(&prefix.wide.as_ref().map_or(so_far, widened));
             }
         }
         for (total, results) in totals.iter().zip(split(&inner.folds, &inner.body.results)) {
@@ -65,17 +74,18 @@ impl<'a> Group<'a, '_> {
         }
     }
 
-    fn scan_run(&self, run: &mut [Row<'a>], prefix: &Prefix, running: &Columns<'a>) {
-        let (frame, monoid, so_far) = (self.frame, &prefix.monoid, running.load());
+    /// Sets the prefixes of a run, given the fold of all before the group's runs. Gives the fold of those runs.
+    fn scan_run(&self, run: &mut [Row<'a>], prefix: &Prefix, so_far: &[Value<'a>]) -> Leaves<'a> {
+        let (frame, monoid) = (self.frame, &prefix.monoid);
         let values = self.values(run, monoid, &prefix.values);
         let [before, all] = self.before_and_all(monoid, frame.combine_all(monoid, &values));
-        running.store(&frame.combine(monoid, &so_far, &all));
-        let mut before = frame.combine(monoid, &so_far, &before);
+        let mut before = frame.combine(monoid, so_far, &before);
         for (item, value) in run.iter_mut().flat_map(|row| &mut row.items).zip(values) {
             let through = frame.combine(monoid, &before, &value);
             item.set(&prefix.results, if prefix.inclusive { &through } else { &before });
             before = through;
         }
+        all
     }
 
     /// Of each item, or the identity for one that has not run.

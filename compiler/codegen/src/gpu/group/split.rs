@@ -1,4 +1,6 @@
 //! A lone fold that several blocks share, each taking one part of its inner space.
+//!
+//! No block waits for another. Each leaves its totals in global memory, and the last to arrive merges them in order.
 
 use gc_ir::{Inner, Monoid, Scalar};
 use gc_plan::Expr;
@@ -42,22 +44,26 @@ impl<'a> Split<'a> {
 }
 
 impl<'a> Group<'a, '_> {
-    /// The block with the last part also runs what follows the fold.
+    /// Folds one part of a unit's inner space. The last of the unit's blocks to arrive runs the rest of the kernel.
     pub(super) fn run_part(&self, elements: &mut [Element<'a>], split: &Split<'a>, [unit, part]: [Value<'a>; 2]) {
         let (frame, statements) = (self.frame, &self.variant.kernel.function.body.statements[..]);
         let inners = statements.iter().map(|statement| long_inner(statement, frame.host.symbols));
         let (at, inner) = inners.enumerate().find_map(|(at, inner)| Some((at, inner?))).expect("only a fold is split");
-        let is_last = part.eq(split.parts - 1);
-        self.run_scalar(elements, &statements[..at], is_last);
+        self.run_scalar(elements, &statements[..at], frame.boolean(false));
         let own =
             self.share(elements, inner, self.part_of((frame.i64(0), frame.size(inner.extent)), part, split.parts));
-        let totals =
-            frame.either(split.parts.gt(1), || self.meet(elements, inner, split, [unit, part], &own), || own.clone());
-        set_totals(elements, inner, &totals);
-        frame.when(is_last, || self.run_statements(elements, &statements[at + 1..]));
+        let alone = || [&[frame.boolean(true)], &own[..]].concat();
+        let met = frame.either(split.parts.gt(1), || self.meet(elements, inner, split, [unit, part], &own), alone);
+        set_totals(elements, inner, &met[1..]);
+        frame.when(met[0], || {
+            for statement in statements[..at].chunks(1).filter(|statement| statement[0].has_sinks()) {
+                self.run_scalar(elements, statement, frame.boolean(true));
+            }
+            self.run_statements(elements, &statements[at + 1..]);
+        });
     }
 
-    /// Leaves this part's totals. The block with the last part waits for the others, and alone gets the totals of all.
+    /// Leaves this part's totals. Gives whether the block is its unit's last to arrive, and if so the totals of all parts.
     fn meet(
         &self,
         elements: &[Element<'a>],
@@ -66,27 +72,29 @@ impl<'a> Group<'a, '_> {
         [unit, part]: [Value<'a>; 2],
         totals: &[Value<'a>],
     ) -> Leaves<'a> {
-        let (frame, parts, done) = (self.frame, split.parts, split.done.at(unit));
+        let (frame, parts) = (self.frame, split.parts);
         let slots = split.units * (self.groups * elements.len()).cast(Scalar::I64);
         let partials = |part: Value<'a>| {
             Columns(elements.iter().flat_map(|element| split.partials.at(part * slots + element.slot).0).collect())
         };
         frame.when(self.lane.eq(0), || partials(part).store(totals));
         frame.barrier();
-        frame.when(frame.thread().eq(0), || {
+        let arrive = || {
             // A fence releases only through its own thread's next write. It covers what the barrier has ordered.
             frame.fence();
-            done.fetch(AtomicRMWBinOp::Add, frame.u32(1));
-        });
-        frame.or_zeros(part.eq(parts - 1), || {
-            frame.when(frame.thread().eq(0), || {
-                frame.repeat(&[], |nothing| (done.load_atomic().lt(parts.cast(Scalar::U32)), nothing));
-                frame.fence();
-            });
-            frame.barrier();
+            let earlier = split.done.at(unit).fetch(AtomicRMWBinOp::Add, frame.u32(1));
+            frame.when((earlier + 1).eq(parts.cast(Scalar::U32)), || frame.fence());
+            vec![earlier]
+        };
+        let earlier = frame.broadcast_first(&[Scalar::U32], arrive)[0].cast(Scalar::I64);
+        // Whichever block merges a unit then has the same rank, so a float sum over the elements is the same in every run.
+        self.outlets.set_rank(earlier * split.units + unit);
+        let is_last = earlier.eq(parts - 1);
+        let merged = frame.or_zeros(is_last, || {
             let monoids = inner.folds.iter().map(|fold| fold.total()).collect::<Vec<_>>().repeat(elements.len());
             let place = [self.lane, self.lanes].map(|value| value.cast(Scalar::I64));
             self.merge(&monoids, fold_share(frame, &Monoid::product(&monoids), partials, parts, place))
-        })
+        });
+        [vec![is_last], merged].concat()
     }
 }

@@ -36,7 +36,7 @@ pub fn launch<'a>(host: &Host<'a>, name: &str, partition: &Partition<'a, '_>) {
                 send_segment(frame, partition, &scatter, tiles - 1 - turn, segment[0]);
                 next
             });
-            scatter.finish(frame);
+            scatter.finish(frame, sent.kernel);
         });
         let spare = partition.buckets.clone().times(SPARE_BLOCKS).at_most(MOST_SPARE_BLOCKS);
         frame.resident().at_least(partition.buckets.clone().plus(spare))
@@ -79,8 +79,11 @@ fn send_segment<'a>(
     frame.for_range((own, end), stride * in_flight, |first| {
         let load = |first: Value<'a>| {
             let first = tile * partition.tile + first.min((end - 1) / GROUP * GROUP).cast(Scalar::I64);
-            let column = |&buffer| frame.buffer(buffer, Space::Constant).at(first).load_vector(GROUP);
-            partition.items.iter().map(column).collect::<Vec<_>>()
+            let column = |&buffer| frame.buffer(buffer, Space::Constant).at(first);
+            // The 16-bit positions stay in pairs until they are sent, which saves registers.
+            let pairs = column(&partition.items[0]).of(Scalar::U32).load_vector(GROUP / 2);
+            let values = partition.items[1..].iter().map(|buffer| column(buffer).load_vector(GROUP));
+            [pairs].into_iter().chain(values).collect::<Vec<_>>()
         };
         let groups: Vec<_> =
             (0..in_flight).map(|group| first + group * stride).map(|first| (first, load(first))).collect();
@@ -92,7 +95,8 @@ fn send_segment<'a>(
                 };
                 let values: Vec<_> = sent.combiner.types().into_iter().zip(&sent.constants).filter_map(leaf).collect();
                 let is_inside = (first - start + item).lt(end - start);
-                scatter.send(frame, is_inside, columns[0][item].cast(Scalar::I64), &values);
+                let position = (columns[0][item / 2] >> (item % 2 * 16)) & 0xffff;
+                scatter.send(frame, is_inside, position.cast(Scalar::I64), &values);
             };
             frame.when(first.lt(end), || (0..GROUP).for_each(send));
         }

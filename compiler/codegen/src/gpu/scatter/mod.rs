@@ -15,7 +15,7 @@ pub use partition::{Partition, Partitions};
 use super::warp::LANES;
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
-use crate::scatter::{Destination, Room, Scatter};
+use crate::scatter::{Destination, Room, SAFE_TERMS, Scatter};
 
 /// For all the bins of a block: four blocks fit on a multiprocessor.
 const BIN_BYTES: usize = 48 << 10;
@@ -34,6 +34,8 @@ pub struct Outlook {
     pub is_staged: bool,
     /// It runs only if [`Rooms::are_few`] holds.
     pub are_few: bool,
+    /// It runs only if [`Rooms::terms_per_block`] shows that no float sum gets long.
+    pub has_short_sums: bool,
 }
 
 /// The scatters that a block combines in bins, and the room of each.
@@ -82,7 +84,7 @@ impl<'a> Rooms<'a> {
 
     /// Whether the results whose lengths come at run time leave each lane its own copy of every bin, if any can.
     pub fn are_few(host: &Host, kernel: &'a Kernel, threads: u32) -> Option<Expr> {
-        let outlook = Outlook { is_staged: false, are_few: true };
+        let outlook = Outlook { are_few: true, ..Outlook::default() };
         let Self(rooms) = Self::new(kernel, &kernel.sinks(), host.symbols, threads, outlook);
         let fits = |(sink, room): (&Sink, Room)| {
             let len = Destination::of(sink)?.len;
@@ -92,9 +94,24 @@ impl<'a> Rooms<'a> {
         rooms.into_iter().filter_map(fits).reduce(Expr::and)
     }
 
+    /// How many elements a block can take, shared evenly among its threads, before a float sum in its bins may get long.
+    /// It is `None` if the kernel has no float sums, or one whose values may miss the bins.
+    pub fn terms_per_block(host: &Host, kernel: &'a Kernel, threads: u32, outlook: Outlook) -> Option<i64> {
+        let rooms = Self::new(kernel, &kernel.sinks(), host.symbols, threads, outlook);
+        let copies = |sink| {
+            let destination = Destination::of(sink).filter(|destination| destination.wide.is_some())?;
+            let room = rooms.of(sink).filter(|room| room.is_exact && destination.sums_in_f32(host));
+            Some(room.map_or(0, |room| room.most_copies))
+        };
+        let fewest = kernel.sinks().into_iter().filter_map(copies).min();
+        fewest.filter(|&copies| copies > 0).map(|copies| copies as i64 * SAFE_TERMS)
+    }
+
     /// Every thread must arrive.
-    pub fn begin(&self, frame: &Frame<'a, '_>, sink: &'a Sink) -> Scatter<'a> {
-        Scatter::begin(frame, Destination::of(sink).expect("it is a scatter"), self.of(sink))
+    pub fn begin(&self, frame: &Frame<'a, '_>, sink: &'a Sink, outlook: Outlook) -> Scatter<'a> {
+        let destination = Destination::of(sink).expect("it is a scatter");
+        let wide = destination.wide.filter(|_| !outlook.has_short_sums);
+        Scatter::begin(frame, Destination { wide, ..destination }, self.of(sink))
     }
 
     fn of(&self, sink: &Sink) -> Option<Room<'a>> {

@@ -36,6 +36,7 @@ pub struct Partitions<'a> {
 
 /// One scatter.
 pub struct Sent<'a> {
+    pub kernel: &'a Kernel,
     statement: &'a Statement,
     pub sink: &'a Sink,
     pub destination: Destination<'a>,
@@ -57,7 +58,7 @@ impl<'a> Sent<'a> {
         let bins = 1 << (bytes / Room::slot_bytes(combiner)).checked_ilog2()?;
         let (constants, room) =
             (values[1..].iter().map(constant).collect(), Room::within(bytes, combiner, Some(bins), 1)?);
-        Some(Self { statement, sink, destination, combiner, constants, room, fits: plain.slots })
+        Some(Self { kernel, statement, sink, destination, combiner, constants, room, fits: plain.slots })
     }
 
     /// What the buffer holds of each element.
@@ -87,7 +88,12 @@ impl<'a> Partitions<'a> {
         self.tuning.blocks.threads as usize * self.tuning.layout.items()
     }
 
-    /// The partitioning kernel must be the next to be added.
+    /// Whether the kernel has more than one wave of tiles, given how many of its blocks are `resident`.
+    pub fn fill_device(&self, host: &Host, kernel: &Kernel, resident: Expr) -> Expr {
+        resident.times(self.tile() as i64).below(host.size(kernel.count))
+    }
+
+    /// Whether the lengths of the results favour partitioning, if the kernel also fills the device.
     pub fn pay(&self, host: &Host, kernel: &Kernel) -> Expr {
         let (count, tile) = (host.size(kernel.count), self.tile() as i64);
         let suits = |sent: &Sent| {
@@ -99,13 +105,17 @@ impl<'a> Partitions<'a> {
             let gains = has_segments_of(SHORTEST_SEGMENT).or(misses_cache.and(has_segments_of(GROUP)));
             Expr::Int(sent.fits as i64).below(len).and(is_dense).and(gains)
         };
-        let wave = Expr::Resident(KernelId(host.program.borrow().kernels.len() as u32)).times(tile);
-        let fills_device = Expr::Int(tile).below(count.clone()).and(wave.below(count.clone()));
-        self.scatters.iter().map(suits).fold(fills_device, Expr::and)
+        self.scatters.iter().map(suits).fold(Expr::Int(tile).below(count.clone()), Expr::and)
     }
 
     /// Runs the kernel through `launch`, which has `tiles` tiles, and then gathers each scatter.
-    pub fn around(&self, host: &Host<'a>, name: &str, tiles: &Expr, launch: impl FnOnce(&[Partition<'a, '_>])) {
+    pub fn around(
+        &self,
+        host: &Host<'a>,
+        name: &str,
+        tiles: &Expr,
+        launch: impl FnOnce(&[Partition<'a, '_>]) -> KernelId,
+    ) -> KernelId {
         let allocate = |purpose: &str, ty, len: Expr| {
             let buffer = host.new_buffer(&format!("{name} {purpose}"), ty);
             host.push(Step::Alloc { buffer, len });
@@ -120,12 +130,13 @@ impl<'a> Partitions<'a> {
             Partition { sent, tile: self.tile(), tiles: tiles.clone(), buckets, items, segments, sizes }
         };
         let partitions: Vec<_> = self.scatters.iter().map(partition).collect();
-        launch(&partitions);
+        let kernel = launch(&partitions);
         for partition in &partitions {
             gather::launch(host, &format!("{name}_gather"), partition);
             let buffers = partition.items.iter().chain([&partition.segments, &partition.sizes]);
             buffers.for_each(|&buffer| host.push(Step::Free(buffer)));
         }
+        kernel
     }
 }
 
@@ -161,25 +172,30 @@ impl<'a> Partition<'a, '_> {
         };
         let items = tile.get(&sent.statement.operands()[1..]).concat();
         let position = |(mask, values): (Value<'a>, &Leaves<'a>)| {
-            frame.opaque(is_sent(frame, Some(sent.combiner), mask).select(values[0].cast(Scalar::U32), NOT_SENT))
+            let mask = is_sent(frame, Some(sent.combiner), mask);
+            let position = frame.opaque(mask.select(values[0].cast(Scalar::U32), NOT_SENT));
+            (position, frame.call("llvm.is.constant.i1", Scalar::Bool, &[mask]) & mask)
         };
+        // Each position, and whether LLVM can prove that it is sent, which spares the tests.
         let positions: Vec<_> = tile.masks(sent.statement).concat().into_iter().zip(&items).map(position).collect();
 
         let each = CURSORS / frame.threads as usize;
         let scanned = cursors.at(frame.thread() * each);
         scanned.store_vector(&vec![frame.u32(0); each]);
         frame.barrier();
-        positions.iter().for_each(|&position| frame.when(position.ne(NOT_SENT), || _ = advance(position)));
+        for &(position, is_sure) in &positions {
+            frame.when(is_sure | position.ne(NOT_SENT), || _ = advance(position));
+        }
         frame.barrier();
         let mut sizes = scanned.load_vector(each);
         let (mut next, total) = block_scan(frame, sizes[1..].iter().fold(sizes[0], |sum, &size| sum + size));
         sizes.iter_mut().for_each(|size| (*size, next) = (next, next + *size));
         scanned.store_vector(&sizes);
         frame.barrier();
-        for (&position, values) in positions.iter().zip(items) {
+        for (&(position, is_sure), values) in positions.iter().zip(items) {
             // Keeps the first pass's addresses from being held in registers until now.
             let position = !frame.opaque(!position);
-            frame.when(position.ne(NOT_SENT), || {
+            frame.when(is_sure | position.ne(NOT_SENT), || {
                 let varying = values[1..].iter().zip(&sent.constants).filter(|leaf| leaf.1.is_none());
                 let low = (position % sent.room.slots).cast(Scalar::U16);
                 let item: Vec<_> = [low].into_iter().chain(varying.map(|(&value, _)| value)).collect();
