@@ -20,7 +20,7 @@ for graph in every_f32 samples sums; do
 done
 mkdir "$folder/cases"
 cp tests/conformance/{skeletons/*,sparse/{uneven_rows,every_type},tables/{group_tables_grow,join_many_to_many},regressions/bits_of_true_as_float}.ron "$folder/cases/"
-for case in "$folder"/cases/*.ron; do
-  "$programs/gc" build "$case" --target ptx -o "${case%.ron}"
-done
+"$programs/gc-random" matrix "$folder/matrix"
+printf '%s\n' "$folder"/{cases,matrix}/*.ron | sed 's/\.ron$//' |
+  xargs -d '\n' -P "$(nproc)" -I{} "$programs/gc" build {}.ron --target ptx -o {}
 "$programs/gc-random" pack "${2:-0..2000}" "$folder/random"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs what `pack.sh` left beside this file on the first GPU. Needs Python 3.11, and `compute-sanitizer` on the PATH.
-# usage: run.sh [random] [floats] [memcheck] [racecheck] [initcheck] [synccheck]    # by default all
+# usage: run.sh [matrix] [random] [floats] [memcheck] [racecheck] [initcheck] [synccheck]    # by default all
 set -euo pipefail
 cd "$(dirname "$0")"
 jobs=${JOBS:-$(nproc)}
@@ -12,10 +12,15 @@ share() {
     sed -E '/FAILED/!s/^[^ ]+: //' | sort | uniq -c
 }
 
-(($#)) || set -- random floats memcheck racecheck initcheck synccheck
+(($#)) || set -- matrix random floats memcheck racecheck initcheck synccheck
 for check; do
   echo "== $check"
   case $check in
+    matrix)
+      # Within one process the driver compiles one module at a time.
+      printf '%s\n' matrix/*/ | share ./gc-gpu-check load
+      ./gc-gpu-check matrix --jobs "$jobs" matrix/*/
+      ;;
     random) printf '%s\n' random/* | share ./gc-gpu-check random ;;
     floats)
       ./gc-run every_f32 step=1 --device gpu --json | awk '1; !/"within": true/ { exit 1 }'

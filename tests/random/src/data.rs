@@ -121,7 +121,7 @@ fn columns(random: &mut Rng, cell: &Element, len: usize) -> Vec<Column> {
     columns
 }
 
-fn float_bits(scalar: Scalar, value: f64) -> u64 {
+pub fn float_bits(scalar: Scalar, value: f64) -> u64 {
     match scalar {
         Scalar::F16 => f16::from_f64(value).to_bits().into(),
         Scalar::F32 => (value as f32).to_bits().into(),
@@ -130,7 +130,7 @@ fn float_bits(scalar: Scalar, value: f64) -> u64 {
 }
 
 /// Small integers, in rows of a few entries and perhaps one full row.
-fn matrix(random: &mut Rng, scalar: Scalar, rows: usize, cols: usize) -> Vec<Column> {
+pub fn matrix(random: &mut Rng, scalar: Scalar, rows: usize, cols: usize) -> Vec<Column> {
     let (most, full) = (random.usize(1..=8), random.usize(..=2 * rows));
     let (mut offsets, mut entries) = (vec![0], Vec::new());
     for row in (0..rows).map(|row| if cols == 0 { None } else { Some(row) }) {
@@ -141,7 +141,15 @@ fn matrix(random: &mut Rng, scalar: Scalar, rows: usize, cols: usize) -> Vec<Col
         }
         offsets.push(entries.len() as u64);
     }
-    let bits = |x: i64| if scalar.is_float() { float_bits(scalar, x as f64) } else { x as u64 };
+    let bits = |x: i64| {
+        if scalar.is_float() {
+            float_bits(scalar, x as f64)
+        } else if scalar == Scalar::Bool {
+            x as u64 & 1
+        } else {
+            x as u64
+        }
+    };
     let values = Column::from_bits(scalar, entries.iter().map(|_| bits(random.i64(-2..=2))));
     vec![Column::from_bits(Scalar::I64, offsets), Column::from_bits(Scalar::I32, entries), values]
 }

@@ -104,7 +104,7 @@ fn rows<'a>(output: &Output, is_ordered: bool, value: &'a Value) -> Vec<Vec<Leaf
     rows
 }
 
-fn same(output: &Output, is_ordered: bool, wanted: &Value, got: &Value) -> Result<(), String> {
+pub fn same(output: &Output, is_ordered: bool, wanted: &Value, got: &Value) -> Result<(), String> {
     let name = &output.name;
     if wanted.shape != got.shape {
         return Err(format!("differs: `{name}` should have the shape {:?}, but has {:?}", wanted.shape, got.shape));

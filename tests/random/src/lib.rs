@@ -1,8 +1,9 @@
-//! Random graphs, their inputs, and the verdict on a device's outputs. None of this needs LLVM.
+//! Random graphs and the type matrix, their inputs, and the verdict on a device's outputs. None of this needs LLVM.
 
 mod data;
 mod generator;
 mod judge;
+pub mod matrix;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

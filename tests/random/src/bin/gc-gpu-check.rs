@@ -3,13 +3,15 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::thread;
 
 use clap::{Parser, ValueEnum};
 use gc_plan::Artifact;
-use gc_random::{Data, Reference, Sample};
+use gc_random::{Data, Reference, Sample, matrix};
 use gc_run::command::RunArguments;
 use gc_run::{DeviceChoice, RunError, Session};
 use gc_tests::Case;
+use itertools::Itertools;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -24,12 +26,19 @@ struct Arguments {
     /// Runs of each random graph, each larger than the last
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=6))]
     runs: u8,
+    /// Artifacts to check at once
+    #[arg(long, default_value_t = 1)]
+    jobs: usize,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Check {
+    /// Only loads each artifact, which leaves its machine code in the driver's cache
+    Load,
     /// Random graphs, against the interpreter
     Random,
+    /// The type matrix, against the interpreter
+    Matrix,
     /// Conformance cases, in every layout. Each lies beside its artifact, as NAME.ron
     Cases,
     /// Graphs whose one input is a size, for the same bits in 1000 runs
@@ -48,15 +57,18 @@ fn main() -> Result<ExitCode> {
     // While one device stays open, the driver keeps its context.
     let first = Artifact::load(&arguments.artifacts[0])?;
     let _open = gc_run::open(&first, arguments.device)?;
-    let mut status = ExitCode::SUCCESS;
-    for folder in &arguments.artifacts {
-        let verdict = arguments.check(folder).unwrap_or_else(|error| {
-            status = ExitCode::FAILURE;
-            format!("FAILED: {error}")
-        });
-        println!("{}: {verdict}", folder.display());
-    }
-    Ok(status)
+    let fails = |folder: &&PathBuf| {
+        let verdict = arguments.check(folder).inspect(|verdict| println!("{}: {verdict}", folder.display()));
+        verdict.inspect_err(|error| println!("{}: FAILED: {error}", folder.display())).is_err()
+    };
+    // Threads of their own, since a session needs the global pool's.
+    let shares = arguments.artifacts.iter().zip((0..arguments.jobs).cycle()).map(|(folder, job)| (job, folder));
+    let failures: usize = thread::scope(|scope| {
+        let spawn = |share: Vec<_>| scope.spawn(move || share.into_iter().filter(fails).count());
+        let jobs: Vec<_> = shares.into_group_map().into_values().map(spawn).collect();
+        jobs.into_iter().map(|job| job.join().expect("a check does not panic")).sum()
+    });
+    Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl Arguments {
@@ -65,6 +77,7 @@ impl Arguments {
         let (plan, opened) = (artifact.plan(), gc_run::open(&artifact, self.device)?);
         let (signature, mut session) = (&plan.signature, Session::new(&plan.signature, opened.program, opened.device)?);
         match self.check {
+            Check::Load => return Ok("loaded".into()),
             Check::Random => {
                 let seed = plan.name.strip_prefix("random_").ok_or("this is no random graph")?.parse()?;
                 let (sample, sources) = (Sample::new(seed, &[]), tempfile::tempdir()?);
@@ -77,6 +90,12 @@ impl Arguments {
                 if !has_values {
                     return Ok("gave only run-time errors".into());
                 }
+            }
+            Check::Matrix => {
+                let cell = matrix::cells().into_iter().find(|cell| cell.name == plan.name);
+                let (cell, layouts) =
+                    (cell.ok_or("this is no graph of the type matrix")?, gc_tests::layouts(opened.program));
+                cell.judge(signature, &mut session, &layouts, &matrix::RUNS)?;
             }
             Check::Cases => {
                 let (case, layouts) = (Case::read(&folder.with_extension("ron"))?, gc_tests::layouts(opened.program));

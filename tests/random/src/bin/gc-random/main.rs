@@ -6,6 +6,7 @@ mod shrink;
 mod trial;
 
 use std::error::Error;
+use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -41,6 +42,8 @@ enum Command {
         seeds: Range<u64>,
         folder: PathBuf,
     },
+    /// Writes the graphs of the type matrix into a folder
+    Matrix { folder: PathBuf },
     /// Prints the graph of a seed
     Show { seed: u64 },
     /// Tries one graph in this process
@@ -59,6 +62,11 @@ fn main() -> Result<ExitCode> {
         }
         Command::Pack { seeds, folder } => {
             run(seeds.map(|seed| Trial { pack: Some(folder.clone()), ..Trial::new(seed) }), None)?
+        }
+        Command::Matrix { folder } => {
+            fs::create_dir_all(&folder)?;
+            gc_random::matrix::cells().iter().try_for_each(|cell| cell.write(&folder).map(drop))?;
+            0
         }
         Command::Show { seed } => {
             Sample::new(seed, &[]).files.iter().for_each(|(name, text)| print!("// {name}\n{text}"));
