@@ -86,7 +86,7 @@ impl Fuse {
 }
 
 #[derive(Args)]
-pub struct Stream {
+pub struct StreamOption {
     /// Split the graph along this input's first axis, so that it can be read in batches
     #[arg(long = "stream", value_name = "INPUT")]
     pub input: Option<String>,
@@ -115,7 +115,7 @@ pub struct Build {
     pub fuse: Fuse,
 
     #[command(flatten)]
-    pub stream: Stream,
+    pub stream: StreamOption,
     /// Build kernels that read a table's columns at their full width only
     #[arg(long)]
     pub no_pack: bool,
@@ -141,7 +141,7 @@ pub struct Explain {
     pub fuse: Fuse,
 
     #[command(flatten)]
-    pub stream: Stream,
+    pub stream: StreamOption,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -169,7 +169,7 @@ pub struct Run {
     pub fuse: Fuse,
 
     #[command(flatten)]
-    pub stream: Stream,
+    pub stream: StreamOption,
     /// Picks the order in which the emulator runs threads
     #[arg(long, value_name = "N", env = "GC_EMULATOR_SEED", default_value_t = 0)]
     pub emulator_seed: u64,

@@ -1,4 +1,4 @@
-//! The library's surface: `gc build`, for a build script.
+//! The library's public interface: what `gc build` does, for a build script.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! The GPU's kernels, on the host.
+//! Compiles a graph's GPU kernels for the emulator, which runs them on the host.
 
 use gc_emulator::Emulator;
 use gc_plan::HostProgram;

@@ -1,4 +1,4 @@
-//! The pipeline: check, lower, fuse, and generate code.
+//! The pipeline, from top to bottom: check, look for counterexamples to associativity, lower, fuse, and generate code.
 
 use std::path::Path;
 use std::{panic, thread};

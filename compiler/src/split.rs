@@ -1,4 +1,5 @@
-//! A graph in the parts of a stream, and how those run without an artifact.
+//! A graph that is split into the parts of a stream, and how those run without an artifact: in the interpreter or the
+//! emulator.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ impl Split {
         })
     }
 
-    /// With two lanes, as on a GPU.
+    /// Runs the parts in the emulator. Two sessions of the batch part take turns, as on a GPU.
     pub fn emulated(&self, fusion: Fusion, arch: u32, seed: u64, memory: u64) -> Result<Streaming, Error> {
         let emulate = |(&part, graph): (_, &Graph)| Ok((part, graph.emulation(fusion, arch)?));
         let emulations: BTreeMap<StreamPart, _> = self.parts.iter().map(emulate).collect::<Result<_, Error>>()?;

@@ -1,4 +1,4 @@
-//! What is wrong with a graph, and how that is shown.
+//! What is wrong with a graph, and how that is shown: in rustc's style, with the place marked and a line of help.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use itertools::Itertools;
@@ -51,12 +51,12 @@ pub(crate) struct Diagnostic {
     kind: ErrorKind,
     message: String,
     /// The fault itself, and then the calls that reached it.
-    places: Vec<Place>,
+    places: Vec<Label>,
     help: Option<Help>,
 }
 
 #[derive(Debug)]
-struct Place {
+struct Label {
     span: Span,
     owner: Option<String>,
 }
@@ -77,7 +77,7 @@ pub(crate) use invalid;
 
 impl Diagnostic {
     pub fn new(kind: ErrorKind, span: Option<Span>, message: String) -> Self {
-        let places = span.map(|span| Place { span, owner: None }).into_iter().collect();
+        let places = span.map(|span| Label { span, owner: None }).into_iter().collect();
         Self { kind, message, places, help: None }
     }
 
@@ -123,7 +123,7 @@ impl Diagnostic {
         self.help(format!("the choices are {}", listed(&choices, ", "))).suggest(written, choices)
     }
 
-    /// Says what the places that have no owner yet belong to.
+    /// Names the node, function or check that the places so far lie in, where they have no such name yet.
     pub fn within(mut self, what: &str, name: &str) -> Self {
         for place in self.places.iter_mut().rev().take_while(|place| place.owner.is_none()) {
             place.owner = Some(format!("in {what} `{name}`"));
@@ -135,7 +135,7 @@ impl Diagnostic {
         self.places.iter_mut().for_each(|place| _ = place.owner.get_or_insert_default());
         // The first and the last call tell enough about a long chain.
         self.places.truncate(2);
-        self.places.push(Place { span, owner: None });
+        self.places.push(Label { span, owner: None });
         self
     }
 

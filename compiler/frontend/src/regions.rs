@@ -1,4 +1,5 @@
-//! Decides in which regions each node runs: the outermost ones that are sure to need it.
+//! Decides where each node runs. A region is the top level, a branch of an `If` or the body of a `Loop`, and a node
+//! runs in the outermost regions that are sure to need it. That is how an `If` guards what only one branch needs.
 //!
 //! One pass from the last node to the first hands each node's regions on to what it reads. A node that only branches of
 //! different `If`s need runs in each of them.
@@ -17,12 +18,12 @@ impl RegionId {
 
 /// A node in one of its regions.
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct Occurrence {
     pub node: NodeId,
     first_inner: usize,
 }
 
-impl Step {
+impl Occurrence {
     /// The regions of the node itself: `then` and `else`, or the body.
     pub fn inner(self, index: usize) -> RegionId {
         RegionId(self.first_inner + index)
@@ -34,8 +35,8 @@ struct Region {
     role: Role,
     /// How many regions lie around it.
     depth: usize,
-    /// From the last to the first.
-    steps: Vec<Step>,
+    /// Its nodes, from the last to the first.
+    steps: Vec<Occurrence>,
 }
 
 #[derive(Clone, Copy)]
@@ -91,8 +92,8 @@ impl Regions {
         Some(regions)
     }
 
-    /// Each comes after those that it needs.
-    pub fn steps(&self, region: RegionId) -> impl Iterator<Item = Step> {
+    /// The nodes of a region, each after those that it needs.
+    pub fn steps(&self, region: RegionId) -> impl Iterator<Item = Occurrence> {
         self.all[region.0].steps.iter().rev().copied()
     }
 
@@ -105,8 +106,8 @@ impl Regions {
         self.readers[node.index()] == 1
     }
 
-    fn add(&mut self, parent: RegionId, node: NodeId, kind: &NodeKind) -> Step {
-        let step = Step { node, first_inner: self.all.len() };
+    fn add(&mut self, parent: RegionId, node: NodeId, kind: &NodeKind) -> Occurrence {
+        let step = Occurrence { node, first_inner: self.all.len() };
         let roles = match kind {
             NodeKind::If { .. } => vec![Role::Branch { other: step.inner(1) }, Role::Branch { other: step.inner(0) }],
             NodeKind::Loop(_) => vec![Role::Body { of: node }],
@@ -118,7 +119,8 @@ impl Regions {
         step
     }
 
-    /// Where a node runs that these regions want, and that is written in the loop `home`.
+    /// The regions in which a node runs, given those that want it and the loop `home` that it is written in. It moves
+    /// out of both branches of an `If`, and out of a loop that it is not written in.
     fn settle(&self, mut wanted: BTreeSet<RegionId>, home: Option<NodeId>) -> Vec<RegionId> {
         let mut kept = Vec::new();
         while let Some(region) = wanted.pop_last() {

@@ -1,4 +1,5 @@
-//! The one namespace of a graph file.
+//! The one namespace of a graph file, which its inputs, sizes, functions and nodes share, and the errors for names that
+//! it lacks.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -13,7 +14,7 @@ use crate::source::Span;
 use crate::syntax::{self, Name, Names};
 
 #[derive(Default)]
-pub struct Scope(HashMap<String, Meaning>);
+pub struct Namespace(HashMap<String, Meaning>);
 
 #[derive(Clone)]
 pub enum Meaning {
@@ -32,7 +33,7 @@ pub type Group = Rc<IndexMap<String, NodeId>>;
 
 /// How much of the namespace a string sees.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sight {
+pub enum Visibility {
     /// An input's default.
     Nothing,
     /// One of the `functions`.
@@ -77,12 +78,12 @@ impl Meaning {
         }
     }
 
-    fn is_seen_with(&self, sight: Sight) -> bool {
-        sight == Sight::All || sight == Sight::NoNodes && !self.is_node()
+    fn is_seen_with(&self, visibility: Visibility) -> bool {
+        visibility == Visibility::All || visibility == Visibility::NoNodes && !self.is_node()
     }
 }
 
-impl Scope {
+impl Namespace {
     pub fn get(&self, name: &str) -> Option<&Meaning> {
         self.0.get(name)
     }
@@ -112,21 +113,23 @@ impl Scope {
     }
 
     /// Resolves a name that is used as a value in a string with these `names`.
-    pub fn value(&self, name: &Name, sight: Sight, names: &Names) -> Result<Found> {
+    pub fn value(&self, name: &Name, visibility: Visibility, names: &Names) -> Result<Found> {
         let Name { text, span } = name;
         let meaning = self.get(text);
-        match meaning.filter(|meaning| meaning.is_seen_with(sight)) {
+        match meaning.filter(|meaning| meaning.is_seen_with(visibility)) {
             Some(Meaning::Input(id) | Meaning::Size(id) | Meaning::Node(id)) => return Ok(Found::Node(*id)),
             Some(Meaning::Group(group)) => return Ok(Found::Group(group.clone())),
             _ => {}
         }
         let error = match meaning {
             _ if let Some(digits) = constant(text) => return Ok(Found::Constant(digits)),
-            _ if sight == Sight::Nothing => invalid!(*span, "a default may name nothing, but this one names `{text}`"),
+            _ if visibility == Visibility::Nothing => {
+                invalid!(*span, "a default may name nothing, but this one names `{text}`")
+            }
             Some(Meaning::Function(_)) => {
                 invalid!(*span, "`{text}` is a function, not a value").help(format!("call it: `{text}(…)`"))
             }
-            Some(_) if sight == Sight::NoNodes => {
+            Some(_) if visibility == Visibility::NoNodes => {
                 invalid!(*span, "a function cannot see the node `{text}`").help("pass the node as an argument")
             }
             Some(_) => invalid!(*span, "`{text}` is in the loop's body, which `while` does not see")
@@ -136,7 +139,7 @@ impl Scope {
             }
             None => {
                 let is_value =
-                    |meaning: &Meaning| meaning.is_seen_with(sight) && !matches!(meaning, Meaning::Function(_));
+                    |meaning: &Meaning| meaning.is_seen_with(visibility) && !matches!(meaning, Meaning::Function(_));
                 let variables = names.variables.iter().map(|variable| &*variable.name);
                 let fixed = CONSTANTS.iter().map(|(name, _)| *name).chain(["true", "false", "null"]);
                 invalid!(*span, "unknown name `{text}`")
@@ -147,9 +150,9 @@ impl Scope {
     }
 
     /// Resolves a name that is called.
-    pub fn callee(&self, name: &Name, sight: Sight) -> Result<Callee> {
+    pub fn callee(&self, name: &Name, visibility: Visibility) -> Result<Callee> {
         let Name { text, span } = name;
-        match (self.get(text).filter(|_| sight != Sight::Nothing), &**text) {
+        match (self.get(text).filter(|_| visibility != Visibility::Nothing), &**text) {
             (Some(Meaning::Function(index)), _) => Ok(Callee::Function(*index)),
             (_, "len") => Ok(Callee::Len),
             _ if let Ok(builtin) = text.parse() => Ok(Callee::Builtin(builtin)),
@@ -157,7 +160,7 @@ impl Scope {
             (_, "date") => Ok(Callee::Date),
             (_, "is_null") => Ok(Callee::IsNull),
             (Some(other), _) => Err(invalid!(*span, "`{text}` is {}, not a function", other.noun())),
-            _ if sight == Sight::Nothing => {
+            _ if visibility == Visibility::Nothing => {
                 Err(invalid!(*span, "a default may call only built-ins, and `{text}` is none")
                     .suggest(text, Builtin::VARIANTS.iter().copied()))
             }

@@ -1,4 +1,4 @@
-//! The text of a graph's files, and places in it.
+//! Reads a graph's files, and keeps their text so that errors can point into it.
 
 use std::fs;
 use std::io::Read;

@@ -1,4 +1,4 @@
-//! A node's value, stored whole.
+//! A node's value, stored whole, with a column for each field of its elements.
 
 use std::rc::Rc;
 
@@ -149,7 +149,7 @@ impl Column {
         }
     }
 
-    /// Leaves any clone as it is.
+    /// Sets an element. A column that shares its memory is copied first.
     pub fn set(&mut self, position: usize, item: &Item) {
         match self {
             Self::Leaf(leaf) => Rc::make_mut(leaf).set(position, item.number().bits),

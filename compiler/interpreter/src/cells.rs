@@ -1,4 +1,5 @@
-//! Table values, to and from the leaves that hold them in a [`gc_plan::Value`].
+//! Converts dates, decimals, strings and optionals between the interpreter's [`Item`]s and the plain leaves that hold
+//! them in a [`gc_plan::Value`].
 
 use gc_plan::{Column, Dictionary, Element, Scalar, decimal};
 

@@ -20,7 +20,7 @@ pub struct Decimal {
 }
 
 impl Decimal {
-    /// `None` stands for a value past an `i128`.
+    /// Fails past 38 digits. `None` stands for a value that did not even fit an `i128`.
     fn checked(unscaled: Option<i128>, scale: u8) -> Result<Self, Fault> {
         let fits = |unscaled: &i128| unscaled.unsigned_abs() <= largest(MOST_DIGITS) as u128;
         unscaled.filter(fits).map(|unscaled| Self { unscaled, scale }).ok_or(Fault::DecimalOverflow)
@@ -101,7 +101,8 @@ pub fn mean(items: &[Item]) -> Number {
     nearest(&BigRational::new_raw(sum, divisor), Scalar::F64)
 }
 
-/// A narrower float is rounded from the neighbouring `f64` with an odd last bit, which it cannot take for a tie.
+/// The float nearest to a fraction. For a narrower type than `f64` it first rounds to odd, so that the second rounding
+/// cannot meet a false tie.
 fn nearest(value: &BigRational, ty: Scalar) -> Number {
     let float = value.to_f64().expect("a fraction is no NaN");
     let near = BigRational::from_float(float).expect("an `f64` reaches past every decimal");

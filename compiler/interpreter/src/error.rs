@@ -32,8 +32,8 @@ pub enum Fault {
     NegativeExtent(i128),
     #[error("the count {0} is negative")]
     NegativeCount(i128),
-    #[error("the shapes do not agree: `{}` has {:?}, but `{}` has {:?}", .0[0].0, .0[0].1, .0[1].0, .0[1].1)]
-    Shapes(Box<[(String, Vec<usize>); 2]>),
+    #[error("the shapes do not agree: `{first}` has {expected:?}, but `{other}` has {found:?}")]
+    Shapes { first: Box<str>, expected: Box<[usize]>, other: Box<str>, found: Box<[usize]> },
     #[error("cannot reshape {count} elements to the shape {shape:?}")]
     Reshape { count: usize, shape: Vec<usize> },
     #[error("there is nothing to fold, and no `init`")]
@@ -42,8 +42,8 @@ pub enum Fault {
     Segments { offsets: String, len: usize, index: usize, offset: i128 },
     #[error("the offsets `{0}` must start at 0, never fall and end at the length, but there are none")]
     NoOffsets(String),
-    #[error("a sparse matrix has from 0 to 2147483647 rows and columns, but this has {0} and {1}")]
-    SparseShape(usize, i128),
+    #[error("a sparse matrix has from 0 to 2147483647 rows and columns, but this has {rows} and {cols}")]
+    SparseShape { rows: usize, cols: i128 },
     #[error("entry {entry} has column {col}, which is out of range for a matrix of {cols} columns")]
     Column { entry: usize, col: i128, cols: usize },
     #[error("`{vector}` has {found} elements, but `{matrix}` has {wanted} {what}")]

@@ -1,4 +1,4 @@
-//! One element of an array, and the three orders of elements.
+//! One element of an array, and the three ways to order elements: by `<`, as keys, and by `min` and `max`.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -7,16 +7,16 @@ use gc_plan::{Element, Scalar};
 
 use crate::decimal::Decimal;
 use crate::number::Number;
-use crate::text::Text;
+use crate::text::SharedStr;
 
-/// An optional that is not null is just its value.
+/// An element of any type. An optional that is not null is just its value.
 #[derive(Clone, Debug)]
 pub enum Item {
     Number(Number),
     /// Days since 1970-01-01.
     Date(i32),
     Decimal(Decimal),
-    Str(Text),
+    Str(SharedStr),
     Null,
     /// A tuple or a record.
     Fields(Rc<[Item]>),
@@ -130,7 +130,8 @@ impl Item {
         }
     }
 
-    /// `f` of the leaves at each place. A number beside a tuple or record meets every leaf of that.
+    /// `f` of each pair of corresponding leaves. A single number beside a tuple or record is paired with every leaf of
+    /// that.
     pub fn zip<E>(&self, other: &Self, f: &impl Fn(Number, Number) -> Result<Number, E>) -> Result<Self, E> {
         let fields: Result<_, E> = match (self, other) {
             (Self::Fields(a), Self::Fields(b)) => a.iter().zip(&**b).map(|(a, b)| a.zip(b, f)).collect(),

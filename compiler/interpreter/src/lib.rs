@@ -1,5 +1,9 @@
-//! What a checked graph means. It is written to be obviously right, and shares nothing with the compiler past the
-//! type checker: every node is computed whole, one element after another, when something needs it.
+//! What a checked graph means: the reference that the tests hold every device to. It is written to be obviously right,
+//! and shares nothing with the compiler past the type checker. Every node is computed whole, one element after another,
+//! when something needs it.
+//!
+//! The compiler also runs it, for the defaults of inputs and to [find the functions that are not
+//! associative](find_counterexamples).
 
 mod array;
 mod associativity;
@@ -7,10 +11,10 @@ mod cells;
 mod combine;
 mod decimal;
 mod error;
+mod evaluator;
 mod group;
 mod item;
 mod join;
-mod machine;
 mod nodes;
 mod number;
 mod operations;
@@ -26,13 +30,13 @@ use gc_frontend::checked::{Graph, Input};
 use gc_frontend::limits;
 use gc_plan::Value;
 
-use crate::machine::{Machine, with_stack};
+use crate::evaluator::{Evaluator, with_stack};
 use crate::scalar::Scope;
 
 /// The graph's outputs. The inputs and sizes are as [`gc_plan::Signature::bind`] leaves and gives them.
 pub fn run(graph: &Graph, inputs: &[Value], sizes: &[i64]) -> Result<Vec<Value>, Error> {
     with_stack(|| {
-        let outputs = Machine::new(graph, inputs, sizes).outputs()?;
+        let outputs = Evaluator::new(graph, inputs, sizes).outputs()?;
         Ok(outputs
             .into_iter()
             .zip(&graph.outputs)

@@ -1,4 +1,4 @@
-//! What each node makes of the values that it reads.
+//! What each node makes of the values that it reads. The nodes that combine, group or join have files of their own.
 
 use std::cmp::Ordering;
 
@@ -98,9 +98,12 @@ pub fn equal_shapes(scope: Scope, sources: &[Ref]) -> Result<Vec<Array>, Fault> 
 /// The arrays, if the shape of each agrees with the first's.
 fn agreeing(scope: Scope, sources: &[Ref], agree: impl Fn(&[usize], &[usize]) -> bool) -> Result<Vec<Array>, Fault> {
     let arrays: Vec<_> = sources.iter().map(|source| scope.array(source)).collect();
-    let described = |k: usize| (sources[k].name.clone(), arrays[k].shape.clone());
+    let described = |k: usize| (sources[k].name.as_str().into(), arrays[k].shape.as_slice().into());
     match arrays.iter().position(|array| !agree(&array.shape, &arrays[0].shape)) {
-        Some(odd) => Err(Fault::Shapes(Box::new([described(0), described(odd)]))),
+        Some(odd) => {
+            let [(first, expected), (other, found)] = [0, odd].map(described);
+            Err(Fault::Shapes { first, expected, other, found })
+        }
         None => Ok(arrays),
     }
 }

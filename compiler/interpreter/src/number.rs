@@ -1,7 +1,7 @@
-//! One leaf, and its conversions.
+//! A number of any type, and its conversions.
 //!
-//! Integers are computed exactly in `i128` and wrapped. Floats are computed in `f64` and rounded, which for
-//! `+ - * /` and `sqrt` of the narrower types gives what one rounding would.
+//! Integers are computed exactly in `i128` and wrapped. Floats are computed in `f64` and rounded, which for `+ - * /`
+//! and `sqrt` of the narrower types gives what one rounding would.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! Evaluates scalar code.
+//! Evaluates scalar code, by walking its tree.
 
 use std::cell::Cell;
 

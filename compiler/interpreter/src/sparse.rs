@@ -23,7 +23,7 @@ fn indices(array: &Array) -> Vec<usize> {
     (0..array.len()).map(|position| array.column.get(position).int() as usize).collect()
 }
 
-/// From valid parts.
+/// A matrix from valid arrays. This adds its path `row`.
 fn assemble(offsets: Array, col: Array, value: Array) -> Column {
     let ends = indices(&offsets);
     let row = ends.windows(2).enumerate().flat_map(|(row, ends)| std::iter::repeat_n(row, ends[1] - ends[0]));
@@ -41,7 +41,7 @@ pub fn matrix(scope: Scope, offsets: &Ref, col: &Ref, value: &Ref, cols: &Code) 
     let offsets = combine::offsets(scope, offsets, col.len())?;
     let rows = offsets.len() - 1;
     if rows > MOST_SPARSE_EXTENT || !(0..=MOST_SPARSE_EXTENT as i128).contains(&cols) {
-        return Err(Fault::SparseShape(rows, cols));
+        return Err(Fault::SparseShape { rows, cols });
     }
     col.for_each(|entry, _, item| match item.int() {
         col if (0..cols).contains(&col) => Ok(()),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 /// Some of the bytes of a shared string, so that a clone or a substring copies nothing.
 #[derive(Clone, Debug)]
-pub struct Text {
+pub struct SharedStr {
     whole: Rc<Whole>,
     start: usize,
     end: usize,
@@ -19,13 +19,13 @@ struct Whole {
     boundaries: OnceCell<Box<[usize]>>,
 }
 
-impl From<&str> for Text {
+impl From<&str> for SharedStr {
     fn from(text: &str) -> Self {
         Self { whole: Rc::new(Whole { text: text.into(), boundaries: OnceCell::new() }), start: 0, end: text.len() }
     }
 }
 
-impl Deref for Text {
+impl Deref for SharedStr {
     type Target = str;
 
     fn deref(&self) -> &str {
@@ -33,7 +33,7 @@ impl Deref for Text {
     }
 }
 
-impl Text {
+impl SharedStr {
     pub fn characters(&self) -> usize {
         self.whole.character_at(self.end) - self.whole.character_at(self.start)
     }

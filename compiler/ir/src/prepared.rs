@@ -17,7 +17,7 @@ pub enum Prepared {
         most: ArrayId,
     },
     /// The scalar `factor` is 1 at first. A run that ends in `fault` starts again, with a factor several times as great.
-    Allowance {
+    Capacity {
         factor: ArrayId,
         fault: FaultId,
     },

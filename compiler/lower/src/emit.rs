@@ -1,4 +1,4 @@
-//! Adds nodes, arrays and faults to the core graph.
+//! Adds nodes, arrays and faults to the core graph. The translation of every node is written with these methods.
 
 use gc_frontend::checked::Element;
 use gc_ir::{
@@ -37,26 +37,28 @@ impl<'a> Lowering<'a> {
         element.leaf_paths().iter().map(|path| format!("{}{path}", self.name)).collect()
     }
 
-    /// The name of an array that is only a step towards the current node's value.
-    pub fn part(&self, part: &str) -> String {
+    /// The name of an array that is only a step towards the current node's value, such as `groups.slots`.
+    pub fn temporary_name(&self, part: &str) -> String {
         format!("{}.{part}", self.name)
     }
 
-    pub fn parts(&self, part: &str, element: &Element) -> Vec<String> {
-        element.leaf_paths().iter().map(|path| self.part(part) + path).collect()
+    /// The names of such an array's leaves.
+    pub fn temporary_names(&self, part: &str, element: &Element) -> Vec<String> {
+        element.leaf_paths().iter().map(|path| self.temporary_name(part) + path).collect()
     }
 
     /// A fault that names the current node.
     pub fn fault(&mut self, message: impl IntoIterator<Item = FaultPart>) -> FaultId {
-        let place = text(format!("{}: ", self.place));
-        self.graph.symbols.add_fault(Fault([place].into_iter().chain(message).collect()))
+        let prefix = text(format!("{}: ", self.fault_prefix));
+        self.graph.symbols.add_fault(Fault([prefix].into_iter().chain(message).collect()))
     }
 
-    /// A function of the indices of a shape.
+    /// Builds a node's `element`: a function of the indices of a shape.
     pub fn element(&mut self, shape: &[SizeId], body: impl FnOnce(&mut Coder<'_, 'a>) -> Vec<Var>) -> Function {
         Coder::new(self, Builder::over(shape), shape).finish(body)
     }
 
+    /// Builds a function of plain parameters, such as a combiner.
     pub fn function(&mut self, parameters: &[Scalar], body: impl FnOnce(&mut Coder<'_, 'a>) -> Vec<Var>) -> Function {
         Coder::new(self, Builder::new(parameters), &[]).finish(body)
     }
@@ -95,6 +97,7 @@ impl<'a> Lowering<'a> {
         Value { leaves, shape: shape.to_vec() }
     }
 
+    /// Adds a `Generate` whose leaves are what `body` gives at each index.
     pub fn generate(
         &mut self,
         names: Vec<String>,
@@ -105,7 +108,7 @@ impl<'a> Lowering<'a> {
         self.generate_from(names, shape, element)
     }
 
-    /// A leaf that would only be a copy is the array that it would copy.
+    /// As `generate`. A leaf that would only copy an array is not made, and that array takes its place.
     pub fn generate_from(&mut self, names: Vec<String>, shape: &[SizeId], element: Function) -> Value {
         self.assume_shape(shape);
         let original = |&result: &Var| match *element.definition(result)? {
@@ -126,7 +129,7 @@ impl<'a> Lowering<'a> {
         Value { leaves, shape: shape.to_vec() }
     }
 
-    /// `body` gives whether to keep the element, then its leaves.
+    /// Adds a `Filter`. `body` gives whether to keep the element, then its leaves.
     pub fn compact(
         &mut self,
         names: Vec<String>,
@@ -136,14 +139,14 @@ impl<'a> Lowering<'a> {
         let element = self.element(shape, body);
         let types = element.result_types();
         let node = Some(NodeId(self.graph.nodes.len() as u32));
-        let count = Array { name: self.part("count"), ty: Scalar::I64, shape: Vec::new(), node };
+        let count = Array { name: self.temporary_name("count"), ty: Scalar::I64, shape: Vec::new(), node };
         let count = self.graph.symbols.add_array(count);
         let node = self.append(shape, element, Kind::Filter { count });
         let extent = self.sizes().intern(Size::Scalar(count));
         self.add_results(node, names, &types[1..], &[extent])
     }
 
-    /// A scan of the elements that `body` gives.
+    /// Adds a `Scan` of the elements that `body` gives.
     pub fn running(
         &mut self,
         names: Vec<String>,

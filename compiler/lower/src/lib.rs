@@ -28,10 +28,10 @@ use gc_frontend::limits::STACK_BYTES;
 use gc_frontend::regions::{RegionId, Regions};
 use gc_ir::{ArrayId, Operator, Size, SizeId};
 
-use crate::analysis::host_sizes::Symbolic;
-use crate::analysis::ranges::Knowledge;
-use crate::analysis::shapes::Facts;
-use crate::nodes::control::Guess;
+use crate::analysis::host_sizes::HostSizes;
+use crate::analysis::ranges::Ranges;
+use crate::analysis::shapes::ShapeFacts;
+use crate::nodes::control::StateGuess;
 
 /// The core graph of what the outputs and the checks need. It may hold nodes and leaves that nothing reads.
 pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
@@ -41,15 +41,15 @@ pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
         graph: gc_ir::Graph::default(),
         values: vec![None; source.nodes.len()],
         name: "",
-        place: String::new(),
-        facts: Facts::default(),
-        symbolic: Symbolic::default(),
-        knowledge: Knowledge::default(),
+        fault_prefix: String::new(),
+        facts: ShapeFacts::default(),
+        host_sizes: HostSizes::default(),
+        ranges: Ranges::default(),
         guesses: HashMap::new(),
-        written: HashMap::new(),
+        matrix_sources: HashMap::new(),
         ranks_walked_whole: physical::lines::ranks_walked_whole(source),
-        is_hopeful: true,
-        hopes: HashSet::new(),
+        is_speculative: true,
+        speculation_faults: HashSet::new(),
         assumptions: Vec::new(),
         character_counts: None,
     };
@@ -62,34 +62,39 @@ pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
     graph
 }
 
+/// The state of one graph's lowering. The other modules add their methods to it.
 struct Lowering<'a> {
     source: &'a checked::Graph,
     regions: &'a Regions,
     /// Its `body` holds the nodes of the region that is being lowered.
     graph: gc_ir::Graph,
-    /// The latest value of each checked node.
+    /// The value of each checked node. A node that runs in several regions is lowered in each, and this is the latest.
     values: Vec<Option<Value>>,
-    /// The checked node that is being lowered, and how its faults begin.
+    /// The name of the checked node that is being lowered.
     name: &'a str,
-    place: String,
-    facts: Facts,
-    symbolic: Symbolic,
-    knowledge: Knowledge,
-    guesses: HashMap<NodeId, Vec<Guess>>,
-    /// For each sparse matrix, by its path `row`.
-    written: HashMap<ArrayId, nodes::sparse::Written>,
+    /// What the message of each new fault begins with, such as "in node `sum`".
+    fault_prefix: String,
+    facts: ShapeFacts,
+    host_sizes: HostSizes,
+    ranges: Ranges,
+    /// For each `Loop`, which parts of its state have been found to change.
+    guesses: HashMap<NodeId, Vec<StateGuess>>,
+    /// The unchecked arrays that each sparse matrix was made of. The key is the matrix's path `row`.
+    matrix_sources: HashMap<ArrayId, nodes::sparse::MatrixSource>,
+    /// See [`physical::lines::ranks_walked_whole`].
     ranks_walked_whole: HashSet<usize>,
-    /// Which of the [`variants`] is being lowered.
-    is_hopeful: bool,
-    /// The faults that end the hopeful one.
-    hopes: HashSet<gc_ir::Fault>,
-    /// The conditions on the inputs under which the hopeful one is right.
+    /// Whether the speculative one of the graph's two variants is being lowered, and not the general one.
+    is_speculative: bool,
+    /// The faults with which the speculative variant gives up.
+    speculation_faults: HashSet<gc_ir::Fault>,
+    /// The conditions on the inputs under which the speculative variant is right.
     assumptions: Vec<SizeId>,
     /// See [`Lowering::count_characters`].
     character_counts: Option<ArrayId>,
 }
 
-/// The value of a checked node. Each leaf has this very shape, unless they are the paths of a sparse matrix.
+/// The arrays of the core graph that hold a checked node's value, one for each leaf of its element type. They all have
+/// this shape, unless they are the paths of a sparse matrix.
 #[derive(Clone)]
 struct Value {
     shape: Vec<SizeId>,
@@ -97,6 +102,7 @@ struct Value {
 }
 
 impl<'a> Lowering<'a> {
+    /// Adds an array for each leaf of each input.
     fn inputs(&mut self) {
         for size in 0..self.source.sizes.len() {
             let size = self.sizes().intern(Size::Input(size));
@@ -122,9 +128,9 @@ impl<'a> Lowering<'a> {
     }
 
     /// Gives the inputs' nodes their values.
-    fn show_inputs(&mut self) {
+    fn define_inputs(&mut self) {
         for (input, leaves) in self.source.inputs.iter().zip(self.graph.symbols.inputs.clone()) {
-            self.focus(input.node);
+            self.name_after(input.node);
             let shape = self.declared_shape(input);
             self.values[input.node.index()] = Some(match (&input.element, &leaves[..]) {
                 (Element::Sparse(_), &[offsets, col, value]) => self.sparse_input(shape, [offsets, col, value]),
@@ -142,25 +148,27 @@ impl<'a> Lowering<'a> {
         self.sizes().apply_constant(Operator::Add, size, extent.plus)
     }
 
-    /// Appends a region's nodes to those of the open one.
+    /// Lowers the nodes of a region, and appends them to the core graph's open region.
     fn region(&mut self, region: RegionId) {
         stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
             for step in self.regions.steps(region) {
-                self.focus(step.node);
+                self.name_after(step.node);
                 self.values[step.node.index()] = self.node(step);
             }
         });
     }
 
-    fn focus(&mut self, node: NodeId) {
+    /// Makes new arrays and faults take their names from this node.
+    fn name_after(&mut self, node: NodeId) {
         self.name = &self.source[node].name;
-        self.place = format!("in node `{}`", self.name);
+        self.fault_prefix = format!("in node `{}`", self.name);
     }
 
     fn whole(&self, node: NodeId) -> &Value {
         self.values[node.index()].as_ref().expect("a node is lowered before its readers")
     }
 
+    /// The leaves that a reference picks, of a node that has been lowered.
     fn value(&self, source: &Ref) -> Value {
         let whole = self.whole(source.node);
         match (&self.source[source.node].element, &source.path[..]) {
@@ -172,6 +180,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// One leaf, as a value of its own.
     fn single(&self, leaf: ArrayId) -> Value {
         Value { shape: self.array(leaf).shape.clone(), leaves: vec![leaf] }
     }

@@ -1,4 +1,5 @@
-//! Carries a node's pieces over to the draft, where its code may know a stream only by its current rows.
+//! Copies a node's operands and code into the draft. A batch holds only its own rows, so the code's indices and extents
+//! are rewritten, and code that reads any other row of a stream is refused.
 
 use gc_frontend::checked::write::{I64, after, int, local};
 use gc_frontend::checked::{
@@ -8,11 +9,12 @@ use gc_frontend::checked::{
 use crate::{Result, Splitter};
 
 impl Splitter<'_> {
+    /// What a node of the source is in the draft, or why it cannot stream.
     pub fn copy_of(&self, node: NodeId) -> Result<Ref> {
         self.nodes[&node].clone()
     }
 
-    /// For an array of the source.
+    /// Whether an array of the source graph is a stream.
     pub fn is_stream(&self, array: &Ref) -> bool {
         self.copy_of(array.node).is_ok_and(|copy| self.streams.contains_key(&copy.node))
     }
@@ -75,7 +77,7 @@ impl Splitter<'_> {
         }
     }
 
-    /// The streams whose elements a source node's code reads. It may read only in its own row.
+    /// The streams that the code of a source node indexes. It is refused unless it reads them only in its own row.
     pub fn streams_indexed_by(&self, kind: &mut NodeKind) -> Result<Vec<Ref>> {
         let mut streams = Vec::new();
         for piece in kind.pieces() {
@@ -90,7 +92,7 @@ impl Splitter<'_> {
         Ok(streams)
     }
 
-    /// `rows` are the parameters that start as the number of the current row.
+    /// Adds the streams that `code` indexes. `rows` are its parameters that start as the number of the current row.
     fn indexed(&self, code: &Code, rows: &[usize], streams: &mut Vec<Ref>) -> Result<()> {
         let is_assigned =
             |local| code.body.all().any(|expr| matches!(expr.kind, ExprKind::Assign(to, ..) if to == local));
@@ -106,7 +108,7 @@ impl Splitter<'_> {
                     let copy = self.copy_of(array.node)?;
                     if self.streams.contains_key(&copy.node) {
                         if !is_row(&indices[0]) {
-                            return Err(self.foreign_row(&copy));
+                            return Err(self.refuse_other_row(&copy));
                         }
                         streams.push(copy);
                     }
@@ -117,7 +119,7 @@ impl Splitter<'_> {
         Ok(())
     }
 
-    pub fn foreign_row(&self, stream: &Ref) -> crate::Refusal {
+    pub fn refuse_other_row(&self, stream: &Ref) -> crate::Refusal {
         let cause = format!("indexes `{}` outside the current row, and a batch holds only its own rows", stream.name);
         self.refusal(cause, "only the first index of a node over the same rows can pick a row, as in `|x; i| ys[i]`")
     }

@@ -1,4 +1,5 @@
-//! One graph that holds the nodes of all the parts, while it is being written.
+//! The draft: one graph that holds the nodes of all the parts of a stream while they are being written, with short ways
+//! to add them. It knows in which phase each node's value is known.
 
 use std::collections::BTreeSet;
 
@@ -12,6 +13,7 @@ use gc_plan::{Feed, decimal};
 /// When a node's value is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
+    /// Before the first batch.
     Early,
     /// It has another value in each batch.
     Batch,
@@ -22,12 +24,13 @@ pub enum Phase {
 #[derive(Clone)]
 pub struct Draft {
     pub graph: Graph,
-    /// One for each input.
+    /// Where each input of `graph` comes from.
     pub feeds: Vec<Feed>,
     phases: Vec<Phase>,
     /// The nodes that each function names, also through others.
     function_reads: Vec<BTreeSet<NodeId>>,
-    /// New nodes take these over from the one that they are a part of, so that errors name that.
+    /// The name of the source node that is being copied. New nodes get it, so that errors name that node. They get its
+    /// `after` and `fast_math` too.
     pub name: String,
     pub after: Option<NodeId>,
     pub fast_math: bool,
@@ -94,7 +97,7 @@ impl Draft {
         Extent { size: Some(self.graph.sizes.len() - 1), plus: 0 }
     }
 
-    /// Makes a node an input, whose extents and decimals may be anything.
+    /// Turns a node into an input, whose extents and decimals may be anything.
     pub fn feed(&mut self, node: NodeId, feed: Feed) -> &mut Input {
         let Ref { name, element, rank, .. } = self.whole(node);
         let shape = (0..rank).map(|axis| self.new_size(format!("dim({name}, {axis})"))).collect();
@@ -118,7 +121,7 @@ impl Draft {
         input
     }
 
-    /// The result of a closure that takes no indices.
+    /// A call of a closure that takes no indices.
     pub fn call(&mut self, f: &Closure, arguments: Vec<Expr>) -> Expr {
         let function = Function { name: self.name.clone(), parameters: f.values, code: f.code.clone() };
         Expr { ty: f.gives().clone(), kind: ExprKind::Call(self.add_function(function), arguments) }
@@ -135,7 +138,7 @@ impl Draft {
         self.add(NodeKind::Generate { shape, f }, element, rank)
     }
 
-    /// Of scalars too.
+    /// A `Map`, or a `Value` if the operands are scalars.
     pub fn map(&mut self, over: &[&Ref], f: Closure) -> Ref {
         if over[0].rank == 0 {
             let value = self.call(&f, over.iter().map(|scalar| scalar.at(&[])).collect());
@@ -145,13 +148,13 @@ impl Draft {
         self.add(NodeKind::Map { over: over.iter().copied().cloned().collect(), f }, element, over[0].rank)
     }
 
-    /// Along the first axis.
+    /// A `Slice` along the first axis.
     pub fn slice(&mut self, over: &Ref, from: Expr, to: Expr) -> Ref {
         let kind = NodeKind::Slice { over: over.clone(), from: Some(from.code()), to: Some(to.code()), axis: 0 };
         self.add(kind, over.element.clone(), over.rank)
     }
 
-    /// Along the first axis.
+    /// A `Concat` along the first axis.
     pub fn concat(&mut self, first: &Ref, second: &Ref) -> Ref {
         self.add(
             NodeKind::Concat { over: vec![first.clone(), second.clone()], axis: 0 },
@@ -165,7 +168,7 @@ impl Draft {
         self.add(NodeKind::If { condition: condition.code(), then, otherwise }, element, rank)
     }
 
-    /// With one more axis in front, of extent 1.
+    /// The same elements with one more axis in front, of extent 1.
     pub fn as_one_row(&mut self, row: &Ref) -> Ref {
         self.generate([vec![int(1)], row.dims()].concat(), |indices| row.at(&indices[1..]))
     }

@@ -1,6 +1,7 @@
-//! `GroupBy` of a stream. A batch's groups hold *subtotals*, which merge by grouping again.
+//! `GroupBy` of a stream. Each batch gives its groups with subtotals, and those merge by grouping again.
 //!
-//! A value whose distinct ones are counted joins the key of the subtotals, and is counted when they are finished.
+//! Distinct values cannot be counted batch by batch. So such a value becomes a part of the subtotals' key, and is
+//! counted at the finish.
 
 use gc_frontend::checked::write::{F64, I64, choose, closure, int, tuple, widened, zero};
 use gc_frontend::checked::{
@@ -10,7 +11,7 @@ use gc_frontend::checked::{
 use crate::draft::Draft;
 use crate::{Result, Splitter};
 
-/// An aggregate of what a closure gives. Only a group of no key can be empty.
+/// An aggregate of what a closure gives. Without a key the group may be empty, so the result is then optional.
 fn aggregate(kind: AggregateKind, value: Option<Closure>, has_key: bool) -> Aggregate {
     use AggregateKind::*;
     let element = match (kind, &value) {
@@ -51,7 +52,7 @@ fn mean(sum: Expr, count: Expr, ty: &Element) -> Expr {
     choose(count.op(BinaryOp::Eq, int(0)), zero(ty), mean.to(ty))
 }
 
-/// The key is one field, whatever its type.
+/// Adds a `GroupBy` whose first field is the whole key, whatever its type.
 fn group(draft: &mut Draft, over: &Ref, key: Option<Closure>, aggregates: Vec<Aggregate>) -> Ref {
     let types = key.iter().map(Closure::gives).chain(aggregates.iter().map(|aggregate| &aggregate.element));
     let element = Element::Record(types.enumerate().map(|(at, ty)| (format!("part{at}"), ty.clone())).collect());

@@ -1,5 +1,7 @@
-//! An `If` guards what only its branch needs. The batches run before its condition may be known, so what they do for a
-//! branch must be unable to fail.
+//! Refuses a graph in which streaming would run a node that an `If` guards, and that may fail.
+//!
+//! In a whole run, what only the branch not taken needs never runs. But the batches run before the condition may be
+//! known, so what they compute for a branch must be unable to fail.
 
 use std::collections::HashSet;
 
@@ -26,7 +28,7 @@ impl Splitter<'_> {
         })
     }
 
-    /// `failing` says so of each function.
+    /// Whether a node of the source may fail. `failing` says that of each function.
     fn may_fail(&self, node: NodeId, failing: &[bool]) -> bool {
         use NodeKind::*;
         let mut kind = self.source[node].kind.clone();

@@ -1,8 +1,8 @@
-//! `Join` of a stream with a side that is known before it. Which of that side's rows have a partner is known only after the
-//! last batch, so each batch *marks* its own.
+//! `Join` of a stream with a side that is known before the first batch. Which rows of that side have no partner is
+//! known only after the last batch, so each batch marks the rows that it has matched.
 
 use gc_frontend::checked::write::{BOOL, I64, choose, closure, indexed, truth, tuple};
-use gc_frontend::checked::{BinaryOp, Closure, Join, JoinKind, Node, NodeKind, Order, Ref};
+use gc_frontend::checked::{BinaryOp, Closure, Join, JoinKind, LEFT, Node, NodeKind, Order, Ref};
 use gc_plan::Feed;
 
 use crate::draft::{Draft, Phase};
@@ -11,8 +11,8 @@ use crate::totals::operator;
 use crate::{Result, Splitter};
 
 impl Splitter<'_> {
-    /// Puts the stream on the left.
-    pub fn turn(&mut self, join: &mut Join) -> Result<()> {
+    /// Swaps the sides of a join if need be, so that the stream is on the left.
+    pub fn put_stream_left(&mut self, join: &mut Join) -> Result<()> {
         let names = format!("`{}` with `{}`", join.left.name, join.right.name);
         match [&join.left, &join.right].map(|side| self.draft.phase(side.node) == Phase::Batch) {
             [true, true] => {
@@ -36,10 +36,10 @@ impl Splitter<'_> {
         Ok(())
     }
 
-    /// Gives a stream. The right rows that never had a partner come in the last batch. That has left rows too, if they
-    /// come from another such join.
+    /// A join that gives a stream. The right rows that never had a partner come in the extra batch at the end. That
+    /// batch has left rows too, if they come from another such join.
     pub fn join(&mut self, node: &Node, join: &mut Join) -> Ref {
-        if join.kind.may_miss()[0] {
+        if join.kind.may_miss()[LEFT] {
             let marks = marks(&mut self.draft, join);
             let earlier = |carry: &Ref, row| choose(is_empty(carry), truth(false), carry.at(&[row]));
             let carry = self.carry(&BOOL, 1, |this, carry| {

@@ -1,8 +1,12 @@
-//! Splits a checked graph along an input's first axis into the parts of a [`StreamPlan`], which are checked graphs too.
+//! Splits a checked graph along an input's first axis, so that the input can be read in batches. Each part of the
+//! [`StreamPlan`] is an ordinary checked graph, so the later passes know nothing of batches.
 //!
-//! A *stream* is a node whose value is that of its batches end to end. [`rows`] has the nodes that make a stream of a
-//! stream, and [`totals`] and [`groups`] those that end one. Each of these gives some *partial* rows for each batch, from
-//! which the node is finished. All that is left is known before the first batch, or else after the last.
+//! A *stream* is a node whose value is that of its batches end to end. `rows` and `joins` have the nodes that make a
+//! stream of a stream. `totals`, `groups` and `sequential` have those that end one: each gives some *partial* rows for
+//! each batch, from which the node's value is finished. What a batch needs of the one before is a *carry*. Every other
+//! node is known before the first batch, or else after the last.
+//!
+//! The nodes of all the parts are first written into one `draft`, which `parts` then cuts up.
 
 mod accumulators;
 mod copy;
@@ -11,22 +15,23 @@ mod groups;
 mod guards;
 mod joins;
 mod parts;
+mod pruning;
 mod rows;
 mod sequential;
-mod sieve;
 mod totals;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use gc_frontend::Error;
 use gc_frontend::checked::write::{I64, int};
-use gc_frontend::checked::{BinaryOp, Check, Expr, FunctionId, Graph, NodeId, NodeKind, Ref};
+use gc_frontend::checked::{BinaryOp, Check, Expr, FunctionId, Graph, NodeId, NodeKind, RIGHT, Ref};
 use gc_frontend::limits::STACK_BYTES;
 use gc_plan::{Feed, StreamPart, StreamPlan};
 
 use crate::draft::{Draft, Phase};
 
-/// How many arrays are tried one by one, if they cannot all be streamed beside the input.
+/// If the arrays with the input's first extent cannot all be streamed beside it, this many of them are tried one by
+/// one.
 const MOST_TRIALS: usize = 64;
 
 pub struct Split {
@@ -44,7 +49,8 @@ struct Refusal {
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-/// Other arrays with the input's first extent are streamed beside it, where the graph allows that.
+/// Splits a graph along `input`. Other arrays with the same first extent are streamed beside it, where the graph allows
+/// that.
 pub fn split(source: &Graph, input: &str) -> std::result::Result<Split, Error> {
     let message = |cause: &str| format!("cannot stream `{input}`: {cause}");
     let Some(index) = source.inputs.iter().position(|other| other.name == input) else {
@@ -60,6 +66,7 @@ pub fn split(source: &Graph, input: &str) -> std::result::Result<Split, Error> {
     }
 }
 
+/// The split that streams the most other arrays beside the input.
 fn widest_split(source: &Graph, input: usize) -> Result<Split> {
     let attempt = |beside: &[NodeId]| Splitter::new(source, input, beside).split();
     let (mut best, candidates) = attempt(&[]);
@@ -80,17 +87,28 @@ fn widest_split(source: &Graph, input: usize) -> Result<Split> {
 
 /// What is known of a stream's shape.
 #[derive(Clone, PartialEq)]
-struct Rows {
-    /// The first stream with these very rows, unless they are the input's.
+struct StreamShape {
+    /// The node that last changed which rows there are, such as a `Filter`, or `None` for the input's own rows. Streams
+    /// of one origin have the same rows in each batch.
     origin: Option<NodeId>,
-    /// Those of the whole stream that are known before the first batch.
+    /// The extents of the whole stream, where there is an expression for them so far.
     extents: Vec<Option<Expr>>,
 }
 
+/// The partial result of a node that ends a stream.
+struct Partial {
+    /// The rows that one batch gives.
+    of_batch: Ref,
+    /// The fewer rows that those of several batches merge to.
+    merged: Ref,
+}
+
+/// Copies the nodes of the source graph into the draft, one by one, in the form that batches need.
 struct Splitter<'a> {
     source: &'a Graph,
-    /// The nodes to stream beside the input, and all that have its first extent.
+    /// The nodes to stream beside the input.
     beside: &'a [NodeId],
+    /// The nodes met so far that have the input's first extent, and so could be streamed beside it.
     candidates: Vec<NodeId>,
     draft: Draft,
     /// What the source's nodes and functions are in the draft.
@@ -102,11 +120,12 @@ struct Splitter<'a> {
     sizes: Vec<Ref>,
     /// See [`StreamPlan::inputs`].
     inputs: Vec<usize>,
-    streams: HashMap<NodeId, Rows>,
+    streams: HashMap<NodeId, StreamShape>,
     /// For each origin, how many of its rows came before the batch.
     offsets: HashMap<Option<NodeId>, Expr>,
-    /// The rows that each batch gives, and what several batches' rows merge to.
-    partials: Vec<[Ref; 2]>,
+    /// One for each node that ends a stream.
+    partials: Vec<Partial>,
+    /// What each batch gives for each carry.
     carries: Vec<Ref>,
     last_checks: Vec<Check>,
 }
@@ -140,7 +159,7 @@ impl<'a> Splitter<'a> {
         }
     }
 
-    /// Also gives the candidates.
+    /// Also gives the `candidates`, whether or not the graph can be split.
     fn split(mut self) -> (Result<Split>, Vec<NodeId>) {
         let source = self.source;
         let mut needed = source.needed_by(source.roots());
@@ -151,7 +170,8 @@ impl<'a> Splitter<'a> {
         let in_loops: HashSet<_> = loops.flatten().collect();
         needed.insert(source.inputs[self.inputs[0]].node);
         for (id, node) in (0..).map(NodeId).zip(&source.nodes) {
-            // A loop that is not needed may read what is not, and its nodes are then left out.
+            // The nodes of a loop are copied unless they read something that was left out, as those of an unneeded loop
+            // may.
             let is_in_loop = in_loops.contains(&id);
             if needed.contains(&id) || (is_in_loop && node.dependencies().all(|read| self.nodes.contains_key(&read))) {
                 (self.draft.name, self.draft.fast_math) = (node.name.clone(), node.fast_math);
@@ -193,16 +213,17 @@ impl<'a> Splitter<'a> {
             return Err(self.refusal(cause, "move it out of the loop, or run the graph once for each round"));
         }
         if let NodeKind::Join(join) = &mut kind {
-            self.turn(join)?;
+            self.put_stream_left(join)?;
         }
         match (kind, sorted) {
-            (NodeKind::Join(join), _) if join.kind.only_side() == Some(1) => self.right_rows(&join),
+            (NodeKind::Join(join), _) if join.kind.only_side() == Some(RIGHT) => self.right_rows(&join),
             (slice, Some(sort)) => self.top(sort, slice),
             (kind, None) if totals::ends_stream(&kind) => self.total(node, kind, &indexed),
             (kind, None) => self.row_wise(node, kind, &indexed),
         }
     }
 
+    /// Notes a candidate, and tells whether this attempt streams it.
     fn streams_beside(&mut self, candidate: NodeId) -> bool {
         self.candidates.push(candidate);
         self.beside.contains(&candidate)
@@ -223,7 +244,7 @@ impl<'a> Splitter<'a> {
             (self.draft.input(feed, &declared.element, declared.shape.len()), declared.shape.clone());
         if let Feed::Rows(_) = feed {
             let extents = shape.iter().map(|extent| Some(self.declared_extent(extent))).collect();
-            self.streams.insert(input.node, Rows { origin: None, extents });
+            self.streams.insert(input.node, StreamShape { origin: None, extents });
             let first = self.draft.feeds.iter().position(|feed| matches!(feed, Feed::Rows(_)));
             shape[0] = self.draft.graph.inputs[first.expect("this is one")].shape[0].clone();
         }
@@ -249,8 +270,8 @@ impl<'a> Splitter<'a> {
         Refusal { node: self.draft.name.clone(), cause: cause.into(), help }
     }
 
-    /// Refuses a node of the batches that needs something from after them.
-    fn in_time(&self, made: Ref) -> Result<Ref> {
+    /// Refuses a node that runs in each batch but needs a value that is known only after the last.
+    fn refuse_if_late(&self, made: Ref) -> Result<Ref> {
         let (graph, mut late) = (&self.draft.graph, made.node);
         if self.draft.phase(late) != Phase::Late {
             return Ok(made);

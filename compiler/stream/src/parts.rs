@@ -1,4 +1,5 @@
-//! Cuts the draft into its parts. Each keeps all the nodes, as only those that its outputs need ever run.
+//! Cuts the draft into the parts of the stream. Each part is a copy of the whole draft with outputs of its own, since
+//! only the nodes that those need ever run.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -9,7 +10,7 @@ use gc_plan::{Feed, StreamPart, StreamPlan};
 use crate::draft::{Draft, Phase};
 use crate::{Result, Split, Splitter};
 
-/// What a part is for.
+/// What a part has to compute.
 #[derive(Default)]
 struct Goals {
     outputs: Vec<Ref>,
@@ -34,10 +35,11 @@ impl Splitter<'_> {
         let row_outputs = (0..outputs.len()).filter(|&at| self.streams.contains_key(&outputs[at].node)).collect();
         let (rows, rest): (Vec<_>, Vec<_>) = outputs.into_iter().partition(|it| self.streams.contains_key(&it.node));
         let (first_checks, last_checks) = self.checks()?;
-        let [partials, merged] = [0, 1].map(|at| self.partials.iter().map(|both| both[at].clone()).collect::<Vec<_>>());
-        let sieve = self.sieve(&[&rows[..], &partials].concat());
+        let (partials, merged): (Vec<_>, Vec<_>) =
+            self.partials.iter().map(|it| (it.of_batch.clone(), it.merged.clone())).unzip();
+        let pruning_test = self.pruning_test(&[&rows[..], &partials].concat());
         let mut goals = BTreeMap::from([
-            (StreamPart::Prune, Goals::giving(sieve)),
+            (StreamPart::Prune, Goals::giving(pruning_test)),
             (StreamPart::Batch, Goals::giving([rows, partials, self.carries.clone()].concat())),
             (StreamPart::Merge, Goals::giving(merged)),
             (StreamPart::Finish, Goals { last_checks, ..Goals::giving(rest) }),
@@ -63,7 +65,7 @@ impl Splitter<'_> {
         Ok(Split { stream: StreamPlan { inputs: self.inputs, row_outputs, partials, carries, feeds }, parts })
     }
 
-    /// Those that run before the first batch, and those that run after the last.
+    /// The checks that run before the first batch, and those that run after the last.
     fn checks(&mut self) -> Result<(Option<NodeId>, Option<NodeId>)> {
         let (mut first, mut last) = (None, std::mem::take(&mut self.last_checks));
         for checks in self.source.first_checks.into_iter().chain(self.source.last_checks) {
@@ -82,8 +84,9 @@ impl Splitter<'_> {
     }
 }
 
-/// The nodes that are computed once before the batches, for other parts to take as inputs: the early ones that the
-/// repeated parts read, and of those behind them the ones that the finish reads too. Their order may differ between runs.
+/// The nodes that are computed once, before the batches, and that other parts take as inputs. They are the early nodes
+/// that the repeated parts read. The finish also takes any node behind those from there, since computing it again might
+/// give its rows in another order.
 fn shared(draft: &Draft, goals: &BTreeMap<StreamPart, Goals>) -> BTreeSet<NodeId> {
     let graph = &draft.graph;
     let can_be_fed = |node: NodeId| {
@@ -98,9 +101,9 @@ fn shared(draft: &Draft, goals: &BTreeMap<StreamPart, Goals>) -> BTreeSet<NodeId
         let mut pending: Vec<_> = goals.outputs.iter().map(|output| output.node).chain(goals.last_checks).collect();
         let mut seen = HashSet::new();
         while let Some(node) = pending.pop() {
-            // A batch's own blank arrays are quicker to make than to fetch.
-            let is_blank = matches!(&graph[node].kind, NodeKind::Generate { f, .. } if f.code.body.all().all(|expr| expr.source().is_none()) && f.code.locals.len() == f.indices);
-            if can_be_fed(node) && !is_blank && (part != StreamPart::Finish || earlier.contains(&node)) {
+            // An array that only its indices decide is quicker to compute in each batch than to fetch.
+            let is_from_indices = matches!(&graph[node].kind, NodeKind::Generate { f, .. } if f.code.body.all().all(|expr| expr.source().is_none()) && f.code.locals.len() == f.indices);
+            if can_be_fed(node) && !is_from_indices && (part != StreamPart::Finish || earlier.contains(&node)) {
                 shared.insert(node);
             } else if seen.insert(node) {
                 pending.extend(graph[node].dependencies());

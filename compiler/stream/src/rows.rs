@@ -9,18 +9,18 @@ use gc_plan::Feed;
 
 use crate::accumulators::{converted, converted_init, widen};
 use crate::draft::{Draft, Phase};
-use crate::{Result, Rows, Splitter};
+use crate::{Result, Splitter, StreamShape};
 
 const WHOLE: &str = "reduce the rows first, or build without `--stream`";
 
 impl Splitter<'_> {
-    /// `indexed` are the streams that its code reads at the current row.
+    /// Copies a node that makes a stream. `indexed` are the streams that its code reads at the current row.
     pub fn row_wise(&mut self, node: &Node, mut kind: NodeKind, indexed: &[Ref]) -> Result<Ref> {
         let arrays = arrays_of(&mut kind);
         let stream = arrays.iter().find(|array| self.streams.contains_key(&array.node)).or(indexed.first()).cloned();
         let mut rows = match (&mut kind, &stream) {
             (NodeKind::Generate { shape, .. }, _) if shape[0].body == self.total_rows() => self.reshaped(shape),
-            (NodeKind::Generate { .. }, Some(stream)) => return Err(self.foreign_row(stream)),
+            (NodeKind::Generate { .. }, Some(stream)) => return Err(self.refuse_other_row(stream)),
             (_, stream) => self.streams[&stream.as_ref().expect("the node reads a stream").node].clone(),
         };
         self.in_rows_of(&mut kind, rows.origin, indexed)?;
@@ -68,38 +68,40 @@ impl Splitter<'_> {
             }
             NodeKind::Join(join) => {
                 let pairs = self.join(node, join);
-                return self.stream(pairs, Rows { origin: None, extents: vec![None] }, false);
+                return self.stream(pairs, StreamShape { origin: None, extents: vec![None] }, false);
             }
-            other => return Err(self.needs_whole(other)),
+            other => return Err(self.refuse_whole(other)),
         }
         let made = self.draft.add(kind, node.element.clone(), node.rank);
         self.stream(made, rows, keeps_rows)
     }
 
-    /// Readies a node whose indices run over the rows of `origin`.
+    /// Makes the indices of a node over the rows of `origin` count from the stream's start. It is refused if it indexes
+    /// a stream with other rows.
     pub fn in_rows_of(&mut self, kind: &mut NodeKind, origin: Option<NodeId>, indexed: &[Ref]) -> Result<()> {
         if let Some(other) = indexed.iter().find(|stream| self.streams[&stream.node].origin != origin) {
-            return Err(self.foreign_row(other));
+            return Err(self.refuse_other_row(other));
         }
         self.number_rows(kind, origin);
         Ok(())
     }
 
-    fn stream(&mut self, made: Ref, mut rows: Rows, keeps_rows: bool) -> Result<Ref> {
+    /// Records a new stream. Unless it `keeps_rows`, it is the origin of its own.
+    fn stream(&mut self, made: Ref, mut rows: StreamShape, keeps_rows: bool) -> Result<Ref> {
         if !keeps_rows {
             (rows.origin, rows.extents[0]) = (Some(made.node), None);
         }
         self.streams.insert(made.node, rows);
-        self.in_time(made)
+        self.refuse_if_late(made)
     }
 
-    pub fn streamed(&self, array: &Ref) -> Result<Rows> {
+    pub fn streamed(&self, array: &Ref) -> Result<StreamShape> {
         let cause =
             || format!("takes `{}` whole beside a stream, and cannot tell which batch its rows go with", array.name);
         self.streams.get(&array.node).cloned().ok_or_else(|| self.refusal(cause(), WHOLE))
     }
 
-    pub fn needs_whole(&self, kind: &NodeKind) -> crate::Refusal {
+    pub fn refuse_whole(&self, kind: &NodeKind) -> crate::Refusal {
         let cause = match kind {
             NodeKind::Sort { .. } => {
                 return self.refusal("sorts all the rows", "a `Sort` streams if only `Slice`s with a `to` read it");
@@ -121,15 +123,16 @@ impl Splitter<'_> {
     }
 
     /// Cuts a shape whose first extent is the input's down to the batch.
-    fn reshaped(&mut self, shape: &mut [Code]) -> Rows {
+    fn reshaped(&mut self, shape: &mut [Code]) -> StreamShape {
         let extent = |code: &Code| (code.locals.is_empty() && code.body.ty == I64).then(|| code.body.clone());
         let extents = shape.iter().map(extent).collect();
         let input = self.draft.feeds.iter().position(|&feed| feed == Feed::Rows(0)).expect("inputs come first");
         shape[0] = self.draft.whole(self.draft.graph.inputs[input].node).dim(0).code();
-        Rows { origin: None, extents }
+        StreamShape { origin: None, extents }
     }
 
-    /// Cuts the arrays that are no streams down to the batch's rows. With `is_exact` they must have no more.
+    /// Cuts the arrays that are no streams down to the batch's rows. With `is_exact`, a check requires that they have
+    /// as many rows as the stream.
     pub fn align(&mut self, arrays: &mut [Ref], is_exact: bool) -> Result<()> {
         let Some(stream) = arrays.iter().find(|array| self.streams.contains_key(&array.node)).cloned() else {
             return self.streamed(&arrays[0]).map(drop);
@@ -160,7 +163,7 @@ impl Splitter<'_> {
         Ok(())
     }
 
-    /// An input that holds what `next` made of it in the batch before.
+    /// Adds a carry: an input that holds what `next` made of it in the batch before. In the first batch it is empty.
     pub fn carry(&mut self, element: &Element, rank: usize, next: impl FnOnce(&mut Self, &Ref) -> Ref) -> Ref {
         let carry = self.draft.input(Feed::Carry(self.carries.len()), element, rank);
         let next = next(self, &carry);

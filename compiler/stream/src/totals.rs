@@ -1,5 +1,8 @@
-//! The array nodes that end a stream. Each has a *step* that makes a few partial rows of many, and that can be taken again
-//! on the partial rows of several batches. So batches merge in any grouping, as long as they keep their order.
+//! The array nodes that end a stream: `Fold`, `Scatter`, `ReduceByKey`, and a `Sort` of which only the first rows are
+//! read.
+//!
+//! Each has a step that makes a few partial rows of many, and that can be applied again to the partial rows of several
+//! batches. So batches merge in any grouping, as long as they keep their order.
 
 use gc_frontend::checked::write::{I64, choose, closure, int, truth, tuple, zero};
 use gc_frontend::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Expr, Init, Node, NodeKind, Order, Ref};
@@ -9,7 +12,7 @@ use gc_plan::Feed;
 use crate::accumulators::{converted, converted_init, widen};
 use crate::draft::Draft;
 use crate::rows::arrays_of;
-use crate::{Result, Splitter};
+use crate::{Partial, Result, Splitter};
 
 pub fn ends_stream(kind: &NodeKind) -> bool {
     matches!(
@@ -50,7 +53,7 @@ impl Folding {
         draft.add(fold, over.element.clone(), rank)
     }
 
-    /// One row, or none if there is nothing to fold.
+    /// The fold's partial result: one row, or none if there is nothing to fold.
     pub fn step(&self, draft: &mut Draft, over: &Ref) -> Ref {
         let total = self.total(draft, over, self.identity.clone());
         let row = draft.as_one_row(&total);
@@ -86,7 +89,7 @@ impl Splitter<'_> {
             return self.runs(&node.element, &arrays, &f);
         }
         if arrays[1..].iter().any(|into| self.streams.contains_key(&into.node)) {
-            return Err(self.needs_whole(&kind));
+            return Err(self.refuse_whole(&kind));
         }
         let origin = self.streamed(&arrays[0])?.origin;
         self.in_rows_of(&mut kind, origin, indexed)?;
@@ -108,23 +111,25 @@ impl Splitter<'_> {
         }
     }
 
-    /// Has each batch give `rows`, and gives those of all batches. `merge` makes fewer of several.
+    /// Adds a partial result. Each batch gives `rows`, and `merge` makes fewer of those of several batches. Returns the
+    /// rows of all batches, for the finish.
     pub fn gather(&mut self, rows: Ref, merge: impl FnOnce(&mut Draft, &Ref) -> Ref) -> Result<Ref> {
         if rows.rank > limits::RANK {
             return Err(self.refusal("has too many axes to keep one result for each batch", "`Reshape` it to fewer"));
         }
-        let rows = self.in_time(rows)?;
+        let rows = self.refuse_if_late(rows)?;
         let gathered = self.draft.input(Feed::Partial(self.partials.len()), &rows.element, rows.rank);
-        self.partials.push([rows, merge(&mut self.draft, &gathered)]);
+        self.partials.push(Partial { of_batch: rows, merged: merge(&mut self.draft, &gathered) });
         Ok(gathered)
     }
 
+    /// Adds a partial result that the same `step` makes of a batch and of other partial rows.
     fn reduce(&mut self, stream: &Ref, step: impl Fn(&mut Draft, &Ref) -> Ref) -> Result<Ref> {
         let rows = step(&mut self.draft, stream);
         self.gather(rows, step)
     }
 
-    /// An extent of a whole stream.
+    /// An extent of a whole stream. If no expression gives it yet, it is gathered from the batches.
     pub fn extent(&mut self, stream: &Ref, axis: usize) -> Expr {
         if let Some(known) = &self.streams[&stream.node].extents[axis] {
             return known.clone();
@@ -171,9 +176,9 @@ impl Splitter<'_> {
                 choose(a.field(0), choose(b.field(0), both, a), b)
             }),
         };
-        let blank = Ref { name: into.name.clone(), ..draft.generate(into.dims(), |_| zero(&lifted)) };
+        let zeros = Ref { name: into.name.clone(), ..draft.generate(into.dims(), |_| zero(&lifted)) };
         let scatter =
-            NodeKind::Scatter { over, into: blank, at, value, f: f.map(|_| combine.clone()), order: Order::Declared };
+            NodeKind::Scatter { over, into: zeros, at, value, f: f.map(|_| combine.clone()), order: Order::Declared };
         let sent = draft.add(scatter, lifted.clone(), into.rank);
         let sent = self.combined(&sent, combine.clone())?;
         let draft = &mut self.draft;
@@ -188,6 +193,7 @@ impl Splitter<'_> {
         Ok(folding.total(&mut self.draft, &rows, None))
     }
 
+    /// `ReduceByKey` of a stream.
     fn runs(&mut self, element: &Element, arrays: &[Ref], f: &Closure) -> Result<Ref> {
         let f = widen(&mut self.draft, f);
         let values = converted(&mut self.draft, &arrays[1], f.gives());
@@ -203,7 +209,8 @@ impl Splitter<'_> {
         Ok(join(&mut self.draft, &runs))
     }
 
-    /// For a source node that takes the first rows of a sorted stream: that `Slice` of the unsorted one, and the `Sort`.
+    /// If a source node is a `Slice` of the first rows of a sorted stream: that `Slice` of the unsorted stream, and the
+    /// `Sort`. Any other node is returned as it is.
     pub fn without_sort(&self, Node { kind, after, .. }: &Node) -> (NodeKind, Option<(Ref, NodeKind)>) {
         if let NodeKind::Slice { over: sorted, from, to: to @ Some(_), axis } = kind
             && let sort @ NodeKind::Sort { over, .. } = &self.source[sorted.node].kind
@@ -216,7 +223,8 @@ impl Splitter<'_> {
         (kind.clone(), None)
     }
 
-    /// The sort is stable and batches keep their order, so ties come out as in a whole run.
+    /// The first rows of a sorted stream, from the first rows of each batch. The sort is stable and batches keep their
+    /// order, so ties come out as in a whole run.
     pub fn top(&mut self, (sorted, mut sort): (Ref, NodeKind), slice: NodeKind) -> Result<Ref> {
         self.streams_indexed_by(&mut sort)?;
         self.copy(&mut sort)?;

@@ -16,7 +16,7 @@ impl<'a> Host<'a> {
                 let [least, most] = [*least, *most].map(|bound| self.register(Size::Scalar(bound)));
                 Preparation::Bounds { of: self.leaf(*of), least, most }
             }),
-            &Prepared::Allowance { factor, fault } => {
+            &Prepared::Capacity { factor, fault } => {
                 Some(Preparation::Capacity { factor: self.register(Size::Scalar(factor)), fault })
             }
             Prepared::Matrix(matrix) => Some(Preparation::Matrix(Box::new(self.layout(matrix)))),

@@ -25,7 +25,8 @@ pub struct Closure {
     /// How many `i64` indices it takes: none, or one for each axis.
     pub indices: usize,
     pub code: Code,
-    /// The short form that it was written in, if any. `code` says the same, and on table values only `code` says it all.
+    /// The operator or built-in, if only its name was written. `code` says the same, and for table values also how
+    /// nulls and scales are treated.
     pub bare: Option<Bare>,
 }
 
@@ -39,8 +40,6 @@ impl Closure {
 pub enum Bare {
     Operator(BinaryOp),
     Builtin(Builtin),
-    /// `".a.b"`. An empty path is the element itself, which is the default of `value` and `by`.
-    Field(Vec<usize>),
 }
 
 /// One of the graph's `functions`, for one choice of types and of array arguments. The arrays are written into its

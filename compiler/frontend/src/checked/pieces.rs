@@ -1,4 +1,4 @@
-//! What nodes and expressions are made of, for passes that rewrite them.
+//! Lists the arrays, code and nodes that a node or an expression is made of, for the passes that walk or rewrite them.
 
 use super::{Along, Boundary, Closure, Code, Expr, ExprKind, Init, NodeId, NodeKind, Ref, Value};
 
@@ -11,7 +11,7 @@ pub enum Piece<'a> {
 }
 
 impl NodeKind {
-    /// The arrays come first, in written order.
+    /// What the node is made of. The arrays come first, in written order.
     pub fn pieces(&mut self) -> Vec<Piece<'_>> {
         use Piece::{Array, Closure, Code, Node};
         fn and<'a>(first: Vec<Piece<'a>>, more: impl IntoIterator<Item = Piece<'a>>) -> Vec<Piece<'a>> {
@@ -80,7 +80,7 @@ impl NodeKind {
 }
 
 impl Expr {
-    /// As [`operands`](Self::operands).
+    /// As [`operands`](Self::operands), to change them.
     pub fn operands_mut(&mut self) -> Vec<&mut Expr> {
         use ExprKind::*;
         match &mut self.kind {

@@ -1,4 +1,4 @@
-//! The nodes for tables. They take arrays of rank 1, and give their results in any order.
+//! `GroupBy` and `Join` in the checked graph. They take arrays of rank 1, and give their results in any order.
 
 use serde::Deserialize;
 
@@ -19,8 +19,8 @@ pub struct Aggregate {
     /// Takes the element. Only `Count` has none. If it gives an optional, the rows where that is null are skipped. A
     /// tuple or record is never null itself.
     pub value: Option<Closure>,
-    /// The result's type. But for a count it is [`Element::optional`] if `value` gives an optional or there is no
-    /// key, and then null if the group has no value.
+    /// The result's type. Unless it is a count, it is [`Element::optional`] if `value` gives an optional or there is no
+    /// key, and is then null if the group has no value.
     pub element: Element,
 }
 
@@ -69,17 +69,21 @@ pub enum JoinKind {
     RightAnti,
 }
 
+/// The positions of a join's sides, in arrays that hold something of each.
+pub const LEFT: usize = 0;
+pub const RIGHT: usize = 1;
+
 impl JoinKind {
     /// Whether a result may lack its left row, and its right row.
     pub fn may_miss(self) -> [bool; 2] {
         [matches!(self, Self::Right | Self::Full), matches!(self, Self::Left | Self::Full)]
     }
 
-    /// 0 if the results are left rows, and 1 if they are right rows.
+    /// The side whose rows the results are, for a semi or anti join.
     pub fn only_side(self) -> Option<usize> {
         match self {
-            Self::Semi | Self::Anti => Some(0),
-            Self::RightSemi | Self::RightAnti => Some(1),
+            Self::Semi | Self::Anti => Some(LEFT),
+            Self::RightSemi | Self::RightAnti => Some(RIGHT),
             _ => None,
         }
     }

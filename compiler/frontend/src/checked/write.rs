@@ -40,6 +40,7 @@ pub fn choose(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr { ty: then.ty.clone(), kind: ExprKind::If(condition.into(), then.into(), otherwise.into()) }
 }
 
+/// `result`, after a statement has run.
 pub fn after(statement: ExprKind, result: Expr) -> Expr {
     let statement = Expr { ty: NO_VALUE, kind: statement };
     Expr { ty: result.ty.clone(), kind: ExprKind::Block(vec![statement], result.into()) }
@@ -84,7 +85,7 @@ impl Expr {
         (0..self.ty.fields().len()).map(|position| self.field(position)).collect()
     }
 
-    /// With an operand of the same type.
+    /// A binary operation with an operand of the same type.
     pub fn op(self, op: BinaryOp, other: Self) -> Self {
         let ty = if op.is_comparison() { BOOL } else { self.ty.clone() };
         Self { ty, kind: ExprKind::Binary(op, self.into(), other.into()) }
@@ -102,7 +103,7 @@ impl Expr {
         Self { ty: BOOL, kind: ExprKind::Unary(UnaryOp::Not, self.into()) }
     }
 
-    /// Converts each cell. Where a null has no place, it becomes a [`zero`].
+    /// Converts each field to that of `ty`. A null that has no place there becomes a [`zero`].
     pub fn to(self, ty: &Element) -> Self {
         let kind = match (&self.ty, ty) {
             (from, to) if from == to => return self,

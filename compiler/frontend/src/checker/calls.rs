@@ -1,4 +1,4 @@
-//! `Call`: the nodes of another file, put in its place under names of their own.
+//! Inlines a `Call`: the nodes of the other file are put in its place, under names of their own.
 
 use std::collections::HashMap;
 use std::mem;
@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::inputs::Declared;
 use super::nodes::like;
-use super::{Checker, FilePath, Made};
+use super::{Checker, FilePath, NewNode};
 use crate::checked::write::{I64, int};
 use crate::checked::{BinaryOp, Check, Expr, NodeId, NodeKind, Value};
 use crate::document::{self, Entries, Text};
@@ -28,24 +28,25 @@ struct Argument<'a> {
 
 impl Checker<'_> {
     pub(super) fn call(&mut self, name: &Text, graph: &Text, given: &Entries<Text>) -> Result<Meaning> {
-        let caller = self.site.files.last().expect("there is a current file");
+        let caller = self.context.files.last().expect("there is a current file");
         let path = caller.written.parent().unwrap_or(Path::new("")).join(&**graph);
         let canonical = path.canonicalize().map_err(|cause| source::unreadable(&path, Some(graph.span()), cause))?;
         let file = self.load(&path, &canonical, graph.span())?;
         let outer = self.enter(name)?;
         let arguments = self.arguments(graph, &file, given)?;
 
-        self.site.files.push(Rc::new(FilePath { written: path, canonical: Some(canonical) }));
-        self.site.fast_math |= file.fast_math;
+        self.context.files.push(Rc::new(FilePath { written: path, canonical: Some(canonical) }));
+        self.context.fast_math |= file.fast_math;
         let (scope, functions) = (mem::take(&mut self.typer.scope), mem::take(&mut self.typer.functions));
         let results = self.inline(&file, arguments, graph.span()).map_err(|error| error.called_from(graph.span()))?;
-        (self.typer.scope, self.typer.functions, self.site) = (scope, functions, outer);
+        (self.typer.scope, self.typer.functions, self.context) = (scope, functions, outer);
         Ok(Meaning::Group(results))
     }
 
     fn load(&mut self, path: &Path, canonical: &Path, span: Span) -> Result<Rc<document::Graph>> {
-        if let Some(first) = self.site.files.iter().position(|caller| caller.canonical.as_deref() == Some(canonical)) {
-            let files = self.site.files[first..].iter().map(|caller| &*caller.written).chain([path]);
+        if let Some(first) = self.context.files.iter().position(|caller| caller.canonical.as_deref() == Some(canonical))
+        {
+            let files = self.context.files[first..].iter().map(|caller| &*caller.written).chain([path]);
             let files = files.map(|file| file.display().to_string()).collect_vec();
             let cycle = listed(&files.iter().map(String::as_str).collect_vec(), " → ");
             return Err(invalid!(span, "a `Call` cannot be recursive, but these graphs call each other: {cycle}"));
@@ -91,7 +92,7 @@ impl Checker<'_> {
                 (Some(text), _) => {
                     self.typer.value(text, Some((&element, rank)), &format!("the input `{}`", &**name))?.into()
                 }
-                (None, Some(default)) => Made { kind: NodeKind::Value(default), element, rank },
+                (None, Some(default)) => NewNode { kind: NodeKind::Value(default), element, rank },
                 (None, None) => {
                     return Err(invalid!(
                         graph.span(),
@@ -110,9 +111,9 @@ impl Checker<'_> {
     fn inline(&mut self, file: &document::Graph, arguments: Vec<Argument>, span: Span) -> Result<Group> {
         let shapes = self.bind_sizes(&arguments)?;
         self.declare(file)?;
-        self.site.after = self.checks(&file.checks, false, shapes)?.or(self.site.after);
+        self.context.after = self.checks(&file.checks, false, shapes)?.or(self.context.after);
         self.nodes(&file.nodes)?;
-        self.site.after = self.checks(&file.checks, true, Vec::new())?.or(self.site.after);
+        self.context.after = self.checks(&file.checks, true, Vec::new())?.or(self.context.after);
         let mut results = IndexMap::new();
         for (name, source) in self.outputs(&file.outputs, &[])? {
             self.typer.reads.insert(source.node);
@@ -134,7 +135,7 @@ impl Checker<'_> {
                         bound = Some(node);
                     } else {
                         let value = self.extent(argument, axis).op(BinaryOp::Sub, int(*plus)).code();
-                        let made = Made { kind: NodeKind::Value(Value::Scalar(value)), element: I64, rank: 0 };
+                        let made = NewNode { kind: NodeKind::Value(Value::Scalar(value)), element: I64, rank: 0 };
                         let node = self.add(&size.text, size.span, made)?;
                         self.typer.scope.declare(&size.text, size.span, Meaning::Size(node))?;
                     }

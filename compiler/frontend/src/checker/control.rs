@@ -1,4 +1,4 @@
-//! `If` and `Loop`.
+//! The rules of `If` and `Loop`.
 
 use std::collections::HashMap;
 use std::mem;
@@ -7,7 +7,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 
 use super::nodes::like;
-use super::{Checker, Made};
+use super::{Checker, NewNode};
 use crate::checked::write::NO_VALUE;
 use crate::checked::{Element, Loop, NodeId, NodeKind, Ref, State, Value};
 use crate::document::{Entries, Node, Text};
@@ -16,7 +16,8 @@ use crate::scope::Meaning;
 use crate::typing::{Expected, TypedValue, refuse_sparse};
 
 impl Checker<'_> {
-    /// What a `Value` may hold, as a reference: anything but a path becomes a node called `name`.
+    /// Checks what a `Value` may hold, and gives a reference to it. Anything but a path becomes a new node called
+    /// `name`.
     fn materialise(&mut self, name: &str, text: &Text, expected: Option<(&Element, usize)>, what: &str) -> Result<Ref> {
         let outer_reads = mem::take(&mut self.typer.reads);
         let source = match self.typer.value(text, expected, what)? {
@@ -34,7 +35,7 @@ impl Checker<'_> {
         Ok(source)
     }
 
-    pub(super) fn choose(&mut self, name: &str, condition: &Text, then: &Text, otherwise: &Text) -> Result<Made> {
+    pub(super) fn choose(&mut self, name: &str, condition: &Text, then: &Text, otherwise: &Text) -> Result<NewNode> {
         let condition = self.typer.code(condition, Expected::Condition, "`cond`")?;
         let then = self.materialise(name, then, None, "`then`")?;
         let otherwise = self.materialise(name, otherwise, Some((&then.element, then.rank)), "like `then`, `else`")?;
@@ -57,7 +58,7 @@ impl Checker<'_> {
 
         let outer_level = mem::take(&mut self.level);
         let first_inside = self.typer.nodes.len();
-        self.site.after = None;
+        self.context.after = None;
         let mut state = Vec::new();
         for (part, initial) in written.keys().zip(initial) {
             let node = self.add(part, part.span(), like(initial.clone(), |_| NodeKind::State))?;
@@ -71,14 +72,14 @@ impl Checker<'_> {
         self.next_state(written, next, &mut state)?;
         written.keys().chain(body.keys()).for_each(|inner| self.typer.scope.remove(inner));
         let body = mem::replace(&mut self.level, outer_level);
-        self.site = outer;
+        self.context = outer;
 
         reads.extend(body.iter().flat_map(|node| self.typer.nodes[node.index()].dependencies()));
         self.typer.reads.extend(reads);
         self.typer.reads.retain(|node| node.index() < first_inside);
         let parts: Vec<_> = state.iter().map(|part| part.initial.clone()).collect();
         let kind = NodeKind::Loop(Loop { state, condition, body });
-        let of = self.add(name, name.span(), Made { kind, element: NO_VALUE, rank: 0 })?;
+        let of = self.add(name, name.span(), NewNode { kind, element: NO_VALUE, rank: 0 })?;
 
         let mut results = IndexMap::<String, NodeId>::new();
         for (index, (part, initial)) in written.keys().zip(parts).enumerate() {
@@ -89,7 +90,8 @@ impl Checker<'_> {
         Ok(Meaning::Group(Rc::new(results)))
     }
 
-    /// Comes before the state's values are typed, since those may be meant to name the outer node.
+    /// Refuses a loop's own name that repeats an outer one. This comes before the state's values are typed, since those
+    /// may be meant to name the outer node.
     fn refuse_outer_names<'t>(&self, mut names: impl Iterator<Item = &'t Text>) -> Result<()> {
         match names.find(|name| self.typer.scope.get(name).is_some()) {
             None => Ok(()),

@@ -1,14 +1,14 @@
-//! The inputs of a file, and the sizes that they bind.
+//! Checks the inputs of a file, and declares the sizes that they bind.
 
 use indexmap::IndexSet;
 
-use super::{Checker, Made};
+use super::{Checker, NewNode};
 use crate::checked::write::I64;
 use crate::checked::{Element, Extent, Input, NodeKind, Value};
 use crate::document::{Entries, Text};
 use crate::error::{Result, invalid};
-use crate::scope::{Meaning, Sight};
-use crate::syntax::{self, Declaration, Name, Script};
+use crate::scope::{Meaning, Visibility};
+use crate::syntax::{self, Declaration, Name, Parsed};
 
 /// An input as its file declares it.
 pub struct Declared {
@@ -25,13 +25,16 @@ impl Checker<'_> {
         let (mut inputs, mut sizes) = (Vec::new(), IndexSet::new());
         for (name, text) in written.iter() {
             let Declared { element, digits, shape, default } = self.declared(name, text)?;
-            let made = Made { kind: NodeKind::Input(inputs.len()), element: element.clone(), rank: shape.len() };
+            let made = NewNode { kind: NodeKind::Input(inputs.len()), element: element.clone(), rank: shape.len() };
             let node = self.add(name, name.span(), made)?;
             self.typer.scope.declare(name, name.span(), Meaning::Input(node))?;
             for size in shape.iter().filter_map(|(size, _)| size.as_ref()) {
                 if let (index, true) = sizes.insert_full(size.text.clone()) {
-                    let node =
-                        self.add(&size.text, size.span, Made { kind: NodeKind::Size(index), element: I64, rank: 0 })?;
+                    let node = self.add(
+                        &size.text,
+                        size.span,
+                        NewNode { kind: NodeKind::Size(index), element: I64, rank: 0 },
+                    )?;
                     self.typer.scope.declare(&size.text, size.span, Meaning::Size(node))?;
                 }
             }
@@ -50,11 +53,11 @@ impl Checker<'_> {
     }
 
     fn declaration(&mut self, text: &Text) -> Result<Declared> {
-        let Script { root: Declaration { element, digits, shape, default }, names } = syntax::declaration(text)?;
+        let Parsed { root: Declaration { element, digits, shape, default }, names } = syntax::declaration(text)?;
         let Some(written) = default else { return Ok(Declared { element, digits, shape, default: None }) };
         let expected = Some((&element, shape.len()));
         let mut default =
-            self.typer.parsed_value(&written, &names, Sight::Nothing, text.span(), expected, "the default")?.value;
+            self.typer.parsed_value(&written, &names, Visibility::Nothing, text.span(), expected, "the default")?.value;
         if let (Value::Array { shape: extents, .. }, syntax::Value::Array { shape: shown, .. }) =
             (&mut default, written)
         {

@@ -1,4 +1,5 @@
-//! Puts the checked graph together, one file and one node at a time.
+//! Puts the checked graph together, one file and one node at a time. It applies the rules of each node, and has
+//! [`typing`](crate::typing) type the strings in it.
 
 mod calls;
 mod control;
@@ -21,9 +22,9 @@ use crate::document::{self, Entries, Text};
 use crate::error::{Diagnostic, Result, invalid};
 use crate::limits;
 use crate::regions::Regions;
-use crate::scope::{Meaning, Sight};
+use crate::scope::{Meaning, Visibility};
 use crate::source::{self, Sources, Span};
-use crate::syntax::{self, Function, Script};
+use crate::syntax::{self, Function, Parsed};
 use crate::typing::{Expected, Functions, TypedValue, Typer};
 
 struct Checker<'a> {
@@ -31,16 +32,16 @@ struct Checker<'a> {
     sources: &'a mut Sources,
     /// The files that have been called, by canonical path, with their lengths.
     called: HashMap<PathBuf, (Rc<document::Graph>, usize)>,
-    /// Towards [`limits::FILE_BYTES`].
+    /// The bytes of text so far, which count towards [`limits::FILE_BYTES`].
     bytes: usize,
     /// The nodes of the innermost loop's body, or of the top level.
     level: Vec<NodeId>,
-    site: Site,
+    context: Context,
 }
 
 /// Where in the graph the checker is.
 #[derive(Clone)]
-struct Site {
+struct Context {
     /// The file, and before it those that call it.
     files: Vec<Rc<FilePath>>,
     /// The loops and calls around the current node, as the start of its name: `solve.step.`.
@@ -59,13 +60,13 @@ struct FilePath {
 }
 
 /// A node, but for its name and its dependencies.
-struct Made {
+struct NewNode {
     kind: NodeKind,
     element: Element,
     rank: usize,
 }
 
-impl From<TypedValue> for Made {
+impl From<TypedValue> for NewNode {
     fn from(TypedValue { value, element, rank }: TypedValue) -> Self {
         Self { kind: NodeKind::Value(value), element, rank }
     }
@@ -77,9 +78,9 @@ pub fn check(sources: &mut Sources, path: &Path, text: &str, extra_outputs: &[St
     let extra_outputs: Vec<_> =
         extra_outputs.iter().map(|name| Text::whole(&sources.add("--output".to_owned(), name))).collect();
     let files = vec![Rc::new(FilePath { written: path.to_owned(), canonical: path.canonicalize().ok() })];
-    let site = Site { files, prefix: String::new(), nesting: 0, after: None, fast_math: file.fast_math };
+    let context = Context { files, prefix: String::new(), nesting: 0, after: None, fast_math: file.fast_math };
     let (typer, called, level) = Default::default();
-    let mut checker = Checker { typer, sources, called, bytes: text.len(), level, site };
+    let mut checker = Checker { typer, sources, called, bytes: text.len(), level, context };
 
     let (inputs, sizes) = checker.inputs(&file.inputs)?;
     checker.declare(&file)?;
@@ -108,7 +109,7 @@ pub fn check(sources: &mut Sources, path: &Path, text: &str, extra_outputs: &[St
 
 impl Checker<'_> {
     /// Adds a node that reads what the strings have named since the last one.
-    fn add(&mut self, name: &str, span: Span, Made { kind, element, rank }: Made) -> Result<NodeId> {
+    fn add(&mut self, name: &str, span: Span, NewNode { kind, element, rank }: NewNode) -> Result<NodeId> {
         if self.typer.nodes.len() == limits::NODES {
             return Err(Diagnostic::limit(span, "the graph has too many nodes", limits::NODES));
         }
@@ -117,7 +118,7 @@ impl Checker<'_> {
             self.level.push(id);
         }
         let reads = mem::take(&mut self.typer.reads).into_iter().collect();
-        let Site { prefix, after, fast_math, .. } = &self.site;
+        let Context { prefix, after, fast_math, .. } = &self.context;
         let name = format!("{prefix}{name}");
         self.typer.nodes.push(Node { name, element, rank, kind, reads, after: *after, fast_math: *fast_math });
         Ok(id)
@@ -129,14 +130,14 @@ impl Checker<'_> {
         self.typer.nodes[node.index()].whole(node)
     }
 
-    /// Goes into the loop or call `name`, and gives the site to return to.
-    fn enter(&mut self, name: &Text) -> Result<Site> {
-        if self.site.nesting == limits::GRAPH_NESTING {
+    /// Goes into the loop or call `name`, and gives the context to return to.
+    fn enter(&mut self, name: &Text) -> Result<Context> {
+        if self.context.nesting == limits::GRAPH_NESTING {
             return Err(Diagnostic::limit(name.span(), "loops and calls are nested too deeply", limits::GRAPH_NESTING));
         }
-        let outer = self.site.clone();
-        self.site.prefix = format!("{}{}.", outer.prefix, &**name);
-        self.site.nesting += 1;
+        let outer = self.context.clone();
+        self.context.prefix = format!("{}{}.", outer.prefix, &**name);
+        self.context.nesting += 1;
         Ok(outer)
     }
 
@@ -158,8 +159,8 @@ impl Checker<'_> {
         names.into_iter().try_for_each(|name| self.typer.scope.declare(name, name.span(), Meaning::Pending))
     }
 
-    fn function(&self, text: &Text) -> Result<Script<syntax::Closure>> {
-        let Script { root: Function::Closure(root), names } = syntax::function(text)? else {
+    fn function(&self, text: &Text) -> Result<Parsed<syntax::Closure>> {
+        let Parsed { root: Function::Closure(root), names } = syntax::function(text)? else {
             return Err(invalid!(text.span(), "one of the `functions` must be a closure").help("write `|x| …`"));
         };
         if !root.indices.is_empty() {
@@ -167,12 +168,12 @@ impl Checker<'_> {
                 .help("make them ordinary parameters, and pass them"));
         }
         for name in &names.mentions {
-            self.typer.scope.value(name, Sight::NoNodes, &names)?;
+            self.typer.scope.value(name, Visibility::NoNodes, &names)?;
         }
         for name in &names.calls {
-            self.typer.scope.callee(name, Sight::NoNodes)?;
+            self.typer.scope.callee(name, Visibility::NoNodes)?;
         }
-        Ok(Script { root, names })
+        Ok(Parsed { root, names })
     }
 
     /// Checks nodes that are already declared, each after those that it names.
@@ -185,7 +186,8 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Adds one node, if there is need, for the checks `all` and then those that do or do not name a node.
+    /// Adds a node of checks, unless there are none. It holds `all`, and then those of `checks` that name a node or,
+    /// without `naming_a_node`, those that do not.
     fn checks(
         &mut self,
         checks: &Entries<Text>,
@@ -204,10 +206,10 @@ impl Checker<'_> {
         }
         let Some(&(span, _)) = all.first() else { return Ok(None) };
         let kind = NodeKind::Checks(all.into_iter().map(|(_, check)| check).collect());
-        self.add("checks", span, Made { kind, element: NO_VALUE, rank: 0 }).map(Some)
+        self.add("checks", span, NewNode { kind, element: NO_VALUE, rank: 0 }).map(Some)
     }
 
-    /// An extra output may repeat another.
+    /// The outputs by name. An extra output may repeat one that is there already.
     fn outputs(&mut self, written: &[Text], extra: &[Text]) -> Result<IndexMap<String, Ref>> {
         let mut outputs = IndexMap::<String, Ref>::new();
         for (position, text) in written.iter().chain(extra).enumerate() {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Checker, Made};
+use super::{Checker, NewNode};
 use crate::checked::write::{I64, closure, int};
 use crate::checked::{Along, Bare, Boundary, Closure, Element, Init, NodeKind, Order, Ref, SortKey, Value};
 use crate::document::{self, Axis, Node, Spanned, Text};
@@ -16,7 +16,7 @@ impl Checker<'_> {
             Node::Loop { state, r#while, nodes, next } => return self.repeat(name, state, r#while, nodes, next),
             Node::Call { graph, inputs } => return self.call(name, graph, inputs),
             Node::If { cond, then, r#else } => self.choose(name, cond, then, r#else),
-            Node::Value(text) => self.typer.value(text, None, "a `Value`").map(Made::from),
+            Node::Value(text) => self.typer.value(text, None, "a `Value`").map(NewNode::from),
             Node::Generate { shape, f } => self.generate(shape, f),
             Node::Map { over, f } => self.map(over, f, |over, f| NodeKind::Map { over, f }),
             Node::ZipWith { over, f } => self.map(over, f, |over, f| NodeKind::ZipWith { over, f }),
@@ -31,7 +31,7 @@ impl Checker<'_> {
                 };
                 let (element, along) = (over.element.clone(), along.filter(|_| rank > 0));
                 let (commutative, order) = (*commutative, order(*associative));
-                Ok(Made { element, rank, kind: NodeKind::Fold { over, along, f, init, commutative, order } })
+                Ok(NewNode { element, rank, kind: NodeKind::Fold { over, along, f, init, commutative, order } })
             }
             &Node::Scan {
                 ref over,
@@ -63,7 +63,7 @@ impl Checker<'_> {
             Node::Filter { over, keep } => {
                 let over = self.array(over, "over")?;
                 let keep = self.of_element(keep, "keep", &over, Expected::Condition)?;
-                Ok(Made { rank: 1, ..like(over, |over| NodeKind::Filter { over, keep }) })
+                Ok(NewNode { rank: 1, ..like(over, |over| NodeKind::Filter { over, keep }) })
             }
             Node::Expand { over, count, f } => self.expand(over, count, f),
             Node::Scatter { over, into, at, value, f, associative } => {
@@ -188,7 +188,7 @@ impl Checker<'_> {
         Ok(Some(Along::Segments(offsets)))
     }
 
-    fn generate(&mut self, shape: &Text, f: &Text) -> Result<Made> {
+    fn generate(&mut self, shape: &Text, f: &Text) -> Result<NewNode> {
         let shape = self.typer.shape(shape)?;
         let rank = shape.len();
         let indices = vec![I64; rank];
@@ -198,22 +198,22 @@ impl Checker<'_> {
             0 => NodeKind::Value(Value::Scalar(code)),
             _ => NodeKind::Generate { shape, f: Closure { values: 0, indices: rank, code, bare: None } },
         };
-        Ok(Made { kind, element, rank })
+        Ok(NewNode { kind, element, rank })
     }
 
-    fn map(&mut self, over: &[Text], f: &Text, kind: fn(Vec<Ref>, Closure) -> NodeKind) -> Result<Made> {
+    fn map(&mut self, over: &[Text], f: &Text, kind: fn(Vec<Ref>, Closure) -> NodeKind) -> Result<NewNode> {
         let over = self.arrays(over)?;
         let rank = over[0].rank;
         let f =
             self.typer.closure(f, "f", takes(over.iter().map(|array| &array.element), Some(rank)), Expected::Any)?;
-        Ok(Made { element: f.gives().clone(), rank, kind: kind(over, f) })
+        Ok(NewNode { element: f.gives().clone(), rank, kind: kind(over, f) })
     }
 
-    fn expand(&mut self, over: &Text, count: &Text, f: &Text) -> Result<Made> {
+    fn expand(&mut self, over: &Text, count: &Text, f: &Text) -> Result<NewNode> {
         let over = self.array(over, "over")?;
         let count = self.of_element(count, "count", &over, Expected::Integers(1))?;
         let f = self.typer.closure(f, "f", takes([&over.element, &I64], Some(over.rank)), Expected::Any)?;
-        Ok(Made { element: f.gives().clone(), rank: 1, kind: NodeKind::Expand { over, count, f } })
+        Ok(NewNode { element: f.gives().clone(), rank: 1, kind: NodeKind::Expand { over, count, f } })
     }
 
     fn scatter(
@@ -224,7 +224,7 @@ impl Checker<'_> {
         value: &Option<Text>,
         f: &Option<Text>,
         order: Order,
-    ) -> Result<Made> {
+    ) -> Result<NewNode> {
         let (over, into) = (self.array(source, "over")?, self.array(into, "into")?);
         let at = self.of_element(at, "at", &over, Expected::Integers(into.rank))?;
         let value = match value {
@@ -245,7 +245,7 @@ impl Checker<'_> {
         Ok(like(into, |into| NodeKind::Scatter { over, into, at, value, f, order }))
     }
 
-    fn stencil(&mut self, over: &[Text], boundary: &document::Boundary, f: &Text) -> Result<Made> {
+    fn stencil(&mut self, over: &[Text], boundary: &document::Boundary, f: &Text) -> Result<NewNode> {
         let over = self.arrays(over)?;
         let boundary = match boundary {
             document::Boundary::Clamp => Boundary::Clamp,
@@ -259,19 +259,19 @@ impl Checker<'_> {
         let rank = over[0].rank;
         let windows = Takes { values: over.iter().map(Parameter::Window).collect(), indices: Some(rank) };
         let f = self.typer.closure(f, "f", windows, Expected::Any)?;
-        Ok(Made { element: f.gives().clone(), rank, kind: NodeKind::Stencil { over, boundary, f } })
+        Ok(NewNode { element: f.gives().clone(), rank, kind: NodeKind::Stencil { over, boundary, f } })
     }
 
-    fn reduce_by_key(&mut self, keys: &Text, text: &Text, f: &Text, order: Order) -> Result<Made> {
+    fn reduce_by_key(&mut self, keys: &Text, text: &Text, f: &Text, order: Order) -> Result<NewNode> {
         let (keys, values) = (self.list(keys, "keys")?, self.list(text, "values")?);
         let f = self.combiner(f, "f", &values.element)?;
         let element =
             Element::Record(vec![("key".into(), keys.element.clone()), ("value".into(), values.element.clone())]);
         typing::check_size(&element, text.span())?;
-        Ok(Made { element, rank: 1, kind: NodeKind::ReduceByKey { keys, values, f, order } })
+        Ok(NewNode { element, rank: 1, kind: NodeKind::ReduceByKey { keys, values, f, order } })
     }
 
-    fn sort(&mut self, text: &Text, by: &Option<Vec<document::SortKey>>) -> Result<Made> {
+    fn sort(&mut self, text: &Text, by: &Option<Vec<document::SortKey>>) -> Result<NewNode> {
         let over = self.list(text, "over")?;
         let key = |written: &document::SortKey| {
             let key = self.typer.closure(written.key(), "by", takes([&over.element], None), Expected::Any)?;
@@ -288,20 +288,20 @@ impl Checker<'_> {
         Ok(like(over, |over| NodeKind::Sort { over, by }))
     }
 
-    fn reshape(&mut self, name: &Text, over: &Text, shape: &Text) -> Result<Made> {
+    fn reshape(&mut self, name: &Text, over: &Text, shape: &Text) -> Result<NewNode> {
         let (over, shape) = (self.array(over, "over")?, self.typer.shape(shape)?);
         let element = over.element.clone();
         if !shape.is_empty() {
-            return Ok(Made { element, rank: shape.len(), kind: NodeKind::Reshape { over, shape } });
+            return Ok(NewNode { element, rank: shape.len(), kind: NodeKind::Reshape { over, shape } });
         }
         // A scalar is the one element of the shape `[1]`.
         let kind = NodeKind::Reshape { over, shape: vec![int(1).code()] };
-        let single = self.add(name, name.span(), Made { element: element.clone(), rank: 1, kind })?;
+        let single = self.add(name, name.span(), NewNode { element: element.clone(), rank: 1, kind })?;
         let first = self.whole(single).at(&[int(0)]);
-        Ok(Made { element, rank: 0, kind: NodeKind::Value(Value::Scalar(first.code())) })
+        Ok(NewNode { element, rank: 0, kind: NodeKind::Value(Value::Scalar(first.code())) })
     }
 
-    fn transpose(&mut self, over: &Text, written: &Option<Spanned<Vec<Axis>>>) -> Result<Made> {
+    fn transpose(&mut self, over: &Text, written: &Option<Spanned<Vec<Axis>>>) -> Result<NewNode> {
         let over = self.array(over, "over")?;
         let mut axes = (0..over.rank).rev().collect_vec();
         if let Some(Spanned { value, span }) = written {
@@ -314,7 +314,7 @@ impl Checker<'_> {
         Ok(like(over, |over| NodeKind::Transpose { over, axes }))
     }
 
-    fn concat(&mut self, texts: &[Text], axis: &Option<Axis>) -> Result<Made> {
+    fn concat(&mut self, texts: &[Text], axis: &Option<Axis>) -> Result<NewNode> {
         let over = self.arrays(texts)?;
         let Ref { element, rank, .. } = over[0].clone();
         if let Some((text, other)) = texts.iter().zip(&over).find(|(_, array)| array.element != element) {
@@ -322,13 +322,13 @@ impl Checker<'_> {
             return Err(invalid!(text.span(), "like the first part, this must be {needs}, but it is {has}"));
         }
         let axis = axis_or_first(&over[0], axis)?;
-        Ok(Made { element, rank, kind: NodeKind::Concat { over, axis } })
+        Ok(NewNode { element, rank, kind: NodeKind::Concat { over, axis } })
     }
 }
 
 /// A node of the element type and rank of one of its arrays.
-pub fn like(array: Ref, kind: impl FnOnce(Ref) -> NodeKind) -> Made {
-    Made { element: array.element.clone(), rank: array.rank, kind: kind(array) }
+pub fn like(array: Ref, kind: impl FnOnce(Ref) -> NodeKind) -> NewNode {
+    NewNode { element: array.element.clone(), rank: array.rank, kind: kind(array) }
 }
 
 pub fn takes<'a>(values: impl IntoIterator<Item = &'a Element>, indices: Option<usize>) -> Takes<'a> {
@@ -345,5 +345,5 @@ fn axis_or_first(array: &Ref, axis: &Option<Axis>) -> Result<usize> {
 
 /// `|x| x`.
 fn itself(element: &Element) -> Closure {
-    Closure { bare: Some(Bare::Field(Vec::new())), ..closure([element], |[x]| x) }
+    closure([element], |[x]| x)
 }

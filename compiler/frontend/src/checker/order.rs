@@ -1,4 +1,4 @@
-//! The order in which nodes are checked, and the cycles that leave none.
+//! Sorts nodes so that each is checked after those that it names, and reports a cycle among nodes or functions.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use crate::document::{Entries, Field, Node, Text};
 use crate::error::{Result, invalid, listed};
 use crate::scope;
 use crate::source::Span;
-use crate::syntax::{self, Closure, Name, Script};
+use crate::syntax::{self, Closure, Name, Parsed};
 
 /// The positions of the nodes, as they are written but each after those that it names.
 pub fn of_nodes(nodes: &Entries<Node>) -> Result<Vec<usize>> {
@@ -28,7 +28,7 @@ pub fn of_nodes(nodes: &Entries<Node>) -> Result<Vec<usize>> {
     })
 }
 
-pub fn refuse_recursion(written: &Entries<Text>, functions: &[Script<Closure>]) -> Result<()> {
+pub fn refuse_recursion(written: &Entries<Text>, functions: &[Parsed<Closure>]) -> Result<()> {
     sorted(written, functions.iter().map(|function| &function.names.calls)).map(drop).map_err(
         |Cycle { names, span }| {
             invalid!(span, "functions cannot be recursive, but these call each other: {}", listed(&names, " → "))
@@ -60,7 +60,7 @@ fn mentions(node: &Node) -> Result<Vec<Name>> {
 }
 
 struct Cycle<'a> {
-    /// Each names the next, and the last is the first again.
+    /// The members of the cycle. Each names the next, and the last is the first again.
     names: Vec<&'a str>,
     /// Where the first names the second.
     span: Span,

@@ -1,14 +1,14 @@
-//! `Sparse` and `Spmv`.
+//! The rules of `Sparse` and `Spmv`.
 
 use super::nodes::takes;
-use super::{Checker, Made};
+use super::{Checker, NewNode};
 use crate::checked::{Element, NodeKind, Order, Ref, Spmv};
 use crate::document::Text;
 use crate::error::{Result, invalid};
 use crate::typing::{Expected, describe};
 
 impl Checker<'_> {
-    pub(super) fn sparse(&mut self, offsets: &Text, col: &Text, entries: &Text, cols: &Text) -> Result<Made> {
+    pub(super) fn sparse(&mut self, offsets: &Text, col: &Text, entries: &Text, cols: &Text) -> Result<NewNode> {
         let (offsets, col) = (self.integers(offsets, "offsets", "offsets")?, self.integers(col, "col", "columns")?);
         let value = self.list(entries, "value")?;
         let Element::Scalar(entry) = value.element else {
@@ -19,7 +19,7 @@ impl Checker<'_> {
             ));
         };
         let cols = self.typer.code(cols, Expected::Integers(1), "`cols`")?;
-        Ok(Made { kind: NodeKind::Sparse { offsets, col, value, cols }, element: Element::Sparse(entry), rank: 2 })
+        Ok(NewNode { kind: NodeKind::Sparse { offsets, col, value, cols }, element: Element::Sparse(entry), rank: 2 })
     }
 
     pub(super) fn spmv(
@@ -30,7 +30,7 @@ impl Checker<'_> {
         [mul, add]: [&Option<Text>; 2],
         init: &Option<Text>,
         order: Order,
-    ) -> Result<Made> {
+    ) -> Result<NewNode> {
         let matrix = self.typer.reference(matrix_text)?;
         let Element::Sparse(entry) = matrix.element else {
             let has = describe(&matrix.element, matrix.rank);
@@ -59,6 +59,10 @@ impl Checker<'_> {
                 .help("say how with `add`"));
         }
         let (add, init) = self.combiner_and_init(add.as_ref().unwrap_or(&plus), "add", init, &element)?;
-        Ok(Made { kind: NodeKind::Spmv(Spmv { matrix, vector, transpose, mul, add, init, order }), element, rank: 1 })
+        Ok(NewNode {
+            kind: NodeKind::Spmv(Spmv { matrix, vector, transpose, mul, add, init, order }),
+            element,
+            rank: 1,
+        })
     }
 }

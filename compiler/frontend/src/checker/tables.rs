@@ -1,9 +1,9 @@
-//! `GroupBy` and `Join`.
+//! The rules of `GroupBy` and `Join`.
 
 use indexmap::IndexMap;
 
 use super::nodes::takes;
-use super::{Checker, Made};
+use super::{Checker, NewNode};
 use crate::checked::write::{F64, I64, closure, local};
 use crate::checked::{
     Aggregate, AggregateKind, Closure, Code, Element, Expr, ExprKind, GroupBy, Join, JoinKind, NodeKind, Ref, Scalar,
@@ -21,7 +21,7 @@ impl Checker<'_> {
         source: &Text,
         key: &Option<Text>,
         written: &Entries<document::Aggregate>,
-    ) -> Result<Made> {
+    ) -> Result<NewNode> {
         let over = self.list(source, "over")?;
         let key = key.as_ref().map(|key| self.typer.closure(key, "key", takes([&over.element], None), Expected::Any));
         let key = key.transpose()?;
@@ -50,7 +50,7 @@ impl Checker<'_> {
         if group.aggregates.iter().any(sums_fields) {
             return self.sum_each_field(name, group, element, rank);
         }
-        Ok(Made { kind: NodeKind::GroupBy(group), element, rank })
+        Ok(NewNode { kind: NodeKind::GroupBy(group), element, rank })
     }
 
     fn aggregate(&mut self, over: &Ref, written: &document::Aggregate, has_key: bool) -> Result<Aggregate> {
@@ -80,8 +80,9 @@ impl Checker<'_> {
         Ok(Aggregate { kind, value: Some(value), element })
     }
 
-    /// Groups with a `Sum` for each field of a summed tuple or record, and gives the node that puts those together.
-    fn sum_each_field(&mut self, name: &Text, mut group: GroupBy, element: Element, rank: usize) -> Result<Made> {
+    /// Adds a `GroupBy` with a `Sum` for each field of a summed tuple or record, and gives the node that puts those
+    /// fields together again.
+    fn sum_each_field(&mut self, name: &Text, mut group: GroupBy, element: Element, rank: usize) -> Result<NewNode> {
         let Element::Record(fields) = &element else { unreachable!("a group is a record") };
         let keys = fields.len() - group.aggregates.len();
         let is_split: Vec<_> =
@@ -89,7 +90,8 @@ impl Checker<'_> {
         group.aggregates = group.aggregates.into_iter().flat_map(split).collect();
         let types = fields[..keys].iter().map(|(_, ty)| ty).chain(group.aggregates.iter().map(|part| &part.element));
         let flat = Element::Record(types.enumerate().map(|(index, ty)| (format!("part{index}"), ty.clone())).collect());
-        let node = self.add(name, name.span(), Made { kind: NodeKind::GroupBy(group), element: flat.clone(), rank })?;
+        let node =
+            self.add(name, name.span(), NewNode { kind: NodeKind::GroupBy(group), element: flat.clone(), rank })?;
         let over = self.whole(node);
         let mut parts = if rank == 0 { over.at(&[]) } else { local(0, &flat) }.fields().into_iter();
         let fields = fields.iter().zip(is_split).map(|((_, ty), is_split)| assemble(ty, is_split, &mut parts));
@@ -98,7 +100,7 @@ impl Checker<'_> {
             0 => NodeKind::Value(Value::Scalar(body.code())),
             _ => NodeKind::Map { over: vec![over], f: closure([&flat], |_| body) },
         };
-        Ok(Made { kind, element, rank })
+        Ok(NewNode { kind, element, rank })
     }
 
     pub(super) fn join(
@@ -108,7 +110,7 @@ impl Checker<'_> {
         kind: JoinKind,
         condition: &Option<Text>,
         f: &Option<Text>,
-    ) -> Result<Made> {
+    ) -> Result<NewNode> {
         let (left, right) = (self.list(sides[0], "left")?, self.list(sides[1], "right")?);
         let elements = [&left.element, &right.element];
         let [left_key, right_key] = self.typer.keys(keys, elements)?;
@@ -130,7 +132,7 @@ impl Checker<'_> {
         };
         let element = f.gives().clone();
         let join = Join { left, right, left_key, right_key, kind, condition, f };
-        Ok(Made { element, rank: 1, kind: NodeKind::Join(join.into()) })
+        Ok(NewNode { element, rank: 1, kind: NodeKind::Join(join.into()) })
     }
 }
 

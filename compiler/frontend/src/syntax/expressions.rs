@@ -1,14 +1,14 @@
-//! Expressions, by precedence climbing.
+//! Parses expressions, by precedence climbing.
 
 use half::f16;
 
 use super::lexer::{TokenKind, is_identifier};
-use super::parser::{Parser, Round};
+use super::parser::{Parenthesised, Parser};
 use super::{Expr, ExprKind, Name};
 use crate::checked::{BinaryOp, Scalar, UnaryOp};
 use crate::error::{Result, invalid};
 
-/// The loosest first.
+/// The binary operators by precedence, the loosest first.
 const PRECEDENCE: [&[BinaryOp]; 10] = {
     use BinaryOp::*;
     [
@@ -147,9 +147,9 @@ impl Parser<'_> {
             }
             (_, "(") => {
                 self.take();
-                match self.round(Self::expr)? {
-                    Round::One(inner) => ExprKind::Brackets(Box::new(inner)),
-                    Round::Tuple(fields) => ExprKind::Tuple(fields),
+                match self.parenthesised(Self::expr)? {
+                    Parenthesised::One(inner) => ExprKind::Brackets(Box::new(inner)),
+                    Parenthesised::Tuple(fields) => ExprKind::Tuple(fields),
                 }
             }
             (_, "{") if self.at_record() => {
@@ -200,7 +200,7 @@ impl Parser<'_> {
             });
         }
         let name = self.take();
-        // Otherwise it is a name like any other.
+        // `return` is no keyword, so it gets this error only where it cannot be a name.
         if name.text == "return" && self.peek() != "as" && self.peek().starts_with(char::is_alphanumeric) {
             let error = invalid!(name.span, "scalar code has no `return`");
             return Err(error.help("the value of a block is its last expression"));

@@ -1,4 +1,4 @@
-//! Splits a string into tokens.
+//! Splits a string of scalar code into tokens, for the parser.
 
 use std::ops::Range;
 
@@ -49,7 +49,7 @@ pub fn tokens(text: &Text) -> Result<Vec<Token>> {
     let mut lexer = Lexer { text, start: 0, at: 0 };
     let mut tokens: Vec<Token> = Vec::new();
     loop {
-        lexer.skip_blanks();
+        lexer.skip_whitespace();
         if lexer.rest().is_empty() {
             let end = tokens.last().map_or(0, |last| last.range.end);
             tokens.push(Token { kind: TokenKind::End, range: end..end });
@@ -94,7 +94,7 @@ impl<'a> Lexer<'a> {
         self.rest().chars().next().inspect(|c| self.at += c.len_utf8())
     }
 
-    fn skip_blanks(&mut self) {
+    fn skip_whitespace(&mut self) {
         self.take_while(char::is_whitespace);
         while self.eat("//") {
             self.take_while(|c| c != '\n');

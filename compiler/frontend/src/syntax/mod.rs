@@ -1,4 +1,5 @@
-//! The grammars of a graph's strings: types, paths, values and functions.
+//! Parses the strings of a graph, which hold types, paths, values and functions. This file has the trees that come of
+//! that, which [`typing`](crate::typing) takes.
 
 mod expressions;
 mod lexer;
@@ -21,7 +22,7 @@ pub struct Name {
 }
 
 /// A parsed string, and the names in it.
-pub struct Script<T> {
+pub struct Parsed<T> {
     pub root: T,
     pub names: Names,
 }

@@ -1,9 +1,10 @@
-//! What all the grammars share: a place among the tokens, a bound on depth, and the variables in scope.
+//! The state and the helpers that all the parser's rules share: a position among the tokens, a bound on depth, and the
+//! variables in scope.
 
 use std::collections::HashMap;
 
 use super::lexer::{Token, TokenKind, tokens};
-use super::{Expr, ExprKind, Name, Names, Script, Variable};
+use super::{Expr, ExprKind, Name, Names, Parsed, Variable};
 use crate::document::Text;
 use crate::error::{Diagnostic, Result, invalid};
 use crate::limits;
@@ -24,12 +25,12 @@ pub struct Parser<'a> {
 }
 
 /// Reads all of `text` by one rule.
-pub fn parse<T>(text: &Text, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<Script<T>> {
+pub fn parse<T>(text: &Text, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<Parsed<T>> {
     let (names, digits, visible, in_scope) = Default::default();
     let mut parser = Parser { text, tokens: tokens(text)?, next: 0, nesting: 0, names, digits, visible, in_scope };
     let root = rule(&mut parser)?;
     match parser.peek() {
-        _ if parser.at_end() => Ok(Script { root, names: parser.names }),
+        _ if parser.at_end() => Ok(Parsed { root, names: parser.names }),
         ";" => Err(parser.expected("the end of the string").help("statements belong in a block: `{ …; … }`")),
         "=" => Err(parser.expected("the end of the string").help("to compare, write `==`")),
         _ => Err(parser.expected("the end of the string")),
@@ -121,18 +122,18 @@ impl<'a> Parser<'a> {
     }
 
     /// What follows a `(`: one item in brackets, or the items of a tuple.
-    pub fn round<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Round<T>> {
+    pub fn parenthesised<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Parenthesised<T>> {
         let first = item(self)?;
         if self.eat(")") {
-            return Ok(Round::One(first));
+            return Ok(Parenthesised::One(first));
         }
         if !self.eat(",") {
             return Err(self.expected("`,` or `)`"));
         }
-        Ok(Round::Tuple([first].into_iter().chain(self.list(")", item)?).collect()))
+        Ok(Parenthesised::Tuple([first].into_iter().chain(self.list(")", item)?).collect()))
     }
 
-    /// Every rule that may lead back to itself goes through here.
+    /// Applies a rule one level deeper. Every recursive rule goes through here, so that nesting stays within its limit.
     pub fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.nesting > limits::NESTING {
             return Err(Diagnostic::limit(self.span(), "this is nested too deeply", limits::NESTING));
@@ -190,7 +191,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-pub enum Round<T> {
+pub enum Parenthesised<T> {
     One(T),
     Tuple(Vec<T>),
 }

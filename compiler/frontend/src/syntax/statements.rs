@@ -1,9 +1,9 @@
-//! Blocks, control flow and patterns.
+//! Parses blocks, control flow and patterns.
 
 use std::collections::HashSet;
 
 use super::expressions::{KEYWORDS, binary_operator};
-use super::parser::{Parser, Round};
+use super::parser::{Parenthesised, Parser};
 use super::{Expr, ExprKind, Pattern, PatternKind, Statement};
 use crate::error::{Result, invalid};
 
@@ -129,9 +129,9 @@ impl Parser<'_> {
         let kind = if self.eat("_") {
             PatternKind::Ignore
         } else if self.eat("(") {
-            match self.round(|parser| parser.nested(Self::pattern))? {
-                Round::One(inner) => inner.kind,
-                Round::Tuple(fields) => PatternKind::Tuple(fields),
+            match self.parenthesised(|parser| parser.nested(Self::pattern))? {
+                Parenthesised::One(inner) => inner.kind,
+                Parenthesised::Tuple(fields) => PatternKind::Tuple(fields),
             }
         } else {
             let mutable = self.eat("mut");

@@ -1,9 +1,9 @@
-//! The whole of a string, by what its field holds.
+//! The entry points of the parser: one for each kind of field, which reads the whole of its string.
 
 use super::expressions::binary_operator;
 use super::lexer::is_identifier;
 use super::parser::{Parser, parse};
-use super::{Closure, Expr, ExprKind, Function, Pattern, PatternKind, Script, Value, Variable};
+use super::{Closure, Expr, ExprKind, Function, Parsed, Pattern, PatternKind, Value, Variable};
 use crate::checked::{BinaryOp, UnaryOp};
 use crate::document::Text;
 use crate::error::{Diagnostic, Result, counted, invalid};
@@ -11,7 +11,7 @@ use crate::limits;
 use crate::source::Span;
 
 /// A name and its fields: `orders.price`.
-pub fn path(text: &Text) -> Result<Script<Expr>> {
+pub fn path(text: &Text) -> Result<Parsed<Expr>> {
     parse(text, |parser| {
         let name = parser.word("a name")?;
         let start = name.span;
@@ -29,11 +29,11 @@ pub fn path(text: &Text) -> Result<Script<Expr>> {
     })
 }
 
-pub fn value(text: &Text) -> Result<Script<Value>> {
+pub fn value(text: &Text) -> Result<Parsed<Value>> {
     parse(text, |parser| parser.value())
 }
 
-pub fn function(text: &Text) -> Result<Script<Function>> {
+pub fn function(text: &Text) -> Result<Parsed<Function>> {
     parse(text, |parser| {
         let (first, is_alone) = (parser.peek(), parser.peek_ahead(1).is_empty());
         Ok(match first {
@@ -108,16 +108,16 @@ impl Parser<'_> {
     }
 }
 
-impl Script<Function> {
+impl Parsed<Function> {
     /// Spells out a short form, written at `span`, as the closure of `arity` values that it stands for.
-    pub fn into_closure(self, arity: usize, span: Span) -> Result<Script<Closure>> {
-        let Script { root, mut names } = self;
+    pub fn into_closure(self, arity: usize, span: Span) -> Result<Parsed<Closure>> {
+        let Parsed { root, mut names } = self;
         let parameter = |index| Expr::new(ExprKind::Variable(index), span);
         let wrong_arity = |what: &str, takes: &str| {
             invalid!(span, "{what} takes {takes}, but is given {}", counted(arity, "value", "values"))
         };
         let kind = match (root, arity) {
-            (Function::Closure(root), _) => return Ok(Script { root, names }),
+            (Function::Closure(root), _) => return Ok(Parsed { root, names }),
             (Function::Named(name), _) => ExprKind::Call(name, (0..arity).map(parameter).collect()),
             (Function::Operator(BinaryOp::Sub), 1) => ExprKind::Unary(UnaryOp::Neg, parameter(0).into()),
             (Function::Operator(op), 2) => ExprKind::Binary(op, parameter(0).into(), parameter(1).into()),
@@ -135,6 +135,6 @@ impl Script<Function> {
         names.variables.extend((0..arity).map(|_| Variable { name: "_".to_owned(), mutable: false }));
         let values = (0..arity).map(|index| Pattern { kind: PatternKind::Variable(index), annotation: None, span });
         let root = Closure { values: values.collect(), indices: Vec::new(), head: span, body: Expr::new(kind, span) };
-        Ok(Script { root, names })
+        Ok(Parsed { root, names })
     }
 }

@@ -1,12 +1,12 @@
-//! Written types, and the declarations of inputs.
+//! Parses written types, and the declarations of inputs.
 
 use std::collections::HashSet;
 
 use gc_plan::decimal::{DEFAULT_DIGITS, MOST_DIGITS};
 
 use super::lexer::TokenKind;
-use super::parser::{Parser, Round, parse};
-use super::{Name, Script, Value};
+use super::parser::{Parenthesised, Parser, parse};
+use super::{Name, Parsed, Value};
 use crate::checked::{Element, Scalar};
 use crate::document::Text;
 use crate::error::{Diagnostic, Result, invalid};
@@ -43,7 +43,7 @@ pub struct Declaration {
     pub default: Option<Value>,
 }
 
-pub fn declaration(text: &Text) -> Result<Script<Declaration>> {
+pub fn declaration(text: &Text) -> Result<Parsed<Declaration>> {
     parse(text, |parser| {
         let is_sparse = parser.eat("sparse");
         let element = if is_sparse { Element::Sparse(parser.entry_type()?) } else { parser.element_type()? };
@@ -134,9 +134,9 @@ impl Parser<'_> {
 
     fn fields_or_cell(&mut self) -> Result<Element> {
         if self.eat("(") {
-            return Ok(match self.round(|parser| parser.nested(Self::element_part))? {
-                Round::One(element) => element,
-                Round::Tuple(fields) => Element::Tuple(fields),
+            return Ok(match self.parenthesised(|parser| parser.nested(Self::element_part))? {
+                Parenthesised::One(element) => element,
+                Parenthesised::Tuple(fields) => Element::Tuple(fields),
             });
         }
         if !self.eat("{") {

@@ -1,4 +1,4 @@
-//! Calls of the built-ins.
+//! The types of the built-ins' arguments and results.
 
 use super::types::{Set, Ty};
 use super::{Operand, Typed, Walk};
@@ -15,8 +15,8 @@ enum Rule {
     Same(Set),
     /// From a float to a `bool`.
     Test,
-    /// From a type of this set to its twin, which has the same bits.
-    Twin(Set),
+    /// From a type of this set to its counterpart, which has the same bits: `f32` and `u32`, or `f64` and `u64`.
+    Counterpart(Set),
     /// From integers, each of any type, to this type or else the first's.
     Integers(Option<Ty>),
     /// From these types and then integers, each of any type, to the last.
@@ -38,8 +38,8 @@ fn signature(builtin: Builtin) -> (usize, Rule) {
         CountOnes | LeadingZeros | TrailingZeros => (1, Rule::Same(Set::INTEGERS)),
         DivFloor | ModFloor => (2, Rule::Same(Set::INTEGERS)),
         RotateLeft | RotateRight => (2, Rule::Integers(None)),
-        ToBits => (1, Rule::Twin(Set::WIDE_FLOATS)),
-        FromBits => (1, Rule::Twin(Set::FLOAT_BITS)),
+        ToBits => (1, Rule::Counterpart(Set::WIDE_FLOATS)),
+        FromBits => (1, Rule::Counterpart(Set::FLOAT_BITS)),
         Random => (2, Rule::Integers(Some(Ty::Known(Scalar::F64)))),
         Like => (2, Rule::Fixed(vec![Ty::Str, Ty::Str], Ty::BOOL)),
         Len => (1, Rule::Fixed(vec![Ty::Str], Ty::I64)),
@@ -73,7 +73,7 @@ impl Walk<'_> {
             Rule::Ordered => one_type(None).map(|ty| (all(&ty), ty))?,
             Rule::Same(set) => one_type(Some(set)).map(|ty| (all(&ty), ty))?,
             Rule::Test => (all(&one_type(Some(Set::FLOATS))?), Ty::BOOL),
-            Rule::Twin(set) => one_type(Some(set)).map(|ty| (all(&ty), self.solver.twin(&ty)))?,
+            Rule::Counterpart(set) => one_type(Some(set)).map(|ty| (all(&ty), self.solver.counterpart(&ty)))?,
             Rule::Integers(result) => {
                 for (expr, value) in arguments.iter().zip(&values) {
                     self.among(what, (expr, &value.ty), Set::INTEGERS)?;

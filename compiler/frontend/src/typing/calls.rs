@@ -13,20 +13,20 @@ use super::types::{Scheme, Ty};
 use super::{Choices, Operand, Stored, Typed, Typer, Walk};
 use crate::checked::{self, ExprKind as Checked, FunctionId, NodeId};
 use crate::error::Result;
-use crate::scope::{Callee, Sight};
+use crate::scope::{Callee, Visibility};
 use crate::source::Span;
-use crate::syntax::{Closure, Expr, Name, Script};
+use crate::syntax::{Closure, Expr, Name, Parsed};
 
 /// The `functions` of one file, and what is known of them.
 #[derive(Default)]
 pub struct Functions {
-    written: Vec<Rc<Script<Closure>>>,
+    written: Vec<Rc<Parsed<Closure>>>,
     signatures: HashMap<Call, Rc<Measured<Scheme>>>,
     instances: HashMap<Call, Rc<Measured<FunctionId>>>,
 }
 
 impl Functions {
-    pub fn new(written: Vec<Script<Closure>>) -> Self {
+    pub fn new(written: Vec<Parsed<Closure>>) -> Self {
         Self { written: written.into_iter().map(Rc::new).collect(), ..Self::default() }
     }
 }
@@ -57,7 +57,7 @@ pub(super) enum Given {
 impl Walk<'_> {
     pub(super) fn call(&mut self, span: Span, name: &Name, arguments: &[Expr]) -> Result<Typed> {
         let only = || check_arity(span, &format!("`{}`", name.text), 1, arguments).map(|()| &arguments[0]);
-        match self.typer.scope.callee(name, self.sight)? {
+        match self.typer.scope.callee(name, self.visibility)? {
             Callee::Function(function) => self.call_function(span, name, function, arguments),
             Callee::Builtin(builtin) => self.builtin(span, builtin, arguments),
             Callee::Len => self.len(span, only()?),
@@ -144,7 +144,7 @@ impl Typer {
         }
         let script = self.functions.written[call.function].clone();
         let signature = self.measure(|typer| {
-            let mut draft = Walk::new(typer, &script.names, Sight::NoNodes, Choices::Open(Vec::new()));
+            let mut draft = Walk::new(typer, &script.names, Visibility::NoNodes, Choices::Open(Vec::new()));
             let (body, arguments) = draft.function_body(&script.root, &call)?;
             Ok(draft.solver.export(arguments.iter().chain([&body.ty])))
         })?;
@@ -158,7 +158,7 @@ impl Typer {
         }
         let script = self.functions.written[call.function].clone();
         let instance = self.measure(|typer| {
-            let code = typer.infer(&script.names, Sight::NoNodes, |walk| {
+            let code = typer.infer(&script.names, Visibility::NoNodes, |walk| {
                 let (body, _) = walk.function_body(&script.root, &call)?;
                 Ok(walk.code(body))
             })?;

@@ -1,5 +1,5 @@
-//! Where types meet. Three things convert by themselves: a value to an optional, an integer to a decimal, and a
-//! decimal to a larger scale.
+//! Finds the common type of two operands or branches, and converts values to it. Three things convert by themselves: a
+//! value to an optional, an integer to a decimal, and a decimal to a larger scale.
 
 use super::types::{Set, Ty};
 use super::{Typed, Walk};

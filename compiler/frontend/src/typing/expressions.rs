@@ -1,4 +1,4 @@
-//! Names, literals, tuples, records, fields and indexing.
+//! Types names, literals, tuples, records, fields and indexing.
 
 use std::rc::Rc;
 
@@ -132,7 +132,7 @@ impl Walk<'_> {
     }
 
     fn name(&mut self, name: &Name) -> Result<Operand> {
-        match self.typer.scope.value(name, self.sight, self.names)? {
+        match self.typer.scope.value(name, self.visibility, self.names)? {
             Found::Node(node) => self.node(name.span, node, name.text.clone()),
             Found::Group(results) => Ok(Operand::Group(name.text.clone(), results)),
             Found::Constant(digits) => self.number(name.span, digits, None, Set::FLOATS).map(Operand::Value),

@@ -1,4 +1,4 @@
-//! The bits of constants.
+//! Turns the digits of a literal into the bits of its type, and refuses one that does not fit.
 
 use gc_plan::decimal::{MOST_DIGITS, largest};
 use half::f16;

@@ -1,7 +1,8 @@
-//! Gives types to the strings of a graph, each alone.
+//! Type inference. It turns the tree of each string into checked code, one string at a time.
 //!
-//! A string is walked twice by the same rules. The draft leaves the type of each literal and call open and unifies;
-//! the second walk gives them the types that the draft arrived at, so it builds checked code straight away.
+//! A string is walked twice by the same rules. The first walk, the *draft*, gives each literal and call a type variable
+//! and unifies those. The second gives them the types that the draft arrived at, so it builds checked code straight
+//! away.
 
 mod builtins;
 mod calls;
@@ -25,7 +26,7 @@ use types::{Solver, Ty};
 use crate::checked::{self, Code, Element, ExprKind, Local, Node, NodeId, Ref};
 use crate::error::{Diagnostic, Result, invalid};
 use crate::limits;
-use crate::scope::{Group, Scope, Sight};
+use crate::scope::{Group, Namespace, Visibility};
 use crate::source::Span;
 use crate::syntax::Names;
 
@@ -34,11 +35,11 @@ use crate::syntax::Names;
 pub struct Typer {
     pub nodes: Vec<Node>,
     pub instances: Vec<checked::Function>,
-    pub scope: Scope,
+    pub scope: Namespace,
     pub functions: Functions,
     /// The nodes that strings have named since this was last emptied.
     pub reads: BTreeSet<NodeId>,
-    /// Towards [`limits::OPERATIONS`].
+    /// The operations so far, which count towards [`limits::OPERATIONS`].
     operations: usize,
     /// The level of the current expression, counted through the calls that lead to it, and the greatest so far.
     depth: usize,
@@ -46,7 +47,7 @@ pub struct Typer {
 }
 
 impl Typer {
-    /// Counts code that reaches `height` levels below the current one.
+    /// Counts some code towards the limits. It reaches `height` levels below the current expression.
     fn charge(&mut self, span: Span, operations: usize, height: usize) -> Result<()> {
         self.operations += operations;
         self.deepest = self.deepest.max(self.depth + height);
@@ -62,14 +63,14 @@ impl Typer {
     }
 
     /// Walks a string twice by `rule`, and gives the second result.
-    fn infer<T>(&mut self, names: &Names, sight: Sight, rule: impl Fn(&mut Walk) -> Result<T>) -> Result<T> {
+    fn infer<T>(&mut self, names: &Names, visibility: Visibility, rule: impl Fn(&mut Walk) -> Result<T>) -> Result<T> {
         let operations = self.operations;
-        let mut draft = Walk::new(self, names, sight, Choices::Open(Vec::new()));
+        let mut draft = Walk::new(self, names, visibility, Choices::Open(Vec::new()));
         rule(&mut draft)?;
         let Walk { choices: Choices::Open(open), solver, .. } = draft else { unreachable!("a draft stays open") };
         let settled: Vec<Ty> = open.iter().map(|ty| (&solver.element(ty)).into()).collect();
         self.operations = operations;
-        rule(&mut Walk::new(self, names, sight, Choices::Settled(settled.into_iter())))
+        rule(&mut Walk::new(self, names, visibility, Choices::Settled(settled.into_iter())))
     }
 }
 
@@ -77,7 +78,7 @@ impl Typer {
 struct Walk<'a> {
     typer: &'a mut Typer,
     names: &'a Names,
-    sight: Sight,
+    visibility: Visibility,
     solver: Solver,
     choices: Choices,
     /// What each of the string's variables holds, once it is declared.
@@ -121,9 +122,18 @@ struct Stored {
 }
 
 impl<'a> Walk<'a> {
-    fn new(typer: &'a mut Typer, names: &'a Names, sight: Sight, choices: Choices) -> Self {
+    fn new(typer: &'a mut Typer, names: &'a Names, visibility: Visibility, choices: Choices) -> Self {
         let bindings = vec![None; names.variables.len()];
-        Self { typer, names, sight, solver: Solver::default(), choices, bindings, locals: Vec::new(), can_break: false }
+        Self {
+            typer,
+            names,
+            visibility,
+            solver: Solver::default(),
+            choices,
+            bindings,
+            locals: Vec::new(),
+            can_break: false,
+        }
     }
 
     fn is_draft(&self) -> bool {
@@ -161,7 +171,7 @@ impl<'a> Walk<'a> {
     fn including<T>(&mut self, names: &Names, rule: impl FnOnce(&mut Walk) -> T) -> T {
         let choices = mem::replace(&mut self.choices, Choices::Open(Vec::new()));
         let mut inner =
-            Walk { solver: mem::take(&mut self.solver), ..Walk::new(self.typer, names, self.sight, choices) };
+            Walk { solver: mem::take(&mut self.solver), ..Walk::new(self.typer, names, self.visibility, choices) };
         let result = rule(&mut inner);
         (self.solver, self.choices) = (inner.solver, inner.choices);
         result

@@ -1,4 +1,4 @@
-//! Operators.
+//! Types the unary and binary operators.
 
 use gc_plan::decimal::MOST_DIGITS;
 

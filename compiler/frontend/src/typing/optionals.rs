@@ -1,4 +1,4 @@
-//! SQL's rules for null, spelled out in `If`s.
+//! SQL's rules for null. They are spelled out as `If`s here, so that no later pass has to know them.
 
 use super::types::{Set, Ty};
 use super::{Typed, Walk};

@@ -1,4 +1,4 @@
-//! Variables, blocks and control flow.
+//! Types variables, blocks and control flow.
 
 use super::types::{Set, Ty};
 use super::{Binding, Operand, Stored, Typed, Walk, literals};
@@ -201,7 +201,7 @@ impl Walk<'_> {
             },
             kind => {
                 if let ExprKind::Name(name) = kind {
-                    self.typer.scope.value(name, self.sight, self.names)?;
+                    self.typer.scope.value(name, self.visibility, self.names)?;
                 }
                 Err(invalid!(span, "only a `mut` variable or a field of one can be assigned"))
             }

@@ -1,4 +1,4 @@
-//! Whole strings, typed from what their node expects.
+//! The entry points of type inference: each parses a whole string and types it from what its node expects.
 
 use std::mem;
 
@@ -9,9 +9,9 @@ use crate::checked::{Bare, Closure, Code, Element, Ref, Value};
 use crate::document::Text;
 use crate::error::{Diagnostic, Result, counted, invalid};
 use crate::limits;
-use crate::scope::{Callee, Sight};
+use crate::scope::{Callee, Visibility};
 use crate::source::Span;
-use crate::syntax::{self, Expr, Function, Names, Script};
+use crate::syntax::{self, Expr, Function, Names, Parsed};
 
 /// The type that a string has to give.
 #[derive(Clone, Copy)]
@@ -112,8 +112,8 @@ impl Walk<'_> {
 impl Typer {
     /// A name or a path, of any rank.
     pub fn reference(&mut self, text: &Text) -> Result<Ref> {
-        let Script { root, names } = syntax::path(text)?;
-        match self.infer(&names, Sight::All, |walk| walk.expression_value(&root, None, ""))?.value {
+        let Parsed { root, names } = syntax::path(text)?;
+        match self.infer(&names, Visibility::All, |walk| walk.expression_value(&root, None, ""))?.value {
             Value::Alias(source) => Ok(source),
             _ => Err(invalid!(root.span, "`{}` is a constant, not a node", text.trim())),
         }
@@ -121,16 +121,16 @@ impl Typer {
 
     /// A scalar expression. `what` names its role.
     pub fn code(&mut self, text: &Text, expected: Expected, what: &str) -> Result<Code> {
-        let Script { root, names } = syntax::value(text)?;
+        let Parsed { root, names } = syntax::value(text)?;
         let syntax::Value::Expr(expr) = root else {
             return Err(invalid!(text.span(), "{what} must be a scalar expression, but this is an array literal"));
         };
-        self.infer(&names, Sight::All, |walk| walk.expected_code(&expr, expected, what))
+        self.infer(&names, Visibility::All, |walk| walk.expected_code(&expr, expected, what))
     }
 
     /// A list of extents.
     pub fn shape(&mut self, text: &Text) -> Result<Vec<Code>> {
-        let Script { root, names } = syntax::value(text)?;
+        let Parsed { root, names } = syntax::value(text)?;
         let extents = match root {
             syntax::Value::Array { shape, elements } if shape.len() == 1 => elements,
             _ => return Err(invalid!(text.span(), "a shape must be a list of extents").help("write `[n]` or `[h, w]`")),
@@ -138,28 +138,28 @@ impl Typer {
         if extents.len() > limits::RANK {
             return Err(Diagnostic::limit(text.span(), "this shape has too many axes", limits::RANK));
         }
-        self.infer(&names, Sight::All, |walk| {
+        self.infer(&names, Visibility::All, |walk| {
             extents.iter().map(|extent| walk.expected_code(extent, Expected::Integers(1), "an extent")).collect()
         })
     }
 
     /// What a `Value` may hold, of the `expected` element type and rank if there are any. `what` names its role.
     pub fn value(&mut self, text: &Text, expected: Option<(&Element, usize)>, what: &str) -> Result<TypedValue> {
-        let Script { root, names } = syntax::value(text)?;
-        self.parsed_value(&root, &names, Sight::All, text.span(), expected, what)
+        let Parsed { root, names } = syntax::value(text)?;
+        self.parsed_value(&root, &names, Visibility::All, text.span(), expected, what)
     }
 
     pub fn parsed_value(
         &mut self,
         root: &syntax::Value,
         names: &Names,
-        sight: Sight,
+        visibility: Visibility,
         span: Span,
         expected: Option<(&Element, usize)>,
         what: &str,
     ) -> Result<TypedValue> {
         let (element, rank) = expected.unzip();
-        let typed = self.infer(names, sight, |walk| match root {
+        let typed = self.infer(names, visibility, |walk| match root {
             syntax::Value::Expr(expr) => walk.expression_value(expr, element, what),
             syntax::Value::Array { shape, elements } => {
                 let (elements, element) = walk.elements(elements, element)?;
@@ -190,7 +190,7 @@ impl Typer {
             Ok::<_, Diagnostic>(script)
         };
         let (left, right) = (read(0, "left_key")?, read(1, "right_key")?);
-        let codes = self.infer(&left.names, Sight::All, |walk| {
+        let codes = self.infer(&left.names, Visibility::All, |walk| {
             let first = walk.closure(&left.root, vec![Given::Value(elements[0].into())])?;
             let (ty, second) = walk.including(&right.names, |walk| {
                 let second = walk.closure(&right.root, vec![Given::Value(elements[1].into())])?;
@@ -215,16 +215,15 @@ impl Typer {
         let script = syntax::function(text)?;
         let bare = match &script.root {
             Function::Operator(op) if takes.values.len() == 2 => Some(Bare::Operator(*op)),
-            Function::Named(name) => match self.scope.callee(name, Sight::All)? {
+            Function::Named(name) => match self.scope.callee(name, Visibility::All)? {
                 Callee::Builtin(builtin) => Some(Bare::Builtin(builtin)),
                 _ => None,
             },
             _ => None,
         };
-        let is_field = matches!(script.root, Function::Field(_));
-        let Script { root: closure, names } = script.into_closure(takes.values.len(), text.span())?;
+        let Parsed { root: closure, names } = script.into_closure(takes.values.len(), text.span())?;
         check_head(&closure, field, &takes)?;
-        let code = self.infer(&names, Sight::All, |walk| {
+        let code = self.infer(&names, Visibility::All, |walk| {
             let values = takes.values.iter().enumerate().map(|(position, parameter)| match *parameter {
                 Parameter::Value(element) => Given::Value(element.into()),
                 Parameter::Window(array) => {
@@ -237,17 +236,7 @@ impl Typer {
             Ok(walk.code(body))
         })?;
         let values = takes.values.iter().filter(|parameter| matches!(parameter, Parameter::Value(_))).count();
-        let bare = if is_field { field_path(&code.body).map(Bare::Field) } else { bare };
         Ok(Closure { values, indices: closure.indices.len(), code, bare })
-    }
-}
-
-/// `None` if the field has been converted.
-fn field_path(expr: &crate::checked::Expr) -> Option<Vec<usize>> {
-    match &expr.kind {
-        crate::checked::ExprKind::Field(of, position) => Some([field_path(of)?, vec![*position]].concat()),
-        crate::checked::ExprKind::Local(_) => Some(Vec::new()),
-        _ => None,
     }
 }
 

@@ -1,7 +1,10 @@
-//! Types during inference. Their structure is always known from the operands, so only a leaf can be open: it stands
-//! for one of a set of types, and what is done with it narrows the set. Whether it is optional is known too.
+//! Types during inference, and the solver that unifies them.
 //!
-//! A set says only that a leaf is a decimal. Scales follow from the literals' own, once those are known to be decimals.
+//! A type's structure, and whether a leaf is optional, is always known from the operands. So only a leaf can be a type
+//! variable: it stands for one of a set of types, and each use narrows the set.
+//!
+//! A set says only that a leaf is a decimal. Its scale follows from the literals' own, once those are known to be
+//! decimals.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -50,7 +53,7 @@ impl Ty {
         self.leaves().into_iter().any(Self::is_optional)
     }
 
-    /// Of a leaf.
+    /// The optional form of a leaf.
     pub fn optional(&self) -> Self {
         Self::Optional(self.required().clone().into())
     }
@@ -59,7 +62,7 @@ impl Ty {
         if let Self::Optional(value) = self { value } else { self }
     }
 
-    /// None for a leaf.
+    /// The fields of a tuple or record. A leaf has none.
     pub fn fields(&self) -> &[Ty] {
         if let Self::Fields(_, fields) = self { fields } else { &[] }
     }
@@ -175,7 +178,7 @@ impl Set {
 struct Variable {
     set: Set,
     /// The other side of a `to_bits` or `from_bits`: deciding either decides both.
-    twin: Option<usize>,
+    counterpart: Option<usize>,
 }
 
 /// Some types with their variables numbered from 0, so that they mean the same in every solver.
@@ -194,7 +197,7 @@ pub struct Solver {
 
 impl Solver {
     pub fn open(&mut self, set: Set) -> Ty {
-        self.variables.push(Variable { set, twin: None });
+        self.variables.push(Variable { set, counterpart: None });
         Ty::Open(self.classes.new_set())
     }
 
@@ -227,8 +230,10 @@ impl Solver {
         }
         let Ty::Open(class) = self.resolve(ty) else { return true };
         self.variables[class].set = set;
-        match (self.resolve(ty), self.variables[class].twin) {
-            (Ty::Known(scalar), Some(twin)) => self.restrict(&Ty::Open(twin), Set::of(&[same_width(scalar)])),
+        match (self.resolve(ty), self.variables[class].counterpart) {
+            (Ty::Known(scalar), Some(counterpart)) => {
+                self.restrict(&Ty::Open(counterpart), Set::of(&[same_width(scalar)]))
+            }
             _ => true,
         }
     }
@@ -247,24 +252,24 @@ impl Solver {
         }
         match (self.resolve(a), self.resolve(b)) {
             (Ty::Open(a), Ty::Open(b)) if self.classes.union(a, b) => {
-                let twins = (self.variables[a].twin, self.variables[b].twin);
-                self.variables[self.classes.find(a)].twin = twins.0.or(twins.1);
-                twins.0.zip(twins.1).is_none_or(|(a, b)| self.unify(&Ty::Open(a), &Ty::Open(b)))
+                let counterparts = (self.variables[a].counterpart, self.variables[b].counterpart);
+                self.variables[self.classes.find(a)].counterpart = counterparts.0.or(counterparts.1);
+                counterparts.0.zip(counterparts.1).is_none_or(|(a, b)| self.unify(&Ty::Open(a), &Ty::Open(b)))
             }
             _ => true,
         }
     }
 
     /// The type with the same bits as `ty`, which is one of `WIDE_FLOATS` or of `FLOAT_BITS`.
-    pub fn twin(&mut self, ty: &Ty) -> Ty {
+    pub fn counterpart(&mut self, ty: &Ty) -> Ty {
         let set = self.set(ty);
         let Ty::Open(class) = self.resolve(ty) else { return Ty::Known(same_width(set.scalar())) };
-        if self.variables[class].twin.is_none() {
+        if self.variables[class].counterpart.is_none() {
             let set = if set == Set::WIDE_FLOATS { Set::FLOAT_BITS } else { Set::WIDE_FLOATS };
-            self.variables.push(Variable { set, twin: Some(class) });
-            self.variables[class].twin = Some(self.classes.new_set());
+            self.variables.push(Variable { set, counterpart: Some(class) });
+            self.variables[class].counterpart = Some(self.classes.new_set());
         }
-        Ty::Open(self.variables[class].twin.expect("it was just set"))
+        Ty::Open(self.variables[class].counterpart.expect("it was just set"))
     }
 
     /// `ty` with the fallback in each open leaf.
@@ -287,12 +292,12 @@ impl Solver {
         let mut renumber = |leaf: &Ty| match self.resolve(leaf) {
             Ty::Open(class) => {
                 if !numbers.contains_key(&class) {
-                    let (number, Variable { set, twin }) = (variables.len(), self.variables[class]);
+                    let (number, Variable { set, counterpart }) = (variables.len(), self.variables[class]);
                     numbers.insert(class, number);
-                    variables.push(Variable { set, twin: twin.map(|_| number + 1) });
-                    if let Some(twin) = twin.map(|twin| self.classes.find(twin)) {
-                        numbers.insert(twin, number + 1);
-                        variables.push(Variable { set: self.variables[twin].set, twin: Some(number) });
+                    variables.push(Variable { set, counterpart: counterpart.map(|_| number + 1) });
+                    if let Some(counterpart) = counterpart.map(|counterpart| self.classes.find(counterpart)) {
+                        numbers.insert(counterpart, number + 1);
+                        variables.push(Variable { set: self.variables[counterpart].set, counterpart: Some(number) });
                     }
                 }
                 Ty::Open(numbers[&class])
@@ -306,9 +311,9 @@ impl Solver {
     /// The types of a scheme, with fresh variables.
     pub fn import(&mut self, scheme: &Scheme) -> Vec<Ty> {
         let first = self.variables.len();
-        for &Variable { set, twin } in &scheme.variables {
+        for &Variable { set, counterpart } in &scheme.variables {
             self.classes.new_set();
-            self.variables.push(Variable { set, twin: twin.map(|twin| first + twin) });
+            self.variables.push(Variable { set, counterpart: counterpart.map(|counterpart| first + counterpart) });
         }
         let mut shift = |leaf: &Ty| if let Ty::Open(number) = leaf { Ty::Open(first + number) } else { leaf.clone() };
         scheme.types.iter().map(|ty| ty.map_leaves(&mut shift)).collect()

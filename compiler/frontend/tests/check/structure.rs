@@ -74,7 +74,9 @@ fn short_forms_and_identities_are_filled_in() {
     assert_eq!(fold("product"), (None, Some(Bare::Operator(BinaryOp::Mul)), Some(ExprKind::Literal(0x3f80_0000))));
     assert_eq!(fold("mask"), (None, Some(Bare::Operator(BinaryOp::BitAnd)), Some(ExprKind::Literal(0xffff_ffff))));
     assert_eq!(fold("least"), (Some(Along::Axis(1)), Some(Bare::Builtin(Builtin::Min)), None));
-    assert!(matches!(&node(&graph, "ys").kind, NodeKind::Map { f, .. } if f.bare == Some(Bare::Field(vec![1]))));
+    assert!(
+        matches!(&node(&graph, "ys").kind, NodeKind::Map { f, .. } if matches!(f.code.body.kind, ExprKind::Field(_, 1)))
+    );
 }
 
 #[test]

@@ -17,7 +17,7 @@ use self::inputs::Literals;
 use self::laws::Verdict;
 pub use self::noise::Noise;
 use self::trial::{Gaps, Trial};
-use crate::machine::with_stack;
+use crate::evaluator::with_stack;
 
 const MOST_TRIALS: usize = 128;
 /// A large graph gets fewer trials, so that they compute about this many nodes in all.

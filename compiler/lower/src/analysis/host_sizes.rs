@@ -1,6 +1,7 @@
-//! Turns scalar code into sizes, which the host computes without a kernel.
+//! Turns scalar code into sizes, which the host computes without a kernel. Extents, checks and the conditions of `If`
+//! and `Loop` then cost no launch.
 //!
-//! A size holds an integer of any type as a register does: extended by its own signedness.
+//! A size holds an integer of any type in 64 bits, extended by its own signedness.
 
 use std::collections::BTreeMap;
 
@@ -15,21 +16,22 @@ use crate::{Lowering, Value};
 const MOST_OPERATIONS: u32 = 500;
 
 #[derive(Default)]
-pub struct Symbolic {
+pub struct HostSizes {
     /// The scalars that equal a size.
     scalars: BTreeMap<ArrayId, SizeId>,
-    /// For the first so many sizes.
+    /// One for each size, in the order of their ids. It is extended on demand.
     measures: Vec<Measure>,
 }
 
+/// What it takes to compute a size.
 #[derive(Clone, Copy)]
 struct Measure {
     operations: u32,
     on_device: bool,
 }
 
-impl Symbolic {
-    /// Forgets all but the first so many arrays and sizes.
+impl HostSizes {
+    /// Forgets the arrays and sizes from these ids on, when the lowering of a loop is undone.
     pub fn truncate(&mut self, arrays: usize, sizes: usize) {
         self.scalars.split_off(&ArrayId(arrays as u32));
         self.measures.truncate(sizes);
@@ -43,7 +45,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn measure(&mut self, size: SizeId) -> Measure {
-        let (symbols, measures) = (&self.graph.symbols, &mut self.symbolic.measures);
+        let (symbols, measures) = (&self.graph.symbols, &mut self.host_sizes.measures);
         for next in measures.len()..=size.index() {
             measures.push(match symbols.sizes[SizeId(next as u32)] {
                 Size::Apply(_, a, b) => {
@@ -60,7 +62,7 @@ impl<'a> Lowering<'a> {
 
     /// The size that a scalar equals, unless it is a float.
     pub fn size_of(&mut self, scalar: ArrayId) -> Option<SizeId> {
-        let size = match self.symbolic.scalars.get(&scalar) {
+        let size = match self.host_sizes.scalars.get(&scalar) {
             Some(&size) => size,
             None if self.array(scalar).ty.is_float() => return None,
             None => self.sizes().intern(Size::Scalar(scalar)),
@@ -76,11 +78,11 @@ impl<'a> Lowering<'a> {
     /// A scalar that holds a size.
     pub fn scalar_of(&mut self, size: SizeId, name: String, ty: Scalar) -> ArrayId {
         let scalar = self.generate(vec![name], &[], |coder| vec![coder.size_as(size, ty)]).leaves[0];
-        self.symbolic.scalars.insert(scalar, size);
+        self.host_sizes.scalars.insert(scalar, size);
         scalar
     }
 
-    /// A scalar node.
+    /// Lowers a scalar `Value`, and notes which of its leaves the host can compute too.
     pub fn scalar(&mut self, code: &Code) -> Value {
         let element = self.element(&[], |coder| coder.evaluate(code));
         let sizes = self.convert(&element, false);
@@ -88,23 +90,25 @@ impl<'a> Lowering<'a> {
         let value = self.generate_from(self.names(&code.body.ty), &[], element);
         let new = value.leaves.iter().zip(sizes).filter(|(leaf, _)| leaf.index() >= known);
         for (leaf, size) in new.filter_map(|(&leaf, size)| Some((leaf, size?))) {
-            self.symbolic.scalars.insert(leaf, size);
-            self.knowledge.sizes.insert(size, self.known(leaf));
+            self.host_sizes.scalars.insert(leaf, size);
+            self.ranges.sizes.insert(size, self.known(leaf));
         }
         value
     }
 
-    /// An integer or `bool` that the host needs.
+    /// An integer or `bool` that the host needs. If the host cannot compute it, a kernel does and the host reads it
+    /// back.
     pub fn host_size(&mut self, part: &str, body: impl FnOnce(&mut Coder<'_, 'a>) -> Var) -> SizeId {
         let element = self.element(&[], |coder| vec![body(coder)]);
         let size = self.convert(&element, true)[0].unwrap_or_else(|| {
-            let scalar = self.generate_from(vec![self.part(part)], &[], element).leaves[0];
+            let scalar = self.generate_from(vec![self.temporary_name(part)], &[], element).leaves[0];
             self.sizes().intern(Size::Scalar(scalar))
         });
         self.canonical(size)
     }
 
-    /// The results that can be sizes. Their failures become the host's checks, which wait only if they `may_wait`.
+    /// Each result of a function as a size, where it can be one. The function's failures become checks of the host,
+    /// which may wait for the device only with `may_wait`.
     fn convert(&mut self, function: &Function, may_wait: bool) -> Vec<Option<SizeId>> {
         let always = self.sizes().constant(1);
         let sizes = vec![None; function.types.len()];
@@ -128,6 +132,7 @@ struct Conversion<'l, 'a> {
     failures: Vec<Failure>,
 }
 
+/// A fault that is reported unless `avoided` holds.
 struct Failure {
     avoided: SizeId,
     fault: FaultId,
@@ -251,7 +256,7 @@ impl Conversion<'_, '_> {
         if negated { self.not(result) } else { result }
     }
 
-    /// By their bits, so that a check or a loop's test of stored floats takes no kernel.
+    /// Compares floats by their bits, so that a check or a loop's test of stored floats takes no kernel.
     fn compare_floats(&mut self, compare: Compare, a: Var, b: Var) -> Option<SizeId> {
         let ((a, a_is_nan), (b, b_is_nan)) = (self.float_rank(a)?, self.float_rank(b)?);
         let (holds, unordered) =
@@ -286,7 +291,7 @@ impl Conversion<'_, '_> {
         self.lowering.sizes().select(condition, a, b)
     }
 
-    /// Exchanges the order of a type for that of `i64`, or back.
+    /// Maps a `u64` to an `i64` that is ordered as it is, or back. Other types need no change.
     fn ordered(&mut self, ty: Scalar, a: SizeId) -> SizeId {
         if ty == Scalar::U64 { self.with(Xor, a, i64::MIN) } else { a }
     }

@@ -1,4 +1,4 @@
-//! What the host checks about shapes, and what it already knows.
+//! Adds the checks that the host makes on shapes, and remembers what has been checked so that nothing is checked twice.
 
 use gc_frontend::checked::{Code, Ref};
 use gc_ir::{ArrayId, FaultId, FaultPart, Function, Kind, Operator, Scalar, Size, SizeId};
@@ -10,12 +10,12 @@ use crate::{Lowering, Value};
 /// Every array has fewer elements, so the sum of two extents cannot wrap.
 pub const TOO_MANY: i64 = 1 << 62;
 
-/// The parts of a sum of sizes that are looked at.
+/// How many terms of a sum of sizes are looked at.
 const MOST_TERMS: usize = 32;
 
-/// What holds in the open region.
+/// What is known of sizes in the region that is being lowered.
 #[derive(Default)]
-pub struct Facts {
+pub struct ShapeFacts {
     /// Conditions that are true.
     conditions: IndexSet<SizeId>,
     /// For a size, an equal one to use in its place.
@@ -24,18 +24,27 @@ pub struct Facts {
     pub boundaries: IndexMap<(ArrayId, SizeId), Value>,
 }
 
+/// How much was known at some point.
 #[derive(Clone, Copy)]
-pub struct Mark([usize; 3]);
+pub struct Mark {
+    conditions: usize,
+    replacements: usize,
+    boundaries: usize,
+}
 
-impl Facts {
+impl ShapeFacts {
     pub fn mark(&self) -> Mark {
-        Mark([self.conditions.len(), self.replacements.len(), self.boundaries.len()])
+        Mark {
+            conditions: self.conditions.len(),
+            replacements: self.replacements.len(),
+            boundaries: self.boundaries.len(),
+        }
     }
 
-    pub fn forget_since(&mut self, Mark([conditions, replacements, boundaries]): Mark) {
-        self.conditions.truncate(conditions);
-        self.replacements.truncate(replacements);
-        self.boundaries.truncate(boundaries);
+    pub fn forget_since(&mut self, mark: Mark) {
+        self.conditions.truncate(mark.conditions);
+        self.replacements.truncate(mark.replacements);
+        self.boundaries.truncate(mark.boundaries);
     }
 }
 
@@ -56,7 +65,7 @@ impl Lowering<'_> {
         value.shape.iter().map(|&extent| self.canonical(extent)).collect()
     }
 
-    /// Whether an extent is plainly no greater than another.
+    /// Whether the form of two sizes shows that `a` is no greater than `extent`.
     pub fn at_most(&self, a: SizeId, extent: SizeId) -> bool {
         self.at_most_within(a, extent, 4)
     }
@@ -78,7 +87,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// Whether two positive sizes plainly add up to an extent, or to one more. A lesser sum might have wrapped.
+    /// Whether the form of two positive sizes shows that they add up to an extent, or to one more. A lesser sum might
+    /// have wrapped.
     pub fn spans(&self, [a, b]: [SizeId; 2], extent: SizeId) -> bool {
         let (mut pending, mut weights, mut constant) = (vec![(a, 1), (b, 1), (extent, -1)], IndexMap::new(), 0i64);
         for _ in 0..MOST_TERMS {
@@ -129,8 +139,9 @@ impl Lowering<'_> {
         }
     }
 
+    /// Has the host fail the run unless `condition` holds. With `gate`, later nodes wait for that.
     pub fn require_with(&mut self, condition: SizeId, fault: FaultId, values: Vec<SizeId>, gate: bool) {
-        // What has only been required so far does not hold later nodes back, as a gate must.
+        // An earlier check of the same condition may not hold later nodes back, so a gate is added in any case.
         if !self.holds(condition) || gate && self.constant_of(condition).is_none() {
             self.facts.conditions.insert(condition);
             self.append(&[], Function::default(), Kind::Require { condition, fault, values, gate });
@@ -193,8 +204,9 @@ impl Lowering<'_> {
         shape.into_iter().map(|extent| self.canonical(extent)).collect()
     }
 
-    /// Chooses between two equal extents. One from the device keeps the node behind the check, but replaces the other
-    /// nowhere else, since that would make unrelated nodes wait for it.
+    /// Chooses which of two equal extents a node uses. One that is computed on the device is preferred, since the node
+    /// then waits for the check of their equality. It replaces the other nowhere else, or unrelated nodes would wait
+    /// too.
     fn unite(&mut self, a: SizeId, b: SizeId) -> SizeId {
         let mut rank = |size| (!self.is_on_device(size), self.constant_of(size).is_none(), size);
         let (chosen, other) = if rank(a) <= rank(b) { (a, b) } else { (b, a) };

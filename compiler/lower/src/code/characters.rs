@@ -25,7 +25,7 @@ impl Lowering<'_> {
         let (words, combiner) = (self.single(words), Combiner::leafwise(&[(Scalar::U32, Binary::Add)]));
         let init = Some(self.function(&[], |coder| coder.ir.zeros(&[Scalar::U32])));
         let scan = Scan { axis: None, combiner, init, exclusive: true, reverse: false };
-        let counts = self.running(vec![self.part("characters")], &words.shape, scan, |coder| {
+        let counts = self.running(vec![self.temporary_name("characters")], &words.shape, scan, |coder| {
             let (word, all) = (coder.current(&words)[0], coder.ir.int(8));
             let count = coder.characters_in(word, all);
             vec![coder.ir.cast(count, Scalar::U32)]

@@ -1,4 +1,4 @@
-//! Dates, as `i32` days since 1970-01-01.
+//! The arithmetic of dates, which are `i32` days since 1970-01-01.
 
 use gc_frontend::checked::Builtin;
 use gc_ir::{Binary, Compare, Scalar, Var};
@@ -9,8 +9,17 @@ use crate::emit::text;
 
 /// The days from 0000-03-01 to 1970-01-01.
 const SINCE_MARCH: i64 = 719_468;
-const FOUR_CENTURIES: i64 = 146_097;
-const FOUR_YEARS: i64 = 1_461;
+const CENTURIES: Periods = Periods { count: 4, days: 146_097, lead: 3 };
+const YEARS: Periods = Periods { count: 4, days: 1_461, lead: 3 };
+const MONTHS: Periods = Periods { count: 5, days: 153, lead: 2 };
+
+/// A cycle of `count` periods that differ by at most one day, and take `days` in all.
+struct Periods {
+    count: i64,
+    days: i64,
+    /// Decides which of the periods are the longer ones.
+    lead: i64,
+}
 
 impl Coder<'_, '_> {
     /// `Add` or `Sub` of days of any integer type, checked.
@@ -33,9 +42,9 @@ impl Coder<'_, '_> {
     pub(super) fn date_part(&mut self, part: Builtin, date: Var) -> Var {
         let days = self.offset(date, SINCE_MARCH);
         let days = self.ir.cast(days, Scalar::U32);
-        let (centuries, days) = self.periods(days, (4, 3), FOUR_CENTURIES);
-        let (years, days) = self.periods(days, (4, 3), FOUR_YEARS);
-        let (months, days) = self.periods(days, (5, 2), 153);
+        let (centuries, days) = self.periods(days, CENTURIES);
+        let (years, days) = self.periods(days, YEARS);
+        let (months, days) = self.periods(days, MONTHS);
         let next_year = self.with(Binary::Div, months, 10);
         let value = match part {
             Builtin::Year => {
@@ -53,9 +62,8 @@ impl Coder<'_, '_> {
         self.as_i64(value)
     }
 
-    /// The whole periods in some days and the days left, where `count` periods take `length` days. `lead` says which
-    /// of them are the longer ones.
-    fn periods(&mut self, days: Var, (count, lead): (i64, i64), length: i64) -> (Var, Var) {
+    /// The whole periods in some days, and the days that are left.
+    fn periods(&mut self, days: Var, Periods { count, days: length, lead }: Periods) -> (Var, Var) {
         let scaled = self.with(Binary::Mul, days, count);
         let scaled = self.offset(scaled, lead);
         let rest = self.with(Binary::Rem, scaled, length);

@@ -1,4 +1,5 @@
-//! Decimals, as their leaves `[high, low]`.
+//! The arithmetic of decimals. One has the leaves `[high, low]`, both signed, and its unscaled value is `high` · 2^64 +
+//! `low`.
 //!
 //! What is known to fit an `i64` is computed in `low` alone, and only what could pass 38 digits is checked. The costly
 //! operations on wide values first test whether `high` is 0, as it nearly always is.
@@ -7,11 +8,11 @@ use gc_ir::{Binary, Compare, Op, Scalar, Unary, Var};
 use gc_plan::decimal::{MOST_DIGITS, largest, split};
 
 use super::Coder;
-use crate::analysis::ranges::Known;
+use crate::analysis::ranges::ValueRange;
 use crate::emit::text;
 
 const LARGEST: i128 = largest(MOST_DIGITS);
-const DECIMALS: Known = Known::between(-LARGEST, LARGEST);
+const DECIMALS: ValueRange = ValueRange::between(-LARGEST, LARGEST);
 const TOO_LONG: &str = "a decimal has overflowed: the result has more than 38 digits";
 
 fn power_of_ten(power: u8) -> i128 {
@@ -24,13 +25,13 @@ impl Coder<'_, '_> {
     }
 
     /// The range of the unscaled value.
-    pub fn decimal_range(&mut self, a: &[Var]) -> Known {
+    pub fn decimal_range(&mut self, a: &[Var]) -> ValueRange {
         let range = self.unchecked_range(a);
         // The factor 10^38 is the one constant that is no decimal.
         if range.constant().is_some() { range } else { range.and(DECIMALS) }
     }
 
-    fn unchecked_range(&mut self, a: &[Var]) -> Known {
+    fn unchecked_range(&mut self, a: &[Var]) -> ValueRange {
         let (high, low) = (self.known(a[0]), self.known(a[1]));
         high.combine(low, |high, low| (high << 64).saturating_add(low))
     }
@@ -46,7 +47,7 @@ impl Coder<'_, '_> {
     }
 
     /// Whether `a`, which is known to lie in `range`, is one of the `allowed`.
-    fn is_among(&mut self, a: &[Var], range: Known, allowed: Known) -> Var {
+    fn is_among(&mut self, a: &[Var], range: ValueRange, allowed: ValueRange) -> Var {
         let (least, most, mut tests) = (self.decimal(allowed.least), self.decimal(allowed.most), Vec::new());
         tests.extend((range.least < allowed.least).then(|| self.ordered(Compare::LessOrEqual, &least, a)));
         tests.extend((range.most > allowed.most).then(|| self.ordered(Compare::LessOrEqual, a, &most)));
@@ -63,7 +64,7 @@ impl Coder<'_, '_> {
         let operation = if binary == Binary::Add { i128::saturating_add } else { i128::saturating_sub };
         let range = self.decimal_range(a).combine(self.decimal_range(b), operation);
         let low = self.ir.binary(binary, a[1], b[1]);
-        if range.lies_within(Known::any(Scalar::I64)) {
+        if range.lies_within(ValueRange::any(Scalar::I64)) {
             return self.narrow(low);
         }
         let [x, y, sum] = [a[1], b[1], low].map(|leaf| self.ir.cast(leaf, Scalar::U64));
@@ -115,12 +116,14 @@ impl Coder<'_, '_> {
         self.sign_and_size_of(&words)
     }
 
+    /// The decimal with this sign and absolute value.
     fn signed(&mut self, is_negative: Var, size: &[Var]) -> Vec<Var> {
         let words = self.negate_words_if(is_negative, &size[..2]);
         let (upper, low) = (self.as_i64(words[1]), self.as_i64(words[0]));
         self.with_upper_word(upper, low)
     }
 
+    /// As `signed`, but it fails past 38 digits.
     fn checked(&mut self, is_negative: Var, size: &[Var]) -> Vec<Var> {
         let fits = self.words_at_most(size, LARGEST as u128);
         self.or_fail(fits, [text(TOO_LONG)], &[], |coder| coder.signed(is_negative, size))
@@ -129,7 +132,7 @@ impl Coder<'_, '_> {
     pub(super) fn multiply_decimals(&mut self, a: &[Var], b: &[Var]) -> Vec<Var> {
         let range = self.decimal_range(a).combine(self.decimal_range(b), i128::saturating_mul);
         let low = self.ir.binary(Binary::Mul, a[1], b[1]);
-        if range.lies_within(Known::any(Scalar::I64)) {
+        if range.lies_within(ValueRange::any(Scalar::I64)) {
             return self.narrow(low);
         }
         // No product of two `i64`s has more than 38 digits.
@@ -184,7 +187,7 @@ impl Coder<'_, '_> {
         self.rescale(&sign, 0, scale)
     }
 
-    /// Halves round away from zero.
+    /// Changes a decimal's scale. Halves round away from zero.
     pub(super) fn rescale(&mut self, a: &[Var], from: u8, to: u8) -> Vec<Var> {
         if to < from {
             return self.drop_digits(a, from - to, true);
@@ -218,7 +221,7 @@ impl Coder<'_, '_> {
     }
 
     pub fn integer_to_decimal(&mut self, a: Var, scale: u8) -> Vec<Var> {
-        let fits = self.known(a).lies_within(Known::any(Scalar::I64));
+        let fits = self.known(a).lies_within(ValueRange::any(Scalar::I64));
         let high = if fits { self.ir.int(0) } else { self.with(Binary::Shr, a, 63) };
         let whole = [high, a].map(|leaf| self.as_i64(leaf));
         self.rescale(&whole, 0, scale)
@@ -227,7 +230,7 @@ impl Coder<'_, '_> {
     pub(super) fn decimal_to_integer(&mut self, a: &[Var], scale: u8, to: Scalar) -> Var {
         let whole = if scale == 0 { a.to_vec() } else { self.drop_digits(a, scale, false) };
         let range = self.decimal_range(&whole);
-        let fits = self.is_among(&whole, range, Known::any(to));
+        let fits = self.is_among(&whole, range, ValueRange::any(to));
         let message = [text(format!("a decimal does not fit `{to}`"))];
         self.or_fail(fits, message, &[], |coder| vec![coder.ir.cast(whole[1], to)])[0]
     }
@@ -236,8 +239,8 @@ impl Coder<'_, '_> {
     pub fn decimal_to_float(&mut self, a: &[Var], scale: u8, to: Scalar) -> Var {
         // A quotient of two exact `f64`s is rounded once. With few digits it cannot become a narrower float's tie.
         let short = match (scale, to) {
-            (0, _) => Known::any(Scalar::I64),
-            (..=11, _) | (..=22, Scalar::F64) => Known::between(-(1 << 52), 1 << 52),
+            (0, _) => ValueRange::any(Scalar::I64),
+            (..=11, _) | (..=22, Scalar::F64) => ValueRange::between(-(1 << 52), 1 << 52),
             _ => return self.long_to_float(a, scale, to),
         };
         let of_short = |coder: &mut Self| {

@@ -1,4 +1,4 @@
-//! Lowers the user's expressions.
+//! Walks an expression of the checked graph, and hands each operation to the module for its kind.
 
 use std::mem;
 
@@ -6,7 +6,7 @@ use gc_frontend::checked::{BinaryOp, Closure, Code, Expr, ExprKind};
 use gc_ir::Var;
 
 use super::Coder;
-use super::flow::Join;
+use super::flow::Merge;
 use crate::{Value, leaf_range};
 
 impl Coder<'_, '_> {
@@ -55,7 +55,7 @@ impl Coder<'_, '_> {
                 let shape = self.lowering.shape_of(&array);
                 let element =
                     self.if_in_range(&source.name, &indices, &shape, |coder, indices| coder.read(&array, indices));
-                self.tidied(&expr.ty, element)
+                self.with_constant_zeros(&expr.ty, element)
             }
             ExprKind::Neighbour { array, offsets } => {
                 let offsets = self.expressions(offsets).concat();
@@ -93,7 +93,7 @@ impl Coder<'_, '_> {
             ExprKind::If(condition, then, otherwise) => {
                 let condition = self.expression(condition)[0];
                 let (first, second) = (|c: &mut Self| c.expression(then), |c: &mut Self| c.expression(otherwise));
-                self.fork(condition, Join::SelectIfCheap, &[then, otherwise], first, second)
+                self.fork(condition, Merge::SelectIfCheap, &[then, otherwise], first, second)
             }
             ExprKind::Block(statements, result) => self.statements(statements, result),
             _ => {
@@ -112,8 +112,8 @@ impl Coder<'_, '_> {
         let right = |coder: &mut Self| coder.expression(b);
         let decided = |coder: &mut Self| vec![coder.ir.boolean(op == BinaryOp::Or)];
         match op {
-            BinaryOp::And => self.fork(a, Join::SelectIfCheap, &[b], right, decided),
-            _ => self.fork(a, Join::SelectIfCheap, &[b], decided, right),
+            BinaryOp::And => self.fork(a, Merge::SelectIfCheap, &[b], right, decided),
+            _ => self.fork(a, Merge::SelectIfCheap, &[b], decided, right),
         }
     }
 

@@ -1,4 +1,7 @@
-//! Branches, loops and failures.
+//! Branches, loops and failures in scalar code.
+//!
+//! The IR has neither variables nor `break`. So the variables that a branch or loop assigns become its results, and a
+//! `break` sets a flag under which the rest of the round has no effect.
 
 use std::collections::HashMap;
 
@@ -9,13 +12,14 @@ use itertools::Itertools;
 use super::Coder;
 
 /// Both arms of a branch are evaluated if together they take no more instructions than this.
-const MOST_SPECULATED: u64 = 12;
+const MOST_HOISTED: u64 = 12;
 
 /// What follows a `break` is skipped by a branch only this deep. Beyond that it runs, to no effect.
 const DEEPEST_SKIP: usize = 64;
 
+/// How the two arms of a branch give their result.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Join {
+pub enum Merge {
     SelectIfCheap,
     /// For the exits of loops, where selects would be paid for in every round.
     Branch,
@@ -29,14 +33,14 @@ impl Coder<'_, '_> {
         then: impl FnOnce(&mut Self) -> Vec<Var>,
         otherwise: impl FnOnce(&mut Self) -> Vec<Var>,
     ) -> Vec<Var> {
-        self.fork(condition, Join::SelectIfCheap, &[], then, otherwise)
+        self.fork(condition, Merge::SelectIfCheap, &[], then, otherwise)
     }
 
-    /// Either of two values, and of two states of the variables that `written` assigns.
+    /// Branches on `condition`. The arms give a value, and may change the variables that `written` assigns.
     pub(super) fn fork(
         &mut self,
         condition: Var,
-        join: Join,
+        merge: Merge,
         written: &[&Expr],
         then: impl FnOnce(&mut Self) -> Vec<Var>,
         otherwise: impl FnOnce(&mut Self) -> Vec<Var>,
@@ -49,7 +53,7 @@ impl Coder<'_, '_> {
         let then = self.arm(&variables, then);
         self.set_state(&variables, &before);
         let otherwise = self.arm(&variables, otherwise);
-        let mut after = self.join(condition, join, then, otherwise);
+        let mut after = self.merge(condition, merge, then, otherwise);
         self.set_state(&variables, &after);
         after.split_off(before.len())
     }
@@ -67,15 +71,15 @@ impl Coder<'_, '_> {
         self.ir.close(results)
     }
 
-    fn join(&mut self, condition: Var, join: Join, mut then: Block, mut otherwise: Block) -> Vec<Var> {
+    fn merge(&mut self, condition: Var, merge: Merge, mut then: Block, mut otherwise: Block) -> Vec<Var> {
         let is_plain =
             |block: &Block| block.statements.iter().all(|s| matches!(s, Statement::Let(..))) && block.is_total();
-        if join == Join::SelectIfCheap
+        if merge == Merge::SelectIfCheap
             && is_plain(&then)
             && is_plain(&otherwise)
-            && self.ir.cost(&then) + self.ir.cost(&otherwise) <= MOST_SPECULATED
+            && self.ir.cost(&then) + self.ir.cost(&otherwise) <= MOST_HOISTED
         {
-            let (then, otherwise) = (self.speculate(&then), self.speculate(&otherwise));
+            let (then, otherwise) = (self.hoist(&then), self.hoist(&otherwise));
             return then.into_iter().zip(otherwise).map(|(a, b)| self.select(condition, a, b)).collect();
         }
         let mut results = then.results.clone();
@@ -87,8 +91,8 @@ impl Coder<'_, '_> {
         results
     }
 
-    /// Repeats a closed block of plain operations in the open one.
-    fn speculate(&mut self, block: &Block) -> Vec<Var> {
+    /// Copies an arm's plain operations into the open block, so that they run whatever the condition is.
+    fn hoist(&mut self, block: &Block) -> Vec<Var> {
         let mut copies = HashMap::new();
         for statement in &block.statements {
             if let Statement::Let(var, op) = statement {
@@ -142,7 +146,7 @@ impl Coder<'_, '_> {
         self.ir.branch(valid, then, otherwise)
     }
 
-    /// For the `failure` of `or_else`.
+    /// Records a fault and gives zeros, as the `failure` of `or_else`. Code after a `break` records none.
     pub fn fail(&mut self, fault: FaultId, values: &[Var], types: &[Scalar]) -> Vec<Var> {
         self.ir.if_else(self.broken, |ir| ir.zeros(types), |ir| ir.fail(fault, values.to_vec(), types))
     }
@@ -183,7 +187,7 @@ impl Coder<'_, '_> {
         self.ir.as_constant(self.broken) != Some(0)
     }
 
-    /// Skips `body` after a `break`, for zeros of these types.
+    /// Runs `body` unless there has been a `break`, and else gives zeros of these types.
     fn unless_broken(
         &mut self,
         written: &[&Expr],
@@ -194,7 +198,7 @@ impl Coder<'_, '_> {
             coder.broken = coder.ir.boolean(true);
             coder.ir.zeros(types)
         };
-        self.fork(self.broken, Join::Branch, written, skip, |coder| {
+        self.fork(self.broken, Merge::Branch, written, skip, |coder| {
             coder.broken = coder.ir.boolean(false);
             body(coder)
         })
@@ -233,7 +237,7 @@ impl Coder<'_, '_> {
         };
         self.unless_broken(&[body], &[], |coder| {
             let enter = coder.ir.compare(Compare::Less, from, to);
-            coder.fork(enter, Join::Branch, &[body], |coder| coder.repeat(&[body], &[from], round), |_| Vec::new())
+            coder.fork(enter, Merge::Branch, &[body], |coder| coder.repeat(&[body], &[from], round), |_| Vec::new())
         });
     }
 
@@ -243,7 +247,7 @@ impl Coder<'_, '_> {
             let holds = coder.expression(condition)[0];
             let (run, stop) = (|c: &mut Self| vec![c.round(body)], |c: &mut Self| vec![c.ir.boolean(false)]);
             // A `break` in the condition belongs to the loop around this one.
-            coder.unless_broken(&[body], &[Scalar::Bool], |coder| coder.fork(holds, Join::Branch, &[body], run, stop))
+            coder.unless_broken(&[body], &[Scalar::Bool], |coder| coder.fork(holds, Merge::Branch, &[body], run, stop))
         };
         self.unless_broken(&[condition, body], &[], |coder| coder.repeat(&[condition, body], &[], round));
     }

@@ -1,5 +1,5 @@
-//! `like`: text and pattern advance together, and after a mismatch the last `%` takes more of the text. No earlier `%`
-//! ever has to, so no stack is needed.
+//! The built-in `like`. Text and pattern advance together, and after a mismatch the last `%` takes more of the text. No
+//! earlier `%` ever has to, so no stack is needed.
 
 use gc_ir::{Binary, Compare, Var};
 

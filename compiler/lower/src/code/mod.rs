@@ -1,4 +1,5 @@
-//! Builds the functions of the core graph. A value is the list of its leaves.
+//! Translates scalar code into the functions of the core graph, with all calls inlined. A value is the list of its
+//! leaves.
 
 mod access;
 mod builtins;
@@ -22,8 +23,9 @@ use gc_ir::{Binary, Builder, Compare, Function, Op, Scalar, SizeId, Unary, Var};
 pub use self::access::Window;
 pub use self::values::side_leaves;
 use crate::Lowering;
-use crate::analysis::ranges::Known;
+use crate::analysis::ranges::ValueRange;
 
+/// Builds one function. It adds the language's operations, and the checks that they need, to the IR's [`Builder`].
 pub struct Coder<'l, 'a> {
     pub ir: Builder,
     /// What a stencil's code sees.
@@ -36,12 +38,12 @@ pub struct Coder<'l, 'a> {
     local_types: Vec<Element>,
     /// Whether the innermost loop has met a `break`. From then on nothing may have an effect.
     broken: Var,
-    /// How many times the loops around the current code have been written out.
+    /// How many copies of the current code the unrolled loops around it make.
     copies: usize,
     /// For integers that are at least 0, a size that they are less than.
     bounds: HashMap<Var, SizeId>,
-    /// Of the first so many variables.
-    known: Vec<Known>,
+    /// The ranges of the variables, in the order of their ids. It is extended on demand.
+    known: Vec<ValueRange>,
 }
 
 impl<'l, 'a> Coder<'l, 'a> {
@@ -67,21 +69,22 @@ impl<'l, 'a> Coder<'l, 'a> {
         self.ir.finish(results)
     }
 
-    pub fn known_of(&self, array: gc_ir::ArrayId) -> Known {
+    pub fn known_of(&self, array: gc_ir::ArrayId) -> ValueRange {
         self.lowering.known(array)
     }
 
     /// Whether values with such leaves are ordered as their leaves are.
-    pub fn orders_leaves(&mut self, ty: &Element, known: &[Known]) -> bool {
+    pub fn orders_leaves(&mut self, ty: &Element, known: &[ValueRange]) -> bool {
         ty.strings().into_iter().all(|(entry, _)| self.lowering.orders_entries(&known[entry..]))
     }
 
-    pub fn known(&mut self, var: Var) -> Known {
-        self.lowering.knowledge.of_var(&self.ir, &mut self.known, var)
+    pub fn known(&mut self, var: Var) -> ValueRange {
+        self.lowering.ranges.of_var(&self.ir, &mut self.known, var)
     }
 
-    /// Takes this to be known of the parameters, and gives them, or constants in their place. It comes before all else.
-    pub fn assume(&mut self, known: &[Known]) -> Vec<Var> {
+    /// Assumes these ranges of the parameters, and gives the parameters, with a constant for any whose range is one
+    /// value. It must be called before any code is built.
+    pub fn assume(&mut self, known: &[ValueRange]) -> Vec<Var> {
         self.known = known.to_vec();
         let parameters = itertools::zip_eq(self.ir.parameters(), known);
         parameters
@@ -161,7 +164,7 @@ impl<'l, 'a> Coder<'l, 'a> {
         conditions.iter().fold(always, |all, &condition| self.and(all, condition))
     }
 
-    /// A select, which is plain logic where it can be.
+    /// A select, or for `bool`s an `and` or an `or` where that does the same.
     pub fn select(&mut self, condition: Var, a: Var, b: Var) -> Var {
         if a == b || self.ir.ty(a) != Scalar::Bool || self.ir.as_constant(condition).is_some() {
             return self.ir.select(condition, a, b);

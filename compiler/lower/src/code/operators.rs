@@ -1,4 +1,4 @@
-//! The language's operators, in the core's operations.
+//! The language's operators on numbers and on tuples of them, in the core's operations.
 
 use gc_frontend::checked::{BinaryOp, UnaryOp};
 use gc_ir::{Binary, Compare, Op, Scalar, Unary, Var};

@@ -1,5 +1,7 @@
-//! Strings, as their leaves `[entry, skip, cut]`. Loops go through the text eight bytes at a time, and may look at
-//! bytes past a string's end, which then decide nothing.
+//! Comparing, hashing and searching strings.
+//!
+//! A string's leaves are `[entry, skip, cut]`: an entry of the run's text, and the bytes left out at its start and end.
+//! Loops go through the text eight bytes at a time. They may read bytes past a string's end, which then decide nothing.
 
 use gc_ir::{Binary, Compare, Op, Scalar, Unary, Var};
 
@@ -41,7 +43,7 @@ impl Coder<'_, '_> {
         let (early, differences) = (self.first_bytes(within), self.ir.binary(Binary::Xor, first, second));
         let changes = self.and(differences, early);
         let mixed = self.ir.binary(Binary::Xor, first, changes);
-        self.turned(mixed, within)
+        self.rotated(mixed, within)
     }
 
     pub(super) fn byte_at(&mut self, position: Var) -> Var {
@@ -52,11 +54,12 @@ impl Coder<'_, '_> {
 
     /// The byte of a word at an index that counts modulo 8.
     fn byte_of(&mut self, word: Var, index: Var) -> Var {
-        let turned = self.turned(word, index);
-        self.ir.cast(turned, Scalar::U8)
+        let rotated = self.rotated(word, index);
+        self.ir.cast(rotated, Scalar::U8)
     }
 
-    fn turned(&mut self, word: Var, bytes: Var) -> Var {
+    /// A word rotated so that the byte with this index, modulo 8, is the lowest.
+    fn rotated(&mut self, word: Var, bytes: Var) -> Var {
         let bits = self.with(Binary::Mul, bytes, 8);
         self.ir.binary(Binary::RotateRight, word, bits)
     }
@@ -83,7 +86,7 @@ impl Coder<'_, '_> {
         self.as_i64(width)
     }
 
-    /// Folds the words of some bytes, of which the last is filled up with zeros. There is at least one.
+    /// Folds the words of some bytes, the last of them padded with zeros. Even no bytes make one word.
     pub(super) fn fold_words(&mut self, bytes: Bytes, init: Var, step: impl FnOnce(&mut Self, Var, Var) -> Var) -> Var {
         let round = |coder: &mut Self, [position, total]: [Var; 2]| {
             let (word, left) = (coder.word_at(position), coder.subtract(bytes.end, position));
@@ -95,7 +98,7 @@ impl Coder<'_, '_> {
         self.iterate([bytes.start, init], round)[1]
     }
 
-    /// A `u64` that equal strings share.
+    /// The `u64` hash of a string's bytes.
     pub fn hash_string(&mut self, string: &[Var]) -> Var {
         let bytes = self.bytes(string);
         let len = self.subtract(bytes.end, bytes.start);
@@ -104,7 +107,7 @@ impl Coder<'_, '_> {
         self.fold_words(bytes, init, Self::mix)
     }
 
-    /// A hash that also depends on another `u64`.
+    /// Mixes another `u64` into a hash.
     pub fn mix(&mut self, hash: Var, word: Var) -> Var {
         let both = self.ir.binary(Binary::Xor, hash, word);
         let spread = self.with(Binary::Mul, both, 0x9e37_79b9_7f4a_7c15_u64 as i64);
@@ -112,7 +115,7 @@ impl Coder<'_, '_> {
         self.ir.binary(Binary::Xor, spread, high)
     }
 
-    /// An `i64` that is to 0 as `a` is to `b`.
+    /// An `i64` that is negative, 0 or positive as `a` is less than, equal to or greater than `b`.
     pub fn order_of_strings(&mut self, a: &[Var], b: &[Var]) -> Var {
         let [a, b] = [a, b].map(|string| self.bytes(string));
         let [a_len, b_len] = [a, b].map(|bytes| self.subtract(bytes.end, bytes.start));
@@ -137,8 +140,8 @@ impl Coder<'_, '_> {
         self.iterate([zero, zero], round)[1]
     }
 
-    /// The first position among some bytes where two given ones may stand, or else the end. Each comes with whether it
-    /// matters.
+    /// The first position among some bytes at which two `wanted` ones may follow each other, or else the end. Each
+    /// comes with whether it has to match.
     pub(super) fn seek(&mut self, bytes: Bytes, wanted: [(Var, Var); 2]) -> Var {
         let wanted = wanted.map(|(byte, matters)| {
             let [byte, matters] = [byte, matters].map(|value| self.ir.cast(value, Scalar::U64));

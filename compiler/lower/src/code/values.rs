@@ -1,4 +1,5 @@
-//! Chooses the code for an operation by the types of its operands.
+//! Chooses the code for an operator or cast by the types of its operands: plain numbers, decimals, dates, strings or
+//! optionals.
 
 use gc_frontend::checked::{BinaryOp, Element, UnaryOp};
 use gc_ir::{Binary, Compare, Op, Scalar, Var};
@@ -22,9 +23,9 @@ impl Coder<'_, '_> {
         optional
     }
 
-    /// Puts plain zeros for the side leaves of decimals and strings that are known to be 0, as those that come out of
-    /// a checked read are. The main leaf keeps the check alive.
-    pub(super) fn tidied(&mut self, ty: &Element, mut leaves: Vec<Var>) -> Vec<Var> {
+    /// Replaces the [`side_leaves`] that are known to be 0 by the literal 0, which a checked read does not give by
+    /// itself. The main leaf keeps that read's check alive.
+    pub(super) fn with_constant_zeros(&mut self, ty: &Element, mut leaves: Vec<Var>) -> Vec<Var> {
         for side in side_leaves(ty) {
             if self.known(leaves[side]).constant() == Some(0) {
                 leaves[side] = self.ir.constant(self.ir.ty(leaves[side]), 0);
@@ -83,7 +84,8 @@ impl Coder<'_, '_> {
         ranked.unwrap_or_else(|| [self.order_of_strings(a, b), self.ir.int(0)])
     }
 
-    /// The leaves of two values, with each string as one that compares as it does and two zeros.
+    /// The leaves of two values, ready to be compared one by one. Each string becomes an integer that compares as it
+    /// does, and two zeros.
     fn comparable(&mut self, ty: &Element, a: &[Var], b: &[Var]) -> [Vec<Var>; 2] {
         let mut sides = [a.to_vec(), b.to_vec()];
         for (entry, _) in ty.strings() {
@@ -115,7 +117,8 @@ impl Coder<'_, '_> {
     /// `Min` or `Max` of two values without an optional in them.
     pub fn extreme_of(&mut self, extreme: Binary, ty: &Element, a: &[Var], b: &[Var]) -> Vec<Var> {
         let [mut first, mut second] = self.comparable(ty, a, b);
-        // The strings that something else stands in for come along at the end.
+        // A string that an integer stands in for is appended to its value, so that the winner's own leaves can be
+        // restored.
         let hidden = ty.strings().into_iter().map(|(entry, _)| entry..entry + 3);
         let hidden: Vec<_> = hidden
             .filter(|leaves| first[leaves.start] != a[leaves.start] || second[leaves.start] != b[leaves.start])
@@ -149,7 +152,7 @@ impl Coder<'_, '_> {
     }
 }
 
-/// The positions of the leaves `high`, `skip` and `cut`.
+/// The positions of the leaves that are nearly always 0: a decimal's `high`, and a string's `skip` and `cut`.
 pub fn side_leaves(ty: &Element) -> Vec<usize> {
     let of_cell = |(cell, leaves): (&Element, std::ops::Range<usize>)| match cell.required() {
         Element::Decimal(_) => leaves.end - 2..leaves.end - 1,

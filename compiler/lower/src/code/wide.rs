@@ -1,4 +1,4 @@
-//! Integers of several `u64` words, the least significant first.
+//! Integers of several `u64` words, the least significant first, on which decimals are built.
 
 use gc_ir::{Binary, Compare, Scalar, Var};
 

@@ -1,9 +1,9 @@
-//! `Fold` and `Scan`, of whole arrays and along axes.
+//! `Fold` and `Scan`, of whole arrays and along axes, and the combiners of all the nodes that have one.
 
 use gc_frontend::checked::{Along, Bare, BinaryOp, Builtin, Closure, Element, Init, Ref};
 use gc_ir::{Combiner, Compare, Function, Kind, Scalar, Scan, Start, Var};
 
-use crate::analysis::ranges::{Known, either};
+use crate::analysis::ranges::{ValueRange, either};
 use crate::code::Coder;
 use crate::emit::text;
 use crate::{Lowering, Value};
@@ -11,41 +11,46 @@ use crate::{Lowering, Value};
 pub const NOTHING_TO_FOLD: &str = "there is nothing to fold, and no `init`";
 
 impl Lowering<'_> {
-    /// For operands of which nothing is known.
+    /// The combiner of `f`, for operands that may have any value.
     pub fn combiner(&mut self, f: &Closure, commutative: bool) -> Combiner {
-        self.combiner_of(f, commutative, f.gives().leaves().into_iter().map(Known::any).collect()).0
+        self.combiner_of(f, commutative, f.gives().leaves().into_iter().map(ValueRange::any).collect()).0
     }
 
-    /// For the elements of an array and an `init`. It also gives what is known of all results.
+    /// The combiner of `f`, for the elements of an array and an `init`, and the ranges of its results.
     pub fn combiner_over(
         &mut self,
         f: &Closure,
         commutative: bool,
         array: &Value,
         init: Option<&Function>,
-    ) -> (Combiner, Vec<Known>) {
+    ) -> (Combiner, Vec<ValueRange>) {
         let elements = self.known_of_all(&array.leaves);
         let known = init.map(|init| either(&elements, &self.known_results(init)));
         self.combiner_of(f, commutative, known.unwrap_or(elements))
     }
 
-    pub fn combiner_of(&mut self, f: &Closure, commutative: bool, known: Vec<Known>) -> (Combiner, Vec<Known>) {
+    pub fn combiner_of(
+        &mut self,
+        f: &Closure,
+        commutative: bool,
+        known: Vec<ValueRange>,
+    ) -> (Combiner, Vec<ValueRange>) {
         let (ty, is_extreme) = (f.gives(), matches!(f.bare, Some(Bare::Builtin(Builtin::Min | Builtin::Max))));
         // Only code for table values gains from what is known.
-        let known = if ty.has_table_values() { known } else { ty.leaves().into_iter().map(Known::any).collect() };
+        let known = if ty.has_table_values() { known } else { ty.leaves().into_iter().map(ValueRange::any).collect() };
         self.combining(&ty.leaves(), known, commutative || is_extreme, |coder, a, b| coder.call(f, vec![a, b], &[]))
     }
 
-    /// The combiner that `body` computes, for elements of which something is `known`. It assumes as much of that as
-    /// holds for its own results too, and gives that.
+    /// The combiner that `body` computes, for elements in the `known` ranges. Its own results are operands too, so the
+    /// ranges are widened until they cover those, and are then returned.
     pub fn combining(
         &mut self,
         types: &[Scalar],
-        known: Vec<Known>,
+        known: Vec<ValueRange>,
         commutative: bool,
         body: impl Fn(&mut Coder, Vec<Var>, Vec<Var>) -> Vec<Var>,
-    ) -> (Combiner, Vec<Known>) {
-        let mut known = either(&known, &vec![Known::ZERO; types.len()]);
+    ) -> (Combiner, Vec<ValueRange>) {
+        let mut known = either(&known, &vec![ValueRange::ZERO; types.len()]);
         loop {
             let mut results = Vec::new();
             let function = self.function(&types.repeat(2), |coder| {
@@ -56,8 +61,8 @@ impl Lowering<'_> {
                 combined
             });
             let weaker = itertools::izip!(types, &known, results);
-            let weaker =
-                weaker.map(|(&ty, &before, after)| if before.or(after) == before { before } else { Known::any(ty) });
+            let weaker = weaker
+                .map(|(&ty, &before, after)| if before.or(after) == before { before } else { ValueRange::any(ty) });
             let weaker: Vec<_> = weaker.collect();
             if weaker == known {
                 return (Combiner::new(function, commutative), known);
@@ -150,14 +155,15 @@ impl Lowering<'_> {
             Along::Axis(axis) => {
                 let mut axes: Vec<_> = (0..over.rank).collect();
                 axes.swap(axis, over.rank - 1);
-                let rows = self.transposed(self.parts("rows", &over.element), &array, &axes);
-                let scanned = self.scan_rows(self.parts("scanned", &over.element), &over.element, &rows, scan);
+                let rows = self.transposed(self.temporary_names("rows", &over.element), &array, &axes);
+                let scanned =
+                    self.scan_rows(self.temporary_names("scanned", &over.element), &over.element, &rows, scan);
                 self.transposed(names, &scanned, &axes)
             }
         }
     }
 
-    /// One scan of all rows, which starts anew at each.
+    /// Scans every row, as one scan of the whole array that starts anew at each row.
     fn scan_rows(&mut self, names: Vec<String>, element: &Element, array: &Value, scan: Scan) -> Value {
         let (axis, reverse) = (array.shape.len() - 1, scan.reverse);
         let length = self.canonical(array.shape[axis]);

@@ -1,10 +1,14 @@
 //! Checks, `If` and `Loop`.
+//!
+//! A loop carries only the parts of its state that change, and keeps integer scalars on the host where it can. Which
+//! parts change is known only once the body is lowered. So lowering guesses that none do, and starts again with weaker
+//! guesses until the body bears them out.
 
 use std::collections::HashMap;
 use std::mem;
 
 use gc_frontend::checked::{self, Check, Code, Ref};
-use gc_frontend::regions::Step;
+use gc_frontend::regions::Occurrence;
 use gc_ir::{Array, ArrayId, Carried, Fault, Function, Kind, NodeId, Region, Size, SizeId};
 use itertools::izip;
 
@@ -15,14 +19,15 @@ use crate::{Lowering, Value};
 /// After so many wrong guesses about one loop, all of its state is taken to change.
 const MOST_GUESSES: usize = 16;
 
-/// What is assumed of one part of a loop's state. It starts hopeful and only ever weakens, also from one lowering of
-/// an outer loop to the next, so nested loops take polynomial time.
+/// What is assumed to change in one part of a loop's state. A guess only ever weakens, also from one lowering of an
+/// outer loop to the next, so nested loops take polynomial time.
 #[derive(Clone, PartialEq)]
-pub struct Guess {
+pub struct StateGuess {
     extents_change: Vec<bool>,
     leaves: Vec<Change>,
 }
 
+/// Whether a leaf changes from round to round, and where its new value is computed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Change {
     Never,
@@ -30,13 +35,13 @@ enum Change {
     OnDevice,
 }
 
-/// One part of a loop's state, as the loop's node holds it.
-struct Held {
+/// One part of a loop's state, as the core graph's `Loop` carries it.
+struct CarriedState {
     shape: Vec<SizeId>,
-    leaves: Vec<Leaf>,
+    leaves: Vec<StateLeaf>,
 }
 
-enum Leaf {
+enum StateLeaf {
     Array(ArrayId),
     Size(SizeId),
 }
@@ -44,7 +49,7 @@ enum Leaf {
 impl Lowering<'_> {
     pub fn checks(&mut self, checks: &[Check], gate: bool) {
         for Check { message, condition } in checks {
-            self.place = format!("in the check \"{message}\"");
+            self.fault_prefix = format!("in the check \"{message}\"");
             let condition = self.condition(condition);
             let fault = self.graph.symbols.add_fault(Fault(vec![text(format!("check failed: {message}"))]));
             self.require_with(condition, fault, Vec::new(), gate);
@@ -55,7 +60,7 @@ impl Lowering<'_> {
         self.host_size("condition", |coder| coder.evaluate(code)[0])
     }
 
-    /// Collects the nodes that `body` appends. What they establish holds only among them.
+    /// Collects the nodes that `body` appends, as a region. What is learnt of sizes in it is forgotten afterwards.
     pub fn within<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> (Vec<NodeId>, T) {
         let (outer, facts) = (mem::take(&mut self.graph.body), self.facts.mark());
         let result = body(self);
@@ -63,11 +68,12 @@ impl Lowering<'_> {
         (mem::replace(&mut self.graph.body, outer), result)
     }
 
-    pub fn branch(&mut self, step: Step, condition: &Code, sources: [&Ref; 2]) -> Value {
+    /// Lowers an `If`.
+    pub fn branch(&mut self, step: Occurrence, condition: &Code, sources: [&Ref; 2]) -> Value {
         let condition = self.condition(condition);
         let arm = |lowering: &mut Self, index: usize| {
             lowering.region(step.inner(index));
-            lowering.focus(step.node);
+            lowering.name_after(step.node);
             lowering.value(sources[index])
         };
         if let Some(constant) = self.constant_of(condition) {
@@ -83,7 +89,8 @@ impl Lowering<'_> {
         self.either(condition, arms, |_| names.next().expect("each leaf has a name")).remove(0)
     }
 
-    /// The values that one of two regions gives. `name` is asked for each leaf in turn, with the first region's.
+    /// Adds an `If` of two regions, and gives the values of the chosen one. `name` names each result, given the first
+    /// region's array.
     pub fn either(
         &mut self,
         condition: SizeId,
@@ -139,13 +146,13 @@ impl Lowering<'_> {
         self.sizes().intern(Size::Carried(node, carried.sizes.len() - 1))
     }
 
-    /// Leaves the results as the values of the state's nodes.
-    pub fn repeat(&mut self, step: Step, repeat: &checked::Loop) {
+    /// Lowers a `Loop`. Afterwards the state's nodes have the values that it ends with.
+    pub fn repeat(&mut self, step: Occurrence, repeat: &checked::Loop) {
         let initial: Vec<_> = repeat.state.iter().map(|state| self.value(&state.initial)).collect();
         self.set_state(repeat, initial.clone());
         let enter = self.condition(&repeat.condition);
         let guess_all = |change| {
-            let guess = |value: &Value| Guess {
+            let guess = |value: &Value| StateGuess {
                 extents_change: vec![change == Change::OnDevice; value.shape.len()],
                 leaves: vec![change; value.leaves.len()],
             };
@@ -162,19 +169,19 @@ impl Lowering<'_> {
         self.guesses.insert(step.node, guesses);
     }
 
-    /// Lowers a loop if the guesses prove right. Otherwise it leaves no trace, and gives weaker ones.
+    /// Lowers a loop if the guesses prove right. Otherwise it undoes all that it added, and gives weaker guesses.
     fn attempt(
         &mut self,
-        step: Step,
+        step: Occurrence,
         repeat: &checked::Loop,
         enter: SizeId,
         initial: &[Value],
-        guesses: &[Guess],
-    ) -> Result<(), Vec<Guess>> {
+        guesses: &[StateGuess],
+    ) -> Result<(), Vec<StateGuess>> {
         let symbols = &self.graph.symbols;
         let (arrays, sizes, faults) = (symbols.arrays.len(), symbols.sizes.count(), symbols.faults.len());
         let (prepared, facts) = (symbols.prepared.len(), self.facts.mark());
-        // Its kind is known only once the body is, and the body names it.
+        // The body refers to the loop's node, so that is created first and gets its real kind afterwards.
         let node = self.create(&[], Function::default(), Kind::Generate);
         let mut init = Carried::default();
         let held = izip!(&repeat.state, initial, guesses)
@@ -185,7 +192,7 @@ impl Lowering<'_> {
             Ok((gives, again)) => {
                 self.graph.nodes[node].kind = Kind::Loop { init, enter, body: Region { nodes, gives }, again };
                 self.graph.body.push(node);
-                self.show_state(repeat, &held);
+                self.define_state(repeat, &held);
                 Ok(())
             }
             Err(weaker) => {
@@ -196,16 +203,23 @@ impl Lowering<'_> {
                 self.graph.symbols.prepared.truncate(prepared);
                 self.graph.symbols.text.truncate(arrays);
                 self.assumptions.retain(|condition| condition.index() < sizes);
-                self.symbolic.truncate(arrays, sizes);
-                self.knowledge.truncate(arrays, sizes);
+                self.host_sizes.truncate(arrays, sizes);
+                self.ranges.truncate(arrays, sizes);
                 self.facts.forget_since(facts);
                 Err(weaker)
             }
         }
     }
 
-    /// Makes what changes of one part of the state a part of the loop's node.
-    fn hold(&mut self, node: NodeId, init: &mut Carried, state: checked::NodeId, first: &Value, guess: &Guess) -> Held {
+    /// Adds the changing leaves and extents of one part of the state to what the loop's node carries.
+    fn hold(
+        &mut self,
+        node: NodeId,
+        init: &mut Carried,
+        state: checked::NodeId,
+        first: &Value,
+        guess: &StateGuess,
+    ) -> CarriedState {
         let mut shape = first.shape.clone();
         for (extent, _) in shape.iter_mut().zip(&guess.extents_change).filter(|(_, changes)| **changes) {
             *extent = self.carry(node, init, *extent);
@@ -214,31 +228,36 @@ impl Lowering<'_> {
         let state = &self.source[state];
         let leaves =
             izip!(&first.leaves, &guess.leaves, state.element.leaf_paths()).map(|(&leaf, change, path)| match change {
-                Change::Never => Leaf::Array(leaf),
+                Change::Never => StateLeaf::Array(leaf),
                 Change::OnHost => {
                     let size = self.size_of(leaf).expect("it was seen to be a size");
-                    Leaf::Size(self.carry(node, init, size))
+                    StateLeaf::Size(self.carry(node, init, size))
                 }
                 Change::OnDevice => {
                     init.arrays.push(leaf);
-                    Leaf::Array(self.add_result(node, format!("{}{path}", state.name), self.array(leaf).ty, &shape))
+                    StateLeaf::Array(self.add_result(
+                        node,
+                        format!("{}{path}", state.name),
+                        self.array(leaf).ty,
+                        &shape,
+                    ))
                 }
             });
-        Held { leaves: leaves.collect(), shape }
+        CarriedState { leaves: leaves.collect(), shape }
     }
 
     /// Lowers the body, and gives the next state and whether to go again, or else weaker guesses.
     fn round(
         &mut self,
-        step: Step,
+        step: Occurrence,
         repeat: &checked::Loop,
-        held: &[Held],
+        held: &[CarriedState],
         initial: &[Value],
-        guesses: &[Guess],
-    ) -> Result<(Carried, SizeId), Vec<Guess>> {
-        self.show_state(repeat, held);
+        guesses: &[StateGuess],
+    ) -> Result<(Carried, SizeId), Vec<StateGuess>> {
+        self.define_state(repeat, held);
         self.region(step.inner(0));
-        self.focus(step.node);
+        self.name_after(step.node);
         let next = repeat.state.iter().map(|state| match &state.next {
             Some(next) => self.value(next),
             None => self.whole(state.node).clone(),
@@ -265,7 +284,7 @@ impl Lowering<'_> {
     }
 
     /// A guess that also covers a round that gave `next`.
-    fn weaken(&mut self, guess: &Guess, initial: &Value, next: &Value) -> Guess {
+    fn weaken(&mut self, guess: &StateGuess, initial: &Value, next: &Value) -> StateGuess {
         let extents = izip!(&guess.extents_change, self.shape_of(initial), self.shape_of(next));
         let extents_change: Vec<_> = extents.map(|(&changes, first, next)| changes || first != next).collect();
         let leaves = izip!(&guess.leaves, &initial.leaves, &next.leaves).map(|(&change, &first, &next)| {
@@ -276,17 +295,17 @@ impl Lowering<'_> {
                 _ => Change::OnDevice,
             }
         });
-        Guess { leaves: leaves.collect(), extents_change }
+        StateGuess { leaves: leaves.collect(), extents_change }
     }
 
-    /// Lets the nodes that come next read what the loop's node holds.
-    fn show_state(&mut self, repeat: &checked::Loop, held: &[Held]) {
+    /// Gives the state's nodes the values that the loop's node carries.
+    fn define_state(&mut self, repeat: &checked::Loop, held: &[CarriedState]) {
         let values = repeat.state.iter().zip(held).map(|(state, held)| {
             let state = &self.source[state.node];
             let leaves = izip!(&held.leaves, state.element.leaf_paths(), state.element.leaves());
             let leaves = leaves.map(|(leaf, path, ty)| match *leaf {
-                Leaf::Array(array) => array,
-                Leaf::Size(size) => self.scalar_of(size, format!("{}{path}", state.name), ty),
+                StateLeaf::Array(array) => array,
+                StateLeaf::Size(size) => self.scalar_of(size, format!("{}{path}", state.name), ty),
             });
             Value { shape: held.shape.clone(), leaves: leaves.collect() }
         });

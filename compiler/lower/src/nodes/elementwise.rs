@@ -20,7 +20,7 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    /// `f` of the arrays' elements over a shape that all of them cover, or that is `equal` to theirs.
+    /// `f` of the arrays' elements over a shape that all of them cover. `equal` says that it is exactly their shape.
     pub fn map(&mut self, over: &[Ref], shape: &[SizeId], equal: bool, f: &Closure) -> Value {
         let arrays: Vec<_> = over.iter().map(|source| self.value(source)).collect();
         // A `ZipWith` may cut rows short, and then the positions of an array are not those of the result.
@@ -54,14 +54,14 @@ impl<'a> Lowering<'a> {
 fn pick(coder: &mut Coder, choices: &[Var], position: Var) -> Var {
     let table = choices.iter().map(|&choice| coder.ir.as_constant(choice)).collect::<Vec<_>>();
     let first = choices.iter().zip(&table).find(|(_, bits)| bits.is_some()).map_or(choices[0], |(&choice, _)| choice);
-    let mut picked = first;
+    let mut chosen = first;
     if table.iter().flatten().any(|&bits| Some(bits) != coder.ir.as_constant(first)) {
         let table = table.iter().map(|bits| bits.unwrap_or(0)).collect();
-        picked = coder.ir.op(coder.ir.ty(first), Op::Lookup(table, position));
+        chosen = coder.ir.op(coder.ir.ty(first), Op::Lookup(table, position));
     }
     for (index, &choice) in choices.iter().enumerate().filter(|&(index, _)| table[index].is_none()) {
         let here = coder.compare_with(Compare::Equal, position, index as i64);
-        picked = coder.ir.select(here, choice, picked);
+        chosen = coder.ir.select(here, choice, chosen);
     }
-    picked
+    chosen
 }

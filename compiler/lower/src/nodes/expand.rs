@@ -1,4 +1,5 @@
-//! `Expand`: each result searches for the element that it comes from, so no count is too large for one thread.
+//! `Expand`, as a scan of the counts and then a binary search by each result for the element that it comes from, its
+//! owner. The work is thus spread evenly, however large one count is. Joins and sparse matrices use the same search.
 
 use gc_frontend::checked::{Closure, Ref};
 use gc_ir::{Binary, Combiner, Compare, Operator, Scalar, Size, SizeId, Start, Var};
@@ -8,7 +9,8 @@ use crate::code::Coder;
 use crate::emit::{number, text};
 use crate::{Lowering, Value};
 
-/// One result in two to this power searches all the elements. Those between search only between their owners.
+/// Only every 32nd result searches all the elements. The others search between the owners of the two nearest such
+/// results.
 const STRIDE_BITS: i64 = 5;
 
 /// Where the results of each element start, and how many there are in all.
@@ -29,6 +31,7 @@ impl Expansion {
 /// Finds the element that a result comes from.
 pub struct Owners {
     starts: Value,
+    /// The owner of every 32nd result.
     samples: Value,
 }
 
@@ -46,7 +49,7 @@ impl Lowering<'_> {
         let array = self.value(over);
         let shape = self.shape_of(&array);
         let length = self.sizes().product(&shape);
-        let counts = self.generate(vec![self.part("counts")], &shape, |coder| {
+        let counts = self.generate(vec![self.temporary_name("counts")], &shape, |coder| {
             let written = coder.call_on_current(count, &array)[0];
             let (ty, count, zero) = (coder.ir.ty(written), coder.saturated(written), coder.ir.int(0));
             let valid = if ty.is_signed() {
@@ -57,7 +60,7 @@ impl Lowering<'_> {
             let message = [text("the count "), number(ty), text(" is negative")];
             coder.or_fail(valid, message, &[count], |coder| vec![coder.with(Binary::Min, count, TOO_MANY)])
         });
-        let counts = self.reshaped(vec![self.part("flat_counts")], &counts, &[length]);
+        let counts = self.reshaped(vec![self.temporary_name("flat_counts")], &counts, &[length]);
         let expansion = self.expansion(&counts);
         self.require_countable(&[expansion.total]);
 
@@ -70,18 +73,18 @@ impl Lowering<'_> {
         })
     }
 
-    /// Of `i64` counts, of rank 1.
+    /// Numbers the results, from `i64` counts of rank 1.
     pub fn expansion(&mut self, counts: &Value) -> Expansion {
         let starts = self.exclusive_sums("starts", &counts.shape, |coder| coder.current(counts)[0]);
         let total = self.total(counts).leaves[0];
         Expansion { starts, total: self.sizes().intern(Size::Scalar(total)) }
     }
 
-    /// For `total` results of `length` elements, whose first results are at `starts`.
+    /// Prepares the search, for `total` results of `length` elements whose first results are at `starts`.
     pub fn owners(&mut self, starts: &Value, length: SizeId, total: SizeId) -> Owners {
         let samples = self.sizes().apply_constant(Operator::Div, total, 1 << STRIDE_BITS);
         let samples = self.sizes().apply_constant(Operator::Add, samples, 2);
-        let samples = self.generate(vec![self.part("owners")], &[samples], |coder| {
+        let samples = self.generate(vec![self.temporary_name("owners")], &[samples], |coder| {
             let position = coder.with(Binary::Shl, coder.indices()[0], STRIDE_BITS);
             let (first, length) = (coder.ir.int(0), coder.size(length));
             let last = coder.offset(length, -1);
@@ -99,7 +102,7 @@ impl Lowering<'_> {
             vec![coder.add(fitting, operands[1])]
         });
         let zero = self.function(&[], |coder| vec![coder.ir.int(0)]);
-        self.folded(vec![self.part("total")], counts, None, Combiner::new(sum, true), Start::Init(zero))
+        self.folded(vec![self.temporary_name("total")], counts, None, Combiner::new(sum, true), Start::Init(zero))
     }
 }
 

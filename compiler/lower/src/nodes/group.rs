@@ -1,12 +1,12 @@
-//! `GroupBy`: a scatter of the rows' terms to the slots of a table, and a filter of the slots that have any. Without a
-//! key it is a fold.
+//! `GroupBy`: a scatter of each row's terms to its key's slot in a table, and then a filter of the slots that have any
+//! rows. Without a key it is a fold. [`physical`](crate::physical) chooses the table and the totals.
 
 use gc_frontend::checked::{AggregateKind, Closure, Element, GroupBy};
 use gc_ir::{Binary, Combiner, Compare, Scalar, Var};
 
-use crate::analysis::ranges::Known;
+use crate::analysis::ranges::ValueRange;
 use crate::code::Coder;
-use crate::physical::aggregates::{Recipe, Terms, has_limbs, is_integer_sum, needs_count};
+use crate::physical::aggregates::{AggregateRecipe, Terms, has_limbs, is_integer_sum, needs_count};
 use crate::physical::group::Keyed;
 use crate::physical::key_table::combined;
 use crate::{Lowering, Value};
@@ -64,12 +64,15 @@ impl Lowering<'_> {
         self.summaries(element, keyed.as_ref(), totals, types.len(), &recipes)
     }
 
-    /// A function of each row.
+    /// Adds an array of `f` of each row.
     pub fn mapped(&mut self, part: &str, f: &Closure, rows: &Value) -> Value {
-        self.generate(self.parts(part, f.gives()), &self.shape_of(rows), |coder| coder.call_on_current(f, rows))
+        self.generate(self.temporary_names(part, f.gives()), &self.shape_of(rows), |coder| {
+            coder.call_on_current(f, rows)
+        })
     }
 
-    /// Gives each pair of a key and a value a slot of another table, and counts those of each key.
+    /// Counts the distinct values of each group. Each pair of a key and a value gets a slot in a second table, and each
+    /// used slot adds 1 to its key's count.
     fn count_distinct(&mut self, keyed: Option<&Keyed>, ty: &Element, values: &Value) -> Value {
         let key_leaves = keyed.map_or(&[][..], |keyed| &keyed.keys.leaves);
         let pair = Element::Tuple(keyed.map(|keyed| keyed.ty).into_iter().chain([ty]).cloned().collect());
@@ -97,26 +100,31 @@ impl Lowering<'_> {
         self.totals(keyed.map(|keyed| &keyed.table), &is_used.shape, used, (sum, &[0]), false)
     }
 
-    /// The node's value. After the first `shared` totals come the aggregates that have no recipe.
+    /// The node's value, from the totals. The first `shared` of those belong to the recipes, and the rest are the
+    /// counts of distinct values.
     fn summaries(
         &mut self,
         element: &Element,
         keyed: Option<&Keyed>,
         totals: Vec<gc_ir::ArrayId>,
         shared: usize,
-        recipes: &[Option<Recipe>],
+        recipes: &[Option<AggregateRecipe>],
     ) -> Value {
         let mut groups = Value { shape: keyed.iter().map(|keyed| keyed.table.slots).collect(), leaves: totals };
         if keyed.is_some() {
-            let names =
-                groups.leaves.iter().map(|&leaf| self.array(leaf).name.clone()).chain([self.part("slot")]).collect();
+            let names = groups
+                .leaves
+                .iter()
+                .map(|&leaf| self.array(leaf).name.clone())
+                .chain([self.temporary_name("slot")])
+                .collect();
             groups = self.compact(names, &groups.shape, |coder| {
                 let totals = coder.current(&groups);
                 [vec![coder.compare_with(Compare::NotEqual, totals[0], 0)], totals, coder.indices()].concat()
             });
         }
-        // What is known of each leaf from the values that it is one of.
-        let mut picked: Vec<_> =
+        // A key, `Min` or `Max` is one of the rows' values, so it has their range.
+        let mut inherited: Vec<_> =
             keyed.iter().flat_map(|keyed| self.known_of_all(&keyed.keys.leaves)).map(Some).collect();
         let summaries = self.generate(self.names(element), &groups.shape, |coder| {
             let totals = if keyed.is_some() { coder.current(&groups) } else { coder.read(&groups, &[]) };
@@ -128,16 +136,16 @@ impl Lowering<'_> {
                     || distinct.next().into_iter().copied().collect(),
                     |recipe| recipe.finish(coder, &totals),
                 ));
-                picked.extend(recipe.iter().filter_map(Recipe::known).flatten().map(Some));
-                picked.resize(leaves.len(), None);
+                inherited.extend(recipe.iter().filter_map(AggregateRecipe::known).flatten().map(Some));
+                inherited.resize(leaves.len(), None);
             }
             leaves
         });
-        let known: Vec<Known> = summaries
+        let known: Vec<ValueRange> = summaries
             .leaves
             .iter()
-            .zip(picked)
-            .map(|(&leaf, picked)| picked.unwrap_or_else(|| self.known(leaf)))
+            .zip(inherited)
+            .map(|(&leaf, inherited)| inherited.unwrap_or_else(|| self.known(leaf)))
             .collect();
         self.set_known(&summaries.leaves, &known);
         summaries

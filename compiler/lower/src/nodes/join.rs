@@ -1,10 +1,10 @@
 //! `Join`: what each kind gives, from the pairs of matching rows. [`physical::join`](crate::physical::join) finds those.
 
-use gc_frontend::checked::{Join, JoinKind};
+use gc_frontend::checked::{Join, JoinKind, LEFT, RIGHT};
 use gc_ir::Var;
 
 use crate::code::Coder;
-use crate::physical::join::{Joining, LEFT, RIGHT};
+use crate::physical::join::Joining;
 use crate::{Lowering, Value};
 
 impl Lowering<'_> {
@@ -29,11 +29,11 @@ impl Lowering<'_> {
         let (pairs, lone_left) = self.pairs(j);
         let lone_right = join.kind.may_miss()[LEFT].then(|| {
             let is_paired = self.marks(j.rows[RIGHT].shape[0], &pairs.right, pairs.has_right.as_ref());
-            self.rows_where(self.parts("lone_right", &join.right.element), &j.rows[RIGHT], &is_paired, false)
+            self.rows_where(self.temporary_names("lone_right", &join.right.element), &j.rows[RIGHT], &is_paired, false)
         });
         let is_whole = lone_left.is_none() && lone_right.is_none();
         let paired = self.generate(
-            if is_whole { names.clone() } else { self.parts("pairs", join.f.gives()) },
+            if is_whole { names.clone() } else { self.temporary_names("pairs", join.f.gives()) },
             &pairs.left.shape,
             |coder| {
                 let (always, row) = (coder.ir.boolean(true), coder.current(&pairs.right));
@@ -51,19 +51,23 @@ impl Lowering<'_> {
         for (side, lone) in
             [lone_left, lone_right].into_iter().enumerate().filter_map(|(side, lone)| Some((side, lone?)))
         {
-            parts.push(self.generate(self.parts(["left", "right"][side], join.f.gives()), &lone.shape, |coder| {
-                let mut rows = [&join.left, &join.right]
-                    .map(|side| (coder.ir.zeros(&side.element.leaves()), coder.ir.boolean(false)));
-                rows[side] = (coder.current(&lone), coder.ir.boolean(true));
-                j.result(coder, rows)
-            }));
+            parts.push(self.generate(
+                self.temporary_names(["left", "right"][side], join.f.gives()),
+                &lone.shape,
+                |coder| {
+                    let mut rows = [&join.left, &join.right]
+                        .map(|side| (coder.ir.zeros(&side.element.leaves()), coder.ir.boolean(false)));
+                    rows[side] = (coder.current(&lone), coder.ir.boolean(true));
+                    j.result(coder, rows)
+                },
+            ));
         }
         if is_whole { parts.remove(0) } else { self.concatenated(names, self.shape_of(&parts[0]), parts, 0) }
     }
 }
 
 impl Joining<'_> {
-    /// `f` of two rows, each with whether it is there. One that is not has zeros.
+    /// `f` of two rows, each with whether it is there. A missing row's leaves are zeros.
     fn result(&self, coder: &mut Coder, rows: [(Vec<Var>, Var); 2]) -> Vec<Var> {
         let sides = itertools::izip!(rows, [&self.join.left, &self.join.right], self.join.kind.may_miss());
         let seen = sides.map(

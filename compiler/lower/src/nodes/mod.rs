@@ -15,14 +15,14 @@ pub mod sparse;
 mod sum;
 
 use gc_frontend::checked::{self, NodeKind};
-use gc_frontend::regions::Step;
+use gc_frontend::regions::Occurrence;
 use gc_ir::Size;
 
 use crate::{Lowering, Value};
 
 impl Lowering<'_> {
     /// `None` for a node that has no value.
-    pub fn node(&mut self, step: Step) -> Option<Value> {
+    pub fn node(&mut self, step: Occurrence) -> Option<Value> {
         let node = &self.source[step.node];
         let element = &node.element;
         Some(match &node.kind {

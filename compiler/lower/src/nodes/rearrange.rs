@@ -1,4 +1,5 @@
-//! The nodes that only move elements: `Reshape`, `Transpose`, `Slice` and `Concat`.
+//! The nodes that only move elements: `Reshape`, `Transpose`, `Slice` and `Concat`. Each is a `Generate` of index
+//! arithmetic, so it fuses into its reader.
 
 use gc_frontend::checked::{Code, NodeKind, Ref};
 use gc_ir::{Compare, FaultPart, Operator, SizeId, Var};
@@ -76,7 +77,7 @@ impl Lowering<'_> {
         self.concatenated(self.names(&over[0].element), shape, arrays, axis)
     }
 
-    /// The arrays have this shape, but along `axis`.
+    /// Joins arrays that have this shape, except along `axis`.
     pub fn concatenated(
         &mut self,
         names: Vec<String>,

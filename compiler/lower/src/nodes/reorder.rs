@@ -1,4 +1,5 @@
-//! `Scatter` and `Sort`.
+//! `Scatter` and `Sort`, which the core graph has too. What is left to do here is to check a scatter's positions, and
+//! to turn a sort's keys into columns of plain numbers.
 
 use gc_frontend::checked::{Closure, Element, Ref, SortKey};
 use gc_ir::{ArrayId, Function, Key, Kind, Scatter, SizeId, Sort, Var};
@@ -8,8 +9,9 @@ use crate::code::Coder;
 use crate::physical::key_table::combined;
 use crate::{Lowering, Value};
 
-/// What rows are sorted by, in turn: one number, or the leaves of a string that is compared by its bytes.
-struct Term {
+/// One of the things that rows are sorted by, in turn: a number, or the leaves of a string that is compared by its
+/// bytes.
+struct SortTerm {
     leaves: Vec<ArrayId>,
     descending: bool,
 }
@@ -34,14 +36,14 @@ impl Lowering<'_> {
         let array = self.value(over);
         let terms: Vec<_> = by.iter().enumerate().flat_map(|(number, key)| self.terms(number, key, &array)).collect();
         let (mut columns, mut names, mut keys) = (array.leaves.clone(), self.names(&over.element), Vec::new());
-        for Term { leaves, descending } in &terms {
+        for SortTerm { leaves, descending } in &terms {
             for &leaf in leaves.iter().filter(|&&leaf| self.known(leaf).constant().is_none()) {
                 let column = columns.iter().position(|&column| column == leaf).unwrap_or_else(|| {
                     columns.push(leaf);
                     names.push(format!("{}.sorted", self.array(leaf).name));
                     columns.len() - 1
                 });
-                // A column that has had its say decides nothing more.
+                // A column that is already a key cannot break any more ties.
                 if keys.iter().all(|key: &Key| key.column != column) {
                     keys.push(Key { column, descending: *descending });
                 }
@@ -57,26 +59,27 @@ impl Lowering<'_> {
         sorted
     }
 
-    fn terms(&mut self, number: usize, SortKey { key, descending }: &SortKey, array: &Value) -> Vec<Term> {
+    fn terms(&mut self, number: usize, SortKey { key, descending }: &SortKey, array: &Value) -> Vec<SortTerm> {
         let (ty, mut terms) = (key.gives(), Vec::new());
-        let keys = self
-            .generate(self.parts(&format!("key{number}"), ty), &array.shape, |coder| coder.call_on_current(key, array));
+        let keys = self.generate(self.temporary_names(&format!("key{number}"), ty), &array.shape, |coder| {
+            coder.call_on_current(key, array)
+        });
         for (cell, range) in ty.cells() {
             let (nulls, value) = keys.leaves[range].split_at(usize::from(cell.is_optional()));
-            terms.extend(nulls.iter().map(|&is_null| Term { leaves: vec![is_null], descending: false }));
+            terms.extend(nulls.iter().map(|&is_null| SortTerm { leaves: vec![is_null], descending: false }));
             let is_text = *cell.required() == Element::Str && !self.orders_entries(&self.known_of_all(value));
             let parts = value.chunks(if is_text { value.len() } else { 1 });
-            terms.extend(parts.map(|leaves| Term { leaves: leaves.to_vec(), descending: *descending }));
+            terms.extend(parts.map(|leaves| SortTerm { leaves: leaves.to_vec(), descending: *descending }));
         }
         terms
     }
 
     /// A [`Sort::precedes`] of these columns.
-    fn precedes(&mut self, terms: &[Term], columns: &[ArrayId]) -> Function {
+    fn precedes(&mut self, terms: &[SortTerm], columns: &[ArrayId]) -> Function {
         self.function(&self.types(columns).repeat(2), |coder| {
             let parameters = coder.ir.parameters();
             let (mut is_before, mut ties) = (coder.ir.boolean(false), coder.ir.boolean(true));
-            for Term { leaves, descending } in terms {
+            for SortTerm { leaves, descending } in terms {
                 let [a, b] = [*descending, !descending].map(|is_second| {
                     let row = &parameters[usize::from(is_second) * columns.len()..];
                     let leaf = |leaf: &ArrayId| match columns.iter().position(|column| column == leaf) {
@@ -100,7 +103,8 @@ impl Lowering<'_> {
         })
     }
 
-    /// The first `count` elements of what `sort` gave, from a sort that stops there. The whole one is left unread.
+    /// The first `count` elements of a sorted value, from a second sort that stops there. Nothing then reads the whole
+    /// sort, so it is dropped.
     pub fn first_sorted(&mut self, sorted: &Value, count: SizeId) -> Value {
         let node = sorted.leaves.first().and_then(|&leaf| self.array(leaf).node).map(|node| &self.graph.nodes[node]);
         // A sort by constants has no node, and its leaves may come from anywhere.

@@ -26,7 +26,7 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    /// A scan that starts anew wherever `is_first` holds, which it must where the whole scan starts.
+    /// A scan that starts anew wherever `is_first` holds. That must include the element at which the whole scan starts.
     pub fn segmented_scan(
         &mut self,
         names: Vec<String>,
@@ -44,7 +44,7 @@ impl<'a> Lowering<'a> {
             }),
             ..scan
         };
-        let flat_names = if exclusive { self.parts("running", element) } else { names.clone() };
+        let flat_names = if exclusive { self.temporary_names("running", element) } else { names.clone() };
         let running = self.flagged_scan(flat_names, &shape, flat, |coder| {
             let (first, value) = (is_first(coder), coder.current(array));
             let Some(init) = init else { return (first, value) };
@@ -61,7 +61,8 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    /// Combines pairs of a flag and a value: a flagged value hides all that the scan met before it.
+    /// The combiner of pairs of a flag and a value, in which a flagged value discards all that the scan met before it.
+    /// Unlike [`gc_ir::Monoid::restarting`] it needs no identity.
     fn segmented(&mut self, combiner: &Combiner, reverse: bool) -> Combiner {
         let types = [vec![Scalar::Bool], combiner.types()].concat();
         let function = self.function(&types.repeat(2), |coder| {
@@ -82,7 +83,7 @@ impl<'a> Lowering<'a> {
         scan: Scan,
         body: impl FnOnce(&mut Coder<'_, 'a>) -> (Var, Vec<Var>),
     ) -> Value {
-        let mut running = self.running([vec![self.part("flags")], names].concat(), shape, scan, |coder| {
+        let mut running = self.running([vec![self.temporary_name("flags")], names].concat(), shape, scan, |coder| {
             let (flag, value) = body(coder);
             [vec![flag], value].concat()
         });
@@ -90,8 +91,8 @@ impl<'a> Lowering<'a> {
         running
     }
 
-    /// Checks offsets into `length` elements, and gives their mask. Only offsets from 0 to `length` set a bit, so
-    /// code that follows the mask stays in range even after a fault.
+    /// Checks offsets into `length` elements, and gives the bit mask of the segments' boundaries. Only offsets from 0
+    /// to `length` set a bit, so code that follows the mask stays in range even after a fault.
     fn boundaries(&mut self, source: &Ref, length: SizeId) -> Value {
         let offsets = self.value(source);
         if let Some(mask) = self.facts.boundaries.get(&(offsets.leaves[0], length)) {
@@ -101,7 +102,8 @@ impl<'a> Lowering<'a> {
 
         let words = self.sizes().apply_constant(Operator::Div, length, 32);
         let words = [self.sizes().apply_constant(Operator::Add, words, 1)];
-        let zeros = self.generate(vec![self.part("no_boundaries")], &words, |coder| coder.ir.zeros(&[Scalar::U32]));
+        let zeros =
+            self.generate(vec![self.temporary_name("no_boundaries")], &words, |coder| coder.ir.zeros(&[Scalar::U32]));
         let element = self.element(&shape, |coder| {
             let (written, (has_previous, previous)) = (coder.current(&offsets)[0], coder.adjacent(&offsets, -1));
             let repeats = coder.ir.compare(Compare::Equal, previous[0], written);
@@ -113,7 +115,7 @@ impl<'a> Lowering<'a> {
         let combiner = Some(Combiner::leafwise(&[(Scalar::U32, Binary::Or)]));
         let node =
             self.append(&shape, element, Kind::Scatter(Scatter { into: Some(zeros.leaves), ..combined(combiner) }));
-        let mask = self.add_results(node, vec![self.part("boundaries")], &[Scalar::U32], &words);
+        let mask = self.add_results(node, vec![self.temporary_name("boundaries")], &[Scalar::U32], &words);
         self.facts.boundaries.insert((offsets.leaves[0], length), mask.clone());
         mask
     }
@@ -135,7 +137,8 @@ impl<'a> Lowering<'a> {
         self.add_results(node, names, &types, &[self.canonical(count)])
     }
 
-    /// Requires at least one offset. The rest of their rule is for a kernel to check.
+    /// Has the host check that there is at least one offset. A kernel checks that they start at 0, never fall and end
+    /// at the length.
     pub fn segments(&mut self, source: &Ref) -> Segments {
         self.segments_of(&source.name, &self.value(source))
     }
@@ -155,14 +158,15 @@ impl<'a> Lowering<'a> {
     pub fn exclusive_sums(&mut self, part: &str, shape: &[SizeId], term: impl FnOnce(&mut Coder) -> Var) -> Value {
         let init = Some(self.function(&[], |coder| vec![coder.ir.int(0)]));
         let scan = Scan { init, exclusive: true, ..inclusive(Combiner::leafwise(&[(Scalar::I64, Binary::Add)])) };
-        self.running(vec![self.part(part)], shape, scan, |coder| vec![term(coder)])
+        self.running(vec![self.temporary_name(part)], shape, scan, |coder| vec![term(coder)])
     }
 
     pub fn reduce_by_key(&mut self, element: &Element, keys: &Ref, values: &Ref, f: &Closure) -> Value {
         let shape = self.common_shape(&[keys.clone(), values.clone()], None);
-        // Equal floats may differ in their bits. A run has its first key, so these travel along with the value.
+        // Equal floats may differ in their bits, and a run must give its first key. So the key's floats are scanned
+        // along with the value.
         let is_float: Vec<_> = keys.element.leaves().iter().map(|ty| ty.is_float()).collect();
-        let (mut floats, mut float_names) = (self.value(keys), self.parts("first", &keys.element));
+        let (mut floats, mut float_names) = (self.value(keys), self.temporary_names("first", &keys.element));
         retain(&mut floats.leaves, &is_float);
         retain(&mut float_names, &is_float);
         let (combiner, known) = self.combiner_over(f, false, &self.value(values), None);
@@ -173,7 +177,7 @@ impl<'a> Lowering<'a> {
             [&left[..count], &coder.ir.inline(&combiner.function, &[&left[count..], &right[count..]].concat())].concat()
         });
         let scan = inclusive(self.segmented(&Combiner::new(keeping_first, false), false));
-        let names = [float_names, self.parts("running", &values.element)].concat();
+        let names = [float_names, self.temporary_names("running", &values.element)].concat();
         let (key_type, keys, values) = (&keys.element, self.value(keys), self.value(values));
         let running = self.flagged_scan(names, &shape, scan, |coder| {
             (key_changes(coder, key_type, &keys, -1), [coder.current(&floats), coder.current(&values)].concat())
@@ -188,7 +192,8 @@ impl<'a> Lowering<'a> {
     }
 }
 
-/// `value` of the current offset as an `i64`, or a fault if that breaks the rule for segments of `length` elements.
+/// Gives `value` of the current offset, as an `i64`. If that offset breaks the rule for segments of `length` elements,
+/// it fails instead.
 pub fn if_offset_is_valid(
     coder: &mut Coder,
     offsets: &Value,
@@ -213,7 +218,7 @@ fn inclusive(combiner: Combiner) -> Scan {
     Scan { axis: None, combiner, init: None, exclusive: false, reverse: false }
 }
 
-/// The index of an edge's word in the mask, and its bit there.
+/// The word of the mask that holds the boundary before element `edge`, and its bit there.
 fn locate(coder: &mut Coder, edge: Var) -> (Var, Var) {
     let (one, low) = (coder.ir.constant(Scalar::U32, 1), coder.ir.cast(edge, Scalar::U32));
     let shift = coder.with(Binary::And, low, 31);
@@ -227,7 +232,7 @@ fn is_boundary(coder: &mut Coder, mask: &Value, edge: Var) -> Var {
     coder.compare_with(Compare::NotEqual, set, 0)
 }
 
-/// Whether the key `step` away from the current one is another, or there is none.
+/// Whether the key that is `step` away from the current one differs from it, or does not exist.
 pub fn key_changes(coder: &mut Coder, ty: &Element, keys: &Value, step: i64) -> Var {
     let (own, (exists, other)) = (coder.current(keys), coder.adjacent(keys, step));
     let same = coder.same_keys(ty, &own, &other);

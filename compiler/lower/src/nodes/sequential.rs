@@ -155,8 +155,8 @@ impl Lowering<'_> {
     pub fn sequential_reduce_by_key(&mut self, keys: &Ref, values: &Ref, f: &Closure) -> Value {
         let shape = self.common_shape(&[keys.clone(), values.clone()], None);
         let (mut result, runs) = self.runs(&keys.element, &self.value(keys), self.value(values), shape[0]);
-        let totals =
-            self.generate(self.parts("value", &values.element), &runs.shape, |coder| runs.fold(coder, f, None));
+        let totals = self
+            .generate(self.temporary_names("value", &values.element), &runs.shape, |coder| runs.fold(coder, f, None));
         result.leaves.extend(totals.leaves);
         result
     }
@@ -164,7 +164,7 @@ impl Lowering<'_> {
     pub fn sequential_scatter(&mut self, over: &Ref, into: &Ref, at: &Closure, value: &Closure, f: &Closure) -> Value {
         let (array, target) = (self.value(over), self.value(into));
         let (shape, extents) = (self.shape_of(&array), self.shape_of(&target));
-        let names = [vec![self.part("position")], self.parts("sent", &into.element)].concat();
+        let names = [vec![self.temporary_name("position")], self.temporary_names("sent", &into.element)].concat();
         let sent = self.generate(names.clone(), &shape, |coder| {
             let ([is_sent, position], nowhere) =
                 (destination(coder, at, &array, &into.name, &extents), coder.ir.int(-1));
@@ -189,7 +189,7 @@ impl Lowering<'_> {
         start: &Start,
     ) -> Value {
         // A last leaf tells whether the position has a result.
-        let names = [self.parts("total", f.gives()), vec![self.part("has_total")]].concat();
+        let names = [self.temporary_names("total", f.gives()), vec![self.temporary_name("has_total")]].concat();
         let initial = self.generate(names.clone(), &[len], |coder| match start {
             Start::Init(init) => [coder.ir.inline(init, &[]), vec![coder.ir.boolean(true)]].concat(),
             Start::NonEmpty(_) => [coder.ir.zeros(&f.gives().leaves()), vec![coder.ir.boolean(false)]].concat(),
@@ -243,13 +243,13 @@ impl Lowering<'_> {
 
     /// The first key of each run of equal neighbours, and the runs as lines of `values`.
     fn runs(&mut self, key_type: &Element, keys: &Value, values: Value, len: SizeId) -> (Value, Lines) {
-        let names = [vec![self.part("starts")], self.parts("key", key_type)].concat();
+        let names = [vec![self.temporary_name("starts")], self.temporary_names("key", key_type)].concat();
         let mut firsts = self.compact(names, &[len], |coder| {
             [vec![key_changes(coder, key_type, keys, -1)], coder.indices(), coder.current(keys)].concat()
         });
         let (starts, count) = (self.single(firsts.leaves.remove(0)), firsts.shape[0]);
         let offset_count = self.sizes().apply_constant(Operator::Add, count, 1);
-        let offsets = self.generate(vec![self.part("offsets")], &[offset_count], |coder| {
+        let offsets = self.generate(vec![self.temporary_name("offsets")], &[offset_count], |coder| {
             let run = coder.indices();
             let exists = coder.ir.in_range(run[0], count);
             coder.choose(exists, |coder| coder.read(&starts, &run), |coder| vec![coder.size(len)])
@@ -263,7 +263,7 @@ impl Lowering<'_> {
         match along {
             None => {
                 let count = self.sizes().product(&shape);
-                let array = self.reshaped(self.parts("flat", &over.element), &array, &[count]);
+                let array = self.reshaped(self.temporary_names("flat", &over.element), &array, &[count]);
                 Lines { array, shape: Vec::new(), cut: Cut::Axis(0) }
             }
             Some(&Along::Axis(axis)) => {
@@ -283,12 +283,13 @@ impl Lowering<'_> {
     /// Checks offsets into `length` elements. Later nodes wait for that, since a walk follows its offsets unchecked.
     pub fn checked_offsets(&mut self, Segments { offsets, fault }: Segments, length: SizeId) -> Value {
         let offsets = self.single(offsets);
-        let each = self.generate(vec![self.part("is_valid_offset")], &self.shape_of(&offsets), |coder| {
+        let each = self.generate(vec![self.temporary_name("is_valid_offset")], &self.shape_of(&offsets), |coder| {
             if_offset_is_valid(coder, &offsets, length, fault, |coder, _| vec![coder.ir.boolean(true)])
         });
         let all = Combiner::leafwise(&[(Scalar::Bool, Binary::And)]);
         let init = self.function(&[], |coder| vec![coder.ir.boolean(true)]);
-        let are_valid = self.folded(vec![self.part("are_valid_offsets")], &each, None, all, Start::Init(init));
+        let are_valid =
+            self.folded(vec![self.temporary_name("are_valid_offsets")], &each, None, all, Start::Init(init));
         // The host meets the kernel's own fault, which names the offset, when it waits for the condition.
         let condition = self.sizes().intern(Size::Scalar(are_valid.leaves[0]));
         let invalid = self.fault([text("the offsets are not valid")]);

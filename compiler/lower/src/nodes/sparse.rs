@@ -1,7 +1,7 @@
 //! `Sparse` and `Spmv`.
 //!
 //! A product is a fold of segments: of the layout that the runtime prepares from inputs, or else of the compressed rows
-//! as they are. Without a layout, a transposed one is a scatter.
+//! as they are. `physical::sparse` has that layout, and the transposed product without one.
 
 use gc_frontend::checked::{Code, Ref, SPARSE_PATHS, Spmv};
 use gc_ir::{ArrayId, FaultPart, Kind, Operator, Prepared, Scalar, Segments, Size, SizeId};
@@ -13,9 +13,9 @@ use crate::code::Coder;
 use crate::emit::{number, text};
 use crate::{Lowering, Value};
 
-/// What a sparse matrix was made of.
+/// The offsets and columns that a sparse matrix was made of, before they were checked.
 #[derive(Clone)]
-pub struct Written {
+pub struct MatrixSource {
     segments: Segments,
     col: ArrayId,
 }
@@ -40,7 +40,7 @@ impl Lowering<'_> {
     /// An input's matrix, from its leaves.
     pub fn sparse_input(&mut self, shape: Vec<SizeId>, leaves: [ArrayId; 3]) -> Value {
         let segments = self.segments_of(&self.array(leaves[0]).name.clone(), &self.single(leaves[0]));
-        self.matrix(shape, leaves, Written { segments, col: leaves[1] })
+        self.matrix(shape, leaves, MatrixSource { segments, col: leaves[1] })
     }
 
     pub fn sparse(&mut self, offsets: &Ref, col: &Ref, value: &Ref, cols: &Code) -> Value {
@@ -56,10 +56,10 @@ impl Lowering<'_> {
         });
         self.require_sparse_shape(rows, cols, entries[0]);
 
-        let checked_offsets = self.generate(vec![self.part("offsets")], &offset_count, |coder| {
+        let checked_offsets = self.generate(vec![self.temporary_name("offsets")], &offset_count, |coder| {
             if_offset_is_valid(coder, &offsets, entries[0], segments.fault, |_, offset| vec![offset])
         });
-        let checked_col = self.generate(vec![self.part("col")], &entries, |coder| {
+        let checked_col = self.generate(vec![self.temporary_name("col")], &entries, |coder| {
             let (entry, written) = (coder.indices()[0], coder.current(&col)[0]);
             let message = [
                 text("entry "),
@@ -75,10 +75,11 @@ impl Lowering<'_> {
             coder.or_fail(inside, message, &values, |coder| vec![coder.ir.cast(written, Scalar::I32)])
         });
         let leaves = [checked_offsets.leaves[0], checked_col.leaves[0], value.leaves[0]];
-        self.matrix(vec![rows, cols], leaves, Written { segments, col: col.leaves[0] })
+        self.matrix(vec![rows, cols], leaves, MatrixSource { segments, col: col.leaves[0] })
     }
 
-    /// After a fault, an entry's row and column count as 0. So those must exist.
+    /// Checks the matrix's extents. After a fault an entry's row and column count as 0, so a matrix with entries must
+    /// have a row and a column.
     fn require_sparse_shape(&mut self, rows: SizeId, cols: SizeId, entries: SizeId) {
         let sizes = self.sizes();
         let (least, most) = (sizes.apply(Operator::Min, rows, cols), sizes.apply(Operator::Max, rows, cols));
@@ -97,15 +98,15 @@ impl Lowering<'_> {
         self.require_with(has_room, fault, vec![rows, cols], true);
     }
 
-    /// Its leaves are its paths.
-    fn matrix(&mut self, shape: Vec<SizeId>, [offsets, col, value]: [ArrayId; 3], written: Written) -> Value {
+    /// The value of a matrix, whose leaves are its four paths. This adds the last, `row`.
+    fn matrix(&mut self, shape: Vec<SizeId>, [offsets, col, value]: [ArrayId; 3], written: MatrixSource) -> Value {
         let (starts, entries) = (self.single(offsets), self.array(col).shape[0]);
         let owners = self.owners(&starts, shape[0], entries);
-        let row = self.generate(vec![self.part("row")], &[entries], |coder| {
+        let row = self.generate(vec![self.temporary_name("row")], &[entries], |coder| {
             let row = owners.of_current(coder);
             vec![coder.ir.cast(row, Scalar::I32)]
         });
-        self.written.insert(row.leaves[0], written);
+        self.matrix_sources.insert(row.leaves[0], written);
         Value { shape, leaves: vec![offsets, col, value, row.leaves[0]] }
     }
 
@@ -124,11 +125,12 @@ impl Lowering<'_> {
             coder.call(&spmv.mul, vec![vec![value], element], &[])
         };
 
-        let written = self.written[&row].clone();
+        let written = self.matrix_sources[&row].clone();
         if spmv.order.is_sequential() {
             let (to, from) = if spmv.transpose { (col, row) } else { (row, col) };
-            let products =
-                self.generate(self.parts("products", spmv.mul.gives()), &entries, |coder| multiply(coder, from, value));
+            let products = self.generate(self.temporary_names("products", spmv.mul.gives()), &entries, |coder| {
+                multiply(coder, from, value)
+            });
             let offsets = self.checked_offsets(written.segments, entries[0]);
             return match spmv.transpose {
                 true => self.fold_by_position(to, &products, shape[1], &spmv.add, &start),

@@ -1,5 +1,7 @@
-//! A `Fold` with `+` of table values, as plain sums that cannot fail: one for each number, one of the nulls, and for a
-//! decimal one in enough words for any count of terms. Only the totals are checked.
+//! A `Fold` with `+` of decimals or optionals, as plain sums that cannot fail and so can be regrouped freely.
+//!
+//! Each number has a sum, and each optional also an `or` of its null flags. A decimal is summed in enough 64-bit words
+//! for any count of terms, and only its total is checked.
 
 use gc_frontend::checked::{Along, Closure, Element, Init, Ref};
 use gc_ir::{Binary, Combiner, Scalar, Start, Var};
@@ -9,7 +11,7 @@ use crate::{Lowering, Value};
 
 impl Lowering<'_> {
     pub fn sum(&mut self, over: &Ref, along: Option<&Along>, f: &Closure, init: &Init) -> Value {
-        let (array, names) = (self.value(over), self.parts("sum", &over.element));
+        let (array, names) = (self.value(over), self.temporary_names("sum", &over.element));
         let mut totals = Vec::new();
         for (cell, range) in over.element.cells() {
             let part = |leaves: std::ops::Range<usize>| Value {
@@ -60,7 +62,7 @@ impl Lowering<'_> {
     }
 }
 
-/// The current sum of one cell.
+/// The sum of one field at the current index, from its totals.
 fn finish(coder: &mut Coder, cell: &Element, nulls: Option<&Value>, total: &Value) -> Vec<Var> {
     let value = |coder: &mut Coder| {
         let total = coder.current(total);

@@ -1,18 +1,21 @@
-//! The aggregates of a `GroupBy`, as *totals* that each have one operator wherever they can, so that they take atomics
-//! and no locks. A sum that must not wrap has a total for each 32 bits of its terms.
+//! How the aggregates of a `GroupBy` are kept while the rows come in.
+//!
+//! Each group has some running totals, to which each row adds a term. Wherever it can, a total has one plain operator,
+//! so that it takes an atomic and no lock. A decimal sum must not wrap, so it has a total for each 32-bit limb of its
+//! terms.
 
 use gc_frontend::checked::{Aggregate, AggregateKind, Element};
 use gc_ir::{Binary, Combiner, Compare, Scalar, Var};
 use indexmap::IndexSet;
 
 use super::overflow::{checked_sum, upper_half};
-use crate::analysis::ranges::Known;
+use crate::analysis::ranges::ValueRange;
 use crate::code::Coder;
 use crate::{Lowering, Value};
 
 const LIMB_BITS: usize = 32;
 
-/// What each row adds to the totals.
+/// What each row adds to the totals. Aggregates that need the same total share it.
 #[derive(Default)]
 pub struct Terms {
     all: IndexSet<(Var, Update)>,
@@ -22,18 +25,18 @@ pub struct Terms {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Update {
     Alone(Binary),
-    /// As a leaf of the aggregate with this number, which has several that change together.
+    /// The total is one leaf of the aggregate with this number, whose leaves have to change together.
     Together(usize),
 }
 
 /// How an aggregate comes from the totals.
-pub struct Recipe<'g> {
+pub struct AggregateRecipe<'g> {
     aggregate: &'g Aggregate,
-    /// The total that is not 0 if there is a value, and counts them if that is needed.
+    /// The total that is other than 0 if the group has a value. It counts the values if the aggregate needs that.
     count: usize,
     totals: Vec<usize>,
-    /// Of each leaf of a `Min` or `Max`. A constant has no total.
-    known: Vec<Known>,
+    /// The range of each leaf of a `Min` or `Max`. A leaf that is constant has no total.
+    known: Vec<ValueRange>,
     /// Whether it is an integer `Sum` whose total has to be checked.
     may_overflow: bool,
 }
@@ -43,7 +46,7 @@ impl Terms {
         self.all.insert_full((term, Update::Alone(operator))).0
     }
 
-    /// A total that is 0 unless `condition` has held. With `counts` it is how often.
+    /// Adds a total that is 0 unless `condition` has held for some row. With `counts` it counts those rows.
     pub fn tally(&mut self, coder: &mut Coder, condition: Var, counts: bool) -> usize {
         let term = coder.ir.cast(condition, if counts { Scalar::I64 } else { Scalar::U32 });
         self.add(term, if counts { Binary::Add } else { Binary::Max })
@@ -53,7 +56,8 @@ impl Terms {
         self.all.iter().map(|&(term, _)| term).collect()
     }
 
-    /// `value` is the aggregate's, of the current row. `counts` is whether the group's rows are counted.
+    /// Adds the totals of one aggregate. `value` is the array that it takes, and `counts` is whether the group's rows
+    /// are counted.
     pub fn recipe<'g>(
         &mut self,
         coder: &mut Coder,
@@ -62,7 +66,7 @@ impl Terms {
         value: Option<&Value>,
         counts: bool,
         may_overflow: bool,
-    ) -> Recipe<'g> {
+    ) -> AggregateRecipe<'g> {
         use AggregateKind::*;
         let mut leaves = value.map_or(Vec::new(), |value| coder.current(value));
         let ty = aggregate.value.as_ref().map(|value| value.gives());
@@ -109,10 +113,10 @@ impl Terms {
             }
             _ => Vec::new(),
         };
-        Recipe { aggregate, count, totals, known, may_overflow }
+        AggregateRecipe { aggregate, count, totals, known, may_overflow }
     }
 
-    /// The last has the sign.
+    /// Adds a total for each limb that a decimal needs. Only the most significant limb is signed.
     fn limbs(&mut self, coder: &mut Coder, decimal: &[Var]) -> Vec<usize> {
         let range = coder.decimal_range(decimal);
         let (bits, words) =
@@ -151,7 +155,12 @@ fn extreme(aggregate: &Aggregate) -> Binary {
 
 impl Lowering<'_> {
     /// The combiner of the totals, whose types are `types`, and the bits that they start with.
-    pub fn totalling(&mut self, terms: &Terms, types: &[Scalar], recipes: &[Option<Recipe>]) -> (Combiner, Vec<u64>) {
+    pub fn totalling(
+        &mut self,
+        terms: &Terms,
+        types: &[Scalar],
+        recipes: &[Option<AggregateRecipe>],
+    ) -> (Combiner, Vec<u64>) {
         let function = self.function(&types.repeat(2), |coder| {
             let operands = coder.ir.parameters();
             let (a, b) = operands.split_at(types.len());
@@ -181,7 +190,7 @@ impl Lowering<'_> {
     }
 }
 
-impl Recipe<'_> {
+impl AggregateRecipe<'_> {
     fn value_type(&self) -> &Element {
         self.aggregate.value.as_ref().expect("only `Count` takes no value").gives().required()
     }
@@ -193,14 +202,14 @@ impl Recipe<'_> {
     /// The leaves of a `Min` or `Max`.
     fn leaves(&self, coder: &mut Coder, totals: &[Var]) -> Vec<Var> {
         let mut own = self.totals.iter();
-        let leaf = |(known, ty): (&Known, Scalar)| match known.constant() {
+        let leaf = |(known, ty): (&ValueRange, Scalar)| match known.constant() {
             Some(constant) => coder.ir.constant(ty, constant as u64),
             None => totals[*own.next().expect("each leaf that varies has a total")],
         };
         self.known.iter().zip(self.value_type().leaves()).map(leaf).collect()
     }
 
-    /// The extreme of what two sets of totals have.
+    /// The `Min` or `Max` of two sets of totals, of which either may have no value yet.
     fn best(&self, coder: &mut Coder, a: &[Var], b: &[Var]) -> Vec<Var> {
         let [(has_a, a), (has_b, b)] = [a, b].map(|totals| (self.has_value(coder, totals), self.leaves(coder, totals)));
         let one = |coder: &mut Coder| a.iter().zip(&b).map(|(&a, &b)| coder.select(has_a, a, b)).collect();
@@ -219,13 +228,14 @@ impl Recipe<'_> {
         coder.optional((ty, &value), has_value)
     }
 
-    /// What is known of the leaves that `finish` gives, beyond what its code shows.
-    pub fn known(&self) -> Option<Vec<Known>> {
+    /// The ranges of the leaves that `finish` gives, where its code does not show them.
+    pub fn known(&self) -> Option<Vec<ValueRange>> {
         let is_optional = self.aggregate.element.cells().iter().any(|(cell, _)| cell.is_optional());
         let of_cell = |(_, leaves): (_, std::ops::Range<usize>)| {
-            let own =
-                self.known[leaves].iter().map(move |&known| if is_optional { known.or(Known::ZERO) } else { known });
-            is_optional.then(|| Known::any(Scalar::Bool)).into_iter().chain(own)
+            let own = self.known[leaves]
+                .iter()
+                .map(move |&known| if is_optional { known.or(ValueRange::ZERO) } else { known });
+            is_optional.then(|| ValueRange::any(Scalar::Bool)).into_iter().chain(own)
         };
         matches!(self.aggregate.kind, AggregateKind::Min | AggregateKind::Max)
             .then(|| self.value_type().cells().into_iter().flat_map(of_cell).collect())
@@ -254,7 +264,7 @@ impl Recipe<'_> {
     }
 }
 
-/// As a decimal, which is checked if it may be too long.
+/// Puts the totals of the limbs together as a decimal, which is checked if it may have too many digits.
 fn sum_of_limbs(coder: &mut Coder, limbs: &[Var]) -> Vec<Var> {
     let len = if limbs.len() <= 2 { 2 } else { 3 };
     let mut sum = coder.ir.zeros(&vec![Scalar::U64; len]);

@@ -3,33 +3,35 @@
 use gc_frontend::checked::Element;
 use gc_ir::{Combiner, Function, Kind, Operator, SizeId, Start, Var};
 
-use super::key_table::{Demand, Table, combined};
+use super::key_table::{KeyTable, Sizing, combined};
 use crate::code::Coder;
 use crate::{Lowering, Value};
 
-/// All slots are cleared and filtered. That is cheap beside the rows if there are this many times fewer.
+/// Every slot has to be cleared and filtered. That is cheap beside the rows if there are this many rows to a slot.
 const ROWS_PER_SLOT: i64 = 16;
+/// See [`Sizing::sparsity`].
 const SPARSITY: i64 = 4;
 
 /// The rows' keys, and their table.
 pub struct Keyed<'g> {
     pub ty: &'g Element,
     pub keys: Value,
-    pub table: Table,
+    pub table: KeyTable,
 }
 
 impl Lowering<'_> {
     pub fn keyed<'g>(&mut self, ty: &'g Element, keys: Value) -> Keyed<'g> {
         let (layout, rows) = (self.key_layout(ty, &[&keys]), self.bound_of(self.canonical(keys.shape[0])));
         let cheap_range = self.sizes().apply_constant(Operator::Div, rows, ROWS_PER_SLOT);
-        let table = self.table(layout, &keys, Demand { rows, is_tight: false, sparsity: SPARSITY, cheap_range });
+        let table = self.table(layout, &keys, Sizing { rows, is_tight: false, sparsity: SPARSITY, cheap_range });
         Keyed { ty, keys, table }
     }
 
-    /// For each slot of a table, which `sent` may be the one to fill, or else for all the rows.
+    /// Combines what `sent` gives into totals: those of each slot of a table, or without one those of all the rows.
+    /// `fills` says that `sent` also claims the table's slots.
     pub fn totals(
         &mut self,
-        table: Option<&Table>,
+        table: Option<&KeyTable>,
         shape: &[SizeId],
         sent: Function,
         (combiner, start): (Combiner, &[u64]),
@@ -48,7 +50,7 @@ impl Lowering<'_> {
                 );
                 self.add_results(
                     node,
-                    (0..types.len()).map(|total| self.part(&format!("total{total}"))).collect(),
+                    (0..types.len()).map(|total| self.temporary_name(&format!("total{total}"))).collect(),
                     &types,
                     &[],
                 )

@@ -1,41 +1,39 @@
-//! `Join`. The right rows go into a table, and each left row looks its key up there.
+//! The join methods. The right rows are the build side, and go into a table. Each left row probes that with its key.
 //!
-//! It is hoped that no key that is looked up has several right rows. Then a join is a filter of the left
-//! rows, and fuses as that does. If the hope fails the run starts again with the other of the [`variants`](crate::physical::variants),
-//! in which the right rows are sorted by slot and the pairs are an expansion. A join that only asks whether a key has
-//! a partner needs neither.
+//! The speculative variant assumes that no key that is looked up has several right rows. A join is then a filter of the
+//! left rows, and fuses as that does. If a key does repeat, the run starts again with the general variant, in which the
+//! right rows are sorted by slot and the pairs are an expansion. A join that only asks whether a key has a partner
+//! needs neither method.
 
-use gc_frontend::checked::Join;
+use gc_frontend::checked::{Join, LEFT, RIGHT};
 use gc_ir::{Binary, Combiner, Compare, FaultPart, Key, Operator, Scalar, Scatter, SizeId, Sort, Var};
 
-use super::key_table::{Demand, Table, combined};
+use super::key_table::{KeyTable, Sizing, combined};
 use crate::code::Coder;
 use crate::emit::text;
 use crate::{Lowering, Value};
 
-/// A direct slot is a fifth of a hashed one, and takes one load.
+/// See [`Sizing::sparsity`]. A direct slot takes a fifth of a hashed one's memory, and one load.
 const SPARSITY: i64 = 16;
-/// In place of a row's number plus 1.
+/// A slot holds its right row's number plus 1, or 0 if it has none, or this if it has several.
 const SEVERAL_ROWS: i64 = u32::MAX as i64;
 /// Finding the left row of each pair takes memory too, so more than this many are refused at once.
 const MOST_PAIRS: i64 = 1 << 36;
 
-pub const LEFT: usize = 0;
-pub const RIGHT: usize = 1;
-
+/// A join that is being lowered.
 pub struct Joining<'j> {
     pub join: &'j Join,
-    /// The left and the right ones.
+    /// The rows of the left and of the right side.
     pub rows: [Value; 2],
     keys: [Value; 2],
-    table: Table,
+    table: KeyTable,
 }
 
 /// Left rows, each with the number of a right row.
 pub struct Pairs {
     pub left: Value,
     pub right: Value,
-    /// Whether there is such a right row, unless there always is.
+    /// Whether each left row has a right one. It is `None` if all do.
     pub has_right: Option<Value>,
 }
 
@@ -52,6 +50,7 @@ fn needs_rows(join: &Join) -> bool {
 }
 
 impl Joining<'_> {
+    /// Whether a side's current key has no null in it, and that key.
     fn key(&self, coder: &mut Coder, side: usize) -> (Var, Vec<Var>) {
         let key = coder.current(&self.keys[side]);
         let has_null = self.table.layout.has_null(coder, &key);
@@ -90,7 +89,7 @@ impl Lowering<'_> {
             self.mapped("right_key", &join.right_key, &rows[RIGHT]),
         ];
         let layout = self.key_layout(join.left_key.gives(), &[&keys[LEFT], &keys[RIGHT]]);
-        // Rows that are stored are counted anyway.
+        // If the right rows are stored their number is known anyway, so the table is sized for it at once.
         let (count, [most_left, most_right]) =
             (rows[RIGHT].shape[0], [LEFT, RIGHT].map(|side| self.bound_of(rows[side].shape[0])));
         let is_tight = needs_rows(join) || count == most_right;
@@ -98,16 +97,16 @@ impl Lowering<'_> {
             self.require_numbered(count, "join on the right");
         }
         let cheap_range = self.sizes().apply_constant(Operator::Div, most_left, 4);
-        let demand =
-            Demand { rows: if is_tight { count } else { most_right }, is_tight, sparsity: SPARSITY, cheap_range };
-        Joining { join, table: self.table(layout, &keys[RIGHT], demand), rows, keys }
+        let sizing =
+            Sizing { rows: if is_tight { count } else { most_right }, is_tight, sparsity: SPARSITY, cheap_range };
+        Joining { join, table: self.table(layout, &keys[RIGHT], sizing), rows, keys }
     }
 
     /// For each row of one side, whether it is in any pair.
     pub fn has_partner(&mut self, j: &Joining, side: usize) -> Value {
         match side {
             _ if !needs_rows(j.join) => self.has_key(j, side),
-            LEFT if self.is_hopeful => self.only_partners(j).has_right.expect("a left row may have no partner"),
+            LEFT if self.is_speculative => self.only_partners(j).has_right.expect("a left row may have no partner"),
             LEFT => self.has_any_partner(j),
             _ => {
                 let (pairs, _) = self.pairs(j);
@@ -116,7 +115,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Sends one leaf for each right row to its slot.
+    /// Builds the table: each right row claims its key's slot, and sends `value` there.
     fn build(&mut self, j: &Joining, scatter: Scatter, value: impl FnOnce(&mut Coder) -> Var) -> Value {
         let sent = self.element(&j.rows[RIGHT].shape, |coder| {
             let (is_whole, key) = j.key(coder, RIGHT);
@@ -142,12 +141,12 @@ impl Lowering<'_> {
             });
             is_met = self.scatter_into("met", j.table.slots, &j.rows[LEFT].shape, met, &[0], combined(None));
         }
-        self.generate(vec![self.part("has_partner")], &j.rows[side].shape, |coder| {
+        self.generate(vec![self.temporary_name("has_partner")], &j.rows[side].shape, |coder| {
             j.look_up(coder, side, &[Scalar::Bool], |coder, slot| coder.read(&is_met, &[slot]))
         })
     }
 
-    /// Every left row, in the hope that it has at most one partner.
+    /// Every left row with its partner, on the assumption that it has at most one.
     fn only_partners(&mut self, j: &Joining) -> Pairs {
         let first_or_several = self.function(&[Scalar::U32; 2], |coder| {
             let operands = coder.ir.parameters();
@@ -164,35 +163,42 @@ impl Lowering<'_> {
             let number = coder.offset(coder.indices()[0], 1);
             coder.ir.cast(number, Scalar::U32)
         });
-        let repeated = self.hope("several right rows have one key");
-        let found = self.generate(vec![self.part("has_partner"), self.part("partner")], &j.rows[LEFT].shape, |coder| {
-            let left = coder.current(&j.rows[LEFT]);
-            let number = j.look_up(coder, LEFT, &[Scalar::U32], |coder, slot| coder.read(&numbers, &[slot]))[0];
-            let is_single = coder.compare_with(Compare::NotEqual, number, SEVERAL_ROWS);
-            let number = coder.or_else(is_single, |_| vec![number], |coder, types| coder.fail(repeated, &[], types))[0];
-            let (has_row, number) = (coder.compare_with(Compare::NotEqual, number, 0), coder.as_i64(number));
-            let row = coder.offset(number, -1);
-            [
-                coder.choose(
-                    has_row,
-                    |coder| vec![j.accepts(coder, &left, row)],
-                    |coder| vec![coder.ir.boolean(false)],
-                ),
-                vec![row],
-            ]
-            .concat()
-        });
+        let repeated = self.speculation_fault("several right rows have one key");
+        let found = self.generate(
+            vec![self.temporary_name("has_partner"), self.temporary_name("partner")],
+            &j.rows[LEFT].shape,
+            |coder| {
+                let left = coder.current(&j.rows[LEFT]);
+                let number = j.look_up(coder, LEFT, &[Scalar::U32], |coder, slot| coder.read(&numbers, &[slot]))[0];
+                let is_single = coder.compare_with(Compare::NotEqual, number, SEVERAL_ROWS);
+                let number =
+                    coder.or_else(is_single, |_| vec![number], |coder, types| coder.fail(repeated, &[], types))[0];
+                let (has_row, number) = (coder.compare_with(Compare::NotEqual, number, 0), coder.as_i64(number));
+                let row = coder.offset(number, -1);
+                [
+                    coder.choose(
+                        has_row,
+                        |coder| vec![j.accepts(coder, &left, row)],
+                        |coder| vec![coder.ir.boolean(false)],
+                    ),
+                    vec![row],
+                ]
+                .concat()
+            },
+        );
         let [has_right, right] = [0, 1].map(|leaf| self.single(found.leaves[leaf]));
         Pairs { left: j.rows[LEFT].clone(), right, has_right: Some(has_right) }
     }
 
+    /// The general method: each slot has a list of right rows.
     fn lists(&mut self, j: &Joining) -> Lists {
         let sum = Combiner::leafwise(&[(Scalar::U32, Binary::Add)]);
         let counts = self.build(j, combined(Some(sum.clone())), |coder| coder.ir.constant(Scalar::U32, 1));
         let init = Some(self.function(&[], |coder| coder.ir.zeros(&[Scalar::U32])));
         let scan = gc_ir::Scan { axis: None, combiner: sum, init, exclusive: true, reverse: false };
-        let starts = self.running(vec![self.part("first_rows")], &counts.shape, scan, |coder| coder.current(&counts));
-        let names = vec![self.part("row_slots"), self.part("rows")];
+        let starts =
+            self.running(vec![self.temporary_name("first_rows")], &counts.shape, scan, |coder| coder.current(&counts));
+        let names = vec![self.temporary_name("row_slots"), self.temporary_name("rows")];
         let unsorted = self.generate(names.clone(), &j.rows[RIGHT].shape, |coder| {
             // A row with a null has no slot, and comes last.
             let inverted =
@@ -214,7 +220,7 @@ impl Lowering<'_> {
     /// For each left row, whether `where` holds for any row of its list.
     fn has_any_partner(&mut self, j: &Joining) -> Value {
         let lists = self.lists(j);
-        self.generate(vec![self.part("has_partner")], &j.rows[LEFT].shape, |coder| {
+        self.generate(vec![self.temporary_name("has_partner")], &j.rows[LEFT].shape, |coder| {
             let (left, [start, count]) = (coder.current(&j.rows[LEFT]), lists.of_left_row(coder, j));
             let (end, no) = (coder.add(start, count), coder.ir.boolean(false));
             let round = |coder: &mut Coder, [_, next]: [Var; 2]| {
@@ -228,15 +234,18 @@ impl Lowering<'_> {
         })
     }
 
-    /// The pairs that match. Where left rows may lack a partner, those come among them or else beside them.
+    /// The pairs that match. If the join keeps left rows without a partner, those are either among the pairs or else
+    /// the second result.
     pub fn pairs(&mut self, j: &Joining) -> (Pairs, Option<Value>) {
-        let (keeps_left, left_names) = (j.join.kind.may_miss()[RIGHT], self.parts("left", &j.join.left.element));
-        if self.is_hopeful {
+        let (keeps_left, left_names) =
+            (j.join.kind.may_miss()[RIGHT], self.temporary_names("left", &j.join.left.element));
+        if self.is_speculative {
             let all = self.only_partners(j);
             return (if keeps_left { self.confirmed(left_names, all) } else { self.matching(left_names, all) }, None);
         }
         let lists = self.lists(j);
-        let names = [left_names.clone(), vec![self.part("list"), self.part("list_length")]].concat();
+        let names =
+            [left_names.clone(), vec![self.temporary_name("list"), self.temporary_name("list_length")]].concat();
         let mut left = self.compact(names, &j.rows[LEFT].shape, |coder| {
             let list = lists.of_left_row(coder, j);
             let keep =
@@ -254,7 +263,8 @@ impl Lowering<'_> {
         self.require_with(fits, fault, vec![expansion.total], true);
 
         let owners = self.owners(&expansion.starts, left.shape[0], expansion.total);
-        let names = [left_names, ["left_row", "partner", "has_partner"].map(|part| self.part(part)).into()].concat();
+        let names =
+            [left_names, ["left_row", "partner", "has_partner"].map(|part| self.temporary_name(part)).into()].concat();
         let mut all = self.generate(names.clone(), &[expansion.total], |coder| {
             let (owner, k) = expansion.origin(coder, &owners);
             let (row, start) = (coder.read(&left, &[owner]), coder.read(&starts, &[owner])[0]);
@@ -270,15 +280,16 @@ impl Lowering<'_> {
         let [owner] = self.take_last(&mut pairs.left);
         let lone = keeps_left.then(|| {
             let is_paired = self.marks(left.shape[0], &owner, None);
-            self.rows_where(self.parts("lone_left", &j.join.left.element), &left, &is_paired, false)
+            self.rows_where(self.temporary_names("lone_left", &j.join.left.element), &left, &is_paired, false)
         });
         (pairs, lone)
     }
 
-    /// The same pairs, behind a filter that drops none. So each row tests the hope, even if only its left half is read.
+    /// The same pairs, behind a filter that drops none. The filter reads each row's partner, so a repeated key is
+    /// noticed even if only the left rows are used.
     fn confirmed(&mut self, names: Vec<String>, pairs: Pairs) -> Pairs {
         let has_right = pairs.has_right.expect("some pairs may lack a right row");
-        let names = [names, vec![self.part("partner"), self.part("has_partner")]].concat();
+        let names = [names, vec![self.temporary_name("partner"), self.temporary_name("has_partner")]].concat();
         let mut left = self.compact(names, &pairs.left.shape, |coder| {
             let row = coder.current(&pairs.right);
             let keep = coder.compare_with(Compare::NotEqual, row[0], SEVERAL_ROWS - 1);
@@ -292,12 +303,13 @@ impl Lowering<'_> {
     fn matching(&mut self, names: Vec<String>, pairs: Pairs) -> Pairs {
         let both = Value { leaves: [&pairs.left.leaves[..], &pairs.right.leaves].concat(), ..pairs.left };
         let has_right = pairs.has_right.expect("some pairs may lack a right row");
-        let mut left = self.rows_where([names, vec![self.part("partner")]].concat(), &both, &has_right, true);
+        let mut left = self.rows_where([names, vec![self.temporary_name("partner")]].concat(), &both, &has_right, true);
         let [right] = self.take_last(&mut left);
         Pairs { left, right, has_right: None }
     }
 
-    /// For each of `len` rows, whether its number is among `numbers`, where those count.
+    /// For each of `len` rows, whether its number is among `numbers`. With `counts`, only the numbers that it flags
+    /// count.
     pub fn marks(&mut self, len: SizeId, numbers: &Value, counts: Option<&Value>) -> Value {
         let sent = self.element(&numbers.shape, |coder| {
             let always = coder.ir.boolean(true);

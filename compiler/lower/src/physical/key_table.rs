@@ -1,11 +1,11 @@
-//! Gives each key a slot, for `GroupBy` and `Join`.
+//! The table that gives each key a slot, for `GroupBy` and `Join`. It is all scalar code, so it fuses as any code does.
 //!
-//! The host picks the way from what it knows of the inputs. Keys from a small range are their own slots. Others are
-//! hashed, with linear probing. A hashed slot holds its key in words that are never 0, so it takes no lock: whoever
-//! claims the first word writes the others, and later keys wait for those.
+//! The host picks the addressing from what it knows of the inputs. Keys from a small range are their own slots. Others
+//! are hashed, with linear probing. A hashed slot holds its key in words that are never 0, so it takes no lock: the
+//! thread that claims the first word writes the others, and later threads wait for those.
 //!
 //! How many keys there are is seldom known. So a table starts small, and if it overflows the run starts again with a
-//! greater [`Prepared::Allowance`]. Once it would be nearly as large as the keys' range, it is addressed directly.
+//! greater [`Prepared::Capacity`]. Once it would be nearly as large as the keys' range, it is addressed directly.
 
 use gc_ir::{
     Array, ArrayId, Binary, Combiner, Compare, FaultId, FaultPart, Function, Kind, Op, Operator, Prepared, Scalar,
@@ -13,45 +13,47 @@ use gc_ir::{
 };
 
 use super::keys::KeyLayout;
-use super::packed_keys::Words;
-use crate::analysis::ranges::{Known, Origin};
+use super::packed_keys::KeyPacking;
+use crate::analysis::ranges::{Origin, ValueRange};
 use crate::analysis::shapes::TOO_MANY;
 use crate::code::Coder;
 use crate::emit::text;
 use crate::{Lowering, Value};
 
-/// A table starts with a slot for so many rows, and within these bounds.
+/// A table starts with one slot for this many rows, but with no fewer and no more slots than the next two.
 const ROWS_PER_SLOT: i64 = 256;
-const FIRST_SLOTS: [i64; 2] = [1 << 10, 1 << 18];
+const FEWEST_FIRST_SLOTS: i64 = 1 << 10;
+const MOST_FIRST_SLOTS: i64 = 1 << 18;
 /// A table that may still grow overflows at this many probes, which a large one reaches when it is about half full.
 const MOST_PROBES: i64 = 32;
 /// Slots and rows are numbered by a `u32`, of which the greatest is spare.
 const MOST_ROWS: i64 = (1 << 31) - 1;
 
 /// What decides the size of a table.
-pub struct Demand {
-    /// No more rows are sent to it.
+pub struct Sizing {
+    /// An upper bound of the rows that are sent to the table.
     pub rows: SizeId,
-    /// Whether it is worth sizing for that many keys at once.
+    /// Whether to size the table for that many keys at once, so that it never has to grow.
     pub is_tight: bool,
-    /// A range is addressed directly if it is at most so many times the hashed slots, or at most `cheap_range`.
+    /// The keys are addressed directly if their range is at most this many times the hashed slots.
     pub sparsity: i64,
+    /// They are also addressed directly if their range is at most this.
     pub cheap_range: SizeId,
 }
 
-/// The values of one part of the keys.
-struct Span {
+/// The values that one column of the keys may have, as the host knows them.
+struct KeyRange {
     least: SizeId,
     count: SizeId,
 }
 
-pub struct Table {
+pub struct KeyTable {
     pub layout: KeyLayout,
     pub slots: SizeId,
     is_direct: SizeId,
-    /// One for each part, unless the table is never direct.
-    spans: Vec<Span>,
-    words: Words,
+    /// One for each column of the keys, or none if the table is never addressed directly.
+    spans: Vec<KeyRange>,
+    words: KeyPacking,
     /// The words of each hashed slot in turn.
     keys: ArrayId,
     most_probes: SizeId,
@@ -59,20 +61,20 @@ pub struct Table {
 }
 
 impl Lowering<'_> {
-    /// For the keys in `sent`.
-    pub fn table(&mut self, layout: KeyLayout, sent: &Value, demand: Demand) -> Table {
+    /// A table for the keys in `sent`.
+    pub fn table(&mut self, layout: KeyLayout, sent: &Value, sizing: Sizing) -> KeyTable {
         let spans: Option<Vec<_>> =
-            layout.parts.iter().map(|part| self.span(self.known(sent.leaves[part.leaf]), part.ty)).collect();
+            layout.columns.iter().map(|column| self.span(self.known(sent.leaves[column.leaf]), column.ty)).collect();
         let spans = spans.filter(|_| layout.is_exact());
-        let growth = (!demand.is_tight).then(|| self.allowance("the table of keys is full"));
+        let growth = (!sizing.is_tight).then(|| self.capacity("the table of keys is full"));
 
         let sizes = self.sizes();
-        let twice = sizes.apply_constant(Operator::SaturatingMul, demand.rows, 2);
+        let twice = sizes.apply_constant(Operator::SaturatingMul, sizing.rows, 2);
         let enough = sizes.apply_constant(Operator::Max, twice, 1);
         let hashed = growth.map_or(enough, |(factor, _)| {
-            let first = sizes.apply_constant(Operator::Div, demand.rows, ROWS_PER_SLOT);
-            let first = sizes.apply_constant(Operator::Max, first, FIRST_SLOTS[0]);
-            let first = sizes.apply_constant(Operator::Min, first, FIRST_SLOTS[1]);
+            let first = sizes.apply_constant(Operator::Div, sizing.rows, ROWS_PER_SLOT);
+            let first = sizes.apply_constant(Operator::Max, first, FEWEST_FIRST_SLOTS);
+            let first = sizes.apply_constant(Operator::Min, first, MOST_FIRST_SLOTS);
             let allowed = sizes.apply(Operator::SaturatingMul, first, factor);
             sizes.apply(Operator::Min, allowed, enough)
         });
@@ -80,30 +82,30 @@ impl Lowering<'_> {
         let most_probes = sizes.select(may_grow, few_probes, hashed);
 
         let range = sizes.product(&spans.iter().flatten().map(|span| span.count).collect::<Vec<_>>());
-        let worthwhile = sizes.apply_constant(Operator::SaturatingMul, hashed, demand.sparsity);
-        let worthwhile = sizes.apply(Operator::Max, worthwhile, demand.cheap_range);
+        let worthwhile = sizes.apply_constant(Operator::SaturatingMul, hashed, sizing.sparsity);
+        let worthwhile = sizes.apply(Operator::Max, worthwhile, sizing.cheap_range);
         let worthwhile = sizes.apply_constant(Operator::Min, worthwhile, 2 * MOST_ROWS);
-        let is_small = sizes.as_constant(range).is_some_and(|range| range <= FIRST_SLOTS[0]);
+        let is_small = sizes.as_constant(range).is_some_and(|range| range <= FEWEST_FIRST_SLOTS);
         let is_direct = if is_small || spans.is_none() {
             sizes.constant(spans.is_some().into())
         } else {
             sizes.apply(Operator::Less, range, worthwhile)
         };
 
-        let (words, none) = (Words::of(&layout.parts), sizes.constant(0));
+        let (words, none) = (KeyPacking::of(&layout.columns), sizes.constant(0));
         let all_words = sizes.apply_constant(Operator::SaturatingMul, hashed, words.count() as i64);
         let (slots, shape) = (sizes.select(is_direct, range, hashed), vec![sizes.select(is_direct, none, all_words)]);
-        let keys = Array { name: self.part("keys"), ty: Scalar::U64, shape, node: None };
+        let keys = Array { name: self.temporary_name("keys"), ty: Scalar::U64, shape, node: None };
         let (keys, overflow) = (self.graph.symbols.add_array(keys), growth.map(|(_, fault)| fault));
-        Table { layout, slots, is_direct, spans: spans.unwrap_or_default(), words, keys, most_probes, overflow }
+        KeyTable { layout, slots, is_direct, spans: spans.unwrap_or_default(), words, keys, most_probes, overflow }
     }
 
-    /// `None` if the values are sure to be, or may be for all that the host can know, too far apart.
-    fn span(&mut self, known: Known, ty: Scalar) -> Option<Span> {
+    /// `None` if the values may be too far apart for direct addressing, and the host cannot find out.
+    fn span(&mut self, known: ValueRange, ty: Scalar) -> Option<KeyRange> {
         let Some(Origin { leaf, or_zero }) = known.origin else {
             let count = Some(known.most - known.least + 1).filter(|&count| count <= MOST_ROWS.into())?;
             let [least, count] = [known.least, count].map(|size| self.sizes().constant(size as i64));
-            return Some(Span { least, count });
+            return Some(KeyRange { least, count });
         };
         let (is_signed, [mut least, mut most]) =
             (self.array(leaf).ty.is_signed() && ty.is_signed(), self.bounds_of(leaf));
@@ -121,14 +123,14 @@ impl Lowering<'_> {
         let has_wrapped = sizes.apply_constant(Operator::Less, difference, 0);
         let difference = sizes.apply(Operator::Min, difference, endless);
         let difference = sizes.select(has_wrapped, endless, difference);
-        Some(Span { least, count: sizes.apply_constant(Operator::Add, difference, 1) })
+        Some(KeyRange { least, count: sizes.apply_constant(Operator::Add, difference, 1) })
     }
 
-    /// A factor that is 1 at first, and the fault that makes the run start again with a greater one.
-    pub fn allowance(&mut self, shortage: &str) -> (SizeId, FaultId) {
+    /// A factor for a capacity, which is 1 at first, and the fault that makes the run start again with a greater one.
+    pub fn capacity(&mut self, shortage: &str) -> (SizeId, FaultId) {
         let (fault, factor) =
-            (self.fault([text(shortage)]), self.given(format!("allowance({})", self.name), Scalar::I64, &[]));
-        self.graph.symbols.prepared.push(Prepared::Allowance { factor, fault });
+            (self.fault([text(shortage)]), self.given(format!("capacity({})", self.name), Scalar::I64, &[]));
+        self.graph.symbols.prepared.push(Prepared::Capacity { factor, fault });
         (self.sizes().intern(Size::Scalar(factor)), fault)
     }
 
@@ -162,10 +164,11 @@ impl Lowering<'_> {
         }
     }
 
-    /// A value for each slot. `element` gives what a `Scatter`'s does, with a position from [`Table::claim`].
+    /// Adds the scatter that fills a table, and gives the value of each slot. `element` gives what a `Scatter`'s does,
+    /// with a position from [`KeyTable::claim`].
     pub fn fill_table(
         &mut self,
-        table: &Table,
+        table: &KeyTable,
         shape: &[SizeId],
         element: Function,
         start: &[u64],
@@ -187,25 +190,25 @@ impl Lowering<'_> {
         start: &[u64],
         scatter: Scatter,
     ) -> Value {
-        let (types, name) = (element.result_types().split_off(2), self.part(part));
+        let (types, name) = (element.result_types().split_off(2), self.temporary_name(part));
         let names: Vec<_> =
             (0..types.len()).map(|leaf| if leaf == 0 { name.clone() } else { format!("{name}{leaf}") }).collect();
-        let blank = self.generate(names.clone(), &[len], |coder| coder.ir.constants(&types, start));
-        let node = self.append(shape, element, Kind::Scatter(Scatter { into: Some(blank.leaves), ..scatter }));
+        let initial = self.generate(names.clone(), &[len], |coder| coder.ir.constants(&types, start));
+        let node = self.append(shape, element, Kind::Scatter(Scatter { into: Some(initial.leaves), ..scatter }));
         self.add_results(node, names, &types, &[len])
     }
 }
 
-/// A scatter that has only its combiner so far.
+/// A scatter with this combiner and defaults for the rest.
 pub fn combined(combiner: Option<Combiner>) -> Scatter {
     Scatter { into: None, combiner, seldom_meet: false, keys: None }
 }
 
-impl Table {
-    /// Whether a key has been given a slot, and which. It always has, unless the run has failed.
+impl KeyTable {
+    /// Finds or claims a key's slot. Gives whether that worked, which it does unless the run has failed, and the slot.
     pub fn claim(&self, coder: &mut Coder, key: &[Var]) -> [Var; 2] {
-        self.locate(coder, key, |coder, parts| {
-            let [has_slot, slot] = self.probe(coder, parts, |coder, first, own| self.settle(coder, first, own));
+        self.locate(coder, key, |coder, columns| {
+            let [has_slot, slot] = self.probe(coder, columns, |coder, first, own| self.settle(coder, first, own));
             let Some(overflow) = self.overflow else { return [has_slot, slot] };
             let placed =
                 coder.or_else(has_slot, |_| vec![has_slot, slot], |coder, types| coder.fail(overflow, &[], types));
@@ -215,8 +218,8 @@ impl Table {
 
     /// Whether a key may have been claimed, and its slot if so. A direct table does not know which of its slots were.
     pub fn find(&self, coder: &mut Coder, key: &[Var]) -> [Var; 2] {
-        self.locate(coder, key, |coder, parts| {
-            self.probe(coder, parts, |coder, first, _| self.words_from(coder, first))
+        self.locate(coder, key, |coder, columns| {
+            self.probe(coder, columns, |coder, first, _| self.words_from(coder, first))
         })
     }
 
@@ -224,12 +227,12 @@ impl Table {
     pub fn key_at(&self, coder: &mut Coder, slot: Var) -> Vec<Var> {
         let direct = |coder: &mut Coder| {
             let offsets = coder.indices_at(slot, &self.spans.iter().map(|span| span.count).collect::<Vec<_>>());
-            let part = |(offset, span, part): (Var, &Span, &crate::physical::keys::Part)| {
+            let column = |(offset, span, column): (Var, &KeyRange, &crate::physical::keys::KeyColumn)| {
                 let least = coder.size(span.least);
                 let value = coder.add(least, offset);
-                coder.ir.cast(value, part.ty)
+                coder.ir.cast(value, column.ty)
             };
-            itertools::izip!(offsets, &self.spans, &self.layout.parts).map(part).collect()
+            itertools::izip!(offsets, &self.spans, &self.layout.columns).map(column).collect()
         };
         let hashed = |coder: &mut Coder| {
             let first = coder.with(Binary::Mul, slot, self.words.count() as i64);
@@ -237,44 +240,44 @@ impl Table {
             self.words.unpack(coder, &words)
         };
         let is_direct = coder.size_as(self.is_direct, Scalar::Bool);
-        let parts = coder.choose(is_direct, direct, hashed);
-        self.layout.leaves_of(coder, &parts)
+        let columns = coder.choose(is_direct, direct, hashed);
+        self.layout.leaves_of(coder, &columns)
     }
 
     fn locate(&self, coder: &mut Coder, key: &[Var], hashed: impl FnOnce(&mut Coder, &[Var]) -> [Var; 2]) -> [Var; 2] {
-        let (parts, is_direct) = (self.layout.parts_of(coder, key), coder.size_as(self.is_direct, Scalar::Bool));
+        let (columns, is_direct) = (self.layout.columns_of(coder, key), coder.size_as(self.is_direct, Scalar::Bool));
         let direct = |coder: &mut Coder| {
             let (mut inside, mut slot) = (coder.ir.boolean(true), coder.ir.int(0));
-            for (&part, span) in parts.iter().zip(&self.spans) {
-                let (part, least, count) = (coder.as_i64(part), coder.size(span.least), coder.size(span.count));
-                let (offset, before) = (coder.subtract(part, least), coder.ir.binary(Binary::Mul, slot, count));
+            for (&column, span) in columns.iter().zip(&self.spans) {
+                let (column, least, count) = (coder.as_i64(column), coder.size(span.least), coder.size(span.count));
+                let (offset, before) = (coder.subtract(column, least), coder.ir.binary(Binary::Mul, slot, count));
                 let [unsigned, count] = [offset, count].map(|var| coder.ir.cast(var, Scalar::U64));
                 let in_span = coder.ir.compare(Compare::Less, unsigned, count);
                 (inside, slot) = (coder.and(inside, in_span), coder.add(before, offset));
             }
             vec![inside, slot]
         };
-        let place = coder.choose(is_direct, direct, |coder| hashed(coder, &parts).into());
+        let place = coder.choose(is_direct, direct, |coder| hashed(coder, &columns).into());
         [place[0], place[1]]
     }
 
-    /// Goes through the slots until one has the key, or is empty. `visit` takes the position of a slot's words and the
-    /// key's, and gives the slot's.
+    /// Probes until a slot has the key or is empty, and gives whether it has the key and which slot it is. `visit`
+    /// takes the position of a slot's words and the key's own words, and gives the words that the slot holds.
     fn probe(
         &self,
         coder: &mut Coder,
-        parts: &[Var],
+        columns: &[Var],
         visit: impl FnOnce(&mut Coder, Var, &[Var]) -> Vec<Var>,
     ) -> [Var; 2] {
         let (own, hash, slots) =
-            (self.words.pack(coder, parts), self.layout.hash(coder, parts), coder.size(self.slots));
+            (self.words.pack(coder, columns), self.layout.hash(coder, columns), coder.size(self.slots));
         let range = coder.ir.cast(slots, Scalar::U64);
         let home = coder.ir.binary(Binary::MulHigh, hash, range);
         let start = [coder.ir.boolean(false), coder.as_i64(home), coder.size(self.most_probes)];
         let [is_found, slot, _] = coder.iterate(start, |coder, [_, slot, probes]| {
             let first = coder.with(Binary::Mul, slot, self.words.count() as i64);
             let held = visit(coder, first, &own);
-            let is_found = self.holds(coder, &held, &own, parts);
+            let is_found = self.holds(coder, &held, &own, columns);
             let (next, probes, zero) = (coder.offset(slot, 1), coder.offset(probes, -1), coder.ir.int(0));
             let wraps = coder.ir.compare(Compare::Equal, next, slots);
             let next = coder.select(wraps, zero, next);
@@ -288,7 +291,7 @@ impl Table {
         [is_found, slot]
     }
 
-    fn holds(&self, coder: &mut Coder, held: &[Var], own: &[Var], parts: &[Var]) -> Var {
+    fn holds(&self, coder: &mut Coder, held: &[Var], own: &[Var], columns: &[Var]) -> Var {
         if self.layout.is_exact() {
             let same: Vec<_> = held.iter().zip(own).map(|(&a, &b)| coder.ir.compare(Compare::Equal, a, b)).collect();
             return coder.all(&same);
@@ -296,7 +299,7 @@ impl Table {
         let written: Vec<_> = held.iter().map(|&word| coder.compare_with(Compare::NotEqual, word, 0)).collect();
         let equal = |coder: &mut Coder| {
             let other = self.words.unpack(coder, held);
-            vec![self.layout.equal(coder, &other, parts)]
+            vec![self.layout.equal(coder, &other, columns)]
         };
         let is_whole = coder.all(&written);
         coder.choose(is_whole, equal, |coder| vec![coder.ir.boolean(false)])[0]

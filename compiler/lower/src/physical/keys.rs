@@ -1,68 +1,68 @@
-//! The keys of `GroupBy` and `Join`, as *parts*: the integers that a table has to hold of one.
+//! The keys of `GroupBy` and `Join`, as the integer columns that a table has to hold of them.
 //!
-//! There is a part for each leaf that is no constant. A float is its bits, with one zero and one NaN. Whole strings of
-//! one input are their entries in a sorted dictionary. Any other string is compared and hashed by its bytes.
+//! There is a column for each leaf that is no constant. A float is held as its bits, with one zero and one NaN. Whole
+//! strings of one input are their entries in a sorted dictionary. Any other string is compared and hashed by its bytes.
 
 use gc_frontend::checked::Element;
 use gc_ir::{Binary, Compare, Op, Scalar, Var};
 
-use crate::analysis::ranges::{Known, either};
+use crate::analysis::ranges::{ValueRange, either};
 use crate::code::Coder;
 use crate::{Lowering, Value};
 
 #[derive(Clone)]
 pub struct KeyLayout {
     element: Element,
-    /// Of each leaf.
-    known: Vec<Known>,
+    /// The range of each leaf.
+    known: Vec<ValueRange>,
     /// The leaf `entry` of each string that is compared by its bytes.
     texts: Vec<usize>,
-    pub parts: Vec<Part>,
+    pub columns: Vec<KeyColumn>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Part {
+pub struct KeyColumn {
     /// An integer or `bool`.
     pub ty: Scalar,
-    /// Over all the sides.
-    pub known: Known,
+    /// Its range, over all the arrays of keys.
+    pub known: ValueRange,
     /// Its place among the key's leaves.
     pub leaf: usize,
 }
 
 impl Lowering<'_> {
-    /// For the keys in one array, or in several that are to meet.
+    /// The layout of the keys in one array, or in several whose keys are to be compared.
     pub fn key_layout(&mut self, element: &Element, sides: &[&Value]) -> KeyLayout {
         let known = sides.iter().map(|side| self.known_of_all(&side.leaves)).reduce(|a, b| either(&a, &b));
         let known = known.expect("keys have a side");
         let strings = element.strings().into_iter().map(|(entry, _)| entry);
         let texts = strings.filter(|&entry| !self.orders_entries(&known[entry..])).collect();
-        let parts = element.leaves().into_iter().enumerate().map(|(leaf, ty)| Part {
+        let columns = element.leaves().into_iter().enumerate().map(|(leaf, ty)| KeyColumn {
             ty: ty.float_as_bits(),
             known: known[leaf],
             leaf,
         });
-        let parts = parts.filter(|part| part.known.constant().is_none()).collect();
-        KeyLayout { element: element.clone(), known, texts, parts }
+        let columns = columns.filter(|column| column.known.constant().is_none()).collect();
+        KeyLayout { element: element.clone(), known, texts, columns }
     }
 }
 
 impl KeyLayout {
-    /// Whether keys are equal only if their parts are.
+    /// Whether equal keys always have equal columns, so that no bytes of strings have to be compared.
     pub fn is_exact(&self) -> bool {
         self.texts.is_empty()
     }
 
-    pub fn parts_of(&self, coder: &mut Coder, leaves: &[Var]) -> Vec<Var> {
-        self.parts.iter().map(|part| canonical(coder, leaves[part.leaf])).collect()
+    pub fn columns_of(&self, coder: &mut Coder, leaves: &[Var]) -> Vec<Var> {
+        self.columns.iter().map(|column| canonical(coder, leaves[column.leaf])).collect()
     }
 
-    /// The inverse of `parts_of`.
-    pub fn leaves_of(&self, coder: &mut Coder, parts: &[Var]) -> Vec<Var> {
-        let mut parts = parts.iter();
-        let leaf = |(ty, known): (Scalar, &Known)| match known.constant() {
+    /// The inverse of `columns_of`.
+    pub fn leaves_of(&self, coder: &mut Coder, columns: &[Var]) -> Vec<Var> {
+        let mut columns = columns.iter();
+        let leaf = |(ty, known): (Scalar, &ValueRange)| match known.constant() {
             Some(constant) => coder.ir.constant(ty, constant as u64),
-            None => coder.ir.op(ty, Op::Bitcast(*parts.next().expect("each leaf that varies has a part"))),
+            None => coder.ir.op(ty, Op::Bitcast(*columns.next().expect("each leaf that varies has a column"))),
         };
         self.element.leaves().into_iter().zip(&self.known).map(leaf).collect()
     }
@@ -74,10 +74,11 @@ impl KeyLayout {
         optionals.fold(no, |any, (_, range)| coder.or(any, leaves[range.start]))
     }
 
-    /// Given the parts of both. It reads the text only if all else is equal.
+    /// Whether two keys are equal, given their columns. It reads the text only if all else is equal.
     pub fn equal(&self, coder: &mut Coder, a: &[Var], b: &[Var]) -> Var {
-        let tests: Vec<_> = self.numbers().map(|part| coder.ir.compare(Compare::Equal, a[part], b[part])).collect();
-        let (numbers, [a, b]) = (coder.all(&tests), [a, b].map(|parts| self.leaves_of(coder, parts)));
+        let tests: Vec<_> =
+            self.numbers().map(|column| coder.ir.compare(Compare::Equal, a[column], b[column])).collect();
+        let (numbers, [a, b]) = (coder.all(&tests), [a, b].map(|columns| self.leaves_of(coder, columns)));
         self.texts.iter().fold(numbers, |so_far, &entry| {
             let same = |coder: &mut Coder| {
                 let order = coder.order_of_strings(&a[entry..], &b[entry..]);
@@ -87,22 +88,23 @@ impl KeyLayout {
         })
     }
 
-    /// A `u64` that equal keys share, given the parts.
-    pub fn hash(&self, coder: &mut Coder, parts: &[Var]) -> Var {
-        let leaves = self.leaves_of(coder, parts);
-        let mut words: Vec<_> = self.numbers().map(|part| coder.ir.cast(parts[part], Scalar::U64)).collect();
+    /// The `u64` hash of a key, given its columns.
+    pub fn hash(&self, coder: &mut Coder, columns: &[Var]) -> Var {
+        let leaves = self.leaves_of(coder, columns);
+        let mut words: Vec<_> = self.numbers().map(|column| coder.ir.cast(columns[column], Scalar::U64)).collect();
         words.extend(self.texts.iter().map(|&entry| coder.hash_string(&leaves[entry..])));
         let zero = coder.ir.constant(Scalar::U64, 0);
         words.into_iter().fold(zero, |hash, word| coder.mix(hash, word))
     }
 
-    /// The positions of the parts that are no leaves of the `texts`.
+    /// The positions of the columns that do not belong to the `texts`.
     fn numbers(&self) -> impl Iterator<Item = usize> {
         let is_text = |leaf| self.texts.iter().any(|&entry| (entry..entry + 3).contains(&leaf));
-        (0..self.parts.len()).filter(move |&part| !is_text(self.parts[part].leaf))
+        (0..self.columns.len()).filter(move |&column| !is_text(self.columns[column].leaf))
     }
 }
 
+/// A float's bits, with one zero and one NaN. Any other leaf stays as it is.
 fn canonical(coder: &mut Coder, leaf: Var) -> Var {
     let ty = coder.ir.ty(leaf);
     if !ty.is_float() {

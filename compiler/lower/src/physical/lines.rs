@@ -1,5 +1,5 @@
-//! When a scan along an axis takes each line by itself. A few threads then walk a line with no look-back, and its folds
-//! share the pass. Otherwise it is one scan of the whole array, which starts anew at each line.
+//! Chooses how to scan along an axis. With enough lines, a few threads take each line, need no look-back, and share
+//! their pass with the line's folds. Otherwise it is one scan of the whole array, which starts anew at each line.
 
 use std::collections::HashSet;
 
@@ -28,18 +28,19 @@ pub fn ranks_walked_whole(graph: &Graph) -> HashSet<usize> {
 }
 
 impl Lowering<'_> {
-    /// Whether a scan goes by lines in this variant. The inputs must tell whether that pays.
+    /// Whether a scan takes each line by itself in this variant. It does only if the inputs' sizes can tell whether
+    /// that pays.
     pub fn goes_by_lines(&mut self, array: &Value, axis: usize, reverse: bool) -> bool {
         let shape = self.shape_of(array);
         let suits_whole = axis + 1 == shape.len() && (reverse || self.ranks_walked_whole.contains(&shape.len()));
         let (is_known, symbols) = (self.depends_only_on_inputs(&shape), &mut self.graph.symbols);
-        self.is_hopeful && is_known && !suits_whole && array.leaves.len() <= MOST_LEAVES && {
+        self.is_speculative && is_known && !suits_whole && array.leaves.len() <= MOST_LEAVES && {
             let pays = lines_pay(&mut symbols.sizes, &shape, axis);
             symbols.sizes.as_constant(pays) != Some(0)
         }
     }
 
-    /// A condition, and that each scan that goes by lines gains from that.
+    /// Adds to a condition that every scan that takes its lines by themselves has enough of them.
     pub fn and_lines_pay(&mut self, condition: SizeId) -> SizeId {
         let scans = self.graph.nodes.iter().filter_map(|node| match node.kind {
             Kind::Scan(Scan { axis: Some(axis), .. }) => Some((&node.shape, axis)),

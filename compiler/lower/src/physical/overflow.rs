@@ -7,7 +7,7 @@
 use gc_ir::{ArrayId, Binary, Compare, Function, Kind, Op, Operator, Scalar, SizeId, Unary, Var};
 
 use crate::Lowering;
-use crate::analysis::ranges::{Known, Origin};
+use crate::analysis::ranges::{Origin, ValueRange};
 use crate::code::Coder;
 use crate::emit::text;
 
@@ -29,12 +29,12 @@ impl Lowering<'_> {
     /// Whether a sum of up to `rows` of these terms has to be checked. Only with `has_key` does that cost much, since
     /// each row then takes a second atomic.
     pub fn sum_may_overflow(&mut self, terms: ArrayId, rows: SizeId, has_key: bool) -> bool {
-        let safe_rows = Known::any(self.array(terms).ty).most / largest(self.known(terms)).max(1);
+        let safe_rows = ValueRange::any(self.array(terms).ty).most / largest(self.known(terms)).max(1);
         if safe_rows >= MOST_ROWS.into() {
             self.require_rows(rows, safe_rows.min(i64::MAX.into()) as i64, "sum exactly");
             return false;
         }
-        let may_speculate = has_key && self.is_hopeful && self.depends_only_on_inputs(&[rows]);
+        let may_speculate = has_key && self.is_speculative && self.depends_only_on_inputs(&[rows]);
         if may_speculate && let Some(magnitude) = self.magnitude_of_array(terms, &mut { MOST_OPERATIONS }) {
             let term = self.size_of_magnitude(&magnitude);
             let total = self.sizes().apply(Operator::SaturatingMul, term, rows);
@@ -89,7 +89,7 @@ impl Lowering<'_> {
             }
             _ => None,
         };
-        computed.or_else(|| Magnitude::within(Known::any(ty)))
+        computed.or_else(|| Magnitude::within(ValueRange::any(ty)))
     }
 
     /// It stops at `i64::MAX`.
@@ -119,12 +119,12 @@ impl Lowering<'_> {
 }
 
 impl Magnitude {
-    fn within(known: Known) -> Option<Self> {
+    fn within(known: ValueRange) -> Option<Self> {
         (largest(known) < 1 << (2 * HALF_BITS - 2)).then(|| Self::Constant(largest(known) as i64))
     }
 }
 
-fn largest(known: Known) -> i128 {
+fn largest(known: ValueRange) -> i128 {
     known.most.max(-known.least)
 }
 

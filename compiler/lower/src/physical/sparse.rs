@@ -13,12 +13,12 @@ use crate::code::Coder;
 use crate::{Lowering, Value};
 
 impl<'a> Lowering<'a> {
-    /// The arrays that the runtime prepares, if the matrix is made of inputs and that is hoped for.
+    /// The compressed rows that the runtime prepares, in the speculative variant and if the matrix is made of inputs.
     pub fn layout(&mut self, spmv: &Spmv, source: [ArrayId; 3], shape: &[SizeId]) -> Option<[ArrayId; 3]> {
         let (symbols, cols, transposed) = (&self.graph.symbols, shape[1], spmv.transpose);
         let is_input = |array: ArrayId| symbols.inputs.iter().flatten().any(|&leaf| leaf == array);
         let is_fixed = |size| matches!(size, Size::Scalar(scalar) if is_input(scalar));
-        if !self.is_hopeful
+        if !self.is_speculative
             || !source.into_iter().all(is_input)
             || !symbols.sizes.sources([cols]).into_iter().all(is_fixed)
         {
@@ -49,7 +49,7 @@ impl<'a> Lowering<'a> {
         Some(arrays)
     }
 
-    /// `sent` gives an entry's column, then its product.
+    /// A transposed product, as a scatter. `sent` gives an entry's column, then its product.
     pub fn sums_by_column(
         &mut self,
         names: Vec<String>,
@@ -75,7 +75,7 @@ impl<'a> Lowering<'a> {
             let present = coder.ir.boolean(true);
             leaves.into_iter().chain([present]).zip(types).map(|(leaf, &ty)| coder.ir.cast(leaf, ty)).collect()
         };
-        let blank = self.generate(vec![self.part("start"); held.len()], &[cols], |coder| match &start {
+        let initial = self.generate(vec![self.temporary_name("start"); held.len()], &[cols], |coder| match &start {
             Start::Init(init) => {
                 let init = coder.ir.inline(init, &[]);
                 convert(coder, init, &held)
@@ -90,9 +90,9 @@ impl<'a> Lowering<'a> {
         let node = self.append(
             entries,
             element,
-            Kind::Scatter(Scatter { into: Some(blank.leaves), ..combined(Some(combiner)) }),
+            Kind::Scatter(Scatter { into: Some(initial.leaves), ..combined(Some(combiner)) }),
         );
-        let sums = self.add_results(node, vec![self.part("sums"); held.len()], &held, &[cols]);
+        let sums = self.add_results(node, vec![self.temporary_name("sums"); held.len()], &held, &[cols]);
         self.generate(names, &[cols], |coder| {
             let sums = coder.current(&sums);
             let result = |coder: &mut Coder| convert(coder, sums.clone(), &types);
@@ -105,7 +105,7 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    /// Of values whose last leaf says whether there is one. The right one is always there.
+    /// The combiner of values with a last leaf that says whether there is one. The right operand is always there.
     fn combiner_of_present(&mut self, combiner: &Combiner) -> Combiner {
         let types = [combiner.types(), vec![Scalar::Bool]].concat();
         let function: Function = self.function(&types.repeat(2), |coder| {

@@ -1,6 +1,8 @@
-//! A graph that can gain from what may or may not be so is lowered twice: once in the hope of it, and once without. The
-//! hopes are a matrix with a layout, a join without repeated keys, and a scan with many lines. Each variant is the whole
-//! graph, so that nothing is stored only to leave a branch.
+//! Speculation. A graph that can gain from something that is known only at run time is lowered twice: a speculative
+//! variant assumes it, and a general one does not. The plan picks one of the two.
+//!
+//! The assumptions are that a matrix has a layout, that a join has no repeated keys, that a scan has many lines and
+//! that an integer sum fits. Each variant is the whole graph, so that nothing is stored only to leave a branch.
 
 use gc_frontend::checked::Element;
 use gc_frontend::regions::RegionId;
@@ -10,15 +12,16 @@ use crate::code::side_leaves;
 use crate::{Lowering, Value};
 
 impl Lowering<'_> {
+    /// Lowers the whole graph, once or twice, and gives its outputs.
     pub fn outputs(&mut self) -> Vec<Output> {
-        let hopeful = self.variant(true);
-        let condition = self.hopes_hold();
+        let speculative = self.variant(true);
+        let condition = self.assumptions_hold();
         let outputs = if self.constant_of(condition) == Some(1) {
-            self.graph.body.extend(hopeful.0);
-            hopeful.1
+            self.graph.body.extend(speculative.0);
+            speculative.1
         } else {
-            let plain = self.variant(false);
-            self.either(condition, [hopeful, plain], |array| array.name.clone())
+            let general = self.variant(false);
+            self.either(condition, [speculative, general], |array| array.name.clone())
         };
         outputs
             .into_iter()
@@ -27,21 +30,24 @@ impl Lowering<'_> {
             .collect()
     }
 
-    /// Whether all is as the nodes so far have hoped.
-    fn hopes_hold(&mut self) -> SizeId {
-        let (symbols, mut hopes) = (&mut self.graph.symbols, Vec::new());
+    /// The condition under which the speculative variant runs: all that its nodes have assumed.
+    fn assumptions_hold(&mut self) -> SizeId {
+        let (symbols, mut flags) = (&mut self.graph.symbols, Vec::new());
         for prepared in &symbols.prepared {
-            // A flag is 1 if it is set, and an allowance until it has grown.
-            let hope = match *prepared {
+            // Each of these is 1 while its assumption stands: a layout's flag if it is set, and a capacity until it has
+            // grown.
+            let assumption = match *prepared {
                 Prepared::Matrix(Matrix { is_ready: flag, .. }) => flag,
-                Prepared::Allowance { factor, fault } if self.hopes.contains(&symbols.faults[fault.0 as usize]) => {
+                Prepared::Capacity { factor, fault }
+                    if self.speculation_faults.contains(&symbols.faults[fault.0 as usize]) =>
+                {
                     factor
                 }
                 _ => continue,
             };
-            hopes.push(symbols.sizes.intern(Size::Scalar(hope)));
+            flags.push(symbols.sizes.intern(Size::Scalar(assumption)));
         }
-        let product = symbols.sizes.product(&[hopes, self.assumptions.clone()].concat());
+        let product = symbols.sizes.product(&[flags, self.assumptions.clone()].concat());
         let condition = symbols.sizes.apply_constant(Operator::Equal, product, 1);
         self.and_lines_pay(condition)
     }
@@ -53,14 +59,14 @@ impl Lowering<'_> {
         symbols.sizes.sources(sizes.iter().copied()).into_iter().all(is_given)
     }
 
-    /// The fault with which the hopeful variant gives up, and the run starts again with the other.
-    pub fn hope(&mut self, disappointment: &str) -> FaultId {
-        let (_, fault) = self.allowance(disappointment);
-        self.hopes.insert(self.graph.symbols.faults[fault.0 as usize].clone());
+    /// A fault with which the speculative variant gives up, so that the run starts again with the general one.
+    pub fn speculation_fault(&mut self, cause: &str) -> FaultId {
+        let (_, fault) = self.capacity(cause);
+        self.speculation_faults.insert(self.graph.symbols.faults[fault.0 as usize].clone());
         fault
     }
 
-    /// The side leaves of table values that are 0 throughout are never stored.
+    /// A decimal's high word, or the bytes cut from a string, are not stored if they are 0 throughout.
     fn output(&mut self, Value { shape, mut leaves }: Value, element: &Element) -> Output {
         for side in side_leaves(element) {
             if self.known(leaves[side]).constant() == Some(0) {
@@ -71,11 +77,11 @@ impl Lowering<'_> {
         Output { shape, leaves }
     }
 
-    fn variant(&mut self, is_hopeful: bool) -> (Vec<gc_ir::NodeId>, Vec<Value>) {
-        self.is_hopeful = is_hopeful;
+    fn variant(&mut self, is_speculative: bool) -> (Vec<gc_ir::NodeId>, Vec<Value>) {
+        self.is_speculative = is_speculative;
         self.within(|lowering| {
             lowering.count_characters();
-            lowering.show_inputs();
+            lowering.define_inputs();
             lowering.region(RegionId::TOP);
             let stored = |source| {
                 let mut value = lowering.value(source);

@@ -7,7 +7,7 @@ use crate::array::{Array, Column};
 use crate::scalar::Scope;
 use crate::{Error, Fault, nodes};
 
-pub struct Machine<'a> {
+pub struct Evaluator<'a> {
     graph: &'a Graph,
     inputs: &'a [Value],
     sizes: &'a [i64],
@@ -20,7 +20,7 @@ pub fn with_stack<T>(f: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(64 << 20, 128 << 20, f)
 }
 
-impl<'a> Machine<'a> {
+impl<'a> Evaluator<'a> {
     pub fn new(graph: &'a Graph, inputs: &'a [Value], sizes: &'a [i64]) -> Self {
         Self { graph, inputs, sizes, values: vec![None; graph.nodes.len()] }
     }

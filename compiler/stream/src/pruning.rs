@@ -1,5 +1,7 @@
-//! From the filters on a streamed table, a test of whether they may keep any of some rows, given only each column's least
-//! and greatest value. It evaluates their code on those ranges, and takes whatever it cannot follow to be possible.
+//! Row-group pruning. From the filters on a streamed table, this derives a test of whether they may keep any row of a
+//! group, given only each column's least and greatest value there.
+//!
+//! It evaluates the filters' code on those intervals, and takes whatever it cannot follow to be possible.
 
 use std::collections::HashMap;
 
@@ -15,22 +17,34 @@ use crate::draft::Phase;
 /// How many expressions are followed for one graph.
 const FUEL: usize = 10_000;
 
+/// What is known of an expression's value in the rows of one group.
 #[derive(Clone)]
-enum Range {
+enum Estimate {
     /// The same for all rows.
     Exact(Expr),
-    /// Where it is not null or NaN.
+    /// It lies between these, wherever it is not null or NaN.
     Between(Expr, Expr),
-    /// Whether it may be true, false and null.
+    /// A condition: whether it may have each [`Outcome`], in their order.
     Truth([Expr; 3]),
     Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    True,
+    False,
+    Null,
+}
+
+impl Outcome {
+    const ALL: [Self; 3] = [Self::True, Self::False, Self::Null];
 }
 
 fn is(expr: &Expr, value: bool) -> bool {
     *expr == truth(value)
 }
 
-/// `And` or `Or`, without what a constant decides.
+/// `a && b` or `a || b`, simplified if either is a literal.
 fn logic(op: BinaryOp, a: Expr, b: Expr) -> Expr {
     let neutral = op == BinaryOp::And;
     match () {
@@ -40,28 +54,28 @@ fn logic(op: BinaryOp, a: Expr, b: Expr) -> Expr {
     }
 }
 
-/// The outcomes of whichever case applies, each with whether it may.
-fn cases(cases: impl IntoIterator<Item = (Expr, Range)>) -> Range {
+/// The outcomes of a condition that is one of several cases. Each case comes with whether it may apply.
+fn cases(cases: impl IntoIterator<Item = (Expr, Estimate)>) -> Estimate {
     let mut all = [false; 3].map(truth);
     for (applies, range) in cases {
         for (all, may) in all.iter_mut().zip(range.outcomes()) {
             *all = logic(BinaryOp::Or, all.clone(), logic(BinaryOp::And, applies.clone(), may));
         }
     }
-    Range::Truth(all)
+    Estimate::Truth(all)
 }
 
-impl Range {
-    fn surely(outcome: usize) -> Self {
-        Self::Truth([0, 1, 2].map(|other| truth(other == outcome)))
+impl Estimate {
+    fn surely(outcome: Outcome) -> Self {
+        Self::Truth(Outcome::ALL.map(|other| truth(other == outcome)))
     }
 
     fn outcomes(self) -> [Expr; 3] {
         match self {
             Self::Truth(outcomes) => outcomes,
-            Self::Exact(Expr { kind: ExprKind::Null, .. }) => Self::surely(2).outcomes(),
+            Self::Exact(Expr { kind: ExprKind::Null, .. }) => Self::surely(Outcome::Null).outcomes(),
             Self::Exact(Expr { ty: BOOL, kind: ExprKind::Literal(bits) }) => {
-                Self::surely(usize::from(bits == 0)).outcomes()
+                Self::surely(if bits == 0 { Outcome::False } else { Outcome::True }).outcomes()
             }
             Self::Exact(exact) if exact.ty == BOOL => [exact.clone(), exact.negated(), truth(false)],
             _ => [true; 3].map(truth),
@@ -82,17 +96,17 @@ struct Evaluation<'a> {
     fuel: usize,
 }
 
-type Variables = HashMap<Local, Range>;
+type Variables = HashMap<Local, Estimate>;
 
 impl Evaluation<'_> {
-    fn call(&mut self, code: &Code, arguments: Vec<Range>) -> Range {
+    fn call(&mut self, code: &Code, arguments: Vec<Estimate>) -> Estimate {
         if code.body.all().any(|expr| matches!(expr.kind, ExprKind::Assign(..))) {
-            return Range::Unknown;
+            return Estimate::Unknown;
         }
         self.range(&code.body, &(0..).map(Local).zip(arguments).collect())
     }
 
-    fn block(&mut self, statements: &[Expr], result: &Expr, variables: &Variables) -> Range {
+    fn block(&mut self, statements: &[Expr], result: &Expr, variables: &Variables) -> Estimate {
         let [first, rest @ ..] = statements else { return self.range(result, variables) };
         let ExprKind::Let(local, value) = &first.kind else { return self.block(rest, result, variables) };
         let value = self.range(value, variables);
@@ -100,15 +114,15 @@ impl Evaluation<'_> {
             |value| self.block(rest, result, &variables.clone().into_iter().chain([(*local, value)]).collect());
         match value {
             // `&&` and `||` of optionals test their operands twice, so each outcome is followed by itself.
-            Range::Truth(outcomes) if *result.ty.required() == BOOL => {
-                cases(outcomes.into_iter().enumerate().map(|(outcome, may)| (may, given(Range::surely(outcome)))))
-            }
+            Estimate::Truth(outcomes) if *result.ty.required() == BOOL => cases(
+                Outcome::ALL.into_iter().zip(outcomes).map(|(outcome, may)| (may, given(Estimate::surely(outcome)))),
+            ),
             value => given(value),
         }
     }
 
-    fn range(&mut self, expr: &Expr, variables: &Variables) -> Range {
-        use {BinaryOp::*, Range::*};
+    fn range(&mut self, expr: &Expr, variables: &Variables) -> Estimate {
+        use {BinaryOp::*, Estimate::*, Outcome::*};
         let Some(fuel) = self.fuel.checked_sub(1) else { return Unknown };
         self.fuel = fuel;
         let operands = match &expr.kind {
@@ -120,14 +134,14 @@ impl Evaluation<'_> {
         let with = |operands: Vec<Expr>| {
             let mut expr = expr.clone();
             expr.operands_mut().into_iter().zip(operands).for_each(|(old, new)| *old = new);
-            // The test in front of this may be gone.
+            // The test for null in front of this may have been dropped, so a null must give some value.
             if let ExprKind::Required(value) = expr.kind { value.to(&expr.ty) } else { expr }
         };
-        let exact = |range: &Range| if let Exact(exact) = range { Some(exact.clone()) } else { None };
+        let exact = |range: &Estimate| if let Exact(exact) = range { Some(exact.clone()) } else { None };
         if let Some(operands) = operands.iter().map(exact).collect() {
             return Exact(with(operands));
         }
-        let branch = |condition: &Range, then: Range, otherwise: Range| {
+        let branch = |condition: &Estimate, then: Estimate, otherwise: Estimate| {
             let [may_hold, may_fail, _] = condition.clone().outcomes();
             cases([(may_hold, then), (may_fail, otherwise)])
         };
@@ -147,18 +161,24 @@ impl Evaluation<'_> {
                 Truth([may_hold, truth(true), truth(false)])
             }
             (ExprKind::If(..), [condition, a, b]) if is_truth => branch(condition, a.clone(), b.clone()),
-            // What is done to an optional takes this form.
+            // An operation on an optional is spelled out as such an `If`.
             (ExprKind::If(..), [_, Exact(null), value @ Between(..)] | [_, value @ Between(..), Exact(null)])
                 if null.kind == ExprKind::Null =>
             {
                 value.clone()
             }
-            (ExprKind::Binary(And | BitAnd, ..), [a, b]) if is_truth => branch(a, b.clone(), Range::surely(1)),
-            (ExprKind::Binary(Or | BitOr, ..), [a, b]) if is_truth => branch(a, Range::surely(0), b.clone()),
-            (ExprKind::Unary(UnaryOp::Not, _), [a]) if is_truth => branch(a, Range::surely(1), Range::surely(0)),
+            (ExprKind::Binary(And | BitAnd, ..), [a, b]) if is_truth => branch(a, b.clone(), Estimate::surely(False)),
+            (ExprKind::Binary(Or | BitOr, ..), [a, b]) if is_truth => branch(a, Estimate::surely(True), b.clone()),
+            (ExprKind::Unary(UnaryOp::Not, _), [a]) if is_truth => {
+                branch(a, Estimate::surely(False), Estimate::surely(True))
+            }
             (ExprKind::Optional(_), [a @ Truth(_)]) => a.clone(),
-            (ExprKind::Required(_), [Truth(may)]) => cases(may.clone().into_iter().zip([0, 1, 1].map(Range::surely))),
-            (ExprKind::IsNull(_), [Truth(may)]) => cases(may.clone().into_iter().zip([1, 1, 0].map(Range::surely))),
+            (ExprKind::Required(_), [Truth(may)]) => {
+                cases(may.clone().into_iter().zip([True, False, False].map(Estimate::surely)))
+            }
+            (ExprKind::IsNull(_), [Truth(may)]) => {
+                cases(may.clone().into_iter().zip([False, False, True].map(Estimate::surely)))
+            }
             _ => Unknown,
         }
     }
@@ -180,8 +200,9 @@ fn keeps_order(expr: &Expr) -> bool {
 }
 
 impl Splitter<'_> {
-    /// `None` unless the only streamed input is a table, and some of its rows may be known to reach none of `ends`.
-    pub fn sieve(&mut self, ends: &[Ref]) -> Option<Ref> {
+    /// The test of each row group. It is `None` unless the only streamed input is a table, and the test could show that
+    /// some rows reach none of `ends`.
+    pub fn pruning_test(&mut self, ends: &[Ref]) -> Option<Ref> {
         let table = self.copy_of(self.source.inputs[self.inputs[0]].node).ok()?;
         if self.inputs.len() > 1 || table.rank > 1 || !matches!(table.element, Element::Record(_)) {
             return None;
@@ -195,13 +216,13 @@ impl Splitter<'_> {
         ends.into_iter().for_each(|end| _ = readers.remove(&end));
         let test = closure([&table.element, &table.element], |[least, most]| {
             let mut evaluation = Evaluation { graph, fuel: FUEL };
-            evaluation.may_matter(table.node, &Range::Between(least, most), &readers)
+            evaluation.may_matter(table.node, &Estimate::Between(least, most), &readers)
         });
         let is_early = |expr: &Expr| expr.source().is_none_or(|source| self.draft.phase(source.node) == Phase::Early);
         if is(&test.code.body, true) || !test.code.body.all().all(is_early) {
             return None;
         }
-        self.draft.name = "sieve".into();
+        self.draft.name = "pruning".into();
         let [least, most] = [Feed::Least, Feed::Most].map(|feed| self.draft.input(feed, &table.element, 1));
         Some(self.draft.map(&[&least, &most], test))
     }
@@ -209,12 +230,12 @@ impl Splitter<'_> {
 
 impl Evaluation<'_> {
     /// Whether a row of a stream may make a difference, which it does unless only filters read it and drop it.
-    fn may_matter(&mut self, stream: NodeId, row: &Range, readers: &HashMap<NodeId, Vec<NodeId>>) -> Expr {
+    fn may_matter(&mut self, stream: NodeId, row: &Estimate, readers: &HashMap<NodeId, Vec<NodeId>>) -> Expr {
         let Some(own) = readers.get(&stream).filter(|_| self.fuel > 0) else { return truth(true) };
         let through = |&reader: &NodeId| match &self.graph[reader].kind {
-            NodeKind::Value(Value::Alias(over)) => self.may_matter(reader, &part(row, over), readers),
+            NodeKind::Value(Value::Alias(over)) => self.may_matter(reader, &field_of(row, over), readers),
             NodeKind::Filter { over, keep } if over.node == stream => {
-                let row = part(row, over);
+                let row = field_of(row, over);
                 let [may_keep, ..] = self.call(&keep.code, vec![row.clone()]).outcomes();
                 logic(BinaryOp::And, may_keep, self.may_matter(reader, &row, readers))
             }
@@ -225,9 +246,9 @@ impl Evaluation<'_> {
 }
 
 /// The field of a row that a path picks.
-fn part(row: &Range, path: &Ref) -> Range {
+fn field_of(row: &Estimate, path: &Ref) -> Estimate {
     path.path.iter().fold(row.clone(), |row, &at| match row {
-        Range::Between(least, most) => Range::Between(least.field(at), most.field(at)),
-        _ => Range::Unknown,
+        Estimate::Between(least, most) => Estimate::Between(least.field(at), most.field(at)),
+        _ => Estimate::Unknown,
     })
 }
