@@ -111,7 +111,7 @@ impl<'a> Combiner<'a> {
     }
 
     fn fold_lines(&self, lines: &Lines) -> Result<Array, Fault> {
-        self.scope.spend(count(&lines.shape()))?;
+        self.scope.spend_on_elements(count(&lines.shape()))?;
         Array::generate(self.f.gives(), lines.shape(), |position, _| self.total(lines.get(position)))
     }
 

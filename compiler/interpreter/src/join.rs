@@ -20,6 +20,7 @@ pub fn join(scope: Scope, node: &Join, element: &Element) -> Result<Array, Fault
     let partners = |l: usize| -> Result<Cow<[usize]>, Fault> {
         let order = |r: &usize| right_keys[*r].compare_as_key(&left_keys[l]);
         let equal = &sorted[sorted.partition_point(|r| order(r).is_lt())..sorted.partition_point(|r| order(r).is_le())];
+        scope.spend_on_elements(equal.len())?;
         let Some(condition) = &node.condition else { return Ok(equal.into()) };
         let mut kept = Vec::new();
         for &r in equal {
@@ -34,7 +35,6 @@ pub fn join(scope: Scope, node: &Join, element: &Element) -> Result<Array, Fault
     let (mut pairs, mut left_matched, mut right_matched) = (0_usize, vec![false; left.len()], vec![false; right.len()]);
     for (l, matched) in left_matched.iter_mut().enumerate() {
         let partners = partners(l)?;
-        scope.spend(partners.len())?;
         pairs = pairs.saturating_add(partners.len());
         *matched = !partners.is_empty();
         // Without a condition, the rows of one key are all marked together.

@@ -145,7 +145,7 @@ fn expand(scope: Scope, over: &Array, count: &Closure, f: &Closure, element: &El
         return Err(Fault::NegativeCount(negative));
     }
     let total = extent((0..over.len()).map(count).sum())?;
-    scope.spend(total)?;
+    scope.spend_on_elements(total)?;
     let mut result = Array::zeroed(element, vec![total])?;
     let mut filled = 0;
     over.for_each(|position, index, item| {
@@ -176,7 +176,7 @@ fn concat(scope: Scope, over: &[Ref], axis: usize, element: &Element) -> Result<
     let parts = agreeing(scope, over, |a, b| replaced(a, axis, 0) == replaced(b, axis, 0))?;
     let total = extent(parts.iter().map(|part| part.shape[axis] as i128).sum())?;
     let shape = replaced(&parts[0].shape, axis, total);
-    scope.spend(count(&shape))?;
+    scope.spend_on_elements(count(&shape))?;
     Array::generate(element, shape, |_, index| {
         let (mut part, mut i) = (0, index[axis]);
         while i >= parts[part].shape[axis] {

@@ -11,6 +11,9 @@ use crate::item::Item;
 use crate::number::Number;
 use crate::{Fault, operations};
 
+/// An element takes the fuel of so many rounds, since each later node goes through it again.
+const FUEL_PER_ELEMENT: usize = 16;
+
 /// What a node's code can see.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
@@ -18,7 +21,7 @@ pub struct Scope<'a> {
     /// The value of each node. Those that the code names have one.
     pub values: &'a [Option<Array>],
     pub window: Option<&'a Window<'a>>,
-    /// How many more rounds of loops and new elements are allowed. Code that runs while a graph is checked must end.
+    /// How many more rounds of loops are allowed. Code that runs while a graph is checked must end.
     pub fuel: Option<&'a Cell<usize>>,
     /// Disturbs each float operation, to measure how far rounding can move a result.
     pub noise: Option<&'a Noise>,
@@ -48,8 +51,12 @@ impl<'a> Scope<'a> {
         Self { graph, values, window: None, fuel: None, noise: None }
     }
 
-    /// Takes some of the fuel, if that is limited.
-    pub fn spend(&self, amount: usize) -> Result<(), Fault> {
+    /// Takes fuel for the elements of an array that may be larger than what it is made of.
+    pub fn spend_on_elements(&self, count: usize) -> Result<(), Fault> {
+        self.spend(count.saturating_mul(FUEL_PER_ELEMENT))
+    }
+
+    fn spend(&self, amount: usize) -> Result<(), Fault> {
         if let Some(fuel) = self.fuel {
             fuel.set(fuel.get().checked_sub(amount).ok_or(Fault::Rounds)?);
         }

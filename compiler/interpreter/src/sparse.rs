@@ -63,7 +63,7 @@ pub fn product(scope: Scope, spmv: &Spmv, element: &Element) -> Result<Array, Fa
         return Err(Fault::VectorLength { vector, found, matrix, wanted: *wanted, what });
     }
 
-    scope.spend(*results)?;
+    scope.spend_on_elements(*results)?;
     let mut entries: Vec<_> = (0..to.len()).collect();
     entries.sort_by_key(|&entry| to[entry]);
     let products = Array::generate(element, vec![entries.len()], |position, _| {

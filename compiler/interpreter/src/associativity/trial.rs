@@ -16,7 +16,7 @@ use crate::array::Array;
 use crate::nodes;
 use crate::scalar::Scope;
 
-/// The rounds of scalar loops and the new elements that one node may take.
+/// The fuel of one node. See [`Scope::fuel`].
 const FUEL: usize = 20_000;
 /// The rounds of a `Loop` that lies in so many others. Deeper ones get one round.
 const ROUNDS: [usize; 3] = [6, 3, 2];
