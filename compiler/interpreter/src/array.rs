@@ -95,7 +95,7 @@ impl Column {
     fn new(element: &Element, leaves: &mut impl Iterator<Item = gc_plan::Column>) -> Self {
         match element {
             Element::Scalar(_) => Self::Leaf(Rc::new(leaves.next().expect("a value has a column for each leaf"))),
-            Element::Date | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
+            Element::Date | Element::Timestamp | Element::Decimal(_) | Element::Str | Element::Optional(_) => {
                 Self::Cells(Rc::new(cells::from_leaves(element, &Vec::from_iter(leaves.take(element.leaves().len())))))
             }
             Element::Sparse(_) => sparse::from_leaves(leaves),

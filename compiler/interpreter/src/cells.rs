@@ -1,4 +1,4 @@
-//! Converts dates, decimals, strings and optionals between the interpreter's [`Item`]s and the plain leaves that hold
+//! Converts times, decimals, strings and optionals between the interpreter's [`Item`]s and the plain leaves that hold
 //! them in a [`gc_plan::Value`].
 
 use gc_plan::{Column, Dictionary, Element, Scalar, decimal};
@@ -15,6 +15,7 @@ pub fn from_leaves(element: &Element, leaves: &[Column]) -> Vec<Item> {
             Element::Optional(value) => read(value, &leaves[1..], position),
             Element::Scalar(ty) => Number { ty: *ty, bits: bits(0) }.into(),
             Element::Date => Item::Date(bits(0) as i32),
+            Element::Timestamp => Item::Timestamp(bits(0) as i64),
             Element::Decimal(scale) => {
                 Item::Decimal(Decimal { unscaled: decimal::join([bits(0) as i64, bits(1) as i64]), scale: *scale })
             }
@@ -33,6 +34,7 @@ pub fn into_leaves(element: &Element, items: &[Item]) -> Vec<Column> {
             Item::Null => [0; 3],
             Item::Number(number) => [number.bits, 0, 0],
             Item::Date(days) => [*days as u64, 0, 0],
+            Item::Timestamp(microseconds) => [*microseconds as u64, 0, 0],
             Item::Decimal(value) => {
                 let [high, low] = decimal::split(value.unscaled);
                 [high as u64, low as u64, 0]

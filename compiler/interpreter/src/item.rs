@@ -15,6 +15,8 @@ pub enum Item {
     Number(Number),
     /// Days since 1970-01-01.
     Date(i32),
+    /// Microseconds since 1970-01-01.
+    Timestamp(i64),
     Decimal(Decimal),
     Str(SharedStr),
     Null,
@@ -207,6 +209,7 @@ impl Item {
             (Self::Number(a), Self::Number(b)) if a.ty.is_float() => floats(a.float(), b.float()),
             (Self::Number(a), Self::Number(b)) => Some(a.int().cmp(&b.int())),
             (Self::Date(a), Self::Date(b)) => Some(a.cmp(b)),
+            (Self::Timestamp(a), Self::Timestamp(b)) => Some(a.cmp(b)),
             (Self::Decimal(a), Self::Decimal(b)) => Some(a.unscaled.cmp(&b.unscaled)),
             (Self::Str(a), Self::Str(b)) => Some(a.as_bytes().cmp(b.as_bytes())),
             _ => unreachable!("the graph was checked: these have one type"),

@@ -110,6 +110,7 @@ impl<'a> Scope<'a> {
     fn expr(&self, expr: &Expr, locals: &mut [Item]) -> Result<Item, Stop> {
         Ok(match &expr.kind {
             ExprKind::Literal(bits) if expr.ty == Element::Date => Item::Date(*bits as i32),
+            ExprKind::Literal(bits) if expr.ty == Element::Timestamp => Item::Timestamp(*bits as i64),
             ExprKind::Literal(bits) => Number { ty: expr.scalar(), bits: *bits }.into(),
             ExprKind::Decimal(unscaled) => {
                 let Element::Decimal(scale) = expr.ty else { unreachable!("the graph was checked: this is a decimal") };

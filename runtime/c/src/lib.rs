@@ -121,7 +121,7 @@ impl CProgram {
 impl COutputs {
     fn tensor(&self, path: &str, on_host: bool) -> Outcome<DLTensor> {
         let (element, Array { shape, mut leaves }) = self.outputs.typed(path)?;
-        if !matches!(element, Element::Scalar(_) | Element::Date) {
+        if !matches!(element, Element::Scalar(_) | Element::Date | Element::Timestamp) {
             return Err(wrong(format!("output `{path}` holds `{element}`, which is no tensor; take a field, or JSON")));
         }
         let mut leaf = leaves.remove(0);

@@ -19,6 +19,7 @@ mod signature;
 mod sparse;
 mod stream;
 mod text;
+pub mod timestamp;
 mod types;
 mod validate;
 mod value;

@@ -89,8 +89,10 @@ pub enum Element {
     /// The leaves `entry`, `skip` and `cut`: an entry of a [`Dictionary`](crate::Dictionary), less some bytes at its
     /// front and at its end. In host memory `skip` and `cut` are 0, and the column `entry` carries the dictionary.
     Str,
-    /// A scalar, date, decimal or string that may be null. The leaf `is_null`, then the value's, which are 0 if it is.
+    /// A value with no fields that may be null. The leaf `is_null`, then the value's, which are 0 if it is.
     Optional(Box<Element>),
+    /// One leaf: see [`timestamp`](crate::timestamp).
+    Timestamp,
 }
 
 impl Element {
@@ -118,7 +120,7 @@ impl Element {
         }
     }
 
-    /// Whether any part is a date, a decimal, a string or optional.
+    /// Whether any part is a date, a timestamp, a decimal, a string or optional.
     pub fn has_table_values(&self) -> bool {
         self.cells().iter().any(|(cell, _)| !matches!(cell, Self::Scalar(_) | Self::Sparse(_)))
     }
@@ -163,6 +165,7 @@ impl Element {
             Self::Scalar(scalar) => vec![*scalar],
             Self::Sparse(scalar) => vec![Scalar::I64, Scalar::I32, *scalar],
             Self::Date => vec![Scalar::I32],
+            Self::Timestamp => vec![Scalar::I64],
             Self::Decimal(_) => vec![Scalar::I64; 2],
             Self::Str => vec![Scalar::U32; 3],
             Self::Optional(value) => [vec![Scalar::Bool], value.leaves()].concat(),
@@ -177,7 +180,7 @@ impl Element {
             field.leaf_paths().into_iter().map(move |path| format!(".{name}{path}"))
         }
         match self {
-            Self::Scalar(_) | Self::Date => vec![String::new()],
+            Self::Scalar(_) | Self::Date | Self::Timestamp => vec![String::new()],
             Self::Decimal(_) => [".high", ""].map(String::from).into(),
             Self::Str => ["", ".skip", ".cut"].map(String::from).into(),
             Self::Optional(value) => [vec![".is_null".into()], value.leaf_paths()].concat(),
@@ -194,6 +197,7 @@ impl fmt::Display for Element {
             Self::Scalar(scalar) => write!(f, "{scalar}"),
             Self::Sparse(scalar) => write!(f, "sparse {scalar}"),
             Self::Date => write!(f, "date"),
+            Self::Timestamp => write!(f, "timestamp"),
             Self::Decimal(scale) => write!(f, "decimal({scale})"),
             Self::Str => write!(f, "str"),
             Self::Optional(value) => write!(f, "{value}?"),

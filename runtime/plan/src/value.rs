@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::prefer_huge_pages;
-use crate::{Dictionary, Element, LARGE_ALLOCATION, Scalar, Shortage, Sparse, available_memory, date};
+use crate::{Dictionary, Element, LARGE_ALLOCATION, Scalar, Shortage, Sparse, available_memory, date, timestamp};
 
 /// A scalar or an array: one row-major column for each leaf of its element type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl<C: Borrow<Column>> Value<C> {
     }
 
     /// Whether this is a valid value of `element`: the columns have its leaves' types and the lengths that the shape
-    /// needs, dates are in range, strings are in their dictionaries, and a sparse matrix is sorted and in range.
+    /// needs, times are in range, strings are in their dictionaries, and a sparse matrix is sorted and in range.
     pub fn holds(&self, element: &Element) -> bool {
         let columns: Vec<&Column> = self.columns.iter().map(C::borrow).collect();
         columns.iter().map(|column| column.scalar()).eq(element.leaves())
@@ -60,6 +60,7 @@ fn is_sound(cell: &Element, columns: &[&Column]) -> bool {
     let main = &columns[usize::from(cell.is_optional())];
     match (cell.required(), main.dictionary()) {
         (Element::Date, _) => main.all(|days| date::RANGE.contains(&days)),
+        (Element::Timestamp, _) => main.all(|microseconds| timestamp::RANGE.contains(&microseconds)),
         (Element::Str, Some(dictionary)) => main.all(|entry: u32| (entry as usize) < dictionary.len().max(1)),
         _ => true,
     }

@@ -27,7 +27,7 @@ pub const SCALARS: [(&str, Scalar); 12] = [
     ("f64", Scalar::F64),
 ];
 
-const TABLE_TYPES: [&str; 3] = ["str", "date", "decimal"];
+const TABLE_TYPES: [&str; 4] = ["str", "date", "timestamp", "decimal"];
 
 pub fn scalar_named(name: &str) -> Option<Scalar> {
     SCALARS.iter().find(|(known, _)| *known == name).map(|(_, scalar)| *scalar)
@@ -80,6 +80,7 @@ impl Parser<'_> {
         let value = match () {
             () if self.eat("str") => Element::Str,
             () if self.eat("date") => Element::Date,
+            () if self.eat("timestamp") => Element::Timestamp,
             () if self.peek() == "decimal" => self.decimal_type()?,
             () => Element::Scalar(self.scalar_type()?),
         };

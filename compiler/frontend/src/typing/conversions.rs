@@ -149,7 +149,7 @@ impl Walk<'_> {
             Element::Scalar(Scalar::Bool) if value.expr.kind != Checked::Null => {
                 return Err(invalid!(span, "nothing casts to `bool`").help("compare it, as in `x != 0`"));
             }
-            Element::Scalar(Scalar::Bool) | Element::Date | Element::Str => {
+            Element::Scalar(Scalar::Bool) | Element::Date | Element::Timestamp | Element::Str => {
                 let is_same = self.solver.unify(&ty, wanted.required());
                 is_same.then_some(()).ok_or_else(|| invalid!(span, "nothing casts to `{}`", to.required()))?;
             }

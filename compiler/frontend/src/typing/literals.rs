@@ -55,7 +55,7 @@ fn nearest_f16(value: f64) -> f16 {
 /// A constant with the bits that `leaf` gives for each number. A decimal has the value of an `i64`.
 pub fn filled(ty: &Element, leaf: &impl Fn(Scalar) -> u64) -> Expr {
     let kind = match ty {
-        Element::Date => ExprKind::Literal(0),
+        Element::Date | Element::Timestamp => ExprKind::Literal(0),
         Element::Decimal(scale) => ExprKind::Decimal(i128::from(leaf(Scalar::I64)) * 10i128.pow((*scale).into())),
         Element::Str => ExprKind::Str(String::new()),
         Element::Optional(value) => ExprKind::Optional(filled(value, leaf).into()),

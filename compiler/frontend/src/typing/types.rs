@@ -19,6 +19,7 @@ use crate::syntax::SCALARS;
 pub enum Ty {
     Known(Scalar),
     Date,
+    Timestamp,
     Decimal(u8),
     Str,
     Optional(Rc<Ty>),
@@ -96,6 +97,7 @@ impl From<&Element> for Ty {
     fn from(element: &Element) -> Self {
         match element {
             Element::Date => Self::Date,
+            Element::Timestamp => Self::Timestamp,
             Element::Decimal(scale) => Self::Decimal(*scale),
             Element::Str => Self::Str,
             Element::Optional(value) => Self::from(&**value).optional(),
@@ -127,7 +129,8 @@ impl Set {
     const DECIMAL: Self = Self(1 << SCALARS.len());
     const DATE: Self = Self(Self::DECIMAL.0 << 1);
     const STR: Self = Self(Self::DECIMAL.0 << 2);
-    pub const ANY: Self = Self((Self::STR.0 << 1) - 1);
+    const TIMESTAMP: Self = Self(Self::DECIMAL.0 << 3);
+    pub const ANY: Self = Self(Self::TIMESTAMP.0 | (Self::TIMESTAMP.0 - 1));
     /// What may stand beside a decimal.
     pub const EXACT: Self = Self(Self::INTEGERS.0 | Self::DECIMAL.0);
     /// What a literal with a point may be.
@@ -151,6 +154,7 @@ impl Set {
         match self {
             Self::DECIMAL | Self::EXACT => Ty::Decimal(0),
             Self::DATE => Ty::Date,
+            Self::TIMESTAMP => Ty::Timestamp,
             Self::STR => Ty::Str,
             _ => Ty::Known(self.scalar()),
         }
@@ -215,6 +219,7 @@ impl Solver {
             Ty::Known(scalar) => Set::of(&[scalar]),
             Ty::Open(variable) => self.variables[self.classes.find(variable)].set,
             Ty::Date => Set::DATE,
+            Ty::Timestamp => Set::TIMESTAMP,
             Ty::Decimal(_) => Set::DECIMAL,
             Ty::Str => Set::STR,
             Ty::Fields(..) | Ty::Optional(_) => Set(0),
@@ -280,6 +285,7 @@ impl Solver {
             Ty::Fields(Some(names), _) => Element::Record(names.iter().cloned().zip(fields).collect()),
             Ty::Known(scalar) => Element::Scalar(*scalar),
             Ty::Date => Element::Date,
+            Ty::Timestamp => Element::Timestamp,
             Ty::Decimal(scale) => Element::Decimal(*scale),
             Ty::Str => Element::Str,
             Ty::Optional(value) => self.element(value).optional(),
@@ -330,7 +336,7 @@ impl Solver {
     fn spell(&self, ty: &Ty) -> String {
         let mut fields = ty.fields().iter().map(|field| self.spell(field));
         match self.resolve(ty) {
-            Ty::Known(_) | Ty::Date | Ty::Decimal(_) | Ty::Str => self.element(ty).to_string(),
+            Ty::Known(_) | Ty::Date | Ty::Timestamp | Ty::Decimal(_) | Ty::Str => self.element(ty).to_string(),
             Ty::Optional(value) if self.set(&value) == Set::ANY => "null".to_owned(),
             Ty::Optional(value) => format!("{}?", self.spell(&value)),
             Ty::Open(_) if self.set(ty).describe() == Set::NUMBERS.describe() => "number".to_owned(),

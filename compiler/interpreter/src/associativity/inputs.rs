@@ -9,7 +9,7 @@ use fastrand::Rng;
 use gc_frontend::checked::{
     BinaryOp, Builtin, Closure, Element, Expr, ExprKind, Graph, NodeId, NodeKind, Piece, Scalar, Value,
 };
-use gc_plan::{Column, date, decimal};
+use gc_plan::{Column, date, decimal, timestamp};
 
 use crate::array::{Array, count};
 use crate::decimal::Decimal;
@@ -34,6 +34,7 @@ pub struct Literals {
     magnitudes: Vec<f64>,
     strings: Vec<String>,
     dates: Vec<i32>,
+    timestamps: Vec<i64>,
 }
 
 impl Literals {
@@ -68,6 +69,7 @@ impl Literals {
         match expr.kind {
             ExprKind::Str(ref text) => self.strings.extend([text.clone(), text.replace('%', "")]),
             ExprKind::Literal(days) if expr.ty == Element::Date => self.dates.push(days as i32),
+            ExprKind::Literal(bits) if expr.ty == Element::Timestamp => self.timestamps.push(bits as i64),
             _ => self.magnitudes.extend(magnitude_of_literal(expr)),
         }
     }
@@ -208,6 +210,13 @@ impl<'a> Distribution<'a> {
                 let near = random.choice(&self.literals.dates).copied().unwrap_or(SOME_DAY);
                 let day = near.saturating_add(self.number(random) as i32);
                 Item::Date(day.clamp(*date::RANGE.start(), *date::RANGE.end()))
+            }
+            Element::Timestamp => {
+                let near = random.choice(&self.literals.timestamps).copied().unwrap_or(timestamp::midnight(SOME_DAY));
+                // Code may compare two times by their distance, or by the hour or the day that they fall in.
+                let units = [1, 1, timestamp::SECOND, timestamp::HOUR, timestamp::DAY];
+                let distance = (self.number(random) as i64).saturating_mul(units[random.usize(..units.len())]);
+                Item::Timestamp(near.saturating_add(distance).clamp(*timestamp::RANGE.start(), *timestamp::RANGE.end()))
             }
             _ => match random.choice(&self.literals.strings).filter(|_| random.bool()) {
                 Some(literal) => Item::Str(literal.as_str().into()),

@@ -198,6 +198,7 @@ fn text(item: &Item, element: &Element) -> String {
         }
         (Item::Number(number), _) => number.to_string(),
         (Item::Date(days), _) => format!("date('{}')", gc_plan::date::text(*days)),
+        (Item::Timestamp(microseconds), _) => format!("timestamp('{}')", gc_plan::timestamp::text(*microseconds)),
         (Item::Decimal(decimal), _) => decimal.to_string(),
         (Item::Str(text), _) => format!("'{}'", text.replace('\'', "''").replace(char::is_control, " ")),
         (Item::Null, _) => "null".into(),

@@ -78,6 +78,7 @@ impl Cell {
             let cell_type = match *cell.required() {
                 Element::Scalar(scalar) => CellType::Scalar(scalar),
                 Element::Date => CellType::Date,
+                Element::Timestamp => CellType::Scalar(Scalar::I64),
                 Element::Decimal(scale) => {
                     CellType::Decimal { digits: digits.next().unwrap_or(decimal::MOST_DIGITS), scale }
                 }
