@@ -1,21 +1,26 @@
-//! Turns kernels into PTX or a host library, through LLVM.
+//! Turns a schedule's kernels into PTX or a host library, through LLVM, and writes the plan's steps that launch them.
+//!
+//! The modules are layers, and each uses only those above it in this table.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `toolchain` | optimises a finished LLVM module and turns it into bytes |
+//! | `builder` | typed values, pointers and control flow over LLVM's builder |
+//! | `host` | the plan's host program: registers, buffers and steps |
+//! | `frame` | one entry point, with its parameters, its shared memory and its launch |
+//! | `element` | the code that one thread runs for one element |
+//! | `primitives` | what the threads of a warp, a block or a grid compute together |
+//! | `portable` | the parts of skeletons that the CPU and the GPU share |
+//! | `cpu`, `gpu` | each target's skeletons, and the choice among them |
 
-mod body;
 mod builder;
 mod cpu;
+mod element;
 mod frame;
 mod gpu;
 mod host;
-mod interior;
-mod phases;
-mod ragged;
-mod reduce;
-mod scalar;
-mod scatter;
-mod sequential;
-mod side_by_side;
-mod sort;
-mod source;
+mod portable;
+mod primitives;
 pub mod toolchain;
 
 use std::mem::ManuallyDrop;

@@ -1,6 +1,6 @@
 //! What it takes to compute a node's element inside a kernel, together with all that is inlined into it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::BitAnd;
 
 use gc_ir::*;
@@ -93,8 +93,10 @@ pub struct Facts {
     /// Whether its position matters. Behind a mask that takes a prefix.
     pub indexed: bool,
     /// It loads an array as large as its own space.
-    pub streams: bool,
+    pub loads_contiguously: bool,
     pub may_fail: bool,
+    /// The producers that it cannot compute for itself. Placement stores those in its next round.
+    pub must_store: Vec<(NodeId, Reason)>,
 }
 
 impl Facts {
@@ -104,16 +106,38 @@ impl Facts {
 }
 
 impl Placement<'_> {
-    /// For a kernel at `level`. A producer that cannot be inlined is marked to be stored in the next round.
+    /// For a kernel at `level`.
     pub fn facts(&self, node: NodeId, level: u32) -> Facts {
-        // All levels after a node's own see the same: whatever is stored before them is loaded.
-        let level = self.levels.get(&node).map_or(level, |&own| level.min(own + 1));
+        let level = self.distinct_level(node, level);
         if let Some(facts) = self.known.borrow().get(&(node, level)) {
             return facts.clone();
         }
         let facts = crate::deeper(|| self.gather(node, level));
         self.known.borrow_mut().insert((node, level), facts.clone());
         facts
+    }
+
+    /// All levels after a node's own see the same facts, since whatever is stored before them is loaded.
+    fn distinct_level(&self, node: NodeId, level: u32) -> u32 {
+        self.levels.get(&node).map_or(level, |&own| level.min(own + 1))
+    }
+
+    /// The producers that some reader cannot compute for itself, at any level at which that reader runs.
+    pub fn obstacles(&self) -> Vec<(NodeId, Reason)> {
+        let mut pending: Vec<_> = self.dataflow.order.iter().rev().map(|&node| (node, self.levels[&node])).collect();
+        let (mut seen, mut found) = (HashSet::new(), Vec::new());
+        while let Some((node, level)) = pending.pop() {
+            let level = self.distinct_level(node, level);
+            if seen.insert((node, level)) {
+                found.extend(self.facts(node, level).must_store);
+                let inlined = self
+                    .dataflow
+                    .producers(node)
+                    .filter(|&(producer, access)| self.is_inlined(producer, access, level));
+                pending.extend(inlined.map(|(producer, _)| (producer, level)));
+            }
+        }
+        found
     }
 
     fn own_facts(&self, id: NodeId) -> Facts {
@@ -142,7 +166,7 @@ impl Placement<'_> {
             Op::Current(array) => symbols.arrays[array].node.is_none_or(|node| !self.is_beside(node, id)),
             _ => false,
         };
-        let streams = node.element.body.ops().iter().any(loads);
+        let loads_contiguously = node.element.body.ops().iter().any(loads);
         Facts {
             walks,
             cost: if costly { COSTLY } else { functions.iter().map(|function| function.cost()).sum() },
@@ -154,9 +178,10 @@ impl Placement<'_> {
             pass,
             scans_lines: own_pass.is_some(),
             row_length: None,
-            indexed: streams || walks.is_ragged() || node.element.used_parameters().contains(&true),
-            streams,
+            indexed: loads_contiguously || walks.is_ragged() || node.element.used_parameters().contains(&true),
+            loads_contiguously,
             may_fail: functions.iter().any(|function| !function.body.is_total()),
+            must_store: Vec::new(),
         }
     }
 
@@ -167,13 +192,13 @@ impl Placement<'_> {
         let mut bound_producers = Vec::new();
         for (producer, access) in self.dataflow.producers(id) {
             if !self.is_inlined(producer, access, level) {
-                facts.streams |= access == Access::Current;
+                facts.loads_contiguously |= access == Access::Current;
                 facts.indexed |= access == Access::Current;
                 continue;
             }
             let theirs = self.facts(producer, level);
             if let Some(reason) = self.obstacle(id, &facts, producer, &theirs, access) {
-                self.cut(producer, reason);
+                facts.must_store.push((producer, reason));
                 continue;
             }
             let is_row = access == Access::Row && self.joins_row(id, producer);
@@ -195,11 +220,11 @@ impl Placement<'_> {
                     facts.bound |= theirs.bound;
                     facts.pass = facts.pass.or(theirs.pass);
                     facts.scans_lines |= theirs.scans_lines;
-                    facts.streams |= theirs.streams;
+                    facts.loads_contiguously |= theirs.loads_contiguously;
                     facts.row_length = facts.row_length.or(theirs.row_length);
                     bound_producers.extend(theirs.bound.then_some(producer));
                 }
-                _ => facts.streams |= access == Access::Once && theirs.streams,
+                _ => facts.loads_contiguously |= access == Access::Once && theirs.loads_contiguously,
             }
         }
         facts.prefixes.0.extend(facts.behind.filter(|_| facts.indexed));
@@ -223,7 +248,7 @@ impl Placement<'_> {
                 });
                 let unfit: Vec<_> = unfit.map(|(producer, _)| producer).collect();
                 let culprits = if unfit.is_empty() { bound_producers } else { unfit };
-                culprits.into_iter().for_each(|producer| self.cut(producer, Reason::OtherOrder(id)));
+                facts.must_store.extend(culprits.into_iter().map(|producer| (producer, Reason::OtherOrder(id))));
             }
         }
         facts
@@ -250,7 +275,7 @@ impl Placement<'_> {
         }
         if access != Access::Current {
             // A sparse product lives on its gathers: it can afford no second one.
-            let gathers = theirs.streams && node.segments().is_some();
+            let gathers = theirs.loads_contiguously && node.segments().is_some();
             return (gathers
                 || theirs.bound
                 || theirs.is_shared()
@@ -270,7 +295,9 @@ impl Placement<'_> {
             (_, Some(pass)) => can_follow(pass) && has_room && (same_space || !theirs.scans_lines),
             // A fold within a fold is left to one thread, which reads a long row of memory badly.
             // A scan has too few threads even for one that reads none.
-            (Some(_), None) => !theirs.bound && (!theirs.is_shared() || !theirs.streams && !ours.scans_lines),
+            (Some(_), None) => {
+                !theirs.bound && (!theirs.is_shared() || !theirs.loads_contiguously && !ours.scans_lines)
+            }
             (None, None) => (same_space || !theirs.bound) && has_room,
         };
         (!fits || !ours.walks.allows(theirs.walks)).then_some(Reason::OtherOrder(reader))

@@ -41,7 +41,7 @@ pub struct Group {
     pub targets: Vec<Target>,
     /// It scatters into a blank of its own level, so it comes after the groups that do not.
     pub is_late: bool,
-    has_blank: bool,
+    has_initial_value: bool,
     leaves: usize,
     prefixes: Prefixes,
 }
@@ -53,7 +53,7 @@ impl Group {
         let are_shared = self.walks == Walks::SHARED && other.walks == Walks::SHARED;
         self.walks.allows(other.walks)
             && !(are_shared && scans_lines && self.row_length != other.row_length)
-            && !((self.is_late || other.is_late) && (self.has_blank || other.has_blank))
+            && !((self.is_late || other.is_late) && (self.has_initial_value || other.has_initial_value))
             && self.leaves + other.leaves <= MOST_LEAVES
             && self.prefixes.has_room_for(&other.prefixes)
     }
@@ -75,7 +75,7 @@ impl Placement<'_> {
                     host.walks = host.walks & group.walks;
                     host.row_length = host.row_length.or(group.row_length);
                     host.is_late |= group.is_late;
-                    host.has_blank |= group.has_blank;
+                    host.has_initial_value |= group.has_initial_value;
                     host.leaves += group.leaves;
                     host.prefixes.0.extend(group.prefixes.0);
                     host.targets.extend(group.targets);
@@ -136,9 +136,23 @@ impl Placement<'_> {
             _ => {}
         }
         let (owner, walks, leaves) = (self.dataflow.owner(id), facts.walks, node.results.len());
-        let is_near_blank = |(from, _)| self.is_beside(from, id) && self.levels[&from] == level && self.is_blank(from);
-        let (is_late, has_blank) = (self.dataflow.producers(id).any(is_near_blank), self.is_blank(id));
+        let is_initial_value_at_this_level =
+            |(from, _)| self.is_beside(from, id) && self.levels[&from] == level && self.is_initial_value(from);
+        let (is_late, has_initial_value) =
+            (self.dataflow.producers(id).any(is_initial_value_at_this_level), self.is_initial_value(id));
         let Facts { prefixes, row_length, .. } = facts;
-        Some(Group { owner, region, level, shape, walks, row_length, targets, is_late, has_blank, leaves, prefixes })
+        Some(Group {
+            owner,
+            region,
+            level,
+            shape,
+            walks,
+            row_length,
+            targets,
+            is_late,
+            has_initial_value,
+            leaves,
+            prefixes,
+        })
     }
 }

@@ -68,7 +68,6 @@ pub struct Placement<'a> {
     pub moves: Moves,
     pub groups: Vec<Group>,
     pub known: RefCell<HashMap<(NodeId, u32), Facts>>,
-    cuts: RefCell<Vec<(NodeId, Reason)>>,
 }
 
 impl<'a> Placement<'a> {
@@ -106,7 +105,6 @@ impl<'a> Placement<'a> {
             moves,
             groups: Vec::new(),
             known: RefCell::default(),
-            cuts: RefCell::default(),
         };
         placement.store_what_must_be();
         if rows {
@@ -115,7 +113,7 @@ impl<'a> Placement<'a> {
         loop {
             placement.assign_levels();
             placement.groups = placement.group();
-            if !placement.apply_cuts() && !placement.store_what_is_repeated() {
+            if !placement.cut(placement.obstacles()) && !placement.store_what_is_repeated() {
                 return placement;
             }
         }
@@ -152,7 +150,7 @@ impl<'a> Placement<'a> {
     }
 
     /// Whether a node only gives scatters their start. They follow it within its level, and so stay with their siblings.
-    pub fn is_blank(&self, node: NodeId) -> bool {
+    pub fn is_initial_value(&self, node: NodeId) -> bool {
         let is_start =
             |(reader, access)| access == Access::Stored && matches!(self.dataflow.node(reader).kind, Kind::Scatter(_));
         let mut readers = self.dataflow.readers(node).peekable();
@@ -163,13 +161,8 @@ impl<'a> Placement<'a> {
         self.row_readers.contains(&reader) && self.folded.contains(&producer)
     }
 
-    /// Stores a node, and has its readers wait for it, from the next round on.
-    pub fn cut(&self, node: NodeId, reason: Reason) {
-        self.cuts.borrow_mut().push((node, reason));
-    }
-
-    fn apply_cuts(&mut self) -> bool {
-        let cuts = self.cuts.take();
+    /// Stores nodes, and has their readers wait for them. Gives whether there were any.
+    fn cut(&mut self, cuts: Vec<(NodeId, Reason)>) -> bool {
         for &(node, reason) in &cuts {
             self.stored.entry(node).or_insert(reason);
             self.barriers.insert(node);
@@ -187,18 +180,19 @@ impl<'a> Placement<'a> {
                 self.need(scalar, Reason::Output);
             }
         }
+        let mut cuts = Vec::new();
         for &node in &dataflow.order {
             let is_filter = matches!(dataflow.node(node).kind, Kind::Filter { .. });
             if !self.can_be_inlined(node) {
-                self.cut(node, Reason::Whole);
+                cuts.push((node, Reason::Whole));
             } else if self.fusion == Fusion::Off {
-                self.cut(node, Reason::Unfused);
+                cuts.push((node, Reason::Unfused));
             }
             for (reader, access) in dataflow.readers(node) {
                 match access {
                     Access::Size if is_filter => drop(self.counted.insert(node)),
-                    Access::Size => self.cut(node, Reason::Size(reader)),
-                    Access::Precedes => self.cut(node, Reason::BeforeUpdate(reader)),
+                    Access::Size => cuts.push((node, Reason::Size(reader))),
+                    Access::Precedes => cuts.push((node, Reason::BeforeUpdate(reader))),
                     Access::Stored if self.can_be_inlined(node) => {
                         let is_given_out = matches!(dataflow.node(reader).kind, Kind::If { .. })
                             && self.stored.get(&reader) == Some(&Reason::Output);
@@ -212,7 +206,7 @@ impl<'a> Placement<'a> {
                 }
             }
         }
-        self.apply_cuts();
+        self.cut(cuts);
     }
 
     fn need(&mut self, array: ArrayId, reason: Reason) {
@@ -257,7 +251,7 @@ impl<'a> Placement<'a> {
             let gate = gates.entry(dataflow.owner(node)).or_default();
             let producers = dataflow.producers(node).filter(|&(producer, _)| self.is_beside(producer, node));
             let after = |(producer, access): (NodeId, Access)| {
-                let waits = self.waits_for(producer, access) && !self.is_blank(producer);
+                let waits = self.waits_for(producer, access) && !self.is_initial_value(producer);
                 self.levels[&producer] + u32::from(waits)
             };
             let mut level = producers.map(after).chain(self.moves.floors.get(&node).copied()).fold(*gate, u32::max);

@@ -70,7 +70,7 @@ impl Placement<'_> {
         let (mut handed_on, mut changes) = (HashMap::new(), HashMap::new());
         for &node in &self.dataflow.order {
             let takers = self.dataflow.readers(node).filter(|&(_, access)| access == Access::Stored);
-            let takers = takers.filter(|&(taker, _)| self.is_beside(taker, node) && !self.is_blank(node));
+            let takers = takers.filter(|&(taker, _)| self.is_beside(taker, node) && !self.is_initial_value(node));
             handed_on.insert(node, takers.map(|(taker, _)| self.levels[&taker]).min().unwrap_or(u32::MAX));
             let sources = self.dataflow.producers(node).filter(|&(producer, _)| self.is_beside(producer, node));
             let limits =

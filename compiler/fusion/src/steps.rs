@@ -75,7 +75,7 @@ fn name_kernels(schedule: &mut Schedule) {
 
 /// The order of the steps within a level.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum Phase {
     Check,
     Kernel,
     LateKernel,
@@ -108,20 +108,20 @@ impl<'a> Scheduler<'a> {
     }
 
     fn region(&mut self, nodes: &[NodeId], last: Option<Step>) -> Vec<Step> {
-        let mut by_level: BTreeMap<(u32, Turn), Vec<NodeId>> = BTreeMap::new();
+        let mut by_level: BTreeMap<(u32, Phase), Vec<NodeId>> = BTreeMap::new();
         for &node in nodes {
-            let turn = match self.placement.dataflow.node(node).kind {
-                Kind::Require { .. } => Turn::Check,
+            let phase = match self.placement.dataflow.node(node).kind {
+                Kind::Require { .. } => Phase::Check,
                 _ if let Some(group) = self.groups.get(&node) => {
                     if group.is_late {
-                        Turn::LateKernel
+                        Phase::LateKernel
                     } else {
-                        Turn::Kernel
+                        Phase::Kernel
                     }
                 }
-                _ => Turn::Host,
+                _ => Phase::Host,
             };
-            by_level.entry((self.placement.levels[&node], turn)).or_default().push(node);
+            by_level.entry((self.placement.levels[&node], phase)).or_default().push(node);
         }
         let mut parts = vec![self.note_needs(last.into_iter().collect())];
         for node in by_level.into_values().flatten().rev() {

@@ -201,7 +201,7 @@ impl Builder {
         };
         let key = (ty, op.clone());
         // A stream follows the position of the block that it lies in.
-        let serves = |var| !matches!(op, Op::Stream { .. }) || self.depth_of(var) == self.depth();
+        let serves = |var| !matches!(op, Op::ContiguousLoad { .. }) || self.depth_of(var) == self.depth();
         if let Some(&var) = self.known.get(&key).filter(|&&var| self.is_visible(var) && serves(var)) {
             return var;
         }

@@ -92,13 +92,13 @@ pub enum Op {
     /// Only in kernels: a stored element at a row-major position that is in range. A scalar has no position.
     Load(ArrayId, Option<Var>),
     /// Only in the top block of a kernel or an `Inner`: the stored element at `start + shift` plus the position there.
-    /// `start` is the same for all positions. Neighbouring positions are loaded together. With `reaches_out` it may lie
+    /// `start` is the same for all positions. Neighbouring positions are loaded together. With `may_be_out_of_bounds` it may lie
     /// outside the array, and then the value is arbitrary.
-    Stream {
+    ContiguousLoad {
         array: ArrayId,
         start: Var,
         shift: i64,
-        reaches_out: bool,
+        may_be_out_of_bounds: bool,
     },
 }
 
@@ -189,7 +189,7 @@ impl Op {
             Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::InRange(a, _) | Self::Lookup(_, a) => {
                 *a = f(*a)
             }
-            Self::Load(_, Some(a)) | Self::Stream { start: a, .. } => *a = f(*a),
+            Self::Load(_, Some(a)) | Self::ContiguousLoad { start: a, .. } => *a = f(*a),
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Claim(_, a, b) => (*a, *b) = (f(*a), f(*b)),
             Self::Select(c, a, b) => (*c, *a, *b) = (f(*c), f(*a), f(*b)),
             Self::Math(_, all) | Self::Read(_, all) => all.iter_mut().for_each(|a| *a = f(*a)),
@@ -209,7 +209,7 @@ impl Op {
     /// The array that it reads.
     pub fn array(&self) -> Option<ArrayId> {
         match *self {
-            Self::Read(array, _) | Self::Current(array) | Self::Load(array, _) | Self::Stream { array, .. } => {
+            Self::Read(array, _) | Self::Current(array) | Self::Load(array, _) | Self::ContiguousLoad { array, .. } => {
                 Some(array)
             }
             _ => None,

@@ -10,17 +10,6 @@ pub struct Combiner {
     pub commutative: bool,
 }
 
-/// How a value can be combined into memory that other threads share.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Atomicity {
-    /// Each leaf by itself, with this operator.
-    Leafwise(Vec<Binary>),
-    /// One leaf, by compare-and-swap.
-    Swap,
-    /// Several leaves that must change together.
-    Lock,
-}
-
 impl Combiner {
     /// It commutes if it is `declared` to, or if swapping the operands gives the very same code.
     pub fn new(function: Function, declared: bool) -> Self {
@@ -66,14 +55,6 @@ impl Combiner {
         let identity = builder.constants(&types, &bits);
         let mut keeps = |a: &[_], b: &[_]| builder.inline(&self.function, &[a, b].concat()) == value;
         (self.function.body.is_total() && keeps(&identity, &value) && keeps(&value, &identity)).then_some(bits)
-    }
-
-    pub fn atomicity(&self) -> Atomicity {
-        match self.function.operators() {
-            Some(operators) => Atomicity::Leafwise(operators),
-            None if self.function.results().len() == 1 => Atomicity::Swap,
-            None => Atomicity::Lock,
-        }
     }
 
     /// The combiner of the `wanted` leaves and those that they depend on, which are added to `wanted`.

@@ -156,7 +156,7 @@ pub struct Scatter {
     /// With `None`, one of the values sent to a position is stored, whole.
     pub combiner: Option<Combiner>,
     /// A hint that most positions get one value at most.
-    pub seldom_meet: bool,
+    pub low_contention: bool,
     /// The table in which its elements claim their positions. It is there, and empty, even if no claim is left in the code.
     pub keys: Option<ArrayId>,
 }

@@ -88,7 +88,7 @@ pub enum Sink {
         /// The combiner with its sums in `f64`, if the arrays have narrower ones.
         wide: Option<Combiner>,
         distinct: bool,
-        seldom_meet: bool,
+        low_contention: bool,
     },
 }
 
@@ -182,6 +182,11 @@ impl Inner {
 }
 
 impl Sink {
+    /// The first array that it writes, which tells it from the other sinks of its kernel.
+    pub fn id(&self) -> ArrayId {
+        self.writes()[0]
+    }
+
     pub fn functions(&self) -> Vec<&Function> {
         match self {
             Self::Fold { reduction, finish, .. } => vec![&reduction.monoid.combine, finish],

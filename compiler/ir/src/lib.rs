@@ -6,7 +6,6 @@
 mod builder;
 mod code;
 mod combiner;
-mod drift;
 mod graph;
 mod inline;
 mod kernel;
@@ -15,14 +14,14 @@ mod print;
 mod prune;
 mod schedule;
 mod size;
+mod stride;
 mod sums;
 mod text;
 mod verify;
 
 pub use builder::{Builder, Scope};
 pub use code::*;
-pub use combiner::{Atomicity, Combiner};
-pub use drift::{Drift, Drifts};
+pub use combiner::Combiner;
 pub use gc_plan::{Fault, FaultId, FaultPart, Operator, Scalar};
 pub use graph::*;
 pub use inline::Inliner;
@@ -31,6 +30,7 @@ pub use prepared::*;
 pub use prune::retain;
 pub use schedule::*;
 pub use size::{Size, SizeId, Sizes};
+pub use stride::{Stride, Strides};
 pub use text::*;
 pub use verify::Invalid;
 

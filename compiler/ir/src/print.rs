@@ -141,7 +141,7 @@ impl Printer<'_, '_> {
             Op::Binary(binary, ..) => lower(binary),
             Op::Compare(compare, ..) => lower(compare),
             Op::Math(math, _) => lower(math),
-            Op::Stream { shift, .. } => format!("stream {shift:+}"),
+            Op::ContiguousLoad { shift, .. } => format!("contiguous_load {shift:+}"),
             _ => lower(op).chars().take_while(char::is_ascii_alphabetic).collect(),
         };
         let array = op.array().map(|array| self.symbols.arrays[array].name.clone());

@@ -211,7 +211,7 @@ impl Verifier<'_> {
             Op::Claim(..) => operands == [Scalar::I64, Scalar::U64] && result == Scalar::U64,
             Op::Lookup(..) => all(Scalar::I64),
             Op::Read(..) if array.is_some_and(|array| array.shape.len() != operands.len()) => false,
-            Op::Read(..) | Op::Current(_) | Op::Load(..) | Op::Stream { .. } => {
+            Op::Read(..) | Op::Current(_) | Op::Load(..) | Op::ContiguousLoad { .. } => {
                 all(Scalar::I64) && array.is_some_and(|array| array.ty == result)
             }
         }

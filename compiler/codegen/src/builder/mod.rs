@@ -113,6 +113,12 @@ impl<'a> Code<'a> {
         built(self.builder.build_indirect_call(ty, callee, &arguments, "")).try_as_basic_value().basic()
     }
 
+    /// A copy of a 32-bit word on a GPU. LLVM cannot see through it, and so will not take the word apart again.
+    pub fn opaque(&'a self, word: Value<'a>) -> Value<'a> {
+        let copy = self.assembly("mov.b32 $0, $1;", "=r,r", Some(word.ty), &[word.raw]);
+        self.value(word.ty, copy.expect("the instruction has a result"))
+    }
+
     fn signature(
         &self,
         result: Option<Scalar>,

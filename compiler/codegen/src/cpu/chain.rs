@@ -4,8 +4,8 @@ use gc_ir::{Monoid, Scalar};
 use gc_plan::Expr;
 
 use crate::builder::{Leaves, Pointer, Value};
+use crate::element::reduce::Columns;
 use crate::frame::Frame;
-use crate::reduce::Columns;
 
 /// After so many polls the thread gives way, since the one it waits for may have no core.
 const PATIENCE: u32 = 1 << 12;

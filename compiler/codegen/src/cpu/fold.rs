@@ -5,8 +5,8 @@ use gc_plan::Expr;
 use itertools::Itertools;
 
 use crate::builder::{Leaves, Value};
+use crate::element::reduce::{Accumulator, Columns, LONGEST_RUN, split};
 use crate::frame::Frame;
-use crate::reduce::{Accumulator, Columns, LONGEST_RUN, split};
 
 /// The elements that fill several vector registers.
 pub const LANES: usize = 32;

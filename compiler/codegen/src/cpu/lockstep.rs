@@ -6,15 +6,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gc_ir::{Binary, Block, Drift, Drifts, Inner, Kernel, Math, Op, Scalar, Statement, Var};
+use gc_ir::{Binary, Block, Inner, Kernel, Math, Op, Scalar, Statement, Stride, Strides, Var};
 use inkwell::values::BasicValue;
 
 use super::fold::LANES;
 use super::team::Team;
-use crate::body::{Item, NoSinks, Sinks};
 use crate::builder::{Leaves, Pointer, Value};
+use crate::element::body::{Item, NoSinks, Sinks};
+use crate::element::reduce::{Columns, LONGEST_RUN, split};
 use crate::frame::Frame;
-use crate::reduce::{Columns, LONGEST_RUN, split};
 
 /// The most elements in a strip: enough that each read of a row is long.
 pub const STRIP: usize = 2048;
@@ -62,8 +62,8 @@ fn has_vector_forms(kernel: &Kernel, body: &Block) -> bool {
 
 /// Whether neighbouring elements load neighbouring memory.
 fn reads_across(kernel: &Kernel, inner: &Inner) -> bool {
-    let across = Drifts::across(kernel);
-    inner.body.gathers().into_iter().any(|position| across.get(position) == Drift::Next)
+    let across = Strides::across(kernel);
+    inner.body.gathers().into_iter().any(|position| across.get(position) == Stride::One)
 }
 
 /// The statements of one phase.

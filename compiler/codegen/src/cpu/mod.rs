@@ -17,9 +17,10 @@ use gc_plan::Expr;
 
 use self::lockstep::{STRIP, is_in_lockstep};
 use self::team::Team;
-use crate::frame::{Blocks, Frame};
+use crate::frame::{BlockShape, Frame};
 use crate::host::{Arithmetic, Host, Target};
-use crate::ragged::Ragged;
+use crate::portable::ragged::Ragged;
+use crate::portable::sequential;
 
 /// About this many instructions are worth a block of their own.
 const GRAIN: u64 = 1 << 16;
@@ -27,12 +28,15 @@ const GRAIN: u64 = 1 << 16;
 const BLOCKS_PER_THREAD: i64 = 16;
 /// A strip narrower than this reads too little of each row at a time.
 const NARROWEST_STRIP: i64 = 64;
-pub const ONE_THREAD: Blocks = Blocks { threads: 1, together: 0 };
+pub const ONE_THREAD: BlockShape = BlockShape { threads: 1, min_blocks_per_sm: 0 };
 
 pub struct Cpu;
 
 impl Target for Cpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
+        if kernel.is_sequential() {
+            return sequential::launch(host, kernel);
+        }
         if let Some(ragged) = Ragged::of(kernel) {
             return ragged::launch(host, &ragged);
         }
@@ -53,7 +57,7 @@ impl Target for Cpu {
     }
 
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {
-        crate::sort::plan(host, name, sort, results, &sort::sort);
+        crate::portable::sort::plan(host, name, sort, results, &sort::sort);
     }
 }
 

@@ -3,14 +3,14 @@
 
 use super::chain::Chain;
 use super::fold::{Fold, LANES};
-use super::walk::{self, SHORT_TILE};
-use super::{BLOCKS_PER_THREAD, GRAIN, ONE_THREAD};
-use crate::body::{Item, NoSinks, Sinks};
+use super::walk::SHORT_TILE;
+use super::{BLOCKS_PER_THREAD, GRAIN, ONE_THREAD, walk};
 use crate::builder::{Leaves, Value};
+use crate::element::body::{Item, NoSinks, Sinks};
+use crate::element::reduce::{Columns, split};
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
-use crate::ragged::{Place, Ragged};
-use crate::reduce::{Columns, split};
+use crate::portable::ragged::{PathPoint, Ragged};
 
 /// From this length on a segment pays for setting up and merging vector lanes.
 const LONG: usize = 8 * LANES;
@@ -24,7 +24,7 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
             host.keep(steps.clone().over(grain).at_most(frame.resident().times(BLOCKS_PER_THREAD)).at_least(1));
         let each = frame.argument(&steps.over_up(blocks.clone()));
         let [start, end] = [frame.block() * each, (frame.block() + 1) * each]
-            .map(|steps| ragged.place(frame, steps, ragged.ended_within(frame, steps)));
+            .map(|steps| ragged.point(frame, steps, ragged.ended_within(frame, steps)));
         frame.when(frame.block().eq(0), || ragged.check_first_offset(frame));
         let chain = Chain::new(frame, ragged.total.restarting(), &blocks);
         walk::with_sinks(frame, kernel, each, &blocks, |sinks| run(frame, ragged, start, end, &chain, sinks));
@@ -35,8 +35,8 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
 fn run<'a>(
     frame: &Frame<'a, '_>,
     ragged: &Ragged<'a>,
-    start: Place<'a>,
-    end: Place<'a>,
+    start: PathPoint<'a>,
+    end: PathPoint<'a>,
     chain: &Chain<'a>,
     sinks: &dyn Sinks<'a>,
 ) {

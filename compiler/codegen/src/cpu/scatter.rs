@@ -5,7 +5,7 @@ use gc_ir::{Kernel, Sink};
 
 use crate::builder::Value;
 use crate::frame::Frame;
-use crate::scatter::{Destination, Room, Scatter};
+use crate::portable::scatter::{BinLayout, Destination, Scatter};
 
 /// For all the bins of a block. They stay in the second level of cache.
 const BIN_BYTES: usize = 1 << 20;
@@ -17,6 +17,6 @@ pub fn begin<'a>(frame: &Frame<'a, '_>, kernel: &'a Kernel, sink: &'a Sink, each
     let destination = Destination::of(sink).expect("it is a scatter");
     let bytes = BIN_BYTES / kernel.sinks().into_iter().filter_map(Destination::of).count();
     let few = frame.host.symbols.sizes.as_constant(destination.len).filter(|&len| len <= FEW_BINS);
-    let room = destination.binned().and_then(|combiner| Room::within(bytes, combiner, few, 1));
-    Scatter::begin(frame, destination, room.map(|room| Room { worth: Some(each), ..room }))
+    let layout = destination.binned().and_then(|combiner| BinLayout::within(bytes, combiner, few, 1));
+    Scatter::begin(frame, destination, layout.map(|layout| BinLayout { worth: Some(each), ..layout }))
 }

@@ -8,7 +8,7 @@ use super::ONE_THREAD;
 use crate::builder::{Cache, Value};
 use crate::frame::Frame;
 use crate::host::Arithmetic;
-use crate::sort::{DIGITS, Job, Radix, digit};
+use crate::portable::sort::{DIGITS, Job, Radix, digit};
 
 /// About this many rows are worth a block of their own.
 const GRAIN: i64 = 1 << 15;

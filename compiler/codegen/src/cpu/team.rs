@@ -10,9 +10,9 @@ use inkwell::AtomicRMWBinOp;
 use super::chain::wait_until;
 use super::lockstep::{STRIP, is_in_lockstep};
 use crate::builder::{Pointer, Value};
+use crate::element::reduce::Columns;
 use crate::frame::Frame;
 use crate::host::Arithmetic;
-use crate::reduce::Columns;
 
 /// With this many elements or strips for each thread, an odd one left over matters little.
 const ENOUGH_EACH: i64 = 4;

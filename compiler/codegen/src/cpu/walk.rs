@@ -1,23 +1,21 @@
 //! One block's walk through its tiles.
 
-use std::collections::HashMap;
-use std::ptr;
-
 use gc_ir::{ArrayId, Inner, Kernel, Monoid, Prefix, Scalar, Sink, Statement, Var};
 use gc_plan::Expr;
+use std::collections::HashMap;
 
 use super::chain::Chain;
-use super::fold::{self, BATCH, Fold, LANES};
+use super::fold::{BATCH, Fold, LANES};
 use super::lockstep::{Elements, Lockstep};
-use super::scatter;
 use super::team::Team;
-use crate::body::{Item, Sinks};
+use super::{fold, scatter};
 use crate::builder::{Leaves, Pointer, Value};
+use crate::element::body::{Item, Sinks};
+use crate::element::interior::Interior;
+use crate::element::phases::{Phase, phases};
+use crate::element::reduce::{Columns, split};
 use crate::frame::Frame;
-use crate::interior::Interior;
-use crate::phases::{Phase, phases};
-use crate::reduce::{Columns, split};
-use crate::scatter::Scatter;
+use crate::portable::scatter::Scatter;
 
 /// The tile of a kernel that only folds, and of an inner space. It stays in the first level of cache.
 pub const SHORT_TILE: usize = 512;
@@ -100,7 +98,7 @@ pub struct Walk<'a, 'f> {
 }
 
 fn find<'s, T>(states: &'s [(&Sink, T)], sink: &Sink) -> &'s T {
-    &states.iter().find(|(own, _)| ptr::eq(*own, sink)).expect("each sink was begun").1
+    &states.iter().find(|(own, _)| own.id() == sink.id()).expect("each sink was begun").1
 }
 
 impl<'a> Sinks<'a> for Walk<'a, '_> {
@@ -268,7 +266,7 @@ impl<'a> Walk<'a, '_> {
         for statement in statements {
             match statement {
                 Statement::Sink { sink, .. }
-                    if let Some(staged) = staged.iter().find(|staged| ptr::eq(staged.sink, &**sink)) =>
+                    if let Some(staged) = staged.iter().find(|staged| staged.sink.id() == sink.id()) =>
                 {
                     let values = item.get_all(&staged.operands);
                     staged.columns.at(index).store(&match staged.sink {

@@ -9,7 +9,7 @@ use inkwell::module::Linkage;
 use inkwell::types::BasicMetadataTypeEnum;
 use inkwell::values::{BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue};
 
-use super::{Blocks, Frame, Parameter, Placeholder};
+use super::{BlockShape, Frame, Parameter, Placeholder};
 use crate::builder::{Pointer, Space, built};
 use crate::host::Host;
 
@@ -17,7 +17,7 @@ const PTX_KERNEL: u32 = 71;
 
 impl<'a> Host<'a> {
     /// Adds an entry point, and the steps that launch it. `body` writes its code and gives the number of blocks.
-    pub fn launch(&self, name: &str, blocks: Blocks, body: impl FnOnce(&Frame<'a, '_>) -> Expr) -> KernelId {
+    pub fn launch(&self, name: &str, blocks: BlockShape, body: impl FnOnce(&Frame<'a, '_>) -> Expr) -> KernelId {
         let code = self.code;
         let draft = code.module.add_function("draft", code.context.void_type().fn_type(&[], false), None);
         let [prologue, start] = [""; 2].map(|name| code.context.append_basic_block(draft, name));
@@ -52,7 +52,7 @@ impl<'a> Host<'a> {
 
 impl<'a> Frame<'a, '_> {
     /// Moves the code from `draft` into a function with the parameters that it asked for.
-    fn finish(self, draft: FunctionValue<'a>, blocks: Blocks, count: Expr) {
+    fn finish(self, draft: FunctionValue<'a>, blocks: BlockShape, count: Expr) {
         let placeholders = self.placeholders.take();
         let types: Vec<BasicMetadataTypeEnum> =
             placeholders.iter().map(|known| known.value.get_type().into()).collect();
@@ -71,8 +71,8 @@ impl<'a> Frame<'a, '_> {
         unsafe { draft.delete() };
         let kinds: Vec<_> =
             placeholders.iter().map(|known| (mem::discriminant(&known.parameter), known.exclusive)).collect();
-        let traits = format!("{} {} {kinds:?} {}", blocks.threads, blocks.together, function.get_type());
-        let same_as = self.host.originals.borrow_mut().twin(&self.name, function, traits);
+        let traits = format!("{} {} {kinds:?} {}", blocks.threads, blocks.min_blocks_per_sm, function.get_type());
+        let same_as = self.host.distinct_kernels.borrow_mut().duplicate_of(&self.name, function, traits);
         if same_as.is_some() {
             // SAFETY: nothing calls it, and the frame that knew its values ends here.
             unsafe { function.delete() };
@@ -117,14 +117,14 @@ impl<'a> Frame<'a, '_> {
             .add_attribute(place, self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value));
     }
 
-    fn make_gpu_entry(&self, function: FunctionValue<'a>, blocks: Blocks) {
+    fn make_gpu_entry(&self, function: FunctionValue<'a>, blocks: BlockShape) {
         function.set_call_conventions(PTX_KERNEL);
         let set = |key, value: &str| {
             function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value))
         };
         set("nvvm.reqntid", &blocks.threads.to_string());
-        if blocks.together > 0 {
-            set("nvvm.minctasm", &blocks.together.to_string());
+        if blocks.min_blocks_per_sm > 0 {
+            set("nvvm.minctasm", &blocks.min_blocks_per_sm.to_string());
         }
         if self.fast_math {
             set("denormal-fp-math-f32", "preserve-sign,preserve-sign");

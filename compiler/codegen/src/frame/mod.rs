@@ -1,10 +1,8 @@
 //! One entry point and its launch. It gains a parameter for each thing that its code asks of the host.
 
 mod entry;
-mod families;
 mod shared;
 mod threads;
-mod twins;
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;
@@ -14,18 +12,16 @@ use gc_plan::{Argument, BufferId, Expr, FaultId, KernelId, Scalar, Step, Storage
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::BasicValueEnum;
 
-pub use self::families::Varying;
 use self::shared::SharedMemory;
-pub use self::twins::Originals;
 use crate::builder::{Code, Pointer, Space, Value, built};
 use crate::host::{Arithmetic, Host};
 
 /// The shape of a launch's blocks.
 #[derive(Clone, Copy)]
-pub struct Blocks {
+pub struct BlockShape {
     pub threads: u32,
     /// A GPU limits registers so that this many blocks fit on a multiprocessor. With 0 its assembler chooses.
-    pub together: u32,
+    pub min_blocks_per_sm: u32,
 }
 
 #[derive(PartialEq)]
@@ -134,7 +130,9 @@ impl<'a> Frame<'a, '_> {
         self.pointer(Argument::Buffer(buffer), ty, space, space == Space::Constant)
     }
 
+    /// An array that the launch only reads, with its elements at their full width.
     pub fn input(&self, array: ArrayId) -> Pointer<'a> {
+        assert!(!self.host.may_be_packed(array), "a column that may be packed is loaded through its `Source`");
         self.buffer(self.host.buffer(array), Space::Constant)
     }
 
@@ -231,10 +229,7 @@ impl<'a> Frame<'a, '_> {
             let shape = &symbols.arrays[array].shape;
             if !shape.is_empty() && !symbols.sizes.closure(shape.clone()).iter().any(is_unknown) {
                 let is_picked = kernel.shape.is_empty() && !kernel.function.body.loops();
-                self.moves(
-                    host.buffer_in_any_layout(array),
-                    if is_picked { host.len(array).at_most(1) } else { host.len(array) },
-                );
+                self.moves(host.buffer(array), if is_picked { host.len(array).at_most(1) } else { host.len(array) });
             }
         }
     }

@@ -6,6 +6,16 @@ use super::Frame;
 use crate::builder::{Pointer, Value};
 
 impl<'a> Frame<'a, '_> {
+    /// This thread's number in a GPU's block, as a `u32`.
+    pub fn thread(&self) -> Value<'a> {
+        self.special("tid.x")
+    }
+
+    /// Waits for all threads of a GPU's block.
+    pub fn barrier(&self) {
+        self.call_raw("llvm.nvvm.barrier.cta.sync.aligned.all", None, &[self.u32(0).raw]);
+    }
+
     /// An array that the block's threads share.
     pub fn block_array(&self, ty: Scalar, len: usize) -> Pointer<'a> {
         if self.is_gpu { self.shared(ty, len) } else { self.local(ty, len) }

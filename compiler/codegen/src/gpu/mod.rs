@@ -1,35 +1,19 @@
-//! The GPU's skeletons, in layers as in CUB: warp, block, grid, and on top of them the three shapes of kernel.
+//! The GPU target. This module picks a skeleton for each kernel.
+//!
+//! `tile` has the code for the elements that a thread holds at one time, `tuning` plans the sizes of blocks and tiles, and
+//! `skeletons` puts both together into launches.
 
-mod block;
-mod columns;
-mod compact;
-mod courier;
-mod demand;
-mod fold;
-mod group;
-mod grouped;
-mod lookback;
-mod ordered;
-mod outlets;
-mod picked;
-mod prefix;
-mod ragged;
-mod scatter;
-mod sort;
-mod sparse;
-mod status;
+mod skeletons;
 mod tile;
-mod tiled;
-mod transposed;
 mod tuning;
-mod warp;
 
 use gc_ir::{ArrayId, Kernel, Schedule, Sort};
 use gc_plan::{KernelId, Step};
-pub use warp::Shuffle;
 
+use self::skeletons::{elementwise, lines, ragged, readback, sort, sparse, transposed};
 use crate::host::{Host, Target};
-use crate::ragged::Ragged;
+use crate::portable::ragged::Ragged;
+use crate::portable::sequential;
 
 pub struct Gpu {
     /// 80 for sm_80.
@@ -46,25 +30,27 @@ impl Gpu {
 
 impl Target for Gpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
-        if let Some(ragged) = Ragged::of(kernel) {
+        if kernel.is_sequential() {
+            sequential::launch(host, kernel);
+        } else if let Some(ragged) = Ragged::of(kernel) {
             match host.matrix(ragged.segments.offsets) {
                 Some(matrix) => sparse::launch(host, &ragged, matrix, self.arch),
                 None => ragged::launch(host, &ragged),
             }
-        } else if !grouped::long_inners(kernel, host.symbols).is_empty() {
-            grouped::launch(host, kernel);
+        } else if !lines::long_inners(kernel, host.symbols).is_empty() {
+            lines::launch(host, kernel);
         } else if let Some(transposed) = transposed::Transposed::of(kernel) {
-            host.either(transposed.pays(host), || transposed.launch(host), || tiled::launch(self, host, kernel));
+            host.either(transposed.pays(host), || transposed.launch(host), || elementwise::launch(self, host, kernel));
         } else {
-            tiled::launch(self, host, kernel);
+            elementwise::launch(self, host, kernel);
         }
     }
 
-    fn courier(&self, host: &Host, steps: &[Step]) -> Option<KernelId> {
-        courier::waits_in_loop(steps, false).then(|| courier::add(host))
+    fn readback(&self, host: &Host, steps: &[Step]) -> Option<KernelId> {
+        readback::waits_in_loop(steps, false).then(|| readback::add(host))
     }
 
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]) {
-        crate::sort::plan(host, name, sort, results, &|job| sort::sort(job, self.arch));
+        crate::portable::sort::plan(host, name, sort, results, &|job| sort::sort(job, self.arch));
     }
 }

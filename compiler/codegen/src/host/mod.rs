@@ -1,7 +1,11 @@
 //! Writes the plan's host program from a schedule. A target adds the launches.
 
 mod arithmetic;
+mod deduplication;
+mod packing;
 mod prepared;
+mod steps;
+mod varying;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -12,9 +16,10 @@ use gc_plan::{
 };
 
 pub use self::arithmetic::Arithmetic;
+use self::deduplication::DistinctKernels;
+pub use self::packing::Packing;
+use self::varying::Varying;
 use crate::builder::Code;
-use crate::frame::{Originals, Varying};
-use crate::source::{Packing, packed_columns};
 
 pub trait Target {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel);
@@ -23,7 +28,7 @@ pub trait Target {
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]);
 
     /// Adds a [`HostProgram::readback`], if these steps gain from one.
-    fn courier(&self, _host: &Host, _steps: &[Step]) -> Option<KernelId> {
+    fn readback(&self, _host: &Host, _steps: &[Step]) -> Option<KernelId> {
         None
     }
 }
@@ -37,14 +42,14 @@ pub struct Host<'a> {
     /// What a GPU can give one block.
     pub most_shared_bytes: usize,
     pub program: RefCell<HostProgram>,
-    pub originals: RefCell<Originals<'a>>,
+    pub distinct_kernels: RefCell<DistinctKernels<'a>>,
     pub varying: Varying,
     pub kernel_names: RefCell<HashSet<String>>,
     /// For each prepared matrix that has one, by its offsets.
     pub cocktails: RefCell<HashMap<ArrayId, CocktailStorage>>,
-    /// The columns that kernels have been told to unpack. They are packed unless something takes them as they lie.
-    pub packings: RefCell<BTreeMap<ArrayId, Packing>>,
-    pub packable: RefCell<HashSet<ArrayId>>,
+    /// The columns that may be packed, and the registers of those that kernels have loaded so far.
+    packable: HashSet<ArrayId>,
+    packings: RefCell<BTreeMap<ArrayId, Packing>>,
     steps: RefCell<Vec<Step>>,
     buffers: RefCell<HashMap<ArrayId, BufferId>>,
     registers: RefCell<HashMap<Size, Register>>,
@@ -61,12 +66,12 @@ impl<'a> Host<'a> {
             may_fault: schedule.kernels.iter().any(|kernel| kernel.function.body.may_fail()),
             most_shared_bytes,
             program: RefCell::default(),
-            originals: RefCell::default(),
+            distinct_kernels: RefCell::default(),
             varying: Varying::of(&schedule.kernels),
             kernel_names: RefCell::default(),
             cocktails: RefCell::default(),
             packings: RefCell::default(),
-            packable: RefCell::new(if packs { packed_columns(schedule) } else { HashSet::new() }),
+            packable: if packs { packing::packable_columns(schedule) } else { HashSet::new() },
             steps: RefCell::default(),
             buffers: RefCell::default(),
             registers: RefCell::default(),
@@ -78,7 +83,7 @@ impl<'a> Host<'a> {
         let symbols = self.symbols;
         let sizes = (0..symbols.size_names.len()).map(|size| self.register(Size::Input(size))).collect();
         let run = self.capture(|| self.steps(target, &self.schedule.steps));
-        let readback = target.courier(&self, &run);
+        let readback = target.readback(&self, &run);
         let mut outputs = Vec::new();
         let finish = self.capture(|| {
             let scalars = symbols.sizes.scalars(symbols.outputs.iter().flat_map(|output| output.shape.clone()));
@@ -107,10 +112,7 @@ impl<'a> Host<'a> {
             Free(array) => self.push(Step::Free(self.buffer(*array))),
             Share { from, to } => self.push(Step::Rebind(vec![(self.place(*to), self.place(*from))])),
             Own { array, len } => self.push(Step::Own { buffer: self.buffer(*array), len: self.size(*len) }),
-            Launch(kernel) => match &self.schedule.kernels[*kernel] {
-                kernel if kernel.is_sequential() => crate::sequential::launch(self, kernel),
-                kernel => target.kernel(self, kernel),
-            },
+            Launch(kernel) => target.kernel(self, &self.schedule.kernels[*kernel]),
             Sort { name, sort, results } => target.sort(self, name, sort, results),
             Read(scalars) => self.read(scalars),
             Require { condition, fault, values } => {
@@ -238,19 +240,8 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// With one element after another, at their full width.
+    /// A column's buffer may be packed: see [`Self::packing`].
     pub fn buffer(&self, array: ArrayId) -> BufferId {
-        self.packable.borrow_mut().remove(&self.stand_in(array));
-        self.buffer_in_any_layout(array)
-    }
-
-    /// What a kernel needs to unpack an array, if that may be packed.
-    pub fn packing(&self, array: ArrayId) -> Option<Packing> {
-        let new = || Packing { base: self.new_register(), log2_packing: self.new_register() };
-        self.packable.borrow().contains(&array).then(|| *self.packings.borrow_mut().entry(array).or_insert_with(new))
-    }
-
-    pub fn buffer_in_any_layout(&self, array: ArrayId) -> BufferId {
         let array = self.stand_in(array);
         let gc_ir::Array { name, ty, .. } = &self.symbols.arrays[array];
         *self.buffers.borrow_mut().entry(array).or_insert_with(|| self.new_buffer(name, *ty))

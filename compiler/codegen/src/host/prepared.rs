@@ -4,7 +4,6 @@ use gc_ir::{ArrayId, Matrix, Prepared, Size, SizeId, Step};
 use gc_plan::{Expr, FixedString, LeafId, MatrixLayout, Preparation, Rank, TextLayout};
 
 use super::Host;
-use crate::source::Packing;
 
 impl<'a> Host<'a> {
     pub fn preparations(&self) -> Vec<Preparation> {
@@ -21,15 +20,7 @@ impl<'a> Host<'a> {
             }
             Prepared::Matrix(matrix) => Some(Preparation::Matrix(Box::new(self.layout(matrix)))),
         };
-        let pack = |(&column, &Packing { base, log2_packing }): (&ArrayId, &Packing)| {
-            self.packable.borrow().contains(&column).then(|| Preparation::Pack {
-                of: self.leaf(column),
-                base,
-                log2_packing,
-            })
-        };
-        let packings = self.packings.borrow();
-        self.symbols.prepared.iter().filter_map(preparation).chain(packings.iter().filter_map(pack)).collect()
+        self.symbols.prepared.iter().filter_map(preparation).chain(self.packing_preparations()).collect()
     }
 
     pub fn text(&self) -> TextLayout {
@@ -64,7 +55,7 @@ impl<'a> Host<'a> {
         self.symbols.matrices().find(|matrix| matrix.arrays[0] == offsets)
     }
 
-    fn leaf(&self, array: ArrayId) -> LeafId {
+    pub(super) fn leaf(&self, array: ArrayId) -> LeafId {
         let position = self.symbols.inputs.iter().flatten().position(|&leaf| leaf == array);
         LeafId(position.expect("only inputs are prepared") as u32)
     }

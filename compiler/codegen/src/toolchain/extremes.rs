@@ -16,8 +16,8 @@ pub fn order_zeros(module: &Module) -> Result<(), Error> {
         let mut extreme = lane(0)?;
         let pick = intrinsic.get_declaration(module, &[extreme.get_type()]).expect("it takes any float");
         for number in 1..lanes.get_type().get_size() {
-            let picked = builder.build_call(pick, &[extreme.into(), lane(number)?.into()], "")?;
-            extreme = picked.try_as_basic_value().unwrap_basic();
+            let scan_compact = builder.build_call(pick, &[extreme.into(), lane(number)?.into()], "")?;
+            extreme = scan_compact.try_as_basic_value().unwrap_basic();
         }
         call.replace_all_uses_with(&extreme.as_instruction_value().expect("the lanes are not constant"));
         call.erase_from_basic_block();

@@ -70,17 +70,24 @@ impl<'a> Emitter<'a> {
             let Kind::Fold { combiner, start, .. } = &self.node(fold).kind else { unreachable!("siblings are folds") };
             lifted.push((self.lift(combiner, false, false, long), start));
         }
-        let streams = folds.iter().any(|&fold| self.placement.facts(fold, self.group.level).streams);
+        let loads_contiguously =
+            folds.iter().any(|&fold| self.placement.facts(fold, self.group.level).loads_contiguously);
         let reductions = lifted.iter().map(|(lifted, _)| lifted.reduction.clone()).collect();
-        let inner =
-            self.inner(site, &self.node(folds[0]).shape, Pass::forward(axis), streams, reductions, |this, site| {
+        let inner = self.inner(
+            site,
+            &self.node(folds[0]).shape,
+            Pass::forward(axis),
+            loads_contiguously,
+            reductions,
+            |this, site| {
                 let mut values = Vec::new();
                 for (&fold, (lifted, _)) in folds.iter().zip(&lifted) {
                     let element = this.element(fold, site);
                     values.extend(this.enter(lifted, &element));
                 }
                 values
-            });
+            },
+        );
 
         let (segments, mut totals) = (self.node(folds[0]).segments(), inner.results.clone().into_iter());
         self.builder.push(Statement::Inner(Box::new(Inner { segments, ..inner })));
@@ -108,7 +115,7 @@ impl<'a> Emitter<'a> {
         outer: &Site,
         shape: &[SizeId],
         Pass { axis, reverse }: Pass,
-        streams: bool,
+        loads_contiguously: bool,
         folds: Vec<Reduction>,
         body: impl FnOnce(&mut Self, &Site) -> Vec<Var>,
     ) -> Inner {
@@ -132,7 +139,15 @@ impl<'a> Emitter<'a> {
 
         let body = self.builder.close(values);
         let results = self.builder.variables(&folds.iter().flat_map(|fold| fold.total().types()).collect::<Vec<_>>());
-        Inner { extent, position: runner, body, folds, results, contiguous: is_last && streams, segments: None }
+        Inner {
+            extent,
+            position: runner,
+            body,
+            folds,
+            results,
+            contiguous: is_last && loads_contiguously,
+            segments: None,
+        }
     }
 
     /// An index, counted from the other end.

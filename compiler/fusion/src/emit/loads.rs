@@ -14,7 +14,9 @@ impl Emitter<'_> {
         let ty = self.symbols.arrays[array].ty;
         match site.start {
             _ if site.indices.is_empty() => self.builder.op(ty, Op::Load(array, None)),
-            Some(start) => self.builder.op(ty, Op::Stream { array, start, shift: 0, reaches_out: false }),
+            Some(start) => {
+                self.builder.op(ty, Op::ContiguousLoad { array, start, shift: 0, may_be_out_of_bounds: false })
+            }
             None => self.when(site.mask, |this| vec![this.builder.op(ty, Op::Load(array, Some(site.position)))])[0],
         }
     }
@@ -24,14 +26,14 @@ impl Emitter<'_> {
         if indices.is_empty() {
             return self.builder.op(ty, Op::Load(array, None));
         }
-        self.stream(array, &shape, indices).unwrap_or_else(|| {
+        self.contiguous_load(array, &shape, indices).unwrap_or_else(|| {
             let position = self.flatten(&shape, indices);
             self.builder.op(ty, Op::Load(array, Some(position)))
         })
     }
 
     /// The read as a stream of the innermost space, if it is one.
-    fn stream(&mut self, array: ArrayId, shape: &[SizeId], indices: &[Var]) -> Option<Var> {
+    fn contiguous_load(&mut self, array: ArrayId, shape: &[SizeId], indices: &[Var]) -> Option<Var> {
         let (site, runner) = self.spaces.last()?.clone();
         let (&last, leading) = indices.split_last()?;
         let is_conditional = self.builder.depth() > site.depth;
@@ -62,7 +64,10 @@ impl Emitter<'_> {
         if is_conditional && !(moved && shape.iter().all(|&extent| self.is_on_host(extent))) {
             return None;
         }
-        let (ty, op) = (self.symbols.arrays[array].ty, Op::Stream { array, start, shift, reaches_out: is_conditional });
+        let (ty, op) = (
+            self.symbols.arrays[array].ty,
+            Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: is_conditional },
+        );
         Some(self.at_depth(site.depth, |this| this.builder.op(ty, op)))
     }
 
@@ -142,11 +147,11 @@ impl Emitter<'_> {
 
 /// Marks the inner spaces that walk through memory by computed positions, as the rows of a `Reshape` do.
 pub fn find_contiguous(kernel: &mut Kernel) {
-    let across = Drifts::across(kernel);
+    let across = Strides::across(kernel);
     for statement in &mut kernel.function.body.statements {
         if let Statement::Inner(inner) = statement {
-            let along = Drifts::of(&inner.body, &[inner.position]);
-            let is_own_row = |position| (along.get(position), across.get(position)) == (Drift::Next, Drift::Other);
+            let along = Strides::of(&inner.body, &[inner.position]);
+            let is_own_row = |position| (along.get(position), across.get(position)) == (Stride::One, Stride::Other);
             inner.contiguous |= inner.body.gathers().into_iter().any(is_own_row);
         }
     }

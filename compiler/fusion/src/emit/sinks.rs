@@ -72,7 +72,7 @@ impl<'a> Emitter<'a> {
                 } else {
                     // A pass down the columns, or backward, does not meet its positions in order.
                     let len = self.symbols.sizes.product(&site.shape);
-                    Sink::Scatter { arrays, len, combiner: None, wide: None, distinct: true, seldom_meet: true }
+                    Sink::Scatter { arrays, len, combiner: None, wide: None, distinct: true, low_contention: true }
                 };
                 self.push_sink(site.mask, [vec![site.start.unwrap_or(site.position)], values].concat(), sink);
             }
@@ -130,7 +130,7 @@ impl<'a> Emitter<'a> {
                 combiner,
                 wide,
                 distinct: scatter.into.is_none(),
-                seldom_meet: scatter.seldom_meet,
+                low_contention: scatter.low_contention,
             },
         );
     }

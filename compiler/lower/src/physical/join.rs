@@ -158,7 +158,7 @@ impl Lowering<'_> {
                 (coder.compare_with(Compare::Equal, least, 0), coder.ir.constant(Scalar::U32, SEVERAL_ROWS as u64));
             vec![coder.select(is_first, most, several)]
         });
-        let scatter = Scatter { seldom_meet: true, ..combined(Some(Combiner::new(first_or_several, true))) };
+        let scatter = Scatter { low_contention: true, ..combined(Some(Combiner::new(first_or_several, true))) };
         let numbers = self.build(j, scatter, |coder| {
             let number = coder.offset(coder.indices()[0], 1);
             coder.ir.cast(number, Scalar::U32)

@@ -201,7 +201,7 @@ impl Lowering<'_> {
 
 /// A scatter with this combiner and defaults for the rest.
 pub fn combined(combiner: Option<Combiner>) -> Scatter {
-    Scatter { into: None, combiner, seldom_meet: false, keys: None }
+    Scatter { into: None, combiner, low_contention: false, keys: None }
 }
 
 impl KeyTable {

@@ -1,19 +1,18 @@
 //! The sizes of blocks and tiles, as pure functions of a kernel. The figures were measured on an H100 and an H200.
 
-mod group;
+mod lines;
 
 use gc_ir::{Block, Function, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Var};
-pub use group::{GroupTuning, Rows, Spaces};
+pub use lines::{GroupTuning, Spaces, Strategy};
 
-use super::columns;
-use super::lookback::LEVELS;
-use super::picked::Picked;
-use super::scatter::Rooms;
-use super::tile::Stream;
-use super::warp::LANES;
-use crate::body::unrolled_cost;
-use crate::frame::Blocks;
-use crate::phases::{Phase, phases};
+use super::tile::bins::BinLayouts;
+use super::tile::scan_compact::ScanCompact;
+use super::tile::{ContiguousLoad, columns};
+use crate::element::body::unrolled_cost;
+use crate::element::phases::{Phase, phases};
+use crate::frame::BlockShape;
+use crate::primitives::lookback::LEVELS;
+use crate::primitives::warp::LANES;
 
 /// One access moves at most this much.
 const VECTOR_BYTES: usize = 16;
@@ -22,7 +21,7 @@ pub const MOST_CODE: usize = 3072;
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
-    pub blocks: Blocks,
+    pub blocks: BlockShape,
     pub layout: Layout,
 }
 
@@ -53,7 +52,13 @@ pub fn most_items_in(kernels: &[Kernel]) -> usize {
 
 /// Whether a kernel streams a column that may be packed.
 pub fn scans_table(kernel: &Kernel, symbols: &Symbols) -> bool {
-    kernel.function.body.statements.iter().filter_map(Stream::of).any(|stream| symbols.is_packable(stream.array))
+    kernel
+        .function
+        .body
+        .statements
+        .iter()
+        .filter_map(ContiguousLoad::of)
+        .any(|stream| symbols.is_packable(stream.array))
 }
 
 impl Tuning {
@@ -78,10 +83,10 @@ impl Tuning {
         body.most_items = body.most_items.max(body.items_if_few_loop.min(least_items));
         // A thread loads so many bytes at a time, or at least one vector.
         let loading = |threads, bytes: usize, vector| Self {
-            blocks: Blocks { threads, together: 0 },
+            blocks: BlockShape { threads, min_blocks_per_sm: 0 },
             layout: Layout::of((bytes / body.loaded_bytes.max(4)).max(body.vector).min(body.most_items), vector),
         };
-        let streams = || function.body.statements.iter().filter_map(Stream::of);
+        let loads = || function.body.statements.iter().filter_map(ContiguousLoad::of);
         if kernel.shape.is_empty() {
             loading(LANES as u32, 0, 1).within(1)
         } else if kernel.looks_back() {
@@ -91,16 +96,19 @@ impl Tuning {
             loading(256, 128, 16).within(16)
         } else if scans_table {
             // Registers are set aside for the columns' full width, but far fewer bytes are under way.
-            let threads = Rooms::threads(kernel, symbols).map_or(256, |threads| threads.min(256));
+            let threads = BinLayouts::threads(kernel, symbols).map_or(256, |threads| threads.min(256));
             loading(threads, 256, body.vector).within(2 * body.vector)
-        } else if let Some(threads) = Rooms::threads(kernel, symbols) {
+        } else if let Some(threads) = BinLayouts::threads(kernel, symbols) {
             loading(threads, 32, body.vector)
         } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {
             // Each of so many threads has 128 registers, and each neighbour of a stencil takes one, however narrow.
-            loading(512, 64, body.vector).within(128 / streams().count().max(1))
-        } else if body.vector >= 8 && streams().any(|stream| stream.reaches_out) {
+            loading(512, 64, body.vector).within(128 / loads().count().max(1))
+        } else if body.vector >= 8 && loads().any(|stream| stream.may_be_out_of_bounds) {
             // The path for a narrow stencil's edges would take all the registers that it can get.
-            Self { blocks: Blocks { threads: 256, together: 4 }, layout: Layout::of(body.most_items.min(8), 8) }
+            Self {
+                blocks: BlockShape { threads: 256, min_blocks_per_sm: 4 },
+                layout: Layout::of(body.most_items.min(8), 8),
+            }
         } else {
             loading(256, 32, body.vector)
         }
@@ -115,10 +123,10 @@ impl Tuning {
         let is_wide = phases(function).iter().filter_map(|phase| phase.prefix).any(|prefix| words(prefix) > 1);
         let (register_bytes, vector) = if is_wide { (384, (2 * body.vector).min(16)) } else { (448, body.vector) };
         let stage_bytes = if arch >= 80 { 64 << 10 } else { 32 << 10 };
-        let (together, items) = match Picked::of(&phases(function)) {
+        let (min_blocks_per_sm, items) = match ScanCompact::of(&phases(function)) {
             // Its items wait in shared memory, which four blocks must share.
-            Some(picked) => {
-                let fitting = stage_bytes * 7 / 8 / threads / picked.item_bytes(function, vector);
+            Some(scan_compact) => {
+                let fitting = stage_bytes * 7 / 8 / threads / scan_compact.item_bytes(function, vector);
                 (4, fitting.min(384 / body.loaded_bytes.max(4)))
             }
             None => {
@@ -127,7 +135,7 @@ impl Tuning {
             }
         };
         let layout = Layout::of(items.min(body.most_items), vector);
-        Self { blocks: Blocks { threads: threads as u32, together }, layout }
+        Self { blocks: BlockShape { threads: threads as u32, min_blocks_per_sm }, layout }
     }
 
     /// For a kernel that sorts its tiles in a `stage` of so many bytes, and writes out `staged` bytes of each item. That
@@ -137,7 +145,7 @@ impl Tuning {
         let items = (stage / threads).checked_div(staged)?.min(128 / body.loaded_bytes.max(4)).min(body.most_items);
         let layout = Layout::of(1 << items.checked_ilog2()?, body.vector);
         (staged <= 2 * body.loaded_bytes)
-            .then_some(Self { blocks: Blocks { threads: threads as u32, together: 2 }, layout })
+            .then_some(Self { blocks: BlockShape { threads: threads as u32, min_blocks_per_sm: 2 }, layout })
     }
 }
 
@@ -166,7 +174,7 @@ impl Body {
                     cost += whole - whole / rounds.max(1);
                     continue;
                 }
-                Statement::Let(var, Op::Stream { shift: 0, .. }) => {
+                Statement::Let(var, Op::ContiguousLoad { shift: 0, .. }) => {
                     loaded_bytes += bytes(var);
                     widths.push(bytes(var));
                 }

@@ -1,0 +1,306 @@
+//! Scalar code as one thread runs it for one element. Both targets share it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use gc_ir::{ArrayId, Block, Function, Inner, Op, Scalar, Sink, SizeId, Statement, Var};
+
+use super::phases::uniform_statements;
+use super::reduce::{Accumulator, Columns, LONGEST_RUN, cast_all, split};
+use super::scalar;
+use crate::builder::{Leaves, Space, Value};
+use crate::frame::Frame;
+
+/// LLVM unrolls only counted loops. A GPU gains from unrolling any loop of up to this cost.
+const SMALL_LOOP: u64 = 24;
+const UNROLL: u32 = 16;
+const SHORT_LOOP: u64 = 512;
+
+/// The cost of a loop of constant rounds, if it is so low that a GPU unrolls it whole.
+pub fn unrolled_cost(body: &Block, rounds: u64, types: &[Scalar]) -> Option<u64> {
+    Some(body.cost(types).saturating_mul(rounds)).filter(|&cost| cost <= SHORT_LOOP && !body.loops())
+}
+
+/// The variables of one element.
+#[derive(Clone)]
+pub struct Item<'a> {
+    types: Rc<[Scalar]>,
+    parameters: Rc<[Var]>,
+    values: Vec<Option<Value<'a>>>,
+    /// In the innermost space.
+    pub position: Value<'a>,
+    /// Whether its streams are sure to stay inside their arrays.
+    pub in_zone: bool,
+}
+
+/// Takes the elements that one thread sends to a kernel's sinks.
+pub trait Sinks<'a> {
+    fn accept(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]);
+}
+
+impl<'a> Item<'a> {
+    pub fn new(frame: &Frame<'a, '_>, function: &Function) -> Self {
+        let (types, parameters) = (function.types[..].into(), function.parameters[..].into());
+        Self { types, parameters, values: vec![None; function.types.len()], position: frame.i64(0), in_zone: false }
+    }
+
+    /// The same variables, at a position of an inner space.
+    pub fn within(&self, inner: &Inner, position: Value<'a>) -> Self {
+        let mut item = Self { position, in_zone: false, ..self.clone() };
+        item.set(&[inner.position], &[position]);
+        item
+    }
+
+    /// The same variables, at a position of the kernel's space.
+    pub fn at(&self, position: Value<'a>, indices: &[Value<'a>]) -> Self {
+        let mut item = Self { position, ..self.clone() };
+        item.set(&self.parameters, &[&[position], indices].concat());
+        item
+    }
+
+    pub fn ty(&self, var: Var) -> Scalar {
+        self.types[var.index()]
+    }
+
+    pub fn has(&self, var: Var) -> bool {
+        self.values[var.index()].is_some()
+    }
+
+    pub fn get(&self, var: Var) -> Value<'a> {
+        self.values[var.index()].expect("a variable is defined before its use")
+    }
+
+    pub fn get_all(&self, vars: &[Var]) -> Leaves<'a> {
+        vars.iter().map(|&var| self.get(var)).collect()
+    }
+
+    pub fn set(&mut self, vars: &[Var], values: &[Value<'a>]) {
+        for (var, &value) in itertools::zip_eq(vars, values) {
+            self.values[var.index()] = Some(value);
+        }
+    }
+}
+
+/// For code that has none.
+pub struct NoSinks;
+
+impl<'a> Sinks<'a> for NoSinks {
+    fn accept(&self, _: &Sink, _: Value<'a>, _: Value<'a>, _: &[Value<'a>]) {
+        unreachable!("only kernels have sinks")
+    }
+}
+
+impl<'a> Frame<'a, '_> {
+    pub fn apply(&self, function: &Function, arguments: &[Value<'a>]) -> Leaves<'a> {
+        let mut item = Item::new(self, function);
+        item.set(&function.parameters, arguments);
+        self.run_block(&mut item, &function.body, &NoSinks)
+    }
+
+    /// The variables of a kernel that are the same for all its elements.
+    pub fn uniforms(&self, function: &Function) -> Item<'a> {
+        let mut item = Item::new(self, function);
+        uniform_statements(function).into_iter().for_each(|statement| self.run(&mut item, statement, &NoSinks));
+        item
+    }
+
+    pub fn run_block(&self, item: &mut Item<'a>, block: &Block, sinks: &dyn Sinks<'a>) -> Leaves<'a> {
+        block.statements.iter().for_each(|statement| self.run(item, statement, sinks));
+        item.get_all(&block.results)
+    }
+
+    /// Runs a statement with no help from other threads, unless the item already has its value.
+    pub fn run(&self, item: &mut Item<'a>, statement: &Statement, sinks: &dyn Sinks<'a>) {
+        let results = match statement {
+            Statement::Let(var, _) if item.has(*var) => return,
+            Statement::Let(var, op) => vec![self.op(item, statement, item.ty(*var), op)],
+            Statement::If { condition, then, otherwise, .. } => {
+                let (condition, item) = (item.get(*condition), RefCell::new(&mut *item));
+                let arm = |block| self.run_block(&mut item.borrow_mut(), block, sinks);
+                self.either(condition, || arm(then), || arm(otherwise))
+            }
+            Statement::Loop { state, init, body, .. } => self.run_loop(item, state, init, body, sinks),
+            Statement::Fail { fault, values } => {
+                return self.fail_with(self.constant_of(statement, Scalar::U64, fault.0.into()), &item.get_all(values));
+            }
+            Statement::Inner(inner) => self.run_inner(item, inner, sinks),
+            Statement::Sink { mask, values, sink } => {
+                return sinks.accept(sink, item.position, item.get(*mask), &item.get_all(values));
+            }
+            Statement::Prefix(_) => unreachable!("a skeleton runs prefixes"),
+        };
+        item.set(statement.results(), &results);
+    }
+
+    /// A body that ends by testing whether to run the rest of it becomes a `while` loop. Left as an `If`, the rest would
+    /// be computed in any case, and every variable selected in every round.
+    fn run_loop(
+        &self,
+        item: &mut Item<'a>,
+        state: &[Var],
+        init: &[Var],
+        body: &Block,
+        sinks: &dyn Sinks<'a>,
+    ) -> Leaves<'a> {
+        let stops = |item: &Item, results: &[Var], otherwise: &Block| {
+            let again =
+                results.iter().position(|&result| result == body.results[0]).map(|index| otherwise.results[index]);
+            otherwise.statements.is_empty()
+                && again.is_some_and(|var| item.has(var) && item.get(var).as_constant() == Some(0))
+        };
+        let (before, test) = match &body.statements[..] {
+            [before @ .., Statement::If { condition, then, otherwise, results }] if stops(item, results, otherwise) => {
+                (before, Some((*condition, then, otherwise, results)))
+            }
+            all => (all, None),
+        };
+        let is_small = !body.loops() && body.cost(&item.types) <= SMALL_LOOP;
+        let rounds = body.rounds(state, init, |var| item.has(var).then(|| item.get(var).as_constant())?);
+        let unroll = match rounds {
+            Some(rounds) if self.is_gpu && unrolled_cost(body, rounds, &item.types).is_some() => rounds as u32,
+            _ if self.is_gpu && test.is_some() && is_small => UNROLL,
+            _ => 1,
+        };
+        // After a fault only a loop that counts is sure to end.
+        let may_not_end = self.host.may_fault && rounds.is_none();
+        self.repeat_with_exits(&item.get_all(init), unroll, |values, exits| {
+            item.set(state, &values);
+            before.iter().for_each(|statement| self.run(item, statement, sinks));
+            if let Some((condition, then, otherwise, results)) = test {
+                item.set(results, &item.get_all(&otherwise.results));
+                exits.unless(item.get(condition), item.get_all(&body.results[1..]));
+                let values = self.run_block(item, then, sinks);
+                item.set(results, &values);
+            }
+            let again = item.get(body.results[0]);
+            (if may_not_end { again & !self.faulted().load() } else { again }, item.get_all(&body.results[1..]))
+        })
+    }
+
+    /// An inner space, from first to last.
+    pub fn run_inner(&self, item: &Item<'a>, inner: &Inner, sinks: &dyn Sinks<'a>) -> Leaves<'a> {
+        self.run_part(item, inner, (self.i64(0), self.size(inner.extent)), sinks)
+    }
+
+    /// A part of an inner space, from first to last.
+    pub fn run_part(
+        &self,
+        item: &Item<'a>,
+        inner: &Inner,
+        (from, to): (Value<'a>, Value<'a>),
+        sinks: &dyn Sinks<'a>,
+    ) -> Leaves<'a> {
+        let totals: Vec<_> = inner.folds.iter().map(|fold| Accumulator::new(self, fold)).collect();
+        let running: Vec<_> = inner.prefixes().map(|prefix| self.running(prefix.carry())).collect();
+        let fold_run = |range| {
+            let start: Vec<_> = inner.folds.iter().flat_map(|fold| self.identity(&fold.monoid)).collect();
+            let run = self.fold_range(range, 1, &start, |position, run| {
+                let values = self.run_next(&mut item.within(inner, position), inner, &running, sinks);
+                let pairs = itertools::izip!(&inner.folds, split(&inner.folds, &run), split(&inner.folds, &values));
+                pairs.flat_map(|(fold, run, value)| self.extend_run(fold, run, value)).collect()
+            });
+            totals.iter().zip(split(&inner.folds, &run)).for_each(|(total, run)| total.add_run(self, run));
+        };
+        if inner.folds.iter().any(|fold| fold.wide.is_some()) {
+            self.for_range((from, to), LONGEST_RUN, |first| fold_run((first, (first + LONGEST_RUN).min(to))));
+        } else {
+            fold_run((from, to));
+        }
+        totals.iter().flat_map(Accumulator::total).collect()
+    }
+
+    /// An inner space's body at one position. For each prefix, `running` has the fold of the earlier ones.
+    pub fn run_next(
+        &self,
+        item: &mut Item<'a>,
+        inner: &Inner,
+        running: &[Columns<'a>],
+        sinks: &dyn Sinks<'a>,
+    ) -> Leaves<'a> {
+        let mut running = running.iter();
+        for statement in &inner.body.statements {
+            if let Statement::Prefix(prefix) = statement {
+                let total = running.next().expect("each prefix has a total");
+                let before = total.load();
+                let through = self.extend_total(prefix.carry(), &before, &item.get_all(&prefix.values));
+                total.store(&through);
+                item.set(
+                    &prefix.results,
+                    &cast_all(if prefix.inclusive { &through } else { &before }, prefix.monoid.types()),
+                );
+            } else {
+                self.run(item, statement, sinks);
+            }
+        }
+        item.get_all(&inner.body.results)
+    }
+
+    fn op(&self, item: &Item<'a>, statement: &Statement, ty: Scalar, op: &Op) -> Value<'a> {
+        let x = item.get_all(&op.operands());
+        match *op {
+            Op::Const(bits) => self.constant_of(statement, ty, bits),
+            Op::Size(size) => self.size(size),
+            Op::Unary(unary, _) => scalar::unary(unary, x[0]),
+            Op::Binary(binary, ..) => scalar::binary(binary, x[0], x[1]),
+            Op::Compare(compare, ..) => scalar::compare(compare, x[0], x[1]),
+            Op::Math(math, _) => scalar::math(math, &x),
+            Op::Select(..) => x[0].select(x[1], x[2]),
+            Op::Cast(_) => x[0].cast(ty),
+            Op::Bitcast(_) => x[0].bitcast(ty),
+            Op::InRange(_, extent) => x[0].is_within(self.size(extent)),
+            Op::Lookup(ref entries, _) => self.table(ty, entries).at(x[0]).load(),
+            Op::Claim(array, ..) => {
+                let word = self.buffer(self.host.buffer(array), Space::Global).at(x[0]);
+                let seen = word.load_atomic();
+                self.either(seen.eq(0) & x[1].ne(0), || vec![word.compare_and_swap(seen, x[1])], || vec![seen])[0]
+            }
+            Op::Load(array, None) => self.scalar(array),
+            Op::Load(array, Some(_)) => self.source(array).load(x[0]),
+            Op::ContiguousLoad { array, shift, may_be_out_of_bounds, .. } => {
+                self.load_element(array, x[0] + item.position + shift, may_be_out_of_bounds && !item.in_zone)
+            }
+            // A sort's comparison comes as lowering wrote it.
+            Op::Read(array, _) if x.len() == 1 => self.input(array).at(x[0]).load(),
+            Op::Read(..) | Op::Current(_) => unreachable!("fusion turns reads into loads"),
+        }
+    }
+
+    /// With `may_be_out_of_bounds` the position may lie outside the array, and then the value is zero.
+    pub fn load_element(&self, array: ArrayId, position: Value<'a>, may_be_out_of_bounds: bool) -> Value<'a> {
+        let inside = if may_be_out_of_bounds {
+            position.is_within(self.argument(&self.host.len(array)))
+        } else {
+            self.boolean(true)
+        };
+        self.or_zeros(inside, || vec![self.source(array).load(position)])[0]
+    }
+
+    /// Stores one element of a `Sink::Store`.
+    pub fn store_element(&self, arrays: &[ArrayId], position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
+        self.when(mask, || {
+            arrays
+                .iter()
+                .zip(&values[1..])
+                .for_each(|(&array, &value)| self.output(array).at(values[0] + position).store(value));
+        });
+    }
+
+    /// The indices of a row-major position that lies in `shape`.
+    pub fn indices(&self, shape: &[SizeId], position: Value<'a>) -> Leaves<'a> {
+        self.unflatten(&shape.iter().map(|&extent| self.size(extent)).collect::<Vec<_>>(), position)
+    }
+
+    pub fn unflatten(&self, extents: &[Value<'a>], position: Value<'a>) -> Leaves<'a> {
+        let mut rest = position.bits();
+        let mut indices = Leaves::new();
+        for extent in extents.iter().skip(1).rev() {
+            // An empty space still has a position 0, which is masked.
+            let extent = extent.bits().max(1);
+            indices.push((rest % extent).cast(Scalar::I64));
+            rest = rest / extent;
+        }
+        indices.extend(extents.first().map(|_| rest.cast(Scalar::I64)));
+        indices.reverse();
+        indices
+    }
+}

@@ -1,0 +1,146 @@
+//! The part of a kernel's space in which its range checks are sure to pass, so that the code there needs none.
+//!
+//! It covers the checks of an own index plus a constant, and the streams that may reach outside their arrays: the
+//! neighbours of a stencil, above all. A hoisted check only chooses a path; the other path still has every check.
+
+use std::collections::{BTreeMap, HashMap};
+
+use gc_ir::{Binary, Kernel, Op, SizeId, Statement, Var};
+use gc_plan::Expr;
+
+use super::body::Item;
+use crate::builder::Value;
+use crate::frame::Frame;
+use crate::host::{Arithmetic, Host};
+
+/// Larger offsets are left alone, so that no sum here overflows.
+const FARTHEST: i64 = 1 << 20;
+/// A vector is long if it is this many times an offset.
+const LONG_VECTOR: i64 = 8;
+
+pub struct Interior<'a> {
+    kernel: &'a Kernel,
+    definitions: HashMap<Var, &'a Op>,
+    /// The checks on each axis.
+    checks: Vec<Vec<Var>>,
+    /// For each axis and extent, the least and the greatest offset that is checked against it.
+    margins: BTreeMap<(usize, SizeId), (i64, i64)>,
+    /// Checks of the last axis that are left out of those, and their offsets. Most items of a vector pass them anyway.
+    near: Vec<(Var, i64)>,
+}
+
+impl<'a> Interior<'a> {
+    pub fn of(kernel: &'a Kernel) -> Self {
+        Self::in_vectors(kernel, 1)
+    }
+
+    /// A vector at the edge takes the slow path with all its items, and holds up its warp. So where vectors are long, the
+    /// interior reaches the ends of the rows, and the few items at the ends of each vector keep their checks.
+    pub fn in_vectors(kernel: &'a Kernel, vector: usize) -> Self {
+        let defined =
+            |statement: &'a Statement| if let Statement::Let(var, op) = statement { Some((*var, op)) } else { None };
+        let definitions: Vec<_> = kernel.function.body.nested().into_iter().filter_map(defined).collect();
+        let checks = vec![Vec::new(); kernel.shape.len()];
+        let mut interior = Self {
+            kernel,
+            definitions: definitions.iter().copied().collect(),
+            checks,
+            margins: BTreeMap::new(),
+            near: Vec::new(),
+        };
+        for (var, op) in definitions {
+            if let Op::InRange(index, extent) = *op
+                && let Some((axis, offset)) = interior.axis_and_offset(index)
+            {
+                let is_in_row = axis > 0 && kernel.shape[axis..] == [extent];
+                if is_in_row && (1..=vector as i64 / LONG_VECTOR).contains(&offset.abs()) {
+                    interior.near.push((var, offset));
+                    continue;
+                }
+                interior.checks[axis].push(var);
+                let (least, most) = interior.margins.entry((axis, extent)).or_insert((offset, offset));
+                (*least, *most) = (offset.min(*least), offset.max(*most));
+            }
+        }
+        interior
+    }
+
+    fn axis_and_offset(&self, mut index: Var) -> Option<(usize, i64)> {
+        let parameters = &self.kernel.function.parameters;
+        let own = if self.kernel.shape.len() == 1 { &parameters[..1] } else { &parameters[1..] };
+        let mut offset = 0i64;
+        while !own.contains(&index) {
+            let Op::Binary(binary @ (Binary::Add | Binary::Sub), from, by) = **self.definitions.get(&index)? else {
+                return None;
+            };
+            let Op::Const(by) = **self.definitions.get(&by)? else { return None };
+            offset =
+                if binary == Binary::Add { offset.wrapping_add(by as i64) } else { offset.wrapping_sub(by as i64) };
+            index = from;
+        }
+        own.iter().position(|&var| var == index).zip((-FARTHEST..FARTHEST).contains(&offset).then_some(offset))
+    }
+
+    /// Whether the interior is less than the whole space.
+    pub fn has_edges(&self) -> bool {
+        !self.margins.is_empty()
+            || self.definitions.values().any(|op| matches!(op, Op::ContiguousLoad { may_be_out_of_bounds: true, .. }))
+    }
+
+    /// The range of positions in which streams stay inside their arrays and the checks of axis 0 pass. It lies within the
+    /// space, and is empty if it ends before it starts.
+    pub fn zone(&self, host: &Host) -> (Expr, Expr) {
+        let (mut from, mut to) = (Expr::Int(0), host.size(self.kernel.count));
+        let mut narrow = |offset: Expr, len: Expr| {
+            from = host.keep(from.clone().at_least(Expr::Int(0).minus(offset.clone())));
+            to = host.keep(to.clone().at_most(len.minus(offset)));
+        };
+        for statement in &self.kernel.function.body.statements {
+            if let Statement::Let(_, Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: true }) =
+                *statement
+            {
+                match *self.definitions[&start] {
+                    Op::Const(start) => narrow(Expr::Int(start as i64).plus(shift), host.len(array)),
+                    Op::Size(start) => narrow(host.size(start).plus(shift), host.len(array)),
+                    _ => narrow(Expr::Int(0), Expr::Int(0)),
+                }
+            }
+        }
+        for (&(_, extent), &(least, most)) in self.margins.iter().filter(|((axis, _), _)| *axis == 0) {
+            let stride =
+                self.kernel.shape[1..].iter().fold(Expr::Int(1), |stride, &extent| stride.times(host.size(extent)));
+            for offset in [least, most] {
+                narrow(stride.clone().times(offset), host.size(extent).times(stride.clone()));
+            }
+        }
+        (from, to)
+    }
+
+    /// The range of last indices at which the checks of the other axes pass, in the row that has these indices.
+    pub fn columns(&self, frame: &Frame<'a, '_>, indices: &[Value<'a>]) -> (Value<'a>, Value<'a>) {
+        let last = indices.len() - 1;
+        let (mut from, mut to) = (frame.i64(0), frame.size(self.kernel.shape[last]));
+        for (&(axis, extent), &(least, most)) in self.margins.iter().filter(|((axis, _), _)| *axis > 0) {
+            let (first, end) = (frame.i64(-least), frame.size(extent) - most);
+            if axis == last {
+                (from, to) = (from.max(first), to.min(end));
+            } else {
+                to = (indices[axis].ge(first) & indices[axis].lt(end)).select(to, 0);
+            }
+        }
+        (from, to)
+    }
+
+    /// For an item in the zone, and with `all_axes` in its row's columns too.
+    pub fn assume(&self, frame: &Frame<'a, '_>, item: &mut Item<'a>, all_axes: bool) {
+        item.in_zone = true;
+        let checks = self.checks.iter().take(if all_axes { usize::MAX } else { 1 }).flatten();
+        checks.for_each(|&check| item.set(&[check], &[frame.boolean(true)]));
+    }
+
+    /// For an item at a place in a vector that lies in one row.
+    pub fn assume_near(&self, frame: &Frame<'a, '_>, item: &mut Item<'a>, place: usize, vector: usize) {
+        let inside = self.near.iter().filter(|(_, offset)| (0..vector as i64).contains(&(place as i64 + offset)));
+        inside.for_each(|&(check, _)| item.set(&[check], &[frame.boolean(true)]));
+    }
+}

@@ -1,0 +1,57 @@
+//! Cuts the code of a kernel or an inner space at its prefixes. Within a phase no element needs another.
+
+use std::collections::BTreeSet;
+
+use gc_ir::{Block, Function, Inner, Op, Prefix, Statement, Var};
+
+pub struct Phase<'a> {
+    pub statements: &'a [Statement],
+    /// What ends it, unless it is the last.
+    pub prefix: Option<&'a Prefix>,
+    /// What later phases and the block's results need of this one and those before it, beyond parameters, uniform values and its prefix.
+    pub kept: Vec<Var>,
+}
+
+impl Phase<'_> {
+    /// All that is needed once its statements have run.
+    pub fn wanted(&self) -> Vec<Var> {
+        [&self.kept[..], self.prefix.map_or(&[], |prefix| &prefix.values)].concat()
+    }
+}
+
+pub fn phases(function: &Function) -> Vec<Phase<'_>> {
+    cut(&function.body, &uniform_statements(function).into_iter().flat_map(Statement::results).collect())
+}
+
+pub fn inner_phases(inner: &Inner) -> Vec<Phase<'_>> {
+    cut(&inner.body, &BTreeSet::new())
+}
+
+fn cut<'a>(Block { statements: all, results }: &'a Block, uniform: &BTreeSet<&Var>) -> Vec<Phase<'a>> {
+    let (mut phases, mut start) = (Vec::new(), 0);
+    for (end, statement) in all.iter().enumerate() {
+        if let Statement::Prefix(prefix) = statement {
+            let mut later = BTreeSet::from_iter(results.iter().copied());
+            all[end + 1..].iter().for_each(|statement| statement.add_uses(&mut later));
+            let defined = all[..end].iter().flat_map(Statement::results);
+            let kept = defined.filter(|var| later.contains(var) && !uniform.contains(var)).copied().collect();
+            phases.push(Phase { statements: &all[start..end], prefix: Some(prefix), kept });
+            start = end + 1;
+        }
+    }
+    phases.push(Phase { statements: &all[start..], prefix: None, kept: results.clone() });
+    phases
+}
+
+/// The statements of a kernel whose values are the same for all its elements, and are safe to compute for none.
+pub fn uniform_statements(function: &Function) -> Vec<&Statement> {
+    let mut uniform = BTreeSet::new();
+    let is_uniform = |statement: &&Statement| match statement {
+        Statement::Let(_, Op::ContiguousLoad { .. } | Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)) => false,
+        Statement::Let(var, op) => {
+            op.operands().iter().all(|operand| uniform.contains(operand)) && uniform.insert(*var)
+        }
+        _ => false,
+    };
+    function.body.statements.iter().filter(is_uniform).collect()
+}

@@ -1,0 +1,274 @@
+//! Kernels that give each element to one thread.
+//!
+//! The interior is cut into large tiles, which need no test, and the rest into small ones, which are guarded; the same
+//! code writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
+//! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
+
+use gc_ir::{Kernel, Scalar};
+use gc_plan::{Expr, KernelId};
+
+use super::partition::{Partition, Partitions};
+use crate::builder::{Cache, Leaves, Value};
+use crate::element::body::Item;
+use crate::element::interior::Interior;
+use crate::element::source::Source;
+use crate::frame::Frame;
+use crate::gpu::Gpu;
+use crate::gpu::tile::bins::{BinHints, BinLayouts};
+use crate::gpu::tile::phases::Phases;
+use crate::gpu::tile::sinks::SinkState;
+use crate::gpu::tile::{ContiguousLoad, Row, Tile};
+use crate::gpu::tuning::{Layout, Tuning, scans_table};
+use crate::host::{Arithmetic, Host};
+use crate::portable::scatter::SAFE_TERMS;
+use crate::primitives::LINE_BYTES;
+use crate::primitives::warp::LANES;
+
+const SMALL: Layout = Layout { rows: 1, vector: 1 };
+/// A look-back stalls its block, so the block asks L2 for the tile this far ahead.
+const PREFETCH_BYTES: usize = 4 << 20;
+
+pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
+    let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch).within(gpu.most_items);
+    let plain = || binned(host, kernel, tuning, BinHints::default());
+    let partitions = Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch);
+    let many = || match partitions.as_ref().map(|all| (all, all.pay(host, kernel))) {
+        None | Some((_, Expr::Int(0))) => plain(),
+        Some((all, pays)) => host.either_by_kernel(
+            |id| pays.and(all.fill_device(host, kernel, Expr::Resident(id))),
+            || variant(host, kernel, all.tuning, Scatters::Partitioned(all)),
+            plain,
+        ),
+    };
+    // Packed columns leave a kernel bound by its instructions and registers, and short results need far fewer of both.
+    let may_gain = scans_table(kernel, host.symbols) && tuning.layout.items() > 1 && !kernel.looks_back();
+    match may_gain.then(|| BinLayouts::are_few(host, kernel, tuning.blocks.threads)).flatten() {
+        Some(are_few) => host.either(
+            are_few,
+            || binned(host, kernel, tuning, BinHints { are_few: true, ..BinHints::default() }),
+            many,
+        ),
+        None => many(),
+    }
+}
+
+/// Float sums that stay short need no flushing, whose code takes many registers. They do if one wave of blocks takes all
+/// the elements and has enough copies of its bins.
+fn binned<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, hints: BinHints) {
+    let run = |has_short_sums| variant(host, kernel, tuning, Scatters::Binned(BinHints { has_short_sums, ..hints }));
+    let tile = i64::from(tuning.blocks.threads) * tuning.layout.items() as i64;
+    let is_even = !kernel.looks_back() && kernel.sending_extents().next().is_none();
+    match BinLayouts::terms_per_block(host, kernel, tuning.blocks.threads, hints)
+        .filter(|&terms| is_even && tile <= terms)
+    {
+        Some(terms) => {
+            let are_short = |id| {
+                let blocks = || Expr::Resident(id);
+                host.size(kernel.count).below(blocks().times(terms)).and(blocks().below(2 * SAFE_TERMS))
+            };
+            host.either_by_kernel(are_short, || run(true), || _ = run(false));
+        }
+        None => _ = run(false),
+    }
+}
+
+/// How a variant of a kernel takes its scatters.
+#[derive(Clone, Copy)]
+enum Scatters<'a, 'p> {
+    Binned(BinHints),
+    Partitioned(&'p Partitions<'a>),
+}
+
+fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Scatters<'a, '_>) -> KernelId {
+    let Tuning { blocks, layout } = tuning;
+    let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
+    let large_tile = threads * layout.items() as i64;
+    let interior = Interior::in_vectors(kernel, layout.vector);
+    let (from, to) = interior.zone(host);
+    let leading = host.keep(from.at_most(count.clone()).over_up(threads));
+    let room = to.minus(leading.clone().times(threads)).at_least(0);
+    let large = host.keep(if layout.items() > 1 { room.over(large_tile) } else { Expr::Int(0) });
+    // At least one, so that folds and counts of nothing are stored.
+    let tiles =
+        host.keep(count.minus(large.clone().times(large_tile)).over_up(threads).plus(large.clone()).at_least(1));
+
+    let body = |frame: &Frame<'a, '_>, partitions: &[Partition<'a, '_>]| {
+        frame.moves_arrays_of(kernel);
+        partitions.iter().for_each(|partition| partition.moves(frame));
+        let partitioned: Vec<_> = partitions.iter().map(|one| one.sent.sink).collect();
+        let hints = if let Scatters::Binned(hints) = scatters { hints } else { BinHints::default() };
+        let sink_state = SinkState::without(frame, kernel, &partitioned, hints);
+        let phases = Phases::new(frame, kernel, &tiles);
+        let block_tiles = Tiles {
+            frame,
+            kernel,
+            sink_state: &sink_state,
+            phases,
+            partitions,
+            uniforms: frame.uniforms(&kernel.function),
+            interior,
+            leading: frame.argument(&leading),
+            large: frame.argument(&large),
+            layout,
+        };
+        let blocks = if sink_state.are_costly() && !kernel.looks_back() {
+            block_tiles.many_tiles(frame.argument(&tiles));
+            tiles.clone().at_most(frame.resident())
+        } else {
+            block_tiles.one_tile(if kernel.reversed { frame.blocks() - 1 - frame.block() } else { frame.block() });
+            tiles.clone()
+        };
+        sink_state.finish(&blocks);
+        blocks
+    };
+    match scatters {
+        Scatters::Partitioned(all) => all.around(host, &kernel.name, &tiles, |partitions| {
+            host.launch(&format!("{}_partition", kernel.name), blocks, |frame| body(frame, partitions))
+        }),
+        Scatters::Binned(BinHints { are_few, has_short_sums, .. }) => {
+            let [few, short] =
+                [(are_few, "_few"), (has_short_sums, "_short")].map(|(is, name)| if is { name } else { "" });
+            host.launch(&format!("{}{few}{short}", kernel.name), blocks, |frame| body(frame, &[]))
+        }
+    }
+}
+
+struct Tiles<'a, 'f> {
+    frame: &'f Frame<'a, 'f>,
+    kernel: &'a Kernel,
+    sink_state: &'f SinkState<'a, 'f>,
+    phases: Phases<'a>,
+    partitions: &'f [Partition<'a, 'f>],
+    uniforms: Item<'a>,
+    interior: Interior<'a>,
+    /// How many small tiles come first, how many large ones then, and their layout.
+    leading: Value<'a>,
+    large: Value<'a>,
+    layout: Layout,
+}
+
+impl<'a> Tiles<'a, '_> {
+    fn one_tile(&self, tile: Value<'a>) {
+        let is_large = if self.large.as_constant() == Some(0) {
+            self.frame.boolean(false)
+        } else {
+            (tile - self.leading).is_within(self.large)
+        };
+        let run = |is_large| {
+            self.frame.reusing_shared(|| self.run(tile, is_large));
+            Vec::new()
+        };
+        self.frame.either(is_large, || run(true), || run(false));
+        self.frame.keep_shared();
+    }
+
+    fn many_tiles(&self, tiles: Value<'a>) {
+        let (frame, in_order) = (self.frame, self.kernel.folds_in_order());
+        let each = tiles.div_ceil(frame.blocks());
+        let in_runs = if in_order { frame.boolean(true) } else { self.sink_state.favours_adjacent_tiles() };
+        let (first, step) =
+            (in_runs.select(frame.block() * each, frame.block()), in_runs.select(frame.i64(1), frame.blocks()));
+        let end = in_runs.select((first + each).min(tiles), tiles);
+        frame.for_range((first, end), step, |tile| {
+            self.one_tile(if self.kernel.reversed { tiles - 1 - tile } else { tile })
+        });
+    }
+
+    fn run(&self, number: Value<'a>, is_large: bool) {
+        let (frame, threads) = (self.frame, self.frame.threads as usize);
+        let large_before =
+            if is_large { number - self.leading } else { number.lt(self.leading).select(frame.i64(0), self.large) };
+        let first = (number + large_before * (self.layout.items() - 1)) * threads;
+        let mut tile = self.tile(first, is_large);
+        self.phases.run(frame, &mut tile, self.sink_state, || {
+            if is_large && self.kernel.looks_back() {
+                self.prefetch(first);
+            }
+        });
+        for partition in self.partitions {
+            frame.reusing_shared(|| partition.sort_tile(frame, number, &tile));
+        }
+    }
+
+    fn tile(&self, first: Value<'a>, is_large: bool) -> Tile<'a> {
+        let (frame, reversed) = (self.frame, self.kernel.reversed);
+        let Layout { rows, vector } = if is_large { self.layout } else { SMALL };
+        let last_vector = (frame.threads as usize * rows - 1) * vector;
+        let offset = frame.warp() * (rows * LANES * vector) + frame.lane() * vector;
+        let own = first + if reversed { frame.u32(last_vector as u32) - offset } else { offset }.cast(Scalar::I64);
+        let row = |row: usize| {
+            let first = if reversed { own - row * LANES * vector } else { own.advance(row * LANES * vector) };
+            self.row(first, vector, is_large)
+        };
+        Tile { rows: (0..rows).map(row).collect(), reversed }
+    }
+
+    fn row(&self, first: Value<'a>, vector: usize, is_large: bool) -> Row<'a> {
+        let (frame, kernel) = (self.frame, self.kernel);
+        let start = frame.indices(&kernel.shape, first);
+        let items = |in_one_row: bool| {
+            let mut indices = start.clone();
+            let item = |offset| {
+                let mut item = self.uniforms.at(first.advance(offset), &indices);
+                if is_large {
+                    self.interior.assume(frame, &mut item, in_one_row);
+                }
+                if in_one_row {
+                    self.interior.assume_near(frame, &mut item, offset, vector);
+                }
+                match indices.last_mut() {
+                    Some(last) if in_one_row => *last = last.advance(1),
+                    _ => indices = self.next_indices(&indices),
+                }
+                item
+            };
+            let items = (0..vector).map(item);
+            if kernel.reversed { items.collect::<Vec<_>>().into_iter().rev().collect() } else { items.collect() }
+        };
+        let interior = (is_large && kernel.uses_indices()).then(|| {
+            let ((from, to), column) = (self.interior.columns(frame, &start), start[start.len() - 1]);
+            (column.ge(from) & column.le(to - vector), items(true))
+        });
+        let exists = if is_large { frame.boolean(true) } else { first.lt(frame.size(kernel.count)) };
+        Row { items: items(false), first, exists, runs: exists, interior }
+    }
+
+    fn next_indices(&self, indices: &[Value<'a>]) -> Leaves<'a> {
+        let (mut next, mut carry) = (indices.to_vec(), self.frame.boolean(true));
+        for (axis, index) in next.iter_mut().enumerate().rev() {
+            let advanced = *index + carry.cast(Scalar::I64);
+            carry = if axis == 0 {
+                self.frame.boolean(false)
+            } else {
+                advanced.eq(self.frame.size(self.kernel.shape[axis]))
+            };
+            *index = carry.select(self.frame.i64(0), advanced);
+        }
+        next
+    }
+
+    fn prefetch(&self, first: Value<'a>) {
+        let (frame, tile) = (self.frame, self.frame.threads as usize * self.layout.items());
+        let loads = self.kernel.function.body.statements.iter().filter_map(ContiguousLoad::of);
+        let arrays: Vec<_> = loads
+            .filter(|stream| !stream.may_be_out_of_bounds && stream.shift == 0)
+            .map(|stream| frame.source(stream.array))
+            .collect();
+        let Some(ahead) = PREFETCH_BYTES.checked_div(arrays.iter().map(|array| array.words.ty.bytes()).sum()) else {
+            return;
+        };
+        let first = if self.kernel.reversed { first - ahead } else { first + ahead };
+        frame.when(first.is_within((self.large - 1) * tile), || {
+            arrays.into_iter().for_each(|array| self.prefetch_tile(array, first));
+        });
+    }
+
+    fn prefetch_tile(&self, source: Source<'a>, first: Value<'a>) {
+        let (frame, tile) = (self.frame, self.frame.threads as usize * self.layout.items());
+        let (line, words) = (LINE_BYTES / source.words.ty.bytes(), source.in_words(frame.u32(tile as u32)));
+        for start in (0..tile).step_by(line * frame.threads as usize) {
+            let offset = frame.thread() * line + start;
+            frame.when(offset.lt(words), || source.word(first).at(offset).prefetch(Cache::Second));
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What the lanes of a group compute from one value each. All threads of the block must arrive.
+
+use gc_ir::Monoid;
+
+use super::Group;
+use crate::builder::{Leaves, Value};
+use crate::primitives::warp::{LANES, Shuffle};
+
+impl<'a> Group<'a, '_> {
+    /// Combines the lanes' values of each monoid in turn, in lane order. Every lane holds the results.
+    pub(super) fn merge(&self, monoids: &[&Monoid], values: Leaves<'a>) -> Leaves<'a> {
+        if monoids.is_empty() {
+            return values;
+        }
+        let (frame, span, monoid) = (self.frame, self.spacing * self.lanes, &Monoid::product(monoids));
+        let in_warp = (0..LANES.ilog2()).fold(values, |value, step| {
+            let is_lane = self.spacing.le(1 << step) & span.gt(1 << step);
+            frame.either(is_lane, || frame.warp_merge(monoid, &value, 1 << step), || value.clone())
+        });
+        if self.variant.most_lanes() <= LANES {
+            return in_warp;
+        }
+        let across_warps = || {
+            // A contiguous group has one value in each warp.
+            let width = if self.variant.spaces.contiguous { LANES } else { 1 };
+            let (thread, step) = (frame.thread(), self.spacing.max(LANES));
+            let values = frame.shared_columns(&monoid.types(), frame.threads as usize / width);
+            frame.when((thread % width).eq(0), || values.at(thread / width).store(&in_warp));
+            frame.barrier();
+            let first = (thread & !(span - 1)) + (thread & (step - 1));
+            let total = frame.fold_range(
+                (first + step, first + span),
+                step,
+                &values.at(first / width).load(),
+                |other, total| frame.combine(monoid, &total, &values.at(other / width).load()),
+            );
+            frame.barrier();
+            total
+        };
+        frame.either(span.gt(self.spacing.max(LANES)), || frame.reusing_shared(across_warps), || in_warp.clone())
+    }
+
+    /// The fold of the lower lanes' values, and that of all. A contiguous group must lie within a warp.
+    pub(super) fn before_and_all(&self, monoid: &Monoid, own: Leaves<'a>) -> [Leaves<'a>; 2] {
+        let frame = self.frame;
+        if self.variant.spaces.contiguous {
+            let through = frame.warp_scan(monoid, self.lane, own);
+            let before = frame.lane_below(monoid, self.lane, &through, 1);
+            return [before, frame.shuffle(Shuffle::From, &through, frame.lane() | (self.lanes - 1))];
+        }
+        let (identity, leaves) = (frame.identity(monoid), own.len());
+        let exchange = || {
+            let values = frame.shared_columns(&monoid.types(), frame.threads as usize);
+            values.at(frame.thread()).store(&own);
+            frame.barrier();
+            let theirs = |other: Value<'a>| values.at(other * self.spacing + self.number);
+            let both = frame.fold_around(monoid, (frame.u32(0), self.lanes), self.lane, &identity, theirs);
+            frame.barrier();
+            both
+        };
+        let alone = || [&identity[..], &own].concat();
+        let both = frame.either(self.lanes.gt(1), || frame.reusing_shared(exchange), alone);
+        [both[..leaves].to_vec(), both[leaves..].to_vec()]
+    }
+}

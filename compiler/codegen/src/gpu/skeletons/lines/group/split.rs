@@ -1,0 +1,100 @@
+//! A lone fold that several blocks share, each taking one part of its inner space.
+//!
+//! No block waits for another. Each leaves its totals in global memory, and the last to arrive merges them in order.
+
+use gc_ir::{Inner, Monoid, Scalar};
+use gc_plan::Expr;
+use inkwell::AtomicRMWBinOp;
+
+use super::{Element, Group, set_totals};
+use crate::builder::{Leaves, Pointer, Value};
+use crate::element::reduce::Columns;
+use crate::frame::Frame;
+use crate::gpu::skeletons::lines::long_inner;
+use crate::host::Arithmetic;
+use crate::primitives::grid_fold::fold_share;
+
+/// The memory through which the blocks meet.
+pub struct Split<'a> {
+    parts: Value<'a>,
+    units: Value<'a>,
+    /// For each unit, the parts that are done.
+    done: Pointer<'a>,
+    partials: Columns<'a>,
+}
+
+impl<'a> Split<'a> {
+    pub fn new(frame: &Frame<'a, '_>, inner: &Inner, parts: &Expr, units: &Expr, per_unit: &Expr) -> Self {
+        let shared_units = frame.host.keep(Expr::Int(1).below(parts.clone()).times(units.clone()));
+        let len = shared_units.clone().times(per_unit.clone()).times(parts.clone());
+        let types: Vec<_> = inner.folds.iter().flat_map(|fold| fold.total().types()).collect();
+        Self {
+            parts: frame.argument(parts),
+            units: frame.argument(units),
+            done: frame.scratch("parts done", Scalar::U32, shared_units, true),
+            partials: frame.scratch_columns("partial totals", &types, &len),
+        }
+    }
+
+    pub(super) fn unit_and_part(&self, frame: &Frame<'a, '_>, work: Value<'a>) -> (Value<'a>, Value<'a>) {
+        let divided = || frame.unflatten(&[self.parts, self.units], work);
+        let place = frame.either(self.parts.gt(1), divided, || vec![frame.i64(0), work]);
+        (place[1], place[0])
+    }
+}
+
+impl<'a> Group<'a, '_> {
+    /// Folds one part of a unit's inner space. The last of the unit's blocks to arrive runs the rest of the kernel.
+    pub(super) fn run_part(&self, elements: &mut [Element<'a>], split: &Split<'a>, [unit, part]: [Value<'a>; 2]) {
+        let (frame, statements) = (self.frame, &self.variant.kernel.function.body.statements[..]);
+        let inners = statements.iter().map(|statement| long_inner(statement, frame.host.symbols));
+        let (at, inner) = inners.enumerate().find_map(|(at, inner)| Some((at, inner?))).expect("only a fold is split");
+        self.run_scalar(elements, &statements[..at], frame.boolean(false));
+        let own =
+            self.share(elements, inner, self.part_of((frame.i64(0), frame.size(inner.extent)), part, split.parts));
+        let alone = || [&[frame.boolean(true)], &own[..]].concat();
+        let met = frame.either(split.parts.gt(1), || self.meet(elements, inner, split, [unit, part], &own), alone);
+        set_totals(elements, inner, &met[1..]);
+        frame.when(met[0], || {
+            for statement in statements[..at].chunks(1).filter(|statement| statement[0].has_sinks()) {
+                self.run_scalar(elements, statement, frame.boolean(true));
+            }
+            self.run_statements(elements, &statements[at + 1..]);
+        });
+    }
+
+    /// Leaves this part's totals. Gives whether the block is its unit's last to arrive, and if so the totals of all parts.
+    fn meet(
+        &self,
+        elements: &[Element<'a>],
+        inner: &Inner,
+        split: &Split<'a>,
+        [unit, part]: [Value<'a>; 2],
+        totals: &[Value<'a>],
+    ) -> Leaves<'a> {
+        let (frame, parts) = (self.frame, split.parts);
+        let slots = split.units * (self.groups * elements.len()).cast(Scalar::I64);
+        let partials = |part: Value<'a>| {
+            Columns(elements.iter().flat_map(|element| split.partials.at(part * slots + element.slot).0).collect())
+        };
+        frame.when(self.lane.eq(0), || partials(part).store(totals));
+        frame.barrier();
+        let arrive = || {
+            // A fence releases only through its own thread's next write. It covers what the barrier has ordered.
+            frame.fence();
+            let earlier = split.done.at(unit).fetch(AtomicRMWBinOp::Add, frame.u32(1));
+            frame.when((earlier + 1).eq(parts.cast(Scalar::U32)), || frame.fence());
+            vec![earlier]
+        };
+        let earlier = frame.broadcast_first(&[Scalar::U32], arrive)[0].cast(Scalar::I64);
+        // Whichever block merges a unit then has the same rank, so a float sum over the elements is the same in every run.
+        self.sink_state.set_rank(earlier * split.units + unit);
+        let is_last = earlier.eq(parts - 1);
+        let merged = frame.or_zeros(is_last, || {
+            let monoids = inner.folds.iter().map(|fold| fold.total()).collect::<Vec<_>>().repeat(elements.len());
+            let place = [self.lane, self.lanes].map(|value| value.cast(Scalar::I64));
+            self.merge(&monoids, fold_share(frame, &Monoid::product(&monoids), partials, parts, place))
+        });
+        [vec![is_last], merged].concat()
+    }
+}

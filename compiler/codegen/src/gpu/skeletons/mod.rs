@@ -1,0 +1,10 @@
+//! The GPU's skeletons. Each writes the entry points for one kind of kernel, and the plan's steps that launch them.
+
+pub mod elementwise;
+pub mod lines;
+mod partition;
+pub mod ragged;
+pub mod readback;
+pub mod sort;
+pub mod sparse;
+pub mod transposed;

@@ -1,0 +1,203 @@
+//! The variants of a kernel whose threads share inner spaces, and the sizes of each.
+
+use gc_ir::{Block, Function, Inner, Kernel, Op, Sizes, Statement, Stride, Strides};
+
+use super::{Body, Layout, MOST_CODE};
+use crate::element::register_tile::REGISTER_TILE;
+use crate::frame::BlockShape;
+use crate::gpu::tile::ContiguousLoad;
+
+/// The leaves of running totals that a thread keeps for several elements.
+const MOST_TOTALS: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// One tile and at most a warp hold a whole inner space, of several elements at once.
+    Short,
+    /// One tile holds a whole inner space, so what two of them both compute is computed once.
+    Resident,
+    /// For elements that load across their inner spaces: a group takes a vector of them.
+    RegisterTile,
+    /// For extents that are whole vectors.
+    Vectors,
+    /// Single items, of long rows that are read again.
+    Long,
+    Items,
+}
+
+impl Strategy {
+    pub const BY_PREFERENCE: [Self; 6] =
+        [Self::Short, Self::Resident, Self::RegisterTile, Self::Vectors, Self::Long, Self::Items];
+
+    /// What the names of its kernels end in.
+    pub fn suffix(self) -> String {
+        if self == Self::RegisterTile { "register_tile".into() } else { format!("{self:?}").to_lowercase() }
+    }
+
+    pub fn is_one_tile(self) -> bool {
+        matches!(self, Self::Short | Self::Resident)
+    }
+}
+
+/// A kernel's long inner spaces, and what decides its variants.
+pub struct Spaces<'a> {
+    kernel: &'a Kernel,
+    pub inners: Vec<&'a Inner>,
+    pub contiguous: bool,
+    pub scans: bool,
+    /// Whether they all walk one row. The fewer rows are under way, the more of them a cache still has.
+    pub rereads: bool,
+    /// The items in a vector of their loads, if they are loaded so.
+    pub vector: Option<usize>,
+    /// The positions that neighbours take at once, if they gain from running side by side.
+    register_tile_rows: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct GroupTuning {
+    pub blocks: BlockShape,
+    pub layout: Layout,
+    /// How many a group takes at once.
+    pub elements: usize,
+    /// The rows whose loads are issued together.
+    pub rows_at_once: usize,
+}
+
+/// The sizes that suit a variant, before the length of its unrolled code limits them.
+struct Preferred {
+    threads: u32,
+    min_blocks_per_sm: u32,
+    /// The positions of an inner space that a thread takes at once, and the elements that a group does.
+    items: usize,
+    elements: usize,
+}
+
+impl<'a> Spaces<'a> {
+    pub fn new(kernel: &'a Kernel, inners: Vec<&'a Inner>, sizes: &Sizes) -> Self {
+        let contiguous = inners.iter().any(|inner| inner.contiguous);
+        let scans = inners.iter().any(|inner| inner.scans());
+        let is_same_row = |inner: &&Inner| inner.contiguous && inner.extent == inners[0].extent;
+        let rereads = !scans && inners.len() > 1 && inners.iter().all(is_same_row);
+        let is_across =
+            !contiguous && !scans && most_elements(&inners) >= REGISTER_TILE && loads_across(kernel, &inners);
+        let register_tile_rows = is_across.then(|| register_tile_rows(kernel, &inners, sizes)).flatten();
+        let loads = inners.iter().flat_map(|inner| inner.body.ops()).any(|op| matches!(op, Op::ContiguousLoad { .. }));
+        let has_vectors = loads && register_tile_rows.is_none() && (contiguous || !scans);
+        let vector = inners.iter().map(|inner| Body::of(&kernel.function, &inner.body).vector).min();
+        let vector = vector.filter(|&vector| has_vectors && vector > 1);
+        Self { kernel, inners, contiguous, scans, rereads, vector, register_tile_rows }
+    }
+
+    /// `None` if the kernel has no use for such a variant.
+    pub fn tuning(&self, strategy: Strategy) -> Option<GroupTuning> {
+        let (function, &Self { contiguous, scans, rereads, .. }) = (&self.kernel.function, self);
+        let body = |inner: &&Inner| {
+            let body = Body::of(function, &inner.body);
+            // A long row's weights take registers as its items do, and it has few to spare.
+            let cached =
+                if inner.contiguous && strategy != Strategy::Long { bytes_in_every_row(function, inner) } else { 0 };
+            Body { loaded_bytes: body.loaded_bytes - cached, ..body }
+        };
+        let bodies: Vec<_> = self.inners.iter().map(body).collect();
+        let least = |measure: &dyn Fn(&Body) -> usize| bodies.iter().map(measure).min().unwrap_or(1);
+        let vector = if matches!(strategy, Strategy::Vectors | Strategy::Resident) { self.vector? } else { 1 };
+        let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
+        let usual = Preferred { threads: 256, min_blocks_per_sm: 0, items: loading(64), elements: 1 };
+        let Preferred { threads, min_blocks_per_sm, items, elements } = match strategy {
+            Strategy::Short if contiguous && !scans && !rereads => {
+                Preferred { items: loading(32), elements: 2, ..usual }
+            }
+            Strategy::Resident if rereads => Preferred { min_blocks_per_sm: 4, ..usual },
+            Strategy::RegisterTile => Preferred {
+                min_blocks_per_sm: self.register_tile_blocks_per_sm(),
+                items: self.register_tile_rows?,
+                elements: REGISTER_TILE,
+                ..usual
+            },
+            Strategy::Vectors | Strategy::Long if rereads => Preferred { threads: 1024, min_blocks_per_sm: 1, ..usual },
+            Strategy::Vectors | Strategy::Items if scans => Preferred { min_blocks_per_sm: 3, ..usual },
+            Strategy::Vectors if contiguous => usual,
+            // Elements that take one inner space together share its loads.
+            Strategy::Vectors => Preferred { min_blocks_per_sm: 2, items: 16, elements: 4, ..usual },
+            Strategy::Items if contiguous => Preferred { items: loading(32), ..usual },
+            Strategy::Items => Preferred { min_blocks_per_sm: 5, items: loading(32), ..usual },
+            Strategy::Short | Strategy::Resident | Strategy::Long => return None,
+        };
+        // A register tile's rows have been fitted to its code already.
+        let most_items = if strategy == Strategy::RegisterTile { usize::MAX } else { least(&|body| body.most_items) };
+        let elements = elements.min(most_items).min(most_elements(&self.inners)).max(1);
+        let layout = Layout::of(items.min(most_items / elements), vector);
+        let rows_at_once = loading(64).div_ceil(layout.vector);
+        Some(GroupTuning { blocks: BlockShape { threads, min_blocks_per_sm }, layout, elements, rows_at_once })
+    }
+
+    /// A short space within keeps each neighbour's loads in registers. A sliding window has few loads to keep.
+    fn register_tile_blocks_per_sm(&self) -> u32 {
+        let across = Strides::across(self.kernel);
+        let slides = |inner: &&Inner| {
+            let along = Strides::of(&inner.body, &[inner.position]);
+            inner.body.gathers().into_iter().all(|at| (along.get(at), across.get(at)) == (Stride::One, Stride::One))
+        };
+        if self.inners.iter().any(|inner| inner.body.loops()) {
+            2
+        } else if self.inners.iter().all(slides) {
+            4
+        } else {
+            3
+        }
+    }
+}
+
+fn most_elements(inners: &[&Inner]) -> usize {
+    MOST_TOTALS / inners.iter().map(|inner| inner.results.len()).sum::<usize>().max(1)
+}
+
+/// Whether neighbouring elements load the same places or neighbouring ones, under the same conditions, and not only by
+/// their spaces' own streams.
+fn loads_across(kernel: &Kernel, inners: &[&Inner]) -> bool {
+    let (across, mut gains, mut strays) = (Strides::across(kernel), false, false);
+    for inner in inners {
+        let along = Strides::of(&inner.body, &[inner.position]);
+        for statement in inner.body.nested() {
+            match *statement {
+                Statement::Let(var, Op::Load(_, Some(place)) | Op::ContiguousLoad { start: place, .. }) => {
+                    gains |= along.get(place) != Stride::Zero;
+                    strays |= along.get(var) != Stride::Zero && across.get(place) == Stride::Other;
+                }
+                Statement::If { condition, ref then, .. } => {
+                    strays |= across.get(condition) != Stride::Zero && !then.gathers().is_empty();
+                }
+                _ => {}
+            }
+        }
+    }
+    gains && !strays && !kernel.shape.is_empty()
+}
+
+/// As many as their code has room for, if any.
+fn register_tile_rows(kernel: &Kernel, inners: &[&Inner], sizes: &Sizes) -> Option<usize> {
+    let sends = kernel.function.body.any(|statement| matches!(statement, Statement::Inner(inner) if inner.has_sinks()));
+    let cost = inners.iter().map(|inner| straight_cost(&inner.body, &kernel.function, sizes)).sum::<Option<u64>>()?;
+    let rows = (MOST_CODE / (REGISTER_TILE * cost.max(1) as usize)).min(8);
+    (!sends).then_some(1 << rows.checked_ilog2()?)
+}
+
+/// With its short inner spaces unrolled, if it has no other loops.
+fn straight_cost(block: &Block, function: &Function, sizes: &Sizes) -> Option<u64> {
+    let repeats = |statement: &Statement| match statement {
+        Statement::Inner(inner) if Inner::is_short(inner.extent, sizes) => {
+            Some(straight_cost(&inner.body, function, sizes)? * sizes.as_constant(inner.extent)?.max(0) as u64)
+        }
+        Statement::Inner(_) | Statement::Loop { .. } => None,
+        _ => (!statement.blocks().iter().any(|block| block.loops())).then_some(0),
+    };
+    Some(block.cost(&function.types) + block.statements.iter().map(repeats).sum::<Option<u64>>()?)
+}
+
+/// What an item loads that is the same in every row, as weights are. It comes from the cache, and is not kept.
+fn bytes_in_every_row(function: &Function, inner: &Inner) -> usize {
+    let is_same =
+        |stream: &ContiguousLoad| stream.shift == 0 && matches!(function.definition(stream.start), Some(Op::Const(_)));
+    let loads = inner.body.statements.iter().filter_map(ContiguousLoad::of);
+    loads.filter(is_same).map(|stream| function.types[stream.var].bytes()).sum()
+}

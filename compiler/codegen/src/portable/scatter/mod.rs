@@ -1,0 +1,178 @@
+//! What both targets' scatters are made of. A value meets its like as early as it can: in a thread's `Run`, then in a
+//! block's `Bins`, and only then in the `Slots` of the result.
+
+mod bins;
+mod format;
+mod layout;
+mod run;
+mod slots;
+mod wide;
+
+use bins::Bins;
+use gc_ir::{ArrayId, Combiner, Kernel, Scalar, Sink, SizeId};
+use gc_plan::Expr;
+pub use layout::BinLayout;
+use run::Run;
+use slots::Slots;
+pub use wide::SAFE_TERMS;
+use wide::WideSums;
+
+use crate::builder::{Leaves, Space, Value};
+use crate::element::reduce::Columns;
+use crate::frame::Frame;
+use crate::host::{Arithmetic, Host};
+
+/// The parts of a `Sink::Scatter`.
+#[derive(Clone, Copy)]
+pub struct Destination<'a> {
+    pub arrays: &'a [ArrayId],
+    pub len: SizeId,
+    pub combiner: Option<&'a Combiner>,
+    pub wide: Option<&'a Combiner>,
+    pub distinct: bool,
+    pub low_contention: bool,
+}
+
+impl<'a> Destination<'a> {
+    pub fn of(sink: &'a Sink) -> Option<Self> {
+        let Sink::Scatter { arrays, len, combiner, wide, distinct, low_contention } = sink else { return None };
+        Some(Self {
+            arrays,
+            len: *len,
+            combiner: combiner.as_ref(),
+            wide: wide.as_ref(),
+            distinct: *distinct,
+            low_contention: *low_contention,
+        })
+    }
+
+    fn columns(self, frame: &Frame<'a, '_>) -> Columns<'a> {
+        Columns(self.arrays.iter().map(|&array| frame.buffer(frame.host.buffer(array), Space::Global)).collect())
+    }
+
+    fn has_f16(self, host: &Host) -> bool {
+        self.arrays.iter().any(|&array| host.symbols.arrays[array].ty == Scalar::F16)
+    }
+
+    /// Whether a sum of up to [`SAFE_TERMS`] is accurate enough in the result itself.
+    pub fn sums_in_f32(self, host: &Host) -> bool {
+        self.combiner.is_some_and(|combiner| combiner.function.operators().is_some()) && !self.has_f16(host)
+    }
+
+    /// Its combiner, if values gain from meeting in bins.
+    pub fn binned(self) -> Option<&'a Combiner> {
+        self.combiner.filter(|_| !self.low_contention)
+    }
+}
+
+/// One thread's end of a scatter.
+pub struct Scatter<'a> {
+    combiner: Option<&'a Combiner>,
+    run: Option<Run<'a>>,
+    bins: Option<Bins<'a>>,
+    slots: Slots<'a>,
+    wide: Option<WideSums<'a>>,
+    /// Where position 0 lies in the result.
+    origin: Value<'a>,
+}
+
+impl<'a> Scatter<'a> {
+    /// Every thread must arrive.
+    pub fn begin(frame: &Frame<'a, '_>, destination: Destination<'a>, layout: Option<BinLayout<'a>>) -> Self {
+        Self::into_part(frame, destination, layout, frame.i64(0), frame.size(destination.len))
+    }
+
+    /// For the `len` positions from `origin`, which are counted from there.
+    pub fn into_part(
+        frame: &Frame<'a, '_>,
+        destination: Destination<'a>,
+        layout: Option<BinLayout<'a>>,
+        origin: Value<'a>,
+        len: Value<'a>,
+    ) -> Self {
+        let Destination { arrays, combiner, distinct, .. } = destination;
+        let wide = WideSums::new(frame, destination);
+        let draws = wide.as_ref().and_then(|wide| wide.draws);
+        // A CPU stores a value faster than it tests for a run.
+        let run = (!distinct && !destination.low_contention && (frame.is_gpu || combiner.is_some())).then(|| {
+            let stored = || arrays.iter().map(|&array| frame.host.symbols.arrays[array].ty).collect();
+            let types = combiner.map_or_else(stored, Combiner::types);
+            let position = if layout.is_some_and(|layout| layout.is_exact) { Scalar::I32 } else { Scalar::I64 };
+            Run::new(frame, combiner, position, &types, draws)
+        });
+        let bins = layout.map(|layout| Bins::new(frame, layout, len, draws));
+        Self { combiner, run, bins, slots: Slots::new(frame, destination), wide, origin }
+    }
+
+    /// Whether a block pays to begin and finish it.
+    pub fn is_costly(&self) -> bool {
+        self.combiner.is_some() && self.run.is_some()
+    }
+
+    /// Whether its bins go to the positions that come first, which must then be like those that follow.
+    pub fn is_hashed(&self) -> Option<Value<'a>> {
+        self.bins.as_ref().map(|bins| !bins.fits)
+    }
+
+    /// Threads need not arrive together.
+    pub fn send(&self, frame: &Frame<'a, '_>, mask: Value<'a>, position: Value<'a>, values: &[Value<'a>]) {
+        let held_back = || match &self.run {
+            Some(run) => run.add(frame, position, values, |position, values| self.put(frame, position, values)),
+            None => self.put(frame, position, values),
+        };
+        frame.when(is_sent(frame, self.combiner, mask), || match &self.bins {
+            Some(bins) => frame.when_else(
+                bins.bear_repeats(frame, values),
+                || bins.add(frame, position, values, self.past(frame, position)),
+                held_back,
+            ),
+            None => held_back(),
+        });
+    }
+
+    fn put(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>]) {
+        let past = self.past(frame, position);
+        match &self.bins {
+            Some(bins) => bins.put(frame, position, values, past),
+            None => past(values),
+        }
+    }
+
+    /// The way to the result itself.
+    fn past(&self, frame: &Frame<'a, '_>, position: Value<'a>) -> impl Fn(&[Value<'a>]) {
+        move |values| {
+            let position = self.origin + position;
+            let in_table = |wide: &WideSums<'a>| wide.put(frame, position, values);
+            let is_put = self.wide.as_ref().map_or(frame.boolean(false), in_table);
+            frame.when(!is_put, || self.slots.put(frame, position, values));
+        }
+    }
+
+    /// Every thread must arrive. The values come from the elements of `kernel`.
+    pub fn finish(self, frame: &Frame<'a, '_>, kernel: &Kernel) {
+        self.run.iter().for_each(|run| run.end(frame, |position, values| self.put(frame, position, values)));
+        if let Some(bins) = &self.bins {
+            bins.drain(frame, |position, values| self.past(frame, position)(values));
+        }
+        if let Some(wide) = self.wide {
+            let host = frame.host;
+            let each = kernel.sending_extents().map(|extent| host.size(extent)).fold(Expr::Int(1), Expr::at_least);
+            wide.finish(frame, host.keep(host.size(kernel.count).times(each)));
+        }
+    }
+}
+
+/// A failed thread has stand-in values, which could keep a combiner's loop from ending in another thread.
+fn has_stand_ins<'a>(frame: &Frame<'a, '_>, combiner: Option<&Combiner>) -> Value<'a> {
+    let matters = frame.host.may_fault && combiner.is_some_and(|combiner| combiner.function.body.loops());
+    if matters { frame.faulted().load() } else { frame.boolean(false) }
+}
+
+pub fn is_sent<'a>(frame: &Frame<'a, '_>, combiner: Option<&Combiner>, mask: Value<'a>) -> Value<'a> {
+    mask & !has_stand_ins(frame, combiner)
+}
+
+fn combine<'a>(frame: &Frame<'a, '_>, combiner: &Combiner, old: &[Value<'a>], new: &[Value<'a>]) -> Leaves<'a> {
+    let combined = frame.apply(&combiner.function, &[old, new].concat());
+    has_stand_ins(frame, Some(combiner)).choose(old, &combined)
+}

@@ -1,0 +1,214 @@
+//! A merge sort that knows only a comparison.
+//!
+//! After Green, McColl and Bader's merge path (2012): a binary search finds where any piece of a merge starts, so blocks
+//! and threads all get equal pieces. A block keeps the words of a tile's rows on the chip, orders their places, and then
+//! moves each column once. No run grows past the limit; while runs are much shorter than a tile, whole tiles of them are
+//! sorted again, which shrinks the rows faster than merging pairs does.
+
+use gc_ir::Scalar;
+use gc_plan::{BufferId, Expr};
+
+use super::{Job, Order};
+use crate::builder::{Leaves, Pointer, Value};
+use crate::element::reduce::Columns;
+use crate::frame::Frame;
+use crate::host::Arithmetic;
+
+const MOST_ROWS: usize = 2048;
+const TILE_BYTES: usize = 40 << 10;
+/// What a GPU's thread merges after one search.
+const PIECE: usize = 8;
+const PLACE: Scalar = Scalar::U16;
+/// Runs of which a tile holds this many are sorted by tiles.
+const MANY_RUNS: usize = 4;
+
+/// Cuts `len` rows into groups of `span`, and keeps the first `kept` of each, in order and with no gaps between them.
+struct Round<'j, 'a, 'h> {
+    job: &'j Job<'a, 'h>,
+    from: &'j [BufferId],
+    len: Expr,
+    span: Expr,
+    kept: Expr,
+}
+
+/// A power of two.
+fn tile_len(order: &Order) -> usize {
+    let bytes = order.word_types().iter().map(|ty| ty.bytes()).sum::<usize>() + 2 * PLACE.bytes();
+    1 << (TILE_BYTES / bytes).clamp(PIECE, MOST_ROWS).ilog2()
+}
+
+pub fn fits_one_tile(job: &Job) -> Expr {
+    job.len.clone().below(tile_len(&job.order) as i64 + 1)
+}
+
+pub fn sort_one_tile(job: &Job) {
+    let span = Expr::Int(tile_len(&job.order) as i64);
+    job.host.allocate(job.results(), &job.limit);
+    Round { job, from: &job.sources(), len: job.len.clone(), span, kept: job.limit.clone() }.sort_tiles();
+}
+
+pub fn sort(job: &Job) {
+    let (host, tile, from) = (job.host, tile_len(&job.order) as i64, job.buffers("runs"));
+    let [len, run, again] = [job.len.clone(), 0.into(), 1.into()].map(|init| host.variable(init));
+    host.share(from.iter().copied().zip(job.sources()));
+    host.repeat_while(again.into(), || {
+        let by_tiles = host.keep(run.below(tile / MANY_RUNS as i64 + 1));
+        let span = host.variable(run.times(2));
+        host.either(by_tiles.clone(), || host.set(span, tile), || ());
+        let kept = host.keep(span.at_most(job.limit.clone()));
+        let round = Round { job, from: &from, len: len.into(), span: span.into(), kept: kept.clone() };
+        host.allocate(job.results(), &round.remaining());
+        host.either(by_tiles, || round.sort_tiles(), || round.merge_pairs());
+        host.share(from.iter().copied().zip(job.results()));
+        host.set(again, span.below(len));
+        host.set(len, round.remaining());
+        host.set(run, kept);
+    });
+    host.free(from);
+}
+
+impl<'a> Round<'_, 'a, '_> {
+    fn remaining(&self) -> Expr {
+        let Self { len, span, kept, .. } = self;
+        let last = len.clone().modulo(span.clone()).at_most(kept.clone());
+        len.clone().over(span.clone()).times(kept.clone()).plus(last)
+    }
+
+    fn columns(&self, frame: &Frame<'a, '_>) -> (Columns<'a>, Columns<'a>) {
+        (frame.reading(self.from, &self.len), frame.writing(&self.job.results(), &self.remaining()))
+    }
+
+    /// Each group is a tile, in any order.
+    fn sort_tiles(&self) {
+        let (job, tile_len) = (self.job, tile_len(&self.job.order));
+        job.host.launch(&job.kernel_name("tiles"), job.block_shape(), |frame| {
+            let ((from, to), kept) = (self.columns(frame), frame.argument(&self.kept));
+            let first = frame.block() * tile_len;
+            let (from, count) = (from.at(first), (frame.argument(&self.len) - first).min(tile_len).cast(Scalar::U32));
+            let tile = MergeTile::load(frame, &job.order, count, |place| from.at(place));
+
+            let places = frame.block_array(PLACE, 2 * tile_len);
+            frame.each(count, |place| places.at(place).store(place.cast(PLACE)));
+            frame.synchronise();
+            let state = frame.repeat(&[frame.u32(1), frame.u32(0)], |state| {
+                let (run, half) = (state[0], state[1]);
+                let place_at = |index| places.at(half + index).load().cast(Scalar::U32);
+                tile.merge(run * 2, run, place_at, places.at(half ^ tile_len));
+                ((run * 2).lt(count), vec![run * 2, half ^ tile_len])
+            });
+            let sorted = places.at(state[1]);
+            let count = count.min(kept.cast(Scalar::U32));
+            frame.fill(&to.at(frame.block() * kept), count, |index| from.at(sorted.at(index).load()).load());
+            self.len.clone().over_up(tile_len as i64)
+        });
+    }
+
+    /// Each group is two runs of half its span. A block makes one tile of their merge.
+    fn merge_pairs(&self) {
+        let (job, order, tile_len) = (self.job, &self.job.order, tile_len(&self.job.order));
+        let tiles = job.host.keep(self.kept.clone().over_up(tile_len as i64));
+        job.host.launch(&job.kernel_name("merge"), job.block_shape(), |frame| {
+            let (from, to) = self.columns(frame);
+            let [len, span, kept, each] =
+                [&self.len, &self.span, &self.kept, &tiles].map(|value| frame.argument(value));
+            let group = (frame.block().cast(Scalar::U32) / each.cast(Scalar::U32)).cast(Scalar::I64);
+            let (from, rows) = (from.at(group * span), (len - group * span).min(span));
+            let (first, middle) = ((frame.block() - group * each) * tile_len, rows.min(span / 2));
+            let count = (rows.min(kept) - first).min(tile_len);
+            frame.when(count.gt(0), || {
+                let splits = frame.block_array(Scalar::I64, 2);
+                frame.each(frame.u32(2), |end| {
+                    let words = |row| words_of(order, &from.at(row));
+                    let taken = first + end.cast(Scalar::I64) * count;
+                    splits.at(end).store(split(frame, order, [frame.i64(0), middle, rows], taken, words));
+                });
+                frame.synchronise();
+                let (left, left_count) = (splits.load(), splits.at(1).load() - splits.load());
+                let right = middle + first - left - left_count;
+                let [count, left_count] = [count, left_count].map(|count| count.cast(Scalar::U32));
+                let row_at =
+                    |place: Value<'a>| from.at(place.lt(left_count).select(left, right) + place.cast(Scalar::I64));
+
+                let tile = MergeTile::load(frame, order, count, row_at);
+                let sorted = frame.block_array(PLACE, tile_len);
+                tile.merge(frame.u32(tile_len as u32), left_count, |place| place, sorted);
+                let row = |index| row_at(sorted.at(index).load().cast(Scalar::U32)).load();
+                frame.fill(&to.at(group * kept + first), count, row);
+            });
+            // Only the last group may be short.
+            let last = self.len.clone().modulo(self.span.clone()).at_most(self.kept.clone());
+            self.len.clone().over(self.span.clone()).times(tiles.clone()).plus(last.over_up(tile_len as i64))
+        });
+    }
+}
+
+/// Loads only the keys of a row.
+pub fn words_of<'a>(order: &Order, row: &Columns<'a>) -> Leaves<'a> {
+    order.encode(&Columns(row.0[..order.keys.len()].to_vec()).load())
+}
+
+/// The words of at least one row, on the chip.
+struct MergeTile<'f, 'a, 'h> {
+    frame: &'f Frame<'a, 'h>,
+    order: &'f Order,
+    words: Columns<'a>,
+    count: Value<'a>,
+}
+
+impl<'f, 'a, 'h> MergeTile<'f, 'a, 'h> {
+    fn load(
+        frame: &'f Frame<'a, 'h>,
+        order: &'f Order,
+        count: Value<'a>,
+        row_at: impl Fn(Value<'a>) -> Columns<'a>,
+    ) -> Self {
+        let words = Columns(order.word_types().into_iter().map(|ty| frame.block_array(ty, tile_len(order))).collect());
+        frame.fill(&words, count, |place| words_of(order, &row_at(place)));
+        frame.synchronise();
+        Self { frame, order, words, count }
+    }
+
+    /// `place_at` lists the tile's places in groups of `span`, a power of two. The first `left` of each group are in
+    /// order, and so are the others. This lists them in `merged`, with each group in order.
+    fn merge(&self, span: Value<'a>, left: Value<'a>, place_at: impl Fn(Value<'a>) -> Value<'a>, merged: Pointer<'a>) {
+        let Self { frame, order, count, .. } = *self;
+        let piece = if frame.is_gpu { span.min(PIECE) } else { span };
+        // Past a run's end this gives some other row, which is compared but never taken.
+        let head = |index: Value<'a>| {
+            let place = place_at(index.min(count - 1));
+            [vec![index, place], self.words.at(place).load()].concat()
+        };
+        frame.for_range((frame.member() * piece, count), piece * frame.threads, |first| {
+            let start = first & -span;
+            let [middle, end] = [left, span].map(|len| (start + len).min(count));
+            let a = split(frame, order, [start, middle, end], first - start, |index| head(index).split_off(2));
+            let heads = [head(a), head(middle + first - a)].concat();
+            frame.fold_range((first, (first + piece).min(count)), 1, &heads, |index, heads| {
+                let (a, b) = heads.split_at(heads.len() / 2);
+                let takes_b = b[0].lt(end) & (a[0].ge(middle) | order.precedes(frame, &b[2..], &a[2..]));
+                merged.at(index).store(takes_b.select(b[1], a[1]).cast(PLACE));
+                let next = head(takes_b.select(b[0], a[0]) + 1);
+                [takes_b.choose(a, &next), takes_b.choose(&next, b)].concat()
+            });
+        });
+        frame.synchronise();
+    }
+}
+
+/// Where the run `start..middle` stands once `taken` rows of its merge with `middle..end` are out. It wins ties.
+fn split<'a>(
+    frame: &Frame<'a, '_>,
+    order: &Order,
+    [start, middle, end]: [Value<'a>; 3],
+    taken: Value<'a>,
+    words: impl Fn(Value<'a>) -> Leaves<'a>,
+) -> Value<'a> {
+    let bounds = [start + taken - taken.min(end - middle), (start + taken).min(middle)];
+    let halve = |bounds: Leaves<'a>| {
+        let a = (bounds[0] + bounds[1]) >> 1;
+        let is_too_far = order.precedes(frame, &words(middle + taken - (a - start) - 1), &words(a));
+        let bounds = is_too_far.choose(&[bounds[0], a], &[a + 1, bounds[1]]);
+        (bounds[0].lt(bounds[1]), bounds)
+    };
+    frame.either(bounds[0].lt(bounds[1]), || frame.repeat(&bounds, halve), || bounds.to_vec())[0]
+}

@@ -1,0 +1,63 @@
+//! How a kernel's values change from one position to the next. It guides layouts, so a wrong guess costs only time.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::{Binary, Block, Kernel, Op, Statement, Var};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stride {
+    Zero,
+    One,
+    Other,
+}
+
+/// That of each variable, as some indices step together.
+pub struct Strides(HashMap<Var, Stride>);
+
+impl Strides {
+    /// From an element to its neighbour in the row.
+    pub fn across(kernel: &Kernel) -> Self {
+        Self::of(&kernel.function.body, &[kernel.position(), kernel.function.parameters[kernel.shape.len()]])
+    }
+
+    /// Those `indices` are the position of the block's own streams.
+    pub fn of(block: &Block, indices: &[Var]) -> Self {
+        let mut strides = Self(indices.iter().map(|&index| (index, Stride::One)).collect());
+        for statement in &block.statements {
+            if let Statement::Let(var, Op::ContiguousLoad { .. }) = *statement {
+                strides.0.insert(var, Stride::Other);
+            }
+        }
+        block.nested().into_iter().for_each(|statement| strides.follow(statement));
+        strides
+    }
+
+    pub fn get(&self, var: Var) -> Stride {
+        self.0.get(&var).copied().unwrap_or(Stride::Zero)
+    }
+
+    fn follow(&mut self, statement: &Statement) {
+        let mut uses = BTreeSet::new();
+        statement.add_uses(&mut uses);
+        let stride = match *statement {
+            _ if uses.iter().all(|&var| self.get(var) == Stride::Zero) => return,
+            Statement::Let(_, Op::Binary(binary, a, b)) => match (binary, self.get(a), self.get(b)) {
+                (Binary::Add | Binary::Sub, Stride::One, Stride::Zero) | (Binary::Add, Stride::Zero, Stride::One) => {
+                    Stride::One
+                }
+                _ => Stride::Other,
+            },
+            _ => Stride::Other,
+        };
+        self.0.extend(statement.results().iter().map(|&var| (var, stride)));
+    }
+}
+
+impl Block {
+    /// The positions of its [`Op::Load`]s.
+    pub fn gathers(&self) -> Vec<Var> {
+        let position =
+            |statement: &Statement| if let Statement::Let(_, Op::Load(_, at)) = *statement { at } else { None };
+        self.nested().into_iter().filter_map(position).collect()
+    }
+}
