@@ -96,7 +96,7 @@ impl<'a> Combiner<'a> {
         order: &Order,
         init: Option<&Init>,
     ) -> Result<Self, Fault> {
-        let accumulator = accumulator(scope, f);
+        let accumulator = scope.graph.accumulator(f);
         let is_pairwise = !order.is_sequential() && accumulator.leaves().iter().any(|leaf| leaf.is_float());
         let init = init.map(|init| scope.evaluate(&init.value)).transpose()?.map(|init| init.converted(&accumulator));
         Ok(Self { scope, f, over, init, is_widened: accumulator != *f.gives(), accumulator, is_pairwise })
@@ -186,11 +186,6 @@ impl<'a> Combiner<'a> {
     }
 }
 
-/// The type of `f`, with an `f64` for each float that it only adds up.
-fn accumulator(scope: Scope, f: &Closure) -> Element {
-    scope.graph.prove(f).map_or_else(|| f.gives().clone(), |proof| proof.accumulator)
-}
-
 /// Sends the elements in row-major order.
 pub fn scatter(
     scope: Scope,
@@ -200,7 +195,7 @@ pub fn scatter(
     value: &Closure,
     f: Option<&Closure>,
 ) -> Result<Array, Fault> {
-    let held = f.map_or_else(|| into.element.clone(), |f| accumulator(scope, f));
+    let held = f.map_or_else(|| into.element.clone(), |f| scope.graph.accumulator(f));
     let mut result = scope.array(into).converted(&into.element, &held)?;
     scope.array(over).for_each(|_, index, item| {
         let target = position(&into.name, &result.shape, scope.call(at, [item.clone()], index)?.fields())?;

@@ -7,9 +7,10 @@ use crate::draft::Draft;
 
 /// The same combining function, on a type in which each float that it only adds up is an `f64`.
 pub fn widen(draft: &mut Draft, f: &Closure) -> Closure {
-    let narrow = f.gives();
-    let proof = draft.graph.prove(f).filter(|proof| proof.accumulator != *narrow);
-    let Some(wide) = proof.map(|proof| proof.accumulator) else { return f.clone() };
+    let (narrow, wide) = (f.gives(), draft.graph.accumulator(f));
+    if wide == *narrow {
+        return f.clone();
+    }
     let mut operands = None;
     let narrow_result = closure([&wide, &wide], |[a, b]| {
         operands = Some([a.clone(), b.clone()]);

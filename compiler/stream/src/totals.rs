@@ -102,8 +102,13 @@ impl Splitter<'_> {
                     self.fold(over, folding, init)
                 }
             }
-            NodeKind::Scatter { over, into, at, value, f, order } if order.is_sequential() => {
-                self.sequential_scatter(&into, |into| NodeKind::Scatter { over, into, at, value, f, order })
+            NodeKind::Scatter { over, into, at, value, f: Some(f), order } if order.is_sequential() => {
+                let f = widen(&mut self.draft, &f);
+                let (start, value) =
+                    (converted(&mut self.draft, &into, f.gives()), value.then(|value| value.to(f.gives())));
+                let scatter = |into| NodeKind::Scatter { over, into, at, value, f: Some(f), order };
+                let totals = self.sequential_scatter(&Ref { name: into.name, ..start }, scatter)?;
+                Ok(converted(&mut self.draft, &totals, &into.element))
             }
             NodeKind::Scatter { over, into, at, value, f, .. } => self.scatter(over, &into, at, value, f),
             NodeKind::GroupBy(group) => self.group_by(&node.element, &group),

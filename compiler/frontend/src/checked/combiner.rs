@@ -62,6 +62,11 @@ impl Graph {
         proof(&self.term_of_code(&f.code, operands.into()), f.gives(), &[])
     }
 
+    /// The type of `f`, with an `f64` for each float that it provably only adds up.
+    pub fn accumulator(&self, f: &Closure) -> Element {
+        self.prove(f).map_or_else(|| f.gives().clone(), |proof| proof.accumulator)
+    }
+
     fn term_of_code(&self, code: &Code, mut locals: Vec<Term>) -> Term {
         locals.resize(code.locals.len(), Term::Unknown);
         let assigns = code.body.all().any(|expr| matches!(expr.kind, ExprKind::Assign(..)));

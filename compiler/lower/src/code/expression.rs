@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use gc_frontend::checked::{BinaryOp, Closure, Code, Expr, ExprKind};
+use gc_frontend::checked::{BinaryOp, Closure, Code, Element, Expr, ExprKind};
 use gc_ir::Var;
 
 use super::Coder;
@@ -17,6 +17,11 @@ impl Coder<'_, '_> {
     pub fn call(&mut self, f: &Closure, mut values: Vec<Vec<Var>>, indices: &[Var]) -> Vec<Var> {
         values.extend(indices[..f.indices].iter().map(|&index| vec![index]));
         self.enter(&f.code, values)
+    }
+
+    /// See [`Graph::accumulator`](gc_frontend::checked::Graph::accumulator).
+    pub fn accumulator(&self, f: &Closure) -> Element {
+        self.lowering.source.accumulator(f)
     }
 
     pub fn call_on_current(&mut self, f: &Closure, array: &Value) -> Vec<Var> {

@@ -64,17 +64,38 @@ impl Lines {
             Some(init) => (init, from),
             None => (coder.read(&self.array, &self.indices(&line, from)), coder.offset(from, 1)),
         };
+        let accumulator = coder.accumulator(f);
         let walk = |coder: &mut Coder| {
-            let first = [&[from], &init[..]].concat();
+            let first = [vec![from], converted(coder, &init, &accumulator)].concat();
             let state = coder.ir.begin_loop(&first);
             let element = coder.read(&self.array, &self.indices(&line, state[0]));
-            let (total, index) = (coder.call(f, vec![state[1..].to_vec(), element], &[]), coder.offset(state[0], 1));
+            let (total, index) = (accumulate(coder, f, &state[1..], element), coder.offset(state[0], 1));
             let again = coder.ir.compare(Compare::Less, index, to);
-            coder.ir.end_loop(first, state, again, &[vec![index], total].concat()).split_off(1)
+            let last = coder.ir.end_loop(first, state, again, &[vec![index], total].concat());
+            converted(coder, &last[1..], f.gives())
         };
         let has_more = coder.ir.compare(Compare::Less, from, to);
         coder.choose(has_more, walk, |_| init.clone())
     }
+}
+
+/// `f` of a total and an element. Where the total has a wider float than `f` takes, `f` only adds, and that is done wide.
+fn accumulate(coder: &mut Coder, f: &Closure, total: &[Var], element: Vec<Var>) -> Vec<Var> {
+    let narrow = converted(coder, total, f.gives());
+    let mut next = coder.call(f, vec![narrow, element.clone()], &[]);
+    for (cell, leaves) in f.gives().cells() {
+        let (leaf, ty) = (leaves.end - 1, coder.ir.ty(total[leaves.end - 1]));
+        if ty != coder.ir.ty(next[leaf]) {
+            let (term, zero) = (coder.ir.cast(element[leaf], ty), coder.ir.constant(ty, 0));
+            let sum = coder.add(total[leaf], term);
+            next[leaf] = if cell.is_optional() { coder.select(next[leaves.start], zero, sum) } else { sum };
+        }
+    }
+    next
+}
+
+fn converted(coder: &mut Coder, leaves: &[Var], to: &Element) -> Vec<Var> {
+    leaves.iter().zip(to.leaves()).map(|(&leaf, ty)| coder.ir.cast(leaf, ty)).collect()
 }
 
 impl Lowering<'_> {
