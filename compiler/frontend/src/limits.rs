@@ -34,5 +34,8 @@ pub const LEAVES: usize = 1_024;
 /// Bytes in one name.
 pub const NAME_BYTES: usize = 200;
 
+/// Bytes in one name in backticks. A survey's columns are often named by whole questions.
+pub const QUOTED_NAME_BYTES: usize = 1_000;
+
 /// A stack on which a walk over any checked expression has 50 KB for each level.
 pub const STACK_BYTES: usize = 256 << 20;

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use gc_plan::name::is_identifier;
 use indexmap::IndexMap;
 use strum::VariantNames;
 
@@ -92,7 +93,7 @@ impl Namespace {
         if name.len() > limits::NAME_BYTES {
             return Err(Diagnostic::limit(span, "this name has too many bytes", limits::NAME_BYTES));
         }
-        if !syntax::is_identifier(name) {
+        if !is_identifier(name) {
             return Err(invalid!(span, "`{}` is not a valid name", name.escape_debug())
                 .help("a name is letters, digits and `_`, and does not start with a digit"));
         }

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use gc_plan::name::in_file_name;
 use gc_plan::{Element, Value};
 
 use crate::batches::{self, BatchReader};
@@ -17,11 +18,12 @@ fn is_numbers(element: &Element) -> bool {
 }
 
 fn leaf_files(folder: &Path, name: &str, element: &Element) -> Vec<PathBuf> {
-    element.leaf_paths().iter().map(|path| folder.join(format!("{name}{path}.npy"))).collect()
+    element.leaf_paths_by(in_file_name).iter().map(|path| folder.join(format!("{name}{path}.npy"))).collect()
 }
 
 /// The file or files that an output has in a folder.
 pub fn files_in_folder(folder: &Path, name: &str, element: &Element, rank: usize) -> Vec<PathBuf> {
+    let name = &*in_file_name(name);
     if cfg!(feature = "arrow") && is_table(element, rank) {
         vec![folder.join(format!("{name}.parquet"))]
     } else if is_numbers(element) {

@@ -2,6 +2,7 @@
 //!
 //! A table is laid out in columns, and an array as nested lists. The middle of a long axis is left out.
 
+use gc_plan::name::quoted;
 use gc_plan::{Element, Scalar, Value, array_type};
 use unicode_width::UnicodeWidthStr;
 
@@ -23,7 +24,8 @@ pub const SUMMARY_ROWS: usize = MOST_IN_FULL;
 /// A value's name, type and contents. `missing` counts the rows that were already dropped from its middle.
 pub fn summary(name: &str, element: &Element, value: &Value, missing: usize) -> String {
     let extents = value.shape.iter().enumerate().map(|(axis, extent)| extent + if axis == 0 { missing } else { 0 });
-    let heading = format!("{name}: {}", array_type(element, extents.map(|extent| extent.to_string()).collect()));
+    let heading =
+        format!("{}: {}", quoted(name), array_type(element, extents.map(|extent| extent.to_string()).collect()));
     if element.is_sparse() {
         let (element, entries) = sparse::as_triples(value);
         return contents(&format!("{heading}, {} of (row, col, value) =", entries.len()), &element, &entries);
@@ -73,8 +75,9 @@ impl Summary<'_> {
     fn table(&self) -> String {
         let column = |cell: &Cell| {
             let mut texts = self.items(self.value.len(), |row| self.cell(cell, row, ""));
-            let width = texts.iter().map(|text| text.width()).fold(cell.name().width(), usize::max);
-            texts.splice(..0, [cell.name(), "-".repeat(width)]);
+            let name = crate::number::shortened(&cell.name(), usize::MAX);
+            let width = texts.iter().map(|text| text.width()).fold(name.width(), usize::max);
+            texts.splice(..0, [name, "-".repeat(width)]);
             let pad = |text: String| match (cell.cell_type, " ".repeat(width - text.width())) {
                 (CellType::Str | CellType::Date | CellType::Scalar(Scalar::Bool), spaces) => text + &spaces,
                 (_, spaces) => spaces + &text,
@@ -104,7 +107,8 @@ impl Summary<'_> {
                 format!("({})", fields.iter().map(|field| self.element(field, index)).collect::<Vec<_>>().join(", "))
             }
             ElementTree::Record(fields) => {
-                let fields = fields.iter().map(|(name, field)| format!("{name}: {}", self.element(field, index)));
+                let fields =
+                    fields.iter().map(|(name, field)| format!("{}: {}", quoted(name), self.element(field, index)));
                 format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
             }
         }

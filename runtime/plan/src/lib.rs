@@ -11,6 +11,7 @@ pub mod date;
 pub mod decimal;
 mod dictionary;
 mod memory;
+pub mod name;
 mod plan;
 mod preparation;
 mod program;

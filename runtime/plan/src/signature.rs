@@ -232,6 +232,8 @@ impl fmt::Display for Signature {
             writeln!(f, "  {}: {}{default}", input.name, self.input_type(input))?;
         }
         write!(f, "outputs:")?;
-        self.outputs.iter().try_for_each(|output| write!(f, "\n  {}: {}", output.name, output.type_name()))
+        self.outputs
+            .iter()
+            .try_for_each(|output| write!(f, "\n  {}: {}", crate::name::quoted(&output.name), output.type_name()))
     }
 }

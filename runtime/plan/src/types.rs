@@ -1,10 +1,13 @@
 //! The element types of a graph's inputs and outputs, and how each is stored as *leaves*: one array of plain numbers
 //! for each scalar in the type.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+
+use crate::name;
 
 /// The type of one leaf. A `Bool` is stored as one byte, 0 or 1. In a caller's memory, any byte but 0 is true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -176,17 +179,24 @@ impl Element {
 
     /// The path of each leaf, such as `.position.0`. A scalar's is empty, and so is that of a table value's main leaf.
     pub fn leaf_paths(&self) -> Vec<String> {
-        fn within(name: impl fmt::Display, field: &Element) -> impl Iterator<Item = String> {
-            field.leaf_paths().into_iter().map(move |path| format!(".{name}{path}"))
-        }
+        self.leaf_paths_by(name::quoted)
+    }
+
+    /// As [`leaf_paths`](Self::leaf_paths), with another spelling of the fields' names.
+    pub fn leaf_paths_by(&self, spell: fn(&str) -> Cow<str>) -> Vec<String> {
+        let within = |name: String, field: &Element| {
+            field.leaf_paths_by(spell).into_iter().map(move |path| format!(".{name}{path}"))
+        };
         match self {
             Self::Scalar(_) | Self::Date | Self::Timestamp => vec![String::new()],
             Self::Decimal(_) => [".high", ""].map(String::from).into(),
             Self::Str => ["", ".skip", ".cut"].map(String::from).into(),
             Self::Optional(value) => [vec![".is_null".into()], value.leaf_paths()].concat(),
             Self::Sparse(_) => [".offsets", ".col", ".value"].map(String::from).into(),
-            Self::Tuple(fields) => fields.iter().enumerate().flat_map(|(index, field)| within(index, field)).collect(),
-            Self::Record(fields) => fields.iter().flat_map(|(name, field)| within(name, field)).collect(),
+            Self::Tuple(fields) => {
+                fields.iter().enumerate().flat_map(|(index, field)| within(index.to_string(), field)).collect()
+            }
+            Self::Record(fields) => fields.iter().flat_map(|(name, field)| within(spell(name).into(), field)).collect(),
         }
     }
 }
@@ -204,7 +214,8 @@ impl fmt::Display for Element {
             Self::Tuple(fields) if fields.len() == 1 => write!(f, "({},)", fields[0]),
             Self::Tuple(fields) => write!(f, "({})", fields.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
             Self::Record(fields) => {
-                let fields: Vec<_> = fields.iter().map(|(name, field)| format!("{name}: {field}")).collect();
+                let fields: Vec<_> =
+                    fields.iter().map(|(name, field)| format!("{}: {field}", name::quoted(name))).collect();
                 write!(f, "{{{}}}", fields.join(", "))
             }
         }

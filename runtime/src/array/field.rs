@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gc_plan::{Element, Input};
+use gc_plan::{Element, Input, name};
 
 use super::Array;
 
@@ -34,14 +34,17 @@ impl Field {
         named.into_iter().scan(0, place).collect()
     }
 
-    /// Follows a path of field names with dots between them.
+    /// Follows a path of field names with dots between them. A name may have dots of its own, so the longest that fits
+    /// is taken.
     pub fn find(element: &Element, path: &str) -> Option<Self> {
-        let whole = Self { name: path.to_owned(), element: element.clone(), leaves: 0..0 };
-        path.split('.').try_fold(whole, |outer, name| {
-            let inner = Self::all(&outer.element).into_iter().find(|field| field.name == name)?;
+        let follow = |outer: Self| {
+            let Some(rest) = name::strip(path, &outer.name)? else { return Some((outer.name.len(), outer)) };
+            let inner = Self::find(&outer.element, rest)?;
             let leaves = outer.leaves.start + inner.leaves.start..outer.leaves.start + inner.leaves.end;
-            Some(Self { element: inner.element, leaves, ..outer })
-        })
+            Some((outer.name.len(), Self { leaves, ..inner }))
+        };
+        let (_, field) = Self::all(element).into_iter().filter_map(follow).max_by_key(|(length, _)| *length)?;
+        Some(Self { name: path.to_owned(), ..field })
     }
 
     /// This field of an array whose element type is `whole`.

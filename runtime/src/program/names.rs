@@ -1,7 +1,7 @@
 //! Resolves the names and paths that a library's caller gives for inputs and outputs, and assembles an input that is
 //! given field by field.
 
-use gc_plan::{Element, Input};
+use gc_plan::{Element, Input, name};
 
 use super::Program;
 use crate::error::unknown_name;
@@ -13,9 +13,11 @@ pub fn find<'a>(
     path: &str,
     all: impl Iterator<Item = (&'a String, &'a Element)> + Clone,
 ) -> Result<(usize, Option<Field>), Error> {
-    let (name, rest) = path.split_once('.').map_or((path, None), |(name, rest)| (name, Some(rest)));
-    let Some((index, (_, element))) = all.clone().enumerate().find(|(_, (known, _))| *known == name) else {
+    let fitting =
+        all.clone().enumerate().filter_map(|(index, known)| Some((index, known, name::strip(path, known.0)?)));
+    let Some((index, (name, element), rest)) = fitting.max_by_key(|(_, (name, _), _)| name.len()) else {
         let known: Vec<_> = all.map(|(name, _)| name.clone()).collect();
+        let name = path.split_once('.').map_or(path, |(name, _)| name);
         return Err(ErrorKind::Input.because(unknown_name(kind, name, &known)));
     };
     let missing = |rest| ErrorKind::Input.because(format!("{kind} `{name}` holds `{element}`, which has no `{rest}`"));

@@ -5,6 +5,7 @@ use std::mem;
 use std::path::Path;
 use std::rc::Rc;
 
+use gc_plan::name::quoted;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -117,7 +118,7 @@ impl Checker<'_> {
         let mut results = IndexMap::new();
         for (name, source) in self.outputs(&file.outputs, &[])? {
             self.typer.reads.insert(source.node);
-            let node = self.add(&name, span, like(source, |source| NodeKind::Value(Value::Alias(source))))?;
+            let node = self.add(&quoted(&name), span, like(source, |source| NodeKind::Value(Value::Alias(source))))?;
             results.insert(name, node);
         }
         Ok(Rc::new(results))

@@ -24,7 +24,7 @@ use crate::limits;
 use crate::regions::Regions;
 use crate::scope::{Meaning, Visibility};
 use crate::source::{self, Sources, Span};
-use crate::syntax::{self, Function, Parsed};
+use crate::syntax::{self, ExprKind, Function, Name, Parsed};
 use crate::typing::{Expected, Functions, TypedValue, Typer};
 
 struct Checker<'a> {
@@ -214,7 +214,11 @@ impl Checker<'_> {
         let mut outputs = IndexMap::<String, Ref>::new();
         for (position, text) in written.iter().chain(extra).enumerate() {
             let source = self.typer.reference(text)?;
-            let name = source.name.rsplit('.').next().unwrap_or_default().to_owned();
+            let (ExprKind::Field(_, Name { text: name, .. }) | ExprKind::Name(Name { text: name, .. })) =
+                syntax::path(text)?.root.kind
+            else {
+                unreachable!("a path ends in a name")
+            };
             match outputs.get(&name) {
                 None => _ = outputs.insert(name, source),
                 Some(first) if *first == source && position >= written.len() => {}

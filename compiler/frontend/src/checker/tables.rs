@@ -11,7 +11,7 @@ use crate::checked::{
 };
 use crate::document::{self, Entries, Text};
 use crate::error::{Result, invalid};
-use crate::syntax::is_identifier;
+use crate::syntax;
 use crate::typing::{Expected, check_size};
 
 impl Checker<'_> {
@@ -31,13 +31,11 @@ impl Checker<'_> {
         };
         let (keys, mut aggregates) = (fields.len(), Vec::new());
         for (name, aggregate) in written.iter() {
-            if !is_identifier(name) {
-                return Err(invalid!(name.span(), "`{}` is not a valid name for a field", name.escape_debug()));
-            }
+            let name = syntax::field_name(name)?;
             let aggregate = self.aggregate(&over, aggregate, key.is_some())?;
-            if let (earlier, Some(_)) = fields.insert_full(name.to_string(), aggregate.element.clone()) {
+            if let (earlier, Some(_)) = fields.insert_full(name.text.clone(), aggregate.element.clone()) {
                 let what = if earlier < keys { "a field of the key" } else { "an aggregate" };
-                return Err(invalid!(name.span(), "`{}` is already the name of {what}", &**name));
+                return Err(invalid!(name.span, "`{}` is already the name of {what}", name.text));
             }
             aggregates.push(aggregate);
         }

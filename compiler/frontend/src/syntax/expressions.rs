@@ -1,8 +1,9 @@
 //! Parses expressions, by precedence climbing.
 
+use gc_plan::name::is_identifier;
 use half::f16;
 
-use super::lexer::{TokenKind, is_identifier};
+use super::lexer::TokenKind;
 use super::parser::{Parenthesised, Parser};
 use super::{Expr, ExprKind, Name};
 use crate::checked::{BinaryOp, Scalar, UnaryOp};
@@ -118,8 +119,9 @@ impl Parser<'_> {
     }
 
     pub fn at_record(&self) -> bool {
+        let first = self.peek_ahead(1);
         let starts_member =
-            self.peek_ahead(1) == ".." || is_identifier(self.peek_ahead(1)) && self.peek_ahead(2) == ":";
+            first == ".." || first.starts_with('`') || is_identifier(first) && self.peek_ahead(2) == ":";
         self.peek() == "{" && starts_member
     }
 
@@ -182,7 +184,7 @@ impl Parser<'_> {
         if self.eat("..") {
             return Ok((None, self.expr()?));
         }
-        let name = self.word("a field's name or `..`")?;
+        let name = self.field_name("a field's name or `..`")?;
         self.expect(":")?;
         Ok((Some(name), self.expr()?))
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use gc_plan::name::{continues_identifier, starts_identifier};
+
 use super::Number;
 use super::types::scalar_named;
 use crate::document::Text;
@@ -16,6 +18,8 @@ pub struct Token {
 pub enum TokenKind {
     /// A name or a keyword.
     Word,
+    /// The name of a field in backticks.
+    Quoted(String),
     Symbol,
     Number(Number),
     /// The digits of `pair.0`.
@@ -31,18 +35,6 @@ const SYMBOLS: [&str; 45] = [
     "^=", "..", "::", "??", "+", "-", "*", "/", "%", "&", "|", "^", "!", "<", ">", "=", "(", ")", "[", "]", "{", "}",
     ",", ";", ":", ".", "?",
 ];
-
-fn starts_word(c: char) -> bool {
-    c.is_alphabetic() || c == '_'
-}
-
-fn continues_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
-}
-
-pub fn is_identifier(name: &str) -> bool {
-    name != "_" && name.starts_with(starts_word) && name.chars().all(continues_word)
-}
 
 /// The last token is an `End`.
 pub fn tokens(text: &Text) -> Result<Vec<Token>> {
@@ -109,8 +101,8 @@ impl<'a> Lexer<'a> {
                 invalid!(self.span(), "a byte literal holds one ASCII character").help(r"write `b'A'` or `b'\\n'`")
             });
         }
-        if self.rest().starts_with(starts_word) {
-            if self.take_while(continues_word).len() > limits::NAME_BYTES {
+        if self.rest().starts_with(starts_identifier) {
+            if self.take_while(continues_identifier).len() > limits::NAME_BYTES {
                 return Err(Diagnostic::limit(self.span(), "this name has too many bytes", limits::NAME_BYTES));
             }
             return Ok(TokenKind::Word);
@@ -126,25 +118,32 @@ impl<'a> Lexer<'a> {
             return Ok(TokenKind::Symbol);
         }
         match self.take_char().unwrap_or_default() {
-            '\'' => self.string().map(TokenKind::Str),
+            '\'' => self.quoted('\'').map(TokenKind::Str),
+            '`' => match self.quoted('`')? {
+                name if name.len() <= limits::QUOTED_NAME_BYTES => Ok(TokenKind::Quoted(name)),
+                _ => Err(Diagnostic::limit(self.span(), "this name has too many bytes", limits::QUOTED_NAME_BYTES)),
+            },
             other => Err(invalid!(self.span(), "unexpected character `{}`", other.escape_debug())),
         }
     }
 
-    /// What follows an opening quote.
-    fn string(&mut self) -> Result<String> {
+    /// What follows an opening quote or backtick, up to the closing one. Two of them inside stand for one.
+    fn quoted(&mut self, quote: char) -> Result<String> {
         let mut string = String::new();
         loop {
-            string += self.take_while(|c| c != '\'');
-            if !self.eat("'") {
-                return Err(
-                    invalid!(self.span(), "this text has no closing `'`").help("a quote inside it is written `''`")
-                );
+            string += self.take_while(|c| c != quote);
+            if self.take_char().is_none() {
+                return Err(match quote {
+                    '`' => invalid!(self.span(), "this name has no closing backtick").help("one inside it is doubled"),
+                    _ => {
+                        invalid!(self.span(), "this text has no closing `'`").help("a quote inside it is written `''`")
+                    }
+                });
             }
-            if !self.eat("'") {
+            if !self.rest().starts_with(quote) {
                 return Ok(string);
             }
-            string.push('\'');
+            string.extend(self.take_char());
         }
     }
 
@@ -182,7 +181,10 @@ impl<'a> Lexer<'a> {
                 let digit = |c: char| c.is_ascii_digit() || c == '_';
                 self.take_while(digit);
                 // `0..n` is a range, and `1.max` a field.
-                if self.rest().strip_prefix('.').is_some_and(|after| !after.starts_with(|c| c == '.' || starts_word(c)))
+                if self
+                    .rest()
+                    .strip_prefix('.')
+                    .is_some_and(|after| !after.starts_with(|c| c == '.' || starts_identifier(c)))
                 {
                     is_float = self.eat(".");
                     self.take_while(digit);
@@ -196,7 +198,7 @@ impl<'a> Lexer<'a> {
                 self.text[self.start..self.at].replace('_', "")
             }
         };
-        let suffix = match self.take_while(continues_word) {
+        let suffix = match self.take_while(continues_identifier) {
             "" => None,
             written => Some(
                 scalar_named(written).filter(|ty| ty.is_float() || ty.is_integer() && !is_float).ok_or_else(|| {

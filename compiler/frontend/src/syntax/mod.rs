@@ -8,8 +8,7 @@ mod statements;
 mod strings;
 mod types;
 
-pub use lexer::is_identifier;
-pub use strings::{function, path, value};
+pub use strings::{field_name, function, path, value};
 pub use types::{Declaration, SCALARS, declaration};
 
 use crate::checked::{BinaryOp, Element, Scalar, UnaryOp};

@@ -89,6 +89,8 @@ impl<'a> Parser<'a> {
     pub fn expected(&self, what: &str) -> Diagnostic {
         match self.peek() {
             "" => invalid!(self.span(), "expected {what}, but the string ends"),
+            found if found.starts_with('`') => invalid!(self.span(), "expected {what}, but found a name in backticks")
+                .help("backticks spell only the name of a field, as in \"row.`Order ID`\""),
             found => invalid!(self.span(), "expected {what}, but found `{found}`"),
         }
     }
@@ -97,9 +99,15 @@ impl<'a> Parser<'a> {
         if matches!(self.kind(), TokenKind::Word) { Ok(self.take()) } else { Err(self.expected(what)) }
     }
 
+    /// A word, or any text in backticks.
+    pub fn field_name(&mut self, what: &str) -> Result<Name> {
+        let TokenKind::Quoted(text) = self.kind() else { return self.word(what) };
+        Ok(Name { text: text.clone(), ..self.take() })
+    }
+
     /// What follows a `.`.
     pub fn field(&mut self) -> Result<Name> {
-        if matches!(self.kind(), TokenKind::Position) { Ok(self.take()) } else { self.word("a field") }
+        if matches!(self.kind(), TokenKind::Position) { Ok(self.take()) } else { self.field_name("a field") }
     }
 
     /// Items with commas between them and perhaps after them, up to one of the `ends`, which is not taken.

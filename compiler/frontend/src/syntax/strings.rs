@@ -1,9 +1,11 @@
 //! The entry points of the parser: one for each kind of field, which reads the whole of its string.
 
+use gc_plan::name::is_identifier;
+
 use super::expressions::binary_operator;
-use super::lexer::is_identifier;
 use super::parser::{Parser, parse};
-use super::{Closure, Expr, ExprKind, Function, Parsed, Pattern, PatternKind, Value, Variable};
+use super::types::QUOTED_NAMES;
+use super::{Closure, Expr, ExprKind, Function, Name, Parsed, Pattern, PatternKind, Value, Variable};
 use crate::checked::{BinaryOp, UnaryOp};
 use crate::document::Text;
 use crate::error::{Diagnostic, Result, counted, invalid};
@@ -27,6 +29,16 @@ pub fn path(text: &Text) -> Result<Parsed<Expr>> {
         }
         Ok(path)
     })
+}
+
+/// The name of a field, as an aggregate has one.
+pub fn field_name(text: &Text) -> Result<Name> {
+    if !is_identifier(text) && !text.starts_with('`') {
+        return Err(
+            invalid!(text.span(), "`{}` is not a valid name for a field", text.escape_debug()).help(QUOTED_NAMES)
+        );
+    }
+    Ok(parse(text, |parser| parser.field_name("a name"))?.root)
 }
 
 pub fn value(text: &Text) -> Result<Parsed<Value>> {

@@ -148,11 +148,11 @@ impl Parser<'_> {
         }
         let mut seen = HashSet::new();
         let fields = self.list("}", |parser| {
-            let name = parser.word("a field's name")?;
+            let name = parser.field_name("a field's name")?;
             if !seen.insert(name.text.clone()) {
                 return Err(invalid!(name.span, "the field `{}` is given twice", name.text));
             }
-            parser.expect(":")?;
+            parser.expect(":").map_err(|error| error.help(QUOTED_NAMES))?;
             Ok((name.text, parser.nested(Self::element_part)?))
         })?;
         Ok(Element::Record(fields))
@@ -184,5 +184,6 @@ impl Parser<'_> {
     }
 }
 
+pub const QUOTED_NAMES: &str = "a name with more than letters, digits and `_` stands in backticks: `Order ID`";
 const EXTENTS: &str = "an extent is an integer, a size, or a size plus or minus an integer";
 const DECIMALS: &str = "write `decimal(2)` for 2 digits after the point, or `decimal(30, 2)` for 30 in all";

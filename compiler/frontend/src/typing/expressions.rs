@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use gc_plan::name::quoted;
 use indexmap::IndexMap;
 
 use super::types::{Set, Ty};
@@ -57,7 +58,7 @@ impl Walk<'_> {
                     .help(format!("pick an element by indexing with `[{indices}]`")))
             }
             Operand::Group(name, results) => {
-                let paths: Vec<_> = results.keys().map(|result| format!("{name}.{result}")).collect();
+                let paths: Vec<_> = results.keys().map(|result| format!("{name}.{}", quoted(result))).collect();
                 let paths: Vec<_> = paths.iter().map(String::as_str).collect();
                 Err(invalid!(span, "`{name}` is a `Loop` or a `Call`, which has values only by its paths").help(
                     format!("its paths are {}", if paths.is_empty() { "none".into() } else { listed(&paths, ", ") }),
@@ -154,7 +155,7 @@ impl Walk<'_> {
     fn field(&mut self, span: Span, of: &Expr, field: &Name) -> Result<Operand> {
         match self.operand(of)? {
             Operand::Group(name, results) => match results.get(&field.text) {
-                Some(&node) => self.node(span, node, format!("{name}.{}", field.text)),
+                Some(&node) => self.node(span, node, format!("{name}.{}", quoted(&field.text))),
                 None => Err(invalid!(field.span, "`{name}` has no result `{}`", field.text)
                     .choices(&field.text, results.keys().map(String::as_str))),
             },
@@ -175,7 +176,9 @@ impl Walk<'_> {
                 let position = self.position(&ty, field)?;
                 source.path.push(position);
                 source.element = self.solver.element(&ty.fields()[position]);
-                source.name = format!("{}.{}", source.name, field.text);
+                let is_tuple = matches!(ty, Ty::Fields(None, _));
+                let name = if is_tuple { field.text.as_str().into() } else { quoted(&field.text) };
+                source.name = format!("{}.{name}", source.name);
                 Ok(Operand::Stored(stored))
             }
             value => {

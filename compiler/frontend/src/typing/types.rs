@@ -9,6 +9,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use gc_plan::name::quoted;
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 
@@ -344,7 +345,10 @@ impl Solver {
             Ty::Open(_) => "integer".to_owned(),
             Ty::Fields(None, _) => format!("({}{})", fields.join(", "), if ty.fields().len() == 1 { "," } else { "" }),
             Ty::Fields(Some(names), _) => {
-                format!("{{{}}}", names.iter().zip(fields).map(|(name, field)| format!("{name}: {field}")).join(", "))
+                format!(
+                    "{{{}}}",
+                    names.iter().zip(fields).map(|(name, field)| format!("{}: {field}", quoted(name))).join(", ")
+                )
             }
         }
     }

@@ -190,7 +190,10 @@ impl Tester<'_> {
 fn text(item: &Item, element: &Element) -> String {
     match (item, element) {
         (Item::Fields(items), Element::Record(fields)) => {
-            let fields = items.iter().zip(fields).map(|(item, (name, ty))| format!("{name}: {}", text(item, ty)));
+            let fields = items
+                .iter()
+                .zip(fields)
+                .map(|(item, (name, ty))| format!("{}: {}", gc_plan::name::quoted(name), text(item, ty)));
             format!("{{{}}}", fields.format(", "))
         }
         (Item::Fields(items), _) => {
