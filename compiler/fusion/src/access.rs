@@ -1,4 +1,5 @@
-//! How a function reads arrays. A wrong guess that a read repeats, or that it does not, costs only time.
+//! Classifies each read of an array by its access pattern, from which placement decides whether to inline the producer.
+//! A wrong guess about whether a read repeats costs only time.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -19,7 +20,7 @@ pub enum Access {
     Once,
     /// Any position, perhaps many times.
     Repeated,
-    /// As it lies in memory.
+    /// The reader takes the whole array from memory.
     Stored,
     /// The host needs it, or a `Filter`'s count.
     Size,

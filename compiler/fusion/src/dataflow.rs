@@ -1,4 +1,5 @@
-//! Who reads whom, and how.
+//! The dependence graph of the core graph's nodes: which node reads which, and with what access pattern. The other
+//! passes of fusion query it.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -16,13 +17,13 @@ use crate::in_place::WriteAfterRead;
 pub struct Dataflow<'a> {
     pub graph: &'a Graph,
     edges: DiGraph<(), Access>,
-    /// All nodes, each after what it needs.
+    /// All nodes, in topological order.
     pub order: IndexSet<NodeId>,
     owners: HashMap<NodeId, NodeId>,
 }
 
 impl<'a> Dataflow<'a> {
-    /// Of `nodes` and all within them.
+    /// The graph of `nodes` and of all nodes in their regions.
     pub fn new(graph: &'a Graph, nodes: &[NodeId], updates: &[WriteAfterRead]) -> Self {
         let mut dataflow = Self { graph, edges: DiGraph::new(), order: IndexSet::new(), owners: HashMap::new() };
         for _ in &graph.nodes {
@@ -39,7 +40,7 @@ impl<'a> Dataflow<'a> {
         &self.graph.nodes[id]
     }
 
-    /// A node's place in `order`.
+    /// A node's index in `order`.
     pub fn rank(&self, id: NodeId) -> Option<usize> {
         self.order.get_index_of(&id)
     }
@@ -64,7 +65,7 @@ impl<'a> Dataflow<'a> {
         matches!(self.node(node).kind, Kind::Filter { count } if count == array).then_some(node)
     }
 
-    /// The `Filter` in the same region over whose results a node ranges.
+    /// The `Filter` whose count is the node's one extent, if both lie in the same region.
     pub fn filter_of(&self, node: NodeId) -> Option<NodeId> {
         let [extent] = self.node(node).shape[..] else { return None };
         self.counted_filter(extent).filter(|&filter| self.owner(filter) == self.owner(node))
@@ -115,7 +116,8 @@ impl<'a> Dataflow<'a> {
     }
 
     fn add_edge(&mut self, producer: NodeId, mut reader: NodeId, mut access: Access) {
-        // What a region gives is read by its owner, so there the reader lies outside.
+        // A read from inside a region counts as a read by its owner. The exception is the owner's own read of what its
+        // region gives, where the reader already lies outside.
         while self.owner(reader) != self.owner(producer) && self.owner(producer) != Some(reader) {
             let Some(owner) = self.owner(reader) else { return };
             reader = owner;

@@ -25,7 +25,7 @@ pub struct Explanation {
 struct Work {
     name: String,
     space: String,
-    /// Its skeletons, such as `scan` and `compact`.
+    /// The parallel patterns in the kernel, such as `scan` and `compact`.
     does: Vec<&'static str>,
     nodes: Vec<String>,
     reads: Vec<String>,
@@ -177,7 +177,7 @@ struct Drawing<'a> {
 }
 
 impl<'a> Drawing<'a> {
-    /// Their numbers. An array is drawn in the frame that first names it.
+    /// Draws the arrays that are not drawn yet, in the current frame, and gives the numbers of all.
     fn arrays(&mut self, names: &'a [String]) -> Vec<usize> {
         let number = |name| {
             let (number, is_new) = self.arrays.insert_full(name);

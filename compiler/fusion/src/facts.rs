@@ -1,4 +1,6 @@
-//! What it takes to compute a node's element inside a kernel, together with all that is inlined into it.
+//! Analyses what it takes to compute a node's element inside a kernel, together with all that is inlined into it: its
+//! cost, its prefixes and the order in which the kernel must walk its space. Where a producer's needs conflict with its
+//! reader's, this module tells `placement` to store the producer.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::BitAnd;
@@ -13,16 +15,16 @@ use crate::placement::{Placement, Reason};
 pub const CHEAP: u64 = 48;
 /// The cost of an element that loops or depends on other elements.
 const COSTLY: u64 = 10_000;
-/// Each look-back adds a wait and keeps more values in registers.
+/// The most prefixes in one kernel. Each adds a look-back wait and keeps more values in registers.
 const MOST_PREFIXES: usize = 4;
 /// The longest chain of nodes in one kernel. LLVM's time grows faster than a kernel's length.
 const MOST_DEPTH: u32 = 1024;
 
-/// The ways in which a kernel may walk its space.
+/// The set of orders in which a kernel may walk its space. Nodes can share a kernel only if their sets intersect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Walks {
     ways: u8,
-    /// If it must go by segments: their offsets, and the extent that those cut.
+    /// If the kernel must walk by segments, their offsets and the extent that they divide.
     segments: Option<(ArrayId, SizeId)>,
 }
 
@@ -60,42 +62,45 @@ impl BitAnd for Walks {
     }
 }
 
-/// Scans, and filters whose results must be numbered.
+/// The nodes that need a prefix: scans, and filters whose results' positions are used.
 #[derive(Clone, Debug, Default)]
 pub struct Prefixes(pub BTreeSet<NodeId>);
 
 impl Prefixes {
-    pub fn has_room_for(&self, other: &Self) -> bool {
+    pub fn can_merge_with(&self, other: &Self) -> bool {
         other.0.is_subset(&self.0) || self.0.union(&other.0).count() <= MOST_PREFIXES
     }
 }
 
+/// What a kernel needs in order to compute one node, with all that is inlined into it.
 #[derive(Clone, Debug)]
 pub struct Facts {
     pub walks: Walks,
-    /// For one element, without the folds of its row.
+    /// The rough number of instructions for one element, not counting the folds that its whole row shares.
     pub cost: u64,
     pub prefixes: Prefixes,
     /// The longest chain of folds along an axis.
     pub folds: u32,
     /// The longest chain of nodes.
     depth: u32,
-    /// The `Filter` behind whose mask `element` runs.
-    pub behind: Option<NodeId>,
-    /// It holds a whole scan, a filter or a fold of segments, so only a kernel that walks its own space can compute it.
-    pub bound: bool,
-    /// The inner space that it is computed in, if it needs a fold of its own row or holds a scan along an axis.
+    /// The `Filter` under whose mask `element` runs.
+    pub masked_by: Option<NodeId>,
+    /// Whether the node includes a whole scan, a filter or a fold of segments. Its elements then cannot be computed at
+    /// arbitrary indices, but only by a kernel that walks the node's own space.
+    pub needs_own_space: bool,
+    /// The inner space in which the node is computed, if it needs a fold of its own row or includes a scan along an
+    /// axis.
     pub pass: Option<Pass>,
-    /// Whether it is the latter.
+    /// Whether the node includes a scan along an axis.
     pub scans_lines: bool,
-    /// The length of long rows that it folds or lies in.
+    /// The length of the long rows that the node folds, or is computed along.
     pub row_length: Option<SizeId>,
-    /// Whether its position matters. Behind a mask that takes a prefix.
+    /// Whether the node uses its own position. After a filter, finding that position takes a prefix.
     pub indexed: bool,
-    /// It loads an array as large as its own space.
+    /// Whether the node loads an array as large as its own space.
     pub loads_contiguously: bool,
     pub may_fail: bool,
-    /// The producers that it cannot compute for itself. Placement stores those in its next round.
+    /// The producers that cannot be inlined into the node. Placement stores those in its next round.
     pub must_store: Vec<(NodeId, Reason)>,
 }
 
@@ -106,13 +111,13 @@ impl Facts {
 }
 
 impl Placement<'_> {
-    /// For a kernel at `level`.
+    /// The facts of `node` when a kernel at `level` computes it.
     pub fn facts(&self, node: NodeId, level: u32) -> Facts {
         let level = self.distinct_level(node, level);
         if let Some(facts) = self.known.borrow().get(&(node, level)) {
             return facts.clone();
         }
-        let facts = crate::deeper(|| self.gather(node, level));
+        let facts = crate::deeper(|| self.infer_facts(node, level));
         self.known.borrow_mut().insert((node, level), facts.clone());
         facts
     }
@@ -150,7 +155,7 @@ impl Placement<'_> {
             _ if pass.is_some() => Walks::SHARED,
             Kind::Scan(scan) if scan.reverse => Walks::BACKWARD,
             Kind::Scan(_) => Walks::FORWARD,
-            // It shares its kernel with no other node.
+            // A recurrence shares its kernel with no other node.
             Kind::Recurrence { .. } => Walks::NONE,
             Kind::Fold { segments: Some(segments), .. } => {
                 Walks { segments: Some((segments.offsets, node.shape[0])), ..Walks::RAGGED }
@@ -159,11 +164,11 @@ impl Placement<'_> {
             Kind::Fold { axis: None, combiner, .. } if !combiner.commutative => Walks::ORDERED,
             _ => Walks::ANY,
         };
-        let bound = is_scan && own_pass.is_none() || walks.is_ragged();
+        let needs_own_space = is_scan && own_pass.is_none() || walks.is_ragged();
         let folds_long = walks == Walks::SHARED && pass.is_none();
-        let costly = is_scan || bound || folds_long || functions.iter().any(|function| function.body.loops());
+        let costly = is_scan || needs_own_space || folds_long || functions.iter().any(|function| function.body.loops());
         let loads = |op: &&Op| match **op {
-            Op::Current(array) => symbols.arrays[array].node.is_none_or(|node| !self.is_beside(node, id)),
+            Op::Current(array) => symbols.arrays[array].node.is_none_or(|node| !self.in_same_region(node, id)),
             _ => false,
         };
         let loads_contiguously = node.element.body.ops().iter().any(loads);
@@ -173,8 +178,8 @@ impl Placement<'_> {
             prefixes: Prefixes(is_scan.then_some(id).into_iter().collect()),
             folds: 0,
             depth: 1,
-            behind: None,
-            bound: bound || matches!(node.kind, Kind::Filter { .. }),
+            masked_by: None,
+            needs_own_space: needs_own_space || matches!(node.kind, Kind::Filter { .. }),
             pass,
             scans_lines: own_pass.is_some(),
             row_length: None,
@@ -185,11 +190,11 @@ impl Placement<'_> {
         }
     }
 
-    fn gather(&self, id: NodeId, level: u32) -> Facts {
+    fn infer_facts(&self, id: NodeId, level: u32) -> Facts {
         let node = self.dataflow.node(id);
         let axis = if let Kind::Fold { axis, .. } = node.kind { axis } else { None };
         let mut facts = self.own_facts(id);
-        let mut bound_producers = Vec::new();
+        let mut own_space_producers = Vec::new();
         for (producer, access) in self.dataflow.producers(id) {
             if !self.is_inlined(producer, access, level) {
                 facts.loads_contiguously |= access == Access::Current;
@@ -213,21 +218,21 @@ impl Placement<'_> {
                 }
                 Access::Current => {
                     let is_filter = matches!(self.dataflow.node(producer).kind, Kind::Filter { .. });
-                    facts.behind = facts.behind.or(if is_filter { Some(producer) } else { theirs.behind });
+                    facts.masked_by = facts.masked_by.or(if is_filter { Some(producer) } else { theirs.masked_by });
                     facts.indexed |= theirs.indexed && !is_filter;
                     facts.prefixes.0.extend(theirs.prefixes.0);
                     facts.walks = facts.walks & theirs.walks;
-                    facts.bound |= theirs.bound;
+                    facts.needs_own_space |= theirs.needs_own_space;
                     facts.pass = facts.pass.or(theirs.pass);
                     facts.scans_lines |= theirs.scans_lines;
                     facts.loads_contiguously |= theirs.loads_contiguously;
                     facts.row_length = facts.row_length.or(theirs.row_length);
-                    bound_producers.extend(theirs.bound.then_some(producer));
+                    own_space_producers.extend(theirs.needs_own_space.then_some(producer));
                 }
                 _ => facts.loads_contiguously |= access == Access::Once && theirs.loads_contiguously,
             }
         }
-        facts.prefixes.0.extend(facts.behind.filter(|_| facts.indexed));
+        facts.prefixes.0.extend(facts.masked_by.filter(|_| facts.indexed));
         if let Some(pass) = facts.pass.or(Pass::of(node)) {
             facts.row_length = node.shape.last().copied().filter(|_| pass == Pass::by_rows(node) && facts.is_shared());
         }
@@ -236,9 +241,9 @@ impl Placement<'_> {
             (facts.pass, facts.scans_lines) = (None, false);
         }
 
-        let is_masked = facts.behind.is_some() || matches!(node.kind, Kind::Filter { .. });
+        let is_masked = facts.masked_by.is_some() || matches!(node.kind, Kind::Filter { .. });
         let compacts = is_masked && self.is_stored_at(id, level) && self.can_be_inlined(id);
-        if compacts || facts.behind.is_some() && facts.indexed {
+        if compacts || facts.masked_by.is_some() && facts.indexed {
             if facts.walks.allows(Walks::FORWARD) {
                 facts.walks = Walks::FORWARD;
             } else {
@@ -247,7 +252,7 @@ impl Placement<'_> {
                     self.is_inlined(producer, access, level) && !walks().allows(Walks::FORWARD)
                 });
                 let unfit: Vec<_> = unfit.map(|(producer, _)| producer).collect();
-                let culprits = if unfit.is_empty() { bound_producers } else { unfit };
+                let culprits = if unfit.is_empty() { own_space_producers } else { unfit };
                 facts.must_store.extend(culprits.into_iter().map(|producer| (producer, Reason::OtherOrder(id))));
             }
         }
@@ -269,41 +274,41 @@ impl Placement<'_> {
         }
         let can_follow = |pass: Pass| pass.suits(node) && ours.pass.is_none_or(|own| own == pass);
         if access == Access::Row && self.joins_row(reader, producer) {
-            let is_free = !theirs.bound && theirs.pass.is_none();
+            let is_free = !theirs.needs_own_space && theirs.pass.is_none();
             let fits = is_free && can_follow(Pass::by_rows(node)) && ours.walks.allows(Walks::SHARED);
             return (!fits).then_some(Reason::Indexed(reader));
         }
         if access != Access::Current {
-            // A sparse product lives on its gathers: it can afford no second one.
+            // A sparse product is limited by its gathers, and inlining a producer that loads could add further ones.
             let gathers = theirs.loads_contiguously && node.segments().is_some();
             return (gathers
-                || theirs.bound
+                || theirs.needs_own_space
                 || theirs.is_shared()
                 || !self.is_worth_repeating(producer, theirs, access))
             .then_some(Reason::Indexed(reader));
         }
-        // A forward scan can stop early.
+        // A reader of only the first elements of a forward scan can inline it, since the scan can stop early.
         let is_cut_short = node.shape.len() == 1
             && theirs.walks == Walks::FORWARD
-            && theirs.behind.is_none()
+            && theirs.masked_by.is_none()
             && !self.is_stored(producer)
             && self.dataflow.filter_of(reader).is_none()
             && !matches!(self.dataflow.node(producer).kind, Kind::Filter { .. });
         let same_space = self.result_shape(producer) == node.shape || is_cut_short;
-        let has_room = ours.prefixes.has_room_for(&theirs.prefixes);
+        let prefixes_fit = ours.prefixes.can_merge_with(&theirs.prefixes);
         let fits = match (Pass::of(node), theirs.pass) {
-            (_, Some(pass)) => can_follow(pass) && has_room && (same_space || !theirs.scans_lines),
-            // A fold within a fold is left to one thread, which reads a long row of memory badly.
-            // A scan has too few threads even for one that reads none.
+            (_, Some(pass)) => can_follow(pass) && prefixes_fit && (same_space || !theirs.scans_lines),
+            // A fold within a fold is left to one thread, whose loads along a row would not coalesce. A scan of lines
+            // has too few threads to inline a fold at all, even one that loads nothing.
             (Some(_), None) => {
-                !theirs.bound && (!theirs.is_shared() || !theirs.loads_contiguously && !ours.scans_lines)
+                !theirs.needs_own_space && (!theirs.is_shared() || !theirs.loads_contiguously && !ours.scans_lines)
             }
-            (None, None) => (same_space || !theirs.bound) && has_room,
+            (None, None) => (same_space || !theirs.needs_own_space) && prefixes_fit,
         };
         (!fits || !ours.walks.allows(theirs.walks)).then_some(Reason::OtherOrder(reader))
     }
 
-    /// Whether computing `producer` at the positions that a reader picks beats storing it.
+    /// Whether computing `producer` at each position that a reader gathers is cheaper than storing it.
     fn is_worth_repeating(&self, producer: NodeId, facts: &Facts, access: Access) -> bool {
         if self.result_shape(producer).is_empty() {
             return facts.cost <= CHEAP && !facts.may_fail;
@@ -312,8 +317,8 @@ impl Placement<'_> {
             return facts.cost <= CHEAP / 8;
         }
         let readers: Vec<_> = self.dataflow.readers(producer).map(|(_, access)| access).collect();
-        let picks = readers.iter().filter(|&&access| access != Access::Current).count() as u64;
-        let again = picks - 1 + u64::from(readers.contains(&Access::Current) || self.is_stored(producer));
+        let gathers = readers.iter().filter(|&&access| access != Access::Current).count() as u64;
+        let again = gathers - 1 + u64::from(readers.contains(&Access::Current) || self.is_stored(producer));
         facts.cost.saturating_mul(again) <= 2 * CHEAP
     }
 

@@ -1,4 +1,5 @@
-//! Shares out what must be stored among kernels: one for each level and space, up to a budget of registers.
+//! Horizontal fusion: divides the nodes that must be stored into groups, each of which becomes one kernel. Nodes of the
+//! same region, level and index space share a group, up to a budget of registers.
 
 use std::collections::HashMap;
 
@@ -8,11 +9,12 @@ use crate::Fusion;
 use crate::facts::{Facts, Prefixes, Walks};
 use crate::placement::Placement;
 
-/// The leaves that one kernel may produce for unrelated targets.
+/// The most leaves that one kernel may produce for unrelated targets.
 const MOST_LEAVES: usize = 32;
-/// The kernels that are asked to take a target.
+/// How many existing groups are tried for a target before it gets a new one.
 pub const MOST_CANDIDATES: usize = 4;
 
+/// Something that a kernel must write to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Results(NodeId),
@@ -27,7 +29,7 @@ impl Target {
     }
 }
 
-/// The makings of one kernel.
+/// The targets of one kernel, and what they require of it.
 #[derive(Clone, Debug)]
 pub struct Group {
     pub owner: Option<NodeId>,
@@ -36,26 +38,30 @@ pub struct Group {
     pub level: u32,
     pub shape: Vec<SizeId>,
     pub walks: Walks,
-    /// The length of rows that it folds.
+    /// The length of the rows that the kernel folds.
     pub row_length: Option<SizeId>,
     pub targets: Vec<Target>,
-    /// It scatters into a blank of its own level, so it comes after the groups that do not.
-    pub is_late: bool,
+    /// Whether the group has a scatter whose initial value (its `into`) is computed at this same level. The group must
+    /// then be launched after the one that writes that value, and cannot merge with it.
+    pub follows_initial_value: bool,
+    /// Whether the group writes the initial value of some scatter.
     has_initial_value: bool,
     leaves: usize,
     prefixes: Prefixes,
 }
 
 impl Group {
+    /// Whether `other` can join this group's kernel.
     pub fn takes(&self, other: &Self) -> bool {
-        // A scan of lines limits the threads of its kernel, and fixes the way in which they lie.
+        // A scan of lines limits its kernel's number of threads and fixes their layout, so the row lengths must agree.
         let scans_lines = !self.prefixes.0.is_empty() || !other.prefixes.0.is_empty();
         let are_shared = self.walks == Walks::SHARED && other.walks == Walks::SHARED;
         self.walks.allows(other.walks)
             && !(are_shared && scans_lines && self.row_length != other.row_length)
-            && !((self.is_late || other.is_late) && (self.has_initial_value || other.has_initial_value))
+            && !((self.follows_initial_value || other.follows_initial_value)
+                && (self.has_initial_value || other.has_initial_value))
             && self.leaves + other.leaves <= MOST_LEAVES
-            && self.prefixes.has_room_for(&other.prefixes)
+            && self.prefixes.can_merge_with(&other.prefixes)
     }
 }
 
@@ -68,17 +74,18 @@ impl Placement<'_> {
             let Some(group) = self.group_of(node, region) else { continue };
             let candidates = by_space.entry((region, group.level, group.shape.clone())).or_default();
             // Looking only at the newest keeps this linear.
-            let host = candidates.iter().rev().take(MOST_CANDIDATES).find(|&&host| groups[host].takes(&group));
-            match host.filter(|_| self.fusion == Fusion::On) {
-                Some(&host) => {
-                    let host = &mut groups[host];
-                    host.walks = host.walks & group.walks;
-                    host.row_length = host.row_length.or(group.row_length);
-                    host.is_late |= group.is_late;
-                    host.has_initial_value |= group.has_initial_value;
-                    host.leaves += group.leaves;
-                    host.prefixes.0.extend(group.prefixes.0);
-                    host.targets.extend(group.targets);
+            let candidate =
+                candidates.iter().rev().take(MOST_CANDIDATES).find(|&&candidate| groups[candidate].takes(&group));
+            match candidate.filter(|_| self.fusion == Fusion::On) {
+                Some(&candidate) => {
+                    let candidate = &mut groups[candidate];
+                    candidate.walks = candidate.walks & group.walks;
+                    candidate.row_length = candidate.row_length.or(group.row_length);
+                    candidate.follows_initial_value |= group.follows_initial_value;
+                    candidate.has_initial_value |= group.has_initial_value;
+                    candidate.leaves += group.leaves;
+                    candidate.prefixes.0.extend(group.prefixes.0);
+                    candidate.targets.extend(group.targets);
                 }
                 None => {
                     candidates.push(groups.len());
@@ -98,7 +105,8 @@ impl Placement<'_> {
         regions.flat_map(|(region, nodes)| nodes.iter().map(move |&node| (region, node))).collect()
     }
 
-    /// A node that ranges over a filter's results may have to do so without the mask.
+    /// Marks the filters whose count must be stored: those whose results are compacted, and those whose count is the
+    /// extent of a node that does not run under their mask.
     fn count_filters_in_use(&mut self) {
         for &node in &self.dataflow.order {
             let is_filter = matches!(self.dataflow.node(node).kind, Kind::Filter { .. });
@@ -107,7 +115,7 @@ impl Placement<'_> {
             }
             let Some(filter) = self.dataflow.filter_of(node) else { continue };
             let compacted = self.is_stored(node) && self.can_be_inlined(node) && !is_filter;
-            if compacted || self.facts(node, self.levels[&node]).behind.is_none() || self.is_stored(filter) {
+            if compacted || self.facts(node, self.levels[&node]).masked_by.is_none() || self.is_stored(filter) {
                 self.counted.insert(filter);
             }
         }
@@ -125,7 +133,7 @@ impl Placement<'_> {
         }
         let facts = self.facts(id, level);
         let mut root = id;
-        while let Some(filter) = self.facts(root, level).behind {
+        while let Some(filter) = self.facts(root, level).masked_by {
             root = filter;
         }
         let mut shape = self.dataflow.node(root).shape.clone();
@@ -137,8 +145,8 @@ impl Placement<'_> {
         }
         let (owner, walks, leaves) = (self.dataflow.owner(id), facts.walks, node.results.len());
         let is_initial_value_at_this_level =
-            |(from, _)| self.is_beside(from, id) && self.levels[&from] == level && self.is_initial_value(from);
-        let (is_late, has_initial_value) =
+            |(from, _)| self.in_same_region(from, id) && self.levels[&from] == level && self.is_initial_value(from);
+        let (follows_initial_value, has_initial_value) =
             (self.dataflow.producers(id).any(is_initial_value_at_this_level), self.is_initial_value(id));
         let Facts { prefixes, row_length, .. } = facts;
         Some(Group {
@@ -149,7 +157,7 @@ impl Placement<'_> {
             walks,
             row_length,
             targets,
-            is_late,
+            follows_initial_value,
             has_initial_value,
             leaves,
             prefixes,

@@ -49,7 +49,7 @@ impl Updates<'_> {
         }
     }
 
-    /// The long arrays from an earlier round or update that a node, or any within it, scatters into.
+    /// The long arrays that a node, or any within it, scatters into, and that come from an earlier round or update.
     fn updated(&self, id: NodeId) -> BTreeSet<ArrayId> {
         let Graph { symbols, nodes, .. } = &*self.graph;
         let is_state = |&array: &ArrayId| {
@@ -116,7 +116,7 @@ impl Updates<'_> {
         id
     }
 
-    /// Moves `writer` behind all readers of what it updates, unless one of them makes a copy necessary or as cheap.
+    /// Moves `writer` after all readers of what it updates, unless one of them makes a copy necessary or just as cheap.
     fn order_readers(&mut self, region: &mut Region, writer: NodeId) {
         let arrays = self.updated(writer);
         if arrays.is_empty() {
@@ -134,7 +134,7 @@ impl Updates<'_> {
         }
     }
 
-    /// A node and those of its region that must come after it. A check holds back all that follows it.
+    /// A node and those of its region that must come after it. All nodes that follow a dependent `Require` count too.
     fn dependents(&self, region: &Region, first: NodeId) -> HashSet<NodeId> {
         let dataflow = Dataflow::new(self.graph, &region.nodes, &self.order);
         let (mut dependents, mut is_behind_check) = (HashSet::from([first]), false);

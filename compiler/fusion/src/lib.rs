@@ -1,4 +1,8 @@
-//! Groups the nodes of a core graph into kernels, orders them and gives them memory. It knows nothing of LLVM.
+//! Groups the nodes of a core graph into kernels, orders them and gives them memory. It knows nothing of LLVM or of the
+//! target.
+//!
+//! [`fuse`] lists the passes. The central decision is in `placement`: each node is either *inlined*, that is, computed
+//! inside the kernels that read it, or *stored* in memory.
 
 mod access;
 mod dataflow;
@@ -36,7 +40,7 @@ pub fn fuse(graph: &Graph, fusion: Fusion) -> Schedule {
     schedule
 }
 
-/// Runs one level of a recursion along a chain of nodes, which may be of any length.
+/// Runs one level of a recursion, growing the stack if needed, because a chain of nodes may be of any length.
 fn deeper<T>(level: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(1 << 20, 16 << 20, level)
 }

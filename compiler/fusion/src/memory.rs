@@ -1,4 +1,5 @@
-//! Frees each array after its last use, which is also what lets a scatter work in place.
+//! Inserts a `Free` after each array's last use, by a backward liveness analysis. This is also what lets a scatter work
+//! in place: once its `into` is freed, nothing else shares that memory and `Own` need not copy it.
 
 use std::collections::BTreeSet;
 
@@ -15,12 +16,13 @@ pub fn insert_frees(schedule: &mut Schedule) {
 struct Memory<'a>(&'a Schedule);
 
 impl Memory<'_> {
-    /// `live` comes as what is needed after the steps, and leaves as what is needed before them.
+    /// Inserts the frees. On entry `live` holds the arrays needed after the steps, and on return those needed before
+    /// them.
     fn steps(&self, steps: Vec<Step>, live: &mut Arrays) -> Vec<Step> {
         let mut reversed = Vec::new();
         for mut step in steps.into_iter().rev() {
             let (needs, defines) = self.effects(std::slice::from_ref(&step));
-            // Each branch of an `If` frees for itself, so that a scatter there can take an array over.
+            // Each branch of an `If` has its own frees, so that a scatter there can update an array in place.
             let mut touched = if let Step::If { .. } = step { Arrays::new() } else { needs.clone() };
             touched.extend(step.defines());
             reversed.extend(self.frees(&touched - live));

@@ -1,4 +1,5 @@
-//! One walk of an inner space along an axis, in which a kernel computes what needs other elements of the same line.
+//! A *pass* is one loop along an axis, inside a kernel. Folds and scans along that axis, and the maps that use them,
+//! can share a pass if they go in the same direction.
 
 use gc_ir::{Kind, Node};
 
@@ -13,12 +14,12 @@ impl Pass {
         Self { axis, reverse: false }
     }
 
-    /// Through the rows of a node that has any.
+    /// The forward pass along a node's last axis.
     pub fn by_rows(node: &Node) -> Self {
         Self::forward(node.shape.len().saturating_sub(1))
     }
 
-    /// That of a fold or a scan along an axis.
+    /// The pass that a fold or a scan along an axis needs.
     pub fn of(node: &Node) -> Option<Self> {
         match &node.kind {
             Kind::Fold { axis, .. } => axis.map(Self::forward),
@@ -27,7 +28,7 @@ impl Pass {
         }
     }
 
-    /// Whether a node can take its elements as this pass meets them.
+    /// Whether a node can consume its elements in the order in which this pass visits them.
     pub fn suits(self, node: &Node) -> bool {
         match &node.kind {
             Kind::Generate | Kind::Scatter(_) => true,

@@ -1,7 +1,8 @@
-//! Decides which nodes are stored, and at which level each can run.
+//! Decides which nodes are stored in memory and which are inlined into their readers, and at which level each can run.
 //!
-//! A node's level is the most barriers on any path to it. All nodes start inlined; each round stores those that cannot
-//! be, until a round finds none.
+//! A *barrier* is a stored node whose readers must wait for a later kernel. A node's *level* is the most barriers on
+//! any path to it, and kernels run in the order of their levels. All nodes start inlined. Each round stores those that
+//! cannot be, until a round finds none.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -20,7 +21,7 @@ use crate::sharing::Moves;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Output,
-    /// Its kind is never computed in a reader.
+    /// Its kind, such as a sort or a scatter, is never inlined.
     Whole,
     Unfused,
     Indexed(NodeId),
@@ -41,7 +42,7 @@ impl Reason {
             Self::Whole => "it is complete only when all its elements are done".into(),
             Self::Unfused => "fusion is off".into(),
             Self::Indexed(reader) => {
-                format!("`{}` picks its elements, and they cost more than a load", name(reader))
+                format!("`{}` gathers its elements, and they cost more than a load", name(reader))
             }
             Self::OtherOrder(reader) => format!("`{}` cannot walk it in the same pass", name(reader)),
             Self::Operand(reader) => format!("`{}` takes it from memory", name(reader)),
@@ -61,8 +62,9 @@ pub struct Placement<'a> {
     pub barriers: HashSet<NodeId>,
     /// Filters whose count is needed.
     pub counted: BTreeSet<NodeId>,
-    /// Nodes that may be computed row by row, and those that hold a fold along an axis.
+    /// Nodes that may be computed row by row, in the kernel that folds their rows.
     pub row_readers: HashSet<NodeId>,
+    /// Folds along an axis, and the maps of their results.
     folded: HashSet<NodeId>,
     pub levels: HashMap<NodeId, u32>,
     pub moves: Moves,
@@ -71,19 +73,19 @@ pub struct Placement<'a> {
 }
 
 impl<'a> Placement<'a> {
-    /// `rows` lets folds of a row share a kernel with the maps that use them.
+    /// With `rows`, a fold of each row may share a kernel with the maps that use it, as in a softmax.
     pub fn new(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool) -> Self {
         let first = Self::settle(dataflow, fusion, rows, Moves::default());
         let moves = first.moves_to_share();
-        if moves.floors.is_empty() || fusion == Fusion::Off {
+        if moves.min_levels.is_empty() || fusion == Fusion::Off {
             return first;
         }
         let moved = Self::settle(dataflow, fusion, rows, moves);
         if moved.groups.len() < first.groups.len() && moved.stored.len() <= first.stored.len() { moved } else { first }
     }
 
-    /// A node may have been stored for the cost of one that was then stored too. So it starts again from those that are
-    /// costly still.
+    /// Runs the rounds to a fixed point. A node may have been stored for the cost of a producer that was later stored
+    /// too. In that case the rounds run once more, starting with only the nodes that are still costly.
     fn settle(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool, moves: Moves) -> Self {
         let first = Self::settle_from(dataflow, fusion, rows, moves, Vec::new());
         let for_cost = first.stored.iter().filter(|(_, reason)| **reason == Reason::Costly).map(|(&node, _)| node);
@@ -128,11 +130,11 @@ impl<'a> Placement<'a> {
     }
 
     /// Whether two nodes lie in one region.
-    pub fn is_beside(&self, a: NodeId, b: NodeId) -> bool {
+    pub fn in_same_region(&self, a: NodeId, b: NodeId) -> bool {
         self.dataflow.owner(a) == self.dataflow.owner(b)
     }
 
-    /// Whether an element of the node can be computed apart from the whole.
+    /// Whether the node is of a kind whose elements a reader's kernel can compute.
     pub fn can_be_inlined(&self, node: NodeId) -> bool {
         matches!(
             self.dataflow.node(node).kind,
@@ -149,7 +151,8 @@ impl<'a> Placement<'a> {
         matches!(access, Access::Size | Access::Stored | Access::Precedes) || self.barriers.contains(&producer)
     }
 
-    /// Whether a node only gives scatters their start. They follow it within its level, and so stay with their siblings.
+    /// Whether a node is read only as the initial value (`into`) of scatters. It then adds no level: the scatters run
+    /// after it within its level, so they can still share a kernel with the other readers of their input.
     pub fn is_initial_value(&self, node: NodeId) -> bool {
         let is_start =
             |(reader, access)| access == Access::Stored && matches!(self.dataflow.node(reader).kind, Kind::Scatter(_));
@@ -157,6 +160,7 @@ impl<'a> Placement<'a> {
         matches!(self.dataflow.node(node).kind, Kind::Generate) && readers.peek().is_some() && readers.all(is_start)
     }
 
+    /// Whether `reader` can be computed row by row in the kernel that folds those rows for `producer`.
     pub fn joins_row(&self, reader: NodeId, producer: NodeId) -> bool {
         self.row_readers.contains(&reader) && self.folded.contains(&producer)
     }
@@ -249,13 +253,13 @@ impl<'a> Placement<'a> {
         let mut gates: HashMap<Option<NodeId>, u32> = HashMap::new();
         for &node in &dataflow.order {
             let gate = gates.entry(dataflow.owner(node)).or_default();
-            let producers = dataflow.producers(node).filter(|&(producer, _)| self.is_beside(producer, node));
+            let producers = dataflow.producers(node).filter(|&(producer, _)| self.in_same_region(producer, node));
             let after = |(producer, access): (NodeId, Access)| {
                 let waits = self.waits_for(producer, access) && !self.is_initial_value(producer);
                 self.levels[&producer] + u32::from(waits)
             };
-            let mut level = producers.map(after).chain(self.moves.floors.get(&node).copied()).fold(*gate, u32::max);
-            if let Some(filter) = dataflow.filter_of(node).filter(|_| self.facts(node, level).behind.is_none()) {
+            let mut level = producers.map(after).chain(self.moves.min_levels.get(&node).copied()).fold(*gate, u32::max);
+            if let Some(filter) = dataflow.filter_of(node).filter(|_| self.facts(node, level).masked_by.is_none()) {
                 level = level.max(self.levels[&filter] + 1);
             }
             if self.is_gate(node) {
@@ -266,7 +270,8 @@ impl<'a> Placement<'a> {
         }
     }
 
-    /// Code behind a mask does not wait for the count, so a check of a count holds back all that follows it.
+    /// Whether all later nodes of the region must wait for this check. That includes any check of a filter's count,
+    /// because code under the filter's mask would otherwise run before the count is known.
     fn is_gate(&self, node: NodeId) -> bool {
         let Kind::Require { condition, gate, .. } = self.dataflow.node(node).kind else { return false };
         let is_filter = |&producer: &NodeId| matches!(self.dataflow.node(producer).kind, Kind::Filter { .. });

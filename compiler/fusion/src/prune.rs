@@ -1,4 +1,5 @@
-//! Drops the nodes, and the leaves of nodes, that no output and no check needs.
+//! Dead-code elimination on the core graph: drops the nodes, and the leaves of nodes, that no output and no check
+//! needs.
 
 use std::collections::HashSet;
 
@@ -83,7 +84,8 @@ impl Pruner {
                 self.need_sizes([*again]);
                 self.region(body);
             }
-            // Its kernel stores only the leaves that are needed, and drops the state that those do not depend on.
+            // A recurrence is pruned later: its kernel stores only the needed leaves, and drops the state that those do
+            // not use.
             Kind::Recurrence { .. } => return,
             Kind::Generate | Kind::Filter { .. } | Kind::Require { .. } => {}
         }

@@ -1,4 +1,5 @@
-//! Finds the costly nodes that would be computed more than once, by following each kernel's targets back to their sources.
+//! Finds the costly nodes that inlining would compute more than once, and stores them. It follows each kernel's targets
+//! enclosing through their inlined producers, and counts the locations at which each is computed.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,10 +12,11 @@ use crate::facts::CHEAP;
 use crate::pass::Pass;
 use crate::placement::{Placement, Reason};
 
-/// What one kernel may spend on computing an element again. To store it would split the kernel too.
+/// The most instructions that one kernel may spend on recomputing an element. The limit is high, because storing the
+/// element would split the kernel too.
 const MOST_WASTE: u64 = 8 * CHEAP;
 
-/// Where a node's elements are computed: a kernel, and in it the top or a scope that was taken on the way.
+/// Where a node's elements are computed: in which kernel, and in which scope of it (`None` for the top).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Location {
     kernel: usize,
@@ -23,28 +25,28 @@ struct Location {
 
 #[derive(PartialEq, Eq, Hash)]
 enum Scope<'a> {
-    /// Into an inner space. Folds that follow equally many others share one, and the row's sinks share the last.
+    /// An inner space. Folds that follow equally many other folds share one, and the row's sinks share the last.
     Pass { shape: &'a [SizeId], pass: Pass, folds: Option<u32> },
-    /// To the indices of one of a reader's reads.
+    /// The indices of one of a reader's gathers.
     Gather { reader: NodeId, read: usize },
 }
 
-/// Each scope, with the location that it starts from.
+/// All scopes, each with the location that encloses it.
 #[derive(Default)]
 struct Scopes<'a>(IndexSet<(Location, Scope<'a>)>);
 
 impl<'a> Scopes<'a> {
-    fn take(&mut self, from: Location, scope: Scope<'a>) -> Location {
+    fn enter(&mut self, from: Location, scope: Scope<'a>) -> Location {
         Location { scope: Some(self.0.insert_full((from, scope)).0), ..from }
     }
 
-    fn back(&self, location: Location) -> Location {
+    fn enclosing(&self, location: Location) -> Location {
         location.scope.map_or(location, |scope| self.0[scope].0)
     }
 }
 
 impl<'a> Placement<'a> {
-    /// Whether it found any.
+    /// Stores the costly nodes that would be computed repeatedly. Gives whether there were any.
     pub fn store_what_is_repeated(&mut self) -> bool {
         let mut scopes = Scopes::default();
         let mut locations = self.locations_of_targets(&mut scopes);
@@ -70,7 +72,8 @@ impl<'a> Placement<'a> {
         let within_kernels = cost.saturating_mul((locations.len() - kernels) as u64) > MOST_WASTE;
         let is_wasteful = within_kernels || kernels > 1 && cost > CHEAP;
         if is_wasteful {
-            // At first the readers of its own level still compute it: they may all be in the kernel that stores it.
+            // The node becomes a barrier only if storing it did not help. Until then the readers of its own level still
+            // inline it, since they may all be in the kernel that stores it.
             self.barriers.extend((within_kernels || self.is_stored(node)).then_some(node));
             self.stored.entry(node).or_insert(Reason::Costly);
         }
@@ -83,7 +86,7 @@ impl<'a> Placement<'a> {
             for node in group.targets.iter().map(|target| target.node()) {
                 let (mut location, shape) = (Location { kernel, scope: None }, &self.dataflow.node(node).shape);
                 if let Some(pass) = self.facts(node, group.level).pass {
-                    location = scopes.take(location, Scope::Pass { shape, pass, folds: None });
+                    location = scopes.enter(location, Scope::Pass { shape, pass, folds: None });
                 }
                 locations.entry(node).or_default().insert(location);
             }
@@ -91,7 +94,7 @@ impl<'a> Placement<'a> {
         locations
     }
 
-    /// What is computed for a reader at `location`, and where.
+    /// The producers that are inlined into a reader at `location`, and where each is computed.
     fn locations_of_producers(
         &self,
         reader: NodeId,
@@ -101,15 +104,15 @@ impl<'a> Placement<'a> {
         let (node, level) = (self.dataflow.node(reader), self.groups[location.kernel].level);
         if let Kind::Fold { axis: Some(axis), .. } = node.kind {
             let folds = Some(self.facts(reader, level).folds);
-            location = scopes.take(location, Scope::Pass { shape: &node.shape, pass: Pass::forward(axis), folds });
+            location = scopes.enter(location, Scope::Pass { shape: &node.shape, pass: Pass::forward(axis), folds });
         }
         let reads = self.dataflow.producers(reader).enumerate();
         let inlined = reads.filter(|&(_, (producer, access))| self.is_inlined(producer, access, level));
         let locate = |(read, (producer, access))| match access {
             _ if self.dataflow.node(producer).shape.is_empty() => (producer, Location { scope: None, ..location }),
             Access::Current => (producer, location),
-            Access::Row if self.joins_row(reader, producer) => (producer, scopes.back(location)),
-            _ => (producer, scopes.take(location, Scope::Gather { reader, read })),
+            Access::Row if self.joins_row(reader, producer) => (producer, scopes.enclosing(location)),
+            _ => (producer, scopes.enter(location, Scope::Gather { reader, read })),
         };
         inlined.map(locate).collect()
     }

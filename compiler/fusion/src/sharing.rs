@@ -1,4 +1,6 @@
-//! Finds kernels that could join another over the same space, by waiting for it or by walking row by row as it does.
+//! Looks for kernels that could merge with another over the same space, either by being delayed to its level or by
+//! walking row by row as it does. `placement` then runs again with those moves, and keeps the result if it has fewer
+//! kernels.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,11 +11,11 @@ use crate::facts::Walks;
 use crate::groups::{Group, MOST_CANDIDATES};
 use crate::placement::Placement;
 
-/// Any of these leave a schedule correct.
+/// Constraints for the second run of placement. They affect only speed: any choice leaves the schedule correct.
 #[derive(Default)]
 pub struct Moves {
     /// The level before which a node is not to run.
-    pub floors: HashMap<NodeId, u32>,
+    pub min_levels: HashMap<NodeId, u32>,
     /// Nodes to compute row by row, though they need no fold of their row.
     pub into_rows: HashSet<NodeId>,
 }
@@ -23,26 +25,26 @@ impl Placement<'_> {
         let (due, changes) = (self.due_levels(), self.change_levels());
         let mut groups: Vec<_> = self.groups.iter().collect();
         groups.sort_by_key(|group| (group.level, group.row_length.is_some()));
-        let mut hosts: HashMap<_, Vec<&Group>> = HashMap::new();
+        let mut by_space: HashMap<_, Vec<&Group>> = HashMap::new();
         let mut moves = Moves::default();
         for group in groups.into_iter().rev() {
             let targets = || group.targets.iter().map(|target| target.node());
-            let needed = targets().flat_map(|node| self.readers_beside(node)).map(|reader| due[&reader]);
+            let needed = targets().flat_map(|node| self.readers_in_region(node)).map(|reader| due[&reader]);
             let limits = needed.chain(targets().map(|node| changes[&node]));
             let deadline = limits.filter(|&level| level > group.level).min().unwrap_or(u32::MAX);
             let fits_rows = group.walks == Walks::ANY && targets().all(|node| self.can_go_by_rows(node));
-            let fits = |host: &&&Group| {
-                let gains = if host.shape == group.shape { host.level > group.level } else { fits_rows };
-                gains && host.level < deadline && host.takes(group)
+            let fits = |other: &&&Group| {
+                let gains = if other.shape == group.shape { other.level > group.level } else { fits_rows };
+                gains && other.level < deadline && other.takes(group)
             };
-            let candidates = hosts.entry((group.region, group.shape.clone())).or_default();
-            if let Some(host) = candidates.iter().rev().take(MOST_CANDIDATES).find(fits) {
-                moves.floors.extend(targets().map(|node| (node, host.level)));
-                moves.into_rows.extend(targets().filter(|_| host.shape != group.shape));
+            let candidates = by_space.entry((group.region, group.shape.clone())).or_default();
+            if let Some(other) = candidates.iter().rev().take(MOST_CANDIDATES).find(fits) {
+                moves.min_levels.extend(targets().map(|node| (node, other.level)));
+                moves.into_rows.extend(targets().filter(|_| other.shape != group.shape));
             } else {
                 candidates.push(group);
                 if let Some(length) = group.row_length {
-                    hosts.entry((group.region, [&group.shape[..], &[length]].concat())).or_default().push(group);
+                    by_space.entry((group.region, [&group.shape[..], &[length]].concat())).or_default().push(group);
                 }
             }
         }
@@ -51,28 +53,29 @@ impl Placement<'_> {
 
     fn can_go_by_rows(&self, node: NodeId) -> bool {
         let is_axis_fold = matches!(self.dataflow.node(node).kind, Kind::Fold { axis: Some(_), .. });
-        self.row_readers.contains(&node) && !is_axis_fold && !self.facts(node, self.levels[&node]).bound
+        self.row_readers.contains(&node) && !is_axis_fold && !self.facts(node, self.levels[&node]).needs_own_space
     }
 
     /// The first level at which each node is computed.
     fn due_levels(&self) -> HashMap<NodeId, u32> {
         let mut due = HashMap::new();
         for &node in self.dataflow.order.iter().rev() {
-            let first = self.readers_beside(node).map(|reader| due[&reader]).min();
+            let first = self.readers_in_region(node).map(|reader| due[&reader]).min();
             let is_inlined = !self.is_stored(node) && !self.counted.contains(&node);
             due.insert(node, first.filter(|_| is_inlined).unwrap_or(self.levels[&node]));
         }
         due
     }
 
-    /// The first level at which an array that each node loads may be changed in place. To read it then would take a copy.
+    /// For each node, the first level at which an array that it loads may be changed in place. Delaying the node to
+    /// that level would force a copy of the array.
     fn change_levels(&self) -> HashMap<NodeId, u32> {
         let (mut handed_on, mut changes) = (HashMap::new(), HashMap::new());
         for &node in &self.dataflow.order {
             let takers = self.dataflow.readers(node).filter(|&(_, access)| access == Access::Stored);
-            let takers = takers.filter(|&(taker, _)| self.is_beside(taker, node) && !self.is_initial_value(node));
+            let takers = takers.filter(|&(taker, _)| self.in_same_region(taker, node) && !self.is_initial_value(node));
             handed_on.insert(node, takers.map(|(taker, _)| self.levels[&taker]).min().unwrap_or(u32::MAX));
-            let sources = self.dataflow.producers(node).filter(|&(producer, _)| self.is_beside(producer, node));
+            let sources = self.dataflow.producers(node).filter(|&(producer, _)| self.in_same_region(producer, node));
             let limits =
                 sources.map(|(producer, _)| if self.is_stored(producer) { &handed_on } else { &changes }[&producer]);
             changes.insert(node, limits.min().unwrap_or(u32::MAX));
@@ -80,7 +83,7 @@ impl Placement<'_> {
         changes
     }
 
-    fn readers_beside(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        self.dataflow.readers(node).map(|(reader, _)| reader).filter(move |&reader| self.is_beside(reader, node))
+    fn readers_in_region(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        self.dataflow.readers(node).map(|(reader, _)| reader).filter(move |&reader| self.in_same_region(reader, node))
     }
 }

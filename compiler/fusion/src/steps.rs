@@ -1,4 +1,5 @@
-//! Puts the kernels and the host's work in order, level by level.
+//! Turns a placement into the schedule's steps: it emits each group's kernel, allocates its outputs, and orders the
+//! kernels and the host's work level by level.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -10,7 +11,8 @@ use crate::emit;
 use crate::groups::Group;
 use crate::placement::Placement;
 
-/// A row is given to one block. That leaves most of a device idle if the rows are fewer than this, and longer.
+/// A kernel that is fused by rows gives each row to one block. That leaves most of a device idle if there are fewer
+/// than `FEW_ROWS` rows, each longer than `LONG_ROW`.
 const FEW_ROWS: i64 = 256;
 const LONG_ROW: i64 = 1 << 15;
 
@@ -27,7 +29,7 @@ pub fn schedule(dataflow: &Dataflow, fusion: Fusion) -> Schedule {
     schedule
 }
 
-/// Whether fusing by rows is the slower plan, if the inputs' sizes decide that.
+/// The run-time condition under which fusing by rows is the slower plan, or `None` if it never is.
 fn has_few_long_rows(placement: &Placement, symbols: &mut Symbols) -> Option<SizeId> {
     let mut condition = symbols.sizes.constant(0);
     for &node in &placement.dataflow.order {
@@ -46,7 +48,7 @@ fn has_few_long_rows(placement: &Placement, symbols: &mut Symbols) -> Option<Siz
     (symbols.sizes.as_constant(condition) != Some(0)).then_some(condition)
 }
 
-/// A device clears an array with no kernel of ours, but each costs as much as a launch.
+/// The most arrays that are zeroed by memsets in place of one kernel, since each memset costs as much as a launch.
 const MOST_CLEARS: usize = 2;
 
 fn stores_only_zeros(kernel: &Kernel) -> bool {
@@ -113,7 +115,7 @@ impl<'a> Scheduler<'a> {
             let phase = match self.placement.dataflow.node(node).kind {
                 Kind::Require { .. } => Phase::Check,
                 _ if let Some(group) = self.groups.get(&node) => {
-                    if group.is_late {
+                    if group.follows_initial_value {
                         Phase::LateKernel
                     } else {
                         Phase::Kernel
@@ -123,18 +125,18 @@ impl<'a> Scheduler<'a> {
             };
             by_level.entry((self.placement.levels[&node], phase)).or_default().push(node);
         }
-        let mut parts = vec![self.note_needs(last.into_iter().collect())];
+        let mut parts = vec![self.mark_needed(last.into_iter().collect())];
         for node in by_level.into_values().flatten().rev() {
             let steps = match self.groups.get(&node) {
                 Some(group) => self.kernel(group),
                 None => self.host_steps(node),
             };
-            parts.push(self.note_needs(steps));
+            parts.push(self.mark_needed(steps));
         }
         parts.into_iter().rev().flatten().collect()
     }
 
-    fn note_needs(&mut self, steps: Vec<Step>) -> Vec<Step> {
+    fn mark_needed(&mut self, steps: Vec<Step>) -> Vec<Step> {
         let Schedule { symbols, kernels, .. } = &*self.schedule;
         for step in &steps {
             self.needed.extend(step.uses(kernels));
@@ -151,7 +153,7 @@ impl<'a> Scheduler<'a> {
             for array in sink.writes() {
                 let is_compacted = matches!(sink, Sink::Compact { arrays, .. } if arrays.contains(&array));
                 let len = if is_compacted { kernel.count } else { self.len(array) };
-                match self.start_of(array) {
+                match self.initial_value_of(array) {
                     Some(from) => {
                         steps.push(Step::Share { from, to: array });
                         changed.push(Step::Own { array, len });
@@ -181,7 +183,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// The array that a scatter's result starts as.
-    fn start_of(&self, array: ArrayId) -> Option<ArrayId> {
+    fn initial_value_of(&self, array: ArrayId) -> Option<ArrayId> {
         let node = self.writer(array)?;
         let Kind::Scatter(Scatter { into: Some(into), .. }) = &node.kind else { return None };
         into.get(node.results.iter().position(|&result| result == array)?).copied()

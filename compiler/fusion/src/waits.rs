@@ -1,4 +1,5 @@
-//! Lets the host read the scalars that it needs from the device: as late as it can, and all in one wait.
+//! Inserts the steps at which the host reads scalars back from the device. Each synchronises with the device, so a read
+//! comes as late as it can, and also fetches every scalar that is ready and will be needed later.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ pub fn insert_reads(schedule: &mut Schedule) {
 struct Waits<'a>(&'a Schedule);
 
 impl Waits<'_> {
-    /// `known` is what the host has read, and has not changed since.
+    /// Inserts the reads. `known` holds the scalars that the host has read and that have not changed since.
     fn steps(&self, steps: Vec<Step>, known: &mut Scalars) -> Vec<Step> {
         let needs: Vec<Scalars> = steps.iter().map(|step| self.needs(step)).collect();
         let wanted: Scalars = needs.iter().flatten().copied().collect();
@@ -46,7 +47,8 @@ impl Waits<'_> {
         result
     }
 
-    /// What must be known before a step. A loop's needs are met before it, unless they change in it.
+    /// The scalars that the host must know before a step. Those of a loop are read before it, unless the loop changes
+    /// them.
     fn needs(&self, step: &Step) -> Scalars {
         let Schedule { symbols, kernels, .. } = self.0;
         let mut sizes = step.sizes(kernels, symbols);

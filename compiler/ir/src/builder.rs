@@ -1,4 +1,5 @@
-//! Builds scalar code, sharing equal operations and folding the simplest constants.
+//! Builds a [`Function`] one statement at a time, for both lowering and fusion. It reuses equal operations (value
+//! numbering) and folds simple constants as it goes.
 
 use std::collections::HashMap;
 
@@ -12,9 +13,11 @@ pub struct Builder {
     /// The open blocks, outermost first.
     scopes: Vec<Scope>,
     scopes_opened: u32,
-    /// For each variable: the depth and number of its scope, and the operation that defines it.
+    /// For each variable, the depth and the number of the block that defines it.
     homes: Vec<(usize, u32)>,
+    /// For each variable, the operation that defines it, unless another kind of statement does.
     definitions: Vec<Option<Op>>,
+    /// The operations built so far, for reuse.
     known: HashMap<(Scalar, Op), Var>,
     alternatives: HashMap<Var, [Var; 2]>,
 }
@@ -43,12 +46,12 @@ impl Builder {
         builder
     }
 
-    /// For a function of the indices of a shape.
+    /// Starts a function that takes one index for each axis of `shape`.
     pub fn over(shape: &[SizeId]) -> Self {
         Self { shape: shape.to_vec(), ..Self::new(&vec![Scalar::I64; shape.len()]) }
     }
 
-    /// Drops what the results do not need.
+    /// Ends the function, and removes its dead code.
     pub fn finish(mut self, results: Vec<Var>) -> Function {
         let body = self.close(results);
         let mut function = Function { types: self.types, parameters: self.parameters, body };
@@ -72,7 +75,7 @@ impl Builder {
         self.definitions[var.index()].as_ref()
     }
 
-    /// What each branch gives for a result of an `If`.
+    /// If `var` is a result of an `If`, the value that each of the two branches gives for it.
     pub fn alternatives(&self, var: Var) -> Option<[Var; 2]> {
         self.alternatives.get(&var).copied()
     }
@@ -126,7 +129,7 @@ impl Builder {
         Block { statements: self.scopes.pop().expect("a block is open").statements, results }
     }
 
-    /// Sets the blocks below `depth` aside, so that what comes next is placed before them.
+    /// Sets aside the open blocks deeper than `depth`, so that the next statements are hoisted in front of them.
     pub fn suspend(&mut self, depth: usize) -> Vec<Scope> {
         self.scopes.split_off(depth + 1)
     }
@@ -200,7 +203,7 @@ impl Builder {
             op => op,
         };
         let key = (ty, op.clone());
-        // A stream follows the position of the block that it lies in.
+        // The address of a contiguous load depends on the index space around it, so only its own block can reuse it.
         let serves = |var| !matches!(op, Op::ContiguousLoad { .. }) || self.depth_of(var) == self.depth();
         if let Some(&var) = self.known.get(&key).filter(|&&var| self.is_visible(var) && serves(var)) {
             return var;
@@ -213,7 +216,7 @@ impl Builder {
         var
     }
 
-    /// Constants go last.
+    /// The canonical order of a commutative operation's operands, in which constants go last.
     fn operand_order(&self, var: Var) -> (bool, Var) {
         (self.as_constant(var).is_some(), var)
     }
@@ -237,7 +240,7 @@ impl Builder {
             {
                 Some(self.boolean(false))
             }
-            // A position that was taken apart into indices is put together again.
+            // `part + (whole - part)` arises when a position is split into indices and then flattened again.
             Op::Binary(Binary::Add, a, b)
                 if let Some(&Op::Binary(Binary::Sub, whole, part)) = self.definition(b)
                     && part == a

@@ -1,4 +1,5 @@
-//! Scalar code, in structured SSA.
+//! Scalar code: what a node computes for one element, and the body of a kernel. It is in SSA form, with nested blocks
+//! for branches and loops in place of a control-flow graph.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ id! {
     Var => Scalar
 }
 
-/// Closed code: beyond its parameters it sees only sizes and arrays.
+/// A function captures no variables: beyond its parameters it can name only sizes and arrays.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Function {
     pub types: Vec<Scalar>,
@@ -33,25 +34,25 @@ pub enum Statement {
         otherwise: Block,
         results: Vec<Var>,
     },
-    /// Runs `body` at least once. It gives whether to go again, then the next state. `results` is the last state.
+    /// A do-while loop. `body` gives whether to run again, then the next state. `results` is the last state.
     Loop {
         state: Vec<Var>,
         init: Vec<Var>,
         body: Block,
         results: Vec<Var>,
     },
-    /// Records a run-time error with 64-bit values, and goes on. It lives only as long as the statement around it has a
-    /// result in use, so the branch that fails also gives the stand-in for what could not be computed.
+    /// Records a run-time error with its 64-bit values, and continues. The branch that fails also gives a placeholder
+    /// for the value that could not be computed, so the check is removed as dead code exactly when that value is.
     Fail {
         fault: FaultId,
         values: Vec<Var>,
     },
-    /// Only in kernels.
+    /// A loop that threads may share. Only in kernels.
     Inner(Box<Inner>),
-    /// Only in the top block of a kernel or an `Inner`.
+    /// A scan across the positions of the index space. Only in the top block of a kernel or an `Inner`.
     Prefix(Box<Prefix>),
-    /// Only in kernels, and never under an `If`. One in a `Loop` makes its kernel [sequential](Statement::is_sequential).
-    /// Elements whose `mask` is false leave no trace.
+    /// Writes `values` out of the kernel, for the elements whose `mask` is true. It is never under an `If`, because all
+    /// threads must reach it together. One in a `Loop` makes its kernel [sequential](Statement::is_sequential).
     Sink {
         mask: Var,
         values: Vec<Var>,
@@ -64,7 +65,7 @@ pub enum Statement {
 pub enum Op {
     /// The value's bits, extended with zeros.
     Const(u64),
-    /// An `i64`.
+    /// The value of a size, as an `i64`.
     Size(SizeId),
     Unary(Unary, Var),
     /// Both operands have one type, but for the count of a shift or rotation, which is any integer.
@@ -82,18 +83,19 @@ pub enum Op {
     Lookup(Arc<[u64]>, Var),
     /// Only in the core graph: an element at `i64` indices that are in range.
     Read(ArrayId, Vec<Var>),
-    /// Only in the core graph, in the top block of a node's `element`: the array's element at that function's own
-    /// indices. The array has the same rank and, perhaps but for a longer axis 0, the same extents at run time.
+    /// The array's element at the indices that the function itself was given. The array has the node's rank and
+    /// extents, except that its axis 0 may be longer. Only in the core graph, in the top block of a node's `element`.
     Current(ArrayId),
-    /// Only in a scatter's `element`, on a `u64` array of that node's which starts as zeros: what is at a position that is
-    /// in range. If that is 0 the word takes its place, atomically. Code must bear running twice, or not at all if its
-    /// result is not used.
+    /// `Claim(table, position, word)` claims a slot of a hash table: an atomic compare-and-swap of 0 for `word`, which
+    /// gives the old value. The table is a zeroed `u64` array of the scatter in whose `element` this stands, and the
+    /// position is in range. The code must stay correct if the claim runs twice, or is removed because its result is
+    /// unused.
     Claim(ArrayId, Var, Var),
     /// Only in kernels: a stored element at a row-major position that is in range. A scalar has no position.
     Load(ArrayId, Option<Var>),
-    /// Only in the top block of a kernel or an `Inner`: the stored element at `start + shift` plus the position there.
-    /// `start` is the same for all positions. Neighbouring positions are loaded together. With `may_be_out_of_bounds` it may lie
-    /// outside the array, and then the value is arbitrary.
+    /// Loads the element at `start + shift + position`, where `position` is that of the kernel or `Inner` in whose top
+    /// block this stands. `start` is the same for all positions, so a skeleton can use vector loads. With
+    /// `may_be_out_of_bounds` the element may lie outside the array, and then the value is arbitrary.
     ContiguousLoad {
         array: ArrayId,
         start: Var,
@@ -116,7 +118,8 @@ pub enum Unary {
     TrailingZeros,
 }
 
-/// As the language defines them. An integer divided by zero is an arbitrary value: the code around it reports that.
+/// These behave as the graph format defines them, except that an integer division by zero gives an arbitrary value.
+/// Lowering puts the check that reports it around the operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
     Add,
@@ -206,7 +209,7 @@ impl Op {
         operands
     }
 
-    /// The array that it reads.
+    /// The array that this operation reads.
     pub fn array(&self) -> Option<ArrayId> {
         match *self {
             Self::Read(array, _) | Self::Current(array) | Self::Load(array, _) | Self::ContiguousLoad { array, .. } => {
@@ -223,7 +226,7 @@ impl Op {
         }
     }
 
-    /// Roughly, in instructions.
+    /// A rough count of the instructions that this operation takes.
     fn cost(&self, ty: Scalar) -> u64 {
         match self {
             Self::Const(_) | Self::Size(_) | Self::Bitcast(_) => 0,
@@ -239,7 +242,7 @@ impl Op {
 }
 
 impl Statement {
-    /// The variables that it reads itself, outside its blocks.
+    /// The variables that this statement reads, without those that its blocks read.
     pub fn operands(&self) -> Vec<Var> {
         match self {
             Self::Let(_, op) => op.operands(),
@@ -251,7 +254,7 @@ impl Statement {
         }
     }
 
-    /// Adds the variables that it reads, in its blocks too.
+    /// Adds the variables that this statement or its blocks read.
     pub fn add_uses(&self, uses: &mut BTreeSet<Var>) {
         uses.extend(self.operands());
         for Block { statements, results } in self.blocks() {
@@ -260,7 +263,7 @@ impl Statement {
         }
     }
 
-    /// The variables that it defines for the rest of its block.
+    /// The variables that this statement defines for the rest of its block.
     pub fn results(&self) -> &[Var] {
         match self {
             Self::Let(var, _) => std::slice::from_ref(var),
@@ -271,7 +274,7 @@ impl Statement {
         }
     }
 
-    /// Whether it is a sink, or holds one.
+    /// Whether this statement is a sink, or an inner space that holds one.
     pub fn has_sinks(&self) -> bool {
         matches!(self, Self::Sink { .. }) || matches!(self, Self::Inner(inner) if inner.has_sinks())
     }
@@ -280,8 +283,8 @@ impl Statement {
         if let Self::Inner(inner) = self { inner.segments } else { None }
     }
 
-    /// Whether it is a loop that stores a value in each round. Only a [`Sink::Store`] can be there, with a start that
-    /// changes from round to round.
+    /// Whether this is a loop that stores a value in each round, as a sequential scan does. Its sink is always a
+    /// [`Sink::Store`], whose start changes from round to round.
     pub fn is_sequential(&self) -> bool {
         let is_sink = |statement: &Self| matches!(statement, Self::Sink { .. });
         matches!(self, Self::Loop { body, .. } if body.statements.iter().any(is_sink))
@@ -296,7 +299,7 @@ impl Statement {
         }
     }
 
-    /// The combiners and the like that it holds.
+    /// The functions that this statement holds: combiners, and a fold's `finish`.
     pub fn functions(&self) -> Vec<&Function> {
         match self {
             Self::Inner(inner) => inner.folds.iter().map(|fold| &fold.monoid.combine).collect(),
@@ -306,7 +309,8 @@ impl Statement {
         }
     }
 
-    /// Whether it may run on values that it was never meant to see: it cannot fail, loop or read at a computed index.
+    /// Whether this statement is safe to run speculatively, on any values: it cannot fail, loop or read at a computed
+    /// index.
     pub fn is_total(&self) -> bool {
         match self {
             Self::Let(_, Op::Read(_, indices)) => indices.is_empty(),
@@ -329,7 +333,8 @@ impl Block {
         self.statements.iter().for_each(|statement| statement.visit(f));
     }
 
-    /// Its statements and those of their blocks, in order. Those of functions, which have other variables, are left out.
+    /// All statements at any depth, in order. Those of combiners are left out, since they number their variables
+    /// separately.
     pub fn nested(&self) -> Vec<&Statement> {
         let mut all = Vec::new();
         for statement in &self.statements {
@@ -353,7 +358,7 @@ impl Block {
         })
     }
 
-    /// As a loop's body: how often it runs, if it counts from one constant to another and never leaves early.
+    /// The trip count of the loop whose body this is, if it counts from one constant to another and never leaves early.
     pub fn rounds(&self, state: &[Var], init: &[Var], constant: impl Fn(Var) -> Option<u64>) -> Option<u64> {
         let &Op::Compare(Compare::Less, next, end) = self.definition(self.results[0])? else { return None };
         let &Op::Binary(Binary::Add, a, b) = self.definition(next)? else { return None };
@@ -372,7 +377,7 @@ impl Block {
         ops
     }
 
-    /// The arrays of its [`Op::Claim`]s.
+    /// The hash tables in which this block's [`Op::Claim`]s claim slots.
     pub fn claimed(&self) -> BTreeSet<ArrayId> {
         self.ops()
             .into_iter()
@@ -392,7 +397,7 @@ impl Block {
         self.any(|statement| matches!(statement, Statement::Loop { .. } | Statement::Inner(_)))
     }
 
-    /// Roughly how many instructions it holds, each loop counted once and no function counted at all.
+    /// A rough count of the block's instructions. A loop's body counts once, and combiners do not count.
     pub fn cost(&self, types: &[Scalar]) -> u64 {
         let cost = |statement: &Statement| match statement {
             Statement::Let(var, op) => op.cost(types[var.index()]),

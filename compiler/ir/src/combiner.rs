@@ -1,4 +1,5 @@
-//! The `f` of a fold, scan or scatter, and what is known about it.
+//! Combiners: the binary function `f` of a fold, scan or scatter. What can be proved of one (that it commutes, has an
+//! identity, or is a plain operator) decides which algorithms the later passes may use.
 
 use crate::prune::retain;
 use crate::{Binary, Builder, Function, Inliner, Op, Scalar};
@@ -11,7 +12,7 @@ pub struct Combiner {
 }
 
 impl Combiner {
-    /// It commutes if it is `declared` to, or if swapping the operands gives the very same code.
+    /// The combiner commutes if it is `declared` to, or if swapping its operands gives the very same code.
     pub fn new(function: Function, declared: bool) -> Self {
         let mut builder = Builder::new(&function.result_types().repeat(2));
         let mut operands = builder.parameters();
@@ -21,7 +22,7 @@ impl Combiner {
         Self { function, commutative }
     }
 
-    /// One operator for each leaf.
+    /// A combiner that applies one operator to each leaf.
     pub fn leafwise(leaves: &[(Scalar, Binary)]) -> Self {
         let types: Vec<_> = leaves.iter().map(|leaf| leaf.0).collect();
         let mut builder = Builder::new(&types.repeat(2));
@@ -36,7 +37,8 @@ impl Combiner {
         self.function.result_types()
     }
 
-    /// The bits of a value that changes nothing on either side, if one can be guessed and proved.
+    /// The bits of each leaf of the identity, if one is found. It is guessed from the operators in the code, and proved
+    /// by constant folding: `f(identity, x)` and `f(x, identity)` must both simplify to `x`.
     pub fn identity(&self) -> Option<Vec<u64>> {
         let types = self.types();
         let (left, right) = self.function.parameters.split_at(types.len());
@@ -74,7 +76,7 @@ impl Combiner {
 }
 
 impl Function {
-    /// As a combiner: the operator of each leaf, if each is combined by itself with one that commutes.
+    /// If this function combines each leaf only with its counterpart, by one commutative operator, those operators.
     pub fn operators(&self) -> Option<Vec<Binary>> {
         let (left, right) = self.parameters.split_at(self.results().len());
         let operator = |(&result, &a, &b)| match *self.definition(result)? {
@@ -86,12 +88,13 @@ impl Function {
 }
 
 impl Binary {
-    /// The bits of the operand that leaves any other as it is, on either side.
+    /// The bits of this operator's identity for `ty`, if it has one that works on both sides.
     pub fn identity(self, ty: Scalar) -> Option<u64> {
         let all = u64::MAX >> (64 - ty.bits());
         let sign = all - (all >> 1);
         Some(match (self, ty) {
-            // Only -0.0 leaves both zeros as they are, and a NaN loses to any number.
+            // The identity of a float sum is -0.0, since adding 0.0 would turn -0.0 into 0.0. That of `min` and `max`
+            // is a NaN, since they prefer any number to a NaN.
             (Self::Add, _) if ty.is_float() => sign,
             (Self::Min | Self::Max, _) if ty.is_float() => all >> 1,
             (Self::Mul, Scalar::F16) => 0x3c00,

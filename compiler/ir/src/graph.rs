@@ -15,11 +15,11 @@ id!(NodeId => Node);
 pub struct Graph {
     pub symbols: Symbols,
     pub nodes: Vec<Node>,
-    /// The nodes outside any `If` or `Loop`, each after all that it needs.
+    /// The nodes outside any `If` or `Loop`, in topological order.
     pub body: Vec<NodeId>,
 }
 
-/// What the core graph and its schedule have in common.
+/// The tables that ids refer to, which the core graph passes on to its schedule.
 #[derive(Clone, Debug, Default)]
 pub struct Symbols {
     pub arrays: Vec<Array>,
@@ -51,17 +51,17 @@ pub struct Array {
 #[derive(Clone, Debug)]
 pub struct Output {
     pub shape: Vec<SizeId>,
-    /// One that is 0 throughout may be a given scalar that nothing sets.
+    /// A leaf that is 0 everywhere may be stood in for by a scalar that belongs to no node and is never set.
     pub leaves: Vec<ArrayId>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    /// The user's node that it is, or is a part of.
+    /// The name of the user's node that this one was lowered from.
     pub name: String,
-    /// The space that `element` ranges over. Empty for a kind that has none.
+    /// The index space that `element` ranges over.
     pub shape: Vec<SizeId>,
-    /// Empty for a kind that has none.
+    /// Computes one element from its indices. It is empty for kinds that have no elements, such as `If`.
     pub element: Function,
     pub results: Vec<ArrayId>,
     pub kind: Kind,
@@ -71,7 +71,8 @@ pub struct Node {
 pub enum Kind {
     /// The results are `element` at every index: all maps, values, stencils and changes of shape.
     Generate,
-    /// `element` gives whether to keep it, then the leaves. The results' one extent is `Size::Scalar(count)`.
+    /// `element` gives whether to keep the element, then its leaves. The results have the one extent
+    /// `Size::Scalar(count)`.
     Filter {
         count: ArrayId,
     },
@@ -91,12 +92,13 @@ pub enum Kind {
         /// first leaves are stored there. All rounds together visit each position once.
         step: Function,
     },
-    /// `element` gives whether to send it, a row-major position in the results that is in range if so, then the leaves.
+    /// `element` gives a mask, a row-major position in the results, then the leaves. The position is in range wherever
+    /// the mask is true.
     Scatter(Scatter),
     /// The results are the columns, in the stable order of the keys.
     Sort(Sort),
-    /// Fails the run unless `condition` is other than 0. It is never dead, and runs as soon as its sizes are known.
-    /// The nodes that come after a `gate` wait for it.
+    /// Fails the run if `condition` is 0. It is never pruned, and runs as soon as its sizes are known. If `gate` is
+    /// set, all later nodes wait for it.
     Require {
         condition: SizeId,
         fault: FaultId,
@@ -109,8 +111,9 @@ pub enum Kind {
         then: Region,
         otherwise: Region,
     },
-    /// The results and the node's carried sizes are the state: `init` at first, and then what `body` gives. The body sees
-    /// them too. It runs if `enter` holds, and once more if `again` does, which is computed within it.
+    /// The loop's state is the node's results and carried sizes: `init` at first, and then what `body` gives. The body
+    /// reads the state under those same ids. The first round runs if `enter` holds, and each further one if `again`,
+    /// which the body computes, does.
     Loop {
         init: Carried,
         enter: SizeId,
@@ -119,30 +122,32 @@ pub enum Kind {
     },
 }
 
-/// Cuts a space of one axis into pieces, which may be empty.
+/// Cuts a space of one axis into segments, which may be empty, as the row offsets of a CSR matrix do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segments {
-    /// Integers, one more than there are segments. Whatever follows them checks them.
+    /// Integers, one more than there are segments. They are unchecked: the kernel that reads them checks them.
     pub offsets: ArrayId,
-    /// Unless they start at 0, never fall and end at the extent. It takes the extent, an index and the offset there.
+    /// Raised unless the offsets start at 0, never decrease and end at the extent. Its values are the extent, an index
+    /// and the offset at that index.
     pub fault: FaultId,
 }
 
+/// What a fold starts from.
 #[derive(Clone, Debug)]
 pub enum Start {
-    /// A function of nothing, used once for each result, on the left.
+    /// A function with no parameters. Its value is combined once into each result, on the left.
     Init(Function),
     /// There is no `init`: folding nothing is this fault, which takes no values.
     NonEmpty(FaultId),
 }
 
-/// Running results. Operands are grouped alike in every run.
+/// A prefix scan. Operands are grouped the same way in every run, so float results are reproducible.
 #[derive(Clone, Debug)]
 pub struct Scan {
-    /// Each line along this axis is scanned by itself, by a few threads. Without one, all elements are in row-major order.
+    /// Each line along this axis is scanned separately. With `None`, one scan covers all elements in row-major order.
     pub axis: Option<usize>,
     pub combiner: Combiner,
-    /// A function of nothing. An exclusive scan has one.
+    /// A function with no parameters. An exclusive scan always has one.
     pub init: Option<Function>,
     pub exclusive: bool,
     /// Starts at the far end, with `init` on the right.
@@ -155,22 +160,23 @@ pub struct Scatter {
     pub into: Option<Vec<ArrayId>>,
     /// With `None`, one of the values sent to a position is stored, whole.
     pub combiner: Option<Combiner>,
-    /// A hint that most positions get one value at most.
+    /// A hint that most positions receive at most one value.
     pub low_contention: bool,
-    /// The table in which its elements claim their positions. It is there, and empty, even if no claim is left in the code.
+    /// The hash table in which `element` claims positions with [`Op::Claim`](crate::Op::Claim). It is allocated and
+    /// zeroed even if the claims were removed as dead code.
     pub keys: Option<ArrayId>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Sort {
-    /// Of rank 1 and one length.
+    /// Arrays of rank 1, all of the same length.
     pub columns: Vec<ArrayId>,
     /// The most significant first.
     pub keys: Vec<Key>,
-    /// Takes the place of the keys' own order. Given the keys of one row and then of another, it tells whether the
-    /// first belongs strictly before. It reads only the [`Text`].
+    /// A comparator that replaces the keys' own order. Given the keys of one row and then of another, it tells whether
+    /// the first belongs strictly before the second. It reads no array but the [`Text`].
     pub precedes: Option<Function>,
-    /// Only so many are wanted: from 0 to the columns' length. It is the results' extent.
+    /// Only the first `limit` rows are wanted (top-k). It is at most the columns' length, and is the results' extent.
     pub limit: Option<SizeId>,
 }
 
@@ -181,7 +187,8 @@ pub struct Key {
     pub descending: bool,
 }
 
-/// Nodes that run together or not at all, each after all that it needs. They see everything before their owner.
+/// A branch of an `If` or the body of a `Loop`. Its nodes are in topological order, and may read any node that comes
+/// before that `If` or `Loop`, which is called their *owner*.
 #[derive(Clone, Debug, Default)]
 pub struct Region {
     pub nodes: Vec<NodeId>,
@@ -216,13 +223,13 @@ impl Symbols {
         (0..self.arrays.len() as u32).map(ArrayId).filter(|&array| self.arrays[array].node.is_none())
     }
 
-    /// Whether it is a table's column that could take fewer bytes.
+    /// Whether `array` is an integer column of a table, which the runtime may store in fewer bytes.
     pub fn is_packable(&self, array: ArrayId) -> bool {
         let ty = self.arrays[array].ty;
         self.columns.contains(&array) && ty.is_integer() && ty.bytes() > 1
     }
 
-    /// Whether the host holds it, and passes it to kernels by value.
+    /// Whether `array` is a scalar that the host holds and passes to kernels by value.
     pub fn is_scalar_input(&self, array: ArrayId) -> bool {
         self.arrays[array].node.is_none() && self.arrays[array].shape.is_empty()
     }
@@ -262,7 +269,8 @@ impl Node {
         }
     }
 
-    /// The arrays that it takes as they are stored, outside its functions and regions.
+    /// The operands that must be in memory, because the node takes them whole and does not read them through a
+    /// function.
     pub fn stored_operands(&self) -> &[ArrayId] {
         match &self.kind {
             Kind::Scatter(Scatter { into: Some(arrays), .. }) | Kind::Sort(Sort { columns: arrays, .. }) => arrays,
@@ -272,7 +280,7 @@ impl Node {
         }
     }
 
-    /// Its results, and the keys of a table that it fills on the way. Those may be all that is read.
+    /// The node's results, and the keys of any hash table that it fills. A later node may read the keys alone.
     pub fn writes(&self) -> Vec<ArrayId> {
         self.results.iter().copied().chain(self.keys()).collect()
     }
@@ -281,7 +289,7 @@ impl Node {
         if let Kind::Scatter(scatter) = &self.kind { scatter.keys } else { None }
     }
 
-    /// The sizes that the host needs for it, beyond shapes and outside its regions.
+    /// The sizes that the host needs to run this node, other than shapes and those of its regions.
     pub fn host_sizes(&self) -> Vec<SizeId> {
         match &self.kind {
             Kind::Require { condition, values, .. } => [&[*condition], &values[..]].concat(),

@@ -1,4 +1,5 @@
-//! Copies a function into code that is being built.
+//! Inlining: copies a function's body into code that is being built. Fusion merges nodes this way, replacing each read
+//! of a producer with that producer's own code.
 
 use crate::{Block, Builder, Function, Op, Scalar, Statement, Var};
 
@@ -6,7 +7,7 @@ use crate::{Block, Builder, Function, Op, Scalar, Statement, Var};
 pub trait Inliner: Sized {
     fn builder(&mut self) -> &mut Builder;
 
-    /// The operands are already those of the new code.
+    /// Emits one operation, whose operands have already been renamed to variables of the new code.
     fn emit(&mut self, ty: Scalar, op: Op) -> Var;
 
     fn inline(&mut self, function: &Function, arguments: &[Var]) -> Vec<Var> {

@@ -1,7 +1,8 @@
-//! Kernels: a tree of scalar code, inner spaces, prefixes and sinks over one index space.
+//! Kernels, as fusion hands them to code generation. A kernel is scalar code over one index space, with three further
+//! statements that threads carry out together: an [`Inner`] loop, a [`Prefix`] (a scan) and a [`Sink`] (an output).
 //!
-//! A filter is a mask here. The code behind it is an `If`, and prefixes and sinks, which all threads must reach together,
-//! take the mask instead.
+//! A filter becomes a boolean mask. Scalar code that follows the filter runs under an `If`. Prefixes and sinks take the
+//! mask as an operand instead, because all threads must reach them together.
 
 use crate::{
     ArrayId, Binary, Block, Builder, Combiner, Function, Inliner, Scalar, Segments, SizeId, Sizes, Statement, Var, id,
@@ -13,18 +14,18 @@ id!(KernelId => Kernel);
 pub struct Kernel {
     /// An identifier that no other kernel has.
     pub name: String,
-    /// The user's nodes that it computes.
+    /// The names of the user's nodes that the kernel computes.
     pub nodes: Vec<String>,
     pub shape: Vec<SizeId>,
     /// The number of elements in `shape`.
     pub count: SizeId,
-    /// Whether prefixes and folds meet the elements last to first.
+    /// Whether prefixes and folds visit the elements from last to first.
     pub reversed: bool,
     /// Takes the row-major position, then an index for each axis, and gives nothing.
     pub function: Function,
 }
 
-/// A combiner with an identity, which is all that a skeleton needs: it pads and masks with the identity.
+/// A combiner with an identity. Skeletons use the identity for padding and for elements that are masked out.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Monoid {
     pub combine: Function,
@@ -36,7 +37,8 @@ pub struct Monoid {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reduction {
     pub monoid: Monoid,
-    /// For float sums: `monoid` serves only for small trees, whose results are cast to this one's types.
+    /// For float sums, the same monoid in `f64`. `monoid` then adds only a few terms at a time, and this one adds up
+    /// those partial sums, so that the rounding error does not grow with the length.
     pub wide: Option<Monoid>,
 }
 
@@ -50,19 +52,20 @@ pub struct Inner {
     pub folds: Vec<Reduction>,
     /// The totals of each of `folds` in turn.
     pub results: Vec<Var>,
-    /// Whether neighbours in memory are neighbours in this space, and not in the one around it.
+    /// Whether consecutive positions of this space, and not of the space around it, are adjacent in memory.
     pub contiguous: bool,
-    /// Makes it ragged: each element of the kernel runs only its own segment of the extent. A kernel has at most one
-    /// such space, and then no prefix, compaction or other long inner space. Neither the body nor the statements before
-    /// it depend on the kernel's position, and the body has no sinks.
+    /// Makes the space ragged: each element of the kernel runs only its own segment of the extent. A kernel has at most
+    /// one such space, and then no prefix, compaction or other long inner space. Neither the body nor the statements
+    /// before it depend on the kernel's position, and the body has no sinks.
     pub segments: Option<Segments>,
 }
 
-/// The fold of the values at all earlier positions of its space. Operands are grouped alike in every run.
+/// A scan: each position gets the fold of the values at all earlier positions of its space. Operands are grouped the
+/// same way in every run, so float results are reproducible.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prefix {
     pub monoid: Monoid,
-    /// For float sums: what a skeleton carries from one tile to the next, if it takes its tiles one after another.
+    /// For float sums, the same monoid in `f64`. A skeleton that takes its tiles in sequence carries the total in it.
     pub wide: Option<Monoid>,
     pub values: Vec<Var>,
     /// Whether an element's own values count.
@@ -70,16 +73,18 @@ pub struct Prefix {
     pub results: Vec<Var>,
 }
 
+/// How values leave a kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Sink {
-    /// The first value is a start that all positions share. Stores each other value there plus the position.
+    /// The first value is a start offset, the same for all positions. Each further value is stored at `start +
+    /// position`.
     Store(Vec<ArrayId>),
-    /// Stores the values that the mask keeps, in order, and perhaps their number.
+    /// Stream compaction: stores the values that the mask keeps, in order, and their number if `count` is given.
     Compact { arrays: Vec<ArrayId>, count: Option<ArrayId> },
-    /// `finish` takes the total and gives the scalars to store.
+    /// Folds the whole space. `finish` takes the total and gives the scalars to store.
     Fold { reduction: Reduction, finish: Function, arrays: Vec<ArrayId> },
-    /// The first value is a position in arrays of `len` elements. Without a combiner, one sender's values are stored;
-    /// `distinct` says that there is never more than one.
+    /// The first value is a position in arrays of `len` elements. Without a combiner, one of the elements that go to a
+    /// position wins. `distinct` promises that no two go to the same one.
     Scatter {
         arrays: Vec<ArrayId>,
         len: SizeId,
@@ -99,7 +104,7 @@ impl Monoid {
         Self { combine: Combiner::leafwise(leaves).function, identity, commutative: true }
     }
 
-    /// Several side by side, as one.
+    /// The monoid that applies each of `factors` to its own leaves.
     pub fn product(factors: &[&Self]) -> Self {
         let types: Vec<_> = factors.iter().flat_map(|factor| factor.types()).collect();
         let mut builder = Builder::new(&types.repeat(2));
@@ -118,7 +123,8 @@ impl Monoid {
         }
     }
 
-    /// Of a flag and a value: a flagged value hides all before it, which never reach the combiner along with it.
+    /// The monoid of a segmented scan, over a head flag and a value. A flagged value starts a new segment, so the
+    /// combiner never sees it together with an earlier value.
     pub fn restarting(&self) -> Self {
         let types = [vec![Scalar::Bool], self.types()].concat();
         let mut builder = Builder::new(&types.repeat(2));
@@ -182,7 +188,7 @@ impl Inner {
 }
 
 impl Sink {
-    /// The first array that it writes, which tells it from the other sinks of its kernel.
+    /// The first array that this sink writes, which no other sink of the kernel does.
     pub fn id(&self) -> ArrayId {
         self.writes()[0]
     }
@@ -218,7 +224,7 @@ impl Kernel {
         sinks
     }
 
-    /// The extents of its inner spaces that have sinks.
+    /// The extents of the kernel's inner spaces that have sinks.
     pub fn sending_extents(&self) -> impl Iterator<Item = SizeId> {
         self.function.body.statements.iter().filter_map(|statement| match statement {
             Statement::Inner(inner) if inner.has_sinks() => Some(inner.extent),
@@ -226,7 +232,7 @@ impl Kernel {
         })
     }
 
-    /// Whether an element needs what earlier ones computed.
+    /// Whether an element depends on earlier ones, so that a block must wait for the blocks before it.
     pub fn looks_back(&self) -> bool {
         self.function.body.statements.iter().any(|statement| match statement {
             Statement::Sink { sink, .. } => matches!(**sink, Sink::Compact { .. }),
@@ -234,27 +240,28 @@ impl Kernel {
         })
     }
 
-    /// Whether it runs a [`Kind::Recurrence`](crate::Kind::Recurrence). It then has no other sink, and no prefix.
+    /// Whether the kernel runs a [`Kind::Recurrence`](crate::Kind::Recurrence). It then has no other sink, and no
+    /// prefix.
     pub fn is_sequential(&self) -> bool {
         self.function.body.statements.iter().any(Statement::is_sequential)
     }
 
-    /// How its ragged inner space is cut, if it has one.
+    /// The segments of the kernel's ragged inner space, if it has one.
     pub fn segments(&self) -> Option<Segments> {
         self.function.body.statements.iter().find_map(Statement::segments)
     }
 
-    /// Whether it has a fold of its whole space that does not commute.
+    /// Whether the kernel folds its whole space with a combiner that does not commute.
     pub fn folds_in_order(&self) -> bool {
         self.sinks().iter().any(|sink| matches!(sink, Sink::Fold { reduction, .. } if !reduction.monoid.commutative))
     }
 
-    /// Whether it needs more than the row-major position.
+    /// Whether the code uses the index of any axis, and not just the row-major position.
     pub fn uses_indices(&self) -> bool {
         self.function.used_parameters()[1..].contains(&true)
     }
 
-    /// The arrays that it loads, scalar inputs included.
+    /// The arrays that the kernel loads, scalar inputs included.
     pub fn reads(&self) -> Vec<ArrayId> {
         let offsets = self.segments().map(|segments| segments.offsets);
         sorted(self.function.body.ops().into_iter().filter_map(|op| op.array()).chain(offsets))
@@ -264,7 +271,7 @@ impl Kernel {
         sorted(self.sinks().into_iter().flat_map(Sink::writes).chain(self.function.body.claimed()))
     }
 
-    /// The sizes that its code names, which the host passes to it.
+    /// The sizes that the kernel's code names, which the host passes as arguments.
     pub fn sizes(&self) -> Vec<SizeId> {
         let mut sizes = [&[self.count], &self.shape[..]].concat();
         self.function.body.visit(&mut |statement| match statement {

@@ -1,7 +1,9 @@
-//! Scalar code, the core graph and kernels.
+//! The compiler's intermediate representation: scalar code, the core graph that lowering produces, and the kernels and
+//! schedule that fusion turns it into.
 //!
-//! Tuples and records are gone here: an array holds one plain number at each index, and a [`Function`] takes and gives
-//! lists of numbers. Nothing in this crate is the user's fault.
+//! There are no tuples or records here. Each is split into its scalar fields, called *leaves*: an array holds one leaf,
+//! and a [`Function`] takes and gives lists of them. The user's graph has been checked by now, so any error in this
+//! crate is a bug of the compiler.
 
 mod builder;
 mod code;

@@ -1,4 +1,5 @@
-//! What the runtime derives from the inputs when it binds them. The arrays that it fills belong to no node.
+//! Values that the runtime derives from the inputs once, when it binds them: statistics of columns, capacities of hash
+//! tables and layouts of sparse matrices. Kernels read them as they read inputs, so their arrays belong to no node.
 
 use crate::{ArrayId, FaultId, SizeId};
 
@@ -16,7 +17,8 @@ pub enum Prepared {
         least: ArrayId,
         most: ArrayId,
     },
-    /// The scalar `factor` is 1 at first. A run that ends in `fault` starts again, with a factor several times as great.
+    /// The scalar `factor` scales a hash table's capacity, and starts at 1. If a run ends in `fault` (the table
+    /// overflowed), the runtime starts it again with a larger factor.
     Capacity {
         factor: ArrayId,
         fault: FaultId,
@@ -28,13 +30,15 @@ pub enum Prepared {
 #[derive(Clone, Debug)]
 pub struct Matrix {
     pub name: String,
-    /// The offsets, columns and values, which may break the rules of a matrix.
+    /// The CSR offsets, columns and values as the user gave them, not yet validated.
     pub source: [ArrayId; 3],
-    /// Made of the inputs alone.
+    /// The number of columns, which depends only on the inputs.
     pub cols: SizeId,
     pub transposed: bool,
-    /// The same of the matrix or of its transpose. Only a fold by these segments reads the other two, as streams.
+    /// The offsets, columns and values of the matrix, or of its transpose, in the new layout. Only a fold by these
+    /// offsets may read the other two, and only by contiguous loads.
     pub arrays: [ArrayId; 3],
-    /// Whether `arrays` may be used: the source is valid, and the layout was thought to pay.
+    /// A scalar that tells whether `arrays` may be used: the source is valid, and the cost model expects the layout to
+    /// pay.
     pub is_ready: ArrayId,
 }

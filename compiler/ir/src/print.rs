@@ -1,4 +1,4 @@
-//! The IR as text, for people.
+//! Prints the core graph and the kernels as text, for `gc explain --ir`.
 
 use std::fmt::{self, Display, Formatter, Write};
 

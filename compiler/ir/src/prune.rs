@@ -1,4 +1,4 @@
-//! Removes dead code.
+//! Dead-code elimination for scalar code, by liveness analysis.
 
 use crate::{Block, Function, Statement, Var};
 

@@ -1,4 +1,5 @@
-//! What fusion decides: the kernels, their order and their buffers. It is the same for every target.
+//! The schedule, which is fusion's result: the kernels, and the steps by which the host allocates memory and launches
+//! them. It is the same for every target, and code generation turns it into each target's plan.
 
 use crate::{ArrayId, Carried, FaultId, Kernel, KernelId, NodeId, SizeId, Sort, Symbols};
 
@@ -7,7 +8,7 @@ pub struct Schedule {
     pub symbols: Symbols,
     pub kernels: Vec<Kernel>,
     pub steps: Vec<Step>,
-    /// Why each stored node is stored, by the user's name for it.
+    /// Each array that is written to memory, by the user's name for it, with the reason that `gc explain` gives.
     pub stored: Vec<(String, String)>,
 }
 
@@ -20,12 +21,12 @@ pub enum Step {
     Free(ArrayId),
     /// Sets every element to 0.
     Clear(ArrayId),
-    /// `to` names the memory of `from` too.
+    /// Makes `to` an alias of `from`, with no copy.
     Share {
         from: ArrayId,
         to: ArrayId,
     },
-    /// Makes an array safe to change: it is copied only if another still shares its memory.
+    /// Copy-on-write: copies `array` only if another array still shares its memory, so that a kernel may change it.
     Own {
         array: ArrayId,
         len: SizeId,
@@ -37,7 +38,7 @@ pub enum Step {
         sort: Sort,
         results: Vec<Option<ArrayId>>,
     },
-    /// Waits for these scalars, so that the host knows the sizes made of them.
+    /// Reads these scalars back from the device, so that the host can compute the sizes that depend on them.
     Read(Vec<ArrayId>),
     Require {
         condition: SizeId,
@@ -77,7 +78,7 @@ impl Step {
         self.branches().into_iter().flatten().for_each(|step| step.visit(f));
     }
 
-    /// The sizes that the host needs for it, outside its branches.
+    /// The sizes that the host needs for this step, without those of its branches.
     pub fn sizes(&self, kernels: &[Kernel], symbols: &Symbols) -> Vec<SizeId> {
         match self {
             Self::Alloc { len, .. } | Self::Own { len, .. } => vec![*len],
@@ -92,7 +93,7 @@ impl Step {
         }
     }
 
-    /// The arrays that must have memory before it, outside its branches.
+    /// The arrays that must have memory before this step, without those of its branches.
     pub fn uses(&self, kernels: &[Kernel]) -> Vec<ArrayId> {
         match self {
             Self::Share { from: array, .. } | Self::Own { array, .. } | Self::Free(array) | Self::Clear(array) => {
@@ -105,7 +106,7 @@ impl Step {
         }
     }
 
-    /// The arrays that it gives memory, outside its branches.
+    /// The arrays to which this step gives memory, without those of its branches.
     pub fn defines(&self) -> &[ArrayId] {
         match self {
             Self::Alloc { array, .. } | Self::Share { to: array, .. } => std::slice::from_ref(array),

@@ -1,6 +1,7 @@
-//! Symbolic sizes: the `i64` values that the host can compute.
+//! Symbolic sizes: `i64` expressions that the host evaluates at run time, such as extents and the conditions of
+//! branches.
 //!
-//! They are interned, so extents with one id are equal without any check.
+//! Sizes are simplified and interned, so two extents with the same id are equal and need no run-time check.
 
 use std::ops::Index;
 
@@ -15,14 +16,14 @@ pub enum Size {
     Const(i64),
     /// One of the signature's sizes.
     Input(usize),
-    /// A rank-0 array `as i64`, or its bits if it is a float. The host waits for it, unless it is an input.
+    /// A scalar's value as an `i64`, or its bits if it is a float. The host must read it back, unless it is an input.
     Scalar(ArrayId),
     /// The size with this number that an `If` or `Loop` node gives.
     Carried(NodeId, usize),
     Apply(Operator, SizeId, SizeId),
 }
 
-/// Each size, with whether a scalar or a carried size goes into it.
+/// All sizes of a graph, each with whether it depends on a scalar or a carried size.
 #[derive(Clone, Debug, Default)]
 pub struct Sizes(IndexMap<Size, bool>);
 
@@ -36,7 +37,7 @@ impl Sizes {
         SizeId(self.0.insert_full(size, has_sources).0 as u32)
     }
 
-    /// How many there are. Ids count from 0, and operands come first.
+    /// The number of sizes. Ids count from 0, and a size's operands have lower ids than it has.
     pub fn count(&self) -> usize {
         self.0.len()
     }
@@ -54,7 +55,7 @@ impl Sizes {
         if let Size::Const(value) = self[id] { Some(value) } else { None }
     }
 
-    /// Simplifies as it goes, so that common spellings of one size get one id.
+    /// The size `a operator b`, simplified so that common spellings of one size get the same id.
     pub fn apply(&mut self, operator: Operator, a: SizeId, b: SizeId) -> SizeId {
         use Operator::*;
         let commutes = matches!(operator, Add | Mul | SaturatingMul | Min | Max | And | Or | Xor | Equal);

@@ -1,4 +1,5 @@
-//! How a kernel's values change from one position to the next. It guides layouts, so a wrong guess costs only time.
+//! Stride analysis: how each value in a kernel changes from one position to the next. Code generation chooses how to
+//! map threads by it, so a wrong answer costs only time.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,16 +12,16 @@ pub enum Stride {
     Other,
 }
 
-/// That of each variable, as some indices step together.
+/// The stride of each variable when some indices all increase by one.
 pub struct Strides(HashMap<Var, Stride>);
 
 impl Strides {
-    /// From an element to its neighbour in the row.
+    /// The strides from one element of a kernel to the next in its row.
     pub fn across(kernel: &Kernel) -> Self {
         Self::of(&kernel.function.body, &[kernel.position(), kernel.function.parameters[kernel.shape.len()]])
     }
 
-    /// Those `indices` are the position of the block's own streams.
+    /// The strides along `indices`, which are also the position that the block's contiguous loads follow.
     pub fn of(block: &Block, indices: &[Var]) -> Self {
         let mut strides = Self(indices.iter().map(|&index| (index, Stride::One)).collect());
         for statement in &block.statements {

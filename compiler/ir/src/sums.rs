@@ -40,12 +40,13 @@ fn widened(combine: &Function, least: Scalar) -> Option<Function> {
     Some(wide)
 }
 
-/// Which variables of a combiner must have one type.
+/// Links the variables of a combiner that must share a type, so that a sum is widened along its whole path or not at
+/// all.
 #[derive(Default)]
 struct Flow {
     links: HashMap<Var, Vec<Var>>,
     additions: Vec<Var>,
-    /// What any other operation makes or uses, and whose rounding therefore matters.
+    /// Variables that some other operation makes or uses. Widening those would change that operation's rounding.
     pinned: Vec<Var>,
 }
 
@@ -109,7 +110,7 @@ fn convert_constants(block: &mut Block, convert: &impl Fn(Var, u64) -> u64) {
     }
 }
 
-/// The bits of a value in a type that is the same or a wider float.
+/// Converts a constant's bits from `from` to `to`, which is the same type or a wider float.
 fn converted(bits: u64, from: Scalar, to: Scalar) -> u64 {
     let value = match from {
         _ if from == to => return bits,

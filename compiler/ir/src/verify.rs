@@ -1,4 +1,5 @@
-//! Checks the invariants of the IR. A failure is our bug, never the user's.
+//! Checks the invariants of a core graph or a schedule: types, scopes, and that each array is defined before its use. A
+//! failure is a bug in the compiler, never in the user's graph.
 
 use std::collections::HashSet;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! Scans, as prefixes, and folds along an axis or by segments, as inner spaces.
+//! Emits scans as [`Prefix`] statements, and folds along an axis or by segments as [`Inner`] spaces.
 
 use gc_ir::*;
 
@@ -23,24 +23,25 @@ impl<'a> Emitter<'a> {
         self.masked(site.mask, &[init, &scan.combiner.function], |this| this.leave(&lifted, &running, &start, present))
     }
 
-    /// Also computes the folds that can share its pass.
+    /// Computes a fold along an axis, together with the other folds that can share its loop.
     pub(super) fn fold_axis(&mut self, id: NodeId, axis: usize, site: &Site) -> Vec<Var> {
         let folds = if site.depth == 0 && site.start.is_some() { self.siblings(id) } else { vec![id] };
         let totals = self.when(site.mask, |this| this.fold_together(&folds, axis, site));
-        self.share_out(&folds, totals, site);
+        self.record_totals(&folds, totals, site);
         self.computed[&(id, site.indices.clone())].clone()
     }
 
     /// Computes all the kernel's folds of segments, in one inner space. Nothing else may have been emitted.
     pub(super) fn fold_segments(&mut self) {
-        let folds: Vec<_> = self.cone().into_iter().filter(|&node| self.node(node).segments().is_some()).collect();
-        // Their space is not within the kernel's, but the whole of what they fold.
+        let folds: Vec<_> =
+            self.inlined_nodes().into_iter().filter(|&node| self.node(node).segments().is_some()).collect();
+        // The inner space covers the whole of the folded array, and not a part that depends on the kernel's position.
         let whole = Site { position: self.builder.int(0), indices: Vec::new(), ..self.root() };
         let totals = self.fold_together(&folds, 0, &whole);
-        self.share_out(&folds, totals, &self.root());
+        self.record_totals(&folds, totals, &self.root());
     }
 
-    fn share_out(&mut self, folds: &[NodeId], totals: Vec<Var>, site: &Site) {
+    fn record_totals(&mut self, folds: &[NodeId], totals: Vec<Var>, site: &Site) {
         let mut totals = totals.into_iter();
         for &fold in folds {
             let values = totals.by_ref().take(self.node(fold).results.len()).collect();
@@ -48,7 +49,8 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// The folds in this kernel that run over the same space as `id`, and that wait for no fold that it does not.
+    /// The folds in this kernel that can share a loop with `id`: they have the same space and axis, and follow equally
+    /// many other folds, so none depends on another.
     fn siblings(&self, id: NodeId) -> Vec<NodeId> {
         let class = |node| {
             let Node { kind: Kind::Fold { axis: Some(axis), segments: None, .. }, shape, .. } = self.node(node) else {
@@ -56,7 +58,7 @@ impl<'a> Emitter<'a> {
             };
             Some((shape, *axis, self.placement.facts(node, self.group.level).folds))
         };
-        let mut siblings = self.cone();
+        let mut siblings = self.inlined_nodes();
         siblings.retain(|&other| class(other) == class(id));
         siblings.insert(id);
         siblings.into_iter().collect()
@@ -123,17 +125,17 @@ impl<'a> Emitter<'a> {
         let length = self.size(extent);
         let start = (is_last && !reverse).then(|| self.builder.binary(Binary::Mul, outer.position, length));
         self.builder.open();
-        let runner = self.builder.variables(&[Scalar::I64])[0];
+        let induction = self.builder.variables(&[Scalar::I64])[0];
         let mut indices = outer.indices.clone();
-        indices.insert(axis, if reverse { self.mirrored(runner, length) } else { runner });
+        indices.insert(axis, if reverse { self.mirrored(induction, length) } else { induction });
         let position = match start {
-            Some(start) => self.builder.binary(Binary::Add, start, runner),
+            Some(start) => self.builder.binary(Binary::Add, start, induction),
             None => self.flatten(shape, &indices),
         };
         let (depth, mask) = (self.builder.depth(), self.builder.boolean(true));
         let site = Site { shape: shape.to_vec(), position, indices, start, depth, mask };
 
-        self.spaces.push((site.clone(), runner));
+        self.spaces.push((site.clone(), induction));
         let values = body(self, &site);
         self.spaces.pop();
 
@@ -141,7 +143,7 @@ impl<'a> Emitter<'a> {
         let results = self.builder.variables(&folds.iter().flat_map(|fold| fold.total().types()).collect::<Vec<_>>());
         Inner {
             extent,
-            position: runner,
+            position: induction,
             body,
             folds,
             results,

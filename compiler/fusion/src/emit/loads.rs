@@ -1,4 +1,5 @@
-//! Loads of stored arrays, as streams where neighbouring positions read neighbouring elements, and sizes.
+//! Emits the loads of stored arrays, as contiguous loads where adjacent positions read adjacent elements, and the
+//! computation of sizes.
 
 use std::collections::HashMap;
 
@@ -6,7 +7,7 @@ use gc_ir::*;
 
 use super::{Emitter, Site};
 
-/// A stream's constant offsets stay below this, so that adding them to a position cannot overflow.
+/// The constant offsets of a contiguous load stay below this, so that adding them to a position cannot overflow.
 const FARTHEST: i128 = 1 << 20;
 
 impl Emitter<'_> {
@@ -32,7 +33,7 @@ impl Emitter<'_> {
         })
     }
 
-    /// The read as a stream of the innermost space, if it is one.
+    /// The read as a contiguous load of the innermost space, if it is one.
     fn contiguous_load(&mut self, array: ArrayId, shape: &[SizeId], indices: &[Var]) -> Option<Var> {
         let (site, runner) = self.spaces.last()?.clone();
         let (&last, leading) = indices.split_last()?;
@@ -60,7 +61,8 @@ impl Emitter<'_> {
             let row = [leading, &[self.builder.int(0)]].concat();
             (self.at_depth(site.depth - 1, |this| this.flatten(shape, &row)), shift, shift != 0)
         };
-        // A column that is read only under a condition is best left where it is. One that reaches out is held to its length.
+        // A load under a condition stays there, since it may seldom run. Only a shifted one, as in a stencil, is
+        // hoisted, and must then be checked against the array's length.
         if is_conditional && !(moved && shape.iter().all(|&extent| self.is_on_host(extent))) {
             return None;
         }

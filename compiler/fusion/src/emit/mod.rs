@@ -1,4 +1,5 @@
-//! Writes a group's kernel: each target pulls its elements, and a node is computed once at each place.
+//! Writes the kernel for one group. Starting from each target, it inlines the producers that placement did not store
+//! and loads the others. A node is computed only once for the same indices.
 
 mod folds;
 mod loads;
@@ -17,7 +18,7 @@ use crate::facts::{CHEAP, Walks};
 use crate::groups::Group;
 use crate::placement::Placement;
 
-/// Stores only the leaves that are `needed`.
+/// The group's kernel, which stores only the leaves that are `needed`.
 pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, symbols: &mut Symbols) -> Kernel {
     let count = symbols.sizes.product(&group.shape);
     let mut builder = Builder::new(&vec![Scalar::I64; 1 + group.shape.len()]);
@@ -60,18 +61,18 @@ pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, s
     kernel
 }
 
-/// A place at which elements are computed.
+/// A point of an index space, at which nodes' elements are computed.
 #[derive(Clone)]
 struct Site {
     shape: Vec<SizeId>,
-    /// Row-major.
+    /// The row-major position in `shape`.
     position: Var,
     indices: Vec<Var>,
-    /// If this is a space of the kernel and lies in one piece: where it starts.
+    /// If the kernel or an inner space walks this site contiguously, the position at which it starts.
     start: Option<Var>,
-    /// The block in which its elements are computed.
+    /// The depth of the block in which the elements are computed.
     depth: usize,
-    /// Whether the element exists.
+    /// False where a filter has dropped the element.
     mask: Var,
 }
 
@@ -85,7 +86,7 @@ struct Emitter<'a> {
     spaces: Vec<(Site, Var)>,
     /// Where the `element` that is being inlined is computed.
     site: Option<Site>,
-    /// The site behind each filter's mask.
+    /// For each filter, the site of its results, which carries its mask.
     masked: HashMap<NodeId, Site>,
     computed: HashMap<(NodeId, Vec<Var>), Vec<Var>>,
     nodes: BTreeSet<NodeId>,
@@ -142,7 +143,7 @@ impl<'a> Emitter<'a> {
     fn read(&mut self, array: ArrayId, indices: Vec<Var>) -> Var {
         let Some(node) = self.producer(array) else { return self.load(array, &indices) };
         let shape = self.symbols.arrays[array].shape.clone();
-        // At the indices of a space around us it is computed out there, once.
+        // A read at the indices of an enclosing space is hoisted to that space, so that it is computed once.
         let own = self.spaces.iter().map(|(site, _)| site).find(|site| site.indices == indices && site.shape == shape);
         let site = own.cloned().unwrap_or_else(|| {
             let (position, mask) = (self.flatten(&shape, &indices), self.builder.boolean(true));
@@ -184,7 +185,8 @@ impl<'a> Emitter<'a> {
     fn element(&mut self, id: NodeId, site: &Site) -> Vec<Var> {
         self.nodes.insert(id);
         let element = &self.node(id).element;
-        // What it reads may hold prefixes, which cannot lie under the mask.
+        // The producers are computed first, outside the mask, because they may hold prefixes, which cannot be under an
+        // `If`.
         for op in element.body.ops() {
             if let Op::Current(array) = op {
                 self.current(*array, site);
@@ -204,12 +206,12 @@ impl<'a> Emitter<'a> {
         self.when(mask, code)
     }
 
-    /// Gives zeros where `condition` is false.
+    /// Emits `code` under `condition`. The results are zeros where it is false.
     fn when(&mut self, condition: Var, code: impl FnOnce(&mut Self) -> Vec<Var>) -> Vec<Var> {
         self.either(condition, code, |this, types| this.builder.zeros(types))
     }
 
-    /// The second branch is told the types that the first gave.
+    /// Emits an `If`. `otherwise` is given the types of the results of `then`.
     fn either(
         &mut self,
         condition: Var,
@@ -241,14 +243,14 @@ impl<'a> Emitter<'a> {
 
     /// Where a node's `element` runs, if not in an inner space.
     fn site_of(&mut self, node: NodeId) -> Site {
-        match self.placement.facts(node, self.group.level).behind {
-            Some(filter) => self.behind(filter),
+        match self.placement.facts(node, self.group.level).masked_by {
+            Some(filter) => self.filtered_site(filter),
             None => self.root(),
         }
     }
 
     /// The site of a filter's results. Its position is a prefix, which is dropped unless something uses it.
-    fn behind(&mut self, filter: NodeId) -> Site {
+    fn filtered_site(&mut self, filter: NodeId) -> Site {
         if let Some(site) = self.masked.get(&filter) {
             return site.clone();
         }
@@ -277,16 +279,16 @@ impl<'a> Emitter<'a> {
         results
     }
 
-    /// The nodes that the group's targets are computed from in this kernel.
-    fn cone(&self) -> BTreeSet<NodeId> {
+    /// The group's targets, and all nodes that are inlined into them.
+    fn inlined_nodes(&self) -> BTreeSet<NodeId> {
         let mut pending: Vec<_> = self.group.targets.iter().map(|target| target.node()).collect();
-        let mut cone: BTreeSet<_> = pending.iter().copied().collect();
+        let mut inlined_nodes: BTreeSet<_> = pending.iter().copied().collect();
         while let Some(node) = pending.pop() {
             let inlined =
                 |&(producer, access): &(NodeId, Access)| self.placement.is_inlined(producer, access, self.group.level);
             let producers = self.placement.dataflow.producers(node).filter(inlined);
-            pending.extend(producers.map(|(producer, _)| producer).filter(|&producer| cone.insert(producer)));
+            pending.extend(producers.map(|(producer, _)| producer).filter(|&producer| inlined_nodes.insert(producer)));
         }
-        cone
+        inlined_nodes
     }
 }

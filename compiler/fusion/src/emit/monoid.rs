@@ -1,6 +1,7 @@
 //! Turns any combiner into a monoid, so that skeletons need to know nothing of masks, `init` or missing values.
 //!
-//! Where no identity is known, a value is `(leaves…, present)`, and the combiner runs only on two present values.
+//! Where no identity is known, a value becomes `(leaves…, present)`, like an `Option`. The absent value is then the
+//! identity, and the user's combiner runs only on two present values.
 
 use gc_ir::*;
 
@@ -10,15 +11,15 @@ use super::Emitter;
 pub struct Lifted<'a> {
     pub combiner: &'a Combiner,
     pub reduction: Reduction,
-    /// Whether a last leaf says that there is a value.
+    /// Whether the monoid has an extra last leaf, `present`.
     pub tracks_presence: bool,
     /// Whether the later operand goes on the left.
     flipped: bool,
 }
 
 impl<'a> Emitter<'a> {
-    /// With `tell_empty`, the total shows whether there were any elements. Float sums are in at least `f32`, and their
-    /// totals in `f64` if they may be `long`.
+    /// Makes a monoid of `combiner`. With `tell_empty`, the total shows whether there were any elements. Float sums are
+    /// computed in at least `f32`, and their totals in `f64` if the fold may be `long`.
     pub(super) fn lift(&mut self, combiner: &'a Combiner, flipped: bool, tell_empty: bool, long: bool) -> Lifted<'a> {
         let types = combiner.types();
         let known = combiner.identity();
@@ -54,12 +55,13 @@ impl<'a> Emitter<'a> {
         self.cast_all(&[values, present.as_slice()].concat(), &lifted.reduction.monoid.types())
     }
 
-    /// As many of the values as there are types.
+    /// Casts each value to its type. Values beyond the last type are dropped.
     pub(super) fn cast_all(&mut self, values: &[Var], types: &[Scalar]) -> Vec<Var> {
         values.iter().zip(types).map(|(&value, &ty)| self.builder.cast(value, ty)).collect()
     }
 
-    /// The result, from a total of the monoid. `present` tells whether it had any elements, unless the total does.
+    /// Turns a total of the monoid into the node's result, by applying `start`. `present` tells whether there were any
+    /// elements, unless the total tracks that itself.
     pub(super) fn leave(&mut self, lifted: &Lifted, total: &[Var], start: &Start, present: Var) -> Vec<Var> {
         let types = lifted.combiner.types();
         let present = total.get(types.len()).copied().unwrap_or(present);
@@ -73,7 +75,7 @@ impl<'a> Emitter<'a> {
             Start::Init(init) => {
                 let init = self.inline(init, &[]);
                 let values = match lifted.combiner.function.operators() {
-                    // At the total's width, so that a wide sum is rounded once.
+                    // `init` is added at the total's width, so that a wide sum is rounded only once.
                     Some(operators) => {
                         let combine = |(operator, &init, &total)| {
                             let init = self.builder.cast(init, self.builder.ty(total));
@@ -97,7 +99,7 @@ impl<'a> Emitter<'a> {
 }
 
 impl Lifted<'_> {
-    /// A fold's `init` is on the left, whichever way its elements were met.
+    /// Undoes the flip for `init`, which a fold takes on the left whichever way the kernel walks its elements.
     pub fn unflipped(self) -> Self {
         Self { flipped: false, ..self }
     }

@@ -1,10 +1,11 @@
-//! The order of a kernel's statements.
+//! Reorders a kernel's statements so that the latencies of its scans and compactions overlap.
 
 use std::collections::BTreeSet;
 
 use gc_ir::*;
 
-/// Computes each compaction's mask before the prefixes that it does not need, so that its count travels while they wait.
+/// Moves each compaction's mask ahead of the prefixes that it does not depend on. A tile can then publish its count
+/// before it waits for those prefixes.
 pub fn masks_first(function: &mut Function) {
     let statements = std::mem::take(&mut function.body.statements);
     let mut needed = BTreeSet::new();
@@ -19,7 +20,7 @@ pub fn masks_first(function: &mut Function) {
         is_early.push(is_needed);
     }
     let mut ordered: Vec<_> = statements.into_iter().zip(is_early.into_iter().rev()).collect();
-    // Behind a prefix there is nothing to gain, and moving its code would keep more values alive.
+    // If a mask depends on a prefix there is nothing to gain, and moving its code would keep more values alive.
     if !ordered.iter().any(|(statement, is_early)| *is_early && matches!(statement, Statement::Prefix(_))) {
         ordered.sort_by_key(|&(_, is_early)| !is_early);
     }

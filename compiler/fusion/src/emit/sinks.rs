@@ -1,4 +1,4 @@
-//! The sinks of a kernel: where its targets leave it.
+//! Emits a kernel's sinks, which write its targets to memory: stores, compactions, whole folds and scatters.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use super::{Emitter, Site};
 use crate::groups::Target;
 use crate::pass::Pass;
 
-/// What is stored behind one filter's mask.
+/// The outputs that one filter's compaction writes.
 #[derive(Default)]
 struct Compacted {
     leaves: Vec<(ArrayId, Var)>,
@@ -23,7 +23,7 @@ impl<'a> Emitter<'a> {
         for &target in &self.group.targets {
             let id = target.node();
             let (node, facts) = (self.node(id), self.placement.facts(id, self.group.level));
-            let filter = if let Kind::Filter { .. } = node.kind { Some(id) } else { facts.behind };
+            let filter = if let Kind::Filter { .. } = node.kind { Some(id) } else { facts.masked_by };
             match (target, &node.kind) {
                 (Target::Count(_), &Kind::Filter { count }) => {
                     compacted.entry(id).or_default().count = needed.get(&count).copied()
@@ -31,7 +31,7 @@ impl<'a> Emitter<'a> {
                 _ if !node.writes().iter().any(|array| needed.contains(array)) => {}
                 _ if let Some(pass) = facts.pass => passes.entry((&node.shape, pass)).or_default().push(id),
                 _ if let Some(filter) = filter.filter(|_| self.placement.can_be_inlined(id)) => {
-                    let site = self.behind(filter);
+                    let site = self.filtered_site(filter);
                     compacted.entry(filter).or_default().leaves.extend(self.needed_leaves(id, &site, needed));
                 }
                 _ => {
@@ -70,7 +70,7 @@ impl<'a> Emitter<'a> {
                 let sink = if site.start.is_some() {
                     Sink::Store(arrays)
                 } else {
-                    // A pass down the columns, or backward, does not meet its positions in order.
+                    // A pass down the columns, or backward, does not visit memory in order, so its store is a scatter.
                     let len = self.symbols.sizes.product(&site.shape);
                     Sink::Scatter { arrays, len, combiner: None, wide: None, distinct: true, low_contention: true }
                 };
@@ -97,7 +97,8 @@ impl<'a> Emitter<'a> {
 
     fn scatter(&mut self, id: NodeId, scatter: &Scatter, site: &Site) {
         let mut values = self.element(id, site);
-        // Behind a mask a constant comes back as a variable, and a partition would store it.
+        // A constant that is computed under a mask comes out of the `If` as a variable. It is made a constant again, so
+        // that a partitioned scatter need not write it to memory.
         let element = &self.node(id).element;
         for (value, &result) in values.iter_mut().zip(element.results()) {
             if let Some(&Op::Const(bits)) = element.definition(result) {
@@ -111,7 +112,8 @@ impl<'a> Emitter<'a> {
             commutative: true,
         });
         let wide = combiner.as_ref().and_then(|combiner| combiner.widened(Scalar::F64));
-        // Only a sum with an operator of its own can be flushed before it grows too long for `f32`.
+        // A skeleton can flush a plain `+` before it has too many terms for `f32`. A sum inside any other combiner is
+        // carried in `f64` throughout.
         let combiner = combiner.map(|combiner| {
             let least = if combiner.function.operators().is_some() { Scalar::F32 } else { Scalar::F64 };
             combiner.widened(least).unwrap_or(combiner)
@@ -137,10 +139,10 @@ impl<'a> Emitter<'a> {
 
     fn compact(&mut self, filter: NodeId, Compacted { leaves, count }: Compacted) {
         if !leaves.is_empty() {
-            let (mask, (arrays, values)) = (self.behind(filter).mask, leaves.into_iter().unzip());
+            let (mask, (arrays, values)) = (self.filtered_site(filter).mask, leaves.into_iter().unzip());
             self.push_sink(mask, values, Sink::Compact { arrays, count });
         } else if let Some(count) = count {
-            let (mask, one) = (self.behind(filter).mask, self.builder.int(1));
+            let (mask, one) = (self.filtered_site(filter).mask, self.builder.int(1));
             let finish = self.function(&[Scalar::I64], |_, total| total.to_vec());
             let reduction = Reduction { monoid: Monoid::counting(), wide: None };
             self.push_sink(mask, vec![one], Sink::Fold { reduction, finish, arrays: vec![count] });
