@@ -82,7 +82,7 @@ fn compile<T>(
     emit: impl FnOnce(&Toolchain, &Module) -> Result<T, Error>,
 ) -> Result<(HostProgram, T), Error> {
     let context = Context::create();
-    // The context frees it. Without a destructor of its own, values can borrow it under one lifetime.
+    // The context frees the module. With no destructor on the module, values can borrow both under one lifetime.
     let module = ManuallyDrop::new(toolchain.module(&context, "gc"));
     let builder = context.create_builder();
     let code = Code::new(&context, &module, &builder, toolchain.ptx_version().is_some(), schedule.symbols.fast_math);

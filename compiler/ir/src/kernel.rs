@@ -125,7 +125,7 @@ impl Monoid {
 
     /// The monoid of a segmented scan, over a head flag and a value. A flagged value starts a new segment, so the
     /// combiner never sees it together with an earlier value.
-    pub fn restarting(&self) -> Self {
+    pub fn segmented(&self) -> Self {
         let types = [vec![Scalar::Bool], self.types()].concat();
         let mut builder = Builder::new(&types.repeat(2));
         let operands = builder.parameters();

@@ -42,3 +42,17 @@ pub struct Matrix {
     /// pay.
     pub is_ready: ArrayId,
 }
+
+impl Matrix {
+    pub fn offsets(&self) -> ArrayId {
+        self.arrays[0]
+    }
+
+    pub fn columns(&self) -> ArrayId {
+        self.arrays[1]
+    }
+
+    pub fn values(&self) -> ArrayId {
+        self.arrays[2]
+    }
+}

@@ -26,7 +26,7 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>) {
         let [start, end] = [frame.block() * each, (frame.block() + 1) * each]
             .map(|steps| ragged.point(frame, steps, ragged.ended_within(frame, steps)));
         frame.when(frame.block().eq(0), || ragged.check_first_offset(frame));
-        let chain = Chain::new(frame, ragged.total.restarting(), &blocks);
+        let chain = Chain::new(frame, ragged.total.segmented(), &blocks);
         walk::with_sinks(frame, kernel, each, &blocks, |sinks| run(frame, ragged, start, end, &chain, sinks));
         blocks
     });

@@ -41,7 +41,7 @@ fn survey(radix: &Radix, blocks: &Expr) {
         let bits = frame.fold_range(rows, 1, &frame.zeros([first.ty]), |row, bits| {
             vec![bits[0] | (radix.word(&keys.at(row)) ^ first)]
         });
-        radix.note_differences(frame, bits[0]);
+        radix.record_differences(frame, bits[0]);
     });
 }
 
@@ -54,8 +54,8 @@ fn count(radix: &Radix, number: &Expr, blocks: &Expr) {
                 let count = counts.at(digit(radix.word(&pass.from.at(row)), pass.number));
                 count.store(count.load() + 1);
             });
-            let notes = radix.notes(frame).at(frame.block() * DIGITS);
-            frame.for_range(digits, 1, |digit| notes.at(digit).store(counts.at(digit).load()));
+            let workspace = radix.workspace(frame).at(frame.block() * DIGITS);
+            frame.for_range(digits, 1, |digit| workspace.at(digit).store(counts.at(digit).load()));
         });
     });
 }
@@ -63,7 +63,7 @@ fn count(radix: &Radix, number: &Expr, blocks: &Expr) {
 fn distribute<'a>(radix: &Radix<'_, 'a, '_>, number: &Expr, blocks: &Expr) {
     launch(radix.job, "pass", blocks, |frame, rows| {
         radix.if_needed(frame, number, |pass| {
-            let (cursors, counts) = (frame.local(Scalar::U64, DIGITS), radix.notes(frame));
+            let (cursors, counts) = (frame.local(Scalar::U64, DIGITS), radix.workspace(frame));
             frame.fold_range(
                 (frame.i64(0), frame.i64(DIGITS as i64)),
                 1,

@@ -1,4 +1,5 @@
-//! Scalar code as one thread runs it for one element. Both targets share it.
+//! Emits a kernel's scalar code as one thread runs it for one element. Both targets' skeletons call it, and supply the
+//! [`Sinks`] that take the results.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -11,26 +12,28 @@ use super::scalar;
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;
 
-/// LLVM unrolls only counted loops. A GPU gains from unrolling any loop of up to this cost.
+/// On a GPU, a `while` loop whose body costs at most this is unrolled `UNROLL` times. LLVM itself unrolls only counted
+/// loops.
 const SMALL_LOOP: u64 = 24;
 const UNROLL: u32 = 16;
+/// On a GPU, a counted loop is fully unrolled if all its rounds together cost at most this.
 const SHORT_LOOP: u64 = 512;
 
-/// The cost of a loop of constant rounds, if it is so low that a GPU unrolls it whole.
+/// The cost of all `rounds` of a counted loop, if it is low enough for a GPU to unroll the loop fully.
 pub fn unrolled_cost(body: &Block, rounds: u64, types: &[Scalar]) -> Option<u64> {
     Some(body.cost(types).saturating_mul(rounds)).filter(|&cost| cost <= SHORT_LOOP && !body.loops())
 }
 
-/// The variables of one element.
+/// One element in one thread: the LLVM value of each variable of the IR that has been computed for it so far.
 #[derive(Clone)]
 pub struct Item<'a> {
     types: Rc<[Scalar]>,
     parameters: Rc<[Var]>,
     values: Vec<Option<Value<'a>>>,
-    /// In the innermost space.
+    /// The element's position in the innermost index space.
     pub position: Value<'a>,
-    /// Whether its streams are sure to stay inside their arrays.
-    pub in_zone: bool,
+    /// Whether the element's contiguous loads are known to be in bounds, so that they need no check.
+    pub in_interior: bool,
 }
 
 /// Takes the elements that one thread sends to a kernel's sinks.
@@ -41,12 +44,12 @@ pub trait Sinks<'a> {
 impl<'a> Item<'a> {
     pub fn new(frame: &Frame<'a, '_>, function: &Function) -> Self {
         let (types, parameters) = (function.types[..].into(), function.parameters[..].into());
-        Self { types, parameters, values: vec![None; function.types.len()], position: frame.i64(0), in_zone: false }
+        Self { types, parameters, values: vec![None; function.types.len()], position: frame.i64(0), in_interior: false }
     }
 
     /// The same variables, at a position of an inner space.
     pub fn within(&self, inner: &Inner, position: Value<'a>) -> Self {
-        let mut item = Self { position, in_zone: false, ..self.clone() };
+        let mut item = Self { position, in_interior: false, ..self.clone() };
         item.set(&[inner.position], &[position]);
         item
     }
@@ -81,7 +84,7 @@ impl<'a> Item<'a> {
     }
 }
 
-/// For code that has none.
+/// The sinks of code that has no `Sink` statement, such as a combiner.
 pub struct NoSinks;
 
 impl<'a> Sinks<'a> for NoSinks {
@@ -132,8 +135,9 @@ impl<'a> Frame<'a, '_> {
         item.set(statement.results(), &results);
     }
 
-    /// A body that ends by testing whether to run the rest of it becomes a `while` loop. Left as an `If`, the rest would
-    /// be computed in any case, and every variable selected in every round.
+    /// Emits a loop. If its body ends in an `If` whose `else` only stops the loop, that becomes an exit, as in a
+    /// `while` loop. Left as an `If`, it would make LLVM compute the branch in any case and select every variable in
+    /// every round.
     fn run_loop(
         &self,
         item: &mut Item<'a>,
@@ -161,7 +165,7 @@ impl<'a> Frame<'a, '_> {
             _ if self.is_gpu && test.is_some() && is_small => UNROLL,
             _ => 1,
         };
-        // After a fault only a loop that counts is sure to end.
+        // After a fault the values are placeholders, on which only a counted loop is sure to end.
         let may_not_end = self.host.may_fault && rounds.is_none();
         self.repeat_with_exits(&item.get_all(init), unroll, |values, exits| {
             item.set(state, &values);
@@ -177,12 +181,12 @@ impl<'a> Frame<'a, '_> {
         })
     }
 
-    /// An inner space, from first to last.
+    /// Runs a whole inner space sequentially in this thread, and gives its folds' totals.
     pub fn run_inner(&self, item: &Item<'a>, inner: &Inner, sinks: &dyn Sinks<'a>) -> Leaves<'a> {
         self.run_part(item, inner, (self.i64(0), self.size(inner.extent)), sinks)
     }
 
-    /// A part of an inner space, from first to last.
+    /// Runs a range of an inner space sequentially in this thread, and gives its folds' totals.
     pub fn run_part(
         &self,
         item: &Item<'a>,
@@ -209,7 +213,7 @@ impl<'a> Frame<'a, '_> {
         totals.iter().flat_map(Accumulator::total).collect()
     }
 
-    /// An inner space's body at one position. For each prefix, `running` has the fold of the earlier ones.
+    /// Runs an inner space's body at one position. For each prefix, `running` holds the fold of the earlier positions.
     pub fn run_next(
         &self,
         item: &mut Item<'a>,
@@ -257,9 +261,9 @@ impl<'a> Frame<'a, '_> {
             Op::Load(array, None) => self.scalar(array),
             Op::Load(array, Some(_)) => self.source(array).load(x[0]),
             Op::ContiguousLoad { array, shift, may_be_out_of_bounds, .. } => {
-                self.load_element(array, x[0] + item.position + shift, may_be_out_of_bounds && !item.in_zone)
+                self.load_element(array, x[0] + item.position + shift, may_be_out_of_bounds && !item.in_interior)
             }
-            // A sort's comparison comes as lowering wrote it.
+            // A sort's comparator does not pass through fusion, so its reads have not become loads.
             Op::Read(array, _) if x.len() == 1 => self.input(array).at(x[0]).load(),
             Op::Read(..) | Op::Current(_) => unreachable!("fusion turns reads into loads"),
         }

@@ -1,7 +1,7 @@
 //! The part of a kernel's space in which its range checks are sure to pass, so that the code there needs none.
 //!
-//! It covers the checks of an own index plus a constant, and the streams that may reach outside their arrays: the
-//! neighbours of a stencil, above all. A hoisted check only chooses a path; the other path still has every check.
+//! It covers the checks of an own index plus a constant, and the contiguous loads that may be out of bounds, as those
+//! of a stencil are. A hoisted check only chooses a path; the other path still has every check.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -87,8 +87,8 @@ impl<'a> Interior<'a> {
             || self.definitions.values().any(|op| matches!(op, Op::ContiguousLoad { may_be_out_of_bounds: true, .. }))
     }
 
-    /// The range of positions in which streams stay inside their arrays and the checks of axis 0 pass. It lies within the
-    /// space, and is empty if it ends before it starts.
+    /// The range of positions in which contiguous loads stay in bounds and the checks of axis 0 pass. It lies within
+    /// the space, and is empty if it ends before it starts.
     pub fn zone(&self, host: &Host) -> (Expr, Expr) {
         let (mut from, mut to) = (Expr::Int(0), host.size(self.kernel.count));
         let mut narrow = |offset: Expr, len: Expr| {
@@ -133,7 +133,7 @@ impl<'a> Interior<'a> {
 
     /// For an item in the zone, and with `all_axes` in its row's columns too.
     pub fn assume(&self, frame: &Frame<'a, '_>, item: &mut Item<'a>, all_axes: bool) {
-        item.in_zone = true;
+        item.in_interior = true;
         let checks = self.checks.iter().take(if all_axes { usize::MAX } else { 1 }).flatten();
         checks.for_each(|&check| item.set(&[check], &[frame.boolean(true)]));
     }

@@ -1,4 +1,5 @@
-//! Cuts the code of a kernel or an inner space at its prefixes. Within a phase no element needs another.
+//! Cuts the code of a kernel or an inner space into *phases* at its prefixes. Within a phase the elements are
+//! independent, so a skeleton runs one phase for a whole tile, scans the tile, and goes on to the next phase.
 
 use std::collections::BTreeSet;
 
@@ -6,14 +7,15 @@ use gc_ir::{Block, Function, Inner, Op, Prefix, Statement, Var};
 
 pub struct Phase<'a> {
     pub statements: &'a [Statement],
-    /// What ends it, unless it is the last.
+    /// The prefix that ends the phase. The last phase has none.
     pub prefix: Option<&'a Prefix>,
-    /// What later phases and the block's results need of this one and those before it, beyond parameters, uniform values and its prefix.
+    /// The variables that must stay live across the prefix: those of this or an earlier phase that a later phase or the
+    /// block's results use. Parameters, uniform values and the prefix's own results are not listed.
     pub kept: Vec<Var>,
 }
 
 impl Phase<'_> {
-    /// All that is needed once its statements have run.
+    /// The variables that are needed after the phase's statements: `kept`, and the prefix's operands.
     pub fn wanted(&self) -> Vec<Var> {
         [&self.kept[..], self.prefix.map_or(&[], |prefix| &prefix.values)].concat()
     }
@@ -43,7 +45,7 @@ fn cut<'a>(Block { statements: all, results }: &'a Block, uniform: &BTreeSet<&Va
     phases
 }
 
-/// The statements of a kernel whose values are the same for all its elements, and are safe to compute for none.
+/// The statements of a kernel that are the same for all its elements, and safe to run even if it has no elements.
 pub fn uniform_statements(function: &Function) -> Vec<&Statement> {
     let mut uniform = BTreeSet::new();
     let is_uniform = |statement: &&Statement| match statement {

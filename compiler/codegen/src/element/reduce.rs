@@ -1,4 +1,5 @@
-//! Folding within one thread, and what both targets do with the partial totals of their blocks.
+//! Folding within one thread, and the steps of a whole fold that both targets share. A float sum is taken in short
+//! *runs* in `f32`, whose results are added to a total in `f64`.
 
 use std::cell::Cell;
 
@@ -10,7 +11,7 @@ use inkwell::values::InstructionOpcode;
 use crate::builder::{Leaves, Operand, Pointer, Value};
 use crate::frame::Frame;
 
-/// The most terms that are summed one after another in `f32`: each adds up to half an ulp.
+/// The most terms that are summed one after another in `f32`. Each adds up to half an ulp of error.
 pub const LONGEST_RUN: usize = 16;
 
 impl<'a> Frame<'a, '_> {
@@ -32,17 +33,17 @@ impl<'a> Frame<'a, '_> {
         self.combine(monoid, total, &cast_all(value, monoid.types()))
     }
 
-    /// Of at least one value, from the left.
+    /// Combines one or more values, from the left.
     pub fn combine_all(&self, monoid: &Monoid, values: &[Leaves<'a>]) -> Leaves<'a> {
         values[1..].iter().fold(values[0].clone(), |total, value| self.combine(monoid, &total, value))
     }
 
-    /// The identity where `mask` is false.
+    /// `value` where `mask` is true, and the identity elsewhere.
     pub fn masked(&self, monoid: &Monoid, mask: Value<'a>, value: &[Value<'a>]) -> Leaves<'a> {
         mask.choose(value, &self.identity(monoid))
     }
 
-    /// Adds a value to a run. A sum of products takes them unrounded.
+    /// Adds a value to a run. If the value is a product and the fold a sum, the two become an `fma`.
     pub fn extend_run(&self, reduction: &Reduction, run: &[Value<'a>], value: &[Value<'a>]) -> Leaves<'a> {
         let mut extended = self.combine(&reduction.monoid, run, value);
         for (leaf, operator) in reduction.monoid.combine.operators().into_iter().flatten().enumerate() {
@@ -58,7 +59,8 @@ impl<'a> Frame<'a, '_> {
         Columns(types.iter().map(|&ty| self.scratch(purpose, ty, len.clone(), false)).collect())
     }
 
-    /// One thread of each block calls this. The last sees all that the others stored before they did.
+    /// Whether this block is the last of the launch to get here. One thread of each block must call it. In the last
+    /// block, that thread then sees everything that the others stored before their own calls.
     pub fn is_last_to_finish(&self) -> Value<'a> {
         let (ticket, one) = (self.control(control::TICKET), self.constant(Scalar::U64, 1));
         self.fence();
@@ -98,13 +100,13 @@ impl<'a> Columns<'a> {
         self.0.iter().map(|column| column.load()).collect()
     }
 
-    /// Loads `count` neighbouring elements at once. The first one's index must be a multiple of `count`.
+    /// Loads `count` consecutive elements as vectors. The first one's index must be a multiple of `count`.
     pub fn load_rows(&self, count: usize) -> Vec<Leaves<'a>> {
         let columns: Vec<_> = self.0.iter().map(|column| column.load_vector(count)).collect();
         (0..count).map(|row| columns.iter().map(|column| column[row]).collect()).collect()
     }
 
-    /// Sees what other blocks have stored before a fence.
+    /// Loads atomically, and so sees what other blocks have stored before a fence.
     pub fn load_atomic(&self) -> Leaves<'a> {
         self.0.iter().map(|column| column.load_atomic()).collect()
     }
@@ -127,7 +129,7 @@ impl<'a> Columns<'a> {
 pub struct Accumulator<'a, 'r> {
     pub reduction: &'r Reduction,
     total: Columns<'a>,
-    /// The values not yet in it, folded, and their number.
+    /// The fold of the values that are not yet in `total`, and their number.
     run: Cell<Option<(Leaves<'a>, usize)>>,
 }
 

@@ -1,4 +1,4 @@
-//! Scalar code for several elements of one thread at once.
+//! Register tiling: emits the scalar code for several adjacent elements of one thread together.
 //!
 //! What they compute from the same values is computed once, those with the same condition take one branch, and those
 //! that plainly load a whole vector between them load it as one. LLVM does the first, but seldom the others.

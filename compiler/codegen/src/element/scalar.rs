@@ -1,4 +1,5 @@
-//! The language's arithmetic, in which no operation is undefined.
+//! Emits the scalar operations with the graph format's semantics. Those define every result, so this module guards the
+//! cases that LLVM leaves undefined, such as long shifts and division by zero.
 
 use gc_ir::{Binary, Compare, Math, Scalar, Unary};
 use inkwell::values::InstructionOpcode as Opcode;
@@ -47,14 +48,14 @@ pub fn binary<'a>(binary: Binary, a: Value<'a>, b: Value<'a>) -> Value<'a> {
     }
 }
 
-/// In two halves, each of which is less than the width. A test around one shift would be simpler, but for a GPU LLVM drops
-/// that test even if the count has been cut to fewer bits since.
+/// Shifts by any count, as two shifts that are each less than the width. A range test around one shift would be
+/// simpler, but LLVM's GPU back end drops that test even when the count has been narrowed after it.
 fn shift<'a>(a: Value<'a>, count: Value<'a>, by: fn(Value<'a>, Value<'a>) -> Value<'a>) -> Value<'a> {
     let count = count.cast(if count.ty.bits() > 32 { Scalar::U64 } else { Scalar::U32 }).min(a.ty.bits()).cast(a.ty);
     by(by(a, count >> 1), count - (count >> 1))
 }
 
-/// 1 in place of the divisors on which LLVM's division can be undefined.
+/// Replaces with 1 the divisors for which LLVM's division can be undefined.
 fn safe_divisor(b: Value) -> Value {
     let unsafe_divisor = if b.ty.is_signed() { b.eq(0) | b.eq(-1) } else { b.eq(0) };
     unsafe_divisor.select(1.beside(b), b)
@@ -84,7 +85,7 @@ pub fn math<'a>(math: Math, operands: &[Value<'a>]) -> Value<'a> {
     })
 }
 
-/// A GPU's approximations, where they meet the format's bound of 4 ulp or `fast_math` waives it.
+/// The GPU's hardware approximation of a function, if it meets the format's bound of 4 ulp or `fast_math` waives that.
 fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value<'a>> {
     let (x, code) = (operands[0], operands[0].code);
     if !code.is_gpu || x.ty != Scalar::F32 {
@@ -116,7 +117,8 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
     })
 }
 
-/// Whether a float is a positive constant plus squares, as a softened distance is. It is then never subnormal.
+/// Whether a float is a positive constant plus squares, as the softened distance of an n-body sum is. Such a value is
+/// never subnormal, so the faster flush-to-zero `rsqrt` is exact enough for it.
 fn is_softened(mut x: Value) -> bool {
     let is_square = |x: Value| x.terms(Opcode::FMul).is_some_and(|factors| factors[0].raw == factors[1].raw);
     loop {

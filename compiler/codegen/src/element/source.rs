@@ -7,9 +7,11 @@ use crate::builder::{Pointer, Space, Value};
 use crate::frame::Frame;
 use crate::host::Packing;
 
+/// An array to load from. An element is `base` plus a bit field of a word; if the array is not packed, the field is the
+/// whole word and `base` is 0.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
-    /// Each has the elements' type, and holds two to the power `log2_packing` of them, from its low bits up.
+    /// The array's memory. Each word has the elements' type, and holds `2^log2_packing` of them, from its low bits up.
     pub words: Pointer<'a>,
     /// Unsigned, and as wide as a word.
     pub base: Value<'a>,
@@ -35,7 +37,7 @@ impl<'a> Source<'a> {
         self.log2_packing.as_constant().is_none()
     }
 
-    /// An element takes two to this power bytes.
+    /// The base-2 logarithm of the bytes that one element takes.
     pub fn log_width(self) -> Value<'a> {
         self.words.code.u32(self.words.ty.bytes().ilog2()) - self.log2_packing
     }
@@ -50,7 +52,7 @@ impl<'a> Source<'a> {
         self.words.at(self.in_words(position))
     }
 
-    /// It has no branch on the width, so several loads can be under way at once.
+    /// Loads one element. There is no branch on the width, so several loads can be in flight at once.
     pub fn load(self, position: Value<'a>) -> Value<'a> {
         self.element_of(self.word(position).load(), position)
     }

@@ -1,4 +1,5 @@
-//! Makes a frame's code an entry point, and adds its launch to the plan.
+//! Turns a frame's finished code into an entry point, and adds its launch to the plan. The code is first written into a
+//! draft function, because its parameters are known only at the end.
 
 use std::cell::{OnceCell, RefCell};
 use std::{iter, mem};
@@ -131,7 +132,8 @@ impl<'a> Frame<'a, '_> {
         }
     }
 
-    /// The entry point unpacks its arguments for `body`, whose parameters can say what does not alias.
+    /// A CPU entry point takes its arguments as an array. It unpacks them and calls `body`, whose parameters can be
+    /// marked `noalias`.
     fn make_cpu_entry(&self, body: FunctionValue<'a>, placeholders: &[Placeholder<'a>]) {
         body.set_linkage(Linkage::Internal);
         let word = self.llvm_type(Scalar::I64).into();

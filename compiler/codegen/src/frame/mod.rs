@@ -1,4 +1,6 @@
-//! One entry point and its launch. It gains a parameter for each thing that its code asks of the host.
+//! A [`Frame`] is one entry point under construction, together with its launch. Skeletons write their code through it.
+//! Whenever that code asks for a host value or a buffer, the frame adds a parameter, and the matching argument to the
+//! launch.
 
 mod entry;
 mod shared;
@@ -31,10 +33,11 @@ enum Parameter {
     Host(Argument),
 }
 
+/// Stands for a parameter in the code, until the function's signature is known.
 struct Placeholder<'a> {
     parameter: Parameter,
     value: BasicValueEnum<'a>,
-    /// No other parameter or thread reaches what this thread accesses through it.
+    /// Whether it can be `noalias`: no other parameter or thread reaches what this thread accesses through it.
     exclusive: bool,
 }
 
@@ -124,7 +127,8 @@ impl<'a> Frame<'a, '_> {
         Pointer { code: self.code, ty, space, raw: raw.into_pointer_value() }
     }
 
-    /// `Space::Constant` if the launch leaves it as it is, else `Space::Global`.
+    /// A pointer to a buffer. `space` is `Space::Constant` if the launch does not change it, and otherwise
+    /// `Space::Global`.
     pub fn buffer(&self, buffer: BufferId, space: Space) -> Pointer<'a> {
         let ty = self.host.program.borrow().buffers[buffer.0 as usize].element;
         self.pointer(Argument::Buffer(buffer), ty, space, space == Space::Constant)
@@ -142,7 +146,7 @@ impl<'a> Frame<'a, '_> {
     }
 
     pub fn scalar(&self, array: ArrayId) -> Value<'a> {
-        match self.host.place(array) {
+        match self.host.storage(array) {
             Storage::Register(register) => {
                 self.argument(&Expr::Get(register)).low_bits_as(self.host.symbols.arrays[array].ty)
             }
@@ -150,7 +154,7 @@ impl<'a> Frame<'a, '_> {
         }
     }
 
-    /// Memory that lasts for this launch.
+    /// Allocates global memory that is freed after this launch.
     pub fn scratch(&self, purpose: &str, ty: Scalar, len: Expr, zeroed: bool) -> Pointer<'a> {
         let buffer = self.host.new_buffer(&format!("{} {purpose}", self.name), ty);
         self.allocate(buffer, len);
@@ -170,7 +174,8 @@ impl<'a> Frame<'a, '_> {
         &self.name
     }
 
-    /// `steps` runs once this kernel is written, so it may add kernels of its own.
+    /// Adds steps in front of the launch. `steps` is called after this kernel has been written, so it may add kernels
+    /// of its own.
     pub fn before_launch(&self, steps: impl FnOnce(&Host<'a>) + 'a) {
         self.before_launch.borrow_mut().push(Box::new(steps));
     }
@@ -199,12 +204,13 @@ impl<'a> Frame<'a, '_> {
         self.faulted().store(self.boolean(true));
     }
 
-    /// Whether this thread or an earlier launch has failed. Its values may then keep a loop from ever ending.
+    /// Whether this thread or an earlier launch has recorded a fault. Loops test it, since after a fault they run on
+    /// placeholder values and might never end.
     pub fn faulted(&self) -> Pointer<'a> {
         *self.faulted.get_or_init(|| self.in_prologue(|| self.variable(self.control(control::FAULT).load().ne(0))))
     }
 
-    /// Tells a profile how many elements the launch moves to or from a buffer.
+    /// Reports to the profiler how many elements the launch moves to or from a buffer.
     pub fn moves(&self, buffer: BufferId, elements: Expr) {
         self.traffic.borrow_mut().push((buffer, elements));
     }
@@ -213,7 +219,7 @@ impl<'a> Frame<'a, '_> {
         self.moves(buffer, Expr::Int(i64::MAX));
     }
 
-    /// Counts each of a kernel's arrays once, if the host is sure to know its length.
+    /// Reports each of a kernel's arrays to the profiler once, if the host is sure to know its length.
     pub fn moves_arrays_of(&self, kernel: &Kernel) {
         self.moves_arrays_but(kernel, &[]);
     }
@@ -228,8 +234,11 @@ impl<'a> Frame<'a, '_> {
         for array in [kernel.reads(), kernel.writes()].concat().into_iter().filter(|array| !unread.contains(array)) {
             let shape = &symbols.arrays[array].shape;
             if !shape.is_empty() && !symbols.sizes.closure(shape.clone()).iter().any(is_unknown) {
-                let is_picked = kernel.shape.is_empty() && !kernel.function.body.loops();
-                self.moves(host.buffer(array), if is_picked { host.len(array).at_most(1) } else { host.len(array) });
+                let reads_one_element = kernel.shape.is_empty() && !kernel.function.body.loops();
+                self.moves(
+                    host.buffer(array),
+                    if reads_one_element { host.len(array).at_most(1) } else { host.len(array) },
+                );
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Lays out the arrays that a GPU block's threads share.
 //!
-//! They lie in shared memory while that has room. Those of very wide elements overflow to a part of a global buffer that
-//! the block has to itself. Barriers order both kinds alike, so a skeleton need not know which it has.
+//! The arrays lie in shared memory as long as they fit. Those of very wide elements overflow to a part of a global
+//! buffer that belongs to the block alone. Barriers order both kinds alike, so a skeleton need not know which it has.
 
 use std::cell::{Cell, OnceCell};
 

@@ -1,4 +1,5 @@
-//! The threads of a block: many on a GPU and one on the CPU, so that one skeleton serves both.
+//! A block's threads and barriers. A block has many threads on a GPU and one on the CPU, and the portable skeletons use
+//! the functions here that work for both.
 
 use gc_ir::Scalar;
 
@@ -33,7 +34,7 @@ impl<'a> Frame<'a, '_> {
         }
     }
 
-    /// The block's threads share the indices below `count`, a `u32`.
+    /// Runs `body` for each index below `count`, a `u32`, with the indices divided among the block's threads.
     pub fn each(&self, count: Value<'a>, body: impl FnOnce(Value<'a>)) {
         self.for_range((self.member(), count), self.threads, body);
     }

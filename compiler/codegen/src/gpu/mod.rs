@@ -16,9 +16,9 @@ use crate::portable::ragged::Ragged;
 use crate::portable::sequential;
 
 pub struct Gpu {
-    /// 80 for sm_80.
+    /// The oldest architecture to run on, such as 80 for sm_80.
     arch: u32,
-    /// For one thread of a tile.
+    /// The most elements that one thread may hold in a tile, which limits unrolling.
     most_items: usize,
 }
 

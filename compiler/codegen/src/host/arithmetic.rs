@@ -1,4 +1,4 @@
-//! Arithmetic that the host program does.
+//! Builds the integer expressions that the host program evaluates at run time, such as a launch's number of blocks.
 
 use gc_plan::{Expr, Operator};
 

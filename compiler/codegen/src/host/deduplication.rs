@@ -1,4 +1,5 @@
-//! Finds kernels whose code is the same, as that of sorts and of a graph's variants often is. It is compiled once.
+//! Kernel deduplication: finds kernels with identical code, so that it is compiled once. Sorts, and a graph's variants,
+//! often produce such kernels.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -8,11 +9,11 @@ use inkwell::values::{AnyValue, FunctionValue};
 struct DistinctKernel<'a> {
     entry: String,
     function: FunctionValue<'a>,
-    /// Printing is slow, so it waits for a kernel that looks alike.
+    /// The code as text. Printing is slow, so it is done only once a similar kernel turns up.
     text: OnceCell<String>,
 }
 
-/// By their traits and the lengths of their blocks.
+/// The kernels seen so far, keyed by their traits and the lengths of their basic blocks.
 #[derive(Default)]
 pub struct DistinctKernels<'a>(HashMap<(String, Vec<usize>), Vec<DistinctKernel<'a>>>);
 
@@ -31,7 +32,7 @@ impl<'a> DistinctKernels<'a> {
 }
 
 impl DistinctKernel<'_> {
-    /// Without its head, and the hints for loops, of which each has a number of its own.
+    /// The code without the function's name and its loop metadata, which are numbered differently in each kernel.
     fn text(&self) -> &str {
         self.text.get_or_init(|| {
             let whole = self.function.print_to_string().to_string();

@@ -1,4 +1,5 @@
-//! Writes the plan's host program from a schedule. A target adds the launches.
+//! Translates a schedule's steps into the plan's host program, with a register for each size and a buffer for each
+//! array. For each kernel or sort it calls the [`Target`], which writes the entry points and adds their launches.
 
 mod arithmetic;
 mod deduplication;
@@ -24,7 +25,8 @@ use crate::builder::Code;
 pub trait Target {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel);
 
-    /// The results have memory. A column whose result is `None` is only a key.
+    /// Adds the kernels and steps of a sort, whose results are already allocated. A column whose result is `None` is
+    /// only a key.
     fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]);
 
     /// Adds a [`HostProgram::readback`], if these steps gain from one.
@@ -39,16 +41,17 @@ pub struct Host<'a> {
     pub symbols: &'a Symbols,
     /// Whether any kernel can record a fault.
     pub may_fault: bool,
-    /// What a GPU can give one block.
+    /// The most shared memory that a GPU can give one block.
     pub most_shared_bytes: usize,
     pub program: RefCell<HostProgram>,
     pub distinct_kernels: RefCell<DistinctKernels<'a>>,
     pub varying: Varying,
     pub kernel_names: RefCell<HashSet<String>>,
-    /// For each prepared matrix that has one, by its offsets.
+    /// The storage of each prepared matrix that is laid out as a cocktail, keyed by its offsets.
     pub cocktails: RefCell<HashMap<ArrayId, CocktailStorage>>,
-    /// The columns that may be packed, and the registers of those that kernels have loaded so far.
+    /// The columns that may be packed.
     packable: HashSet<ArrayId>,
+    /// The registers of the packable columns that kernels have loaded so far.
     packings: RefCell<BTreeMap<ArrayId, Packing>>,
     steps: RefCell<Vec<Step>>,
     buffers: RefCell<HashMap<ArrayId, BufferId>>,
@@ -90,11 +93,11 @@ impl<'a> Host<'a> {
             self.read(&scalars.into_iter().filter(|&scalar| !symbols.is_scalar_input(scalar)).collect::<Vec<_>>());
             outputs.extend(symbols.outputs.iter().map(|output| OutputStorage {
                 shape: output.shape.iter().map(|&extent| self.size(extent)).collect(),
-                leaves: output.leaves.iter().map(|&leaf| self.place(leaf)).collect(),
+                leaves: output.leaves.iter().map(|&leaf| self.storage(leaf)).collect(),
             }));
         });
         let (text, prepare) = (self.text(), self.preparations());
-        let if_used = |&leaf: &ArrayId| self.is_used(leaf).then(|| self.place(leaf));
+        let if_used = |&leaf: &ArrayId| self.is_used(leaf).then(|| self.storage(leaf));
         let inputs = symbols.inputs.iter().map(|leaves| leaves.iter().map(if_used).collect()).collect();
         let faults = symbols.faults.iter().cloned().collect();
         HostProgram { faults, sizes, inputs, outputs, text, prepare, run, finish, readback, ..self.program.take() }
@@ -110,7 +113,7 @@ impl<'a> Host<'a> {
             Alloc { array, len } => self.push(Step::Alloc { buffer: self.buffer(*array), len: self.size(*len) }),
             Clear(array) => self.push(Step::Fill { buffer: self.buffer(*array), byte: 0 }),
             Free(array) => self.push(Step::Free(self.buffer(*array))),
-            Share { from, to } => self.push(Step::Rebind(vec![(self.place(*to), self.place(*from))])),
+            Share { from, to } => self.push(Step::Rebind(vec![(self.storage(*to), self.storage(*from))])),
             Own { array, len } => self.push(Step::Own { buffer: self.buffer(*array), len: self.size(*len) }),
             Launch(kernel) => target.kernel(self, &self.schedule.kernels[*kernel]),
             Sort { name, sort, results } => target.sort(self, name, sort, results),
@@ -146,7 +149,7 @@ impl<'a> Host<'a> {
     }
 
     fn carry(&self, node: NodeId, to: &[ArrayId], from: &Carried) {
-        let arrays = to.iter().zip(&from.arrays).map(|(&to, &from)| (self.place(to), self.place(from)));
+        let arrays = to.iter().zip(&from.arrays).map(|(&to, &from)| (self.storage(to), self.storage(from)));
         let sizes = from.sizes.iter().enumerate().map(|(index, &size)| {
             (
                 Storage::Register(self.register(Size::Carried(node, index))),
@@ -161,7 +164,8 @@ impl<'a> Host<'a> {
         self.steps.borrow_mut().push(step);
     }
 
-    /// The steps that `emit` adds, which may or may not run.
+    /// Gives the steps that `emit` adds, without adding them. They may never run, so sizes that they compute are
+    /// forgotten.
     pub fn capture(&self, emit: impl FnOnce()) -> Vec<Step> {
         let (outer, computed) = (self.steps.take(), self.computed.borrow().clone());
         emit();
@@ -232,7 +236,7 @@ impl<'a> Host<'a> {
         self.symbols.arrays[array].shape.iter().fold(Expr::Int(1), |len, &extent| len.times(self.size(extent)))
     }
 
-    pub fn place(&self, array: ArrayId) -> Storage {
+    pub fn storage(&self, array: ArrayId) -> Storage {
         if self.symbols.is_scalar_input(array) {
             Storage::Register(self.register(Size::Scalar(array)))
         } else {
@@ -240,14 +244,14 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// A column's buffer may be packed: see [`Self::packing`].
+    /// An array's buffer. That of a column may be packed: see [`Self::packing`].
     pub fn buffer(&self, array: ArrayId) -> BufferId {
         let array = self.stand_in(array);
         let gc_ir::Array { name, ty, .. } = &self.symbols.arrays[array];
         *self.buffers.borrow_mut().entry(array).or_insert_with(|| self.new_buffer(name, *ty))
     }
 
-    /// Whether any step so far has named its buffer or its register.
+    /// Whether any step so far has named this array's buffer or register.
     pub fn is_used(&self, array: ArrayId) -> bool {
         self.buffers.borrow().contains_key(&array) || self.registers.borrow().contains_key(&Size::Scalar(array))
     }

@@ -1,4 +1,5 @@
-//! Writes the plan's preparations, for as much of what may be prepared as the kernels have asked for.
+//! Writes the plan's preparations: the work that the runtime does once when it binds the inputs. Only those that some
+//! kernel or step has used are listed.
 
 use gc_ir::{ArrayId, Matrix, Prepared, Size, SizeId, Step};
 use gc_plan::{Expr, FixedString, LeafId, MatrixLayout, Preparation, Rank, TextLayout};
@@ -29,8 +30,8 @@ impl<'a> Host<'a> {
             let of = match rank.of {
                 FixedString::Literal(entry) => FixedString::Literal(entry),
                 FixedString::Input(leaf) => {
-                    // An input without a place is not read from its file.
-                    self.place(leaf);
+                    // The input needs storage, or the runtime would not read it from its file.
+                    self.storage(leaf);
                     FixedString::Input(self.leaf(leaf))
                 }
             };
@@ -52,7 +53,7 @@ impl<'a> Host<'a> {
 
     /// The prepared matrix whose rows these offsets cut.
     pub fn matrix(&self, offsets: ArrayId) -> Option<&'a Matrix> {
-        self.symbols.matrices().find(|matrix| matrix.arrays[0] == offsets)
+        self.symbols.matrices().find(|matrix| matrix.offsets() == offsets)
     }
 
     pub(super) fn leaf(&self, array: ArrayId) -> LeafId {
@@ -66,21 +67,22 @@ impl<'a> Host<'a> {
             source: matrix.source.map(|array| self.leaf(array)),
             cols: self.whole_size(matrix.cols),
             transposed: matrix.transposed,
-            is_in_loop: self.is_used_in_loop(matrix.arrays[0], &self.schedule.steps, false),
+            is_in_loop: self.is_used_in_loop(matrix.offsets(), &self.schedule.steps, false),
             is_ready: self.register(Size::Scalar(matrix.is_ready)),
             rows: matrix.arrays.map(|array| self.buffer_if_used(array)),
-            cocktail: self.cocktails.borrow().get(&matrix.arrays[0]).cloned(),
+            cocktail: self.cocktails.borrow().get(&matrix.offsets()).cloned(),
         }
     }
 
-    /// The array whose memory serves for this one: rows that are wanted as they were given need no copy.
+    /// The array whose memory serves for this one. A prepared matrix that is wanted in plain CSR uses the input's own
+    /// arrays.
     pub fn stand_in(&self, array: ArrayId) -> ArrayId {
         let source = |matrix: &Matrix| Some(matrix.source[matrix.arrays.iter().position(|&own| own == array)?]);
         let source = self.symbols.matrices().filter(|matrix| !matrix.transposed).find_map(source);
         source.filter(|&source| self.symbols.arrays[source].ty == self.symbols.arrays[array].ty).unwrap_or(array)
     }
 
-    /// A size that needs no step before it.
+    /// A size as one expression, which needs no earlier step to compute its parts.
     fn whole_size(&self, size: SizeId) -> Expr {
         match self.symbols.sizes[size] {
             Size::Apply(operator, a, b) => self.whole_size(a).apply(operator, self.whole_size(b)),

@@ -1,4 +1,4 @@
-//! Steps of a host program that loops and keeps buffers of its own.
+//! Helpers for skeletons whose host code has loops, variables and buffers of its own, as the sorts' does.
 
 use gc_plan::{BufferId, Expr, Register, Step, Storage};
 
@@ -13,10 +13,10 @@ impl Host<'_> {
         buffers.into_iter().for_each(|buffer| self.push(Step::Free(buffer)));
     }
 
-    /// The first buffer of each pair names the memory of the second too.
+    /// Makes the first buffer of each pair an alias of the second.
     pub fn share(&self, pairs: impl IntoIterator<Item = (BufferId, BufferId)>) {
-        let place = Storage::Buffer;
-        self.push(Step::Rebind(pairs.into_iter().map(|(to, from)| (place(to), place(from))).collect()));
+        let storage = Storage::Buffer;
+        self.push(Step::Rebind(pairs.into_iter().map(|(to, from)| (storage(to), storage(from))).collect()));
     }
 
     /// A value that `set` can change.

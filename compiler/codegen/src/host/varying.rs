@@ -1,5 +1,6 @@
-//! A long chain of like nodes gives many kernels that differ only in their constants and their faults. Those are passed
-//! as arguments, which makes the kernels [twins](super::twins).
+//! Turns constants into arguments where that saves compile time. A long chain of similar nodes gives many kernels that
+//! differ only in their constants and faults. With those passed as arguments the kernels are identical, and
+//! [deduplication](super::deduplication) compiles them once.
 
 use std::collections::HashSet;
 use std::{mem, ptr};
@@ -7,8 +8,8 @@ use std::{mem, ptr};
 use gc_ir::{Binary, Kernel, Op, Statement};
 use itertools::Itertools;
 
-/// Fewer kernels are soon compiled, and each gains from knowing its constants.
-const SMALLEST_FAMILY: usize = 8;
+/// Fewer similar kernels than this compile quickly anyway, and each runs faster for knowing its constants.
+const FEWEST_SIMILAR: usize = 8;
 const MOST_ARGUMENTS: usize = 64;
 
 /// The statements whose constant or fault is an argument.
@@ -16,13 +17,14 @@ pub struct Varying(HashSet<*const Statement>);
 
 impl Varying {
     pub fn of(kernels: &[Kernel]) -> Self {
-        let families = kernels.iter().map(statements).into_group_map_by(|kernel| outline(kernel));
+        let by_outline = kernels.iter().map(statements).into_group_map_by(|kernel| outline(kernel));
         let mut varying = HashSet::new();
-        for family in families.values().filter(|family| family.len() >= SMALLEST_FAMILY) {
-            let differs = |&place: &usize| !family.iter().map(|kernel| constant(kernel[place])).all_equal();
-            let places = (0..family[0].len()).filter(differs).collect_vec();
-            if places.len() <= MOST_ARGUMENTS && !places.iter().any(|&place| is_divisor(&family[0], place)) {
-                varying.extend(family.iter().cartesian_product(places).map(|(kernel, at)| ptr::from_ref(kernel[at])));
+        for similar in by_outline.values().filter(|similar| similar.len() >= FEWEST_SIMILAR) {
+            let differs = |&index: &usize| !similar.iter().map(|kernel| constant(kernel[index])).all_equal();
+            let differing = (0..similar[0].len()).filter(differs).collect_vec();
+            if differing.len() <= MOST_ARGUMENTS && !differing.iter().any(|&index| is_divisor(&similar[0], index)) {
+                varying
+                    .extend(similar.iter().cartesian_product(differing).map(|(kernel, at)| ptr::from_ref(kernel[at])));
             }
         }
         Self(varying)
@@ -39,7 +41,8 @@ fn statements(kernel: &Kernel) -> Vec<&Statement> {
     statements
 }
 
-/// Kernels with one outline are likely to be twins. Nothing breaks if they are not.
+/// A kernel's structure without its constants. Kernels with the same outline are likely to become identical, and
+/// nothing breaks if they do not.
 fn outline(statements: &[&Statement]) -> Vec<impl Eq + std::hash::Hash + use<>> {
     let op =
         |statement: &Statement| if let Statement::Let(_, op) = statement { Some(mem::discriminant(op)) } else { None };
@@ -54,9 +57,9 @@ fn constant(statement: &Statement) -> Option<u64> {
     }
 }
 
-/// A division is several times faster by a constant.
-fn is_divisor(kernel: &[&Statement], place: usize) -> bool {
+/// Whether a statement defines a divisor. It must stay a constant, since division by a constant is several times faster.
+fn is_divisor(kernel: &[&Statement], index: usize) -> bool {
     kernel.iter().any(|statement| {
-        matches!(statement, Statement::Let(_, Op::Binary(Binary::Div | Binary::Rem, _, by)) if kernel[place].results() == [*by])
+        matches!(statement, Statement::Let(_, Op::Binary(Binary::Div | Binary::Rem, _, by)) if kernel[index].results() == [*by])
     })
 }

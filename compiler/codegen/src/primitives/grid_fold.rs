@@ -43,7 +43,8 @@ pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Accumulator<'a, '_>)],
                 monoid,
                 |block| partials.at(block),
                 frame.blocks(),
-                [frame.thread().cast(Scalar::I64), threads],
+                frame.thread().cast(Scalar::I64),
+                threads,
             );
             let total = frame.block_fold(monoid, share);
             frame.when(frame.thread().eq(0), || frame.finish_fold(finish, arrays, &total));
@@ -51,13 +52,14 @@ pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Accumulator<'a, '_>)],
     });
 }
 
-/// The fold of the `part`th of `parts` runs into which `count` partial totals of other blocks are cut.
+/// Cuts `count` partial totals of other blocks into `parts` contiguous runs, and folds run number `part`.
 pub fn fold_share<'a>(
     frame: &Frame<'a, '_>,
     monoid: &Monoid,
     partial: impl Fn(Value<'a>) -> Columns<'a>,
     count: Value<'a>,
-    [part, parts]: [Value<'a>; 2],
+    part: Value<'a>,
+    parts: Value<'a>,
 ) -> Leaves<'a> {
     let each = count.cast(Scalar::U32).div_ceil(parts.cast(Scalar::U32)).cast(Scalar::I64);
     let end = ((part + 1) * each).min(count);

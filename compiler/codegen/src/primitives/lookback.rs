@@ -1,9 +1,9 @@
-//! The fold of all earlier tiles, within one launch.
+//! The look-back of a single-pass scan: gives each tile the fold of all earlier tiles, within one launch.
 //!
-//! After Merrill and Garland (2016), but no tile waits for another's prefix. The tiles form a Fenwick tree of radix 32:
-//! each publishes once, the fold of the 1, 32, 32² or 32³ tiles that end with it, and four warps each gather one digit's
-//! worth of those. So no wait is more than four deep, and floats are grouped alike in every run. Like CUB, it trusts
-//! blocks to start in order.
+//! After Merrill and Garland (2016), except that no tile waits for another's prefix. The tiles form a Fenwick tree of
+//! radix 32: each publishes one value, the fold of the 1, 32, 32² or 32³ tiles that end with it, and four warps each
+//! gather one level's values. So no chain of waits is more than four long, and floats are grouped the same way in every
+//! run. As in CUB, blocks are assumed to start in order.
 
 use gc_ir::{Monoid, Scalar};
 use gc_plan::Expr;
@@ -13,7 +13,7 @@ use super::warp::LANES;
 use crate::builder::{Leaves, Value};
 use crate::frame::Frame;
 
-/// A block needs a warp for each.
+/// The levels of the tree. A block needs a warp for each.
 pub const LEVELS: usize = 4;
 const DIGIT: usize = 5;
 
@@ -27,7 +27,7 @@ impl<'a> Lookback<'a> {
         Self { status: Status::new(frame, monoid.types(), tiles), monoid }
     }
 
-    /// Call this as soon as the fold of the block's own tile is known.
+    /// Publishes the fold of the block's own tile. Call it as soon as that is known, so that later tiles wait less.
     pub fn announce(&self, frame: &Frame<'a, '_>, total: &[Value<'a>]) {
         let tile = frame.block().cast(Scalar::U32);
         frame.when(frame.thread().eq(0) & !ends_group(tile, 1), || self.status.publish(tile, total));

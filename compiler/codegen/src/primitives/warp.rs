@@ -1,4 +1,4 @@
-//! What the 32 lanes of a warp do together. All of them must arrive.
+//! Warp-wide shuffles, folds and scans, on values of any type. All 32 lanes must call them together.
 
 use gc_ir::{Monoid, Scalar};
 
@@ -21,7 +21,7 @@ pub enum Shuffle {
 /// Packs leaves into 32-bit words. Narrow ones share a word.
 pub fn pack<'a>(leaves: &[Value<'a>]) -> Leaves<'a> {
     let mut words = Leaves::new();
-    for (leaf, (word, shift)) in leaves.iter().zip(places(leaves.iter().map(|leaf| leaf.ty))) {
+    for (leaf, (word, shift)) in leaves.iter().zip(offsets(leaves.iter().map(|leaf| leaf.ty))) {
         let low = leaf.bits().cast(Scalar::U32);
         match words.get_mut(word) {
             Some(shared) => *shared = *shared | (low << shift),
@@ -37,13 +37,13 @@ pub fn unpack<'a>(words: &[Value<'a>], types: &[Scalar]) -> Leaves<'a> {
         64 => (words[word].cast(Scalar::U64) | (words[word + 1].cast(Scalar::U64) << 32)).bitcast(ty),
         _ => (words[word] >> shift).low_bits_as(ty),
     };
-    types.iter().zip(places(types.iter().copied())).map(leaf).collect()
+    types.iter().zip(offsets(types.iter().copied())).map(leaf).collect()
 }
 
 /// The first word of each leaf, and its shift there.
-fn places(types: impl Iterator<Item = Scalar>) -> Vec<(usize, u32)> {
+fn offsets(types: impl Iterator<Item = Scalar>) -> Vec<(usize, u32)> {
     let (mut words, mut open) = (0, None);
-    let place = |ty: Scalar| {
+    let offset = |ty: Scalar| {
         let (word, shift) = open.filter(|&(_, used)| used + ty.bits() <= 32).unwrap_or((words, 0));
         words = words.max(word + ty.bytes().div_ceil(4));
         if ty.bits() < 32 {
@@ -51,7 +51,7 @@ fn places(types: impl Iterator<Item = Scalar>) -> Vec<(usize, u32)> {
         }
         (word, shift)
     };
-    types.map(place).collect()
+    types.map(offset).collect()
 }
 
 impl<'a> Frame<'a, '_> {

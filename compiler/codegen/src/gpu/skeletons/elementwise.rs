@@ -1,8 +1,10 @@
-//! Kernels that give each element to one thread.
+//! The default skeleton, in which each element belongs to one thread: maps, stencils, whole folds and scans,
+//! compactions and scatters.
 //!
-//! The interior is cut into large tiles, which need no test, and the rest into small ones, which are guarded; the same
-//! code writes both. In a tile a warp owns consecutive rows, and a lane one vector of each. A block takes one tile, but for
-//! folds without a look-back: there one wave of blocks takes them all, strided if the folds commute.
+//! The interior of the space is cut into large tiles, which need no bounds checks, and the edges and the tail into
+//! small guarded ones. In a tile, each warp owns consecutive rows, and each lane one vector of each row. A block
+//! normally takes one tile. If the kernel folds or keeps bins, and has no look-back, one wave of blocks loops over all
+//! tiles instead, with a grid stride if the folds commute.
 
 use gc_ir::{Kernel, Scalar};
 use gc_plan::{Expr, KernelId};
@@ -25,11 +27,11 @@ use crate::primitives::LINE_BYTES;
 use crate::primitives::warp::LANES;
 
 const SMALL: Layout = Layout { rows: 1, vector: 1 };
-/// A look-back stalls its block, so the block asks L2 for the tile this far ahead.
+/// A look-back stalls its block, so the block first prefetches into L2 the tile that lies this far ahead.
 const PREFETCH_BYTES: usize = 4 << 20;
 
 pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
-    let tuning = Tuning::tiled(kernel, host.symbols, gpu.arch).within(gpu.most_items);
+    let tuning = Tuning::elementwise(kernel, host.symbols, gpu.arch).within(gpu.most_items);
     let plain = || binned(host, kernel, tuning, BinHints::default());
     let partitions = Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch);
     let many = || match partitions.as_ref().map(|all| (all, all.pay(host, kernel))) {
@@ -40,7 +42,8 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
             plain,
         ),
     };
-    // Packed columns leave a kernel bound by its instructions and registers, and short results need far fewer of both.
+    // With packed columns a kernel is limited by instructions and registers, not by memory. A scatter to very few
+    // positions can do with far fewer of both, so it gets a variant of its own.
     let may_gain = scans_table(kernel, host.symbols) && tuning.layout.items() > 1 && !kernel.looks_back();
     match may_gain.then(|| BinLayouts::are_few(host, kernel, tuning.blocks.threads)).flatten() {
         Some(are_few) => host.either(
@@ -52,8 +55,9 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     }
 }
 
-/// Float sums that stay short need no flushing, whose code takes many registers. They do if one wave of blocks takes all
-/// the elements and has enough copies of its bins.
+/// Launches the kernel with its scatters in shared-memory bins. A long float sum must be flushed to `f64`, by code that
+/// takes many registers. So there is also a variant without it, for when one wave of blocks takes all the elements and
+/// each copy of a bin gets only a few.
 fn binned<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, hints: BinHints) {
     let run = |has_short_sums| variant(host, kernel, tuning, Scatters::Binned(BinHints { has_short_sums, ..hints }));
     let tile = i64::from(tuning.blocks.threads) * tuning.layout.items() as i64;
@@ -86,9 +90,9 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
     let interior = Interior::in_vectors(kernel, layout.vector);
     let (from, to) = interior.zone(host);
     let leading = host.keep(from.at_most(count.clone()).over_up(threads));
-    let room = to.minus(leading.clone().times(threads)).at_least(0);
-    let large = host.keep(if layout.items() > 1 { room.over(large_tile) } else { Expr::Int(0) });
-    // At least one, so that folds and counts of nothing are stored.
+    let interior_len = to.minus(leading.clone().times(threads)).at_least(0);
+    let large = host.keep(if layout.items() > 1 { interior_len.over(large_tile) } else { Expr::Int(0) });
+    // There is at least one tile, so that the fold or the count of an empty space is still stored.
     let tiles =
         host.keep(count.minus(large.clone().times(large_tile)).over_up(threads).plus(large.clone()).at_least(1));
 
@@ -141,8 +145,9 @@ struct Tiles<'a, 'f> {
     partitions: &'f [Partition<'a, 'f>],
     uniforms: Item<'a>,
     interior: Interior<'a>,
-    /// How many small tiles come first, how many large ones then, and their layout.
+    /// The number of small tiles before the interior.
     leading: Value<'a>,
+    /// The number of large tiles, which follow those. The tiles after them are small again.
     large: Value<'a>,
     layout: Layout,
 }
@@ -251,8 +256,8 @@ impl<'a> Tiles<'a, '_> {
         let (frame, tile) = (self.frame, self.frame.threads as usize * self.layout.items());
         let loads = self.kernel.function.body.statements.iter().filter_map(ContiguousLoad::of);
         let arrays: Vec<_> = loads
-            .filter(|stream| !stream.may_be_out_of_bounds && stream.shift == 0)
-            .map(|stream| frame.source(stream.array))
+            .filter(|load| !load.may_be_out_of_bounds && load.shift == 0)
+            .map(|load| frame.source(load.array))
             .collect();
         let Some(ahead) = PREFETCH_BYTES.checked_div(arrays.iter().map(|array| array.words.ty.bytes()).sum()) else {
             return;

@@ -1,12 +1,15 @@
-//! Kernels over segments. A first launch cuts the path of Merrill and Garland (2016) into tiles, one for each block.
+//! Kernels that fold segments of any lengths. A first launch cuts the merge path of segment ends and elements (Merrill
+//! and Garland, 2016) into equal tiles, one for each block.
 //!
-//! A block lays its elements in shared memory, flags those that start a segment, and scans them: each thread a chunk in
-//! place, and then the block the chunks. So the time does not depend on the lengths, and no two segments ever meet in
-//! the combiner. Then one thread a segment picks up its fold and runs the rest of the kernel.
+//! A block stages its elements in shared memory, flags those that start a segment, and runs a segmented scan: each
+//! thread scans a chunk in index, and then the block scans the chunks' totals. So the time does not depend on the
+//! segments' lengths, and the combiner never sees values of two segments. Then one thread for each segment picks up its
+//! total and runs the rest of the kernel.
 //!
-//! Unlike the paper there is no launch to mend the segments that span tiles. Each tile publishes its tail, the fold of
-//! what follows its last end, and the tile in which such a segment ends gathers the tails that belong to it. Every
-//! `RELAY`th tile adds the earlier tails to its own, which bounds a gather. Like CUB, it trusts blocks to start in order.
+//! Unlike the paper, there is no fix-up launch for segments that span tiles. Each tile publishes its *tail*, the fold
+//! of what follows its last segment end, and the tile in which such a segment ends gathers the tails that belong to it.
+//! Every `RELAY`th tile adds the earlier tails to its own, which bounds the length of a gather. As in CUB, blocks are
+//! assumed to start in order.
 
 use gc_ir::Scalar;
 use gc_plan::{Expr, Step};
@@ -23,7 +26,8 @@ use crate::portable::ragged::{PathPoint, Ragged};
 use crate::primitives::status::Status;
 use crate::primitives::warp::LANES;
 
-/// A relay waits for the one before it, so a device must take longer than one wait to stream this many tiles.
+/// The distance between relay tiles. Each waits for the one before it, so this many tiles must take longer than one
+/// wait.
 const RELAY: usize = 512;
 const MOST_THREADS: usize = 256;
 /// What a block's elements and the folds of its chunks should take of shared memory.
@@ -31,20 +35,21 @@ const STAGED_BYTES: usize = 36 << 10;
 /// Offsets that one thread loads at once.
 const BATCH: usize = 2;
 
-/// A kernel of narrow values and up to this cost has registers enough when so many blocks fill a multiprocessor.
+/// A kernel of narrow values and at most this cost needs few enough registers for `PLAIN_BLOCKS` blocks on a
+/// multiprocessor.
 const PLAIN_COST: u64 = 16;
 const PLAIN_BLOCKS: u32 = 8;
 
-/// The blocks, and the elements in a chunk. Those are odd in number, so that lanes use different banks.
+/// The blocks' shape, and the number of elements in a thread's chunk, which is odd to avoid bank conflicts.
 fn tuning(ragged: &Ragged) -> (BlockShape, usize) {
     let function = &ragged.kernel.function;
     let bytes: usize = ragged.monoid.types().iter().map(|ty| ty.bytes()).sum();
     let cost = ragged.inner.body.cost(&function.types) + ragged.monoid.combine.cost();
     let threads = (1 << (STAGED_BYTES / bytes / 8).max(LANES).ilog2()).min(MOST_THREADS);
-    let room = (STAGED_BYTES / bytes / threads).min(MOST_CODE / cost.max(1) as usize).clamp(2, LONGEST_RUN);
-    let items = room - 1 - room % 2;
+    let most_items = (STAGED_BYTES / bytes / threads).min(MOST_CODE / cost.max(1) as usize).clamp(2, LONGEST_RUN);
+    let items = most_items - 1 - most_items % 2;
     let loads = ragged.inner.body.statements.iter().filter_map(ContiguousLoad::of);
-    let loaded: usize = loads.map(|stream| function.types[stream.var].bytes().max(4)).sum();
+    let loaded: usize = loads.map(|load| function.types[load.var].bytes().max(4)).sum();
     let is_plain = bytes.max(loaded) <= 4 && function.cost() <= PLAIN_COST;
     let min_blocks_per_sm = if is_plain { PLAIN_BLOCKS } else { 0 };
     (BlockShape { threads: threads as u32, min_blocks_per_sm }, items)
@@ -81,14 +86,15 @@ struct PathTile<'a, 'f> {
     uniforms: Item<'a>,
     items: usize,
     start: PathPoint<'a>,
-    /// How many segments end in it, and how many elements it has, as a `u32`.
+    /// The number of segments that end in this tile.
     ends: Value<'a>,
+    /// The number of elements in this tile, as a `u32`.
     len: Value<'a>,
     /// For each element its value, and later the fold of its segment up to it, within its chunk.
     values: Columns<'a>,
     /// For each element, whether it starts a segment.
     flags: Pointer<'a>,
-    /// For each chunk, the fold of what the tile has before it of the segment that is then open.
+    /// For each chunk, the carry into it: the fold of the open segment's elements in the tile's earlier chunks.
     carries: Columns<'a>,
     tails: Status<'a>,
 }
@@ -132,7 +138,8 @@ impl<'a, 'f> PathTile<'a, 'f> {
         frame.for_short_range((frame.thread().cast(Scalar::I64) + 1, self.ends), frame.threads, |index| {
             finish(self.start.segment + index, &frame.identity(&ragged.total))
         });
-        // The last warp has had the fewest segments.
+        // The first segment needs the earlier tiles' tails. The last warp gathers them, since it has had the least to
+        // do.
         frame.when(frame.warp().eq(frame.warps() - 1) & (relays | self.ends.gt(0)), || {
             let earlier = self.gather(tile);
             let relay = || self.tails.publish(tile, &frame.combine(&ragged.total, &earlier, &tail));
@@ -140,41 +147,42 @@ impl<'a, 'f> PathTile<'a, 'f> {
         });
     }
 
-    /// Issues the loads of all the thread's elements. Gives each with its place in the tile.
+    /// Issues the loads of all the thread's elements. Gives each with its index in the tile.
     fn load_contiguous(&self) -> Vec<(Value<'a>, Item<'a>)> {
         let (frame, inner) = (self.frame, self.ragged.inner);
         let first = self.start.element + frame.thread().cast(Scalar::I64);
         let element = |row: usize| {
             let offset = row * frame.threads as usize;
-            let (place, mut item) = (frame.thread() + offset, self.uniforms.within(inner, first.advance(offset)));
+            let (index, mut item) = (frame.thread() + offset, self.uniforms.within(inner, first.advance(offset)));
             for ContiguousLoad { var, array, start, shift, may_be_out_of_bounds } in
                 inner.body.statements.iter().filter_map(ContiguousLoad::of)
             {
                 let load =
                     || vec![frame.load_element(array, item.get(start) + item.position + shift, may_be_out_of_bounds)];
-                item.set(&[var], &frame.or_zeros(place.lt(self.len), load));
+                item.set(&[var], &frame.or_zeros(index.lt(self.len), load));
             }
-            (place, item)
+            (index, item)
         };
         (0..self.items).map(element).collect()
     }
 
     fn stage(&self, elements: Vec<(Value<'a>, Item<'a>)>) {
         let (frame, ragged) = (self.frame, self.ragged);
-        let compute = |(place, mut item): (Value<'a>, Item<'a>)| {
+        let compute = |(index, mut item): (Value<'a>, Item<'a>)| {
             let value = || frame.run_block(&mut item, &ragged.inner.body, &NoSinks);
-            (place, frame.either(place.lt(self.len), value, || frame.identity(&ragged.monoid)))
+            (index, frame.either(index.lt(self.len), value, || frame.identity(&ragged.monoid)))
         };
         let values: Vec<_> = elements.into_iter().map(compute).collect();
-        values.into_iter().for_each(|(place, value)| self.values.at(place).store(&value));
+        values.into_iter().for_each(|(index, value)| self.values.at(index).store(&value));
     }
 
-    /// An element's position, counted from the tile's first. Bad offsets give some other place in the tile.
-    fn place_of(&self, position: Value<'a>) -> Value<'a> {
+    /// An element's index in the tile. It is clamped, so invalid offsets cannot lead outside shared memory.
+    fn index_of(&self, position: Value<'a>) -> Value<'a> {
         (position - self.start.element).cast(Scalar::U32).min(self.len)
     }
 
-    /// Each end takes a step of the tile, so there is room for a flag after the last element.
+    /// Flags the elements that start a segment. There is space for a flag after the last element, because each segment
+    /// end takes up a step of the tile.
     fn flag_starts(&self) {
         let (frame, stride, threads) = (self.frame, flags_stride(self.items), self.frame.threads as usize);
         self.flags.at(frame.thread() * stride).of(Scalar::U32).store_vector(&vec![frame.u32(0); stride / 4]);
@@ -184,16 +192,16 @@ impl<'a, 'f> PathTile<'a, 'f> {
         frame.for_short_range((frame.thread() + 1, ends + 1), BATCH * threads, |first| {
             let start = |row| offsets.at((first + row * threads).min(ends)).load().cast(Scalar::I64);
             for start in (0..BATCH).map(start).collect::<Vec<_>>() {
-                let place = self.place_of(start);
-                let flag = self.flags.at(place + place / self.items * (stride - self.items));
+                let index = self.index_of(start);
+                let flag = self.flags.at(index + index / self.items * (stride - self.items));
                 flag.store_atomic(frame.constant(Scalar::U8, 1));
             }
         });
     }
 
-    /// Gives the tile's tail.
+    /// Runs the segmented scan, and gives the tile's tail.
     fn scan(&self) -> Leaves<'a> {
-        let (frame, monoid) = (self.frame, self.ragged.monoid.restarting());
+        let (frame, monoid) = (self.frame, self.ragged.monoid.segmented());
         let stride = flags_stride(self.items);
         let flags = self.flags.at(frame.thread() * stride).load_vector(stride);
         let chunk = self.values.at(frame.thread() * self.items);
@@ -209,8 +217,8 @@ impl<'a, 'f> PathTile<'a, 'f> {
         warps.all[1..].to_vec()
     }
 
-    /// The fold of what earlier tiles have of the first segment. One warp goes from the nearest tails to the farthest, so
-    /// that relays hold each other up as little as they can.
+    /// The fold of the first segment's elements in earlier tiles. One warp goes from the nearest tails to the farthest,
+    /// so that relays hold each other up as little as possible.
     fn gather(&self, tile: Value<'a>) -> Leaves<'a> {
         let (frame, monoid, segment) = (self.frame, &self.ragged.total, self.start.segment);
         let first_step = (self.ragged.start(frame, segment) + segment).bits();
@@ -222,11 +230,11 @@ impl<'a, 'f> PathTile<'a, 'f> {
         })
     }
 
-    /// The fold of what the tile has of a segment.
+    /// The fold of a segment's elements in this tile.
     fn fold_of(&self, segment: Value<'a>) -> Leaves<'a> {
         let (frame, monoid) = (self.frame, &self.ragged.monoid);
         let (from, to) = self.ragged.range(frame, segment);
-        let (from, to) = (self.place_of(from.max(self.start.element)), self.place_of(to));
+        let (from, to) = (self.index_of(from.max(self.start.element)), self.index_of(to));
         let last = to.max(1) - 1;
         let chunk = last / self.items;
         let before = frame.masked(monoid, from.lt(chunk * self.items), &self.carries.at(chunk).load());

@@ -1,4 +1,5 @@
-//! The kernel that brings a loop's scalars to the host. See [`HostProgram::readback`](gc_plan::HostProgram::readback).
+//! The readback kernel, which writes the scalars that a loop waits for straight to the host's memory, and then sets a
+//! flag there. See [`HostProgram::readback`](gc_plan::HostProgram::readback).
 
 use gc_plan::{Expr, KernelId, Scalar, Step};
 
@@ -19,7 +20,7 @@ pub fn waits_in_loop(steps: &[Step], in_loop: bool) -> bool {
 
 pub fn add(host: &Host) -> KernelId {
     let mut id = None;
-    // The runtime launches it, with arguments of its own.
+    // The launch step is discarded, because the runtime launches this kernel itself, with arguments of its own.
     host.capture(|| {
         let kernel = host.launch("readback", BLOCKS, |frame| {
             let [from, to] = ["readback source", "inbox"]

@@ -1,9 +1,10 @@
 //! Scatters, after Henriksen, Hellfritzsch, Sadayappan and Oancea, "Compiling Generalized Histograms for GPU" (2020).
 //!
-//! With a combiner, each block has bins in shared memory, in as many copies as fit, and one wave of blocks takes all the
-//! elements. Where the paper takes more passes, for a result that does not fit, many elements are partitioned
-//! instead; of fewer, the frequent positions get the bins, and the rest go to global memory. Where lanes can meet in a
-//! slot, a thread first combines its runs of equal positions. Without a combiner, values go straight to global memory.
+//! With a combiner, each block has private bins in shared memory, in as many copies as fit, and one wave of blocks
+//! takes all the elements. For a result that does not fit, the paper takes several passes. Here the elements are
+//! partitioned if they are many; otherwise the frequent positions get the bins, and the rest go to global memory. Where
+//! lanes can collide in a slot, each thread first combines its runs of equal positions. Without a combiner, values go
+//! straight to global memory.
 
 use gc_ir::{Kernel, Sink, Symbols};
 use gc_plan::Expr;
@@ -13,9 +14,9 @@ use crate::host::{Arithmetic, Host};
 use crate::portable::scatter::{BinLayout, Destination, SAFE_TERMS, Scatter};
 use crate::primitives::warp::LANES;
 
-/// For all the bins of a block: four blocks fit on a multiprocessor.
+/// The shared memory for all the bins of a block, such that four blocks fit on a multiprocessor.
 const BIN_BYTES: usize = 48 << 10;
-/// The same beside a tile that is staged in shared memory.
+/// The shared memory for bins in a kernel that also stages its tiles there.
 const SPARE_BIN_BYTES: usize = 16 << 10;
 /// A block this small can give each thread its own copy of a few bins, which saves their locks.
 const FEW_THREADS: u32 = 128;
@@ -23,18 +24,18 @@ const MANY_THREADS: u32 = 512;
 /// A space of up to this many elements gains nothing from bins.
 const FEW_ELEMENTS: i64 = 64;
 
-/// What is known of a kernel's variant.
+/// What one variant of a kernel may assume when it lays out its bins.
 #[derive(Clone, Copy, Default)]
 pub struct BinHints {
-    /// It stages its tiles in shared memory.
+    /// The variant stages its tiles in shared memory.
     pub is_staged: bool,
-    /// It runs only if [`BinLayouts::are_few`] holds.
+    /// The variant runs only if [`BinLayouts::are_few`] holds.
     pub are_few: bool,
-    /// It runs only if [`BinLayouts::terms_per_block`] shows that no float sum gets long.
+    /// The variant runs only if [`BinLayouts::terms_per_block`] shows that no float sum gets long.
     pub has_short_sums: bool,
 }
 
-/// The scatters that a block combines in bins, and the room of each.
+/// The scatters that a block combines in bins, each with its shared-memory layout.
 pub struct BinLayouts<'a>(Vec<(&'a Sink, BinLayout<'a>)>);
 
 impl<'a> BinLayouts<'a> {
@@ -78,7 +79,8 @@ impl<'a> BinLayouts<'a> {
         (!layouts.is_empty()).then_some(if is_private { FEW_THREADS } else { MANY_THREADS })
     }
 
-    /// Whether the results whose lengths come at run time leave each lane its own copy of every bin, if any can.
+    /// The run-time condition that each result is so short that every lane can have its own copy of every bin. It is
+    /// `None` if no result of unknown length can be laid out that way.
     pub fn are_few(host: &Host, kernel: &'a Kernel, threads: u32) -> Option<Expr> {
         let hints = BinHints { are_few: true, ..BinHints::default() };
         let Self(layouts) = Self::new(kernel, &kernel.sinks(), host.symbols, threads, hints);
@@ -103,7 +105,7 @@ impl<'a> BinLayouts<'a> {
         fewest.filter(|&copies| copies > 0).map(|copies| copies as i64 * SAFE_TERMS)
     }
 
-    /// Every thread must arrive.
+    /// Starts a scatter, and clears its bins. All threads of the block must call it.
     pub fn begin(&self, frame: &Frame<'a, '_>, sink: &'a Sink, hints: BinHints) -> Scatter<'a> {
         let destination = Destination::of(sink).expect("it is a scatter");
         let wide = destination.wide.filter(|_| !hints.has_short_sums);

@@ -11,7 +11,7 @@ use crate::element::source::Source;
 use crate::frame::Frame;
 use crate::primitives::warp::pack;
 
-/// So many neighbours fill whole 32-bit words at any width. Shorter rows are loaded element by element.
+/// This many consecutive elements fill whole 32-bit words at any width. Shorter rows are loaded element by element.
 pub const VECTOR: usize = 4;
 const WORD_BYTES: usize = 4;
 
@@ -36,7 +36,7 @@ impl<'a> Tile<'a> {
         };
         let rows = self.rows.iter().map(|row| {
             let any = row.items.iter().map(is_wanted).reduce(|a, b| a | b).expect("a row has items");
-            // A row that is not wanted takes the column's first, which a cache has. That costs less than a branch.
+            // A row that is not wanted loads the start of the column, which is cached. That costs less than a branch.
             (any.select(row.first, 0), row.runs)
         });
         ColumnLoad { frame, source: frame.source(column.array), rows: rows.collect(), count: self.rows[0].items.len() }
@@ -68,14 +68,15 @@ impl<'a> ColumnLoad<'a, '_> {
         }
     }
 
-    /// The words of each row in turn, which are as many at any width.
+    /// Loads the words of each row in turn. They are padded to the same number at every width.
     fn load(&self, width: Option<usize>) -> Leaves<'a> {
         let Self { frame, source, count, .. } = *self;
         let row = |first: Value<'a>| {
             let Some(width) = width else { return (0..count).map(|item| source.word(first + item).load()).collect() };
-            // Were all widths loaded as one type, LLVM would split the vectors to share their first words.
+            // If all widths were loaded as one type, LLVM would split the vectors so that the branches share their
+            // first words.
             let ty = if count * width == WORD_BYTES { Scalar::U32 } else { Scalar::U64 };
-            // Nor does the address depend on the branch, or each branch would keep one of its own in registers.
+            // The address does not depend on the branch either, or each branch would keep its own in registers.
             let start = source.words.of(Scalar::U8).at(first << source.log_width().cast(first.ty));
             let mut words = pack(&start.of(ty).load_vector(count * width / ty.bytes()));
             words.resize(count * source.words.ty.bytes() / WORD_BYTES, frame.u32(0));

@@ -1,7 +1,7 @@
-//! Stores the elements that a mask keeps, in order, in one pass.
+//! Stream compaction: stores the elements that a mask keeps (the *survivors*), in order, in one pass.
 //!
-//! The block counts and announces first. While earlier tiles finish, each warp packs its survivors in shared memory, and
-//! after the look-back it stores them in whole lines.
+//! The block first counts its survivors and publishes the count. While earlier tiles finish, each warp packs its
+//! survivors in shared memory, and after the look-back it stores them in whole cache lines.
 
 use gc_ir::{ArrayId, Binary, Monoid, Scalar};
 
@@ -13,8 +13,12 @@ use crate::primitives::warp::{LANES, Shuffle};
 /// How many positions a [`List`] holds at a time.
 const LISTED: usize = 256;
 
-/// The arrays of a compaction, and that of their length.
-pub type Outputs<'o> = (&'o [ArrayId], Option<ArrayId>);
+/// Where a compaction stores its survivors, and their number if that is wanted.
+#[derive(Clone, Copy)]
+pub struct Outputs<'o> {
+    pub arrays: &'o [ArrayId],
+    pub count: Option<ArrayId>,
+}
 
 /// Where a warp's survivors wait for the look-back.
 pub enum Stage<'a> {
@@ -25,7 +29,8 @@ pub enum Stage<'a> {
 
 /// The count of a tile's survivors.
 pub struct Survivors<'a> {
-    /// A word has a field for each of several rows, wide enough for a whole warp's count, so one scan ranks them all.
+    /// The bits of a field. A word has one field for each of several rows, wide enough for a whole warp's count, so one
+    /// warp scan ranks all those rows.
     field: usize,
     masks: Leaves<'a>,
     in_warp: Value<'a>,
@@ -52,20 +57,26 @@ impl<'a> Survivors<'a> {
         Self { field, masks, in_warp, before_warp, in_tile }
     }
 
-    /// Stores the number of all survivors, if that is wanted, and gives where the warp's go after the `start` of earlier tiles.
-    fn place(&self, frame: &Frame<'a, '_>, start: Value<'a>, (arrays, count): Outputs) -> (Columns<'a>, Value<'a>) {
+    /// Gives the output arrays and the index of the warp's first survivor, given the `start` of the tile. The last
+    /// block also stores the total count, if that is wanted.
+    fn destination(
+        &self,
+        frame: &Frame<'a, '_>,
+        start: Value<'a>,
+        Outputs { arrays, count }: Outputs,
+    ) -> (Columns<'a>, Value<'a>) {
         if let Some(count) = count {
             let is_last = frame.thread().eq(0) & frame.block().eq(frame.blocks() - 1);
             frame.when(is_last, || frame.output(count).store(start + self.in_tile));
         }
-        // Lanes store what others packed, and a count that rode on a scan brings no barrier of its own.
+        // Lanes store what other lanes packed, and a count that shared a scan's look-back has passed no barrier since.
         frame.warp_barrier();
         (Columns(arrays.iter().map(|&array| frame.output(array)).collect()), start + self.before_warp)
     }
 
     /// Stores what `pack` gave.
     pub fn store(&self, frame: &Frame<'a, '_>, start: Value<'a>, outputs: Outputs, stage: &Stage<'a>) {
-        let (outputs, start) = self.place(frame, start, outputs);
+        let (outputs, start) = self.destination(frame, start, outputs);
         match stage {
             Stage::Shared(stage) => store_run(frame, &outputs, start, |index| stage.at(index).load(), self.in_warp),
             Stage::Registers(rows) => self.scatter(frame, &outputs.at(start), rows),
@@ -81,7 +92,7 @@ impl<'a> Survivors<'a> {
         list: &List<'a>,
         survivor: impl Fn(Value<'a>) -> Leaves<'a>,
     ) {
-        let (outputs, start) = self.place(frame, start, outputs);
+        let (outputs, start) = self.destination(frame, start, outputs);
         frame.for_range((frame.u32(0), self.in_warp), LISTED, |first| {
             frame.when(first.ne(0), || {
                 frame.warp_barrier();
@@ -126,7 +137,7 @@ impl<'a> Survivors<'a> {
     /// Each lane stores its survivors at their ranks among the warp's.
     fn scatter(&self, frame: &Frame<'a, '_>, to: &Columns<'a>, rows: &[Vec<Leaves<'a>>]) {
         for (items, (mask, rank)) in rows.iter().zip(self.ranks(frame, rows.len())) {
-            // Addresses, not an index, so that each item costs a store and an addition.
+            // Advancing addresses, and not an index, makes each item cost only a store and an addition.
             let mut next = to.at(rank);
             for (item, leaves) in items.iter().enumerate() {
                 let kept = (mask & (1u32 << item)).ne(0);
@@ -144,7 +155,8 @@ impl<'a> Survivors<'a> {
     }
 }
 
-/// The positions of some of a warp's survivors among its items, in shared memory. Its cost grows only with their number.
+/// A list in shared memory of the positions of up to `LISTED` of a warp's survivors. Filling it takes time only for the
+/// survivors, not for all items.
 pub struct List<'a> {
     positions: Pointer<'a>,
     /// See [`Survivors::ranks`].

@@ -1,7 +1,9 @@
-//! Cuts a block's code into stages, so that a table's column is loaded only for the rows in which it can matter.
+//! Lazy column loads (late materialisation): cuts a block's code into stages, so that a table's column is loaded only
+//! for the rows that have passed the filters before its first use.
 //!
-//! A value is *demanded* under some conditions: if one of them is false, no sink, fault or result depends on it, and any
-//! value will do. Conditions come from masks, from `If`s and from the left sides of `&&`.
+//! A backward analysis finds the conditions under which each value is needed. If one of them is false, no sink, fault
+//! or result depends on the value, so any value will do. Conditions come from masks, from `If`s and from the left sides
+//! of `&&`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -13,11 +15,11 @@ use crate::frame::Frame;
 
 type Conditions = BTreeSet<Var>;
 
-/// A stream of a table's column, with no offset.
+/// A contiguous load of a table's column, with no offset.
 pub struct LazyColumn {
     pub var: Var,
     pub array: ArrayId,
-    /// It is not needed where one of these is false. Earlier stages give them.
+    /// The column is needed only where all of these are true. Earlier stages compute them.
     pub conditions: Vec<Var>,
 }
 
@@ -27,13 +29,14 @@ pub struct LoadStage<'s> {
     pub statements: &'s [Statement],
 }
 
-/// There is at least one. `item` has the variables from outside, and `results` are needed after the statements.
+/// Cuts `statements` into one or more stages. `item` has the variables from outside, and `results` are needed
+/// afterwards.
 pub fn stages<'s>(frame: &Frame, item: &Item, statements: &'s [Statement], results: &[Var]) -> Vec<LoadStage<'s>> {
     let is_zero = |var| item.has(var) && item.get(var).as_constant() == Some(0);
-    let is_column = |stream: &ContiguousLoad| {
-        frame.host.symbols.columns.contains(&stream.array)
-            && (stream.shift, stream.may_be_out_of_bounds) == (0, false)
-            && is_zero(stream.start)
+    let is_column = |load: &ContiguousLoad| {
+        frame.host.symbols.columns.contains(&load.array)
+            && (load.shift, load.may_be_out_of_bounds) == (0, false)
+            && is_zero(load.start)
     };
     let loads: Vec<_> = statements.iter().filter_map(ContiguousLoad::of).filter(is_column).collect();
     let mut starts = BTreeMap::from([(0, Vec::new())]);
@@ -57,11 +60,12 @@ pub fn stages<'s>(frame: &Frame, item: &Item, statements: &'s [Statement], resul
 
 #[derive(Default)]
 struct Needs {
-    /// What is sure to be true if a `bool` is, apart from itself.
+    /// For each `bool`, the other conditions that it implies.
     implied: HashMap<Var, Conditions>,
     conditions: HashMap<Var, Conditions>,
-    /// How many statements must run before a variable is known, and how many can run without it.
+    /// For each variable, how many statements must run before it is known.
     known_after: HashMap<Var, usize>,
+    /// For each variable, how many statements run before its first use.
     unused_for: HashMap<Var, usize>,
 }
 
@@ -98,9 +102,10 @@ impl Needs {
         }
     }
 
-    /// Demands what a statement uses, once all that uses its results has been seen.
+    /// Passes the conditions of a statement's results on to its operands. All uses of those results must have been
+    /// seen.
     fn pass_back(&mut self, item: &Item, statement: &Statement) {
-        // What may fail, loop or load must have true operands, even if its results do not matter.
+        // A statement that may fail, loop or load needs its real operands, even where its results do not matter.
         let of_results = statement.results().iter().filter_map(|var| self.conditions.get(var).cloned());
         let own = of_results.reduce(|a, b| &a & &b).filter(|_| statement.is_total()).unwrap_or_default();
         let block_uses = |block: &Block| uses(&block.statements).into_iter().chain(block.results.clone());
@@ -128,7 +133,7 @@ impl Needs {
         }
     }
 
-    /// The conditions of a variable that the statements compute before they use it, and how many statements that takes.
+    /// The number of statements after which `var` can be loaded, and the conditions for it that are known by then.
     fn before_use(&self, var: Var) -> (usize, Vec<Var>) {
         let first_use = self.unused_for.get(&var).copied().unwrap_or(0);
         let is_in_time = |condition: &Var| self.known_after.get(condition).is_some_and(|&after| after <= first_use);

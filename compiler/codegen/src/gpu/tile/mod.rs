@@ -1,4 +1,5 @@
-//! The elements that one thread holds at a time: rows of neighbouring items, which are loaded and stored as vectors.
+//! A tile: the elements, or *items*, that one thread holds in registers at a time. They form rows of consecutive items,
+//! which are loaded and stored as vectors. Skeletons choose a tile's positions, and this module runs the code on it.
 
 pub mod bins;
 pub mod columns;
@@ -22,15 +23,16 @@ use crate::primitives::grid_fold;
 use crate::primitives::warp::{pack, unpack};
 
 pub struct Row<'a> {
-    /// In the order of the kernel's walk.
+    /// The items, in the order in which the kernel walks them.
     pub items: Vec<Item<'a>>,
     /// The lowest of their positions, a multiple of their number.
     pub first: Value<'a>,
-    /// If not, the row reaches no sink.
+    /// Whether the row lies within the space. If not, it reaches no sink.
     pub exists: Value<'a>,
-    /// If not, its code must not run at all. One that runs but does not exist repeats one that does.
+    /// Whether the row's code may run. A row that runs but does not exist repeats one that does.
     pub runs: Value<'a>,
-    /// Whether it lies in the interior of one row of its space, and the simpler items that it then has.
+    /// A run-time test that the row lies in the interior of one row of the space, and the items to use if so, which
+    /// have fewer range checks.
     pub interior: Option<(Value<'a>, Vec<Item<'a>>)>,
 }
 
@@ -52,10 +54,10 @@ impl<'a> Tile<'a> {
         let sinks: Vec<_> = statements.iter().filter(is_sink).collect();
         let stages = stages(frame, &self.rows[0].items[0], statements, results);
         let is_staged =
-            |stream: &ContiguousLoad| stages.iter().flat_map(|stage| &stage.columns).any(|own| own.var == stream.var);
+            |access: &ContiguousLoad| stages.iter().flat_map(|stage| &stage.columns).any(|own| own.var == access.var);
         self.load_contiguous(
             frame,
-            statements.iter().filter_map(ContiguousLoad::of).filter(|stream| !is_staged(stream)).collect(),
+            statements.iter().filter_map(ContiguousLoad::of).filter(|access| !is_staged(access)).collect(),
         );
         for (number, stage) in stages.iter().enumerate() {
             let is_code = |statement: &&Statement| !is_sink(statement) && ContiguousLoad::of(statement).is_none();
@@ -134,28 +136,29 @@ impl<'a> Tile<'a> {
         };
     }
 
-    /// Issues the loads of all rows before any is used. Streams that differ by a small shift share elements.
+    /// Issues the loads of all rows before any is used. Loads that differ by a small shift, as in a stencil, share
+    /// elements.
     fn load_contiguous(&mut self, frame: &Frame<'a, '_>, mut loads: Vec<ContiguousLoad>) {
-        loads.iter_mut().for_each(|stream| stream.may_be_out_of_bounds &= !self.rows[0].items[0].in_zone);
-        loads.sort_by_key(|stream| (stream.shift != 0, stream.may_be_out_of_bounds));
+        loads.iter_mut().for_each(|access| access.may_be_out_of_bounds &= !self.rows[0].items[0].in_interior);
+        loads.sort_by_key(|access| (access.shift != 0, access.may_be_out_of_bounds));
         for index in 0..self.rows.len() {
             let mut loaded: HashMap<(ArrayId, Var, i64), Value> = HashMap::new();
-            for stream in &loads {
-                let (row, key) = (&self.rows[index], |offset| (stream.array, stream.start, offset));
-                let (count, guard, start) = (row.items.len(), row.runs, row.items[0].get(stream.start));
-                if stream.shift % count as i64 == 0 && !loaded.contains_key(&key(stream.shift)) {
+            for access in &loads {
+                let (row, key) = (&self.rows[index], |offset| (access.array, access.start, offset));
+                let (count, guard, start) = (row.items.len(), row.runs, row.items[0].get(access.start));
+                if access.shift % count as i64 == 0 && !loaded.contains_key(&key(access.shift)) {
                     let values =
-                        frame.or_zeros(guard, || stream.load_vector(frame, start + stream.shift, row.first, count));
-                    loaded.extend((stream.shift..).map(key).zip(values));
+                        frame.or_zeros(guard, || access.load_vector(frame, start + access.shift, row.first, count));
+                    loaded.extend((access.shift..).map(key).zip(values));
                 }
                 let element = |offset: i64| {
                     let load = || {
-                        vec![frame.load_element(stream.array, start + row.first + offset, stream.may_be_out_of_bounds)]
+                        vec![frame.load_element(access.array, start + row.first + offset, access.may_be_out_of_bounds)]
                     };
                     *loaded.entry(key(offset)).or_insert_with(|| frame.or_zeros(guard, load)[0])
                 };
-                let values = self.in_memory_order((stream.shift..).take(count).map(element).collect());
-                self.rows[index].set(&[stream.var], values.chunks(1));
+                let values = self.in_memory_order((access.shift..).take(count).map(element).collect());
+                self.rows[index].set(&[access.var], values.chunks(1));
             }
         }
     }
@@ -179,7 +182,7 @@ impl<'a> Row<'a> {
         self.set(&defined, values.chunks(defined.len().max(1)));
     }
 
-    /// Takes the values of each item in turn.
+    /// Sets `vars` in each item, from one slice of `values` for each.
     pub fn set<'v>(&mut self, vars: &[Var], values: impl IntoIterator<Item = &'v [Value<'a>]>)
     where
         'a: 'v,
@@ -225,7 +228,7 @@ impl ContiguousLoad {
             let len = frame.argument(&frame.host.len(self.array));
             is_whole = is_whole & position.is_within(len - len % count);
         }
-        // Without the copies LLVM would merge the two paths, into the slower.
+        // Without the opaque copies, LLVM would merge the vector path into this slower one.
         let apart = || {
             let values: Leaves = one_by_one();
             let types: Vec<_> = values.iter().map(|value| value.ty).collect();

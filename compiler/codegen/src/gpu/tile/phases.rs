@@ -1,9 +1,10 @@
-//! Takes a tile through the phases of a kernel, with the scans and compactions that make it wait for earlier tiles.
+//! Runs a tile through the phases of a kernel, and between them the scans and compactions, whose look-backs wait for
+//! earlier tiles.
 
-use gc_ir::{ArrayId, Kernel, Monoid, Sink, Statement};
+use gc_ir::{Kernel, Monoid, Sink, Statement};
 use gc_plan::Expr;
 
-use super::compact::Survivors;
+use super::compact::{Outputs, Survivors};
 use super::scan_compact::ScanCompact;
 use super::sinks::SinkState;
 use super::{Tile, scan};
@@ -13,12 +14,13 @@ use crate::primitives::lookback::Lookback;
 
 struct Compaction<'a> {
     statement: &'a Statement,
-    arrays: &'a [ArrayId],
-    count: Option<ArrayId>,
-    /// The phases that give its mask and its values.
+    outputs: Outputs<'a>,
+    /// The phase that computes the mask.
     masked_in: usize,
+    /// The phase that computes the values, and stores them.
     stored_in: usize,
-    /// If the mask is known before a scan, the count rides on that look-back and needs none of its own.
+    /// The compaction's own look-back. If the mask is known before a scan, the count shares that scan's look-back
+    /// instead.
     lookback: Option<Lookback<'a>>,
 }
 
@@ -41,13 +43,20 @@ impl<'a> Phases<'a> {
                         |phase: &Phase| phase.statements.iter().any(|statement| statement.results().contains(mask));
                     let masked_in = phases.iter().position(gives_mask).unwrap_or(stored_in);
                     let lookback = (masked_in == stored_in).then(|| Lookback::new(frame, counting.clone(), tiles));
-                    compactions.push(Compaction { statement, arrays, count: *count, masked_in, stored_in, lookback });
+                    compactions.push(Compaction {
+                        statement,
+                        outputs: Outputs { arrays, count: *count },
+                        masked_in,
+                        stored_in,
+                        lookback,
+                    });
                 }
             }
         }
         let with_lookback = |(index, phase): (usize, Phase<'a>)| {
-            let riders = compactions.iter().filter(|compaction| compaction.rides_on(index)).map(|_| &counting);
-            let monoids = phase.prefix.map(|prefix| [&prefix.monoid].into_iter().chain(riders).collect::<Vec<_>>());
+            let sharing =
+                compactions.iter().filter(|compaction| compaction.shares_lookback_of(index)).map(|_| &counting);
+            let monoids = phase.prefix.map(|prefix| [&prefix.monoid].into_iter().chain(sharing).collect::<Vec<_>>());
             (phase, monoids.map(|monoids| Lookback::new(frame, Monoid::product(&monoids), tiles)))
         };
         let scan_compact = ScanCompact::of(&phases);
@@ -79,25 +88,26 @@ impl<'a> Phases<'a> {
                 let stage = survivors.pack(frame, tile.get(&compaction.statement.operands()[1..]));
                 let start =
                     compaction.lookback.as_ref().map_or(*start, |own| own.prefix(frame, &[survivors.in_tile])[0]);
-                survivors.store(frame, start, (compaction.arrays, compaction.count), &stage);
+                survivors.store(frame, start, compaction.outputs, &stage);
             }
             if let Some((prefix, lookback)) = phase.prefix.zip(lookback.as_ref()) {
-                let riders: Vec<_> = counted.iter_mut().filter(|(compaction, ..)| compaction.rides_on(index)).collect();
-                if let (Some(scan_compact), [(compaction, survivors, _)]) = (&self.scan_compact, &riders[..])
+                let sharing: Vec<_> =
+                    counted.iter_mut().filter(|(compaction, ..)| compaction.shares_lookback_of(index)).collect();
+                if let (Some(scan_compact), [(compaction, survivors, _)]) = (&self.scan_compact, &sharing[..])
                     && index + 2 == self.phases.len()
                 {
-                    return scan_compact.run(frame, tile, lookback, survivors, (compaction.arrays, compaction.count));
+                    return scan_compact.run(frame, tile, lookback, survivors, compaction.outputs);
                 }
-                let counts: Vec<_> = riders.iter().map(|(_, survivors, _)| survivors.in_tile).collect();
+                let counts: Vec<_> = sharing.iter().map(|(_, survivors, _)| survivors.in_tile).collect();
                 let starts = scan::scan(frame, tile, prefix, lookback, &counts);
-                riders.into_iter().zip(starts).for_each(|(rider, start)| rider.2 = start);
+                sharing.into_iter().zip(starts).for_each(|(counted, start)| counted.2 = start);
             }
         }
     }
 }
 
 impl Compaction<'_> {
-    fn rides_on(&self, phase: usize) -> bool {
+    fn shares_lookback_of(&self, phase: usize) -> bool {
         self.masked_in == phase && self.lookback.is_none()
     }
 }

@@ -1,5 +1,6 @@
-//! A scan in one pass. A tile stays in registers: each thread folds its vectors and each warp scans its rows, and once the
-//! look-back has told what lies before the warp, each thread runs through its vectors again.
+//! A single-pass scan of a whole space. The tile stays in registers: each thread folds its vectors and each warp scans
+//! its rows. Once the look-back has given the fold of everything before the warp, each thread runs through its vectors
+//! again.
 
 use gc_ir::{Monoid, Prefix, Scalar};
 
@@ -9,17 +10,18 @@ use crate::frame::Frame;
 use crate::primitives::lookback::Lookback;
 use crate::primitives::warp::{LANES, Shuffle};
 
-/// The look-back also carries `riders`, which are folds of this tile. Gives their prefixes.
+/// Scans a tile. The same look-back also carries `counts`, the tile's numbers of survivors, and gives their prefixes.
 pub fn scan<'a>(
     frame: &Frame<'a, '_>,
     tile: &mut Tile<'a>,
     prefix: &Prefix,
     lookback: &Lookback<'a>,
-    riders: &[Value<'a>],
+    counts: &[Value<'a>],
 ) -> Leaves<'a> {
     let monoid = &prefix.monoid;
     let mut running = frame.identity(monoid);
-    // For each item, what takes the prefix from the item before it to its own. A row's first starts from the warp's start.
+    // For each item, the value that leads from the previous item's prefix to its own. For a row's first item it leads
+    // from the start of the warp.
     let mut steps = Vec::new();
     for row in &tile.rows {
         let mut values: Vec<_> =
@@ -35,7 +37,7 @@ pub fn scan<'a>(
         steps.push(PackedFlags::new(frame, values.concat()));
     }
 
-    let (before_warp, before_riders, ()) = before_warp(frame, monoid, &running, lookback, riders, || ());
+    let (before_warp, counts_before, ()) = before_warp(frame, monoid, &running, lookback, counts, || ());
 
     for (row, steps) in tile.rows.iter_mut().zip(steps) {
         let advance = |prefix: &mut Leaves<'a>, step| {
@@ -46,10 +48,11 @@ pub fn scan<'a>(
         let prefixes: Vec<_> = steps.chunks(prefix.results.len()).scan(before_warp.clone(), advance).collect();
         row.set(&prefix.results, prefixes.iter().map(Vec::as_slice));
     }
-    before_riders
+    counts_before
 }
 
-/// Takes the fold of each lane's vector of a row. Gives that of all before it in the warp, and adds the row to `running`.
+/// Takes the fold of each lane's vector in one row. Gives the fold of everything before that vector in the warp, and
+/// adds the row to `running`.
 pub fn before_lane<'a>(
     frame: &Frame<'a, '_>,
     monoid: &Monoid,
@@ -62,22 +65,23 @@ pub fn before_lane<'a>(
     before
 }
 
-/// Takes the fold of each warp. Gives that of all before it, each rider's before the tile, and what was done `meanwhile`.
+/// Takes the fold of each warp, and runs the look-back. Gives the fold of everything before the warp, the prefixes of
+/// `counts` before the tile, and the result of `meanwhile`, which runs while earlier tiles finish.
 pub fn before_warp<'a, T>(
     frame: &Frame<'a, '_>,
     monoid: &Monoid,
     own: &[Value<'a>],
     lookback: &Lookback<'a>,
-    riders: &[Value<'a>],
+    counts: &[Value<'a>],
     meanwhile: impl FnOnce() -> T,
 ) -> (Leaves<'a>, Leaves<'a>, T) {
     let warps = frame.warp_totals(monoid, own);
-    let total = [&warps.all, riders].concat();
+    let total = [&warps.all, counts].concat();
     lookback.announce(frame, &total);
     let done = meanwhile();
     let mut before_tile = lookback.prefix(frame, &total);
-    let before_riders = before_tile.split_off(warps.all.len());
-    (frame.combine(monoid, &before_tile, &warps.before), before_riders, done)
+    let counts_before = before_tile.split_off(warps.all.len());
+    (frame.combine(monoid, &before_tile, &warps.before), counts_before, done)
 }
 
 /// Values that wait for a look-back. Each `bool` would take a register, so they are kept as bits.

@@ -1,8 +1,9 @@
-//! A scan of which only a mask's survivors are stored, as are the ends of runs. No item is touched twice, and the work on a
-//! prefix is done only for those that survive.
+//! A fused scan and compaction, for a scan of which only the elements that pass a mask are stored, such as the ends of
+//! runs in `ReduceByKey`. No item is touched twice, and only the survivors' prefixes are completed.
 //!
-//! Each thread scans its vectors by themselves, into shared memory. Beside each vector goes the fold of what lies before it
-//! in the warp, and a list gives the survivors' positions. After the look-back, a lane puts each survivor's prefix together.
+//! Each thread scans each of its vectors separately, into shared memory. With each vector it stores the fold of what
+//! lies before that vector in the warp, and a list gives the survivors' positions. After the look-back, a lane puts
+//! each survivor's prefix together from those parts.
 
 use gc_ir::{Function, Prefix, Scalar, Sink, Statement, Var};
 
@@ -17,13 +18,14 @@ use crate::primitives::warp::LANES;
 
 pub struct ScanCompact<'a> {
     prefix: &'a Prefix,
-    /// What is stored, and those of it that are not the scan's.
+    /// The values that the compaction stores.
     values: &'a [Var],
+    /// Those of `values` that are not results of the scan.
     others: Vec<Var>,
 }
 
 impl<'a> ScanCompact<'a> {
-    /// If all that follows the last scan is a compaction, whose mask is known just before it.
+    /// Applies if the last scan is followed only by a compaction, whose mask is computed just before that scan.
     pub fn of(phases: &[Phase<'a>]) -> Option<Self> {
         let is_compaction = |statement: &Statement| matches!(statement, Statement::Sink { sink, .. } if matches!(**sink, Sink::Compact { .. }));
         let [.., scanning, Phase { statements: [last @ Statement::Sink { mask, values, .. }], .. }] = phases else {
@@ -45,7 +47,7 @@ impl<'a> ScanCompact<'a> {
         own + (before + Scalar::U16.bytes() * flags).div_ceil(vector)
     }
 
-    /// Those that each item has in shared memory.
+    /// The variables that each item keeps in shared memory.
     fn staged(&self) -> impl Iterator<Item = Var> {
         self.prefix.results.iter().chain(&self.others).copied()
     }
@@ -109,7 +111,7 @@ impl<'a> Items<'a> {
         Self { columns: types.iter().map(column).collect(), types, vector }
     }
 
-    /// The lanes store their vectors side by side in pieces, which keeps them off each other's banks.
+    /// The items in one piece of a vector. The lanes' vectors are interleaved in such pieces, to avoid bank conflicts.
     fn piece(&self) -> usize {
         self.vector.min(4)
     }
@@ -131,11 +133,11 @@ impl<'a> Items<'a> {
 
     fn load(&self, position: Value<'a>) -> Leaves<'a> {
         let (vector, item, piece) = (position / self.vector, position % self.vector, self.piece());
-        let place =
+        let index =
             (vector / LANES * self.vector + item - item % piece) * LANES + vector % LANES * piece + item % piece;
         let leaf = |(column, &ty): (&Pointer<'a>, &Scalar)| match ty {
             Scalar::Bool => ((column.at(vector).load().cast(Scalar::U32) >> item) & 1).ne(0),
-            _ => column.at(place).load(),
+            _ => column.at(index).load(),
         };
         self.columns.iter().zip(&self.types).map(leaf).collect()
     }

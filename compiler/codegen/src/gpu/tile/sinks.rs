@@ -1,4 +1,5 @@
-//! The sinks that last from one tile to the next, and the way from a single element to any of them.
+//! The state of a block's sinks that lasts from one tile to the next: the accumulators of folds and the bins of
+//! scatters. Skeletons send their elements here, and call [`SinkState::finish`] at the end.
 
 use gc_ir::{Kernel, Sink};
 use gc_plan::Expr;
@@ -16,19 +17,19 @@ pub struct SinkState<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     kernel: &'a Kernel,
     folds: Vec<(&'a Sink, Accumulator<'a, 'a>)>,
-    /// One that is partitioned takes whole tiles instead.
+    /// The state of each scatter, or `None` if it is partitioned and so takes whole tiles.
     scatters: Vec<(&'a Sink, Option<Scatter<'a>>)>,
-    /// Where the block's totals stand among those of all blocks.
+    /// The position of this block's totals in the order in which those of all blocks are folded.
     rank: Pointer<'a>,
 }
 
 impl<'a, 'f> SinkState<'a, 'f> {
-    /// Every thread must arrive.
+    /// Starts all of a kernel's sinks. All threads of the block must call it.
     pub fn begin(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel) -> Self {
         Self::without(frame, kernel, &[], BinHints::default())
     }
 
-    /// The same, but for scatters that the caller partitions. It may know more of its variant than the kernel says.
+    /// As `begin`, without the scatters that the caller partitions, and with what it knows of its variant in `hints`.
     pub fn without(frame: &'f Frame<'a, 'f>, kernel: &'a Kernel, partitioned: &[&Sink], hints: BinHints) -> Self {
         let is_own = |sink: &Sink| !partitioned.iter().any(|&other| other.id() == sink.id());
         let own: Vec<_> = kernel.sinks().into_iter().filter(|sink| is_own(sink)).collect();
@@ -48,17 +49,17 @@ impl<'a, 'f> SinkState<'a, 'f> {
         sink_state
     }
 
-    /// Whether a block pays to begin or finish, so that it should take many tiles.
+    /// Whether starting or finishing the sinks is costly, so that each block should take many tiles.
     pub fn are_costly(&self) -> bool {
         !self.folds.is_empty() || self.scatters.iter().flat_map(|(_, scatter)| scatter).any(Scatter::is_costly)
     }
 
-    /// Shares out so many pieces of work, and gives the number of blocks.
+    /// Divides `work` pieces among the blocks, runs `body` for each, and gives the number of blocks to launch.
     pub fn for_work(&self, work: Expr, body: impl FnOnce(Value<'a>)) -> Expr {
         self.for_work_in(self.frame.resident(), work, body)
     }
 
-    /// As `for_work`, with at most `most_blocks` if they are costly.
+    /// As `for_work`, with at most `most_blocks` blocks if the sinks are costly.
     pub fn for_work_in(&self, most_blocks: Expr, work: Expr, body: impl FnOnce(Value<'a>)) -> Expr {
         let frame = self.frame;
         if self.are_costly() {
@@ -69,7 +70,7 @@ impl<'a, 'f> SinkState<'a, 'f> {
         work
     }
 
-    /// Whether a block does better with neighbouring tiles than with ones from all over the space.
+    /// Whether a block should take adjacent tiles, not strided ones, because its hashed bins then get more hits.
     pub fn favours_adjacent_tiles(&self) -> Value<'a> {
         let scatters = self.scatters.iter().flat_map(|(_, scatter)| scatter);
         scatters.filter_map(Scatter::is_hashed).fold(self.frame.boolean(false), |any, is_hashed| any | is_hashed)
@@ -84,7 +85,7 @@ impl<'a, 'f> SinkState<'a, 'f> {
         find(&self.folds, sink)
     }
 
-    /// Every thread must arrive.
+    /// Merges the block's bins and totals into the results. All threads of the block must call it.
     pub fn finish(self, blocks: &Expr) {
         self.scatters
             .into_iter()

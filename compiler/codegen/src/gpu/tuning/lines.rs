@@ -1,4 +1,5 @@
-//! The variants of a kernel whose threads share inner spaces, and the sizes of each.
+//! Tuning for the kernels over lines (`skeletons::lines`): which variants a kernel gets, and each one's sizes of block
+//! and tile.
 
 use gc_ir::{Block, Function, Inner, Kernel, Op, Sizes, Statement, Stride, Strides};
 
@@ -7,21 +8,23 @@ use crate::element::register_tile::REGISTER_TILE;
 use crate::frame::BlockShape;
 use crate::gpu::tile::ContiguousLoad;
 
-/// The leaves of running totals that a thread keeps for several elements.
+/// The most leaves of running totals that a thread keeps, over all its elements.
 const MOST_TOTALS: usize = 12;
 
+/// How a variant divides the inner spaces among its threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
-    /// One tile and at most a warp hold a whole inner space, of several elements at once.
+    /// For short rows: one tile of at most a warp holds the whole inner space, for several elements at once.
     Short,
-    /// One tile holds a whole inner space, so what two of them both compute is computed once.
+    /// One tile holds the whole row in registers, so what several passes over it load or compute is done once.
     Resident,
-    /// For elements that load across their inner spaces: a group takes a vector of them.
+    /// For inner spaces that stride through memory: each thread takes a vector of adjacent elements.
     RegisterTile,
-    /// For extents that are whole vectors.
+    /// Vector loads along the inner space, whose extent must be a multiple of the vector's length.
     Vectors,
-    /// Single items, of long rows that are read again.
+    /// Scalar loads, for long rows that are read several times.
     Long,
+    /// Scalar loads. This applies to any extent.
     Items,
 }
 
@@ -45,11 +48,12 @@ pub struct Spaces<'a> {
     pub inners: Vec<&'a Inner>,
     pub contiguous: bool,
     pub scans: bool,
-    /// Whether they all walk one row. The fewer rows are under way, the more of them a cache still has.
+    /// Whether several inner spaces walk the same row. Fewer rows are then kept in flight, so that they stay in the
+    /// cache.
     pub rereads: bool,
-    /// The items in a vector of their loads, if they are loaded so.
+    /// The length of the vectors in which the inner spaces can load, if they can.
     pub vector: Option<usize>,
-    /// The positions that neighbours take at once, if they gain from running side by side.
+    /// The inner positions that a register tile takes at once, if the kernel gains from one.
     register_tile_rows: Option<usize>,
 }
 
@@ -57,7 +61,7 @@ pub struct Spaces<'a> {
 pub struct GroupTuning {
     pub blocks: BlockShape,
     pub layout: Layout,
-    /// How many a group takes at once.
+    /// The elements that a group takes at once.
     pub elements: usize,
     /// The rows whose loads are issued together.
     pub rows_at_once: usize,
@@ -93,7 +97,8 @@ impl<'a> Spaces<'a> {
         let (function, &Self { contiguous, scans, rereads, .. }) = (&self.kernel.function, self);
         let body = |inner: &&Inner| {
             let body = Body::of(function, &inner.body);
-            // A long row's weights take registers as its items do, and it has few to spare.
+            // Weights that are the same in every row come from the cache, and are not counted. In `Long` they are,
+            // because it has few registers to spare.
             let cached =
                 if inner.contiguous && strategy != Strategy::Long { bytes_in_every_row(function, inner) } else { 0 };
             Body { loaded_bytes: body.loaded_bytes - cached, ..body }
@@ -131,7 +136,8 @@ impl<'a> Spaces<'a> {
         Some(GroupTuning { blocks: BlockShape { threads, min_blocks_per_sm }, layout, elements, rows_at_once })
     }
 
-    /// A short space within keeps each neighbour's loads in registers. A sliding window has few loads to keep.
+    /// A nested short loop keeps each element's loads in registers, so fewer blocks fit. A sliding window keeps few
+    /// loads.
     fn register_tile_blocks_per_sm(&self) -> u32 {
         let across = Strides::across(self.kernel);
         let slides = |inner: &&Inner| {
@@ -152,29 +158,29 @@ fn most_elements(inners: &[&Inner]) -> usize {
     MOST_TOTALS / inners.iter().map(|inner| inner.results.len()).sum::<usize>().max(1)
 }
 
-/// Whether neighbouring elements load the same places or neighbouring ones, under the same conditions, and not only by
-/// their spaces' own streams.
+/// Whether a register tile pays: adjacent elements load the same or adjacent addresses, under the same conditions, and
+/// at least one load is not already contiguous along its inner space.
 fn loads_across(kernel: &Kernel, inners: &[&Inner]) -> bool {
-    let (across, mut gains, mut strays) = (Strides::across(kernel), false, false);
+    let (across, mut gains, mut diverges) = (Strides::across(kernel), false, false);
     for inner in inners {
         let along = Strides::of(&inner.body, &[inner.position]);
         for statement in inner.body.nested() {
             match *statement {
-                Statement::Let(var, Op::Load(_, Some(place)) | Op::ContiguousLoad { start: place, .. }) => {
-                    gains |= along.get(place) != Stride::Zero;
-                    strays |= along.get(var) != Stride::Zero && across.get(place) == Stride::Other;
+                Statement::Let(var, Op::Load(_, Some(address)) | Op::ContiguousLoad { start: address, .. }) => {
+                    gains |= along.get(address) != Stride::Zero;
+                    diverges |= along.get(var) != Stride::Zero && across.get(address) == Stride::Other;
                 }
                 Statement::If { condition, ref then, .. } => {
-                    strays |= across.get(condition) != Stride::Zero && !then.gathers().is_empty();
+                    diverges |= across.get(condition) != Stride::Zero && !then.gathers().is_empty();
                 }
                 _ => {}
             }
         }
     }
-    gains && !strays && !kernel.shape.is_empty()
+    gains && !diverges && !kernel.shape.is_empty()
 }
 
-/// As many as their code has room for, if any.
+/// The inner positions that a register tile can unroll within `MOST_CODE`, if any.
 fn register_tile_rows(kernel: &Kernel, inners: &[&Inner], sizes: &Sizes) -> Option<usize> {
     let sends = kernel.function.body.any(|statement| matches!(statement, Statement::Inner(inner) if inner.has_sinks()));
     let cost = inners.iter().map(|inner| straight_cost(&inner.body, &kernel.function, sizes)).sum::<Option<u64>>()?;
@@ -182,7 +188,7 @@ fn register_tile_rows(kernel: &Kernel, inners: &[&Inner], sizes: &Sizes) -> Opti
     (!sends).then_some(1 << rows.checked_ilog2()?)
 }
 
-/// With its short inner spaces unrolled, if it has no other loops.
+/// The cost of a block with its short inner spaces unrolled, or `None` if it has other loops.
 fn straight_cost(block: &Block, function: &Function, sizes: &Sizes) -> Option<u64> {
     let repeats = |statement: &Statement| match statement {
         Statement::Inner(inner) if Inner::is_short(inner.extent, sizes) => {
@@ -194,10 +200,10 @@ fn straight_cost(block: &Block, function: &Function, sizes: &Sizes) -> Option<u6
     Some(block.cost(&function.types) + block.statements.iter().map(repeats).sum::<Option<u64>>()?)
 }
 
-/// What an item loads that is the same in every row, as weights are. It comes from the cache, and is not kept.
+/// The bytes that an item loads from the same addresses in every row, as for weights. Those come from the cache.
 fn bytes_in_every_row(function: &Function, inner: &Inner) -> usize {
     let is_same =
-        |stream: &ContiguousLoad| stream.shift == 0 && matches!(function.definition(stream.start), Some(Op::Const(_)));
+        |load: &ContiguousLoad| load.shift == 0 && matches!(function.definition(load.start), Some(Op::Const(_)));
     let loads = inner.body.statements.iter().filter_map(ContiguousLoad::of);
-    loads.filter(is_same).map(|stream| function.types[stream.var].bytes()).sum()
+    loads.filter(is_same).map(|load| function.types[load.var].bytes()).sum()
 }

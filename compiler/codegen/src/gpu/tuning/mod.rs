@@ -25,7 +25,7 @@ pub struct Tuning {
     pub layout: Layout,
 }
 
-/// A thread holds `rows` vectors of `vector` neighbouring items.
+/// The shape of a thread's tile: `rows` vectors of `vector` consecutive items.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub rows: usize,
@@ -44,21 +44,16 @@ impl Layout {
     }
 }
 
-/// Unrolling is most of the time that a build takes, so a program of hundreds of kernels gets less of it, and then none.
+/// The most items for one thread in a program of these kernels. Unrolled code takes most of a build's time, so a
+/// program of hundreds of kernels gets less unrolling, and a larger one none.
 pub fn most_items_in(kernels: &[Kernel]) -> usize {
     let work: usize = kernels.iter().map(|kernel| 1 + 4 * (phases(&kernel.function).len() - 1)).sum();
     ((1 << 20) / work.max(1).pow(2)).max(1)
 }
 
-/// Whether a kernel streams a column that may be packed.
+/// Whether a kernel has a contiguous load of a column that may be packed.
 pub fn scans_table(kernel: &Kernel, symbols: &Symbols) -> bool {
-    kernel
-        .function
-        .body
-        .statements
-        .iter()
-        .filter_map(ContiguousLoad::of)
-        .any(|stream| symbols.is_packable(stream.array))
+    kernel.function.body.statements.iter().filter_map(ContiguousLoad::of).any(|load| symbols.is_packable(load.array))
 }
 
 impl Tuning {
@@ -66,7 +61,7 @@ impl Tuning {
         Self { layout: Layout::of(self.layout.items().min(most_items), self.layout.vector), ..self }
     }
 
-    pub fn tiled(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
+    pub fn elementwise(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
         let (function, sinks) = (&kernel.function, kernel.sinks());
         let mut body = Body::of(function, &function.body);
         let scans_table = scans_table(kernel, symbols);
@@ -92,19 +87,20 @@ impl Tuning {
         } else if kernel.looks_back() {
             Self::ordered(function, &body, arch)
         } else if kernel.folds_in_order() {
-            // Each row costs a warp's fold, so there is one, and long.
+            // Each row of a tile costs a fold across the warp, so the tile is one long row.
             loading(256, 128, 16).within(16)
         } else if scans_table {
-            // Registers are set aside for the columns' full width, but far fewer bytes are under way.
+            // Registers are reserved for the columns' full width, but packed columns put far fewer bytes in flight.
             let threads = BinLayouts::threads(kernel, symbols).map_or(256, |threads| threads.min(256));
             loading(threads, 256, body.vector).within(2 * body.vector)
         } else if let Some(threads) = BinLayouts::threads(kernel, symbols) {
             loading(threads, 32, body.vector)
         } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {
-            // Each of so many threads has 128 registers, and each neighbour of a stencil takes one, however narrow.
+            // With 512 threads each has 128 registers, and each point of a stencil takes one, however narrow its type.
             loading(512, 64, body.vector).within(128 / loads().count().max(1))
-        } else if body.vector >= 8 && loads().any(|stream| stream.may_be_out_of_bounds) {
-            // The path for a narrow stencil's edges would take all the registers that it can get.
+        } else if body.vector >= 8 && loads().any(|load| load.may_be_out_of_bounds) {
+            // Without a limit, the edge path of a stencil of narrow values would take all the registers that it can
+            // get.
             Self {
                 blocks: BlockShape { threads: 256, min_blocks_per_sm: 4 },
                 layout: Layout::of(body.most_items.min(8), 8),
@@ -114,17 +110,17 @@ impl Tuning {
         }
     }
 
-    /// Few threads with many items: the fewer the tiles, the less time goes to waiting for them.
+    /// For a kernel with a look-back: few threads with many items each, since fewer tiles spend less time waiting.
     fn ordered(function: &Function, body: &Body, arch: u32) -> Self {
         let threads = LEVELS * LANES;
-        // Each row costs a warp's scan, so those of wide values have longer vectors, at some cost to their accesses.
+        // Each row costs a scan across the warp, so wide values get longer vectors, although those coalesce less well.
         let words =
             |prefix: &Prefix| prefix.values.iter().map(|&var| function.types[var].bytes().div_ceil(4)).sum::<usize>();
         let is_wide = phases(function).iter().filter_map(|phase| phase.prefix).any(|prefix| words(prefix) > 1);
         let (register_bytes, vector) = if is_wide { (384, (2 * body.vector).min(16)) } else { (448, body.vector) };
         let stage_bytes = if arch >= 80 { 64 << 10 } else { 32 << 10 };
         let (min_blocks_per_sm, items) = match ScanCompact::of(&phases(function)) {
-            // Its items wait in shared memory, which four blocks must share.
+            // The items wait in shared memory, which four blocks must share.
             Some(scan_compact) => {
                 let fitting = stage_bytes * 7 / 8 / threads / scan_compact.item_bytes(function, vector);
                 (4, fitting.min(384 / body.loaded_bytes.max(4)))
@@ -138,8 +134,8 @@ impl Tuning {
         Self { blocks: BlockShape { threads: threads as u32, min_blocks_per_sm }, layout }
     }
 
-    /// For a kernel that sorts its tiles in a `stage` of so many bytes, and writes out `staged` bytes of each item. That
-    /// must not be much more than it loads. A tile has a power of two of items.
+    /// For a partitioned scatter, which sorts its tiles in `stage` bytes of shared memory and writes out `staged` bytes
+    /// for each item. It is `None` if that is much more than the kernel loads. A tile's size is a power of two.
     pub fn partitioned(kernel: &Kernel, staged: usize, stage: usize) -> Option<Self> {
         let (body, threads) = (Body::of(&kernel.function, &kernel.function.body), 512);
         let items = (stage / threads).checked_div(staged)?.min(128 / body.loaded_bytes.max(4)).min(body.most_items);
@@ -149,13 +145,14 @@ impl Tuning {
     }
 }
 
-/// What one item of a block takes.
+/// What one item of a block of code costs, and how far that code may be unrolled.
 struct Body {
     loaded_bytes: usize,
-    /// The neighbours that fill an access of its widest array.
+    /// The consecutive items that fill one vector access of the widest array.
     vector: usize,
     most_items: usize,
-    /// The same, if loops under a condition are taken to be seldom reached or short, as the probes of a table are.
+    /// As `most_items`, but ignoring loops under a condition, which are often short or seldom reached, as hash probes
+    /// are.
     items_if_few_loop: usize,
 }
 
@@ -188,7 +185,8 @@ impl Body {
             statement.visit(&mut |part| *found |= matches!(part, Statement::Loop { .. } | Statement::Inner(_)));
             cost += statement.functions().first().map_or(0, |combine| combine.cost());
         }
-        // Neighbouring lanes leave a loop at about the same time, and the code of a loop is not worth repeating.
+        // Code with a loop is not unrolled. It is long, and with one item each, adjacent lanes leave the loop at about
+        // the same time.
         let unrolled = MOST_CODE / cost.max(1) as usize;
         let (most_items, items_if_few_loop) =
             (if loops || may_loop { 1 } else { unrolled }, if loops { 1 } else { unrolled });

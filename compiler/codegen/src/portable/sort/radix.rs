@@ -1,6 +1,6 @@
 //! The passes of a radix sort, from the least significant digit to the most.
 //!
-//! A first kernel notes which digits differ between rows. The passes of the others end at once, so small numbers in a wide
+//! A first kernel workspace which digits differ between rows. The passes of the others end at once, so small numbers in a wide
 //! type are cheap. The host never waits to learn this: each pass works out for itself which buffers it reads and writes,
 //! such that the first reads the sources and the last writes the results.
 
@@ -16,13 +16,13 @@ use crate::host::Arithmetic;
 
 pub const DIGIT_BITS: u32 = 8;
 pub const DIGITS: usize = 1 << DIGIT_BITS;
-/// Words at the start of the notes. The first has a bit for each pass that is needed, and the others keep it a line.
+/// Words at the start of the workspace. The first has a bit for each pass that is needed, and the others keep it a line.
 const HEADER: usize = 16;
 
 pub struct Radix<'j, 'a, 'h> {
     pub job: &'j Job<'a, 'h>,
     pub passes: usize,
-    notes: BufferId,
+    workspace: BufferId,
     spare: Vec<BufferId>,
 }
 
@@ -41,32 +41,32 @@ pub fn digit<'a>(word: Value<'a>, pass: Value<'a>) -> Value<'a> {
 }
 
 impl<'j, 'a, 'h> Radix<'j, 'a, 'h> {
-    /// `survey` launches a kernel that calls `note_differences`, and `pass` those of the pass whose number it is given.
-    /// They share `notes` words of 64 bits, which start as zeros.
-    pub fn sort(job: &'j Job<'a, 'h>, notes: Expr, survey: impl FnOnce(&Self), pass: impl FnOnce(&Self, &Expr)) {
+    /// `survey` launches a kernel that calls `record_differences`, and `pass` those of the pass whose number it is given.
+    /// They share `workspace` words of 64 bits, which start as zeros.
+    pub fn sort(job: &'j Job<'a, 'h>, workspace: Expr, survey: impl FnOnce(&Self), pass: impl FnOnce(&Self, &Expr)) {
         let (host, passes) = (job.host, job.order.passes().expect("the keys fit one word"));
         let spare = if passes > 1 { job.buffers("between passes") } else { job.results() };
-        let radix = Self { job, passes, notes: job.buffer("counts", Scalar::U64), spare };
+        let radix = Self { job, passes, workspace: job.buffer("counts", Scalar::U64), spare };
         host.allocate(job.results(), &job.len);
         if passes > 1 {
             host.allocate(radix.spare.clone(), &job.len);
         }
-        host.allocate([radix.notes], &notes.plus(HEADER as i64));
-        host.push(Step::Fill { buffer: radix.notes, byte: 0 });
+        host.allocate([radix.workspace], &workspace.plus(HEADER as i64));
+        host.push(Step::Fill { buffer: radix.workspace, byte: 0 });
         survey(&radix);
         let number = host.variable(0);
         host.repeat_while(number.below(passes as i64), || {
             pass(&radix, &number.into());
             host.set(number, number.plus(1));
         });
-        host.free([radix.notes]);
+        host.free([radix.workspace]);
         if passes > 1 {
             host.free(radix.spare);
         }
     }
 
-    pub fn notes(&self, frame: &Frame<'a, '_>) -> Pointer<'a> {
-        frame.buffer(self.notes, Space::Global).at(HEADER)
+    pub fn workspace(&self, frame: &Frame<'a, '_>) -> Pointer<'a> {
+        frame.buffer(self.workspace, Space::Global).at(HEADER)
     }
 
     /// The keys as they came.
@@ -80,17 +80,17 @@ impl<'j, 'a, 'h> Radix<'j, 'a, 'h> {
     }
 
     /// Notes that the words of some two rows differ in these bits.
-    pub fn note_differences(&self, frame: &Frame<'a, '_>, bits: Value<'a>) {
+    pub fn record_differences(&self, frame: &Frame<'a, '_>, bits: Value<'a>) {
         let needed = |pass: usize| digit(bits, frame.u32(pass as u32)).ne(0).cast(Scalar::U64) << pass;
         let mask = (0..self.passes).fold(frame.constant(Scalar::U64, 0), |mask, pass| mask | needed(pass));
-        frame.buffer(self.notes, Space::Global).fetch(AtomicRMWBinOp::Or, mask);
+        frame.buffer(self.workspace, Space::Global).fetch(AtomicRMWBinOp::Or, mask);
     }
 
     /// Runs `body` if the pass is needed. All threads of the launch agree on that.
     pub fn if_needed(&self, frame: &Frame<'a, '_>, number: &Expr, body: impl FnOnce(&RadixPass<'a>)) {
         let (job, number) = (self.job, frame.argument(number).cast(Scalar::U32));
         // Strategy that are all equal must still reach the results.
-        let needed = frame.buffer(self.notes, Space::Global).load().cast(Scalar::U32).max(1);
+        let needed = frame.buffer(self.workspace, Space::Global).load().cast(Scalar::U32).max(1);
         let remaining = needed >> number;
         frame.when((remaining & 1).ne(0), || {
             let (is_first, lands) = ((remaining << number).eq(needed), (remaining.count_ones() & 1).ne(0));

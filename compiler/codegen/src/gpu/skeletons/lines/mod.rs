@@ -1,9 +1,10 @@
 //! Kernels whose elements hold long inner spaces: folds and scans along an axis, and the maps on the same line.
 //!
-//! A group of threads takes a few elements. All of them run their scalar code; they share the inner spaces and merge
-//! their totals. The host picks the group's size from the extents, from one thread to a whole block. Where the inner space
-//! is contiguous a group's lanes are neighbours; elsewhere neighbours take neighbouring elements. If there are too few
-//! elements to fill the device, a lone fold is also split among blocks.
+//! A *group* of threads takes a few elements. All its threads run those elements' scalar code, divide the inner spaces
+//! among themselves and merge their totals. The host picks the group's size from the extents, from one thread to a
+//! whole block. So that loads coalesce, a group is adjacent threads if the inner space is contiguous; otherwise
+//! adjacent threads take adjacent elements. If there are too few elements to fill the device, a kernel with a single
+//! fold also splits it among blocks.
 //!
 //! A kernel has a few variants, which [`Strategy`] names, and the host picks one of them too.
 
@@ -35,7 +36,7 @@ pub fn launch<'a>(host: &Host<'a>, kernel: &'a Kernel) {
     launch_first(host, &Strategy::BY_PREFERENCE.into_iter().filter_map(variant).collect::<Vec<_>>());
 }
 
-/// The first that applies.
+/// Launches the first of `variants` that applies to the run-time sizes.
 fn launch_first<'a>(host: &Host<'a>, variants: &[Variant<'a, '_>]) {
     if let [first, others @ ..] = variants {
         host.either(first.applies(host), || launch_variant(host, first), || launch_first(host, others));

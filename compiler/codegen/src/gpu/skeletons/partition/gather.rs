@@ -11,7 +11,7 @@ use crate::portable::scatter::Scatter;
 const THREADS: u32 = 512;
 /// The lanes that share a segment. They are few, since skewed positions leave most segments short.
 const TEAM: u32 = 8;
-/// With this many more blocks for each bucket, up to a few waves of them, the work can be shared out evenly enough.
+/// Extra blocks for each bucket, up to `MOST_SPARE_BLOCKS` in all, so that large buckets can get several.
 const SPARE_BLOCKS: i64 = 3;
 const MOST_SPARE_BLOCKS: i64 = 1536;
 
@@ -43,8 +43,8 @@ pub fn launch<'a>(host: &Host<'a>, name: &str, partition: &Partition<'a, '_>) {
     });
 }
 
-/// The block's bucket, its number among that bucket's blocks, and how many those are: none, if it has nothing to do.
-/// A bucket that has items gets one block, and a share of the other blocks by its size.
+/// Gives this block's bucket, its index among that bucket's blocks, and the number of those blocks, which is 0 if this
+/// block has nothing to do. Each bucket that has items gets one block, plus a share of the spare blocks by its size.
 fn share_of_block<'a>(frame: &Frame<'a, '_>, partition: &Partition<'a, '_>) -> Leaves<'a> {
     let (each, buckets) = (CURSORS / THREADS as usize, frame.argument(&partition.buckets));
     let own: Vec<_> = (0..each).map(|bucket| (frame.thread() * each + bucket).cast(Scalar::I64)).collect();
@@ -53,10 +53,10 @@ fn share_of_block<'a>(frame: &Frame<'a, '_>, partition: &Partition<'a, '_>) -> L
     let load = |bucket| vec![frame.buffer(partition.sizes, Space::Constant).at(bucket).load().cast(Scalar::I64)];
     let sizes: Vec<_> = own.iter().map(|&bucket| frame.or_zeros(bucket.lt(buckets), || load(bucket))[0]).collect();
     let scan = |values: &[Value<'a>]| frame.exclusive_sum(values.iter().fold(frame.i64(0), |sum, &value| sum + value));
-    let (_, total) = scan(&sizes);
+    let total = scan(&sizes).all;
     let parts = |size: Value<'a>| frame.or_zeros(size.gt(0), || vec![size * (frame.blocks() - buckets) / total + 1]);
     let parts: Vec<_> = sizes.into_iter().flat_map(parts).collect();
-    let mut part = frame.block() - scan(&parts).0;
+    let mut part = frame.block() - scan(&parts).before;
     for (bucket, parts) in own.into_iter().zip(parts) {
         frame.when(part.is_within(parts), || share.store(&[bucket, part, parts]));
         part = part - parts;
@@ -65,7 +65,7 @@ fn share_of_block<'a>(frame: &Frame<'a, '_>, partition: &Partition<'a, '_>) -> L
     share.load()
 }
 
-/// A lane loads whole groups, which may reach into the neighbouring segments.
+/// Scatters one tile's segment of the bucket. Lanes load whole aligned groups, and mask what lies outside the segment.
 fn send_segment<'a>(
     frame: &Frame<'a, '_>,
     partition: &Partition<'a, '_>,

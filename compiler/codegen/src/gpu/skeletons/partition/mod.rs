@@ -1,4 +1,5 @@
-//! Many elements for a result that does not fit on the chip, which is cut into buckets that do.
+//! A scatter by radix partitioning, for many elements and a result too large for shared memory. The result is cut into
+//! buckets that do fit.
 //!
 //! The kernel sorts each tile by bucket, and writes the low bits of the positions, and the values that are not constant,
 //! to the tile's own part of a buffer. So no tile waits for another, and no bucket can overflow. `gather` then combines
@@ -18,15 +19,17 @@ use crate::gpu::tile::bins::{BinHints, BinLayouts};
 use crate::gpu::tuning::Tuning;
 use crate::host::{Arithmetic, Host};
 use crate::portable::scatter::{BinLayout, Destination, is_sent};
+use crate::primitives::block::ExclusiveSum;
 use crate::primitives::warp::LANES;
 
-/// The counters of a tile. A bucket has one for each lane if there are enough, and then no two meet in a bank.
+/// The number of counters with which a tile is sorted. If there are few buckets, each gets one counter for each lane,
+/// which avoids bank conflicts.
 pub const CURSORS: usize = 2048;
 /// Items move in groups of this many.
 pub const GROUP: usize = 8;
 /// A tile must have this many items for each bucket, or most of each sector that `gather` reads is wasted.
 const SHORTEST_SEGMENT: usize = 32;
-/// Atomics on a larger result miss L2, and even a group for each bucket is faster.
+/// Atomics on a larger result miss L2, and then partitioning wins even with only one group of items for each bucket.
 const CACHED_BYTES: usize = 32 << 20;
 const NOT_SENT: u32 = u32::MAX;
 
@@ -36,7 +39,7 @@ pub struct Partitions<'a> {
     pub tuning: Tuning,
 }
 
-/// One scatter.
+/// One scatter that may be partitioned.
 pub struct PartitionedScatter<'a> {
     pub kernel: &'a Kernel,
     statement: &'a Statement,
@@ -45,7 +48,7 @@ pub struct PartitionedScatter<'a> {
     pub combiner: &'a Combiner,
     /// The bits of each leaf that is the same for all elements.
     pub constants: Vec<Option<u64>>,
-    /// Of one bucket, which has a power of two of positions.
+    /// The shared-memory layout of one bucket, whose number of positions is a power of two.
     pub layout: BinLayout<'a>,
     /// A result up to this long needs no partition.
     fits: usize,
@@ -75,7 +78,7 @@ impl<'a> PartitionedScatter<'a> {
 }
 
 impl<'a> Partitions<'a> {
-    /// `threads` is the size of the kernel's blocks otherwise.
+    /// The kernel's scatters that can be partitioned. `threads` is the size of its blocks when they are not.
     pub fn of(host: &Host, kernel: &'a Kernel, threads: u32, arch: u32) -> Option<Self> {
         let layouts = BinLayouts::new(kernel, &kernel.sinks(), host.symbols, threads, BinHints::default());
         let bytes = if arch >= 80 { 64 << 10 } else { 32 << 10 };
@@ -126,9 +129,9 @@ impl<'a> Partitions<'a> {
             buffer
         };
         let partition = |sent| {
-            let (buckets, room) =
+            let (buckets, capacity) =
                 (host.keep(PartitionedScatter::buckets(sent, host)), tiles.clone().times(self.tile() as i64));
-            let items = sent.staged().into_iter().map(|ty| allocate("sorted tiles", ty, room.clone())).collect();
+            let items = sent.staged().into_iter().map(|ty| allocate("sorted tiles", ty, capacity.clone())).collect();
             let segments = allocate("segments", Scalar::U32, tiles.clone().times(buckets.clone()));
             let sizes = allocate("bucket sizes", Scalar::U64, buckets.clone());
             host.push(Step::Fill { buffer: sizes, byte: 0 });
@@ -145,7 +148,7 @@ impl<'a> Partitions<'a> {
     }
 }
 
-/// The memory between the two kernels.
+/// The buffers that pass one scatter's items from the first kernel to the second.
 pub struct Partition<'a, 's> {
     pub sent: &'s PartitionedScatter<'a>,
     pub tile: usize,
@@ -160,17 +163,17 @@ pub struct Partition<'a, 's> {
 }
 
 impl<'a> Partition<'a, '_> {
-    /// Tells a profile what either kernel moves, at most.
+    /// Reports to the profiler the most that either kernel moves through these buffers.
     pub fn moves(&self, frame: &Frame<'a, '_>) {
         self.items.iter().for_each(|&buffer| frame.moves(buffer, self.tiles.clone().times(self.tile as i64)));
     }
 
-    /// Every thread must arrive.
+    /// Sorts a tile's items by bucket in shared memory, and writes them out. All threads of the block must call it.
     pub fn sort_tile(&self, frame: &Frame<'a, '_>, number: Value<'a>, tile: &Tile<'a>) {
         let (sent, buckets) = (self.sent, frame.argument(&self.buckets).cast(Scalar::U32));
         let (cursors, stage) = (frame.shared(Scalar::U32, CURSORS), frame.shared_columns(&sent.staged(), self.tile));
-        let has_room = |shift: u32| buckets.le(CURSORS >> shift).cast(Scalar::U32);
-        let shift = (1..=LANES.ilog2()).fold(frame.u32(0), |all, shift| all + has_room(shift));
+        let has_counters = |shift: u32| buckets.le(CURSORS >> shift).cast(Scalar::U32);
+        let shift = (1..=LANES.ilog2()).fold(frame.u32(0), |all, shift| all + has_counters(shift));
         let own = cursors.at(frame.thread() & ((frame.u32(1) << shift) - 1));
         let advance = |position: Value<'a>| {
             own.at((position / sent.layout.slots) << shift).fetch(AtomicRMWBinOp::Add, frame.u32(1))
@@ -193,7 +196,8 @@ impl<'a> Partition<'a, '_> {
         }
         frame.barrier();
         let mut sizes = scanned.load_vector(each);
-        let (mut next, total) = frame.exclusive_sum(sizes[1..].iter().fold(sizes[0], |sum, &size| sum + size));
+        let ExclusiveSum { before: mut next, all: total } =
+            frame.exclusive_sum(sizes[1..].iter().fold(sizes[0], |sum, &size| sum + size));
         sizes.iter_mut().for_each(|size| (*size, next) = (next, next + *size));
         scanned.store_vector(&sizes);
         frame.barrier();
@@ -228,7 +232,7 @@ impl<'a> Partition<'a, '_> {
         frame.barrier();
     }
 
-    /// Moves whole groups of the stage, so that lanes differ in bank when one bucket takes every item.
+    /// Swizzles whole groups in shared memory, which avoids bank conflicts when one bucket takes every item.
     fn swizzled(&self, item: Value<'a>) -> Value<'a> {
         item ^ ((item / (self.tile / LANES / GROUP)) & (7 * GROUP))
     }

@@ -1,7 +1,8 @@
-//! Counts the digits of all passes in one read, and finds where each digit starts.
+//! The radix sort's histogram kernel. It counts the digits of all passes in one read, and finds where each digit
+//! starts.
 //!
-//! Each counter has a copy for each lane, or for every few, so that lanes seldom meet in a bank of shared memory. To make
-//! room for those, two passes share a word.
+//! Each counter has a copy for each lane, or for every few lanes, to avoid bank conflicts. So that those fit in shared
+//! memory, two passes share a word.
 
 use gc_ir::{Binary, Monoid, Scalar};
 use inkwell::AtomicRMWBinOp;
@@ -15,7 +16,7 @@ use crate::primitives::warp::LANES;
 
 const COUNTER_BITS: usize = 16;
 const VECTOR: usize = 4;
-/// For each thread.
+/// The bytes of keys that each thread loads at once.
 const BYTES_IN_FLIGHT: usize = 64;
 
 pub fn launch<'a>(radix: &Radix<'_, 'a, '_>, arch: u32) {
@@ -56,9 +57,9 @@ pub fn launch<'a>(radix: &Radix<'_, 'a, '_>, arch: u32) {
         let differences =
             frame.fold_range((frame.block() * tile, len), frame.blocks() * tile, &frame.zeros([first.ty]), add_tile);
         let differences = frame.block_fold(&Monoid::leafwise(&[(first.ty, Binary::Or)]), differences)[0];
-        frame.when(thread.eq(0), || radix.note_differences(frame, differences));
+        frame.when(thread.eq(0), || radix.record_differences(frame, differences));
 
-        // A sum of the blocks' starts is the start of the sum of their counts.
+        // A prefix sum is linear, so each block scans its own counts and adds the results to the global starts.
         frame.for_range((frame.u32(0), frame.u32(radix.passes as u32)), 1, |pass| {
             let count = frame.or_zeros(thread.lt(DIGITS), || {
                 let words = counters.at((pass / 2 * DIGITS + thread) * copies);
@@ -68,7 +69,7 @@ pub fn launch<'a>(radix: &Radix<'_, 'a, '_>, arch: u32) {
             });
             let start = sum_of_lower_digits(frame, count[0]).cast(Scalar::U64);
             frame.when(thread.lt(DIGITS), || {
-                radix.notes(frame).at(pass * DIGITS + thread).fetch(AtomicRMWBinOp::Add, start);
+                radix.workspace(frame).at(pass * DIGITS + thread).fetch(AtomicRMWBinOp::Add, start);
             });
             frame.barrier();
         });

@@ -21,10 +21,10 @@ use crate::primitives::warp::{LANES, Shuffle};
 pub fn sort(job: &Job, arch: u32) {
     let shape = pass::PassShape::of(job, arch);
     let tiles = job.host.keep(job.len.clone().over_up(shape.tile() as i64));
-    let notes = tiles.clone().plus(status::MOST_PASSES as i64).times(DIGITS as i64);
+    let workspace = tiles.clone().plus(status::MOST_PASSES as i64).times(DIGITS as i64);
     Radix::sort(
         job,
-        notes,
+        workspace,
         |radix| count::launch(radix, arch),
         |radix, number| pass::launch(radix, number, shape, &tiles),
     );

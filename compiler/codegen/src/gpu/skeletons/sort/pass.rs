@@ -1,6 +1,7 @@
-//! One pass: a block sorts a tile by one digit in shared memory, a column at a time.
+//! One pass of the radix sort: a block sorts a tile by one digit in shared memory, a column at a time.
 //!
-//! A warp owns a share of the tile, in rows of 32 neighbours. The last tile is padded with items that sort last.
+//! Each warp owns a part of the tile, in rows of 32 consecutive items. The last tile is padded with items that sort
+//! last.
 
 use gc_ir::Scalar;
 use gc_plan::{Expr, Step};
@@ -19,13 +20,13 @@ use crate::primitives::warp::LANES;
 const THREADS: usize = 512;
 /// Two ranks share a register.
 const RANK_BITS: usize = 16;
-/// A thread that holds more, and as many items of the next column, spills.
+/// A thread that held more ranks than this, along with as many items of the next column, would spill registers.
 const MOST_RANKS: usize = 30;
 const PREFETCH_BYTES: usize = 3 << 20;
 
 #[derive(Clone, Copy)]
 pub struct PassShape {
-    /// For each thread. It is even.
+    /// The items for each thread, an even number.
     items: usize,
     widest: Scalar,
 }
@@ -98,12 +99,12 @@ impl<'a> PassTile<'_, 'a, '_> {
         frame.barrier();
         let ranks = self.rank(&held);
 
-        // Each column is on its way while the one before is written.
+        // Each column's loads are in flight while the previous column is written.
         let mut unstaged = pass.from.0[usize::from(self.holds_key())..].iter();
         let mut load_next =
             || unstaged.next().map(|&from| self.load(&[from], frame.constant(from.ty, 0), |row| row[0]));
         let mut next = load_next();
-        frame.when(has_digit, || runs.aim(frame, start, status.look_back(frame, total)));
+        frame.when(has_digit, || runs.set_destination(frame, start, status.look_back(frame, total)));
         for (index, (column, &to)) in job.columns.iter().zip(&pass.to.0).enumerate() {
             if index > 0 || !self.holds_key() {
                 frame.barrier();
@@ -116,8 +117,9 @@ impl<'a> PassTile<'_, 'a, '_> {
         }
     }
 
-    /// A single key is held, and staged as it is ranked. Of several only the digit is held, and they are read again.
-    /// So is a `bool`: NVIDIA's assembler gets a `lop3` wrong if it can tell that two of its ballots are the same.
+    /// Whether threads hold the key itself in registers, and stage it as they rank it. With several keys they hold only
+    /// the digit, and load the keys again. The same goes for a `bool` key, because NVIDIA's assembler miscompiles a
+    /// `lop3` if it can tell that two of its ballots are equal.
     fn holds_key(&self) -> bool {
         matches!(self.job.order.keys[..], [key] if key.ty != Scalar::Bool)
     }
@@ -136,20 +138,20 @@ impl<'a> PassTile<'_, 'a, '_> {
         }
     }
 
-    /// What `hold` makes of each of the thread's items.
+    /// Loads the thread's items, and gives what `hold` makes of each.
     fn load(&self, columns: &[Pointer<'a>], padding: Value<'a>, hold: impl Fn(Leaves<'a>) -> Value<'a>) -> Leaves<'a> {
         let Self { frame, shape, count, .. } = *self;
         let own = frame.warp() * (LANES * shape.items) + frame.lane();
         let columns = Columns(columns.to_vec()).at(self.first).at(own);
-        let left = afresh(frame, &[(count - own).cast(Scalar::I32)])[0];
+        let left = opaque_copies(frame, &[(count - own).cast(Scalar::I32)])[0];
         let offsets = || (0..shape.items).map(|item| item * LANES);
         let item = |offset: usize| hold(columns.at(offset).load());
         let guarded = |offset: usize| frame.either(left.gt(offset), || vec![item(offset)], || vec![padding])[0];
         frame.either(count.eq(shape.tile()), || offsets().map(item).collect(), || offsets().map(guarded).collect())
     }
 
-    /// Asks the L2 cache for the first key of a block that starts later. The other columns are loaded early anyway, and
-    /// would only crowd out the lines being written.
+    /// Prefetches into L2 the first key column of a block that starts later. The other columns are loaded early anyway,
+    /// and would only evict the lines being written.
     fn prefetch(&self) {
         let (frame, tile, column) = (self.frame, self.shape.tile(), self.pass.from.0[0]);
         let tile_bytes = tile * self.pass.from.0.iter().map(|column| column.ty.bytes()).sum::<usize>();
@@ -180,7 +182,8 @@ impl<'a> PassTile<'_, 'a, '_> {
         frame.barrier();
     }
 
-    /// The items' places in the stage, in pairs. Of a row's lanes that have one digit, the last moves its cursor.
+    /// The items' positions in the sorted tile, packed in pairs. Among a row's lanes with the same digit, the last one
+    /// advances that digit's cursor.
     fn rank(&self, held: &[Value<'a>]) -> Leaves<'a> {
         let frame = self.frame;
         let (lower_lanes, ones) = (frame.special("lanemask.lt"), hidden(frame, -1).cast(Scalar::U32));
@@ -196,18 +199,22 @@ impl<'a> PassTile<'_, 'a, '_> {
             }
             rank
         };
-        afresh(frame, held).chunks(2).map(|pair| frame.opaque(rank(pair[0]) | (rank(pair[1]) << RANK_BITS))).collect()
+        opaque_copies(frame, held)
+            .chunks(2)
+            .map(|pair| frame.opaque(rank(pair[0]) | (rank(pair[1]) << RANK_BITS)))
+            .collect()
     }
 
     fn stage(&self, ranks: &[Value<'a>], values: &[Value<'a>]) {
         let unpack = |pair: Value<'a>| [pair & ((1 << RANK_BITS) - 1), pair >> RANK_BITS];
-        for (rank, &value) in afresh(self.frame, ranks).into_iter().flat_map(unpack).zip(values) {
+        for (rank, &value) in opaque_copies(self.frame, ranks).into_iter().flat_map(unpack).zip(values) {
             self.stage.of(value.ty).at(rank).store(value);
         }
     }
 }
 
-/// The lanes that have the same digit. A multiplication by `ones` negates a ballot off the busy logic unit.
+/// The mask of lanes that have the same digit, as `match.any` gives. A ballot is inverted by a multiply-add with
+/// `ones`, which takes that work off the logic unit, the bottleneck here.
 fn lanes_with<'a>(frame: &Frame<'a, '_>, digit: Value<'a>, ones: Value<'a>) -> Value<'a> {
     let agreeing = |bit: u32| {
         let is_set = frame.opaque(digit & (1u32 << bit)).ne(0);
@@ -225,8 +232,9 @@ fn lanes_with<'a>(frame: &Frame<'a, '_>, digit: Value<'a>, ones: Value<'a>) -> V
     })
 }
 
-/// The same values. What was computed from them before is computed again, where it would have been kept and spilled.
-fn afresh<'a>(frame: &Frame<'a, '_>, values: &[Value<'a>]) -> Leaves<'a> {
+/// Copies values in a way that the compilers cannot see through. Whatever is derived from them is then recomputed,
+/// where it would otherwise be kept in registers and spilled.
+fn opaque_copies<'a>(frame: &Frame<'a, '_>, values: &[Value<'a>]) -> Leaves<'a> {
     let zero = hidden(frame, 0);
     values.iter().map(|value| (value.bits() ^ zero.cast(value.bits().ty)).bitcast(value.ty)).collect()
 }

@@ -1,4 +1,5 @@
-//! Writes a sorted tile, one digit's run at a time, so that no store of a row of lanes straddles two lines.
+//! Writes a sorted tile to global memory, one digit's run at a time, so that no warp-wide store straddles two cache
+//! lines.
 //!
 //! The warps get equal shares of the work, in which starting a run counts as much as some items do. Shares of equal length
 //! would leave all the short runs of skewed keys to one warp.
@@ -11,7 +12,7 @@ use crate::frame::Frame;
 use crate::portable::sort::DIGITS;
 use crate::primitives::warp::LANES;
 
-/// In items.
+/// What starting a run costs, in items.
 const RUN_COST: usize = 64;
 
 pub struct Runs<'a> {
@@ -40,9 +41,9 @@ impl<'a> Runs<'a> {
         });
     }
 
-    /// Thread `d` says that the run of digit `d` goes from `start` in the tile to `place` in the array.
-    pub fn aim(&self, frame: &Frame<'a, '_>, start: Value<'a>, place: Value<'a>) {
-        self.displacements.at(frame.thread()).store(place - start.cast(Scalar::U64));
+    /// Thread `d` records that the run of digit `d` goes from `start` in the tile to `destination` in the array.
+    pub fn set_destination(&self, frame: &Frame<'a, '_>, start: Value<'a>, destination: Value<'a>) {
+        self.displacements.at(frame.thread()).store(destination - start.cast(Scalar::U64));
     }
 
     /// After a barrier: writes the first `count` items of one column.

@@ -1,4 +1,5 @@
-//! How a tile learns where its runs go. Thread `d` speaks for digit `d`. It trusts blocks to start in order, as CUB's scan does.
+//! The radix sort's decoupled look-back, by which a tile learns where its runs go. Thread `d` handles digit `d`. As in
+//! CUB, blocks are assumed to start in order.
 
 use gc_ir::Scalar;
 
@@ -6,27 +7,27 @@ use crate::builder::{Leaves, Pointer, Value};
 use crate::frame::Frame;
 use crate::portable::sort::{DIGITS, Radix, RadixPass};
 
-/// The notes hold where each digit starts in each of so many passes, and then a status word for each tile and digit.
+/// The sort's workspace holds each digit's start for this many passes, and then a status word for each tile and digit.
 pub const MOST_PASSES: usize = 8;
 /// A status word is a count above a tag: twice the pass's number, plus one of these.
 const TAG_BITS: u32 = 8;
 const OWN_COUNT: u32 = 1;
 const RUN_END: u32 = 2;
-/// Earlier tiles that are read at once.
+/// The number of earlier tiles whose status is read at once.
 const WINDOW: usize = 4;
 
 pub struct DigitStatus<'a> {
-    notes: Pointer<'a>,
+    workspace: Pointer<'a>,
     pass: Value<'a>,
 }
 
 impl<'a> DigitStatus<'a> {
     pub fn new(frame: &Frame<'a, '_>, radix: &Radix<'_, 'a, '_>, pass: &RadixPass<'a>) -> Self {
-        Self { notes: radix.notes(frame).at(frame.thread()), pass: pass.number }
+        Self { workspace: radix.workspace(frame).at(frame.thread()), pass: pass.number }
     }
 
     fn word(&self, tile: Value<'a>) -> Pointer<'a> {
-        self.notes.at(MOST_PASSES * DIGITS).at(tile.cast(Scalar::I64) * DIGITS)
+        self.workspace.at(MOST_PASSES * DIGITS).at(tile.cast(Scalar::I64) * DIGITS)
     }
 
     fn publish(&self, frame: &Frame<'a, '_>, count: Value<'a>, kind: u32) {
@@ -55,7 +56,7 @@ impl<'a> DigitStatus<'a> {
             }
             (!is_done, vec![sum, tile])
         };
-        let of_digit = || vec![self.notes.at(self.pass * DIGITS).load()];
+        let of_digit = || vec![self.workspace.at(self.pass * DIGITS).load()];
         let state = [frame.constant(Scalar::U64, 0), frame.block().cast(Scalar::I32) - 1];
         let start = frame.either(frame.block().eq(0), of_digit, || frame.repeat(&state, step)[..1].to_vec())[0];
         self.publish(frame, start + count.cast(Scalar::U64), RUN_END);

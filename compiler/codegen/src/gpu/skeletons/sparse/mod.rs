@@ -1,8 +1,8 @@
-//! Products of a matrix that the runtime has laid out as a [`cocktail`](gc_plan::cocktail).
+//! Products of a sparse matrix that the runtime has laid out in a mix of formats, a [`cocktail`](gc_plan::cocktail).
 //!
-//! The last launch gives each row to a thread, which multiplies what the row has in its slice and runs the rest of the
-//! kernel. Strategy that suit no slice come to it as partial totals, from a launch of either `pieces` or `sorted` entries.
-//! Each launch has no blocks unless the matrix needs it.
+//! The last launch, `slices`, gives each row to a thread, which multiplies the row's entries in its slice and runs the
+//! rest of the kernel. Entries that suit no slice reach it as partial totals, from an earlier launch of either `pieces`
+//! or `sorted`. A launch that the matrix does not need has no blocks.
 
 mod pieces;
 mod slices;
@@ -25,8 +25,8 @@ use crate::portable::ragged::Ragged;
 struct Product<'a, 'p> {
     ragged: &'p Ragged<'a>,
     matrix: &'a Matrix,
-    places: CocktailStorage,
-    /// For each leaf of the kernel's monoid.
+    storage: CocktailStorage,
+    /// The partial totals, with a buffer for each leaf of the kernel's monoid.
     partials: Vec<BufferId>,
 }
 
@@ -39,11 +39,11 @@ struct Entry<'a> {
 }
 
 pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>, matrix: &'a Matrix, arch: u32) {
-    let key = matrix.arrays[0];
-    let places = host.cocktails.borrow().get(&key).cloned().unwrap_or_else(|| new_places(host, matrix));
+    let key = matrix.offsets();
+    let storage = host.cocktails.borrow().get(&key).cloned().unwrap_or_else(|| new_storage(host, matrix));
     let name = format!("{} partial totals", ragged.kernel.name);
     let partials = ragged.monoid.types().into_iter().map(|ty| host.new_buffer(&name, ty)).collect();
-    let mut product = Product { ragged, matrix, places, partials };
+    let mut product = Product { ragged, matrix, storage, partials };
 
     let len = product.partial_count();
     product.partials.iter().for_each(|&buffer| host.push(Step::Alloc { buffer, len: len.clone() }));
@@ -51,11 +51,11 @@ pub fn launch<'a>(host: &Host<'a>, ragged: &Ragged<'a>, matrix: &'a Matrix, arch
     pieces::launch(host, &product);
     slices::launch(host, &mut product);
     product.partials.iter().for_each(|&buffer| host.push(Step::Free(buffer)));
-    host.cocktails.borrow_mut().insert(key, product.places);
+    host.cocktails.borrow_mut().insert(key, product.storage);
 }
 
-fn new_places(host: &Host, matrix: &Matrix) -> CocktailStorage {
-    let entry = host.symbols.arrays[matrix.arrays[2]].ty;
+fn new_storage(host: &Host, matrix: &Matrix) -> CocktailStorage {
+    let entry = host.symbols.arrays[matrix.values()].ty;
     let buffer = |name: &str, ty| host.new_buffer(&format!("{} {name}", matrix.name), ty);
     let part = |part| {
         [("headers", Scalar::U32), ("indices", Scalar::U32), ("values", entry)]
@@ -73,7 +73,7 @@ fn new_places(host: &Host, matrix: &Matrix) -> CocktailStorage {
 
 impl<'a> Product<'a, '_> {
     fn partial_count(&self) -> Expr {
-        Expr::Get(self.places.counts.partial_totals)
+        Expr::Get(self.storage.counts.partial_totals)
     }
 
     fn partials(&self, frame: &Frame<'a, '_>, space: Space) -> Columns<'a> {
@@ -81,19 +81,19 @@ impl<'a> Product<'a, '_> {
         Columns(self.partials.iter().map(|&buffer| frame.buffer(buffer, space)).collect())
     }
 
-    /// How many entries a thread takes at once, of those that would be best.
+    /// How many entries a thread takes at once: `best`, unless the unrolled code would be too long.
     fn batch(&self, best: usize) -> usize {
         let (body, types) = (&self.ragged.inner.body, &self.ragged.kernel.function.types);
         let cost = body.cost(types) + self.ragged.monoid.combine.cost();
         if body.loops() { 1 } else { (MOST_CODE / 4 / cost.max(1) as usize).clamp(1, best) }
     }
 
-    /// An entry's value of the kernel's monoid, which means nothing for padding. Code that is safe for any entry runs
-    /// for padding too, so that no branch lies between the gathers.
+    /// An entry's product, as a value of the kernel's monoid. For padding it is arbitrary: code that is safe for any
+    /// entry runs for padding too, so that no branch lies between the gathers.
     fn multiply(&self, frame: &Frame<'a, '_>, uniforms: &Item<'a>, entry: Entry<'a>) -> Leaves<'a> {
         let (body, mut item) = (&self.ragged.inner.body, uniforms.clone());
         for ContiguousLoad { var, array, .. } in body.statements.iter().filter_map(ContiguousLoad::of) {
-            item.set(&[var], &[if array == self.matrix.arrays[1] { entry.col } else { entry.value }]);
+            item.set(&[var], &[if array == self.matrix.columns() { entry.col } else { entry.value }]);
         }
         let runs = if body.may_fail() || body.loops() { entry.exists } else { frame.boolean(true) };
         frame.either(runs, || frame.run_block(&mut item, body, &NoSinks), || frame.identity(&self.ragged.monoid))

@@ -1,4 +1,5 @@
-//! A warp folds a piece of a long row.
+//! The first launch of a sparse product whose long rows are cut into pieces. A warp folds one piece into a partial
+//! total.
 
 use gc_ir::Scalar;
 use gc_plan::Expr;
@@ -13,9 +14,9 @@ const BLOCKS: BlockShape = BlockShape { threads: 128, min_blocks_per_sm: 0 };
 const BATCH: usize = 8;
 
 pub fn launch<'a>(host: &Host<'a>, product: &Product<'a, '_>) {
-    let (ragged, count, batch) = (product.ragged, Expr::Get(product.places.counts.pieces), product.batch(BATCH));
+    let (ragged, count, batch) = (product.ragged, Expr::Get(product.storage.counts.pieces), product.batch(BATCH));
     host.launch(&format!("{}_pieces", ragged.kernel.name), BLOCKS, |frame| {
-        let ([headers, cols, values], uniforms) = (read_part(frame, product.places.rest), ragged.uniforms(frame));
+        let ([headers, cols, values], uniforms) = (read_part(frame, product.storage.rest), ragged.uniforms(frame));
         let piece = frame.block() * frame.warps() + frame.warp().cast(Scalar::I64);
         frame.when(piece.lt(frame.argument(&count)), || {
             let [start, end] = [piece, piece + 1].map(|piece| headers.of(Scalar::I64).at(piece).load());

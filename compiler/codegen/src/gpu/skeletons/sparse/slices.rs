@@ -1,4 +1,5 @@
-//! A warp takes a slice of rows, and each of its lanes finishes one.
+//! The last launch of a sparse product. A warp takes a slice of 32 rows, and each lane adds up one row's entries and
+//! partial totals, and runs the rest of the kernel for it.
 
 use gc_ir::Scalar;
 use gc_plan::cocktail::{self, BitField, HEADER_WORDS, NO_DELTA};
@@ -16,9 +17,9 @@ const THREADS: u32 = 128;
 /// The steps, and the partial totals, that a thread loads at once.
 const STEPS: usize = 4;
 const PARTIALS: usize = 4;
-/// The whole warp folds a row that has more partial totals.
+/// A row with more partial totals than this is folded by the whole warp.
 const MANY_PARTIALS: usize = 64;
-/// A kernel of up to this cost has registers enough when so many blocks fill a multiprocessor.
+/// A kernel of at most this cost needs few enough registers for `PLAIN_BLOCKS` blocks on a multiprocessor.
 const PLAIN_COST: u64 = 32;
 const PLAIN_BLOCKS: u32 = 12;
 
@@ -28,10 +29,10 @@ pub fn launch<'a>(host: &Host<'a>, product: &mut Product<'a, '_>) {
         kernel.function.cost() <= PLAIN_COST && ragged.monoid.types().iter().map(|ty| ty.bytes()).sum::<usize>() <= 4;
     let blocks = BlockShape { threads: THREADS, min_blocks_per_sm: if is_plain { PLAIN_BLOCKS } else { 0 } };
     host.launch(&format!("{}_slices", kernel.name), blocks, |frame| {
-        product.places.resident_slices = frame.resident().times(frame.warps() as i64);
+        product.storage.resident_slices = frame.resident().times(frame.warps() as i64);
         frame.moves_arrays_but(kernel, &product.matrix.arrays);
         let (sink_state, uniforms) = (SinkState::begin(frame, kernel), ragged.uniforms(frame));
-        let (rows, [headers, indices, values]) = (frame.size(kernel.count), read_part(frame, product.places.slices));
+        let (rows, [headers, indices, values]) = (frame.size(kernel.count), read_part(frame, product.storage.slices));
         let blocks = sink_state.for_work(host.size(kernel.count).over_up(i64::from(THREADS)), |work| {
             let row = work * THREADS + frame.thread().cast(Scalar::I64);
             frame.when((row - frame.lane().cast(Scalar::I64)).lt(rows), || {
@@ -63,9 +64,9 @@ struct Slice<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     product: &'f Product<'a, 'f>,
     uniforms: &'f Item<'a>,
-    /// Its first row, as an `i32`.
+    /// The slice's first row, as an `i32`.
     first: Value<'a>,
-    /// The lane's first.
+    /// The lane's first value.
     values: Pointer<'a>,
     indices: Pointer<'a>,
     leaders: Value<'a>,
@@ -118,7 +119,8 @@ impl<'a> Slice<'a, '_> {
         })
     }
 
-    /// `column` takes a batch's first step and one of its own, and gives whether the lane has that entry, and where.
+    /// Folds the lane's entries in batches. `column` takes a batch's first step and a step within the batch, and gives
+    /// whether the lane has an entry there, and its column.
     fn fold(&self, column: impl Fn(Value<'a>, usize) -> (Value<'a>, Value<'a>)) -> Leaves<'a> {
         let (frame, product, steps) = (self.frame, self.product, self.field(cocktail::STEPS));
         let batch = product.batch(STEPS);
@@ -139,7 +141,7 @@ impl<'a> Slice<'a, '_> {
     fn rest(&self, from: Value<'a>, to: Value<'a>) -> Leaves<'a> {
         let (frame, total) = (self.frame, &self.product.ragged.total);
         let (starts, partials) =
-            (frame.buffer(self.product.places.starts, Space::Constant), self.product.partials(frame, Space::Constant));
+            (frame.buffer(self.product.storage.starts, Space::Constant), self.product.partials(frame, Space::Constant));
         let [start, end] = [from, to].map(|row| starts.at(row).load());
         let is_long = (end - start).gt(MANY_PARTIALS);
         let own = self.fold_partials(&partials, (start, is_long.select(start, end)), 1, PARTIALS);

@@ -1,4 +1,5 @@
-//! A block multiplies entries that are sorted by column, and adds each product to its slot in shared memory.
+//! The first launch of a sparse product whose entries are sorted by column within blocks, so that gathers are local. A
+//! block adds each entry's product to its row's slot in shared memory, and stores the slots as partial totals.
 //!
 //! A warp takes a chunk at a time, and loads its next one before it gathers for this one.
 
@@ -13,17 +14,17 @@ use crate::frame::BlockShape;
 use crate::host::Host;
 use crate::primitives::warp::LANES;
 
-/// A multiprocessor takes one block at a time, which leaves the most rows to each.
+/// One block fills a multiprocessor, so that it has shared memory for as many rows as possible.
 const BLOCKS: BlockShape = BlockShape { threads: 1024, min_blocks_per_sm: 0 };
 const ITEMS: usize = CHUNK / LANES;
 
 pub fn launch<'a>(host: &Host<'a>, product: &mut Product<'a, '_>, arch: u32) {
-    let (ragged, count) = (product.ragged, Expr::Get(product.places.counts.sorted_blocks));
+    let (ragged, count) = (product.ragged, Expr::Get(product.storage.counts.sorted_blocks));
     host.launch(&format!("{}_sorted", ragged.kernel.name), BLOCKS, |frame| {
         let tally = Tally::new(frame, &ragged.monoid, if arch >= 80 { 96 << 10 } else { 64 << 10 });
-        product.places.slots = product.places.slots.min(tally.slots as u32);
+        product.storage.slots = product.storage.slots.min(tally.slots as u32);
 
-        let ([headers, keys, values], uniforms) = (read_part(frame, product.places.rest), ragged.uniforms(frame));
+        let ([headers, keys, values], uniforms) = (read_part(frame, product.storage.rest), ragged.uniforms(frame));
         let header = headers.at(frame.block() * HEADER_WORDS).load_vector(HEADER_WORDS);
         let [first, end, first_partial, slots] = header[..] else { unreachable!("a header has four words") };
         let bases = headers.at(frame.blocks() * HEADER_WORDS);

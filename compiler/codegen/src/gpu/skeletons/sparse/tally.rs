@@ -1,4 +1,5 @@
-//! Totals of a monoid in shared memory, to which any thread may add.
+//! The totals of a monoid in shared memory, to which any thread may add atomically. `sorted` keeps its rows' totals
+//! there.
 
 use gc_ir::{Monoid, Scalar};
 

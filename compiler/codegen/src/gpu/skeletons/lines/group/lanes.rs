@@ -1,9 +1,11 @@
-//! What the lanes of a group compute from one value each. All threads of the block must arrive.
+//! Folds and scans across the lanes of a group: by shuffles within a warp, and through shared memory beyond it. All
+//! threads of the block must call these together.
 
 use gc_ir::Monoid;
 
 use super::Group;
 use crate::builder::{Leaves, Value};
+use crate::primitives::block::Scanned;
 use crate::primitives::warp::{LANES, Shuffle};
 
 impl<'a> Group<'a, '_> {
@@ -40,13 +42,13 @@ impl<'a> Group<'a, '_> {
         frame.either(span.gt(self.spacing.max(LANES)), || frame.reusing_shared(across_warps), || in_warp.clone())
     }
 
-    /// The fold of the lower lanes' values, and that of all. A contiguous group must lie within a warp.
-    pub(super) fn before_and_all(&self, monoid: &Monoid, own: Leaves<'a>) -> [Leaves<'a>; 2] {
+    /// Scans one value from each lane. A contiguous group must lie within a warp.
+    pub(super) fn before_and_all(&self, monoid: &Monoid, own: Leaves<'a>) -> Scanned<'a> {
         let frame = self.frame;
         if self.variant.spaces.contiguous {
             let through = frame.warp_scan(monoid, self.lane, own);
             let before = frame.lane_below(monoid, self.lane, &through, 1);
-            return [before, frame.shuffle(Shuffle::From, &through, frame.lane() | (self.lanes - 1))];
+            return Scanned { before, all: frame.shuffle(Shuffle::From, &through, frame.lane() | (self.lanes - 1)) };
         }
         let (identity, leaves) = (frame.identity(monoid), own.len());
         let exchange = || {
@@ -60,6 +62,6 @@ impl<'a> Group<'a, '_> {
         };
         let alone = || [&identity[..], &own].concat();
         let both = frame.either(self.lanes.gt(1), || frame.reusing_shared(exchange), alone);
-        [both[..leaves].to_vec(), both[leaves..].to_vec()]
+        Scanned { before: both[..leaves].to_vec(), all: both[leaves..].to_vec() }
     }
 }

@@ -1,4 +1,6 @@
-//! The threads that share the inner spaces of a few elements.
+//! A group: the threads that share the inner spaces of a few elements, each as one of its *lanes*. This module maps
+//! threads to elements and emits plain folds; its submodules add scans, register tiles and folds that are split among
+//! blocks.
 
 mod lanes;
 mod prefetch;
@@ -9,6 +11,7 @@ mod variant;
 
 use gc_ir::{Inner, Reduction, Scalar, Statement};
 pub use split::Split;
+use split::UnitPart;
 pub use variant::Variant;
 
 use super::long_inner;
@@ -25,12 +28,13 @@ type Range<'a> = (Value<'a>, Value<'a>);
 
 struct Element<'a> {
     item: Item<'a>,
-    /// Its position, or one past the end. It then repeats an element that exists, so that it reaches the same barriers.
+    /// The element's position, which may be past the end. Such an element repeats the last real one, so that its
+    /// threads reach the same barriers as the others.
     slot: Value<'a>,
     exists: Value<'a>,
 }
 
-/// A thread's place in its group. All the numbers are `u32`.
+/// A thread's view of its group. All the numbers are `u32`.
 #[derive(Clone, Copy)]
 pub struct Group<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
@@ -38,17 +42,17 @@ pub struct Group<'a, 'f> {
     sink_state: &'f SinkState<'a, 'f>,
     lanes: Value<'a>,
     lane: Value<'a>,
-    /// How far apart its threads are.
+    /// The difference between the thread numbers of consecutive lanes.
     spacing: Value<'a>,
-    /// Which of its block's `groups` it is.
+    /// The group's index among the block's `groups`.
     number: Value<'a>,
     groups: Value<'a>,
-    /// Whether its elements are a whole vector of one row.
+    /// Whether the group's elements are a whole vector of one row, and so run as a register tile.
     has_register_tile: bool,
 }
 
 impl<'a, 'f> Group<'a, 'f> {
-    /// It has 2^`shift` lanes.
+    /// A group of `2^shift` lanes.
     pub fn new(
         frame: &'f Frame<'a, 'f>,
         variant: &'f Variant<'a, 'f>,
@@ -66,14 +70,16 @@ impl<'a, 'f> Group<'a, 'f> {
         Self { frame, variant, sink_state, lanes, lane, spacing, number, groups, has_register_tile: false }
     }
 
-    /// Runs one unit, which is the elements that a block takes at once, or one part of one.
+    /// Runs piece number `work`. That is one *unit*, the elements that a block takes at once, or with `split` one part
+    /// of a unit.
     pub fn run(&self, uniforms: &Item<'a>, work: Value<'a>, split: Option<&Split<'a>>) {
-        let (unit, part) = split.map_or((work, self.frame.i64(0)), |split| split.unit_and_part(self.frame, work));
+        let whole = UnitPart { unit: work, part: self.frame.i64(0) };
+        let work @ UnitPart { unit, .. } = split.map_or(whole, |split| split.unit_and_part(self.frame, work));
         let run = |has_register_tile| {
             let group = Self { has_register_tile, ..*self };
             let mut elements = group.elements(uniforms, unit);
             match split {
-                Some(split) => group.run_part(&mut elements, split, [unit, part]),
+                Some(split) => group.run_part(&mut elements, split, work),
                 None => group.run_statements(&mut elements, &self.variant.kernel.function.body.statements),
             }
         };
@@ -98,7 +104,8 @@ impl<'a, 'f> Group<'a, 'f> {
         (0..count).map(slot).map(element).collect()
     }
 
-    /// Of a [`Tile`]. Among neighbours only the last unit needs any, so they are small, to spare registers.
+    /// The layout of a [`Tile`]. With register tiles only the last unit uses one, so it is kept small to spare
+    /// registers.
     fn layout(&self) -> Layout {
         let layout = self.variant.tuning.layout;
         if self.variant.strategy == Strategy::RegisterTile {
@@ -120,7 +127,7 @@ impl<'a, 'f> Group<'a, 'f> {
         }
     }
 
-    /// Every lane runs the code, and the first feeds the sinks if it `counts`.
+    /// Runs scalar code in every lane. Only lane 0 writes to the sinks, and only if `counts` holds.
     fn run_scalar(&self, elements: &mut [Element<'a>], statements: &[Statement], counts: Value<'a>) {
         if self.has_register_tile {
             return self.run_register_tile(elements, statements, self.lane.eq(0) & counts);
@@ -131,7 +138,8 @@ impl<'a, 'f> Group<'a, 'f> {
         }
     }
 
-    /// One of the `parts` of a range. It starts a whole vector or tile into it, unless it is empty.
+    /// Number `part` of the `parts` into which a range is divided. Unless it is empty, it starts a whole number of
+    /// vectors (or register tiles) into the range.
     fn part_of(&self, (from, to): Range<'a>, part: Value<'a>, parts: Value<'a>) -> Range<'a> {
         let (layout, len) = (self.variant.tuning.layout, to - from);
         let grain = if self.variant.strategy == Strategy::RegisterTile { layout.items() } else { layout.vector };
@@ -140,7 +148,7 @@ impl<'a, 'f> Group<'a, 'f> {
         (from + (part * each).min(len), from + ((part + 1) * each).min(len))
     }
 
-    /// This lane's run of a range.
+    /// This lane's contiguous share of a range.
     fn own_run(&self, range: Range<'a>) -> Range<'a> {
         self.part_of(range, self.lane.cast(Scalar::I64), self.lanes.cast(Scalar::I64))
     }
@@ -168,13 +176,14 @@ impl<'a, 'f> Group<'a, 'f> {
         merged.into_iter().zip(types.iter().cycle()).map(|(total, &ty)| total.cast(ty)).collect()
     }
 
-    /// Each lane takes its tiles with no regard to the others.
+    /// Folds a range into `totals`. Each lane takes its tiles independently of the others.
     fn fold(&self, elements: &[Element<'a>], inner: &Inner, totals: &[Accumulator<'a, '_>], (from, to): Range<'a>) {
         let (frame, Layout { rows, vector }) = (self.frame, self.layout());
         let (step, lane) = (self.lanes * (rows * vector), self.lane);
-        // Lanes take turns if the order is free and that joins their loads, and else a run each.
-        let take_turns = !self.variant.shares_loads() && inner.folds.iter().all(|fold| fold.monoid.commutative);
-        let ((first, end), stride, step) = if !take_turns {
+        // If the folds commute, lanes stride through the row so that their loads coalesce. Otherwise, or if the
+        // elements share their loads anyway, each lane takes a contiguous run.
+        let is_strided = !self.variant.shares_loads() && inner.folds.iter().all(|fold| fold.monoid.commutative);
+        let ((first, end), stride, step) = if !is_strided {
             (self.own_run((from, to)), frame.u32(vector as u32), frame.u32((rows * vector) as u32))
         } else if self.variant.has_long_rows() {
             // A warp's rows follow each other, so their addresses differ by constants.
@@ -200,14 +209,15 @@ impl<'a, 'f> Group<'a, 'f> {
         }
     }
 
-    /// Of a tile's rows, which lie `stride` apart. One that is past the `room` left, if that is short, repeats the first.
-    fn row_starts(&self, first: Value<'a>, stride: Value<'a>, room: Option<Value<'a>>) -> Vec<RowStart<'a>> {
-        let room = room.map(|room| room.max(0).min(i32::MAX).cast(Scalar::U32));
-        let place = |row: usize| {
-            let is_inside = room.map_or(self.frame.boolean(true), |room| (stride * row).lt(room));
+    /// The starts of a tile's rows, which lie `stride` apart. If only `remaining` positions are left, a row beyond them
+    /// repeats the first row and is masked.
+    fn row_starts(&self, first: Value<'a>, stride: Value<'a>, remaining: Option<Value<'a>>) -> Vec<RowStart<'a>> {
+        let remaining = remaining.map(|remaining| remaining.max(0).min(i32::MAX).cast(Scalar::U32));
+        let start = |row: usize| {
+            let is_inside = remaining.map_or(self.frame.boolean(true), |remaining| (stride * row).lt(remaining));
             RowStart { first: first.advance(is_inside.select(stride * row, 0).cast(Scalar::I64)), is_inside }
         };
-        (0..self.layout().rows).map(place).collect()
+        (0..self.layout().rows).map(start).collect()
     }
 
     fn row(&self, element: &Element<'a>, inner: &Inner, &RowStart { first, is_inside }: &RowStart<'a>) -> Row<'a> {
@@ -225,19 +235,19 @@ impl<'a, 'f> Group<'a, 'f> {
     ) {
         let frame = self.frame;
         for batch in row_starts.chunks(self.variant.tuning.rows_at_once) {
-            let rows = itertools::iproduct!(batch, elements).map(|(place, element)| self.row(element, inner, place));
+            let rows = itertools::iproduct!(batch, elements).map(|(start, element)| self.row(element, inner, start));
             let mut tile = Tile { rows: rows.collect(), reversed: false };
             tile.run(frame, &inner.body.statements, &inner.body.results, self.sink_state);
-            for (row, (place, element)) in tile.rows.iter().zip(itertools::iproduct!(batch, 0..elements.len())) {
+            for (row, (start, element)) in tile.rows.iter().zip(itertools::iproduct!(batch, 0..elements.len())) {
                 for item in &row.items {
-                    self.add(&totals[element * inner.folds.len()..], inner, item, place.is_inside);
+                    self.add(&totals[element * inner.folds.len()..], inner, item, start.is_inside);
                 }
             }
         }
         totals.iter().for_each(|total| total.flush(frame));
     }
 
-    /// Pushes what the body has given for an item.
+    /// Adds the body's results for one item to the totals, if `counts` holds.
     fn add(&self, totals: &[Accumulator<'a, '_>], inner: &Inner, item: &Item<'a>, counts: Value<'a>) {
         for (total, results) in totals.iter().zip(split(&inner.folds, &inner.body.results)) {
             total.push(self.frame, self.frame.masked(&total.reduction.monoid, counts, &item.get_all(results)));

@@ -1,4 +1,4 @@
-//! Asks the caches for what a group will soon wait for.
+//! Prefetches for the kernels over lines, whose groups would otherwise stall together on each cache miss.
 
 use gc_ir::{Inner, Scalar, Stride, Strides};
 
@@ -9,29 +9,30 @@ use crate::gpu::tile::ContiguousLoad;
 use crate::primitives::LINE_BYTES;
 
 const AHEAD_BYTES: usize = 256;
-/// Of the rows that one block will take next. Those of all blocks must stay in the second cache until then.
+/// The most bytes that a block prefetches of its next rows. Those of all blocks must stay in L2 until they are used.
 const NEXT_ROWS_BYTES: usize = 96 << 10;
 
 impl<'a> Group<'a, '_> {
-    /// For a stream that all warps take together, where a miss would stall them all.
+    /// Prefetches into L1 ahead of contiguous loads that all warps share, where one miss would stall them all.
     pub(super) fn prefetch_ahead(&self, item: &Item<'a>, inner: &Inner, first: Value<'a>) {
-        for stream in inner.body.statements.iter().filter_map(ContiguousLoad::of) {
-            let source = self.frame.source(stream.array);
-            source.word(item.get(stream.start) + first + AHEAD_BYTES / source.words.ty.bytes()).prefetch(Cache::First);
+        for load in inner.body.statements.iter().filter_map(ContiguousLoad::of) {
+            let source = self.frame.source(load.array);
+            source.word(item.get(load.start) + first + AHEAD_BYTES / source.words.ty.bytes()).prefetch(Cache::First);
         }
     }
 
-    /// A block that has its multiprocessor to itself would leave the memory idle while it reads its rows again.
+    /// Prefetches into L2 the row that the next wave will take. A block with long rows has its multiprocessor to
+    /// itself, so DRAM would otherwise be idle during the block's later passes over its own row.
     pub(super) fn prefetch_next_row(&self, item: &Item<'a>, inner: &Inner) {
         let (frame, across) = (self.frame, Strides::across(self.variant.kernel));
         let loads = inner.body.statements.iter().filter_map(ContiguousLoad::of);
-        let rows: Vec<_> = loads.filter(|stream| across.get(stream.start) != Stride::Zero).collect();
+        let rows: Vec<_> = loads.filter(|load| across.get(load.start) != Stride::Zero).collect();
         let [extent, lane, lanes, groups] =
             [frame.size(inner.extent), self.lane, self.lanes, self.groups].map(|count| count.cast(Scalar::I64));
         let ahead = frame.argument(&frame.resident()) * groups;
         frame.when((item.position + ahead).lt(frame.size(self.variant.kernel.count)), || {
-            for stream in &rows {
-                let (source, start) = (frame.source(stream.array), item.get(stream.start) + ahead * extent);
+            for load in &rows {
+                let (source, start) = (frame.source(load.array), item.get(load.start) + ahead * extent);
                 let [line, most] =
                     [LINE_BYTES, NEXT_ROWS_BYTES / rows.len()].map(|bytes| bytes / source.words.ty.bytes());
                 frame.for_short_range((lane * line, extent.min(most)), lanes * line, |offset| {

@@ -1,7 +1,9 @@
-//! A group whose elements are a vector of neighbours, as for sums of columns, filters and matrix products.
+//! A group whose threads each take a vector of adjacent elements, as for sums of columns, sliding windows and matrix
+//! products.
 //!
-//! They run side by side, so what they have in common is loaded and checked once. What is known to be a whole number of
-//! vectors is rounded to one, which shows that their other loads can be joined.
+//! The elements run as a register tile, so what they have in common is loaded and checked once. An index that is known
+//! to be a multiple of the vector's length is masked to one anyway, so that the code itself proves the alignment that
+//! vector loads need.
 
 use gc_ir::{Inner, Op, Scalar, Statement};
 
@@ -27,7 +29,7 @@ impl<'a> Group<'a, '_> {
         let (frame, kernel, vector) = (self.frame, self.variant.kernel, self.variant.tuning.elements);
         let first = aligned(slot.min(frame.size(kernel.count) - vector), vector);
         let (mut leading, exists) = (frame.indices(&kernel.shape, first), slot.eq(first));
-        let column = aligned(leading.pop().expect("neighbours have an axis"), vector);
+        let column = aligned(leading.pop().expect("a register tile has an axis"), vector);
         let mut uniforms = uniforms.clone();
         for statement in &kernel.function.body.statements {
             if let Statement::Let(var, Op::Size(size)) = *statement

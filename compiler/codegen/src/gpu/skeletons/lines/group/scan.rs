@@ -1,6 +1,8 @@
-//! An inner space with prefixes. The lanes take each tile together, and carry what lies before it in registers.
+//! Scans along a line: an inner space with prefixes. The lanes scan one tile at a time together, and carry the total of
+//! the earlier tiles in registers.
 //!
-//! A *run* is the items of one lane that follow each other: a row if the space is contiguous, and else all of its rows.
+//! A *run* is a lane's items at consecutive positions: one row of its tile if the space is contiguous, and otherwise
+//! all its rows.
 
 use gc_ir::{Inner, Monoid, Prefix, Scalar, Var};
 
@@ -10,6 +12,7 @@ use crate::element::phases::inner_phases;
 use crate::element::reduce::{Accumulator, Columns, cast_all, split};
 use crate::gpu::tile::{Row, Tile};
 use crate::gpu::tuning::Layout;
+use crate::primitives::block::Scanned;
 
 impl<'a> Group<'a, '_> {
     pub(super) fn scan(
@@ -24,10 +27,10 @@ impl<'a> Group<'a, '_> {
         let own = (self.lane * (self.rows_in_run() * vector)).cast(Scalar::I64);
         let step = (self.lanes * layout.items()).cast(Scalar::I64);
         let running: Vec<_> = inner.prefixes().map(|prefix| frame.running(prefix.carry())).collect();
-        let run = |first: Value<'a>, room| {
+        let run = |first: Value<'a>, remaining| {
             // A row past the end must not run: its prefixes belong to no element.
-            let row = |place: &RowStart<'a>| Row { runs: place.is_inside, ..self.row(element, inner, place) };
-            let rows = self.row_starts(first, stride, room).iter().map(row).collect();
+            let row = |start: &RowStart<'a>| Row { runs: start.is_inside, ..self.row(element, inner, start) };
+            let rows = self.row_starts(first, stride, remaining).iter().map(row).collect();
             self.scan_tile(Tile { rows, reversed: false }, inner, &running, totals);
         };
         let rest = frame.fold_range((from, to - step + 1), step, &[from], |first, _| {
@@ -66,7 +69,7 @@ impl<'a> Group<'a, '_> {
                 if monoid.commutative {
                     values.into_iter().for_each(|value| total.push(frame, value));
                 } else {
-                    let [_, all] = self.before_and_all(monoid, frame.combine_all(monoid, &values));
+                    let Scanned { all, .. } = self.before_and_all(monoid, frame.combine_all(monoid, &values));
                     total.push(frame, frame.masked(monoid, self.lane.eq(0), &all));
                 }
             }
@@ -74,11 +77,12 @@ impl<'a> Group<'a, '_> {
         }
     }
 
-    /// Sets the prefixes of a run, given the fold of all before the group's runs. Gives the fold of those runs.
+    /// Sets the prefixes of this lane's run, given the fold `so_far` of everything before the group's runs. Gives the
+    /// fold of those runs.
     fn scan_run(&self, run: &mut [Row<'a>], prefix: &Prefix, so_far: &[Value<'a>]) -> Leaves<'a> {
         let (frame, monoid) = (self.frame, &prefix.monoid);
         let values = self.values(run, monoid, &prefix.values);
-        let [before, all] = self.before_and_all(monoid, frame.combine_all(monoid, &values));
+        let Scanned { before, all } = self.before_and_all(monoid, frame.combine_all(monoid, &values));
         let mut before = frame.combine(monoid, so_far, &before);
         for (item, value) in run.iter_mut().flat_map(|row| &mut row.items).zip(values) {
             let through = frame.combine(monoid, &before, &value);
@@ -88,7 +92,7 @@ impl<'a> Group<'a, '_> {
         all
     }
 
-    /// Of each item, or the identity for one that has not run.
+    /// The values of `vars` for each item, or the identity for an item that has not run.
     fn values(&self, run: &[Row<'a>], monoid: &Monoid, vars: &[Var]) -> Vec<Leaves<'a>> {
         let items = run.iter().flat_map(|row| row.items.iter().map(|item| (row.runs, item.get_all(vars))));
         items.map(|(runs, value)| self.frame.masked(monoid, runs, &value)).collect()

@@ -1,4 +1,5 @@
-//! A lone fold that several blocks share, each taking one part of its inner space.
+//! Splits a fold among several blocks, each of which takes one part of the inner space, when there are too few elements
+//! to fill the device.
 //!
 //! No block waits for another. Each leaves its totals in global memory, and the last to arrive merges them in order.
 
@@ -14,11 +15,18 @@ use crate::gpu::skeletons::lines::long_inner;
 use crate::host::Arithmetic;
 use crate::primitives::grid_fold::fold_share;
 
-/// The memory through which the blocks meet.
+/// A block's work: one part of the inner space of one unit of elements.
+#[derive(Clone, Copy)]
+pub struct UnitPart<'a> {
+    pub unit: Value<'a>,
+    pub part: Value<'a>,
+}
+
+/// The global memory in which the blocks leave their partial totals.
 pub struct Split<'a> {
     parts: Value<'a>,
     units: Value<'a>,
-    /// For each unit, the parts that are done.
+    /// For each unit, a counter of the parts that are done.
     done: Pointer<'a>,
     partials: Columns<'a>,
 }
@@ -36,26 +44,26 @@ impl<'a> Split<'a> {
         }
     }
 
-    pub(super) fn unit_and_part(&self, frame: &Frame<'a, '_>, work: Value<'a>) -> (Value<'a>, Value<'a>) {
+    pub(super) fn unit_and_part(&self, frame: &Frame<'a, '_>, work: Value<'a>) -> UnitPart<'a> {
         let divided = || frame.unflatten(&[self.parts, self.units], work);
-        let place = frame.either(self.parts.gt(1), divided, || vec![frame.i64(0), work]);
-        (place[1], place[0])
+        let indices = frame.either(self.parts.gt(1), divided, || vec![frame.i64(0), work]);
+        UnitPart { unit: indices[1], part: indices[0] }
     }
 }
 
 impl<'a> Group<'a, '_> {
     /// Folds one part of a unit's inner space. The last of the unit's blocks to arrive runs the rest of the kernel.
-    pub(super) fn run_part(&self, elements: &mut [Element<'a>], split: &Split<'a>, [unit, part]: [Value<'a>; 2]) {
+    pub(super) fn run_part(&self, elements: &mut [Element<'a>], split: &Split<'a>, work: UnitPart<'a>) {
         let (frame, statements) = (self.frame, &self.variant.kernel.function.body.statements[..]);
         let inners = statements.iter().map(|statement| long_inner(statement, frame.host.symbols));
         let (at, inner) = inners.enumerate().find_map(|(at, inner)| Some((at, inner?))).expect("only a fold is split");
         self.run_scalar(elements, &statements[..at], frame.boolean(false));
         let own =
-            self.share(elements, inner, self.part_of((frame.i64(0), frame.size(inner.extent)), part, split.parts));
+            self.share(elements, inner, self.part_of((frame.i64(0), frame.size(inner.extent)), work.part, split.parts));
         let alone = || [&[frame.boolean(true)], &own[..]].concat();
-        let met = frame.either(split.parts.gt(1), || self.meet(elements, inner, split, [unit, part], &own), alone);
-        set_totals(elements, inner, &met[1..]);
-        frame.when(met[0], || {
+        let merged = frame.either(split.parts.gt(1), || self.merge_parts(elements, inner, split, work, &own), alone);
+        set_totals(elements, inner, &merged[1..]);
+        frame.when(merged[0], || {
             for statement in statements[..at].chunks(1).filter(|statement| statement[0].has_sinks()) {
                 self.run_scalar(elements, statement, frame.boolean(true));
             }
@@ -63,13 +71,14 @@ impl<'a> Group<'a, '_> {
         });
     }
 
-    /// Leaves this part's totals. Gives whether the block is its unit's last to arrive, and if so the totals of all parts.
-    fn meet(
+    /// Stores this part's totals. Gives whether the block is its unit's last to arrive, and if so the totals of all
+    /// parts.
+    fn merge_parts(
         &self,
         elements: &[Element<'a>],
         inner: &Inner,
         split: &Split<'a>,
-        [unit, part]: [Value<'a>; 2],
+        UnitPart { unit, part }: UnitPart<'a>,
         totals: &[Value<'a>],
     ) -> Leaves<'a> {
         let (frame, parts) = (self.frame, split.parts);
@@ -80,20 +89,22 @@ impl<'a> Group<'a, '_> {
         frame.when(self.lane.eq(0), || partials(part).store(totals));
         frame.barrier();
         let arrive = || {
-            // A fence releases only through its own thread's next write. It covers what the barrier has ordered.
+            // A fence releases only through its own thread's next write, so one thread does both. The barrier above has
+            // ordered the other threads' stores before it.
             frame.fence();
             let earlier = split.done.at(unit).fetch(AtomicRMWBinOp::Add, frame.u32(1));
             frame.when((earlier + 1).eq(parts.cast(Scalar::U32)), || frame.fence());
             vec![earlier]
         };
         let earlier = frame.broadcast_first(&[Scalar::U32], arrive)[0].cast(Scalar::I64);
-        // Whichever block merges a unit then has the same rank, so a float sum over the elements is the same in every run.
+        // The rank follows the order of arrival, so whichever block merges a unit has the same rank in every run. That
+        // keeps a float sum over the elements reproducible.
         self.sink_state.set_rank(earlier * split.units + unit);
         let is_last = earlier.eq(parts - 1);
         let merged = frame.or_zeros(is_last, || {
             let monoids = inner.folds.iter().map(|fold| fold.total()).collect::<Vec<_>>().repeat(elements.len());
-            let place = [self.lane, self.lanes].map(|value| value.cast(Scalar::I64));
-            self.merge(&monoids, fold_share(frame, &Monoid::product(&monoids), partials, parts, place))
+            let [lane, lanes] = [self.lane, self.lanes].map(|value| value.cast(Scalar::I64));
+            self.merge(&monoids, fold_share(frame, &Monoid::product(&monoids), partials, parts, lane, lanes))
         });
         [vec![is_last], merged].concat()
     }

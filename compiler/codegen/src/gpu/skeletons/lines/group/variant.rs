@@ -1,4 +1,5 @@
-//! When each variant of a grouped kernel applies, and how many threads and blocks then share an element.
+//! The run-time choices for a kernel over lines, as expressions that the host evaluates: which variant applies, how
+//! many threads share an element, and among how many blocks a fold is split.
 
 use gc_ir::{Inner, Kernel, Monoid, Op, Scalar};
 use gc_plan::Expr;
@@ -8,13 +9,15 @@ use crate::gpu::tuning::{GroupTuning, Spaces, Strategy};
 use crate::host::{Arithmetic, Host};
 use crate::primitives::warp::LANES;
 
-/// Fewer neighbours than this waste most of what they load, so each takes one tile. More take several before they double.
+/// With fewer lanes than this, most of each sector that a group loads is wasted, so it doubles as soon as each lane has
+/// one tile. A larger group doubles only when each lane has `TILES_PER_LANE`.
 const COALESCED_LANES: usize = 8;
 const TILES_PER_LANE: usize = 4;
-/// Groups across a row grow until there are this many threads, while a block keeps so many elements of the row.
+/// If the inner space is not contiguous, groups grow until the launch has this many threads, as long as a block still
+/// takes `NARROWEST_FOLD` adjacent elements.
 const ENOUGH_THREADS: usize = 1 << 17;
 const NARROWEST_FOLD: usize = 128;
-/// A scan cannot be split among blocks instead.
+/// As `NARROWEST_FOLD`, but lower, because a scan cannot be split among blocks to gain parallelism.
 const NARROWEST_SCAN: usize = 8;
 /// The parts of a split fold that each lane may have to merge, unless one wave of blocks has more.
 const PARTS_PER_LANE: i64 = 16;
@@ -26,7 +29,7 @@ pub struct Variant<'a, 'v> {
     pub spaces: &'v Spaces<'a>,
     pub strategy: Strategy,
     pub tuning: GroupTuning,
-    /// The greatest extent of its spaces.
+    /// The greatest extent of the kernel's inner spaces.
     pub longest: &'v Expr,
 }
 
@@ -44,7 +47,8 @@ impl<'a> Variant<'a, '_> {
         let one_tile = Expr::Int((layout.items() * self.most_lanes()) as i64);
         match self.strategy {
             Strategy::Short => {
-                // Vectors win as soon as a few lanes each have a tile of them.
+                // If vector loads are possible, `Vectors` takes over at a quarter of the length, where a few lanes each
+                // have a tile.
                 let has_vectors = self.spaces.vector.map_or(Expr::Int(0), in_vectors);
                 in_vectors(1).and(at_most(one_tile.over(has_vectors.times(3).plus(1))))
             }
@@ -60,17 +64,18 @@ impl<'a> Variant<'a, '_> {
         }
     }
 
-    /// Whether neighbours start at whole vectors only if the length of a row is a multiple of theirs.
+    /// Whether register tiles are aligned only if the length of a row is a multiple of theirs.
     pub fn needs_whole_rows(&self) -> bool {
         self.kernel.shape.len() > 1 || self.kernel.function.body.ops().contains(&&Op::Size(self.kernel.count))
     }
 
-    /// Whether its loads are the same for neighbouring elements, as in an n-body sum. All warps take them together.
+    /// Whether adjacent elements load the same addresses, as in an n-body sum. All warps then go through them together.
     pub fn shares_loads(&self) -> bool {
         self.strategy == Strategy::Vectors && !self.spaces.contiguous
     }
 
-    /// Such a variant applies only if a group takes more than a quarter of its block, and so has whole warps.
+    /// Whether this variant is for long rows that are read several times. It applies only if a group takes more than a
+    /// quarter of its block, and so has whole warps.
     pub fn has_long_rows(&self) -> bool {
         self.spaces.rereads && matches!(self.strategy, Strategy::Vectors | Strategy::Long)
     }
@@ -80,7 +85,8 @@ impl<'a> Variant<'a, '_> {
         if in_warp { LANES } else { self.tuning.blocks.threads as usize }
     }
 
-    /// Whether its lanes exchange much through shared memory. Across a row, each thread has a place there.
+    /// Whether the lanes need much shared memory to exchange their totals. If the inner space is not contiguous, every
+    /// thread needs a slot there.
     pub fn is_staged(&self) -> bool {
         let bytes = |monoid: &Monoid| monoid.types().into_iter().map(Scalar::bytes).sum::<usize>();
         let exchanged = |inner: &&Inner| {
@@ -106,7 +112,7 @@ impl<'a> Variant<'a, '_> {
         has_work.and(host.size(self.kernel.count).below(enough as i64))
     }
 
-    /// The blocks that share each unit.
+    /// The number of blocks that share each unit.
     pub fn parts(&self, frame: &Frame, lanes: &Expr, units: &Expr) -> Expr {
         let is_lone_fold = matches!(self.spaces.inners[..], [only] if !only.has_sinks() && !only.scans());
         if !is_lone_fold || self.strategy.is_one_tile() {
