@@ -1,14 +1,14 @@
-//! The threads of one block, and which of them wait for which.
+//! The state of one block: which of its threads can run, and which wait at a barrier or at a warp collective.
 
 use std::array;
 
-use crate::Fault;
+use crate::Violation;
 use crate::memory::Access;
 use crate::operations::Operation;
 use crate::thread::{Call, Thread};
 use crate::warp::{Collective, LANES, members};
 
-/// A thread that polls one place this often, while no thread ends or writes anything new, is in a deadlock.
+/// A thread is deadlocked if it polls one address this often while no thread ends or writes anything new.
 const MOST_IDLE_POLLS: u32 = 1 << 16;
 
 /// Whether a block may have this many threads.
@@ -18,9 +18,9 @@ pub fn fits(threads: u32) -> bool {
 
 #[derive(Default)]
 pub struct Lane {
-    /// Made when it first runs, so that threads that never wait share one stack.
+    /// The coroutine. It is made when the lane first runs, so threads that never wait can reuse one stack.
     pub thread: Option<Thread>,
-    /// The atomic store that it makes when it goes on.
+    /// The atomic store that the lane will make when it resumes.
     pub storing: Option<Access>,
     pub polls: Polls,
 }
@@ -30,13 +30,14 @@ pub struct Lane {
 pub struct Polls {
     progress: u64,
     count: u64,
-    /// Chosen anew ever more rarely, so that a cycle of any length comes back to it and a long search does not.
+    /// The address whose repeats are counted. As in Brent's cycle detection, it is chosen again at each power of two,
+    /// so a polling cycle of any length comes back to it and a long search does not.
     anchor: u64,
     repeats: u32,
 }
 
 impl Polls {
-    pub fn note(&mut self, address: u64, progress: u64) -> Result<(), Fault> {
+    pub fn record(&mut self, address: u64, progress: u64) -> Result<(), Violation> {
         if progress != self.progress {
             *self = Self { progress, ..Self::default() };
         }
@@ -46,7 +47,7 @@ impl Polls {
         } else if self.count.is_power_of_two() {
             self.anchor = address;
         }
-        if self.repeats < MOST_IDLE_POLLS { Ok(()) } else { Err(Fault::Deadlock) }
+        if self.repeats < MOST_IDLE_POLLS { Ok(()) } else { Err(Violation::Deadlock) }
     }
 }
 
@@ -56,9 +57,9 @@ pub struct Warp {
     at_collective: u32,
     at_barrier: u32,
     pub lanes: [Lane; LANES],
-    /// What each waiting lane has asked.
+    /// The call that each waiting lane has made.
     calls: [Call; LANES],
-    /// What each ready lane is told when it goes on.
+    /// The result that each ready lane gets when it resumes.
     pub replies: [u64; LANES],
 }
 
@@ -69,10 +70,16 @@ impl Warp {
     }
 
     /// Makes a lane wait until all the lanes that it names have made the same call.
-    pub fn join(&mut self, lane: usize, call: Call, name: &'static str, collective: Collective) -> Result<(), Fault> {
+    pub fn join(
+        &mut self,
+        lane: usize,
+        call: Call,
+        name: &'static str,
+        collective: Collective,
+    ) -> Result<(), Violation> {
         let mask = collective.mask(&call);
         if mask & 1 << lane == 0 {
-            return Err(Fault::NotInMask { operation: name, mask });
+            return Err(Violation::NotInMask { operation: name, mask });
         }
         self.calls[lane] = call;
         self.ready &= !(1 << lane);
@@ -97,7 +104,7 @@ impl Warp {
 
 pub struct Block {
     pub index: u64,
-    /// Its place among the resident blocks.
+    /// The block's index among the resident blocks.
     pub slot: usize,
     pub warps: Vec<Warp>,
     at_barrier: usize,
@@ -117,10 +124,10 @@ impl Block {
     }
 
     /// Makes a thread wait until all have reached the same barrier.
-    pub fn arrive(&mut self, thread: usize, call: Call) -> Result<(), Fault> {
+    pub fn arrive(&mut self, thread: usize, call: Call) -> Result<(), Violation> {
         let (first, site) = *self.first_at_barrier.get_or_insert((thread, call.site));
         if site != call.site {
-            return Err(Fault::Barrier { absent: first });
+            return Err(Violation::Barrier { absent: first });
         }
         let warp = &mut self.warps[thread / LANES];
         warp.ready &= !(1 << (thread % LANES));
@@ -135,20 +142,20 @@ impl Block {
         Ok(())
     }
 
-    /// Of a block in which no thread can run: one that has not ended, and why it never will.
-    pub fn stuck(&self, operations: &[(&'static str, Operation)]) -> Option<(usize, Fault)> {
+    /// For a block in which no thread can run: a thread that has not ended, and why it never will.
+    pub fn stuck(&self, operations: &[(&'static str, Operation)]) -> Option<(usize, Violation)> {
         let warps = || self.warps.iter().enumerate().map(|(index, warp)| (index * LANES, warp));
         let at_collective = warps().find_map(|(first, warp)| {
             let lane = members(warp.at_collective).next()?;
             let call = &warp.calls[lane];
             let (operation, Operation::Warp(collective)) = operations[call.operation as usize] else { return None };
             let (mask, absent) = (collective.mask(call), warp.absent(call, collective)?);
-            Some((first + lane, Fault::Warp { operation, mask, absent }))
+            Some((first + lane, Violation::Warp { operation, mask, absent }))
         });
         at_collective.or_else(|| {
             let (waiting, _) = self.first_at_barrier?;
             let absent = warps().find_map(|(first, warp)| Some(first + members(!warp.at_barrier).next()?))?;
-            Some((waiting, Fault::Barrier { absent }))
+            Some((waiting, Violation::Barrier { absent }))
         })
     }
 }

@@ -1,13 +1,13 @@
-//! What the emulator reports.
+//! The emulator's errors, and the violations of the GPU's rules for which it stops a kernel.
 
 use std::io;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the emulator stopped kernel `{kernel}` in block {block}, thread {thread}: {fault}")]
-    Kernel { kernel: String, block: u64, thread: usize, fault: Fault },
+    #[error("the emulator stopped kernel `{kernel}` in block {block}, thread {thread}: {violation}")]
+    Kernel { kernel: String, block: u64, thread: usize, violation: Violation },
     #[error("the emulator refused a transfer: {0}")]
-    Transfer(Fault),
+    Transfer(Violation),
     #[error("the emulator does not know the instruction `{0}`")]
     UnknownOperation(String),
     #[error("kernel `{kernel}` has blocks of {threads} threads, which is not a multiple of 32 from 32 to 1024")]
@@ -20,7 +20,7 @@ pub enum Error {
 
 /// Something that a GPU leaves undefined, or on which it hangs.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum Violation {
     #[error("an access of {bytes} bytes at offset {offset} is outside {what} of {len} bytes")]
     OutOfBounds { what: &'static str, offset: i64, bytes: u64, len: usize },
     #[error("the address {0:#x} is in no live buffer")]

@@ -3,14 +3,14 @@
 use gc_plan::Kernel;
 
 use crate::block::Block;
-use crate::memory::{Access, Kind, Memory};
+use crate::memory::{Access, AccessKind, Memory};
 use crate::operations::{Operation, Position, flush};
 use crate::thread::{Call, Entry, Stacks, Thread};
 use crate::warp::LANES;
-use crate::{Error, Fault};
+use crate::{Error, Violation};
 
-/// How many blocks the emulator claims to run at once. A launch gets any number of them from one up, as it would on a GPU
-/// that it shares with other streams.
+/// How many blocks the emulator claims to run at once. A launch gets any number of them from one up, as it would on a
+/// GPU that it shares with other streams.
 pub const RESIDENT_BLOCKS: usize = 3;
 /// A warp keeps the processor for up to this many turns of its lanes, so that it can get far ahead of the others.
 const MOST_TURNS: u32 = 256;
@@ -19,7 +19,7 @@ pub struct Launch<'a> {
     pub kernel: &'a Kernel,
     pub entry: Entry,
     pub blocks: u64,
-    /// As many as the kernel takes.
+    /// One word for each of the kernel's parameters.
     pub arguments: &'a [u64],
     pub operations: &'a [(&'static str, Operation)],
     pub memory: &'a mut Memory,
@@ -50,8 +50,8 @@ impl Launch<'_> {
             let block = &mut resident[chosen];
             if let Some(warp) = self.choose(block.ready_warps()) {
                 self.run_warp(block, warp)?;
-            } else if let Some((thread, fault)) = block.stuck(self.operations) {
-                return Err(self.error(block, thread, fault));
+            } else if let Some((thread, violation)) = block.stuck(self.operations) {
+                return Err(self.error(block, thread, violation));
             } else if let Some(index) = unstarted.next() {
                 self.memory.start_block(block.slot);
                 *block = Block::new(index, block.slot, self.kernel.threads);
@@ -62,7 +62,7 @@ impl Launch<'_> {
         Ok(())
     }
 
-    /// One of the bits that are set.
+    /// A random one of the bits that are set.
     fn choose(&mut self, mask: u32) -> Option<usize> {
         let start = self.random.u32(mask.trailing_zeros()..=mask.checked_ilog2()?);
         Some((start + (mask >> start).trailing_zeros()) as usize)
@@ -101,27 +101,27 @@ impl Launch<'_> {
             match self.answer(block, thread, call) {
                 Ok(Next::Continue) => {}
                 Ok(next) => return Ok(next),
-                Err(fault) => return Err(self.error(block, thread, fault)),
+                Err(violation) => return Err(self.error(block, thread, violation)),
             }
         }
     }
 
-    fn answer(&mut self, block: &mut Block, thread: usize, call: Call) -> Result<Next, Fault> {
+    fn answer(&mut self, block: &mut Block, thread: usize, call: Call) -> Result<Next, Violation> {
         let (warp, index) = (&mut block.warps[thread / LANES], thread % LANES);
         let (name, operation) = self.operations[call.operation as usize];
         let float = |argument: usize| f32::from_bits(call.arguments[argument] as u32);
         warp.replies[index] = match operation {
             Operation::Barrier => return block.arrive(thread, call).map(|()| Next::Stop),
             Operation::Warp(collective) => return warp.join(index, call, name, collective).map(|()| Next::Stop),
-            Operation::Pause => return warp.lanes[index].polls.note(0, self.progress).map(|()| Next::Defer),
-            Operation::Access(kind @ (Kind::AtomicLoad | Kind::AtomicStore)) => {
+            Operation::Pause => return warp.lanes[index].polls.record(0, self.progress).map(|()| Next::Defer),
+            Operation::Access(kind @ (AccessKind::AtomicLoad | AccessKind::AtomicStore)) => {
                 let (access, lane) = (Access::new(call.arguments, block.slot), &mut warp.lanes[index]);
                 warp.replies[index] = self.memory.translate(access, kind)?;
-                lane.storing = (kind == Kind::AtomicStore).then_some(access);
-                return lane.polls.note(access.address, self.progress).map(|()| Next::Defer);
+                lane.storing = (kind == AccessKind::AtomicStore).then_some(access);
+                return lane.polls.record(access.address, self.progress).map(|()| Next::Defer);
             }
             Operation::Access(kind) => {
-                self.progress += u64::from(kind == Kind::Store);
+                self.progress += u64::from(kind == AccessKind::Store);
                 self.memory.translate(Access::new(call.arguments, block.slot), kind)?
             }
             Operation::Register(read) => {
@@ -136,7 +136,7 @@ impl Launch<'_> {
         Ok(Next::Continue)
     }
 
-    fn error(&self, block: &Block, thread: usize, fault: Fault) -> Error {
-        Error::Kernel { kernel: self.kernel.name.clone(), block: block.index, thread, fault }
+    fn error(&self, block: &Block, thread: usize, violation: Violation) -> Error {
+        Error::Kernel { kernel: self.kernel.name.clone(), block: block.index, thread, violation }
     }
 }

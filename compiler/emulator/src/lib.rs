@@ -1,8 +1,9 @@
-//! Runs the GPU's kernels on the host, and checks what a GPU would let pass.
+//! Runs the GPU's kernels on the host, so that they can be tested without a GPU. It also reports what a GPU would let
+//! pass silently: accesses out of bounds or misaligned, divergent barriers and deadlocks.
 //!
 //! The kernels come as a library in which every memory access and every GPU instruction calls a hook
-//! (`gc_codegen::toolchain::emulated`). Each thread is a coroutine. One to three blocks are resident, and their threads take
-//! turns in an order drawn from a seed, so that waits really wait and locks really contend. Memory is sequentially
+//! (`gc_codegen::toolchain::emulated`). Each thread is a coroutine. One to three blocks are resident, and their threads
+//! take turns in an order drawn from a seed, so that waits really wait and locks really contend. Memory is sequentially
 //! consistent: a missing fence goes unnoticed.
 
 mod block;
@@ -17,13 +18,14 @@ mod warp;
 use gc_plan::{HostProgram, Kernel, KernelId};
 use gc_run::{Address, Device, DeviceError};
 
-pub use error::{Error, Fault};
+pub use error::{Error, Violation};
 use launch::{Launch, RESIDENT_BLOCKS};
 use library::Library;
 use memory::Memory;
 use thread::Stacks;
 
-/// A device with one program's kernels loaded. Its kernels' faults are [`Error`]s inside [`DeviceError::Other`].
+/// A device with one program's kernels loaded. It reports each [`Violation`] as an [`Error`] inside
+/// [`DeviceError::Other`].
 pub struct Emulator {
     library: Library,
     kernels: Vec<Kernel>,
@@ -46,7 +48,7 @@ impl Emulator {
     }
 
     fn bytes(&mut self, address: Address, len: usize) -> Result<&mut [u8], DeviceError> {
-        self.memory.bytes(address, len).map_err(|fault| DeviceError::other(Error::Transfer(fault)))
+        self.memory.bytes(address, len).map_err(|violation| DeviceError::other(Error::Transfer(violation)))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::thread::{self, Entry, Hook};
 pub struct Library {
     /// One for each of the program's kernels.
     pub entries: Vec<Entry>,
-    /// By the number that the hook is given.
+    /// The operations, indexed by the number that kernels pass to the hook.
     pub operations: Vec<(&'static str, Operation)>,
     /// The address and the contents of each constant table.
     pub tables: Vec<(u64, Vec<u8>)>,

@@ -8,7 +8,7 @@ use std::io;
 use gc_run::{Address, DeviceError};
 use memmap2::MmapMut;
 
-use crate::Fault;
+use crate::Violation;
 
 /// The byte of undefined memory. It makes a huge number of every type, which no sum hides.
 pub const POISON: u8 = 0x7b;
@@ -17,7 +17,7 @@ const CAPACITY: usize = 4 << 30;
 /// Above all of the host's addresses.
 const FIRST_BUFFER: u64 = 1 << 62;
 const BUFFER_DISTANCE: u64 = 1 << 38;
-/// The room that the library keeps at its address for shared memory.
+/// The size of the address range that the library reserves to stand for shared memory.
 const SHARED_WINDOW: u64 = 256 << 10;
 
 const GLOBAL_SPACE: u64 = 1;
@@ -27,7 +27,7 @@ const WRITTEN: u8 = 1;
 const INVARIANT: u8 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum AccessKind {
     Load,
     InvariantLoad,
     AtomicLoad,
@@ -41,7 +41,7 @@ pub struct Access {
     bytes: u64,
     alignment: u64,
     space: u64,
-    /// Which of the resident blocks makes it.
+    /// The resident block that makes the access.
     slot: usize,
 }
 
@@ -87,15 +87,15 @@ impl Region {
         }
     }
 
-    fn bytes(&mut self, offset: i64, bytes: u64) -> Result<&mut [u8], Fault> {
+    fn bytes(&mut self, offset: i64, bytes: u64) -> Result<&mut [u8], Violation> {
         let (what, len) = (self.what(), self.len);
         match (offset as u64).checked_add(bytes) {
             Some(end) if end <= len as u64 => Ok(&mut self.storage[offset as usize..end as usize]),
-            _ => Err(Fault::OutOfBounds { what, offset, bytes, len }),
+            _ => Err(Violation::OutOfBounds { what, offset, bytes, len }),
         }
     }
 
-    fn mark(&mut self, offset: i64, bytes: u64, mark: u8) -> Result<(), Fault> {
+    fn mark(&mut self, offset: i64, bytes: u64, mark: u8) -> Result<(), Violation> {
         if self.marks.is_empty() {
             self.marks = vec![0; self.len];
         }
@@ -104,7 +104,7 @@ impl Region {
             seen |= *byte;
             *byte = mark;
         }
-        if seen == mark { Ok(()) } else { Err(Fault::NotInvariant { what: self.what(), offset }) }
+        if seen == mark { Ok(()) } else { Err(Violation::NotInvariant { what: self.what(), offset }) }
     }
 }
 
@@ -153,7 +153,7 @@ impl Memory {
     }
 
     /// Part of a buffer, for the host.
-    pub fn bytes(&mut self, address: Address, len: usize) -> Result<&mut [u8], Fault> {
+    pub fn bytes(&mut self, address: Address, len: usize) -> Result<&mut [u8], Violation> {
         let (buffer, offset) = self.buffer(address)?;
         buffer.bytes(offset, len as u64)
     }
@@ -169,7 +169,7 @@ impl Memory {
     }
 
     /// Checks a kernel's access, and gives the host's address for it.
-    pub fn translate(&mut self, access: Access, kind: Kind) -> Result<u64, Fault> {
+    pub fn translate(&mut self, access: Access, kind: AccessKind) -> Result<u64, Violation> {
         let Access { address, bytes, alignment, .. } = access;
         // An empty `memcpy` or `memset` may have any address.
         if bytes == 0 {
@@ -177,16 +177,16 @@ impl Memory {
         }
         let Some((region, offset)) = self.locate(access)? else { return Ok(address) };
         // Devices allocate whole words, so an atomic access may take the whole of an array's last one.
-        let is_word = bytes == 4 && matches!(kind, Kind::AtomicLoad | Kind::AtomicStore);
+        let is_word = bytes == 4 && matches!(kind, AccessKind::AtomicLoad | AccessKind::AtomicStore);
         let bytes = if is_word { (region.len as u64).saturating_sub(offset as u64).clamp(1, 4) } else { bytes };
         let host = region.bytes(offset, bytes)?.as_mut_ptr() as u64;
         if host & (alignment - 1) != 0 {
-            return Err(Fault::Misaligned { what: region.what(), offset, alignment });
+            return Err(Violation::Misaligned { what: region.what(), offset, alignment });
         }
         match (region.role, kind) {
-            (Role::Table, Kind::Store | Kind::AtomicStore) => return Err(Fault::Constant),
-            (Role::Buffer, Kind::Store | Kind::AtomicStore) => region.mark(offset, bytes, WRITTEN)?,
-            (Role::Buffer, Kind::InvariantLoad) => region.mark(offset, bytes, INVARIANT)?,
+            (Role::Table, AccessKind::Store | AccessKind::AtomicStore) => return Err(Violation::Constant),
+            (Role::Buffer, AccessKind::Store | AccessKind::AtomicStore) => region.mark(offset, bytes, WRITTEN)?,
+            (Role::Buffer, AccessKind::InvariantLoad) => region.mark(offset, bytes, INVARIANT)?,
             _ => {}
         }
         Ok(host)
@@ -200,7 +200,7 @@ impl Memory {
     }
 
     /// The region and the offset in it, or nothing for a thread's own memory.
-    fn locate(&mut self, Access { address, space, slot, .. }: Access) -> Result<Option<(&mut Region, i64)>, Fault> {
+    fn locate(&mut self, Access { address, space, slot, .. }: Access) -> Result<Option<(&mut Region, i64)>, Violation> {
         let in_shared = address.wrapping_sub(self.shared_address);
         if space == SHARED_SPACE || space != GLOBAL_SPACE && in_shared < SHARED_WINDOW {
             return Ok(Some((&mut self.shared[slot], in_shared as i64)));
@@ -210,14 +210,14 @@ impl Memory {
         }
         match self.tables.iter_mut().find(|(start, table)| address.wrapping_sub(*start) < table.len as u64) {
             Some((start, table)) => Ok(Some((table, (address - *start) as i64))),
-            None if space == GLOBAL_SPACE => Err(Fault::Wild(address)),
+            None if space == GLOBAL_SPACE => Err(Violation::Wild(address)),
             None => Ok(None),
         }
     }
 
-    fn buffer(&mut self, address: Address) -> Result<(&mut Region, i64), Fault> {
+    fn buffer(&mut self, address: Address) -> Result<(&mut Region, i64), Violation> {
         let (index, offset) = split(address);
-        Ok((self.buffers.get_mut(index).and_then(Option::as_mut).ok_or(Fault::Wild(address))?, offset))
+        Ok((self.buffers.get_mut(index).and_then(Option::as_mut).ok_or(Violation::Wild(address))?, offset))
     }
 }
 

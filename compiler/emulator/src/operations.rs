@@ -1,7 +1,8 @@
-//! The instructions that the emulator knows.
+//! The table of the GPU's instructions that the emulator knows, each with its meaning. A kernel that uses any other is
+//! refused when it is loaded.
 
 use crate::Error;
-use crate::memory::Kind;
+use crate::memory::AccessKind;
 use crate::warp::Collective::{self, Match, Reduce, Shuffle, Vote};
 use Operation::{Access, Barrier, Bits, Double, Float, FlushedFloat, Pause, Register, Warp};
 
@@ -15,14 +16,14 @@ pub struct Position {
 
 #[derive(Clone, Copy)]
 pub enum Operation {
-    Access(Kind),
+    Access(AccessKind),
     Barrier,
     Warp(Collective),
     /// Lets other threads run.
     Pause,
     Register(fn(Position) -> u64),
     Bits(fn([u64; 4]) -> u64),
-    /// An approximation of one or two values, which here is accurate.
+    /// An approximate function of one or two values, which the emulator computes accurately.
     Float(fn(f32, f32) -> f32),
     /// The same with subnormals as zeros, in and out.
     FlushedFloat(fn(f32, f32) -> f32),
@@ -31,11 +32,11 @@ pub enum Operation {
 
 /// Intrinsics go without `llvm.nvvm.`, and inline assembly without spaces.
 const OPERATIONS: &[(&str, Operation)] = &[
-    ("load", Access(Kind::Load)),
-    ("load.invariant", Access(Kind::InvariantLoad)),
-    ("load.atomic", Access(Kind::AtomicLoad)),
-    ("store", Access(Kind::Store)),
-    ("store.atomic", Access(Kind::AtomicStore)),
+    ("load", Access(AccessKind::Load)),
+    ("load.invariant", Access(AccessKind::InvariantLoad)),
+    ("load.atomic", Access(AccessKind::AtomicLoad)),
+    ("store", Access(AccessKind::Store)),
+    ("store.atomic", Access(AccessKind::AtomicStore)),
     ("read.ptx.sreg.tid.x", Register(|at| at.thread)),
     ("read.ptx.sreg.ntid.x", Register(|at| at.threads)),
     ("read.ptx.sreg.ctaid.x", Register(|at| at.block)),

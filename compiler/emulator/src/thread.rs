@@ -22,7 +22,7 @@ pub struct Call {
 }
 
 thread_local! {
-    /// How the running coroutine stops. Each sets it as it starts or goes on.
+    /// The handle by which the running coroutine suspends. Each coroutine sets it when it starts or resumes.
     static RUNNING: Cell<*const Yielder<u64, Call>> = const { Cell::new(ptr::null()) };
 }
 

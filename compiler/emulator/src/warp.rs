@@ -1,4 +1,4 @@
-//! What the lanes of a warp compute together, as the PTX manual defines it.
+//! The warp collectives (shuffles, votes, matches and reductions), as the PTX manual defines them.
 
 use std::iter;
 
@@ -10,7 +10,7 @@ pub const LANES: usize = 32;
 #[derive(Clone, Copy)]
 pub enum Collective {
     /// Each lane takes the value of the lane that this gives, or else keeps its own.
-    Shuffle(fn(Shuffle) -> Option<u32>),
+    Shuffle(fn(ShuffleOperands) -> Option<u32>),
     /// A function of the lanes that say yes and of all that take part.
     Vote(fn(u32, u32) -> u32),
     /// Each lane learns which have the same value.
@@ -20,7 +20,7 @@ pub enum Collective {
 
 /// One lane's operands of a shuffle.
 #[derive(Clone, Copy)]
-pub struct Shuffle {
+pub struct ShuffleOperands {
     pub lane: u32,
     pub operand: u32,
     /// The farthest lane that it may read.
@@ -28,7 +28,7 @@ pub struct Shuffle {
     segment_mask: u32,
 }
 
-impl Shuffle {
+impl ShuffleOperands {
     fn new(lane: usize, [_, _, operand, clamp]: [u64; 4]) -> Self {
         let [operand, segment_mask, clamp] = [operand, clamp >> 8, clamp].map(|field| field as u32 % 32);
         let shuffle = Self { lane: lane as u32, operand, limit: 0, segment_mask };
@@ -63,7 +63,8 @@ impl Collective {
             replies[lane] = match (self, common) {
                 (_, Some(common)) => common.into(),
                 (Self::Shuffle(source), _) => {
-                    let from = source(Shuffle::new(lane, calls[lane].arguments)).map_or(lane, |from| from as usize);
+                    let from =
+                        source(ShuffleOperands::new(lane, calls[lane].arguments)).map_or(lane, |from| from as usize);
                     if mask & 1 << from == 0 { u64::from_le_bytes([POISON; 8]) } else { value(from) }
                 }
                 _ => holding(value(lane)).into(),

@@ -1,7 +1,7 @@
-//! Small kernels in LLVM's IR: what the emulator computes, and a planted fault for each thing that it reports.
+//! Small kernels in LLVM's IR: what the emulator computes, and a planted violation for each thing that it reports.
 
 use gc_codegen::toolchain::{self, emulated_from_text};
-use gc_emulator::{Emulator, Error, Fault};
+use gc_emulator::{Emulator, Error, Violation};
 use gc_plan::{HostProgram, Kernel, KernelId};
 use gc_run::{Device, DeviceError};
 
@@ -56,16 +56,16 @@ fn assert_computes(body: &str, expected: impl Fn(u32) -> u32) {
     assert_eq!(run(body, 1, 0).unwrap(), (0..64).map(expected).collect::<Vec<_>>(), "{body}");
 }
 
-fn fault_of(error: DeviceError) -> Fault {
+fn fault_of(error: DeviceError) -> Violation {
     let DeviceError::Other(error) = error else { panic!("{error}") };
     match *error.downcast().unwrap() {
-        Error::Kernel { fault, .. } | Error::Transfer(fault) => fault,
+        Error::Kernel { violation, .. } | Error::Transfer(violation) => violation,
         error => panic!("{error}"),
     }
 }
 
 #[track_caller]
-fn fault(body: &str) -> Fault {
+fn violation(body: &str) -> Violation {
     fault_of(run(body, 1, 0).unwrap_err())
 }
 
@@ -191,9 +191,9 @@ fn fresh_memory_is_poisoned() {
     emulator.renew(buffer, 4);
     emulator.download(&mut [(buffer, &mut word)]).unwrap();
     assert_eq!(u32::from_le_bytes(word), POISON);
-    assert!(matches!(fault_of(emulator.fill(buffer, 0, 8).unwrap_err()), Fault::OutOfBounds { len: 4, .. }));
+    assert!(matches!(fault_of(emulator.fill(buffer, 0, 8).unwrap_err()), Violation::OutOfBounds { len: 4, .. }));
     emulator.free(buffer).unwrap();
-    assert!(matches!(fault_of(emulator.launch(KernelId(0), 1, &[buffer, buffer]).unwrap_err()), Fault::Wild(_)));
+    assert!(matches!(fault_of(emulator.launch(KernelId(0), 1, &[buffer, buffer]).unwrap_err()), Violation::Wild(_)));
     assert!(matches!(emulator.allocate(usize::MAX), Err(DeviceError::OutOfMemory { .. })));
 }
 
@@ -211,18 +211,18 @@ fn accesses_out_of_bounds_are_reported() {
          an access of 4 bytes at offset 256 is outside a buffer of 256 bytes"
     );
     assert_eq!(
-        fault(&read(1, "%zeros", "-1")),
-        Fault::OutOfBounds { what: "a buffer", offset: -4, bytes: 4, len: 1 << 16 }
+        violation(&read(1, "%zeros", "-1")),
+        Violation::OutOfBounds { what: "a buffer", offset: -4, bytes: 4, len: 1 << 16 }
     );
     assert!(matches!(
-        fault(&read(3, "@shared", "%thread")),
-        Fault::OutOfBounds { what: "shared memory", len: 128, .. }
+        violation(&read(3, "@shared", "%thread")),
+        Violation::OutOfBounds { what: "shared memory", len: 128, .. }
     ));
     let entry = |most| format!("%entry = urem i32 %thread, {most} {}", read(1, "@table", "%entry"));
     assert_computes(&entry(4), |t| [2, 3, 5, 7][t as usize % 4]);
-    assert!(matches!(fault(&entry(5)), Fault::Wild(_)));
+    assert!(matches!(violation(&entry(5)), Violation::Wild(_)));
     let clear = "call void @llvm.memset(ptr addrspace(3) @shared, i8 0, i32 129, i1 false) %result = add i32 0, 0";
-    assert!(matches!(fault(clear), Fault::OutOfBounds { bytes: 129, .. }));
+    assert!(matches!(violation(clear), Violation::OutOfBounds { bytes: 129, .. }));
 }
 
 #[test]
@@ -235,14 +235,14 @@ fn a_misaligned_vector_is_reported() {
         )
     };
     assert_computes(&store(8), |_| 0);
-    assert_eq!(fault(&store(16)), Fault::Misaligned { what: "a buffer", offset: 8, alignment: 16 });
+    assert_eq!(violation(&store(16)), Violation::Misaligned { what: "a buffer", offset: 8, alignment: 16 });
 }
 
 #[test]
 fn a_write_to_invariant_memory_is_reported() {
     let invariant = |place| format!("%result = load i32, ptr addrspace(1) {place}, !invariant.load !{{}}");
     assert_computes(&invariant("%zeros"), |_| 0);
-    assert_eq!(fault(&invariant("%out")), Fault::NotInvariant { what: "a buffer", offset: 0 });
+    assert_eq!(violation(&invariant("%out")), Violation::NotInvariant { what: "a buffer", offset: 0 });
 
     let copy = "define ptx_kernel void @k(ptr addrspace(1) noalias %from, ptr addrspace(1) %to) {
         %value = load i32, ptr addrspace(1) %from
@@ -253,19 +253,19 @@ fn a_write_to_invariant_memory_is_reported() {
     let [a, b] = [4, 4].map(|bytes| emulator.allocate(bytes).unwrap());
     emulator.launch(KernelId(0), 1, &[a, b]).unwrap();
     emulator.launch(KernelId(0), 1, &[b, a]).unwrap();
-    assert!(matches!(fault_of(emulator.launch(KernelId(0), 1, &[a, a]).unwrap_err()), Fault::NotInvariant { .. }));
+    assert!(matches!(fault_of(emulator.launch(KernelId(0), 1, &[a, a]).unwrap_err()), Violation::NotInvariant { .. }));
 
     let overwrite = "%place = getelementptr i1, ptr addrspace(1) @table, i32 %block
         store volatile i32 1, ptr addrspace(1) %place
         %result = add i32 0, 0";
-    assert_eq!(fault(overwrite), Fault::Constant);
+    assert_eq!(violation(overwrite), Violation::Constant);
 }
 
 #[test]
 fn a_barrier_that_not_all_reach_is_reported() {
-    assert_eq!(fault(&branch(40, BARRIER, "")), Fault::Barrier { absent: 40 });
+    assert_eq!(violation(&branch(40, BARRIER, "")), Violation::Barrier { absent: 40 });
     let another = format!("call void @llvm.nvvm.nanosleep(i32 1) {BARRIER} call void @llvm.nvvm.nanosleep(i32 1)");
-    assert!(matches!(fault(&branch(32, BARRIER, &another)), Fault::Barrier { .. }));
+    assert!(matches!(violation(&branch(32, BARRIER, &another)), Violation::Barrier { .. }));
 }
 
 #[test]
@@ -273,10 +273,10 @@ fn a_warp_operation_that_not_all_reach_is_reported() {
     let sync = |mask| format!("call void @llvm.nvvm.bar.warp.sync(i32 {mask})");
     let operation = "bar.warp.sync";
     assert_computes(&branch(4, &sync(15), ""), |_| 0);
-    assert_eq!(fault(&branch(4, &sync(31), "")), Fault::Warp { operation, mask: 31, absent: 4 });
-    assert_eq!(fault(&branch(4, &sync(7), "")), Fault::NotInMask { operation, mask: 7 });
+    assert_eq!(violation(&branch(4, &sync(31), "")), Violation::Warp { operation, mask: 31, absent: 4 });
+    assert_eq!(violation(&branch(4, &sync(7), "")), Violation::NotInMask { operation, mask: 7 });
     let vote = "call i1 @llvm.nvvm.vote.any.sync(i32 -1, i1 true)";
-    assert_eq!(fault(&branch(4, &sync(-1), vote)), Fault::Warp { operation, mask: !0, absent: 4 });
+    assert_eq!(violation(&branch(4, &sync(-1), vote)), Violation::Warp { operation, mask: !0, absent: 4 });
 }
 
 #[test]
@@ -287,11 +287,11 @@ fn a_deadlock_is_reported() {
         %won = icmp eq i32 %result, 0
         br i1 %won, label %inside, label %lock
         inside:";
-    assert_eq!(fault(never_unlocked), Fault::Deadlock);
+    assert_eq!(violation(never_unlocked), Violation::Deadlock);
 
     let waits_for_a_later_block = include_str!("scan.ll").replace("%own.status, i32 -1", "%own.status, i32 1");
     let mut emulator = load(&emulated_from_text(&waits_for_a_later_block).unwrap(), 32, 0).unwrap();
-    assert_eq!(fault_of(launch(&mut emulator, 8, &[0; 256]).unwrap_err()), Fault::Deadlock);
+    assert_eq!(fault_of(launch(&mut emulator, 8, &[0; 256]).unwrap_err()), Violation::Deadlock);
 }
 
 #[test]
@@ -306,8 +306,8 @@ fn a_wait_for_a_block_that_may_not_have_started_is_reported() {
         end: %result = add i32 0, 0",
     );
     let mut emulator = load(&first_waits_for_second.unwrap(), 32, 0).unwrap();
-    let faults: Vec<_> = (0..12).map(|_| launch(&mut emulator, 2, &[0; 64]).err().map(fault_of)).collect();
-    assert!(faults.contains(&None) && faults.contains(&Some(Fault::Deadlock)), "{faults:?}");
+    let violations: Vec<_> = (0..12).map(|_| launch(&mut emulator, 2, &[0; 64]).err().map(fault_of)).collect();
+    assert!(violations.contains(&None) && violations.contains(&Some(Violation::Deadlock)), "{violations:?}");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Lets a scatter in a loop change the loop's state in place, so that a round costs what it scatters and not a copy.
 //!
-//! A scatter takes over the memory of its `into` only if nothing loads that afterwards, its own kernel included. So this
-//! pass splits a scatter that reads state into a node that computes the positions and values, and one that stores them.
-//! It then orders every reader of `into` before the scatter, and fusion stores those readers.
+//! A scatter takes over the memory of its `into` only if nothing loads that afterwards, its own kernel included. So
+//! this pass splits a scatter that reads state into a node that computes the positions and values, and one that stores
+//! them. It then orders every reader of `into` before the scatter, and fusion stores those readers.
 
 use std::collections::{BTreeSet, HashSet};
 

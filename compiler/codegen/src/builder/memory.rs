@@ -1,4 +1,4 @@
-//! Typed pointers: plain, wide and atomic accesses.
+//! Typed pointers, with their scalar, vector and atomic loads and stores.
 
 use gc_ir::Scalar;
 use inkwell::llvm_sys::{LLVMAtomicOrdering, core as llvm};
@@ -19,10 +19,11 @@ pub enum Space {
     Shared,
 }
 
+/// The level of cache that a prefetch fills.
 #[derive(Clone, Copy)]
 pub enum Cache {
-    First = 1,
-    Second = 2,
+    L1 = 1,
+    L2 = 2,
 }
 
 #[derive(Clone, Copy)]
@@ -118,7 +119,7 @@ impl<'a> Pointer<'a> {
         self.of(unsigned(stored(self.ty)))
     }
 
-    /// It may point outside the array.
+    /// The address of element `index`, which may lie outside the array.
     pub fn at(self, index: impl Operand<'a>) -> Self {
         let index = index.beside(self.code.i64(0)).cast(Scalar::I64);
         // SAFETY: one index over a sized type is a well-formed address computation.
@@ -133,7 +134,8 @@ impl<'a> Pointer<'a> {
         (self.of(Scalar::U8).at(-offset).of(Scalar::U32), offset.cast(Scalar::U32) * 8)
     }
 
-    /// `other` where `condition` holds. It is taken to be in this one's space.
+    /// Selects `other` where `condition` holds, and otherwise this pointer. The result is taken to be in this pointer's
+    /// space.
     pub fn or(self, condition: Value<'a>, other: Self) -> Self {
         let raw = built(self.code.builder.build_select(condition.int(), other.raw, self.raw, ""));
         Self { raw: raw.into_pointer_value(), ..self }
@@ -156,7 +158,8 @@ impl<'a> Pointer<'a> {
         self.code.value(stored(self.ty), self.load_raw(self.element_type(), self.ty.bytes())).loaded_as(self.ty)
     }
 
-    /// On a GPU, loads what will not be needed again, so that the caches keep other things. Gives 0 unless it is `wanted`.
+    /// A GPU's streaming load (`ld.cs`), for data that is read once and should not evict other lines. Gives 0 unless
+    /// `wanted`.
     pub fn load_once(self, wanted: Value<'a>) -> Value<'a> {
         let load = || {
             let (word, register) = match self.ty.bytes() {
@@ -179,7 +182,7 @@ impl<'a> Pointer<'a> {
         align(Some(built(self.code.builder.build_store(self.raw, value.cast(stored(self.ty)).raw))), self.ty.bytes());
     }
 
-    /// Loads `count` neighbours at once. The element's index must be a multiple of `count`.
+    /// Loads `count` consecutive elements as one vector. The first one's index must be a multiple of `count`.
     pub fn load_vector(self, count: usize) -> Leaves<'a> {
         self.load_words(count, false)
     }
@@ -211,7 +214,7 @@ impl<'a> Pointer<'a> {
         self.store_words(values, false);
     }
 
-    /// For what other blocks or the host may be waiting for. See [`Self::load_volatile`].
+    /// Stores values for which other blocks or the host may be polling. See [`Self::load_volatile`].
     pub fn store_volatile(self, values: &[Value<'a>]) {
         self.store_words(values, true);
     }
@@ -249,7 +252,7 @@ impl<'a> Pointer<'a> {
         Words { ty, holds, vector }
     }
 
-    /// Asks for its line. It may point outside the array.
+    /// Prefetches the cache line of this address, which may lie outside the array.
     pub fn prefetch(self, cache: Cache) {
         let code = self.code;
         if code.is_gpu {
@@ -260,7 +263,7 @@ impl<'a> Pointer<'a> {
         }
     }
 
-    /// Sees what other threads store, with no order.
+    /// A relaxed atomic load: it sees other threads' stores, but orders no other access.
     pub fn load_atomic(self) -> Value<'a> {
         let value = self.bits().load();
         self.make_relaxed(value.raw);
@@ -273,7 +276,7 @@ impl<'a> Pointer<'a> {
         self.make_relaxed(store);
     }
 
-    /// Gives the old value. It orders nothing: write the fences.
+    /// A relaxed atomic read-modify-write, which gives the old value. The caller adds any fences.
     pub fn fetch(self, operation: AtomicRMWBinOp, value: Value<'a>) -> Value<'a> {
         let builder = self.code.builder.as_mut_ptr();
         let (pointer, operand, relaxed) =
@@ -292,7 +295,7 @@ impl<'a> Pointer<'a> {
         self.code.value(self.ty, old)
     }
 
-    /// Stores `new` if the integer there is `expected`, and gives what was there. It orders nothing.
+    /// A relaxed compare-and-swap: stores `new` if the integer there is `expected`, and gives what was there.
     pub fn compare_and_swap(self, expected: Value<'a>, new: Value<'a>) -> Value<'a> {
         let (builder, relaxed) = (self.code.builder, AtomicOrdering::Monotonic);
         let pair = built(builder.build_cmpxchg::<IntValue>(self.raw, expected.int(), new.int(), relaxed, relaxed));
@@ -332,7 +335,7 @@ impl<'a> Pointer<'a> {
 
 struct Words<'a> {
     ty: Scalar,
-    /// Elements in each.
+    /// The number of elements in each word.
     holds: usize,
     vector: VectorType<'a>,
 }

@@ -17,6 +17,7 @@ pub use value::{Operand, Value};
 /// The leaves of one element.
 pub type Leaves<'a> = Vec<Value<'a>>;
 
+/// The LLVM module being written and the position in it, with structured control flow in place of basic blocks.
 pub struct Code<'a> {
     pub context: &'a Context,
     pub module: &'a Module<'a>,
@@ -113,7 +114,8 @@ impl<'a> Code<'a> {
         built(self.builder.build_indirect_call(ty, callee, &arguments, "")).try_as_basic_value().basic()
     }
 
-    /// A copy of a 32-bit word on a GPU. LLVM cannot see through it, and so will not take the word apart again.
+    /// A copy of a 32-bit word by inline PTX. LLVM cannot see through it, and so cannot undo the way the word was
+    /// computed.
     pub fn opaque(&'a self, word: Value<'a>) -> Value<'a> {
         let copy = self.assembly("mov.b32 $0, $1;", "=r,r", Some(word.ty), &[word.raw]);
         self.value(word.ty, copy.expect("the instruction has a result"))
@@ -209,7 +211,8 @@ impl<'a> Code<'a> {
         merged
     }
 
-    /// Runs `body` on the state until it says to stop. Gives its last values, which start with the next state.
+    /// A do-while loop. `body` takes the state, and gives whether to run again and values that start with the next
+    /// state. The result is the last round's values.
     pub fn repeat(
         &'a self,
         init: &[Value<'a>],
@@ -247,7 +250,7 @@ impl<'a> Code<'a> {
         let context = self.context;
         let count = context
             .metadata_node(&[context.metadata_string("llvm.loop.unroll.count").into(), self.u32(times).raw.into()]);
-        // A loop's node names itself first.
+        // LLVM requires a loop's metadata node to refer to itself in its first operand.
         let node = context.metadata_node(&[context.metadata_string("itself").into(), count.into()]);
         // SAFETY: the node has an operand 0. inkwell cannot replace one.
         unsafe { LLVMReplaceMDNodeOperandWith(node.as_value_ref(), 0, LLVMValueAsMetadata(node.as_value_ref())) };

@@ -1,4 +1,5 @@
-//! Typed values, with LLVM's plain operators. `scalar` builds the language's total ones from them.
+//! Typed values, with Rust's operators for LLVM's plain instructions. Those are undefined for some operands;
+//! `element::scalar` builds the graph format's operations, which never are, from them.
 
 use std::ops;
 
@@ -57,14 +58,14 @@ impl<'a> Value<'a> {
         self.raw.is_int_value().then(|| self.int().get_zero_extended_constant())?
     }
 
-    /// Its operands of its own type, if this kind of instruction made it.
+    /// If an `opcode` instruction made this value, those of its operands that have the same type.
     pub fn terms(self, opcode: Opcode) -> Option<Leaves<'a>> {
         let instruction = self.raw.as_instruction_value().filter(|made| made.get_opcode() == opcode)?;
         let operands = instruction.get_operands().flatten().filter_map(|operand| operand.value());
         Some(operands.filter(|raw| raw.get_type() == self.raw.get_type()).map(|raw| Self { raw, ..self }).collect())
     }
 
-    /// How intrinsics spell its type.
+    /// This value's type, as the names of LLVM's intrinsics spell it.
     pub fn suffix(self) -> String {
         format!("{}{}", if self.ty.is_float() { 'f' } else { 'i' }, self.ty.bits())
     }
@@ -149,7 +150,7 @@ impl<'a> Value<'a> {
         self.bits().lt(extent.beside(self).bits())
     }
 
-    /// A NaN loses, and -0.0 is below 0.0.
+    /// The lesser value. For floats a number is preferred to a NaN, and -0.0 is less than 0.0.
     pub fn min(self, other: impl Operand<'a>) -> Self {
         self.extreme(other, ["minimumnum", "smin", "umin"])
     }

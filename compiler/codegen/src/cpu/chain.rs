@@ -1,4 +1,5 @@
-//! The fold of all earlier blocks: each block waits for the one before it, which is at most a few threads away.
+//! The CPU's look-back, a chained scan: each block waits for the running total of the block before it, adds its own and
+//! passes it on. Few blocks run at once, so the chain of waits is short.
 
 use gc_ir::{Monoid, Scalar};
 use gc_plan::Expr;
@@ -7,14 +8,14 @@ use crate::builder::{Leaves, Pointer, Value};
 use crate::element::reduce::Columns;
 use crate::frame::Frame;
 
-/// After so many polls the thread gives way, since the one it waits for may have no core.
-const PATIENCE: u32 = 1 << 12;
+/// After this many polls the thread yields, since the one that it waits for may have no core.
+const POLLS_BEFORE_YIELD: u32 = 1 << 12;
 
 /// Waits for another thread, and then sees all that it stored before a fence.
 pub fn wait_until<'a>(frame: &Frame<'a, '_>, is_ready: impl FnOnce() -> Value<'a>) {
     frame.repeat(&[frame.u32(0)], |polls| {
-        frame.when(polls[0].ge(PATIENCE), || _ = frame.call("sched_yield", Scalar::I32, &[]));
-        (!is_ready(), vec![(polls[0] + 1).min(PATIENCE)])
+        frame.when(polls[0].ge(POLLS_BEFORE_YIELD), || _ = frame.call("sched_yield", Scalar::I32, &[]));
+        (!is_ready(), vec![(polls[0] + 1).min(POLLS_BEFORE_YIELD)])
     });
     frame.fence();
 }

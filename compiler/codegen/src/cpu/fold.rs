@@ -1,4 +1,5 @@
-//! Folds of staged values, in vector lanes where they commute, and the end of a whole fold.
+//! Folds on the CPU. A tile's values are *staged* in an array on the stack and then folded, in SIMD lanes if the fold
+//! commutes. The last block to finish combines the totals of all blocks.
 
 use gc_ir::{Block, Reduction, Scalar, Sink};
 use gc_plan::Expr;
@@ -28,7 +29,7 @@ impl<'a> Frame<'a, '_> {
         folds.iter().flat_map(|fold| self.identity(fold.total())).collect()
     }
 
-    /// `later` holds a run or a total of each fold.
+    /// Combines `later`, which holds a run or a total for each fold, on the right of `totals`.
     pub fn add_to_totals(&self, folds: &[Reduction], totals: &[Value<'a>], later: &[Value<'a>]) -> Leaves<'a> {
         let later: Vec<_> = later.iter().zip(totals).map(|(leaf, total)| leaf.cast(total.ty)).collect();
         let pairs = itertools::izip!(folds, split(folds, totals), split(folds, &later));
@@ -36,7 +37,7 @@ impl<'a> Frame<'a, '_> {
     }
 }
 
-/// A total in lanes, which are merged only at the end.
+/// A running fold, with a separate total in each SIMD lane. The lanes are merged only at the end.
 pub struct Fold<'a> {
     pub reduction: &'a Reduction,
     lanes: usize,
@@ -53,12 +54,13 @@ impl<'a> Fold<'a> {
         fold
     }
 
-    /// LLVM is sure to vectorise a loop, but not what it has unrolled.
+    /// Runs `body` for each lane, as a loop that is never unrolled: LLVM reliably vectorises a loop, but not unrolled
+    /// code.
     fn for_lanes(&self, frame: &Frame<'a, '_>, body: impl FnOnce(Value<'a>)) {
         frame.for_short_range((frame.i64(0), frame.i64(self.lanes as i64)), 1, body);
     }
 
-    /// Adds the first `len` of `staged`, whose room is a multiple of `BATCH`.
+    /// Adds the first `len` values of `staged`, whose capacity must be a multiple of `BATCH`.
     pub fn add(&self, frame: &Frame<'a, '_>, staged: &Columns<'a>, len: Value<'a>) {
         let (monoid, all) = (&self.reduction.monoid, (frame.i64(0), len));
         if self.lanes == 1 {
@@ -78,7 +80,8 @@ impl<'a> Fold<'a> {
         });
     }
 
-    /// In one loop with the runs, a wider total would narrow their vectors.
+    /// Adds each lane's run to its total. This is a loop of its own, because the wider totals would halve the number of
+    /// lanes in the loop that computes the runs.
     fn add_runs(&self, frame: &Frame<'a, '_>, runs: &Columns<'a>) {
         self.for_lanes(frame, |lane| {
             let (total, run) = (self.totals.at(lane), runs.at(lane).load());
@@ -96,8 +99,8 @@ impl<'a> Fold<'a> {
     }
 }
 
-/// Folds the whole batches of a range in registers, if `block` is so cheap that memory sets the pace: staging would then
-/// leave fewer loads in flight. `element` gives each fold's value at a position. Gives the first position left.
+/// Folds the whole batches of a range in registers, if `block` is so cheap that memory sets the pace: staging would
+/// then leave fewer loads in flight. `element` gives each fold's value at a position. Gives the first position left.
 pub fn add_unstaged<'a>(
     frame: &Frame<'a, '_>,
     folds: &[&Fold<'a>],

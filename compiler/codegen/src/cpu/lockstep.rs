@@ -1,8 +1,10 @@
-//! Loops that neighbouring elements run together, with the loop over the elements inside, where LLVM vectorises it.
+//! Outer-loop vectorisation: adjacent elements run a loop together, with the loop over the elements innermost, where
+//! LLVM vectorises it.
 //!
-//! It is what ISPC does for every loop (Pharr and Mark, 2012). Here it serves a loop of plain arithmetic, whose elements
-//! sit out once they are done, and an inner space in which neighbouring elements read neighbouring memory, as in a sum
-//! of columns. The code is cut at those loops, and what crosses a cut waits in an array on the stack.
+//! ISPC does this for every loop (Pharr and Mark, 2012). Here it serves two cases: a loop of plain arithmetic, whose
+//! elements are masked off once they are done, and an inner space in which adjacent elements read adjacent memory, as
+//! in a sum of columns. The code is cut at those loops, and a value that is live across a cut is kept in an array on
+//! the stack.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -16,7 +18,7 @@ use crate::element::body::{Item, NoSinks, Sinks};
 use crate::element::reduce::{Columns, LONGEST_RUN, split};
 use crate::frame::Frame;
 
-/// The most elements in a strip: enough that each read of a row is long.
+/// The most elements in a *strip*, the elements that run together. It is enough to make each read of a row long.
 pub const STRIP: usize = 2048;
 /// What the arrays of a strip may take, unless that leaves fewer than `LANES` elements.
 const STRIP_BYTES: usize = 64 << 10;
@@ -25,7 +27,7 @@ const STRIP_BYTES: usize = 64 << 10;
 const TERMS: usize = 4;
 const SMALL_BODY: u64 = 64;
 
-/// Makes the element at an offset in a run of neighbours.
+/// Makes the element at an offset in a run of consecutive elements.
 pub type Elements<'e, 'a> = &'e dyn Fn(Value<'a>) -> Item<'a>;
 
 pub fn is_in_lockstep(frame: &Frame, kernel: &Kernel, statement: &Statement) -> bool {
@@ -41,7 +43,8 @@ pub fn is_in_lockstep(frame: &Frame, kernel: &Kernel, statement: &Statement) -> 
     }
 }
 
-/// Elements that sit out are computed all the same, which is cheap only in vector code.
+/// Whether every operation has a SIMD form. Masked elements are computed all the same, which is cheap only in vector
+/// code.
 fn has_vector_forms(kernel: &Kernel, body: &Block) -> bool {
     let (types, all) = (&kernel.function.types, &kernel.function.body);
     let is_constant = |var| all.any(|statement| matches!(*statement, Statement::Let(own, Op::Const(_)) if own == var));
@@ -66,7 +69,7 @@ fn reads_across(kernel: &Kernel, inner: &Inner) -> bool {
     inner.body.gathers().into_iter().any(|position| across.get(position) == Stride::One)
 }
 
-/// The statements of one phase.
+/// The statements of one phase, cut at the loops that run in lockstep.
 pub struct Lockstep<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     types: &'a [Scalar],
@@ -101,7 +104,8 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         this
     }
 
-    /// Runs `len` neighbours. `plain` runs the statements between cuts for one element, and `end` follows the last.
+    /// Runs `len` consecutive elements. `plain` runs the statements between two cuts for one element, and `end` follows
+    /// the last.
     pub fn run(
         &self,
         team: &Team<'a>,
@@ -150,7 +154,8 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         }
     }
 
-    /// Index arithmetic is computed again after a cut, so that LLVM still sees which loads are neighbours.
+    /// Whether a statement is recomputed after a cut and not stored. Index arithmetic is, so that LLVM still sees which
+    /// loads are adjacent.
     fn is_repeated(&self, statement: &Statement) -> bool {
         match *statement {
             Statement::Let(_, Op::Const(_) | Op::Size(_) | Op::InRange(..)) => true,
@@ -230,7 +235,7 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         };
         let cost = inner.body.cost(self.types) + folds.iter().map(|fold| fold.monoid.combine.cost()).sum::<u64>();
         let terms = if cost <= SMALL_BODY && !inner.body.loops() { TERMS } else { 1 };
-        // No term is then rounded more often than in a plain run.
+        // With runs of this length, no term is rounded more often than in a plain run of `LONGEST_RUN`.
         let run_len = terms * (LONGEST_RUN - terms);
         frame.for_range((from, to), run_len, |first| {
             let end = (first + run_len).min(to);
@@ -247,7 +252,7 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         team.merge(frame, folds, &totals, len, self.width);
     }
 
-    /// Takes `LANES` elements at a time, so that a slow one holds up few others.
+    /// Runs a loop in lockstep, `LANES` elements at a time so that a slow one holds up few others.
     fn repeat(
         &self,
         [state, init, results]: [&[Var]; 3],
@@ -261,7 +266,7 @@ impl<'a, 'f> Lockstep<'a, 'f> {
         };
         frame.for_range((zero, len), LANES, |first| {
             let own = (zero, (len - first).min(LANES));
-            // Lanes past the end copy the first element, and sit out from the start.
+            // Lanes past the end copy the first element, and are masked from the start.
             let leader = elements(first);
             let mut outside: BTreeSet<_> = body.results.iter().copied().collect();
             body.statements.iter().for_each(|statement| statement.add_uses(&mut outside));
@@ -290,7 +295,8 @@ impl<'a, 'f> Lockstep<'a, 'f> {
                     vec![any[0] | again]
                 })
             };
-            // In place, the choice would become a masked store, which some processors are slow at.
+            // Rounds alternate between two arrays. In place, the select would become a masked store, which is slow on
+            // some processors.
             let other = local(state);
             frame.repeat(&[], |nothing| {
                 round(&current, &other);

@@ -1,7 +1,7 @@
 //! The CPU's skeletons. A block is one call on one thread, and takes a run of the kernel's space.
 //!
-//! It works in tiles that fit the cache. Each phase of a tile is a plain loop, which LLVM can turn into vector code, and
-//! leaves what folds, prefixes and compactions need in arrays on the stack.
+//! A block works in tiles that fit the cache. Each phase of a tile is a plain loop, which LLVM can vectorise. It stages
+//! the operands of folds, prefixes and compactions in arrays on the stack.
 
 mod chain;
 mod fold;
@@ -24,7 +24,7 @@ use crate::portable::sequential;
 
 /// About this many instructions are worth a block of their own.
 const GRAIN: u64 = 1 << 16;
-/// More blocks than threads even out uneven elements.
+/// Having more blocks than threads balances the load when elements differ in cost.
 const BLOCKS_PER_THREAD: i64 = 16;
 /// A strip narrower than this reads too little of each row at a time.
 const NARROWEST_STRIP: i64 = 64;

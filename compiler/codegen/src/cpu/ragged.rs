@@ -1,5 +1,6 @@
-//! Kernels over segments. A block takes an equal piece of the path of Merrill and Garland (2016), and goes through it
-//! segment by segment. It finishes its first segment last, once the block before it has passed on what is still open.
+//! The CPU's kernels over segments. Each block takes an equal piece of the merge path (Merrill and Garland, 2016), and
+//! folds it segment by segment. It finishes its first segment last, once the previous block has passed on the fold of
+//! that segment's earlier elements.
 
 use super::chain::Chain;
 use super::fold::{Fold, LANES};

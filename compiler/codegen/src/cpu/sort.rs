@@ -25,7 +25,7 @@ pub fn sort(job: &Job) {
     Radix::sort(job, blocks.clone().times(DIGITS as i64), |radix| survey(radix, &blocks), pass);
 }
 
-/// `body` gets its block's rows.
+/// Launches one kernel of the sort. `body` is given its block's range of rows.
 fn launch<'a>(job: &Job<'a, '_>, part: &str, blocks: &Expr, body: impl FnOnce(&Frame<'a, '_>, (Value<'a>, Value<'a>))) {
     job.host.launch(&job.kernel_name(part), ONE_THREAD, |frame| {
         let each = frame.argument(&job.len.clone().over_up(blocks.clone()));
@@ -78,12 +78,12 @@ fn distribute<'a>(radix: &Radix<'_, 'a, '_>, number: &Expr, blocks: &Expr) {
             frame.for_range(rows, 1, |row| {
                 let row = pass.from.at(row).load();
                 let cursor = cursors.at(digit(radix.job.order.encode(&row)[0], pass.number));
-                let place = cursor.load();
-                cursor.store(place + 1);
-                let to = pass.to.at(place);
+                let destination = cursor.load();
+                cursor.store(destination + 1);
+                let to = pass.to.at(destination);
                 to.store(&row);
-                // The processor cannot follow so many streams by itself.
-                to.0.iter().for_each(|column| column.at(LINE_BYTES / column.ty.bytes()).prefetch(Cache::First));
+                // The hardware prefetcher cannot follow one stream of writes for each digit.
+                to.0.iter().for_each(|column| column.at(LINE_BYTES / column.ty.bytes()).prefetch(Cache::L1));
             });
         });
     });

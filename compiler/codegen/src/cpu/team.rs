@@ -1,4 +1,5 @@
-//! All threads on the same elements, for a kernel with too few elements to go round and long inner spaces.
+//! Lets all threads work on the same elements, as a *team*, when a kernel has long inner spaces but too few elements to
+//! occupy every thread.
 //!
 //! Each block then runs every element, but only its share of each inner space, after which the blocks exchange their
 //! totals. There are no more blocks than threads, so they can wait for each other.
@@ -14,7 +15,7 @@ use crate::element::reduce::Columns;
 use crate::frame::Frame;
 use crate::host::Arithmetic;
 
-/// With this many elements or strips for each thread, an odd one left over matters little.
+/// With this many elements or strips for each thread, the load is balanced well enough without a team.
 const ENOUGH_EACH: i64 = 4;
 /// The values that a thread must fold between two exchanges to pay for one.
 const LEAST_WORK: i64 = 1 << 15;
@@ -52,7 +53,7 @@ impl<'a> Team<'a> {
             let is_long = Expr::Int(LEAST_WORK).below(share().times(together));
             Some(are_few.and(is_long).and(threads().times(LEAST_SHARE).below(share())))
         };
-        // A team meets the values of inner spaces out of order.
+        // A team visits the values of inner spaces out of order.
         let may = !kernel.looks_back() && !kernel.folds_in_order();
         let all = kernel.function.body.statements.iter().filter(|_| may).filter_map(pays);
         let Some(pays) = all.reduce(|a, b| host.keep(a.and(b))) else { return Self::alone(frame) };
@@ -77,8 +78,15 @@ impl<'a> Team<'a> {
         (range[0], range[1])
     }
 
-    /// Turns the first `len` of this block's `totals`, at most `room`, into those of the whole team.
-    pub fn merge(&self, frame: &Frame<'a, '_>, folds: &[Reduction], totals: &Columns<'a>, len: Value<'a>, room: usize) {
+    /// Turns the first `len` of this block's `totals`, at most `capacity`, into those of the whole team.
+    pub fn merge(
+        &self,
+        frame: &Frame<'a, '_>,
+        folds: &[Reduction],
+        totals: &Columns<'a>,
+        len: Value<'a>,
+        capacity: usize,
+    ) {
         let Some(arrivals) = self.arrivals.filter(|_| !folds.is_empty()) else { return };
         let barrier = || {
             frame.fence();
@@ -86,17 +94,17 @@ impl<'a> Team<'a> {
             wait_until(frame, || arrivals.load_atomic().ge(everyone));
         };
         let (types, lanes) = (totals.0.iter().map(|total| total.ty).collect::<Vec<_>>(), (frame.i64(0), len));
-        let posts = Expr::Int(1).below(self.size.clone()).times(self.size.clone()).times(room as i64);
+        let posts = Expr::Int(1).below(self.size.clone()).times(self.size.clone()).times(capacity as i64);
         let posted = frame.scratch_columns("shares", &types, &posts);
         frame.when(self.has_others(), || {
             frame.for_range(lanes, 1, |lane| {
-                posted.at(self.member * room + lane).store(&totals.at(lane).load());
+                posted.at(self.member * capacity + lane).store(&totals.at(lane).load());
                 totals.at(lane).store(&frame.no_totals(folds));
             });
             barrier();
             frame.for_range((frame.i64(0), self.members), 1, |member| {
                 frame.for_range(lanes, 1, |lane| {
-                    let share = posted.at(member * room + lane).load();
+                    let share = posted.at(member * capacity + lane).load();
                     totals.at(lane).store(&frame.add_to_totals(folds, &totals.at(lane).load(), &share));
                 });
             });

@@ -1,4 +1,4 @@
-//! One block's walk through its tiles.
+//! The body of a CPU kernel: one block's loop over its tiles, with each tile's phases, scans and sinks.
 
 use gc_ir::{ArrayId, Inner, Kernel, Monoid, Prefix, Scalar, Sink, Statement, Var};
 use gc_plan::Expr;
@@ -15,11 +15,11 @@ use crate::element::interior::Interior;
 use crate::element::phases::{Phase, phases};
 use crate::element::reduce::{Columns, split};
 use crate::frame::Frame;
-use crate::portable::scatter::Scatter;
+use crate::portable::scatter::ScatterState;
 
-/// The tile of a kernel that only folds, and of an inner space. It stays in the first level of cache.
+/// The length of a tile in a kernel that only folds, and in an inner space. Such a tile stays in L1.
 pub const SHORT_TILE: usize = 512;
-/// What a tile that waits for another may stage. The longer it is, the rarer the waits.
+/// The most bytes that a tile stages in a kernel with a look-back. Longer tiles wait less often.
 const STAGED_BYTES: usize = 128 << 10;
 
 pub fn tile_len(kernel: &Kernel) -> usize {
@@ -94,7 +94,7 @@ pub struct Walk<'a, 'f> {
     interior: Interior<'a>,
     tile_len: usize,
     folds: Vec<(&'a Sink, Fold<'a>)>,
-    scatters: Vec<(&'a Sink, Scatter<'a>)>,
+    scatters: Vec<(&'a Sink, ScatterState<'a>)>,
 }
 
 fn find<'s, T>(states: &'s [(&Sink, T)], sink: &Sink) -> &'s T {
@@ -123,7 +123,7 @@ impl<'a> Sinks<'a> for OnlyIf<'a, '_> {
     }
 }
 
-/// A fold or a compaction, with the arrays in which its tile waits.
+/// A fold or a compaction, with the arrays in which a tile's operands for it are staged.
 struct Staged<'a> {
     sink: &'a Sink,
     operands: Vec<Var>,
@@ -153,7 +153,7 @@ impl<'a> Walk<'a, '_> {
         })
     }
 
-    /// Arrays on the stack are in the order of the kernel's walk.
+    /// Runs one tile, phase by phase. The arrays on the stack are in the order of the kernel's walk.
     fn tile(&self, team: &Team<'a>, uniforms: &Item<'a>, first: Value<'a>, len: Value<'a>) {
         let (frame, types) = (self.frame, &self.kernel.function.types);
         let mut kept: HashMap<Var, Pointer<'a>> = HashMap::new();
@@ -190,8 +190,8 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
-    /// Gives `body` runs of neighbours: rows if the code needs indices, so that only the last one changes. The interior
-    /// of a row is a run of its own, with no checks.
+    /// Calls `body` for each run of consecutive elements. If the code needs indices a run stays within a row, so that
+    /// only the last index changes. The interior of a row is a run of its own, with no range checks.
     fn for_runs(
         &self,
         uniforms: &Item<'a>,
@@ -261,7 +261,7 @@ impl<'a> Walk<'a, '_> {
         staged: &[Staged<'a>],
         index: Value<'a>,
     ) {
-        // What a whole team computes, one member sends.
+        // All members of a team compute the same values, so only the first writes to the sinks.
         let (frame, sinks) = (self.frame, OnlyIf(team.member.eq(0), self));
         for statement in statements {
             match statement {
@@ -345,7 +345,7 @@ impl<'a> Walk<'a, '_> {
         });
     }
 
-    /// `staged` is the masks, then the leaves. They are packed in place, with no branch.
+    /// Compacts a tile. `staged` holds the masks and then the leaves, which are packed in place with no branch.
     fn compact(&self, arrays: &[ArrayId], count: Option<ArrayId>, staged: &Columns<'a>, len: Value<'a>) {
         let (frame, zero) = (self.frame, self.frame.i64(0));
         let (masks, leaves) = (staged.0[0], Columns(staged.0[1..].to_vec()));

@@ -34,8 +34,8 @@ impl<'a> Interior<'a> {
         Self::in_vectors(kernel, 1)
     }
 
-    /// A vector at the edge takes the slow path with all its items, and holds up its warp. So where vectors are long, the
-    /// interior reaches the ends of the rows, and the few items at the ends of each vector keep their checks.
+    /// A vector at the edge takes the slow path with all its items, and holds up its warp. So where vectors are long,
+    /// the interior reaches the ends of the rows, and the few items at the ends of each vector keep their checks.
     pub fn in_vectors(kernel: &'a Kernel, vector: usize) -> Self {
         let defined =
             |statement: &'a Statement| if let Statement::Let(var, op) = statement { Some((*var, op)) } else { None };

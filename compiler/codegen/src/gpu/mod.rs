@@ -1,7 +1,7 @@
 //! The GPU target. This module picks a skeleton for each kernel.
 //!
-//! `tile` has the code for the elements that a thread holds at one time, `tuning` plans the sizes of blocks and tiles, and
-//! `skeletons` puts both together into launches.
+//! `tile` has the code for the elements that a thread holds at one time, `tuning` plans the sizes of blocks and tiles,
+//! and `skeletons` puts both together into launches.
 
 mod skeletons;
 mod tile;

@@ -18,7 +18,8 @@ struct DistinctKernel<'a> {
 pub struct DistinctKernels<'a>(HashMap<(String, Vec<usize>), Vec<DistinctKernel<'a>>>);
 
 impl<'a> DistinctKernels<'a> {
-    /// The entry point of an earlier kernel with this code and these other `traits`. If there is none, this is the first.
+    /// The entry point of an earlier kernel with this code and these other `traits`. If there is none, this is the
+    /// first.
     pub fn duplicate_of(&mut self, entry: &str, function: FunctionValue<'a>, traits: String) -> Option<String> {
         let lengths = function.get_basic_block_iter().map(|block| block.get_instructions().count()).collect();
         let (alike, own) = (

@@ -57,7 +57,8 @@ fn constant(statement: &Statement) -> Option<u64> {
     }
 }
 
-/// Whether a statement defines a divisor. It must stay a constant, since division by a constant is several times faster.
+/// Whether a statement defines a divisor. It must stay a constant, since division by a constant is several times
+/// faster.
 fn is_divisor(kernel: &[&Statement], index: usize) -> bool {
     kernel.iter().any(|statement| {
         matches!(statement, Statement::Let(_, Op::Binary(Binary::Div | Binary::Rem, _, by)) if kernel[index].results() == [*by])

@@ -1,5 +1,5 @@
-//! Combines a value into memory that other threads change too: by an atomic instruction, by compare-and-swap, or under a
-//! lock. Scatters and sparse products use these, in shared and in global memory.
+//! Combines a value into memory that other threads change too: by an atomic instruction, by compare-and-swap, or under
+//! a lock. Scatters and sparse products use these, in shared and in global memory.
 
 use gc_ir::{Binary, Function, Scalar};
 use inkwell::AtomicRMWBinOp;
@@ -11,7 +11,7 @@ use crate::frame::Frame;
 /// The cheapest way to apply a combiner atomically.
 #[derive(Clone)]
 pub enum Atomicity {
-    /// Each leaf by itself, with this operator.
+    /// Each leaf is updated separately, with its own operator.
     Leafwise(Vec<Binary>),
     /// By compare-and-swap, since all the leaves fit one word of this type.
     Packed(Scalar),
@@ -47,7 +47,8 @@ fn shifts(types: impl Iterator<Item = Scalar>) -> impl Iterator<Item = u32> {
 /// Applies an operator to a leaf, atomically.
 pub fn update<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, operator: Binary, value: Value<'a>) {
     match native(operator, value.ty).filter(|_| !frame.is_gpu || value.ty.bytes() >= 4) {
-        // Shared memory adds only 32 bits at once. The halves are right again once every thread has carried.
+        // Shared memory has only a 32-bit atomic add, so the carry is added separately. The sum is right once every
+        // thread is done.
         Some(AtomicRMWBinOp::Add) if leaf.space == Space::Shared && value.ty.bits() == 64 => {
             let (halves, low) = (leaf.of(Scalar::U32), value.cast(Scalar::U32));
             let carries = (halves.fetch(AtomicRMWBinOp::Add, low) + low).lt(low);
@@ -59,8 +60,8 @@ pub fn update<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, operator: Binary, va
     }
 }
 
-/// Adds to 64-bit sums by their low and high halves. All the low halves are under way before a carry is awaited. Where
-/// lanes never meet in a bank, adding a half that is 0 costs less than a branch around it.
+/// Adds to 64-bit sums that are stored as a low and a high word. All the low words' atomics are issued before any carry
+/// is awaited. With no bank conflicts, adding a high word of 0 costs less than a branch around it.
 pub fn add_halves<'a>(sums: &[([Pointer<'a>; 2], Value<'a>)]) {
     let add = |half: Pointer<'a>, value: Value<'a>| half.fetch(AtomicRMWBinOp::Add, value.cast(Scalar::U32));
     let before: Vec<_> = sums.iter().map(|&([low, _], value)| add(low, value)).collect();
@@ -69,7 +70,8 @@ pub fn add_halves<'a>(sums: &[([Pointer<'a>; 2], Value<'a>)]) {
     }
 }
 
-/// The atomic instruction for an operator. Those for the least and the greatest float treat NaNs and zeros otherwise.
+/// The atomic instruction for an operator, if there is one. A float's `min` and `max` have none, because the
+/// instructions treat NaNs and zeros differently from the graph format.
 pub fn native(operator: Binary, ty: Scalar) -> Option<AtomicRMWBinOp> {
     Some(match operator {
         Binary::Add if ty.is_float() => AtomicRMWBinOp::FAdd,
@@ -107,9 +109,9 @@ pub fn swap<'a>(frame: &Frame<'a, '_>, leaf: Pointer<'a>, change: impl FnOnce(Va
     last[1]
 }
 
-/// Runs `work` with a word locked. It takes what the word held, and gives what to leave there.
-/// It runs inside the loop, so that a lane never waits for its warp while it has the lock.
-pub fn holding<'a>(frame: &Frame<'a, '_>, lock: Pointer<'a>, work: impl FnOnce(Value<'a>) -> Value<'a>) {
+/// Runs `work` under a spin lock. `work` takes the value that the lock's word held, and gives the value to leave there.
+/// It runs inside the spin loop, so that a lane never waits for the rest of its warp while it holds the lock.
+pub fn with_lock<'a>(frame: &Frame<'a, '_>, lock: Pointer<'a>, work: impl FnOnce(Value<'a>) -> Value<'a>) {
     let locked = frame.u32(u32::MAX);
     frame.repeat(&[], |nothing| {
         let held = lock.load_atomic();
@@ -120,7 +122,7 @@ pub fn holding<'a>(frame: &Frame<'a, '_>, lock: Pointer<'a>, work: impl FnOnce(V
             lock.fence();
             lock.store_atomic(left);
         });
-        // Seeing through this test, LLVM would move the work behind the loop.
+        // If LLVM could see through this test, it would move the work after the loop.
         (if frame.is_gpu { frame.opaque(taken.cast(Scalar::U32)).eq(0) } else { !taken }, nothing)
     });
 }

@@ -1,10 +1,12 @@
 //! A kernel over segments, as both targets see it.
 //!
-//! Its work is a path of steps, each of which takes one element or ends one segment (Merrill and Garland, "Merge-based
-//! parallel sparse matrix-vector multiplication", 2016). Equal pieces of the path cost about the same, whatever the
-//! lengths of the segments. A piece finishes the segments that end in it, and the first of them may have begun earlier.
+//! The work is a *merge path* of steps, each of which takes one element or ends one segment (Merrill and Garland,
+//! "Merge-based parallel sparse matrix-vector multiplication", 2016). Equal pieces of the path cost about the same,
+//! whatever the lengths of the segments. A piece finishes the segments that end in it, the first of which may have
+//! begun in an earlier piece.
 //!
-//! Bad offsets are found only as their segments end. Until then one that is out of range counts as the extent.
+//! An invalid offset is reported only when its segment ends. Until then it is clamped to the extent, so that no access
+//! is out of bounds.
 
 use gc_ir::{Inner, Kernel, Monoid, Reduction, Scalar, Segments, Statement};
 use gc_plan::Expr;
@@ -17,15 +19,16 @@ use crate::host::{Arithmetic, Host};
 pub struct Ragged<'a> {
     pub kernel: &'a Kernel,
     pub inner: &'a Inner,
-    /// All the folds of `inner` as one, for a few elements and for any number.
+    /// All the folds of `inner` as one monoid, for short runs of elements.
     pub monoid: Monoid,
+    /// The same monoid with its float sums widened, for any number of elements.
     pub total: Monoid,
     pub segments: Segments,
     before: &'a [Statement],
     after: &'a [Statement],
 }
 
-/// A place on the path: how many segments have ended before it, and how many elements have been taken.
+/// A point on the path: how many segments have ended before it, and how many elements have been taken.
 #[derive(Clone, Copy)]
 pub struct PathPoint<'a> {
     pub segment: Value<'a>,
@@ -76,7 +79,7 @@ impl<'a> Ragged<'a> {
         frame.or_zeros(all.gt(0), || frame.repeat(&[none, all], bisect))[0]
     }
 
-    /// The place after so many steps, within which `segment` segments end. It lies in range even beyond the path's end.
+    /// The point after `steps` steps, within which `segment` segments end. It is in range even beyond the path's end.
     pub fn point(&self, frame: &Frame<'a, '_>, steps: Value<'a>, segment: Value<'a>) -> PathPoint<'a> {
         PathPoint { segment, element: (steps - segment).min(frame.size(self.inner.extent)) }
     }
@@ -88,7 +91,7 @@ impl<'a> Ragged<'a> {
         item
     }
 
-    /// One thread of the launch calls this.
+    /// Checks that the offsets start at 0. One thread of the launch must call it.
     pub fn check_first_offset(&self, frame: &Frame<'a, '_>) {
         self.check(frame, frame.i64(0), frame.i64(0), frame.i64(0));
     }

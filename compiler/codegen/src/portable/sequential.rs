@@ -1,5 +1,5 @@
-//! The skeleton of a [sequential](Kernel::is_sequential) kernel, on both targets. Each element is a line that one thread
-//! walks from end to end, storing as it goes, so the threads share nothing.
+//! The skeleton of a [sequential](Kernel::is_sequential) kernel, on both targets. Each element is a line that one
+//! thread walks from end to end, storing as it goes, so the threads share nothing.
 
 use gc_ir::{Kernel, Scalar, Sink};
 

@@ -62,7 +62,8 @@ impl<'a> Frame<'a, '_> {
         })
     }
 
-    /// Scans one value from each thread. Gives the fold through the thread's own within its warp, and the warps' totals.
+    /// Scans one value from each thread. Gives the fold through the thread's own within its warp, and the warps'
+    /// totals.
     pub fn block_scan(&self, monoid: &Monoid, value: Leaves<'a>) -> (Leaves<'a>, Scanned<'a>) {
         let through_lane = self.warp_scan(monoid, self.lane(), value);
         let warps = self.warp_totals(monoid, &self.shuffle(Shuffle::From, &through_lane, LANES - 1));

@@ -1,4 +1,5 @@
-//! Folds of a whole space in one launch: each block leaves a partial total, and the last to finish folds those in order.
+//! Folds of a whole space in one launch: each block leaves a partial total, and the last to finish folds those in
+//! order.
 
 use gc_ir::{Monoid, Scalar, Sink};
 use gc_plan::Expr;
@@ -19,7 +20,7 @@ pub fn add_in_order<'a>(frame: &Frame<'a, '_>, accumulator: &Accumulator<'a, '_>
     frame.barrier();
 }
 
-/// Ends all of a kernel's folds, with the blocks' totals in the order of their `rank`. Every thread must arrive.
+/// Ends all of a kernel's folds, with the blocks' totals in the order of their `rank`. All threads must call it.
 pub fn finish<'a>(frame: &Frame<'a, '_>, folds: &[(&Sink, Accumulator<'a, '_>)], rank: Value<'a>, blocks: &Expr) {
     if folds.is_empty() {
         return;

@@ -33,7 +33,7 @@ impl<'a> Lookback<'a> {
         frame.when(frame.thread().eq(0) & !ends_group(tile, 1), || self.status.publish(tile, total));
     }
 
-    /// After `announce`: the fold of the tiles of all lower blocks. Every thread must arrive, and holds the result.
+    /// After `announce`: the fold of the tiles of all lower blocks. All threads must call it, and hold the result.
     pub fn prefix(&self, frame: &Frame<'a, '_>, total: &[Value<'a>]) -> Leaves<'a> {
         let (monoid, tile, level) = (&self.monoid, frame.block().cast(Scalar::U32), frame.warp());
         let levels = frame.shared_columns(&monoid.types(), LEVELS);

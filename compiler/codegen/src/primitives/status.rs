@@ -65,7 +65,7 @@ impl<'a> Status<'a> {
         self.pairs(tile).zip(words.chunks(2)).for_each(|((address, _), pair)| address.store_volatile(pair));
     }
 
-    /// Waits for the tile of each lane that `has_one`, and folds their values in lane order. The whole warp must arrive.
+    /// Waits for the tile of each lane that `has_one`, and folds their values in lane order. All lanes must call it.
     pub fn fold(&self, frame: &Frame<'a, '_>, monoid: &Monoid, has_one: Value<'a>, tile: Value<'a>) -> Leaves<'a> {
         let value = self.wait_for(frame, has_one, tile);
         frame.warp_fold(monoid, frame.masked(monoid, has_one, &value))

@@ -85,7 +85,8 @@ impl<'a> Frame<'a, '_> {
         self.call_raw("llvm.nvvm.bar.warp.sync", None, &[self.u32(u32::MAX).raw]);
     }
 
-    /// Combines each lane's value with that of the lane `distance` away, the lower lane's on the left. Both hold the result.
+    /// Combines each lane's value with that of the lane `distance` away, the lower lane's on the left. Both hold the
+    /// result.
     pub fn warp_merge(&self, monoid: &Monoid, own: &[Value<'a>], distance: impl Operand<'a>) -> Leaves<'a> {
         let other = self.shuffle(Shuffle::Across, own, distance);
         let is_lower = if monoid.commutative { self.boolean(true) } else { (self.lane() & distance).eq(0) };

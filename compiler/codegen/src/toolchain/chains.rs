@@ -1,4 +1,5 @@
-//! LLVM's loop vectoriser takes time quadratic in the longest chain of dependent instructions.
+//! Limits compile time on the CPU. LLVM's loop vectoriser takes time quadratic in the longest chain of dependent
+//! instructions, so functions with very long chains are left scalar.
 
 use std::collections::HashMap;
 
@@ -6,7 +7,7 @@ use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::module::Module;
 use inkwell::values::{BasicValue, FunctionValue};
 
-/// A chain this long takes it about a second.
+/// A chain this long takes the vectoriser about a second.
 const LONGEST: usize = 600;
 
 /// Keeps the vectorisers away from the functions that would take them minutes.

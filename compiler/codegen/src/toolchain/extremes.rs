@@ -1,4 +1,5 @@
-//! LLVM's vectorisers end a fold of `maximumnum` with `vector.reduce.fmax`, which may prefer either zero. So too the least.
+//! Works around a fault in LLVM. Its vectorisers end a fold of `maximumnum` with `vector.reduce.fmax`, which may prefer
+//! either zero, although -0.0 must be less than 0.0. The same goes for `minimumnum`.
 
 use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
@@ -6,7 +7,7 @@ use inkwell::values::{BasicValue, CallSiteValue, InstructionValue, VectorValue};
 
 use super::{Error, instructions};
 
-/// Folds the lanes one by one instead.
+/// Replaces each such reduction with a fold of the lanes one by one.
 pub fn order_zeros(module: &Module) -> Result<(), Error> {
     let (index, builder) = (module.get_context().i32_type(), module.get_context().create_builder());
     for call in instructions(module) {
@@ -16,8 +17,8 @@ pub fn order_zeros(module: &Module) -> Result<(), Error> {
         let mut extreme = lane(0)?;
         let pick = intrinsic.get_declaration(module, &[extreme.get_type()]).expect("it takes any float");
         for number in 1..lanes.get_type().get_size() {
-            let scan_compact = builder.build_call(pick, &[extreme.into(), lane(number)?.into()], "")?;
-            extreme = scan_compact.try_as_basic_value().unwrap_basic();
+            let combined = builder.build_call(pick, &[extreme.into(), lane(number)?.into()], "")?;
+            extreme = combined.try_as_basic_value().unwrap_basic();
         }
         call.replace_all_uses_with(&extreme.as_instruction_value().expect("the lanes are not constant"));
         call.erase_from_basic_block();
@@ -25,7 +26,7 @@ pub fn order_zeros(module: &Module) -> Result<(), Error> {
     Ok(())
 }
 
-/// What such a call should fold with, and its vector.
+/// If `call` is such a reduction, the scalar intrinsic to fold with, and the vector.
 fn reduction(call: InstructionValue) -> Option<(Intrinsic, VectorValue)> {
     let callee = CallSiteValue::try_from(call).ok()?.get_called_fn_value()?;
     let name = match callee.get_name().to_str().ok()?.rsplit_once('.')?.0 {

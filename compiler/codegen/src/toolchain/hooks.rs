@@ -83,7 +83,7 @@ impl<'a, 'ctx> Hooks<'a, 'ctx> {
         Ok(())
     }
 
-    /// Whether the back end may read it through the cache that is not coherent.
+    /// Whether the back end may use the non-coherent cache (`ld.global.nc`) for this load.
     fn is_invariant(&self, function: FunctionValue<'ctx>, load: InstructionValue<'ctx>) -> bool {
         let mut base = operand(load, 0);
         while let Some(offset) = base.as_instruction_value()
@@ -149,7 +149,7 @@ impl<'a, 'ctx> Hooks<'a, 'ctx> {
         Ok(())
     }
 
-    /// For a load with a hint to the caches.
+    /// Replaces inline assembly that loads with a cache hint by a plain load.
     fn replace_by_load(&mut self, call: InstructionValue<'ctx>) -> Result<(), Error> {
         let word = call.get_type().into_int_type();
         let load = self.builder.build_load(word, operand(call, 0).into_pointer_value(), "")?;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::Error;
 
-/// Nothing of the time, the folder or the file names reaches the bytes.
+/// The result is reproducible: it holds no timestamp, folder or file name.
 pub(super) fn shared_library(object: &[u8]) -> Result<Vec<u8>, Error> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("kernels.o"), object)?;

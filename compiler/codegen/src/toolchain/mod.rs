@@ -96,7 +96,7 @@ impl Toolchain {
     pub fn gpu(arch: u32) -> Result<Self, Error> {
         let &(_, version) = PTX_VERSIONS.iter().find(|(known, _)| *known == arch).ok_or(Error::Architecture(arch))?;
         let cpu = format!("sm_{arch}");
-        // Those with the least are sm_75, and among the later ones sm_86.
+        // The GPUs with the least shared memory are sm_75 and, among the later ones, sm_86.
         let most_shared_bytes = if arch <= 75 { 64 << 10 } else { 99 << 10 };
         Ok(Self {
             triple: "nvptx64-nvidia-cuda",

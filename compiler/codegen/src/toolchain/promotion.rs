@@ -26,7 +26,7 @@ pub fn has_narrow_switch(module: &Module) -> bool {
     instructions(module).into_iter().any(|switch| switch.get_opcode() == Opcode::Switch && has_narrow_operand(switch))
 }
 
-/// It leaves dead instructions behind.
+/// Promotes the whole module. It leaves dead instructions behind, so dead-code elimination must follow.
 pub fn promote(module: &Module) -> Result<()> {
     let context = module.get_context();
     let mut promoter =
@@ -311,8 +311,8 @@ impl<'ctx> Promoter<'_, 'ctx> {
         self.word.const_int(bits & u64::from(u32::MAX), false)
     }
 
-    /// A conversion of one bit to a float, as a choice between two constants. The assembler may otherwise give 1 for the
-    /// bits of 1.0.
+    /// A conversion of one bit to a float, as a choice between two constants. The assembler may otherwise give 1 for
+    /// the bits of 1.0.
     fn float_of_flag(&self, instruction: InstructionValue<'ctx>) -> Result<Option<BasicValueEnum<'ctx>>> {
         let if_set = match instruction.get_opcode() {
             Opcode::UIToFP => 1.0,

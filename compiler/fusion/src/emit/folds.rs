@@ -111,7 +111,8 @@ impl<'a> Emitter<'a> {
         results
     }
 
-    /// An inner space along an axis of `shape`, whose other axes are those of `outer`. The caller adds it to the open block.
+    /// An inner space along an axis of `shape`, whose other axes are those of `outer`. The caller adds it to the open
+    /// block.
     pub(super) fn inner(
         &mut self,
         outer: &Site,

@@ -273,7 +273,7 @@ impl<'a> Tiles<'a, '_> {
         let (line, words) = (LINE_BYTES / source.words.ty.bytes(), source.in_words(frame.u32(tile as u32)));
         for start in (0..tile).step_by(line * frame.threads as usize) {
             let offset = frame.thread() * line + start;
-            frame.when(offset.lt(words), || source.word(first).at(offset).prefetch(Cache::Second));
+            frame.when(offset.lt(words), || source.word(first).at(offset).prefetch(Cache::L2));
         }
     }
 }

@@ -11,7 +11,7 @@ use gc_plan::Expr;
 
 use crate::frame::Frame;
 use crate::host::{Arithmetic, Host};
-use crate::portable::scatter::{BinLayout, Destination, SAFE_TERMS, Scatter};
+use crate::portable::scatter::{BinLayout, Destination, SAFE_TERMS, ScatterState};
 use crate::primitives::warp::LANES;
 
 /// The shared memory for all the bins of a block, such that four blocks fit on a multiprocessor.
@@ -92,8 +92,8 @@ impl<'a> BinLayouts<'a> {
         layouts.into_iter().filter_map(fits).reduce(Expr::and)
     }
 
-    /// How many elements a block can take, shared evenly among its threads, before a float sum in its bins may get long.
-    /// It is `None` if the kernel has no float sums, or one whose values may miss the bins.
+    /// How many elements a block can take, shared evenly among its threads, before a float sum in its bins may get
+    /// long. It is `None` if the kernel has no float sums, or one whose values may miss the bins.
     pub fn terms_per_block(host: &Host, kernel: &'a Kernel, threads: u32, hints: BinHints) -> Option<i64> {
         let layouts = Self::new(kernel, &kernel.sinks(), host.symbols, threads, hints);
         let copies = |sink| {
@@ -106,10 +106,10 @@ impl<'a> BinLayouts<'a> {
     }
 
     /// Starts a scatter, and clears its bins. All threads of the block must call it.
-    pub fn begin(&self, frame: &Frame<'a, '_>, sink: &'a Sink, hints: BinHints) -> Scatter<'a> {
+    pub fn begin(&self, frame: &Frame<'a, '_>, sink: &'a Sink, hints: BinHints) -> ScatterState<'a> {
         let destination = Destination::of(sink).expect("it is a scatter");
         let wide = destination.wide.filter(|_| !hints.has_short_sums);
-        Scatter::begin(frame, Destination { wide, ..destination }, self.of(sink))
+        ScatterState::begin(frame, Destination { wide, ..destination }, self.of(sink))
     }
 
     pub fn of(&self, sink: &Sink) -> Option<BinLayout<'a>> {

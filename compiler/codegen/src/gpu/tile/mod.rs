@@ -42,7 +42,8 @@ pub struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    /// Runs statements that hold no prefix, and of which `results` are needed later. A compaction is left to the caller.
+    /// Runs statements that hold no prefix, and of which `results` are needed later. A compaction is left to the
+    /// caller.
     pub fn run(
         &mut self,
         frame: &Frame<'a, '_>,

@@ -10,7 +10,7 @@ use crate::element::body::Sinks;
 use crate::element::reduce::Accumulator;
 use crate::frame::Frame;
 use crate::host::Arithmetic;
-use crate::portable::scatter::Scatter;
+use crate::portable::scatter::ScatterState;
 use crate::primitives::grid_fold;
 
 pub struct SinkState<'a, 'f> {
@@ -18,7 +18,7 @@ pub struct SinkState<'a, 'f> {
     kernel: &'a Kernel,
     folds: Vec<(&'a Sink, Accumulator<'a, 'a>)>,
     /// The state of each scatter, or `None` if it is partitioned and so takes whole tiles.
-    scatters: Vec<(&'a Sink, Option<Scatter<'a>>)>,
+    scatters: Vec<(&'a Sink, Option<ScatterState<'a>>)>,
     /// The position of this block's totals in the order in which those of all blocks are folded.
     rank: Pointer<'a>,
 }
@@ -51,7 +51,7 @@ impl<'a, 'f> SinkState<'a, 'f> {
 
     /// Whether starting or finishing the sinks is costly, so that each block should take many tiles.
     pub fn are_costly(&self) -> bool {
-        !self.folds.is_empty() || self.scatters.iter().flat_map(|(_, scatter)| scatter).any(Scatter::is_costly)
+        !self.folds.is_empty() || self.scatters.iter().flat_map(|(_, scatter)| scatter).any(ScatterState::is_costly)
     }
 
     /// Divides `work` pieces among the blocks, runs `body` for each, and gives the number of blocks to launch.
@@ -73,7 +73,7 @@ impl<'a, 'f> SinkState<'a, 'f> {
     /// Whether a block should take adjacent tiles, not strided ones, because its hashed bins then get more hits.
     pub fn favours_adjacent_tiles(&self) -> Value<'a> {
         let scatters = self.scatters.iter().flat_map(|(_, scatter)| scatter);
-        scatters.filter_map(Scatter::is_hashed).fold(self.frame.boolean(false), |any, is_hashed| any | is_hashed)
+        scatters.filter_map(ScatterState::is_hashed).fold(self.frame.boolean(false), |any, is_hashed| any | is_hashed)
     }
 
     /// Gives the block another rank than its number. No two blocks may end with the same.

@@ -1,8 +1,9 @@
-//! A block's own bins, which it adds to the result once, at its end.
+//! A block's private bins (a privatised histogram), which it adds to the result once, when it ends.
 //!
-//! If the result fits, there is a bin for each position. If not, a bin goes to the first position that hashes to it: a
-//! frequent one comes early, and the rare ones go past the bins. Each bin has as many copies as fit, side by side, so
-//! that a warp's lanes meet neither in a slot nor in a bank. With a copy for each thread there are no atomics.
+//! If the result fits, there is a bin for each position. If not, each bin goes to the first position that hashes to it:
+//! frequent positions tend to come early, and the rare ones bypass the bins. Each bin has as many adjacent copies as
+//! fit, so that a warp's lanes collide neither on a slot nor on a bank. With a copy for each thread, no atomics are
+//! needed.
 
 use gc_ir::{Binary, Scalar};
 
@@ -20,7 +21,7 @@ const NO_POSITION: u32 = u32::MAX;
 /// 2^32 over the golden ratio.
 const SPREAD: u32 = 0x9e37_79b9;
 
-/// Indices are `u32`.
+/// The bins of one scatter. A *slot* is one copy of one bin, and all indices are `u32`.
 pub struct Bins<'a> {
     layout: BinLayout<'a>,
     format: BinFormat<'a>,
@@ -29,15 +30,15 @@ pub struct Bins<'a> {
     pub fits: Value<'a>,
     tags: Option<Pointer<'a>>,
     count: Value<'a>,
-    /// Each bin has two to this power copies.
+    /// Each bin has `2^shift` copies.
     shift: Value<'a>,
     thread: Value<'a>,
-    /// They flush a bin of float sums before it grows long.
+    /// The random draws that flush a bin of float sums before it has too many terms.
     draws: Option<Draws<'a>>,
 }
 
 impl<'a> Bins<'a> {
-    /// Empty bins for `len` positions. Every thread must arrive.
+    /// Empty bins for `len` positions. All threads must call it.
     pub fn new(frame: &Frame<'a, '_>, layout: BinLayout<'a>, len: Value<'a>, draws: Option<Draws<'a>>) -> Self {
         let format = if frame.is_gpu && layout.has_own_banks() && draws.is_none() {
             BinFormat::of(layout.combiner).with_halves()
@@ -54,10 +55,10 @@ impl<'a> Bins<'a> {
         };
         let count = if layout.is_exact { len } else { fits.select(len, layout.hashed()) }.cast(Scalar::U32);
         let rows = count.le(BANKS).select(count, count.div_ceil(BANKS) * BANKS);
-        let has_room = |shift: u32| {
+        let copies_fit = |shift: u32| {
             if layout.is_exact { frame.u32(1) } else { rows.le(layout.slots >> shift).cast(Scalar::U32) }
         };
-        let shift = (1..=layout.most_copies.ilog2()).fold(frame.u32(0), |all, shift| all + has_room(shift));
+        let shift = (1..=layout.most_copies.ilog2()).fold(frame.u32(0), |all, shift| all + copies_fit(shift));
         let thread = frame.member();
 
         let bins = Self { layout, format, columns, fits, tags, count, shift, thread, draws };
@@ -74,15 +75,17 @@ impl<'a> Bins<'a> {
         frame.for_range((self.thread, count), frame.threads, work);
     }
 
-    /// One copy of a bin. Where lanes can meet in a bank, bins at a regular distance are moved to different ones.
+    /// One copy of a bin. Where bank conflicts are possible the index is swizzled, so that bins at a regular stride
+    /// fall in different banks.
     fn slot(&self, frame: &Frame<'a, '_>, bin: Value<'a>, copy: Value<'a>) -> Columns<'a> {
-        let moves = frame.is_gpu && !self.layout.has_own_banks();
-        let row = if moves { bin ^ (((bin >> 5) ^ (bin >> 10)) % BANKS) } else { bin };
+        let swizzles = frame.is_gpu && !self.layout.has_own_banks();
+        let row = if swizzles { bin ^ (((bin >> 5) ^ (bin >> 10)) % BANKS) } else { bin };
         self.columns.at((row << self.shift).advance(copy & ((frame.u32(1) << self.shift) - 1)))
     }
 
-    /// Whether `add` may take each position, and is no slower if they are all the same.
-    pub fn bear_repeats(&self, frame: &Frame<'a, '_>, values: &[Value<'a>]) -> Value<'a> {
+    /// Whether values can go straight to `add`, with no run before it: every position has a bin, and repeats of one
+    /// position cause no contention.
+    pub fn tolerate_repeats(&self, frame: &Frame<'a, '_>, values: &[Value<'a>]) -> Value<'a> {
         // A GPU has an instruction that adds 1 for all the lanes at one address.
         let is_count = matches!(&self.format.atomicity, Atomicity::Leafwise(operators) if operators[..] == [Binary::Add])
             && values[0].ty.bits() <= 32
@@ -95,11 +98,11 @@ impl<'a> Bins<'a> {
         if is_count { self.fits } else { self.fits & self.shift.ge(copies.ilog2()) }
     }
 
-    /// Gives `past` what does not stay in a bin.
-    pub fn put(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>], past: impl Fn(&[Value<'a>])) {
+    /// Adds a value to its position's bin, or gives it to `bypass` if there is none.
+    pub fn put(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>], bypass: impl Fn(&[Value<'a>])) {
         let own = || vec![position.cast(Scalar::U32), frame.boolean(true)];
         let found = frame.either(self.fits, own, || self.find(frame, position));
-        frame.when_else(found[1], || self.add(frame, found[0], values, &past), || past(values));
+        frame.when_else(found[1], || self.add(frame, found[0], values, &bypass), || bypass(values));
     }
 
     /// A bin that has or can be given this position, and whether there is one.
@@ -124,18 +127,18 @@ impl<'a> Bins<'a> {
     }
 
     /// Adds a value to this thread's copy of a bin.
-    pub fn add(&self, frame: &Frame<'a, '_>, bin: Value<'a>, values: &[Value<'a>], past: impl Fn(&[Value<'a>])) {
+    pub fn add(&self, frame: &Frame<'a, '_>, bin: Value<'a>, values: &[Value<'a>], bypass: impl Fn(&[Value<'a>])) {
         let is_shared = self.shift.as_constant() != Some(frame.threads.ilog2().into());
         let slot = self.slot(frame, bin.cast(Scalar::U32), self.thread);
         frame.when_else(
             self.draws.map_or(frame.boolean(false), Draws::hit),
-            || past(&flushed(self.layout.combiner, &slot, values)),
-            || self.format.add(frame, &slot, is_shared, values, &past),
+            || bypass(&flushed(self.layout.combiner, &slot, values)),
+            || self.format.add(frame, &slot, is_shared, values, &bypass),
         );
     }
 
     /// Gives `put` the position and the total of each bin that would change the result.
-    /// Every thread must arrive.
+    /// All threads must call it.
     pub fn drain(&self, frame: &Frame<'a, '_>, put: impl FnOnce(Value<'a>, &[Value<'a>])) {
         frame.synchronise();
         self.share(frame, self.count, |bin| {

@@ -1,6 +1,7 @@
 //! How one slot of a block's bins holds a total, or the lack of one.
 //!
-//! Its contents are the total's leaves and, unless they start as an identity, a word that is 1 once there is a total.
+//! A slot's *contents* are the total's leaves and, unless they start as an identity, a word that is 1 once there is a
+//! total. What the slot *stores* is those contents in the form that its atomics need.
 
 use gc_ir::{Binary, Combiner, Scalar};
 
@@ -22,7 +23,7 @@ pub struct BinFormat<'a> {
     is_halved: Vec<bool>,
 }
 
-/// Narrow integers have no atomics of their own.
+/// The type in which a leaf is stored. Narrow integers are widened, because they have no atomics of their own.
 pub fn widened(ty: Scalar) -> Scalar {
     match ty {
         _ if ty.is_float() || ty.bits() >= 32 => ty,
@@ -38,7 +39,8 @@ impl<'a> BinFormat<'a> {
         Self { combiner, is_halved: vec![false; types.len()], types, atomicity }
     }
 
-    /// A GPU's shared memory adds 32 bits at once. Several 64-bit sums are faster with their halves apart.
+    /// Stores 64-bit sums as two 32-bit words, if there are several. A GPU's shared memory adds only 32 bits at once,
+    /// and separate arrays let those additions overlap.
     pub fn with_halves(mut self) -> Self {
         if let Atomicity::Leafwise(operators) = &self.atomicity {
             let is_halved =
@@ -169,7 +171,7 @@ impl<'a> BinFormat<'a> {
                 }
                 atomics::add_halves(&sums);
             }
-            Atomicity::Lock => atomics::holding(frame, slot.0[values.len()], |flag| {
+            Atomicity::Lock => atomics::with_lock(frame, slot.0[values.len()], |flag| {
                 let leaves = Columns(slot.0[..values.len()].to_vec());
                 let new = change(&[leaves.load(), vec![flag]].concat());
                 leaves.store(&new[..values.len()]);

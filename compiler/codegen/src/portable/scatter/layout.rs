@@ -1,4 +1,4 @@
-//! How a block's memory is laid out as bins.
+//! Decides how many bins, and how many copies of each, a scatter gets in a block's memory.
 
 use gc_ir::{Binary, Combiner, Scalar};
 
@@ -16,7 +16,7 @@ const TAG_BYTES: usize = 4;
 pub struct BinLayout<'a> {
     pub combiner: &'a Combiner,
     pub slots: usize,
-    /// A power of two.
+    /// The most copies of each bin, a power of two.
     pub most_copies: usize,
     /// Whether the result is sure to fit, and with `most_copies` of each bin.
     pub is_exact: bool,
@@ -40,7 +40,8 @@ impl<'a> BinLayout<'a> {
         (slots > 0).then_some(Self { combiner, slots, most_copies, is_exact: false, worth: None })
     }
 
-    /// For as long a result as leaves each bank a copy of every bin, if the combiner has operators.
+    /// A layout in which each bank has its own copy of every bin, with as many bins as then fit. The combiner must
+    /// consist of plain operators.
     pub fn for_few(bytes: usize, combiner: &'a Combiner) -> Option<Self> {
         let bins = bytes / Self::slot_bytes(combiner) / BANKS;
         let bins = if bins <= BANKS { bins } else { bins / BANKS * BANKS };
@@ -78,7 +79,7 @@ impl<'a> BinLayout<'a> {
         matches!(BinFormat::of(self.combiner).atomicity, Atomicity::Lock)
     }
 
-    /// The bins of a result that does not fit. It is a power of two.
+    /// The number of bins for a result that does not fit. It is a power of two.
     pub fn hashed(self) -> usize {
         MOST_HASHED.min(1 << (self.slots / HASHED_COPIES).ilog2())
     }

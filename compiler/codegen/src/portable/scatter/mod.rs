@@ -1,5 +1,5 @@
-//! What both targets' scatters are made of. A value meets its like as early as it can: in a thread's `Run`, then in a
-//! block's `Bins`, and only then in the `Slots` of the result.
+//! The parts of a scatter that both targets share. To spare global atomics, values for one position are combined as
+//! early as possible: first in a thread's `Run`, then in a block's `Bins`, and only then in the `Slots` of the result.
 
 mod bins;
 mod format;
@@ -59,14 +59,14 @@ impl<'a> Destination<'a> {
         self.combiner.is_some_and(|combiner| combiner.function.operators().is_some()) && !self.has_f16(host)
     }
 
-    /// Its combiner, if values gain from meeting in bins.
+    /// The combiner, if bins are likely to pay.
     pub fn binned(self) -> Option<&'a Combiner> {
         self.combiner.filter(|_| !self.low_contention)
     }
 }
 
-/// One thread's end of a scatter.
-pub struct Scatter<'a> {
+/// One thread's state for a scatter, through which it sends its values.
+pub struct ScatterState<'a> {
     combiner: Option<&'a Combiner>,
     run: Option<Run<'a>>,
     bins: Option<Bins<'a>>,
@@ -76,13 +76,13 @@ pub struct Scatter<'a> {
     origin: Value<'a>,
 }
 
-impl<'a> Scatter<'a> {
-    /// Every thread must arrive.
+impl<'a> ScatterState<'a> {
+    /// Starts a scatter to the whole result. All threads of the block must call it.
     pub fn begin(frame: &Frame<'a, '_>, destination: Destination<'a>, layout: Option<BinLayout<'a>>) -> Self {
         Self::into_part(frame, destination, layout, frame.i64(0), frame.size(destination.len))
     }
 
-    /// For the `len` positions from `origin`, which are counted from there.
+    /// As `begin`, for only the `len` positions from `origin`. Positions are then relative to `origin`.
     pub fn into_part(
         frame: &Frame<'a, '_>,
         destination: Destination<'a>,
@@ -104,17 +104,17 @@ impl<'a> Scatter<'a> {
         Self { combiner, run, bins, slots: Slots::new(frame, destination), wide, origin }
     }
 
-    /// Whether a block pays to begin and finish it.
+    /// Whether starting and finishing the scatter is costly, so that each block should take many elements.
     pub fn is_costly(&self) -> bool {
         self.combiner.is_some() && self.run.is_some()
     }
 
-    /// Whether its bins go to the positions that come first, which must then be like those that follow.
+    /// Whether the bins are hashed. They then go to the positions that come first, which pays only if those recur.
     pub fn is_hashed(&self) -> Option<Value<'a>> {
         self.bins.as_ref().map(|bins| !bins.fits)
     }
 
-    /// Threads need not arrive together.
+    /// Sends `values` to `position` if `mask` holds. Threads need not call it together.
     pub fn send(&self, frame: &Frame<'a, '_>, mask: Value<'a>, position: Value<'a>, values: &[Value<'a>]) {
         let held_back = || match &self.run {
             Some(run) => run.add(frame, position, values, |position, values| self.put(frame, position, values)),
@@ -122,8 +122,8 @@ impl<'a> Scatter<'a> {
         };
         frame.when(is_sent(frame, self.combiner, mask), || match &self.bins {
             Some(bins) => frame.when_else(
-                bins.bear_repeats(frame, values),
-                || bins.add(frame, position, values, self.past(frame, position)),
+                bins.tolerate_repeats(frame, values),
+                || bins.add(frame, position, values, self.bypass(frame, position)),
                 held_back,
             ),
             None => held_back(),
@@ -131,15 +131,15 @@ impl<'a> Scatter<'a> {
     }
 
     fn put(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>]) {
-        let past = self.past(frame, position);
+        let bypass = self.bypass(frame, position);
         match &self.bins {
-            Some(bins) => bins.put(frame, position, values, past),
-            None => past(values),
+            Some(bins) => bins.put(frame, position, values, bypass),
+            None => bypass(values),
         }
     }
 
-    /// The way to the result itself.
-    fn past(&self, frame: &Frame<'a, '_>, position: Value<'a>) -> impl Fn(&[Value<'a>]) {
+    /// A function that puts values into the result itself, bypassing the run and the bins.
+    fn bypass(&self, frame: &Frame<'a, '_>, position: Value<'a>) -> impl Fn(&[Value<'a>]) {
         move |values| {
             let position = self.origin + position;
             let in_table = |wide: &WideSums<'a>| wide.put(frame, position, values);
@@ -148,11 +148,12 @@ impl<'a> Scatter<'a> {
         }
     }
 
-    /// Every thread must arrive. The values come from the elements of `kernel`.
+    /// Flushes the run and the bins to the result. All threads of the block must call it. `kernel` bounds the number of
+    /// values sent.
     pub fn finish(self, frame: &Frame<'a, '_>, kernel: &Kernel) {
         self.run.iter().for_each(|run| run.end(frame, |position, values| self.put(frame, position, values)));
         if let Some(bins) = &self.bins {
-            bins.drain(frame, |position, values| self.past(frame, position)(values));
+            bins.drain(frame, |position, values| self.bypass(frame, position)(values));
         }
         if let Some(wide) = self.wide {
             let host = frame.host;
@@ -162,7 +163,8 @@ impl<'a> Scatter<'a> {
     }
 }
 
-/// A failed thread has stand-in values, which could keep a combiner's loop from ending in another thread.
+/// Whether this thread has faulted and must send nothing. Its placeholder values could keep a combiner's loop from
+/// ending in another thread, which does not know of the fault.
 fn has_stand_ins<'a>(frame: &Frame<'a, '_>, combiner: Option<&Combiner>) -> Value<'a> {
     let matters = frame.host.may_fault && combiner.is_some_and(|combiner| combiner.function.body.loops());
     if matters { frame.faulted().load() } else { frame.boolean(false) }

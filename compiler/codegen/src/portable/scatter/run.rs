@@ -1,4 +1,5 @@
-//! A thread holds back its latest value, so that a run of values for one position leaves it as one.
+//! Run-length combining: a thread holds back its latest value, so that consecutive values for one position leave it as
+//! one.
 
 use gc_ir::{Combiner, Scalar};
 
@@ -9,12 +10,12 @@ use crate::element::reduce::Columns;
 use crate::frame::Frame;
 
 pub struct Run<'a> {
-    /// Without one, the first value stays.
+    /// With `None`, the first value of a run is kept.
     combiner: Option<&'a Combiner>,
-    /// -1 while nothing is held.
+    /// The position of the run, or -1 while nothing is held.
     position: Pointer<'a>,
     held: Columns<'a>,
-    /// They end a run of float sums before it grows long.
+    /// The random draws that end a run of float sums before it has too many terms.
     draws: Option<Draws<'a>>,
 }
 

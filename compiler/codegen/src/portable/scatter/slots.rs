@@ -1,4 +1,5 @@
-//! Puts values into slots that other threads change too.
+//! Writes a scatter's values into its result in global memory, which other threads change too. The combiner decides
+//! whether that takes a plain store, an atomic, a compare-and-swap or a lock.
 
 use gc_ir::{Binary, Combiner, Scalar};
 use inkwell::AtomicRMWBinOp;
@@ -8,7 +9,7 @@ use crate::builder::{Pointer, Value};
 use crate::element::reduce::{Columns, cast_all};
 use crate::frame::Frame;
 use crate::host::Arithmetic;
-use crate::portable::atomics::{Atomicity, holding, swap, update};
+use crate::portable::atomics::{Atomicity, swap, update, with_lock};
 
 /// Slots that are a multiple of this apart share a lock. There are about as many as a device has threads, or more.
 fn most_locks(frame: &Frame) -> i64 {
@@ -22,7 +23,7 @@ pub struct Slots<'a> {
 }
 
 enum Rule<'a> {
-    /// No two values meet.
+    /// A plain store, since no two values go to the same position.
     Store,
     /// Any value may replace another, since each is one leaf.
     Overwrite,
@@ -66,7 +67,7 @@ impl<'a> Slots<'a> {
             }
             Rule::Leafwise(operators) => {
                 for (&leaf, &operator, &value) in itertools::izip!(&slot.0, operators, values) {
-                    // Of several sums, some are often of zeros.
+                    // With several sums, a value is often 0 for some of them, and its atomic can be skipped.
                     let may_skip = operators.len() > 1 && operator == Binary::Add && value.ty.is_integer();
                     frame.when(if may_skip { value.ne(0) } else { frame.boolean(true) }, || {
                         update(frame, leaf, operator, value.cast(leaf.ty))
@@ -74,7 +75,7 @@ impl<'a> Slots<'a> {
                 }
             }
             Rule::Swap(combiner) => _ = swap(frame, slot.0[0], |old| combined(combiner, &[old])[0]),
-            Rule::Lock(combiner, locks) => holding(frame, locks.at(position & (most_locks(frame) - 1)), |open| {
+            Rule::Lock(combiner, locks) => with_lock(frame, locks.at(position & (most_locks(frame) - 1)), |open| {
                 slot.store_atomic(&combined(combiner, &slot.load_atomic()));
                 open
             }),

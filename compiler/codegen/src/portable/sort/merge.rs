@@ -1,9 +1,9 @@
-//! A merge sort that knows only a comparison.
+//! A merge sort, for keys that are too wide for the radix sort or have a comparator.
 //!
-//! After Green, McColl and Bader's merge path (2012): a binary search finds where any piece of a merge starts, so blocks
-//! and threads all get equal pieces. A block keeps the words of a tile's rows on the chip, orders their places, and then
-//! moves each column once. No run grows past the limit; while runs are much shorter than a tile, whole tiles of them are
-//! sorted again, which shrinks the rows faster than merging pairs does.
+//! After Green, McColl and Bader's merge path (2012): a binary search finds where any piece of a merge starts, so all
+//! blocks and threads get equal pieces. A block keeps the encoded keys of a tile in shared memory, sorts their indices,
+//! and then moves each column once. With a limit (top-k), each sorted run is cut to that length. While runs are much
+//! shorter than a tile, whole tiles of them are sorted again, which discards rows faster than merging pairs does.
 
 use gc_ir::Scalar;
 use gc_plan::{BufferId, Expr};
@@ -16,9 +16,9 @@ use crate::host::Arithmetic;
 
 const MOST_ROWS: usize = 2048;
 const TILE_BYTES: usize = 40 << 10;
-/// What a GPU's thread merges after one search.
+/// The rows that a GPU's thread merges after one binary search.
 const PIECE: usize = 8;
-const PLACE: Scalar = Scalar::U16;
+const LOCAL_ROW: Scalar = Scalar::U16;
 /// Runs of which a tile holds this many are sorted by tiles.
 const MANY_RUNS: usize = 4;
 
@@ -31,9 +31,9 @@ struct Round<'j, 'a, 'h> {
     kept: Expr,
 }
 
-/// A power of two.
+/// The number of rows in a tile, a power of two.
 fn tile_len(order: &Order) -> usize {
-    let bytes = order.word_types().iter().map(|ty| ty.bytes()).sum::<usize>() + 2 * PLACE.bytes();
+    let bytes = order.word_types().iter().map(|ty| ty.bytes()).sum::<usize>() + 2 * LOCAL_ROW.bytes();
     1 << (TILE_BYTES / bytes).clamp(PIECE, MOST_ROWS).ilog2()
 }
 
@@ -78,32 +78,32 @@ impl<'a> Round<'_, 'a, '_> {
         (frame.reading(self.from, &self.len), frame.writing(&self.job.results(), &self.remaining()))
     }
 
-    /// Each group is a tile, in any order.
+    /// Sorts each group, which is one tile of unsorted rows.
     fn sort_tiles(&self) {
         let (job, tile_len) = (self.job, tile_len(&self.job.order));
         job.host.launch(&job.kernel_name("tiles"), job.block_shape(), |frame| {
             let ((from, to), kept) = (self.columns(frame), frame.argument(&self.kept));
             let first = frame.block() * tile_len;
             let (from, count) = (from.at(first), (frame.argument(&self.len) - first).min(tile_len).cast(Scalar::U32));
-            let tile = MergeTile::load(frame, &job.order, count, |place| from.at(place));
+            let tile = MergeTile::load(frame, &job.order, count, |local_row| from.at(local_row));
 
-            let places = frame.block_array(PLACE, 2 * tile_len);
-            frame.each(count, |place| places.at(place).store(place.cast(PLACE)));
+            let local_rows = frame.block_array(LOCAL_ROW, 2 * tile_len);
+            frame.each(count, |local_row| local_rows.at(local_row).store(local_row.cast(LOCAL_ROW)));
             frame.synchronise();
             let state = frame.repeat(&[frame.u32(1), frame.u32(0)], |state| {
                 let (run, half) = (state[0], state[1]);
-                let place_at = |index| places.at(half + index).load().cast(Scalar::U32);
-                tile.merge(run * 2, run, place_at, places.at(half ^ tile_len));
+                let local_row_at = |index| local_rows.at(half + index).load().cast(Scalar::U32);
+                tile.merge(run * 2, run, local_row_at, local_rows.at(half ^ tile_len));
                 ((run * 2).lt(count), vec![run * 2, half ^ tile_len])
             });
-            let sorted = places.at(state[1]);
+            let sorted = local_rows.at(state[1]);
             let count = count.min(kept.cast(Scalar::U32));
             frame.fill(&to.at(frame.block() * kept), count, |index| from.at(sorted.at(index).load()).load());
             self.len.clone().over_up(tile_len as i64)
         });
     }
 
-    /// Each group is two runs of half its span. A block makes one tile of their merge.
+    /// Merges each group, which is two sorted runs of half its span. A block makes one tile of the result.
     fn merge_pairs(&self) {
         let (job, order, tile_len) = (self.job, &self.job.order, tile_len(&self.job.order));
         let tiles = job.host.keep(self.kept.clone().over_up(tile_len as i64));
@@ -126,12 +126,13 @@ impl<'a> Round<'_, 'a, '_> {
                 let (left, left_count) = (splits.load(), splits.at(1).load() - splits.load());
                 let right = middle + first - left - left_count;
                 let [count, left_count] = [count, left_count].map(|count| count.cast(Scalar::U32));
-                let row_at =
-                    |place: Value<'a>| from.at(place.lt(left_count).select(left, right) + place.cast(Scalar::I64));
+                let row_at = |local_row: Value<'a>| {
+                    from.at(local_row.lt(left_count).select(left, right) + local_row.cast(Scalar::I64))
+                };
 
                 let tile = MergeTile::load(frame, order, count, row_at);
-                let sorted = frame.block_array(PLACE, tile_len);
-                tile.merge(frame.u32(tile_len as u32), left_count, |place| place, sorted);
+                let sorted = frame.block_array(LOCAL_ROW, tile_len);
+                tile.merge(frame.u32(tile_len as u32), left_count, |local_row| local_row, sorted);
                 let row = |index| row_at(sorted.at(index).load().cast(Scalar::U32)).load();
                 frame.fill(&to.at(group * kept + first), count, row);
             });
@@ -147,7 +148,7 @@ pub fn words_of<'a>(order: &Order, row: &Columns<'a>) -> Leaves<'a> {
     order.encode(&Columns(row.0[..order.keys.len()].to_vec()).load())
 }
 
-/// The words of at least one row, on the chip.
+/// The encoded keys of one or more rows, in shared memory.
 struct MergeTile<'f, 'a, 'h> {
     frame: &'f Frame<'a, 'h>,
     order: &'f Order,
@@ -163,20 +164,26 @@ impl<'f, 'a, 'h> MergeTile<'f, 'a, 'h> {
         row_at: impl Fn(Value<'a>) -> Columns<'a>,
     ) -> Self {
         let words = Columns(order.word_types().into_iter().map(|ty| frame.block_array(ty, tile_len(order))).collect());
-        frame.fill(&words, count, |place| words_of(order, &row_at(place)));
+        frame.fill(&words, count, |local_row| words_of(order, &row_at(local_row)));
         frame.synchronise();
         Self { frame, order, words, count }
     }
 
-    /// `place_at` lists the tile's places in groups of `span`, a power of two. The first `left` of each group are in
-    /// order, and so are the others. This lists them in `merged`, with each group in order.
-    fn merge(&self, span: Value<'a>, left: Value<'a>, place_at: impl Fn(Value<'a>) -> Value<'a>, merged: Pointer<'a>) {
+    /// One round of merging. `local_row_at` lists the tile's rows in groups of `span`, a power of two, each of which is
+    /// a sorted run of `left` rows followed by another. This lists them in `merged`, with each group sorted.
+    fn merge(
+        &self,
+        span: Value<'a>,
+        left: Value<'a>,
+        local_row_at: impl Fn(Value<'a>) -> Value<'a>,
+        merged: Pointer<'a>,
+    ) {
         let Self { frame, order, count, .. } = *self;
         let piece = if frame.is_gpu { span.min(PIECE) } else { span };
         // Past a run's end this gives some other row, which is compared but never taken.
         let head = |index: Value<'a>| {
-            let place = place_at(index.min(count - 1));
-            [vec![index, place], self.words.at(place).load()].concat()
+            let local_row = local_row_at(index.min(count - 1));
+            [vec![index, local_row], self.words.at(local_row).load()].concat()
         };
         frame.for_range((frame.member() * piece, count), piece * frame.threads, |first| {
             let start = first & -span;
@@ -186,7 +193,7 @@ impl<'f, 'a, 'h> MergeTile<'f, 'a, 'h> {
             frame.fold_range((first, (first + piece).min(count)), 1, &heads, |index, heads| {
                 let (a, b) = heads.split_at(heads.len() / 2);
                 let takes_b = b[0].lt(end) & (a[0].ge(middle) | order.precedes(frame, &b[2..], &a[2..]));
-                merged.at(index).store(takes_b.select(b[1], a[1]).cast(PLACE));
+                merged.at(index).store(takes_b.select(b[1], a[1]).cast(LOCAL_ROW));
                 let next = head(takes_b.select(b[0], a[0]) + 1);
                 [takes_b.choose(a, &next), takes_b.choose(&next, b)].concat()
             });
@@ -195,7 +202,8 @@ impl<'f, 'a, 'h> MergeTile<'f, 'a, 'h> {
     }
 }
 
-/// Where the run `start..middle` stands once `taken` rows of its merge with `middle..end` are out. It wins ties.
+/// The merge-path search: the next row of the run `start..middle` once `taken` rows of its merge with `middle..end` are
+/// out. That run wins ties, which keeps the sort stable.
 fn split<'a>(
     frame: &Frame<'a, '_>,
     order: &Order,

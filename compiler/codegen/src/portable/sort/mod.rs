@@ -1,6 +1,6 @@
-//! Stable sorting, as far as both targets share it: the choice of method, the merge sort and the search for the first few.
+//! Stable sorting, as far as both targets share it: the choice of method, the merge sort and top-k.
 //!
-//! - Strategy that fill at most one tile are sorted by one block, in one launch.
+//! - Rows that fill at most one tile are sorted by one block, in one launch.
 //! - Keys of up to 64 bits in all take the target's radix sort, and wider ones, or a comparison, the merge sort.
 //! - Where moving every column in every pass would cost more, the keys are sorted with row numbers and the rest gathered.
 //! - A short limit sorts only the rows that can be among the first.
@@ -15,18 +15,18 @@ mod top;
 use gc_ir::{ArrayId, Scalar, Sort};
 use gc_plan::{BufferId, Expr, Step};
 use itertools::Itertools;
-use order::{Key, Order};
+use order::{KeyFormat, Order};
 pub use radix::{DIGITS, Radix, RadixPass, digit};
 
 use crate::host::Host;
 
-/// What a read from a random place costs, in bytes moved in order.
+/// The cost of one random read, as the bytes that could be moved sequentially in that time.
 const RANDOM_READ_BYTES: usize = 80;
-/// Keys, and other columns. Each that moves in every pass of a radix sort has its own unrolled code.
+/// The most keys, and the most other columns, that move in every pass of a radix sort. Each has its own unrolled code.
 const MOST_CARRIED: usize = 8;
 const TYPICAL_MERGE_PASSES: usize = 12;
 
-/// A target's radix sort. It gives its results memory.
+/// A target's radix sort, which also allocates the job's results.
 pub type RadixSort<'s> = &'s dyn Fn(&Job);
 
 /// One sort. It never writes its sources.
@@ -35,18 +35,18 @@ pub struct Job<'a, 'h> {
     pub host: &'h Host<'a>,
     name: String,
     pub order: Order,
-    pub columns: Vec<Column>,
+    pub columns: Vec<SortColumn>,
     pub len: Expr,
     /// How many rows are wanted, from 1 to `len`. The results may have more.
     limit: Expr,
 }
 
 #[derive(Clone, Copy)]
-pub struct Column {
+pub struct SortColumn {
     pub ty: Scalar,
     pub source: BufferId,
     pub result: BufferId,
-    /// Else it is only a key, and its result may hold anything.
+    /// Whether the sorted column is needed. If not, it is only a key, and its result may hold anything.
     pub is_wanted: bool,
 }
 
@@ -57,14 +57,19 @@ pub fn plan(host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>], r
     let column = |array: &ArrayId| {
         let gc_ir::Array { name, ty, .. } = &host.symbols.arrays[*array];
         let result = host.new_buffer(&format!("{name} in order"), *ty);
-        Column { ty: *ty, source: host.buffer(*array), result, is_wanted: wanted.iter().any(|pair| pair.0 == *array) }
+        SortColumn {
+            ty: *ty,
+            source: host.buffer(*array),
+            result,
+            is_wanted: wanted.iter().any(|pair| pair.0 == *array),
+        }
     };
     let len = host.keep(host.len(sort.columns[0]));
     let job = Job {
         host,
         name: gc_ir::identifier(name),
         order: Order {
-            keys: keys.map(|(array, descending)| Key { ty: host.symbols.arrays[array].ty, descending }).collect(),
+            keys: keys.map(|(array, descending)| KeyFormat { ty: host.symbols.arrays[array].ty, descending }).collect(),
             comparison: sort.precedes.clone(),
         },
         columns: arrays.iter().map(column).collect(),
@@ -73,7 +78,8 @@ pub fn plan(host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>], r
     };
 
     let run = || {
-        // The last pass takes the results' memory from the pool, and hands it over.
+        // The results are freed, so that the sort can take that memory from the pool. Its last buffers then become the
+        // results.
         wanted.iter().for_each(|&(_, result)| host.push(Step::Free(host.buffer(result))));
         let is_short = if sort.limit.is_some() && sort.precedes.is_none() { top::pays(&job) } else { Expr::Int(0) };
         host.either(is_short, || top::sort(&job), || job.sort_all(radix));
@@ -107,7 +113,7 @@ impl Job<'_, '_> {
     }
 
     /// The keys come first among the columns, the most significant first.
-    pub fn keys(&self) -> &[Column] {
+    pub fn keys(&self) -> &[SortColumn] {
         &self.columns[..self.order.keys.len()]
     }
 
@@ -125,8 +131,8 @@ impl Job<'_, '_> {
     }
 
     /// A column that the sort makes for itself.
-    fn own_column(&self, purpose: &str, ty: Scalar, is_wanted: bool) -> Column {
-        Column { ty, source: self.buffer(purpose, ty), result: self.buffer(purpose, ty), is_wanted }
+    fn own_column(&self, purpose: &str, ty: Scalar, is_wanted: bool) -> SortColumn {
+        SortColumn { ty, source: self.buffer(purpose, ty), result: self.buffer(purpose, ty), is_wanted }
     }
 
     fn sources(&self) -> Vec<BufferId> {

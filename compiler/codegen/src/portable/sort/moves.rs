@@ -1,4 +1,4 @@
-//! How a sort's blocks move rows, on both targets.
+//! Helpers with which the sorts copy and gather rows, on both targets.
 
 use gc_ir::Scalar;
 use gc_plan::{BufferId, Expr};

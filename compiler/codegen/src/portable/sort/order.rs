@@ -1,7 +1,7 @@
-//! What it means for one row to come before another.
+//! The order of rows in a sort, as normalised keys.
 //!
-//! A row's keys are encoded as unsigned words, and rows are in order when their words are. Encoding loses the sign of a
-//! zero and the payload of a NaN, so the sorts move the keys as they are and encode them when they look at them.
+//! A row's keys are encoded as unsigned words that compare as the rows do. Encoding loses the sign of a zero and the
+//! payload of a NaN, so the sorts move the original keys and encode them each time that they compare them.
 
 use gc_ir::{Function, Scalar};
 
@@ -9,16 +9,16 @@ use super::radix::DIGIT_BITS;
 use crate::builder::{Code, Leaves, Value};
 use crate::frame::Frame;
 
-/// The most significant key first.
+/// A sort's keys, the most significant first.
 #[derive(Clone)]
 pub struct Order {
-    pub keys: Vec<Key>,
+    pub keys: Vec<KeyFormat>,
     /// A [`gc_ir::Sort::precedes`]. With one, the words are the keys as they are.
     pub comparison: Option<Function>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Key {
+pub struct KeyFormat {
     pub ty: Scalar,
     pub descending: bool,
 }
@@ -31,9 +31,9 @@ impl Order {
     }
 
     /// The keys of each word.
-    fn words(&self) -> Vec<&[Key]> {
+    fn words(&self) -> Vec<&[KeyFormat]> {
         let mut used = self.keys[0].ty.bits();
-        let shares_word = |_: &Key, next: &Key| {
+        let shares_word = |_: &KeyFormat, next: &KeyFormat| {
             let fits = used + next.ty.bits() <= 64;
             used = next.ty.bits() + if fits { used } else { 0 };
             fits
@@ -54,7 +54,7 @@ impl Order {
             return row[..self.keys.len()].to_vec();
         }
         let mut values = row.iter();
-        let word = |keys: &[Key]| {
+        let word = |keys: &[KeyFormat]| {
             let parts = keys.iter().zip(&mut values).map(|(key, &value)| key.encode(value));
             let append = |word: Value<'a>, part: Value<'a>| (word << part.ty.bits()) | part.cast(word.ty);
             parts
@@ -75,15 +75,15 @@ impl Order {
     }
 }
 
-fn bits(keys: &[Key]) -> u32 {
+fn bits(keys: &[KeyFormat]) -> u32 {
     keys.iter().map(|key| key.ty.bits()).sum()
 }
 
-fn word_type(keys: &[Key]) -> Scalar {
+fn word_type(keys: &[KeyFormat]) -> Scalar {
     if bits(keys) <= 32 { Scalar::U32 } else { Scalar::U64 }
 }
 
-impl Key {
+impl KeyFormat {
     /// An unsigned integer of the same width. The first key of the type gives 0 and the last all ones.
     fn encode(self, value: Value) -> Value {
         let (bits, sign) = (value.bits(), self.sign());

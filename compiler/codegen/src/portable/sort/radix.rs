@@ -1,8 +1,8 @@
 //! The passes of a radix sort, from the least significant digit to the most.
 //!
-//! A first kernel workspace which digits differ between rows. The passes of the others end at once, so small numbers in a wide
-//! type are cheap. The host never waits to learn this: each pass works out for itself which buffers it reads and writes,
-//! such that the first reads the sources and the last writes the results.
+//! A first kernel finds which digits differ between rows. The passes of the other digits return at once, so small
+//! numbers in a wide type are cheap to sort. The host never waits to learn which those are: each pass works out for
+//! itself which buffers it reads and writes, such that the first reads the sources and the last writes the results.
 
 use gc_ir::Scalar;
 use gc_plan::{BufferId, Expr, Step};
@@ -16,7 +16,8 @@ use crate::host::Arithmetic;
 
 pub const DIGIT_BITS: u32 = 8;
 pub const DIGITS: usize = 1 << DIGIT_BITS;
-/// Words at the start of the workspace. The first has a bit for each pass that is needed, and the others keep it a line.
+/// The words before the target's part of the workspace. The first has a bit for each pass that is needed, and the rest
+/// pad it to a cache line.
 const HEADER: usize = 16;
 
 pub struct Radix<'j, 'a, 'h> {
@@ -41,8 +42,8 @@ pub fn digit<'a>(word: Value<'a>, pass: Value<'a>) -> Value<'a> {
 }
 
 impl<'j, 'a, 'h> Radix<'j, 'a, 'h> {
-    /// `survey` launches a kernel that calls `record_differences`, and `pass` those of the pass whose number it is given.
-    /// They share `workspace` words of 64 bits, which start as zeros.
+    /// `survey` launches a kernel that calls `record_differences`, and `pass` those of the pass whose number it is
+    /// given. They share `workspace` words of 64 bits, which start as zeros.
     pub fn sort(job: &'j Job<'a, 'h>, workspace: Expr, survey: impl FnOnce(&Self), pass: impl FnOnce(&Self, &Expr)) {
         let (host, passes) = (job.host, job.order.passes().expect("the keys fit one word"));
         let spare = if passes > 1 { job.buffers("between passes") } else { job.results() };
@@ -69,7 +70,7 @@ impl<'j, 'a, 'h> Radix<'j, 'a, 'h> {
         frame.buffer(self.workspace, Space::Global).at(HEADER)
     }
 
-    /// The keys as they came.
+    /// The unsorted keys.
     pub fn keys(&self, frame: &Frame<'a, '_>) -> Columns<'a> {
         frame.reading(&self.job.key_sources(), &self.job.len)
     }
@@ -79,7 +80,7 @@ impl<'j, 'a, 'h> Radix<'j, 'a, 'h> {
         super::merge::words_of(&self.job.order, row)[0]
     }
 
-    /// Notes that the words of some two rows differ in these bits.
+    /// Records that the words of some two rows differ in these bits, so that the passes of those digits run.
     pub fn record_differences(&self, frame: &Frame<'a, '_>, bits: Value<'a>) {
         let needed = |pass: usize| digit(bits, frame.u32(pass as u32)).ne(0).cast(Scalar::U64) << pass;
         let mask = (0..self.passes).fold(frame.constant(Scalar::U64, 0), |mask, pass| mask | needed(pass));
@@ -89,7 +90,7 @@ impl<'j, 'a, 'h> Radix<'j, 'a, 'h> {
     /// Runs `body` if the pass is needed. All threads of the launch agree on that.
     pub fn if_needed(&self, frame: &Frame<'a, '_>, number: &Expr, body: impl FnOnce(&RadixPass<'a>)) {
         let (job, number) = (self.job, frame.argument(number).cast(Scalar::U32));
-        // Strategy that are all equal must still reach the results.
+        // At least one pass runs, because rows that are all equal must still be copied to the results.
         let needed = frame.buffer(self.workspace, Space::Global).load().cast(Scalar::U32).max(1);
         let remaining = needed >> number;
         frame.when((remaining & 1).ne(0), || {

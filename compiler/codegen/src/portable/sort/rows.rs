@@ -1,9 +1,9 @@
-//! Sorting row numbers in place of the rows, which are gathered once at the end.
+//! An indirect sort, for wide rows: it sorts the keys with row numbers, and gathers the other columns once at the end.
 
 use gc_ir::Scalar;
 use gc_plan::BufferId;
 
-use super::{Column, Job};
+use super::{Job, SortColumn};
 use crate::builder::Space;
 
 pub const NUMBER: Scalar = Scalar::I64;
@@ -21,8 +21,8 @@ pub fn sort_numbers(job: &Job, sort: impl FnOnce(&Job)) {
     host.free([numbers.result]);
 }
 
-/// The results of the wanted ones among `columns` become the rows with these numbers.
-pub fn gather(job: &Job, columns: &[Column], numbers: BufferId) {
+/// Gathers the rows with these `numbers` into the results of the wanted `columns`.
+pub fn gather(job: &Job, columns: &[SortColumn], numbers: BufferId) {
     let wanted: Vec<_> = columns.iter().filter(|column| column.is_wanted).collect();
     for columns in wanted.chunks(MOST_GATHERED) {
         let (sources, results): (Vec<_>, Vec<_>) = columns.iter().map(|column| (column.source, column.result)).unzip();

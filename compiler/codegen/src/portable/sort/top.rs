@@ -1,26 +1,27 @@
-//! The first `limit` rows, from one read of the keys, whatever their values.
+//! Top-k: finds the first `limit` rows with one read of the keys, whatever their values.
 //!
-//! After Gaihre and others' Dr. Top-k (2021). The rows are cut into chunks, and each chunk's first row stands for it. The
-//! first `limit` rows all lie in the first `limit` chunks, or in the few rows that fill no chunk. So two short sorts
-//! are enough, one of the chunks and one of those rows. Both sort words, and break ties by a last one: the row's number.
+//! After Gaihre and others' Dr. Top-k (2021). The rows are cut into chunks, and each chunk is represented by its least
+//! row. The least `limit` rows all lie in the least `limit` chunks, or in the few rows at the end that fill no chunk.
+//! So two short sorts are enough: one of the chunks, and one of those candidate rows. Both sort encoded keys, and break
+//! ties by the row's number.
 
 use gc_ir::Scalar;
 use gc_plan::Expr;
 
 use super::merge::words_of;
 use super::rows::NUMBER;
-use super::{Job, Key, Order, merge, rows};
+use super::{Job, KeyFormat, Order, merge, rows};
 use crate::builder::{Leaves, Space, Value};
 use crate::host::Arithmetic;
 use crate::primitives::warp::Shuffle;
 
-/// On a GPU, so many lanes share a chunk, and each loads so many neighbours at once.
+/// On a GPU, this many lanes share a chunk, and each loads `VECTOR` consecutive rows at once.
 const LANES: usize = 4;
 const VECTOR: usize = 4;
 /// Chunks have a power of two of rows.
 const LEAST_CHUNK: i64 = (LANES * VECTOR) as i64;
 const MOST_CHUNK: i64 = 1024;
-/// Sorting everything is faster than sorting a larger part than this by comparisons.
+/// If the candidates are more than one row in this many, sorting all rows is faster than sorting them by comparisons.
 const LARGEST_PART: i64 = 16;
 
 pub fn pays(job: &Job) -> Expr {
@@ -37,7 +38,7 @@ pub fn sort(job: &Job) {
 
     let (types, len) = ([job.order.word_types(), vec![NUMBER]].concat(), host.variable(job.len.clone().over(chunk)));
     let entries = Job {
-        order: Order { keys: types.iter().map(|&ty| Key { ty, descending: false }).collect(), comparison: None },
+        order: Order { keys: types.iter().map(|&ty| KeyFormat { ty, descending: false }).collect(), comparison: None },
         columns: types.iter().map(|&ty| job.own_column("candidates", ty, true)).collect(),
         len: len.into(),
         ..job.clone()
@@ -66,7 +67,7 @@ pub fn sort(job: &Job) {
     host.free([entries.sources(), entries.results()].concat());
 }
 
-/// Each entry becomes the first words of its chunk, and the number of the row that starts the chunk.
+/// Sets each entry to the least encoded keys of its chunk, and the number of the row that starts the chunk.
 fn find_first_of_chunks<'a>(job: &Job<'a, '_>, chunk: &Expr, entries: &Job) {
     let (order, is_gpu) = (&job.order, job.host.code.is_gpu);
     let (lanes, vector, per_block) =

@@ -6,7 +6,7 @@ use super::{CURSORS, GROUP, Partition};
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::{BlockShape, Frame};
 use crate::host::{Arithmetic, Host};
-use crate::portable::scatter::Scatter;
+use crate::portable::scatter::ScatterState;
 
 const THREADS: u32 = 512;
 /// The lanes that share a segment. They are few, since skewed positions leave most segments short.
@@ -24,7 +24,7 @@ pub fn launch<'a>(host: &Host<'a>, name: &str, partition: &Partition<'a, '_>) {
         frame.when(parts.gt(0), || {
             let (sent, tiles) = (partition.sent, frame.argument(&partition.tiles));
             let len = frame.i64(sent.layout.slots as i64);
-            let scatter = Scatter::into_part(frame, sent.destination, Some(sent.layout), bucket * len, len);
+            let scatter = ScatterState::into_part(frame, sent.destination, Some(sent.layout), bucket * len, len);
             // The parts interleave, which balances sorted positions, and start with the tiles that L2 may still hold.
             let (first, step) = ((frame.thread() / TEAM).cast(Scalar::I64) * parts + part, parts * (THREADS / TEAM));
             let segment_of = |turn: Value<'a>| {
@@ -69,7 +69,7 @@ fn share_of_block<'a>(frame: &Frame<'a, '_>, partition: &Partition<'a, '_>) -> L
 fn send_segment<'a>(
     frame: &Frame<'a, '_>,
     partition: &Partition<'a, '_>,
-    scatter: &Scatter<'a>,
+    scatter: &ScatterState<'a>,
     tile: Value<'a>,
     segment: Value<'a>,
 ) {

@@ -1,10 +1,10 @@
 //! A scatter by radix partitioning, for many elements and a result too large for shared memory. The result is cut into
 //! buckets that do fit.
 //!
-//! The kernel sorts each tile by bucket, and writes the low bits of the positions, and the values that are not constant,
-//! to the tile's own part of a buffer. So no tile waits for another, and no bucket can overflow. `gather` then combines
-//! each bucket in shared memory. The buffer is at most twice the size of what the kernel loads, so elements that take no
-//! memory of their own are never stored.
+//! The kernel sorts each tile by bucket, and writes the low bits of the positions, and the values that are not
+//! constant, to the tile's own part of a buffer. So no tile waits for another, and no bucket can overflow. `gather`
+//! then combines each bucket in shared memory. The buffer is at most twice the size of what the kernel loads, so
+//! elements that take no memory of their own are never stored.
 
 mod gather;
 

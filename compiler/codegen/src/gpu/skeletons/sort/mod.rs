@@ -30,7 +30,7 @@ pub fn sort(job: &Job, arch: u32) {
     );
 }
 
-/// Thread `d` has the count of digit `d`, and gets the sum of the lower digits' counts. Every thread must arrive.
+/// Thread `d` has the count of digit `d`, and gets the sum of the lower digits' counts. All threads must call it.
 fn sum_of_lower_digits<'a>(frame: &Frame<'a, '_>, count: Value<'a>) -> Value<'a> {
     let (sum, totals) = (Monoid::leafwise(&[(Scalar::U32, Binary::Add)]), frame.shared(Scalar::U32, DIGITS / LANES));
     let has_digit = frame.thread().lt(DIGITS);

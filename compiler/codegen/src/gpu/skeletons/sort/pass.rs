@@ -32,7 +32,8 @@ pub struct PassShape {
 }
 
 impl PassShape {
-    /// The longer the tile, the longer the runs that it writes. Shared memory bounds it, and registers if ranks are held.
+    /// The longer the tile, the longer the runs that it writes. Shared memory bounds it, and registers if ranks are
+    /// held.
     pub fn of(job: &Job, arch: u32) -> Self {
         let widest = job.columns.iter().map(|column| column.ty).max_by_key(|ty| ty.bytes()).expect("there are keys");
         let staged = if arch >= 80 { 152 } else { 64 } / widest.bytes().max(4);
@@ -159,7 +160,7 @@ impl<'a> PassTile<'_, 'a, '_> {
         frame.when((first + tile).le(frame.argument(&self.job.len)), || {
             let per_line = LINE_BYTES / column.ty.bytes();
             let items = (frame.thread() * per_line, frame.u32(tile as u32));
-            frame.for_short_range(items, THREADS * per_line, |item| column.at(first).at(item).prefetch(Cache::Second));
+            frame.for_short_range(items, THREADS * per_line, |item| column.at(first).at(item).prefetch(Cache::L2));
         });
     }
 

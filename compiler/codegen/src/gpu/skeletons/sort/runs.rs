@@ -1,8 +1,8 @@
 //! Writes a sorted tile to global memory, one digit's run at a time, so that no warp-wide store straddles two cache
 //! lines.
 //!
-//! The warps get equal shares of the work, in which starting a run counts as much as some items do. Shares of equal length
-//! would leave all the short runs of skewed keys to one warp.
+//! The warps get equal shares of the work, in which starting a run counts as much as some items do. Shares of equal
+//! length would leave all the short runs of skewed keys to one warp.
 
 use gc_ir::Scalar;
 

@@ -137,7 +137,7 @@ impl<'a> Slice<'a, '_> {
         })
     }
 
-    /// The fold of the partial totals of the rows from `from` to `to`. All lanes must arrive.
+    /// The fold of the partial totals of the rows from `from` to `to`. All lanes must call it.
     fn rest(&self, from: Value<'a>, to: Value<'a>) -> Leaves<'a> {
         let (frame, total) = (self.frame, &self.product.ragged.total);
         let (starts, partials) =

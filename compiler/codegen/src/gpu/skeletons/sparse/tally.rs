@@ -6,7 +6,7 @@ use gc_ir::{Monoid, Scalar};
 use crate::builder::{Leaves, Value};
 use crate::element::reduce::Columns;
 use crate::frame::Frame;
-use crate::portable::atomics::{Atomicity, holding, pack_word, swap, unpack_word, update};
+use crate::portable::atomics::{Atomicity, pack_word, swap, unpack_word, update, with_lock};
 
 pub struct Tally<'a, 'm> {
     monoid: &'m Monoid,
@@ -46,7 +46,7 @@ impl<'a, 'm> Tally<'a, 'm> {
                     self.stored(frame, frame.combine(self.monoid, &self.leaves(vec![old]), value))[0]
                 });
             }
-            Atomicity::Lock => holding(frame, columns[value.len()], |open| {
+            Atomicity::Lock => with_lock(frame, columns[value.len()], |open| {
                 let leaves = Columns(columns[..value.len()].to_vec());
                 leaves.store(&frame.combine(self.monoid, &leaves.load(), value));
                 open

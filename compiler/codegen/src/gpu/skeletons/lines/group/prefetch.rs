@@ -17,7 +17,7 @@ impl<'a> Group<'a, '_> {
     pub(super) fn prefetch_ahead(&self, item: &Item<'a>, inner: &Inner, first: Value<'a>) {
         for load in inner.body.statements.iter().filter_map(ContiguousLoad::of) {
             let source = self.frame.source(load.array);
-            source.word(item.get(load.start) + first + AHEAD_BYTES / source.words.ty.bytes()).prefetch(Cache::First);
+            source.word(item.get(load.start) + first + AHEAD_BYTES / source.words.ty.bytes()).prefetch(Cache::L1);
         }
     }
 
@@ -36,7 +36,7 @@ impl<'a> Group<'a, '_> {
                 let [line, most] =
                     [LINE_BYTES, NEXT_ROWS_BYTES / rows.len()].map(|bytes| bytes / source.words.ty.bytes());
                 frame.for_short_range((lane * line, extent.min(most)), lanes * line, |offset| {
-                    source.word(start + offset).prefetch(Cache::Second)
+                    source.word(start + offset).prefetch(Cache::L2)
                 });
             }
         });
