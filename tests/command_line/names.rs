@@ -43,6 +43,30 @@ fn they_break_no_explanation() {
     }
 }
 
+const QUOTED: &str = r#"Graph(
+    inputs: { "p": "{`../up`: i64, `a.b`: i64, a: {b: i64}, `\"\n\u{1b}*/ é``\\`: i64, ``: i64}[h, w]" },
+    nodes: { "q": Map(over: "p", f: "|r| r + r"), "sums": Fold(over: "q", f: "+", axis: 0) },
+    outputs: ["q", "sums.`../up`", "sums.``"],
+)"#;
+
+#[test]
+fn names_in_backticks_stay_in_their_folder_and_can_be_pasted() {
+    let sandbox = Sandbox::built(QUOTED);
+    assert!(std::fs::read(sandbox.path("build/graph/graph.ptx")).unwrap().is_ascii());
+    let declared = QUOTED.lines().nth(1).unwrap().split_once(": \"").unwrap().1.trim_end_matches("\" },");
+    sandbox.run("gc-run build/graph").fails(1, &[declared]);
+
+    let row = |by: i64| json!({"../up": by, "a.b": 2 * by, "a": {"b": 3 * by}, "\"\n\x1b*/ é`\\": 4 * by, "": 5 * by});
+    sandbox.write("p.json", json!([[row(1)]]).to_string());
+    assert!(!sandbox.run("gc-run build/graph p=p.json -o out").succeeds().stdout.contains('\x1b'));
+    let fields = ["%", "%22%0A%1B%2A%2F é`%5C", "%2E%2E%2Fup", "a%2Eb", "a.b"].map(|field| format!("q.{field}.npy"));
+    let files: Vec<_> = sandbox.files("out").into_keys().map(|file| file.into_string().unwrap()).collect();
+    assert_eq!((&files[..2], &files[2..]), (&["%.npy", "%2E%2E%2Fup.npy"].map(String::from)[..], &fields[..]));
+
+    sandbox.write("echo.ron", format!(r#"Graph(inputs: {{ "q": "{declared}" }}, nodes: {{}}, outputs: ["q"])"#));
+    assert_eq!(sandbox.run("gc run echo.ron --inputs out --json --device interpreter").json()["q"], json!([[row(2)]]));
+}
+
 #[test]
 fn strings_come_back_from_every_table_format() {
     let sandbox = Sandbox::built(r#"Graph(inputs: { "t": "{名: str, node: i32}[m]" }, nodes: {}, outputs: ["t"])"#);

@@ -172,16 +172,17 @@ fn a_run_that_ends_early_leaves_no_part_of_an_output() {
 
 #[test]
 fn only_row_groups_without_a_kept_row_are_skipped() {
-    let columns = r#""t": "{x: i32, y: i64?, price: decimal(2), f: f64, s: str, d: date, e: date?, u: u8}[n]",
+    let columns = r#""t": "{x: i32, y: i64?, price: decimal(2), f: f64, s: str, d: date, e: date?, u: u8, at: timestamp?}[n]",
         "k": "i32 = 25", "limits": "i32[m] = [10, 30]""#;
     let sandbox = graph(columns, "", r#""t""#);
     for group in 0..4 {
         let row = |i: i32| {
             let (x, y) = (10 * group + i, if i == 3 { String::new() } else { (10 * group + i).to_string() });
             let (f, d) = (if i == 5 { f64::NAN } else { x.into() }, format!("{}-06-01", 2000 + group));
-            format!("{x},{y},{x}.50,{f},s{x:02},{d},{},{x}\n", if i == 4 { "" } else { &d })
+            let at = if i == 6 { String::new() } else { format!("{}-12-31 {i:02}:30:00", 1968 + group) };
+            format!("{x},{y},{x}.50,{f},s{x:02},{d},{},{x},{at}\n", if i == 4 { "" } else { &d })
         };
-        sandbox.write("part.csv", format!("x,y,price,f,s,d,e,u\n{}", (0..10).map(row).collect::<String>()));
+        sandbox.write("part.csv", format!("x,y,price,f,s,d,e,u,at\n{}", (0..10).map(row).collect::<String>()));
         sandbox.run(&format!("gc run graph.ron --device interpreter t=part.csv --save t=t/{group}.parquet")).succeeds();
     }
     let skipped = [
@@ -223,6 +224,11 @@ fn only_row_groups_without_a_kept_row_are_skipped() {
         ("year(r.d) == 2002", 3),
         ("year(r.e) == 2002", 3),
         ("month(r.d) == 6", 0),
+        ("r.at < timestamp('1970-01-01')", 2),
+        ("date(r.at) == date(1944 + k, 12, 31)", 3),
+        ("date_trunc('month', r.at) == timestamp('1969-12-01')", 3),
+        ("year(r.at) > 1970 && timestamp(r.d) > timestamp('2000-06-01')", 3),
+        ("hour(r.at) == 20", 0),
     ];
     for (keep, groups) in skipped {
         let nodes = format!(r#""kept": Filter(over: "t", keep: "|r| {keep}"), "xs": Value("kept.x")"#);

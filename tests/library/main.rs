@@ -113,3 +113,25 @@ fn a_build_script_is_told_what_is_wrong() {
     let plan = std::fs::read_to_string(folder.path().join("plan.ron")).unwrap();
     assert_eq!(Program::from_files(&plan, b"other", b"", DeviceChoice::Auto).unwrap_err().kind(), ErrorKind::Artifact);
 }
+
+#[test]
+fn timestamps_are_microseconds_and_paths_take_any_name() {
+    let graph = r#"Graph(
+        inputs: { "t": "{`Sold at`: timestamp?, `a.b`: i32, a: {b: i32}}[n]" },
+        nodes: { "u": Map(over: "t", f: "|r| {..r, `Due.at`: add_months(r.`Sold at`, r.`a.b` - r.a.b)}") },
+        outputs: ["u", "u.`Due.at`"],
+    )"#;
+    let inputs = |time: i64| {
+        let times = Array::from(vec![Some(time), None]);
+        [("t.Sold at", times), ("t.a.b", vec![3, 0].into()), ("t.`a`.b", vec![2, 0].into())]
+    };
+    for program in programs(graph) {
+        let outputs = program.call(inputs(-1)).unwrap();
+        for path in ["Due.at", "u.Due.at", "u.`Due.at`"] {
+            let due = outputs.get(path).unwrap().to_vec::<Option<i64>>().unwrap();
+            assert_eq!(due, [Some(31 * 86_400_000_000 - 1), None]);
+        }
+        let error = program.call(inputs(1_700_000_000_000_000_000)).unwrap_err();
+        assert!(error.to_string().contains("as microseconds since 1970 is outside the years"), "{error}");
+    }
+}

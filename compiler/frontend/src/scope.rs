@@ -55,7 +55,6 @@ pub enum Callee {
     Builtin(Builtin),
     Len,
     Dim,
-    Date,
     IsNull,
 }
 
@@ -158,7 +157,6 @@ impl Namespace {
             (_, "len") => Ok(Callee::Len),
             _ if let Ok(builtin) = text.parse() => Ok(Callee::Builtin(builtin)),
             (_, "dim") => Ok(Callee::Dim),
-            (_, "date") => Ok(Callee::Date),
             (_, "is_null") => Ok(Callee::IsNull),
             (Some(other), _) => Err(invalid!(*span, "`{text}` is {}, not a function", other.noun())),
             _ if visibility == Visibility::Nothing => {
@@ -170,7 +168,7 @@ impl Namespace {
             }
             _ => {
                 let functions = self.names(|meaning| matches!(meaning, Meaning::Function(_)));
-                let builtins = Builtin::VARIANTS.iter().copied().chain(["dim", "date", "is_null"]);
+                let builtins = Builtin::VARIANTS.iter().copied().chain(["dim", "is_null"]);
                 Err(invalid!(*span, "unknown function `{text}`").suggest(text, functions.chain(builtins)))
             }
         }

@@ -26,8 +26,10 @@ pub enum Fault {
     SumOverflow(gc_plan::Scalar),
     #[error("{value} does not fit `{to}`")]
     Misfit { value: String, to: String },
-    #[error("a date is outside the years 1 to 9999")]
-    DateOverflow,
+    #[error("a {0} is out of range: the years are 1 to 9999")]
+    TimeOverflow(gc_plan::Element),
+    #[error("date({year}, {month}, {day}) is no day of the years 1 to 9999")]
+    NoSuchDate { year: i128, month: i128, day: i128 },
     #[error("the extent {0} is negative")]
     NegativeExtent(i128),
     #[error("the count {0} is negative")]

@@ -21,6 +21,7 @@ mod operations;
 mod scalar;
 mod sparse;
 mod text;
+mod time;
 
 use std::cell::Cell;
 

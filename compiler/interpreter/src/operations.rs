@@ -3,11 +3,10 @@
 use std::cmp::Ordering;
 
 use gc_frontend::checked::{BinaryOp, Builtin, Scalar, UnaryOp};
-use gc_plan::date;
 
 use crate::item::{Item, Unordered};
 use crate::number::Number;
-use crate::{Fault, text};
+use crate::{Fault, text, time};
 
 pub fn unary(op: UnaryOp, a: &Item) -> Item {
     if let Item::Decimal(a) = a {
@@ -34,20 +33,9 @@ pub fn binary(op: BinaryOp, a: &Item, b: &Item) -> Result<Item, Fault> {
         (BinaryOp::Gt, ..) => holds(Ordering::is_gt),
         (BinaryOp::Ge, ..) => holds(Ordering::is_ge),
         (_, Item::Decimal(a), Item::Decimal(b)) => a.arithmetic(op, *b)?,
-        (BinaryOp::Sub, Item::Date(a), Item::Date(b)) => integer(a - b),
-        (BinaryOp::Sub, Item::Date(day), days) => later(*day, -days.int())?,
-        (BinaryOp::Add, Item::Date(day), days) | (BinaryOp::Add, days, Item::Date(day)) => later(*day, days.int())?,
+        (_, Item::Date(_) | Item::Timestamp(_), _) => time::arithmetic(op, a, b)?,
         _ => a.zip(b, &|a, b| if a.ty.is_float() { Ok(float_arithmetic(op, a, b)) } else { arithmetic(op, a, b) })?,
     })
-}
-
-fn integer(value: impl Into<i128>) -> Item {
-    Number::wrapped(Scalar::I64, value.into()).into()
-}
-
-fn later(day: i32, days: i128) -> Result<Item, Fault> {
-    let day = i32::try_from(i128::from(day) + days).ok().filter(|day| date::RANGE.contains(day));
-    day.map(Item::Date).ok_or(Fault::DateOverflow)
 }
 
 fn float_arithmetic(op: BinaryOp, a: Number, b: Number) -> Number {
@@ -97,12 +85,10 @@ pub fn builtin(f: Builtin, arguments: &[Item]) -> Result<Item, Fault> {
         (Builtin::Like, Item::Str(a)) => text::like(a, arguments[1].text()).into(),
         (Builtin::Len, Item::Str(a)) => Item::index(a.characters()),
         (Builtin::Substring, Item::Str(a)) => Item::Str(a.substring(number(1).int(), number(2).int())),
-        (Builtin::Year, Item::Date(day)) => integer(date::parts(*day).0),
-        (Builtin::Month, Item::Date(day)) => integer(date::parts(*day).1),
-        (Builtin::Day, Item::Date(day)) => integer(date::parts(*day).2),
         (Builtin::Min, _) => item(0).min(item(1)),
         (Builtin::Max, _) => item(0).max(item(1)),
         (Builtin::Clamp, _) => item(0).max(item(1)).min(item(2)),
+        (Builtin::Date, _) | (_, Item::Date(_) | Item::Timestamp(_)) => time::builtin(f, arguments)?,
         (Builtin::IsNan, _) => number(0).float().is_nan().into(),
         (Builtin::IsInf, _) => number(0).float().is_infinite().into(),
         (Builtin::ToBits, _) => retyped(if number(0).ty == Scalar::F32 { Scalar::U32 } else { Scalar::U64 }),

@@ -5,7 +5,9 @@
 
 use std::collections::HashSet;
 
-use gc_frontend::checked::{Along, BinaryOp, Closure, Element, Expr, ExprKind, NodeId, NodeKind, Piece, Value};
+use gc_frontend::checked::{
+    Along, BinaryOp, Builtin, Closure, Element, Expr, ExprKind, NodeId, NodeKind, Piece, Value,
+};
 use gc_frontend::regions::{RegionId, Regions};
 
 use crate::{Refusal, Result, Splitter};
@@ -62,14 +64,14 @@ impl Splitter<'_> {
 }
 
 fn code_may_fail(code: &Expr, failing: &[bool]) -> bool {
-    let is_checked = |expr: &Expr| matches!(expr.ty, Element::Decimal(_) | Element::Date);
+    let is_checked = |expr: &Expr| matches!(expr.ty, Element::Decimal(_) | Element::Date | Element::Timestamp);
     code.all().any(|expr| match &expr.kind {
         ExprKind::Index(..) | ExprKind::While(..) => true,
         ExprKind::Call(function, _) => failing[function.index()],
         ExprKind::Binary(BinaryOp::Div | BinaryOp::Rem, _, by) => divisor_may_be_zero(by),
-        ExprKind::Builtin(gc_frontend::checked::Builtin::DivFloor | gc_frontend::checked::Builtin::ModFloor, both) => {
-            divisor_may_be_zero(&both[1])
-        }
+        ExprKind::Builtin(Builtin::DivFloor | Builtin::ModFloor, both) => divisor_may_be_zero(&both[1]),
+        ExprKind::Builtin(Builtin::AddMonths, _) => true,
+        ExprKind::Builtin(Builtin::Date, parts) => parts.len() > 1,
         ExprKind::Binary(..) => is_checked(expr),
         ExprKind::Cast(from) => is_checked(expr) || is_checked(from),
         _ => false,

@@ -187,7 +187,8 @@ impl Evaluation<'_> {
 /// Whether an expression of one operand never falls as that rises.
 fn keeps_order(expr: &Expr) -> bool {
     match (&expr.kind, &expr.ty) {
-        (ExprKind::Field(..) | ExprKind::Optional(_) | ExprKind::Builtin(Builtin::Year, _), _) => true,
+        (ExprKind::Field(..) | ExprKind::Optional(_), _) => true,
+        (ExprKind::Builtin(Builtin::Year | Builtin::Date | Builtin::Timestamp | Builtin::DateTrunc(_), _), _) => true,
         // A null is false here, which may be below the least.
         (ExprKind::Required(_), ty) => *ty != BOOL,
         (ExprKind::Cast(_), Element::Decimal(_)) => true,

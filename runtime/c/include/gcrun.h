@@ -17,8 +17,9 @@ typedef struct gcrun_outputs gcrun_outputs;
 typedef struct gcrun_error gcrun_error;
 
 /* An input, or one of its fields if the name is a path such as "points.x". Exactly one of `tensor` and `json` is set.
- * A tensor has the declared type of number, with int32 days since 1970 for a date. It may have any strides and be on
- * any device, and is never written. `json` is any value, as the command line takes it. */
+ * A tensor has the declared type of number, with int32 days since 1970 for a date and int64 microseconds for a
+ * timestamp. It may have any strides and be on any device, and is never written. `json` is any value, as the command
+ * line takes it. */
 typedef struct {
     const char *name;
     const DLTensor *tensor;

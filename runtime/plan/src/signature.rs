@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, Element, Extent, Value, decimal};
+use crate::{Column, Element, Extent, Scalar, Value, date, decimal, name, timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
@@ -40,6 +40,8 @@ pub enum BindError {
     Element { input: String, declared: String },
     #[error("input `{input}` holds {value}, which has more than the {digits} digits that its type allows")]
     Digits { input: String, value: String, digits: u8 },
+    #[error("input `{input}` holds {value}, which as {unit} since 1970 is outside the years 1 to 9999")]
+    Time { input: String, value: i64, unit: &'static str },
     #[error("input `{input}` is `{declared}`, but its value has shape {shape:?}")]
     Shape { input: String, declared: String, shape: Vec<usize> },
     #[error("input `{input}` is `{declared}`, but its value has shape {shape:?}, which makes `{size}` {value}")]
@@ -59,6 +61,7 @@ impl BindError {
             Self::Disagreement { input, .. } => vec![input],
             Self::Element { input, .. }
             | Self::Digits { input, .. }
+            | Self::Time { input, .. }
             | Self::Shape { input, .. }
             | Self::Size { input, .. } => vec![input],
         }
@@ -101,7 +104,8 @@ impl Signature {
     pub fn check_value(&self, input: &Input, value: &Value<impl Borrow<Column>>) -> Result<(), BindError> {
         self.check_rank(input, &value.shape)?;
         if !value.holds(&input.element) {
-            return Err(BindError::Element { input: input.name.clone(), declared: self.input_type(input) });
+            let other_type = || BindError::Element { input: input.name.clone(), declared: self.input_type(input) };
+            return Err(input.time_out_of_range(value).unwrap_or_else(other_type));
         }
         input.check_digits(value)
     }
@@ -184,6 +188,23 @@ impl Input {
         self.extents.iter().map(|extent| extent.evaluate(sizes) as usize).collect()
     }
 
+    /// The first date or timestamp that is out of range, as one in another unit usually is.
+    fn time_out_of_range(&self, value: &Value<impl Borrow<Column>>) -> Option<BindError> {
+        self.element.cells().into_iter().find_map(|(cell, leaves)| {
+            let column: &Column = value.columns.get(leaves.end - 1)?.borrow();
+            let (value, unit) = match (cell.required(), column.scalar()) {
+                (Element::Date, Scalar::I32) => {
+                    (i64::from(*column.as_slice::<i32>().iter().find(|days| !date::RANGE.contains(days))?), "days")
+                }
+                (Element::Timestamp, Scalar::I64) => {
+                    (*column.as_slice::<i64>().iter().find(|time| !timestamp::RANGE.contains(time))?, "microseconds")
+                }
+                _ => return None,
+            };
+            Some(BindError::Time { input: self.name.clone(), value, unit })
+        })
+    }
+
     /// Checks that no decimal has more than its declared digits, which compiled code relies on.
     fn check_digits(&self, value: &Value<impl Borrow<Column>>) -> Result<(), BindError> {
         let decimals = self.element.cells().into_iter().filter_map(|(cell, leaves)| match cell.required() {
@@ -234,6 +255,6 @@ impl fmt::Display for Signature {
         write!(f, "outputs:")?;
         self.outputs
             .iter()
-            .try_for_each(|output| write!(f, "\n  {}: {}", crate::name::quoted(&output.name), output.type_name()))
+            .try_for_each(|output| write!(f, "\n  {}: {}", name::quoted(&output.name), output.type_name()))
     }
 }

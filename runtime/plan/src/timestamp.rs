@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use chrono::DateTime;
+
 use crate::date;
 
 pub const SECOND: i64 = 1_000_000;
@@ -20,6 +22,23 @@ pub const fn midnight(days: i32) -> i64 {
 /// The date of a timestamp in [`RANGE`], and the microseconds since its midnight.
 pub fn parts(microseconds: i64) -> (i32, i64) {
     (microseconds.div_euclid(DAY) as i32, microseconds.rem_euclid(DAY))
+}
+
+/// Reads RFC 3339, with a `T` or a space. The offset, the seconds or the whole time of day may be left out, and are then
+/// 0. A leap second or a part of a microsecond is refused.
+pub fn parse(text: &str) -> Option<i64> {
+    let (day, time) = text.split_at_checked("1998-12-01".len())?;
+    let (clock, offset) = time.split_at(time.find(['Z', '+', '-']).unwrap_or(time.len()));
+    let zeros = match clock.len() {
+        0 => "T00:00:00",
+        6 => ":00",
+        _ => "",
+    };
+    let offset = if offset.is_empty() { "Z" } else { offset };
+    let instant = DateTime::parse_from_rfc3339(&format!("{day}{clock}{zeros}{offset}")).ok()?;
+    let nanoseconds = instant.timestamp_subsec_nanos();
+    let is_exact = nanoseconds % 1_000 == 0 && nanoseconds < 1_000_000_000;
+    Some(instant.timestamp_micros()).filter(|microseconds| is_exact && RANGE.contains(microseconds))
 }
 
 /// As RFC 3339 has it: `1998-12-01T08:30:00Z`, or `1998-12-01T08:30:00.250000Z` within a second.

@@ -51,6 +51,11 @@ fn an_input_is_held_to_what_compiled_code_assumes() {
     let day = |days: i32| bind(Element::Date, &[], vec![Column::from_slice(Scalar::I32, &[days])]);
     assert!(day(*date::RANGE.end()).is_ok() && day(date::RANGE.end() + 1).is_err());
 
+    let time = |time: i64| bind(Element::Timestamp, &[], vec![Column::from_slice(Scalar::I64, &[time])]);
+    let (first, last) = timestamp::RANGE.into_inner();
+    assert!(time(first).is_ok() && time(last).is_ok() && time(first - 1).is_err());
+    assert!(time(last + 1).unwrap_err().contains("as microseconds since 1970 is outside the years 1 to 9999"));
+
     let word = |entry| {
         let mut columns = vec![Column::from_bits(Scalar::U32, [0]); 3];
         columns[0] = Column::from_bits(Scalar::U32, [entry]).with_dictionary(Dictionary::from_iter(["a", "b"]));
@@ -82,4 +87,19 @@ fn rows_that_are_cut_join_again() {
     assert_eq!(format!("{:?}", joined.columns[1]), r#"["", "", "e", "e", "", "c", "b", "a", "", ""]"#);
     assert_eq!((joined.columns[0].get(4), joined.columns[1].get(4)), (1, 0));
     assert!(joined.append(&element, &strings([1, 1], &[0], &[0], "")).is_err());
+}
+
+#[test]
+fn timestamps_as_text() {
+    for (written, printed) in [
+        ("0001-01-01", "0001-01-01T00:00:00Z"),
+        ("1969-12-31 23:59:59.5", "1969-12-31T23:59:59.500000Z"),
+        ("2000-03-01T00:30+01:00", "2000-02-29T23:30:00Z"),
+        ("9999-12-31T23:59:59.999999Z", "9999-12-31T23:59:59.999999Z"),
+    ] {
+        assert_eq!(timestamp::parse(written).map(timestamp::text).as_deref(), Some(printed));
+    }
+    for time in ["0", "08", "08:3", "8:30", "24:00", "23:59:60", "08:30:00.0000001", "08:30 PM", "00:00+00:01", "é"] {
+        assert_eq!(timestamp::parse(&format!("0001-01-01 {time}")), None, "{time}");
+    }
 }

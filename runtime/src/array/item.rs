@@ -14,6 +14,7 @@ use crate::Location;
 /// |---|---|
 /// | a [`Number`] | the type of that name |
 /// | `i32` | also a `date`, in days since 1970 |
+/// | `i64` | also a `timestamp`, in microseconds since 1970 |
 /// | `i128` | a `decimal(s)`, times 10^s |
 /// | `String` | `str` |
 /// | `Option<T>` | `T?` |

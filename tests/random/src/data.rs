@@ -103,6 +103,8 @@ fn columns(random: &mut Rng, cell: &Element, len: usize) -> Vec<Column> {
         }
         Element::Scalar(scalar) => vec![column(scalar, &|x| x as u64)],
         Element::Date => vec![column(Scalar::I32, &|x| (x % 100_000) as u64)],
+        // The small numbers fall on both sides of a midnight, and the large ones within two centuries.
+        Element::Timestamp => vec![column(Scalar::I64, &|x| (x % 6_000_000_000_000_000) as u64)],
         Element::Decimal(_) => {
             [0, 1].map(|half| column(Scalar::I64, &|x| decimal::split((x % 10i64.pow(15)).into())[half] as u64)).into()
         }

@@ -78,7 +78,8 @@ pub struct Expr {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExprKind {
-    /// The bits of a scalar, zero-extended: `-1i8` is `0xff`, and `1.0f32` is `0x3f80_0000`. A date's are an `i32`'s.
+    /// The bits of a scalar, zero-extended: `-1i8` is `0xff`, and `1.0f32` is `0x3f80_0000`. A date's or a timestamp's
+    /// are those of its leaf.
     Literal(u64),
     /// The unscaled value.
     Decimal(i128),
@@ -175,9 +176,10 @@ pub enum UnaryOp {
 /// Both operands have one type, except where a variant says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BinaryOp {
-    /// Of numbers, of decimals, or field by field. Or of a date and days, of any integer type.
+    /// Of numbers, of decimals, or field by field. Or of a date and days, or a timestamp and microseconds, of any
+    /// integer type.
     Add,
-    /// As `Add`. Or of two dates, which gives an `i64`.
+    /// As `Add`. Or of two dates or two timestamps, which gives an `i64`.
     Sub,
     /// Of numbers. Either operand may instead be a tuple or record whose leaves all have the other's type.
     /// Or of two decimals of any scales, which add up.
@@ -306,4 +308,60 @@ pub enum Builtin {
     Year,
     Month,
     Day,
+    /// Of a date, as an `i64` from 0 for Monday.
+    Weekday,
+    /// Of a timestamp, as an `i64`, as are `Minute` and `Second`.
+    Hour,
+    Minute,
+    Second,
+    /// A timestamp's date. Or that of a year, a month and a day, each of any integer type, which can fail.
+    Date,
+    /// A date's midnight.
+    Timestamp,
+    /// Takes a date or a timestamp, and a count of any integer type. A day past the month's end becomes its last.
+    AddMonths,
+    /// The start of the unit that a date or a timestamp lies in, in the same type.
+    DateTrunc(TimeUnit),
+}
+
+/// A week starts on a Monday.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum TimeUnit {
+    Year,
+    Quarter,
+    Month,
+    Week,
+    #[default]
+    Day,
+    Hour,
+    Minute,
+    Second,
+    Millisecond,
+}
+
+impl TimeUnit {
+    /// The length of a unit that is whole months.
+    pub fn months(self) -> Option<u32> {
+        match self {
+            Self::Year => Some(12),
+            Self::Quarter => Some(3),
+            Self::Month => Some(1),
+            _ => None,
+        }
+    }
+
+    /// The length of any other unit.
+    pub fn microseconds(self) -> Option<i64> {
+        use gc_plan::timestamp::{DAY, HOUR, MINUTE, SECOND};
+        match self {
+            Self::Year | Self::Quarter | Self::Month => None,
+            Self::Week => Some(7 * DAY),
+            Self::Day => Some(DAY),
+            Self::Hour => Some(HOUR),
+            Self::Minute => Some(MINUTE),
+            Self::Second => Some(SECOND),
+            Self::Millisecond => Some(SECOND / 1_000),
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! The types of the built-ins' arguments and results.
 
 use super::types::{Set, Ty};
-use super::{Operand, Typed, Walk};
+use super::{Operand, Typed, Walk, times};
 use crate::checked::{Builtin, ExprKind as Checked, Scalar};
 use crate::error::{Result, counted, invalid};
 use crate::source::Span;
@@ -21,10 +21,16 @@ enum Rule {
     Integers(Option<Ty>),
     /// From these types and then integers, each of any type, to the last.
     Fixed(Vec<Ty>, Ty),
+    /// From a date or a timestamp, to this one of the two.
+    TimeAs(Ty),
+    /// From a date, or a timestamp's, to an `i64`.
+    DatePart,
+    /// From a date or a timestamp and then integers, each of any type, to the first's type.
+    SameTime,
 }
 
-/// How many arguments a built-in takes, and its rule.
-fn signature(builtin: Builtin) -> (usize, Rule) {
+/// How many arguments a built-in takes, and its rule, when it is `given` so many.
+fn signature(builtin: Builtin, given: usize) -> (usize, Rule) {
     use Builtin::*;
     match builtin {
         Min | Max => (2, Rule::Ordered),
@@ -44,13 +50,30 @@ fn signature(builtin: Builtin) -> (usize, Rule) {
         Like => (2, Rule::Fixed(vec![Ty::Str, Ty::Str], Ty::BOOL)),
         Len => (1, Rule::Fixed(vec![Ty::Str], Ty::I64)),
         Substring => (3, Rule::Fixed(vec![Ty::Str], Ty::Str)),
-        Year | Month | Day => (1, Rule::Fixed(vec![Ty::Date], Ty::I64)),
+        Year | Month | Day | Weekday => (1, Rule::DatePart),
+        Hour | Minute | Second => (1, Rule::Fixed(vec![Ty::Timestamp], Ty::I64)),
+        Date if given > 1 => (3, Rule::Integers(Some(Ty::Date))),
+        Date => (1, Rule::TimeAs(Ty::Date)),
+        Timestamp => (1, Rule::TimeAs(Ty::Timestamp)),
+        AddMonths => (2, Rule::SameTime),
+        // Its unit is written as a first argument, but is no value.
+        DateTrunc(_) => (1, Rule::SameTime),
     }
 }
 
 impl Walk<'_> {
     pub(super) fn builtin(&mut self, span: Span, builtin: Builtin, arguments: &[Expr]) -> Result<Typed> {
-        match signature(builtin).0 {
+        let (builtin, arguments) = match (builtin, arguments) {
+            (Builtin::Date | Builtin::Timestamp, [Expr { kind: ExprKind::Str(text), span: place, .. }]) => {
+                return self.time_literal(span, builtin, text, *place);
+            }
+            (Builtin::DateTrunc(_), _) => {
+                check_arity(span, &format!("`{builtin}`"), 2, arguments)?;
+                (Builtin::DateTrunc(times::unit(&arguments[0])?), &arguments[1..])
+            }
+            other => other,
+        };
+        match signature(builtin, arguments.len()).0 {
             1 => self.builtin_of::<1>(span, builtin, arguments),
             2 => self.builtin_of::<2>(span, builtin, arguments),
             3 => self.builtin_of::<3>(span, builtin, arguments),
@@ -65,11 +88,15 @@ impl Walk<'_> {
         self.unless_null(span, values, |walk, values| walk.apply(span, builtin, arguments, values.into()))
     }
 
-    fn apply(&mut self, span: Span, builtin: Builtin, arguments: &[Expr], values: Vec<Typed>) -> Result<Typed> {
+    fn apply(&mut self, span: Span, builtin: Builtin, arguments: &[Expr], mut values: Vec<Typed>) -> Result<Typed> {
         let what = &format!("`{builtin}`");
+        let rule = signature(builtin, arguments.len()).1;
+        if matches!(rule, Rule::TimeAs(_) | Rule::DatePart | Rule::SameTime) {
+            self.among(what, (&arguments[0], &values[0].ty), Set::TIMES)?;
+        }
         let mut one_type = |set| self.one_type(what, set, arguments, &values);
         let all = |ty: &Ty| vec![ty.clone(); values.len()];
-        let (parameters, result) = match signature(builtin).1 {
+        let (parameters, result) = match rule {
             Rule::Ordered => one_type(None).map(|ty| (all(&ty), ty))?,
             Rule::Same(set) => one_type(Some(set)).map(|ty| (all(&ty), ty))?,
             Rule::Test => (all(&one_type(Some(Set::FLOATS))?), Ty::BOOL),
@@ -83,6 +110,16 @@ impl Walk<'_> {
             Rule::Fixed(mut parameters, result) => {
                 parameters.resize_with(values.len(), || self.solver.open(Set::INTEGERS));
                 (parameters, result)
+            }
+            Rule::TimeAs(ty) => return self.time_as(span, values.remove(0), ty),
+            Rule::DatePart => {
+                values = vec![self.time_as(span, values.remove(0), Ty::Date)?];
+                (vec![Ty::Date], Ty::I64)
+            }
+            Rule::SameTime => {
+                let mut parameters = vec![values[0].ty.clone()];
+                parameters.resize_with(values.len(), || self.solver.open(Set::INTEGERS));
+                (parameters, values[0].ty.clone())
             }
         };
         let role = format!("this argument of {what}");
@@ -107,16 +144,6 @@ impl Walk<'_> {
             }
         }
         Ok(ty)
-    }
-
-    pub(super) fn date(&mut self, span: Span, written: &Expr) -> Result<Typed> {
-        let ExprKind::Str(text) = &written.kind else {
-            return Err(invalid!(written.span, "`date` takes a literal").help("write `date('1998-12-01')`"));
-        };
-        let days = gc_plan::date::parse(text.as_bytes()).ok_or_else(|| {
-            invalid!(written.span, "this is no date").help("write a day of the years 1 to 9999 as `'1998-12-01'`")
-        })?;
-        self.typed(span, Ty::Date, Checked::Literal((days as u32).into()))
     }
 
     pub(super) fn len(&mut self, span: Span, argument: &Expr) -> Result<Typed> {

@@ -61,7 +61,6 @@ impl Walk<'_> {
             Callee::Function(function) => self.call_function(span, name, function, arguments),
             Callee::Builtin(builtin) => self.builtin(span, builtin, arguments),
             Callee::Len => self.len(span, only()?),
-            Callee::Date => self.date(span, only()?),
             Callee::IsNull => self.null_test(span, only()?),
             Callee::Dim => self.dim(span, arguments),
         }

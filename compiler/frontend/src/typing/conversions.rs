@@ -11,6 +11,8 @@ use crate::syntax::{Expr, ExprKind};
 /// An operand as it is written, and its type.
 pub(super) type Side<'a> = (&'a Expr, &'a Ty);
 
+const BETWEEN_TIMES: &str = "`date(t)` is a timestamp's day, and `timestamp(d)` a date's midnight";
+
 impl Walk<'_> {
     /// The scale, if this is a decimal.
     pub(super) fn scale(&self, ty: &Ty) -> Option<u8> {
@@ -123,13 +125,18 @@ impl Walk<'_> {
     }
 
     fn suggest_cast(&self, error: Diagnostic, (expr, actual): Side, wanted: &Ty) -> Diagnostic {
-        use Element::{Date, Decimal, Str};
+        use Element::{Date, Decimal, Str, Timestamp};
         use ExprKind::{Binary, Coalesce, If, Number};
         if self.names.is_spelled_out {
             return error;
         }
         match (self.solver.element(actual.required()), self.solver.element(wanted.required()), &expr.kind) {
             (Str, Date, ExprKind::Str(_)) => error.help("a date is written `date('1998-12-01')`"),
+            (Str, Timestamp, ExprKind::Str(_)) => error.help("a timestamp is written `timestamp('1998-12-01 08:30')`"),
+            (Str, Date | Timestamp, _) => {
+                error.help("declare the column as a `date` or a `timestamp` to read it as one")
+            }
+            (Date, Timestamp, _) | (Timestamp, Date, _) => error.help(BETWEEN_TIMES),
             (Str, Element::Scalar(Scalar::U8), ExprKind::Str(_)) => {
                 error.help("one character is a `u8` when written `b'A'`")
             }
@@ -151,12 +158,22 @@ impl Walk<'_> {
             }
             Element::Scalar(Scalar::Bool) | Element::Date | Element::Timestamp | Element::Str => {
                 let is_same = self.solver.unify(&ty, wanted.required());
-                is_same.then_some(()).ok_or_else(|| invalid!(span, "nothing casts to `{}`", to.required()))?;
+                let error = invalid!(span, "nothing casts to `{}`", to.required());
+                match self.is_time(wanted.required()) {
+                    _ if is_same => {}
+                    true if self.is_time(&ty) => return Err(error.help(BETWEEN_TIMES)),
+                    true => return Err(error.help(format!("add a number to `{}('1970-01-01')`", to.required()))),
+                    false => return Err(error),
+                }
             }
             _ if !self.solver.restrict(&ty, Set::CASTABLE) => {
                 let has = self.solver.describe(&ty);
                 let error = invalid!(operand.span, "`as` needs a number or a `bool`, but this is {has}");
-                return Err(if ty.is_leaf() { error } else { error.help("cast each field") });
+                return Err(match self.solver.element(&ty) {
+                    time if self.is_time(&ty) => error.help(format!("subtract `{time}('1970-01-01')` to get a number")),
+                    _ if ty.is_leaf() => error,
+                    _ => error.help("cast each field"),
+                });
             }
             _ => {}
         }

@@ -13,6 +13,7 @@ mod operators;
 mod optionals;
 mod statements;
 mod strings;
+mod times;
 mod types;
 
 use std::collections::BTreeSet;

@@ -101,16 +101,8 @@ impl Walk<'_> {
         let ty = match op {
             Mul if left.1.is_leaf() && !right.1.is_leaf() => return self.scaled(what, right, left).map(as_they_are),
             Mul | Div if !left.1.is_leaf() => return self.scaled(what, left, right).map(as_they_are),
-            Sub if self.solver.resolve(right.1) == Ty::Date => {
-                self.same(what, left, right)?;
-                return Ok(as_they_are(Ty::I64));
-            }
-            Add | Sub if self.solver.resolve(left.1) == Ty::Date => {
-                if !self.solver.restrict(right.1, Set::INTEGERS) {
-                    let has = self.solver.describe(right.1);
-                    return Err(invalid!(right.0.span, "{what} needs a number of days here, but this is {has}"));
-                }
-                return Ok(as_they_are(Ty::Date));
+            Add | Sub if self.is_time(left.1) || op == Sub && self.is_time(right.1) => {
+                return self.time_arithmetic(op, left, right).map(as_they_are);
             }
             Add | Sub => {
                 let ty = self.same(what, left, right)?;

@@ -128,10 +128,11 @@ impl Set {
     pub const FLOAT_BITS: Self = Self::of(&[Scalar::U32, Scalar::U64]);
 
     const DECIMAL: Self = Self(1 << SCALARS.len());
-    const DATE: Self = Self(Self::DECIMAL.0 << 1);
+    pub const DATE: Self = Self(Self::DECIMAL.0 << 1);
     const STR: Self = Self(Self::DECIMAL.0 << 2);
-    const TIMESTAMP: Self = Self(Self::DECIMAL.0 << 3);
+    pub const TIMESTAMP: Self = Self(Self::DECIMAL.0 << 3);
     pub const ANY: Self = Self(Self::TIMESTAMP.0 | (Self::TIMESTAMP.0 - 1));
+    pub const TIMES: Self = Self(Self::DATE.0 | Self::TIMESTAMP.0);
     /// What may stand beside a decimal.
     pub const EXACT: Self = Self(Self::INTEGERS.0 | Self::DECIMAL.0);
     /// What a literal with a point may be.
@@ -154,7 +155,7 @@ impl Set {
     pub fn fallback(self) -> Ty {
         match self {
             Self::DECIMAL | Self::EXACT => Ty::Decimal(0),
-            Self::DATE => Ty::Date,
+            Self::DATE | Self::TIMES => Ty::Date,
             Self::TIMESTAMP => Ty::Timestamp,
             Self::STR => Ty::Str,
             _ => Ty::Known(self.scalar()),
@@ -173,6 +174,7 @@ impl Set {
             Self::BITWISE => "an integer or a `bool`",
             Self::WIDE_FLOATS => "`f32` or `f64`",
             Self::FLOAT_BITS => "`u32` or `u64`",
+            Self::TIMES => "a `date` or a `timestamp`",
             Self::ANY => "`null`",
             _ => "a number",
         }
@@ -340,6 +342,7 @@ impl Solver {
             Ty::Known(_) | Ty::Date | Ty::Timestamp | Ty::Decimal(_) | Ty::Str => self.element(ty).to_string(),
             Ty::Optional(value) if self.set(&value) == Set::ANY => "null".to_owned(),
             Ty::Optional(value) => format!("{}?", self.spell(&value)),
+            Ty::Open(_) if self.set(ty) == Set::TIMES => "date".to_owned(),
             Ty::Open(_) if self.set(ty).describe() == Set::NUMBERS.describe() => "number".to_owned(),
             Ty::Open(_) if self.set(ty).scalar().is_float() => "float".to_owned(),
             Ty::Open(_) => "integer".to_owned(),

@@ -67,6 +67,7 @@ fn leaves_rank_names_and_bytes() {
     assert_past(limits::RANK, &value(&"[".repeat(10_000)));
     assert_past(limits::RANK, &graph("", r#""a": Reshape(over: "xs", shape: "[1, 1, 1, 1, 1, 1, 1, 1, n]")"#));
     assert_past(limits::NAME_BYTES, &value(&"é".repeat(10_000)));
+    assert_past(limits::QUOTED_NAME_BYTES, &value(&format!("ps.`{}`", " ".repeat(10_000))));
     assert_past(limits::FILE_BYTES, &" ".repeat(limits::FILE_BYTES + 1));
 }
 

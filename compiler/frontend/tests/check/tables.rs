@@ -5,6 +5,7 @@ use crate::{check, node};
 
 fn graph(nodes: &str) -> String {
     let inputs = r#""price": "decimal(2)", "rate": "decimal(20, 4)", "gap": "i32?", "word": "str", "today": "date",
+        "now": "timestamp",
         "real": "f32", "t": "{k: i32, v: i8?, price: decimal(2), name: str}[n]", "u": "{id: i32?, cost: decimal(3)}[m]""#;
     let functions = r#""times": "|a, b| a * b", "half": "|| 0.50", "wide": "|x: decimal(4)?| x""#;
     format!("Graph(inputs: {{ {inputs} }}, functions: {{ {functions} }}, nodes: {{\n\"a\": {nodes}\n}}, outputs: [])")
@@ -43,6 +44,10 @@ fn values() {
         ("(gap > 0 && true, (1, gap) < (2, 3), gap ?? 1 | 2 < 3, null as date)", "(bool?, bool?, bool, date?)"),
         ("if gap > 0 { (null, 1, word) } else { (price, null, null) }", "(decimal(2)?, i64?, str?)"),
         ("(today + 1, today - gap, today - date('2000-02-29'), year(today))", "(date, date?, i64, i64)"),
+        ("(now + 1, now - gap, now - now, hour(now), weekday(today))", "(timestamp, timestamp?, i64, i64, i64)"),
+        ("(date(now), date(today), timestamp(today), date(1, 2u8, gap))", "(date, date, timestamp, date?)"),
+        ("(add_months(now, gap), date_trunc('week', today), year(null))", "(timestamp?, date, i64?)"),
+        ("{ let mut t = null; let next = add_months(t, 1) + 1; t = now; next }", "timestamp?"),
         ("(len(word), len(t), like(word, '%'), substring('it''s', 1u8, gap))", "(i64, i64, bool, str?)"),
         ("[1, null, 0.5, price]", "decimal(2)?"),
     ];
@@ -87,8 +92,15 @@ fn an_input_keeps_its_digits() {
 
 #[test]
 fn errors() {
-    let inputs =
-        ["decimal", "decimal(2, 3)", "decimal(39, 2)", "(i32, i32)?", "decimal(1) = 0.25", "date = '2000-01-01'"];
+    let inputs = [
+        "decimal",
+        "decimal(2, 3)",
+        "decimal(39, 2)",
+        "(i32, i32)?",
+        "decimal(1) = 0.25",
+        "date = '2000-01-01'",
+        "{Order ID: i64}",
+    ];
     let code = [
         "'open",
         "price * real",
@@ -109,6 +121,20 @@ fn errors() {
         "today < '2000-01-01'",
         "date('2023-02-29')",
         "date(word)",
+        "now < today",
+        "now < '2000-01-01'",
+        "now + 0.5",
+        "now as i64",
+        "now as date",
+        "hour(today)",
+        "year(1)",
+        "date(2000, 1)",
+        "timestamp('2000-01-01 24:00')",
+        "date_trunc('months', now)",
+        "date_trunc(now, 'month')",
+        "`price`",
+        "t.`price",
+        "t.`the price`",
         "like(word, 1)",
     ];
     let nodes = [
@@ -116,6 +142,7 @@ fn errors() {
         r#"GroupBy(over: "t", aggregates: {})"#,
         r#"GroupBy(over: "t", key: ".k", aggregates: {"key": Count})"#,
         r#"GroupBy(over: "t", aggregates: {"s": Sum(".name")})"#,
+        r#"GroupBy(over: "t", aggregates: {"all rows": Count})"#,
         r#"GroupBy(over: "t", aggregates: {"s": Avg(".k")})"#,
         r#"GroupBy(over: "t", aggregates: {"s": Max("|r| (r.v, r.k)")})"#,
         r#"Join(left: "t", right: "u", left_key: ".v", right_key: ".id")"#,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use gc_frontend::checked::{Element, Input};
 use gc_ir::{ArrayId, Binary, Builder, Function, Inliner, Kind, NodeId, Op, Scalar, Scatter, SizeId, Unary, Var};
-use gc_plan::{date, decimal};
+use gc_plan::{date, decimal, timestamp};
 
 use crate::Lowering;
 
@@ -194,6 +194,7 @@ impl Lowering<'_> {
             known.extend(cell.is_optional().then(|| ValueRange::any(Scalar::Bool)));
             match cell.required() {
                 Element::Date => known.push(DATES),
+                Element::Timestamp => known.push(TIMESTAMPS),
                 Element::Decimal(_) => {
                     let largest = decimal::largest(*digits.next().expect("each decimal has its digits"));
                     let high = i128::from(decimal::split(largest)[0]);
@@ -220,6 +221,8 @@ impl Lowering<'_> {
 }
 
 pub const DATES: ValueRange = ValueRange::between(*date::RANGE.start() as i128, *date::RANGE.end() as i128);
+pub const TIMESTAMPS: ValueRange =
+    ValueRange::between(*timestamp::RANGE.start() as i128, *timestamp::RANGE.end() as i128);
 
 /// The ranges of the leaves of a value that is either of two.
 pub fn either(a: &[ValueRange], b: &[ValueRange]) -> Vec<ValueRange> {

@@ -17,7 +17,9 @@ impl Coder<'_, '_> {
             }
             (Builtin::Abs, Element::Decimal(_)) => self.abs_of_decimal(a),
             (Builtin::Sign, &Element::Decimal(scale)) => self.sign_of_decimal(a, scale),
-            (Builtin::Year | Builtin::Month | Builtin::Day, _) => vec![self.date_part(builtin, a[0])],
+            (Builtin::Year | Builtin::Month | Builtin::Day | Builtin::Weekday, _)
+            | (Builtin::Hour | Builtin::Minute | Builtin::Second, _)
+            | (_, Element::Date | Element::Timestamp) => vec![self.of_times(builtin, &arguments.concat(), result)],
             (Builtin::Like, _) => vec![self.like(a, &arguments[1])],
             (Builtin::Len, _) => vec![self.characters(a)],
             (Builtin::Substring, _) => self.substring(a, arguments[1][0], arguments[2][0]),

@@ -4,13 +4,13 @@
 mod access;
 mod builtins;
 mod characters;
-mod date;
 mod decimal;
 mod expression;
 mod flow;
 mod like;
 mod operators;
 mod strings;
+mod time;
 mod unroll;
 mod values;
 mod wide;

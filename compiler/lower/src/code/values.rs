@@ -1,4 +1,4 @@
-//! Chooses the code for an operator or cast by the types of its operands: plain numbers, decimals, dates, strings or
+//! Chooses the code for an operator or cast by the types of its operands: plain numbers, decimals, times, strings or
 //! optionals.
 
 use gc_frontend::checked::{BinaryOp, Element, UnaryOp};
@@ -48,11 +48,11 @@ impl Coder<'_, '_> {
             (BinaryOp::Mul, Element::Decimal(_), _) => self.multiply_decimals(a, b),
             (BinaryOp::Div, &Element::Decimal(x), &Element::Decimal(y)) => vec![self.divide_decimals((a, x), (b, y))],
             (_, Element::Decimal(_), _) => self.add_decimals(sum, a, b),
-            (_, Element::Date, Element::Date) => {
-                let days = self.subtract(a[0], b[0]);
-                vec![self.as_i64(days)]
+            (_, Element::Date | Element::Timestamp, _) if left == right => {
+                let distance = self.subtract(a[0], b[0]);
+                vec![self.as_i64(distance)]
             }
-            (_, Element::Date, _) => vec![self.move_date(sum, a[0], b[0])],
+            (_, Element::Date | Element::Timestamp, _) => vec![self.move_time(sum, left, a[0], b[0])],
             _ => self.binary(op, a, b),
         }
     }

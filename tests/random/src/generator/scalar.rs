@@ -6,8 +6,10 @@
 use std::collections::HashMap;
 use std::mem;
 
+use gc_frontend::checked::TimeUnit;
 use gc_plan::{Element, Scalar};
 use itertools::Itertools;
+use strum::VariantNames;
 
 use super::types::{self, BOOL, I64};
 use super::{Array, Generator, SIZES};
@@ -59,7 +61,13 @@ const TABLE_TRUTHS: &[&str] = &[
 #[rustfmt::skip]
 const TABLE_NUMBERS: &[&str] = &[
     "(year($D) as @T)", "(month($D) as @T)", "(day($D) as @T)", "(($D - $D) as @T)", "(len($S) as @T)",
-    "(($M / $N) as @T)", "(clamp($M, 0, 100) as @T)",
+    "(($M / $N) as @T)", "(clamp($M, 0, 100) as @T)", "(weekday($D) as @T)", "(hour($U) as @T)", "(minute($U) as @T)",
+    "(second($U) as @T)", "(($U - $U) as @T)", "((year($U) + month($U) * day($U) - weekday($U)) as @T)",
+];
+#[rustfmt::skip]
+const TIMES: &[&str] = &[
+    "($T + $Y)", "($T - ($I & 127))", "add_months($T, $Y)", "@T($D)", "@T($U)",
+    "@T(date(1899 + ($L & 255), 1 + ($I & 7), 1 + mod_floor($I, 28)))",
 ];
 #[rustfmt::skip]
 const DECIMALS: &[&str] = &[
@@ -141,6 +149,7 @@ impl Generator {
             'Y' => Element::Scalar(Scalar::I8),
             'S' => Element::Str,
             'D' => Element::Date,
+            'U' => Element::Timestamp,
             _ => unreachable!("no type is called `{letter}`"),
         }
     }
@@ -184,7 +193,10 @@ impl Generator {
             Element::Scalar(scalar) if scalar.is_float() => &[NUMBERS, FLOATS, if_tables(TABLE_NUMBERS)],
             Element::Scalar(_) => &[NUMBERS, NUMBERS, INTEGERS, if_tables(TABLE_NUMBERS)],
             Element::Decimal(_) => &[DECIMALS],
-            Element::Date => &[&["($T + $Y)", "($T - ($I & 127))"]],
+            Element::Date | Element::Timestamp if self.one_in(3) => {
+                return format!("date_trunc('{}', $T)", self.pick(TimeUnit::VARIANTS));
+            }
+            Element::Date | Element::Timestamp => &[TIMES],
             Element::Str => &[&["substring($T, $Y % 4, $I)", "substring($T, 1, 2)", "substring($T, 0, $L & 3)"]],
             Element::Optional(value) if **value == BOOL => &[OPTIONAL_TRUTHS],
             Element::Optional(value) if is_number(value) => &[OPTIONAL_NUMBERS, &["(if $B { null } else { $R })"]],

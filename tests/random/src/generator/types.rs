@@ -67,13 +67,14 @@ impl Generator {
 
     /// No tuple, record or optional.
     pub(super) fn plain(&mut self) -> Element {
-        match self.random.usize(..if self.has_tables { 16 } else { 10 }) {
+        match self.random.usize(..if self.has_tables { 17 } else { 10 }) {
             0 => BOOL,
             1..=3 => self.float(),
             4..=9 => self.integer(),
             10 => Element::Date,
             11..=12 => Element::Str,
-            _ => self.decimal(),
+            13..=15 => self.decimal(),
+            _ => Element::Timestamp,
         }
     }
 
@@ -122,6 +123,11 @@ impl Generator {
             }
             Element::Decimal(_) => self.pick(&["(0 as @)", "(1 as @)", "(-2.5 as @)", "(1234.56 as @)"]),
             Element::Date => self.pick(&["date('1970-01-01')", "date('2000-02-29')", "date('1899-12-31')"]),
+            Element::Timestamp => self.pick(&[
+                "timestamp('1970-01-01')",
+                "timestamp('2024-01-31 13:45')",
+                "timestamp('1969-12-31T23:59:59.999999Z')",
+            ]),
             Element::Str => self.pick(&["''", "'a'", "'ab'", "'b'", "'it''s'", "'éa日'", "'abcdefghij'"]),
             Element::Optional(value) => {
                 let value = if self.one_in(3) { "null".into() } else { self.literal(value) };
@@ -158,6 +164,9 @@ impl Generator {
             (_, &BOOL) => format!("({} % {} != 0)", through_integer(self), self.pick(&[2, 3, 16])),
             (_, Str) => format!("substring('abacé日ab', {} & 7, {})", through_integer(self), self.pick(&[1, 2, 9])),
             (_, Date) => format!("(date('1999-12-31') + ({} as i16))", through_integer(self)),
+            (_, Timestamp) => format!("(timestamp('1970-01-01') + {} as i32 as i64 * 999_983)", through_integer(self)),
+            (Timestamp, Decimal(_)) => format!("(second({value}) as {to})"),
+            (Timestamp, _) => format!("(({value} - timestamp('2000-01-01')) as {to})"),
             (Str, _) => format!("(len({value}) as {to})"),
             (Date, _) => format!("(({value} - date('2000-01-01')) as {to})"),
             (Decimal(_), Scalar(scalar)) if scalar.is_integer() => format!("({value} as f64 as {to})"),
