@@ -4,9 +4,9 @@ use crate::errors::{assert_snapshot, of_input, report};
 use crate::{check, node};
 
 fn graph(nodes: &str) -> String {
-    let inputs = r#""price": "decimal(2)", "rate": "decimal(20, 4)", "gap": "i32?", "word": "str", "today": "date",
-        "now": "timestamp",
-        "real": "f32", "t": "{k: i32, v: i8?, price: decimal(2), name: str}[n]", "u": "{id: i32?, cost: decimal(3)}[m]""#;
+    let inputs = r#""price": "decimal(2)", "rate": "decimal(20, 4)", "gap": "i32?", "word": "str", "real": "f32",
+        "t": "{k: i32, v: i8?, price: decimal(2), name: str}[n]", "u": "{id: i32?, cost: decimal(3)}[m]""#;
+    let inputs = format!(r#"{inputs}, "today": "date", "now": "timestamp""#);
     let functions = r#""times": "|a, b| a * b", "half": "|| 0.50", "wide": "|x: decimal(4)?| x""#;
     format!("Graph(inputs: {{ {inputs} }}, functions: {{ {functions} }}, nodes: {{\n\"a\": {nodes}\n}}, outputs: [])")
 }
