@@ -62,7 +62,12 @@ pub struct InOrder {
 
 impl Explanation {
     pub fn new(schedule: &Schedule, in_order: Vec<InOrder>) -> Self {
-        let stored = schedule.stored.iter().cloned().map(|(array, reason)| Stored { array, reason }).collect();
+        let stored = schedule
+            .stored
+            .iter()
+            .cloned()
+            .map(|StoredArray { name, reason }| Stored { array: name, reason })
+            .collect();
         let mut explanation =
             Self { kernels: Vec::new(), steps: Vec::new(), stored, in_order, handovers: IndexSet::new() };
         explanation.steps = explanation.actions(schedule, &schedule.steps);

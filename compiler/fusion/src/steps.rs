@@ -227,12 +227,12 @@ impl<'a> Scheduler<'a> {
 
     fn explain_what_is_stored(&mut self) {
         let dataflow = self.placement.dataflow;
-        let mut explained: BTreeSet<_> = self.schedule.stored.iter().map(|(name, _)| name.clone()).collect();
+        let mut explained: BTreeSet<_> = self.schedule.stored.iter().map(|stored| stored.name.clone()).collect();
         for (&node, reason) in &self.placement.stored {
             for &array in dataflow.node(node).results.iter().filter(|array| self.needed.contains(array)) {
                 let name = &self.schedule.symbols.arrays[array].name;
                 if explained.insert(name.clone()) {
-                    self.schedule.stored.push((name.clone(), reason.text(dataflow)));
+                    self.schedule.stored.push(StoredArray { name: name.clone(), reason: reason.text(dataflow) });
                 }
             }
         }

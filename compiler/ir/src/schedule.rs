@@ -8,8 +8,14 @@ pub struct Schedule {
     pub symbols: Symbols,
     pub kernels: Vec<Kernel>,
     pub steps: Vec<Step>,
-    /// Each array that is written to memory, by the user's name for it, with the reason that `gc explain` gives.
-    pub stored: Vec<(String, String)>,
+    pub stored: Vec<StoredArray>,
+}
+
+/// An array that is written to memory, by the user's name for it, and the reason that `gc explain` gives.
+#[derive(Clone, Debug)]
+pub struct StoredArray {
+    pub name: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug)]
