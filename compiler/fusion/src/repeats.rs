@@ -1,5 +1,5 @@
 //! Finds the costly nodes that inlining would compute more than once, and stores them. It follows each kernel's targets
-//! enclosing through their inlined producers, and counts the locations at which each is computed.
+//! back through their inlined producers, and counts the locations at which each is computed.
 
 use std::collections::{BTreeSet, HashMap};
 

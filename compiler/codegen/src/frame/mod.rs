@@ -184,7 +184,7 @@ impl<'a> Frame<'a, '_> {
         self.after_launch.borrow_mut().push(Box::new(steps));
     }
 
-    /// A word of the control block.
+    /// A word of the control block, the small buffer in which kernels record a fault and count their finished blocks.
     pub fn control(&self, word: usize) -> Pointer<'a> {
         self.pointer(Argument::Control, Scalar::U64, Space::Global, false).at(word)
     }

@@ -62,7 +62,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// The combiner of pairs of a flag and a value, in which a flagged value discards all that the scan met before it.
-    /// Unlike [`gc_ir::Monoid::restarting`] it needs no identity.
+    /// Unlike [`gc_ir::Monoid::segmented`] it needs no identity.
     fn segmented(&mut self, combiner: &Combiner, reverse: bool) -> Combiner {
         let types = [vec![Scalar::Bool], combiner.types()].concat();
         let function = self.function(&types.repeat(2), |coder| {

@@ -2,7 +2,7 @@
 //! and Garland, 2016) into equal tiles, one for each block.
 //!
 //! A block stages its elements in shared memory, flags those that start a segment, and runs a segmented scan: each
-//! thread scans a chunk in index, and then the block scans the chunks' totals. So the time does not depend on the
+//! thread scans a chunk in place, and then the block scans the chunks' totals. So the time does not depend on the
 //! segments' lengths, and the combiner never sees values of two segments. Then one thread for each segment picks up its
 //! total and runs the rest of the kernel.
 //!
