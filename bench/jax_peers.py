@@ -1,6 +1,7 @@
 """JAX under jit, on the same device arrays through DLPack."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from functools import partial
 
@@ -11,16 +12,20 @@ from jax import Array, lax
 
 import jax_programs
 import matrices
-import programs
+from families.program import Program
+from report import family
 from timing import host_ms
-from workloads import SPMV, Arrays, Peer, Problem, price_options, q1_terms
+from workloads import SPMV, Arrays, Peer, Problem, Workload, arguments, price_options, q1_terms
 
 Outputs = dict[str, Array]
 
 # XLA never returns memory, so leave half of it to the other peers.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
-jax.config.update("jax_enable_x64", True)
+# What one process compiles ahead, another finds here.
+jax.config.update("jax_compilation_cache_dir", os.path.join(tempfile.gettempdir(), "peers-xla"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
 
 
 def select(values: Array, keep: Array) -> Outputs:
@@ -129,22 +134,31 @@ FUNCTIONS: dict[str, Callable[..., Outputs]] = {
 }
 
 
-def functions(workload: str) -> dict[str, Callable[..., Outputs]]:
-    return {"jax": FUNCTIONS[workload]} if workload in FUNCTIONS else jax_programs.FUNCTIONS.get(workload, {})
+def functions(workload: Workload) -> dict[str, Callable[..., Outputs]]:
+    if isinstance(workload, Program):
+        return {peer: function for peer, function in workload.peers.items() if family(peer) == "jax"}
+    name = workload.name
+    return {"jax": FUNCTIONS[name]} if name in FUNCTIONS else jax_programs.FUNCTIONS.get(name, {})
+
+
+def compiled_call(workload: Workload, peer: str, inputs: Arrays) -> Callable[[], Outputs]:
+    # The families' peers count on JAX's default types, which have 32 bits.
+    jax.config.update("jax_enable_x64", not isinstance(workload, Program))
+    given, function = arguments(inputs), functions(workload)[peer]
+    if workload.name in SPMV:
+        function = partial(function, len(given["row_offsets"]) - 1)
+        given["rows"] = matrices.coo_rows(given.pop("row_offsets"))
+    arrays = {name: jnp.from_dlpack(a) for name, a in given.items() if torch.is_tensor(a)}
+    numbers = {name: number for name, number in given.items() if name not in arrays}
+    return partial(jax.jit(partial(function, **numbers)).lower(**arrays).compile(), **arrays)
 
 
 def run(peer: str, problem: Problem) -> tuple[Arrays, float]:
-    inputs, function = programs.arguments(problem.inputs), functions(problem.workload.name)[peer]
-    if problem.workload.name in SPMV:
-        function = partial(function, len(inputs["row_offsets"]) - 1)
-        inputs["rows"] = matrices.coo_rows(inputs.pop("row_offsets"))
-    arrays = {name: jnp.from_dlpack(a) for name, a in inputs.items() if torch.is_tensor(a)}
-    numbers = {name: number for name, number in inputs.items() if name not in arrays}
-    call = partial(jax.jit(partial(function, **numbers)), **arrays)
+    call = compiled_call(problem.workload, peer, problem.inputs)
     outputs = jax.block_until_ready(call())
     ms = host_ms(call, jax.block_until_ready)
     return {name: torch.from_dlpack(a) for name, a in outputs.items()}, ms
 
 
-def peers(workload: str) -> dict[str, Peer]:
+def peers(workload: Workload) -> dict[str, Peer]:
     return {peer: partial(run, peer) for peer in functions(workload)}

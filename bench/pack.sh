@@ -4,15 +4,17 @@ set -euo pipefail
 shopt -s nullglob
 
 usage() {
-  echo "usage: bench/pack.sh DIR [--cases] [--tpch] [--cpu] [--arch sm_NN]" >&2
+  echo "usage: bench/pack.sh DIR [--cases] [--tpch] [--cpu] [--python] [--fused-only] [--arch sm_NN]" >&2
   exit 2
 }
 
-folder='' cases=false tpch=false target=ptx arch=()
+folder='' cases=false tpch=false python=false unfused=true target=ptx arch=()
 while (($#)); do
   case $1 in
     --cases) cases=true ;;
     --tpch) tpch=true ;;
+    --python) python=true ;;
+    --fused-only) unfused=false ;;
     --cpu) target=ptx,cpu ;;
     --arch) (($# > 1)) || usage; arch=(--arch "$2"); shift ;;
     -*) usage ;;
@@ -30,20 +32,27 @@ if [[ -n $(ls -A "$folder") && ! (-f $folder/gc-run && -d $folder/fused) ]]; the
 fi
 
 cd "$(dirname "$0")/.."
-cargo build --release -p gc -p gc-run
+packages=(-p gc -p gc-run)
+if $python; then packages+=(-p gc-python); fi
+cargo build --release "${packages[@]}"
 programs=${CARGO_TARGET_DIR:-target}/release
 
-rm -rf "$folder"/{fused,unfused,cases,tpch,streamed}
+rm -rf "$folder"/{fused,unfused,cases,tpch,streamed,python}
 mkdir "$folder"/{fused,unfused}
 cp "$programs/gc-run" "$folder/"
+if $python; then
+  mkdir -p "$folder/python/gc_run"
+  cp runtime/python/gc_run/*.py "$folder/python/gc_run/"
+  cp "$programs/libgc_python.so" "$folder/python/gc_run/_native.abi3.so"
+fi
 
 # What fails to build is reported, and the rest is still packed.
 status=0
-for graph in bench/graphs/*.ron; do
+for graph in bench/graphs/{,*/}*.ron; do
   workload=$(basename "$graph" .ron)
   build=("$programs/gc" build "$graph" --target "$target" "${arch[@]}")
   "${build[@]}" -o "$folder/fused/$workload" || status=1
-  "${build[@]}" -o "$folder/unfused/$workload" --no-fuse || status=1
+  if $unfused; then "${build[@]}" -o "$folder/unfused/$workload" --no-fuse || status=1; fi
 done
 if $tpch; then
   mkdir "$folder/tpch"

@@ -5,15 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workloads import WORKLOADS, Arrays, Source, Workload
+from workloads import Arrays, Source, Workload
 
-# Arrays, and each scalar as a number, since a peer's compiler needs to know those that give shapes.
-Arguments = dict[str, Any]
 KMER = 12  # as in graphs/kmer_count.ron
-
-
-def arguments(inputs: Arrays) -> Arguments:
-    return {name: a if a.ndim else a.item() for name, a in inputs.items()}
 
 
 # Inputs
@@ -245,4 +239,3 @@ PROGRAMS = {
         Workload("grey", photograph, grey, 1e-5),
     ]
 }
-EVERY_WORKLOAD = WORKLOADS | PROGRAMS

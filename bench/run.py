@@ -1,24 +1,27 @@
 """Checks and times every peer, and optionally packed artifacts or another candidate, on the workloads."""
 
 import argparse
-import json
 import os
 import shlex
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 import torch
 
+import ahead
 import candidate
 import cuda_peers
+import in_process
+import package
+import report
+import sets
 import torch_peers
 import worker
-from programs import EVERY_WORKLOAD
-from report import FAMILIES, Measurement, Row, family, table
-from workloads import Peer
+from report import FAMILIES, Measurement, Row, family
+from workloads import Peer, Workload
 
 START = perf_counter()
 CANDIDATE = "candidate"
@@ -49,25 +52,25 @@ def parse_arguments() -> argparse.Namespace:
     add("--unfused", action="store_true", help="also the packed --no-fuse builds, and the gain over them")
     add("--formats", action="store_true", help="also the packed sparse products with each format forced")
     add("--profile", action="store_true", help="also print the time of each packed kernel")
-    add(
-        "--only",
-        type=subset_of(list(EVERY_WORKLOAD)),
-        metavar="A,B",
-        help="workloads to run; by default the packed ones",
-    )
+    add("--in-process", action="store_true", help="call the packed artifacts as sweep.py does, which saves time")
+    sets.add_options(parser)
     add("--peers", type=subset_of(FAMILIES), default=FAMILIES, metavar="A,B", help="peers to run")
     add("--json", type=Path, metavar="FILE", help="write every measurement to FILE")
     add("--save", type=Path, metavar="DIR", help="write DIR/WORKLOAD/{inputs,expected}/NAME.npy")
     add("--candidate", metavar="COMMAND", help="may use {workload}, {inputs} and {outputs}")
     add("--small", action="store_true", help="tiny inputs for checking answers; needs no GPU")
+    add("--jobs", type=int, default=min(os.cpu_count() or 1, 14), help="processes that compile the peers ahead")
+    add("--compile-limit", type=float, default=90, metavar="SECONDS", help="skip a peer that takes longer to compile")
     args = parser.parse_args()
+    if args.in_process and (args.unfused or args.formats or args.profile):
+        parser.error("--unfused, --formats and --profile need gc-run, so they do not go with --in-process")
     args.candidates = [folder.name for folder in args.packed] + ([CANDIDATE] if args.candidate else [])
     if len({*args.candidates, *FAMILIES}) < len(args.candidates) + len(FAMILIES):
         parser.error("a packed folder's name heads its column, so it must differ from the others and the peers")
-    args.only = args.only or [
-        name
-        for name, workload in EVERY_WORKLOAD.items()
-        if not args.packed or any((folder / "fused" / workload.graph).is_dir() for folder in args.packed)
+    args.only = [
+        workload
+        for workload in sets.chosen(args)
+        if args.only or not args.packed or any((folder / "fused" / workload.graph).is_dir() for folder in args.packed)
     ]
     if not args.only:
         parser.error("the packed folders hold no workload")
@@ -78,65 +81,61 @@ def log(message: str) -> None:
     print(f"[{perf_counter() - START:4.0f} s] {message}", file=sys.stderr, flush=True)
 
 
-def select_peers(workload: str, args: argparse.Namespace) -> Peers:
-    known = cuda_peers.peers(workload) | torch_peers.peers(workload)
+def select_peers(workload: Workload, args: argparse.Namespace) -> Peers:
+    known = cuda_peers.peers(workload.name) | torch_peers.peers(workload)
     if "jax" in args.peers:
         import jax_peers  # takes seconds, in every process that imports it
 
         known |= jax_peers.peers(workload)
-    if "cupy" in args.peers and workload == "cg" and torch.cuda.is_available():
+    if "cupy" in args.peers and workload.name == "cg" and torch.cuda.is_available():
         import cupy_peers
 
         known |= cupy_peers.peers()
     peers: Peers = {name: peer for name, peer in known.items() if family(name) in args.peers}
     for folder in args.packed:
-        peers |= candidate.packed(folder, EVERY_WORKLOAD[workload], args.unfused, args.formats, args.profile)
+        if not args.in_process:
+            peers |= candidate.packed(folder, workload, args.unfused, args.formats, args.profile)
+        elif (artifact := folder / "fused" / workload.graph).is_dir():
+            peers[folder.name] = partial(in_process.run, artifact)
     if args.candidate:
         peers[CANDIDATE] = candidate.Candidate(shlex.split(args.candidate))
     return peers
 
 
-def compile_ahead(plan: dict[str, Peers], small: bool) -> None:
-    """Runs nvcc and torch.compile in parallel. What fails here is tried again when measured."""
-    families = {family(name) for peers in plan.values() for name in peers}
-    with worker.process_pool(min(os.cpu_count() or 1, 12)) as pool:
-        for library in cuda_peers.LIBRARY_FLAGS:
-            if library in families:
-                pool.submit(worker.with_time_limit, cuda_peers.build, library)
-        for workload in reversed(plan):  # the slowest to compile come last in the list
-            if "compile" in plan[workload]:
-                pool.submit(worker.with_time_limit, worker.precompile, workload, small)
-
-
 def main() -> int:
     args = parse_arguments()
-    plan = {workload: select_peers(workload, args) for workload in args.only}
     log("compiling")
-    compile_ahead(plan, args.small)
-
+    loading = package.Preloading([folder / "fused" / w.graph for folder in args.packed for w in args.only])
+    plan = {workload.name: select_peers(workload, args) for workload in args.only}
     child = worker.Worker()
+    too_slow = ahead.compile_peers(plan, args.small, args.jobs, args.compile_limit, child)
+    loading.wait()
+
     machine = child.call(worker.describe_machine, args.small)
     rows: list[Row] = []
-    for workload, peers in plan.items():
-        row = Row(workload, child.call(worker.min_bytes, workload, args.small))
+    for name, peers in plan.items():
+        row = child.row(name, args.small)
         rows.append(row)
+        if row.measurements:  # its inputs or its reference failed
+            continue
         if args.save:
-            child.call(worker.save, workload, args.small, args.save / workload)
+            child.call(worker.save, name, args.small, args.save / name)
         with candidate.scratch_folder() as scratch:
-            for name, peer in peers.items():
-                try:
-                    result = child.call(worker.measure, workload, args.small, peer, Path(scratch))
-                except Exception as error:
-                    result = Measurement.failure(error)
-                row.measurements[name] = result
-                log(f"{workload} {name}: {result.error or f'{result.ms:.3f} ms'}")
+            for column, peer in peers.items():
+                if (name, column) in too_slow:
+                    result = Measurement(None, report.SKIPPED)
+                else:
+                    result = child.measure(name, args.small, peer, Path(scratch))
+                row.measurements[column] = result
+                log(f"{name} {column}: {result.error or f'{result.ms:.3f} ms'}")
         if args.json:  # after each workload, so that an interrupted run keeps its results
-            results = {"machine": asdict(machine), "rows": [asdict(row) for row in rows]}
-            args.json.write_text(json.dumps(results, indent=1) + "\n")
+            report.save(args.json, machine, rows)
     child.close()
 
-    print(table(machine, rows, args.candidates))
-    return int(any(m.error for row in rows for m in row.measurements.values()))
+    parts = [report.table(machine, rows, args.candidates), report.errors(rows)]
+    parts += [report.shares(rows, args.candidates), report.means(rows, FAMILIES, args.candidates)]
+    print("\n\n".join(filter(None, parts)))
+    return int(report.has_failed(rows))
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def our_ms(folder: Path, problem: Problem, device: str) -> float:
 
 
 def times_ms(folder: Path, problem: Problem) -> dict[str, float]:
-    outputs, eager = torch_peers.run_eager(problem)
+    outputs, eager = torch_peers.run("eager", problem)
     problem.check(outputs)
     on_host = [(a, a.cpu()) for a in problem.inputs.values()]
 

@@ -10,13 +10,16 @@ from torch import Tensor
 import matrices
 import programs
 import torch_programs
+from families.program import Program, uncompiled, under
+from report import family
 from timing import event_ms
-from workloads import SPMV, Arrays, Peer, Problem, price_options, q1_terms, signed, sum_by
+from workloads import SPMV, Arrays, Peer, Problem, Workload, arguments, price_options, q1_terms, signed, sum_by
 
 Function = Callable[..., Arrays]
 
 # Workloads are already compiled in parallel, one for each process.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+torch.backends.cudnn.benchmark = True
 
 SIGN_BIT = -(2**31)
 
@@ -208,6 +211,7 @@ COMPILED: dict[str, Function] = COMMON | {
 }
 # Coordinate-descent tuning is slow, so it is kept for the workloads that it speeds up.
 TUNED = {"scan", "compact", "scan_chain", "tpch_q1", *programs.PROGRAMS.keys() - {"kmer_count", "top_three"}}
+OPTIONS = {"autotune_local_cache": False}  # choices made while compiling ahead share the GPU
 
 
 @cache
@@ -216,38 +220,45 @@ def compiled(workload: str) -> Function:
         COMPILED[workload],
         fullgraph=True,
         dynamic=False,
-        options={
-            "coordinate_descent_tuning": workload in TUNED,
-            "autotune_local_cache": False,  # choices made while compiling ahead share the GPU
-        },
+        options=OPTIONS | {"coordinate_descent_tuning": workload in TUNED},
     )
     return partial(mandelbrot, function) if workload == "mandelbrot" else function
 
 
-def compiled_call(workload: str, inputs: Arrays) -> Callable[[], Arrays]:
+def compiled_call(workload: Workload, peer: str, inputs: Arrays) -> Callable[[], Arrays]:
     torch.compiler.reset()  # workloads share code objects, and so would share a recompile limit
-    if workload in SPMV:
+    if isinstance(workload, Program):
+        jit = cache(partial(torch.compile, dynamic=False, options=OPTIONS))
+        return partial(under(jit, workload.peers[peer]), **arguments(inputs))
+    function = compiled(workload.name)
+    if workload.name in SPMV:
         row_offsets, columns, values, x = inputs.values()
-        return partial(compiled(workload), len(row_offsets) - 1, matrices.coo_rows(row_offsets), columns, values, x)
-    return partial(compiled(workload), **programs.arguments(inputs))
+        return partial(function, len(row_offsets) - 1, matrices.coo_rows(row_offsets), columns, values, x)
+    return partial(function, **arguments(inputs))
 
 
-def run_compiled(problem: Problem) -> tuple[Arrays, float]:
-    call = compiled_call(problem.workload.name, problem.inputs)
-    ms = event_ms(call)
-    return call(), ms  # after timing, so that the tuned kernel is the one checked
-
-
-def run_eager(problem: Problem) -> tuple[Arrays, float]:
-    inputs = problem.inputs
-    if problem.workload.name in SPMV:
+def eager_call(workload: Workload, peer: str, inputs: Arrays) -> Callable[[], Arrays]:
+    if isinstance(workload, Program):
+        return partial(under(uncompiled, workload.peers[peer]), **arguments(inputs))
+    if workload.name in SPMV:
         row_offsets, columns, values, x = inputs.values()
         matrix = torch.sparse_csr_tensor(row_offsets, columns, values, (len(row_offsets) - 1, len(x)))
         inputs = {"matrix": matrix, "x": x}
-    call = partial(EAGER[problem.workload.name], **inputs)
-    return call(), event_ms(call)
+    return partial(EAGER[workload.name], **inputs)
 
 
-def peers(workload: str) -> dict[str, Peer]:
-    modes = [("eager", EAGER, run_eager), ("compile", COMPILED, run_compiled)]
-    return {name: run for name, functions, run in modes if workload in functions}
+def run(peer: str, problem: Problem) -> tuple[Arrays, float]:
+    call = (compiled_call if family(peer) == "compile" else eager_call)(problem.workload, peer, problem.inputs)
+    ms = event_ms(call)
+    outputs = call()  # after timing, so that the tuned kernel is the one checked
+    # PyTorch gives positions as i64, and is not charged for narrowing them.
+    narrowed = [name for name in problem.expected if outputs[name].dtype == torch.int64]
+    return outputs | {name: outputs[name].to(problem.dtype(name)) for name in narrowed}, ms
+
+
+def peers(workload: Workload) -> dict[str, Peer]:
+    if isinstance(workload, Program):
+        names = [peer for peer in workload.peers if family(peer) != "jax"]
+    else:
+        names = [peer for peer, functions in [("eager", EAGER), ("compile", COMPILED)] if workload.name in functions]
+    return {peer: partial(run, peer) for peer in names}

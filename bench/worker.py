@@ -4,18 +4,20 @@ import faulthandler
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from functools import lru_cache
 from importlib.metadata import version
 from multiprocessing import get_context
 from pathlib import Path
+from time import perf_counter
 from typing import TypeVar
 
 import torch
 
 import candidate
 import torch_peers
-from programs import EVERY_WORKLOAD
-from report import Machine, Measurement
+from report import Machine, Measurement, Row, family
+from sets import EVERY_WORKLOAD, set_of
 from timing import event_ms
 from workloads import Peer, Problem, Source
 
@@ -23,13 +25,13 @@ TIME_LIMIT_S = 180
 T = TypeVar("T")
 
 
-def process_pool(size: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(size, get_context("spawn"), warnings.simplefilter, ("ignore",))
+def child_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"), warnings.simplefilter, ("ignore",))
 
 
-def with_time_limit(task: Callable[..., T], *arguments: object) -> T:
+def with_time_limit(limit_s: float, task: Callable[..., T], *arguments: object) -> T:
     """Ends this process if the task hangs."""
-    faulthandler.dump_traceback_later(TIME_LIMIT_S, exit=True)
+    faulthandler.dump_traceback_later(limit_s, exit=True)
     try:
         return task(*arguments)
     finally:
@@ -40,15 +42,34 @@ class Worker:
     """One child process, replaced after any task that raises or kills it."""
 
     def __init__(self) -> None:
-        self.pool = process_pool(1)
+        self.pool = child_process()
 
-    def call(self, task: Callable[..., T], *arguments: object) -> T:
+    def call(self, task: Callable[..., T], *arguments: object, limit_s: float = TIME_LIMIT_S) -> T:
+        start = perf_counter()
         try:
-            return self.pool.submit(with_time_limit, task, *arguments).result()
-        except Exception:
+            return self.pool.submit(with_time_limit, limit_s, task, *arguments).result()
+        except Exception as error:
             self.close()
-            self.pool = process_pool(1)
+            self.pool = child_process()
+            if isinstance(error, BrokenProcessPool) and perf_counter() - start > limit_s:
+                raise TimeoutError(f"over {limit_s:.0f} s") from None
             raise
+
+    def row(self, workload: str, small: bool) -> Row:
+        """Makes a workload's inputs and expected outputs. The row is empty, or else holds why that failed."""
+        row = Row(workload, set_of(workload), EVERY_WORKLOAD[workload].original, 0)
+        try:
+            row.min_bytes = self.call(min_bytes, workload, small)
+        except Exception as error:
+            row.measurements["reference"] = Measurement.failure(error)
+        return row
+
+    def measure(self, *arguments: object, limit_s: float = TIME_LIMIT_S) -> Measurement:
+        """Takes the arguments of `measure`. A lost process is a failure like any other."""
+        try:
+            return self.call(measure, *arguments, limit_s=limit_s)
+        except Exception as error:
+            return Measurement.failure(error)
 
     def close(self) -> None:
         self.pool.shutdown()
@@ -59,13 +80,30 @@ def load(workload: str, small: bool) -> Problem:
     return Problem(EVERY_WORKLOAD[workload], Source(small))
 
 
-def precompile(workload: str, small: bool) -> None:
-    """Fills torch.compile's disk cache."""
-    inputs = EVERY_WORKLOAD[workload].generate(Source(small))
+def precompile(name: str, small: bool, peer: str) -> None:
+    """Fills the disk cache of torch.compile or of JAX."""
+    workload = EVERY_WORKLOAD[name]
+    inputs = workload.generate(Source(small))
     torch.cuda.empty_cache()
-    torch_peers.compiled_call(workload, inputs)()
+    if family(peer) == "jax":
+        import jax_peers
+
+        jax_peers.compiled_call(workload, peer, inputs)
+    else:
+        torch_peers.compiled_call(workload, peer, inputs)()
     del inputs
     torch.cuda.empty_cache()
+
+
+def start_compilers(families: set[str]) -> None:
+    """Pays for the imports and the first compilation, which take a process many seconds."""
+    a = Source(small=True).uniform(4)
+    if "compile" in families:
+        torch.compile(lambda a: a + 1)(a)
+    if "jax" in families:
+        import jax_peers
+
+        jax_peers.jnp.from_dlpack(a).sum().block_until_ready()
 
 
 def describe_machine(small: bool) -> Machine:
@@ -90,7 +128,8 @@ def save(workload: str, small: bool, folder: Path) -> None:
     candidate.save(expected, folder / "expected")
 
 
-def measure(workload: str, small: bool, peer: Peer | candidate.Candidate, scratch: Path) -> Measurement:
+def measure(workload: str, small: bool, peer: Peer | candidate.Candidate, scratch: Path = Path()) -> Measurement:
+    """Only a `Candidate` needs `scratch`."""
     problem = load(workload, small)
     torch.cuda.empty_cache()
     try:
@@ -102,6 +141,9 @@ def measure(workload: str, small: bool, peer: Peer | candidate.Candidate, scratc
         problem.check(outputs)
     except Exception as error:
         if torch.cuda.is_available():
-            torch.cuda.synchronize()  # raises if the context is lost, which replaces the process
+            try:
+                torch.cuda.synchronize()
+            except RuntimeError:  # the context is lost, and raising replaces the process
+                raise RuntimeError(str(error)) from None
         return Measurement.failure(error)
     return measurement

@@ -13,6 +13,14 @@ import matrices
 Arrays = dict[str, Tensor]
 CG_ROUNDS = 50  # as in graphs/cg.ron
 
+# References and peers in f32 keep all of its precision, as our graphs do.
+torch.backends.cudnn.allow_tf32 = False
+
+
+def arguments(inputs: Arrays) -> dict[str, Any]:
+    """Arrays, and each scalar as a number, since a peer's compiler needs to know those that give shapes."""
+    return {name: a if a.ndim else a.item() for name, a in inputs.items()}
+
 
 class Source:
     """Seeded random arrays, made on the GPU if there is one."""
@@ -25,15 +33,25 @@ class Source:
     def size(self, full: int, small: int = 2**14) -> int:
         return small if self.small else full
 
+    def shape(self, full: tuple[int, ...], small: tuple[int, ...]) -> tuple[int, ...]:
+        return small if self.small else full
+
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
         return torch.empty(shape, device=self.device).uniform_(low, high, generator=self.generator)
 
     def normal(self, *shape: int, mean: float = 0.0) -> Tensor:
         return torch.empty(shape, device=self.device).normal_(mean, generator=self.generator)
 
+    def half(self, *shape: int, scale: float = 1.0) -> Tensor:
+        """Normal f16 values."""
+        return (self.normal(*shape) * scale).half()
+
     def integers(self, *shape: int, low: int = 0, high: int) -> Tensor:
         """i32 values in [low, high)."""
         return torch.randint(low, high, shape, dtype=torch.int32, device=self.device, generator=self.generator)
+
+    def bytes(self, *shape: int) -> Tensor:
+        return self.integers(*shape, high=256).byte()
 
     def bits(self, n: int) -> Tensor:
         """u32 values over the whole range."""
@@ -41,19 +59,26 @@ class Source:
         return halves.view(torch.uint32)
 
 
+def mean_magnitude(a: Tensor) -> Tensor:
+    return a.abs().mean()
+
+
 @dataclass(frozen=True)
 class Workload:
-    """One task. Integer outputs must be exact; float outputs are referenced in f64."""
+    """One task. Integer outputs must be exact."""
 
     name: str
     generate: Callable[[Source], Arrays]
     reference: Callable[..., Arrays]
-    tolerance: float = 0.0  # bound on |out - ref| / (|ref| + mean |ref|), for each element
+    tolerance: float = 0.0  # bound on |out - ref| / (|ref| + typical(ref)), for each element
     outliers: float = 0.0  # fraction of the elements that may miss
     ragged: bool = False  # the outputs' length depends on the data
     prefix: str = ""  # of the input files' names, where the inputs are one table's columns
-    floats: torch.dtype = torch.float32  # the type of the float outputs
+    floats: torch.dtype | None = torch.float32  # the type of the float outputs, or None for that of the reference's
+    typical: Callable[[Tensor], Tensor] = mean_magnitude
     shared_graph: str = ""  # where the graph is not named after the workload
+    original: str = ""  # of a near miss
+    unread: float = 0.0  # the share of the inputs' bytes that lies in sectors which no output needs
 
     @property
     def graph(self) -> str:
@@ -74,12 +99,12 @@ class Problem:
 
     def dtype(self, output: str) -> torch.dtype:
         expected = self.expected[output]
-        return self.workload.floats if expected.is_floating_point() else expected.dtype
+        return self.workload.floats if self.workload.floats and expected.is_floating_point() else expected.dtype
 
     def min_bytes(self) -> int:
-        """Each input read once and each output written once."""
+        """Each input read once and each output written once, in whole sectors of 32 bytes."""
         written = sum(a.numel() * self.dtype(name).itemsize for name, a in self.expected.items())
-        return written + sum(a.nbytes for a in self.inputs.values())
+        return written + round((1 - self.workload.unread) * sum(a.nbytes for a in self.inputs.values()))
 
     def check(self, outputs: Arrays) -> None:
         """Raises WrongAnswer. Ragged outputs may be padded if a `length` comes with them."""
@@ -94,7 +119,8 @@ class Problem:
                     f"{name}: {got.dtype}{list(got.shape)}, expected {self.dtype(name)}{list(want.shape)}"
                 )
             if want.is_floating_point():
-                bound = self.workload.tolerance * (want.abs() + want.abs().mean())
+                want = want.to(torch.promote_types(want.dtype, torch.float32))
+                bound = self.workload.tolerance * (want.abs() + self.workload.typical(want))
                 matches = (got - want).abs() <= bound  # false for NaN
             else:
                 matches = signed(got) == signed(want)
