@@ -25,6 +25,8 @@ const SCALES: [f64; 5] = [1.0, 3.0, 10.0, 100.0, 1000.0];
 /// Whole numbers below this are valid indices into any input, and equal each other often.
 pub const SMALL: usize = 4;
 const STRINGS: [&str; 6] = ["", "a", "b", "ab", "ba", "abc"];
+/// What the numbers of timestamps count. Code may compare them by their distance, or by the hour or day they fall in.
+const TIME_UNITS: [i64; 5] = [1, 1, timestamp::SECOND, timestamp::HOUR, timestamp::DAY];
 /// 2000-01-01.
 const SOME_DAY: i32 = 10_957;
 
@@ -35,6 +37,8 @@ pub struct Literals {
     strings: Vec<String>,
     dates: Vec<i32>,
     timestamps: Vec<i64>,
+    /// A NaN or an infinity, if a combining function tests for one.
+    not_finite: Vec<f64>,
 }
 
 impl Literals {
@@ -49,6 +53,7 @@ impl Literals {
                 }
                 ref kind => kind.clone(),
             };
+            literals.not_finite.extend(kind.combiner().iter().flat_map(|(f, _)| tested_floats(graph, f)));
             let whole = if let NodeKind::Value(Value::Scalar(code)) = &kind { Some(code) } else { None };
             for code in whole.into_iter().chain(kind.combiner().map(|(f, _)| &f.code)) {
                 called_code(graph, &code.body).into_iter().for_each(|expr| literals.add(expr));
@@ -85,6 +90,16 @@ fn has_threshold(expr: &Expr) -> bool {
     }
 }
 
+/// The NaNs and infinities that a function tests for, and so is meant to be given.
+pub fn tested_floats<'a>(graph: &'a Graph, f: &'a Closure) -> impl Iterator<Item = f64> {
+    called_code(graph, &f.code.body).into_iter().filter_map(|expr| match &expr.kind {
+        ExprKind::Builtin(Builtin::IsInf, _) => Some(f64::NEG_INFINITY),
+        ExprKind::Builtin(Builtin::IsNan, _) => Some(f64::NAN),
+        ExprKind::Binary(BinaryOp::Eq | BinaryOp::Ne, a, b) if a == b => Some(f64::NAN),
+        _ => None,
+    })
+}
+
 fn without_conversions(mut expr: &Expr) -> &Expr {
     while let ExprKind::Cast(inner) | ExprKind::Optional(inner) = &expr.kind {
         expr = inner;
@@ -106,8 +121,13 @@ pub fn called_code<'a>(graph: &'a Graph, body: &'a Expr) -> Vec<&'a Expr> {
     all
 }
 
-/// `None` for 0, and for all but a finite number or a decimal.
+/// `None` for 0, and for all but a finite number or a decimal. A constant such as `30 * 60` or `1 << 20` counts as one.
 pub fn magnitude_of_literal(expr: &Expr) -> Option<f64> {
+    let expr = without_conversions(expr);
+    if let ExprKind::Binary(op @ (BinaryOp::Mul | BinaryOp::Shl), a, b) = &expr.kind {
+        let factor = magnitude_of_literal(b).map(|b| if *op == BinaryOp::Shl { b.exp2() } else { b })?;
+        return Some(magnitude_of_literal(a)? * factor).filter(|product| product.is_normal());
+    }
     let item = match (&expr.kind, &expr.ty) {
         (&ExprKind::Literal(bits), &Element::Scalar(ty)) => Number { ty, bits }.into(),
         (&ExprKind::Decimal(unscaled), &Element::Decimal(scale)) => Item::Decimal(Decimal { unscaled, scale }),
@@ -182,13 +202,31 @@ struct Distribution<'a> {
     is_signed: bool,
     /// Whole floats are equal often enough to show how a function breaks ties.
     is_whole: bool,
+    /// They lie within a few times this fraction above the scale, for a function that ignores a small relative change.
+    tolerance: Option<f64>,
+    /// What some of the floats are instead.
+    not_finite: Option<f64>,
+    time_unit: i64,
 }
 
 impl<'a> Distribution<'a> {
     fn new(literals: &'a Literals, is_tame: bool, random: &mut Rng) -> Self {
         let scales = if literals.magnitudes.is_empty() || random.bool() { &SCALES[..] } else { &literals.magnitudes };
         let scale = random.choice(scales).copied().filter(|_| !is_tame && random.u8(..4) > 0);
-        Self { literals, scale, is_signed: random.bool(), is_whole: random.u8(..3) == 0 }
+        let fractions = literals.magnitudes.iter().map(|magnitude| magnitude.min((magnitude - 1.0).abs()));
+        let fractions: Vec<_> = fractions.filter(|&fraction| fraction > 0.0 && fraction < 0.1).collect();
+        let tolerance = random.choice(fractions).filter(|_| random.u8(..4) == 0);
+        let time_unit = TIME_UNITS[random.usize(..TIME_UNITS.len())];
+        let not_finite = random.choice(&literals.not_finite).copied().filter(|_| random.bool());
+        Self {
+            literals,
+            scale,
+            is_signed: random.bool(),
+            is_whole: random.u8(..3) == 0,
+            tolerance,
+            not_finite,
+            time_unit,
+        }
     }
 
     fn draw(&self, cell: &Element, random: &mut Rng) -> Item {
@@ -196,6 +234,13 @@ impl<'a> Distribution<'a> {
             Element::Optional(_) if random.u8(..5) == 0 => Item::Null,
             Element::Optional(value) => self.draw(value, random),
             Element::Scalar(Scalar::Bool) => random.bool().into(),
+            &Element::Scalar(ty)
+                if let Some(value) = self.not_finite
+                    && ty.is_float()
+                    && random.u8(..4) == 0 =>
+            {
+                Number::rounded(ty, value).into()
+            }
             Element::Scalar(ty) => {
                 let number = Number::rounded(Scalar::F64, self.number(random)).cast(*ty);
                 let is_finite = !ty.is_float() || number.float().is_finite();
@@ -213,13 +258,14 @@ impl<'a> Distribution<'a> {
             }
             Element::Timestamp => {
                 let near = random.choice(&self.literals.timestamps).copied().unwrap_or(timestamp::midnight(SOME_DAY));
-                // Code may compare two times by their distance, or by the hour or the day that they fall in.
-                let units = [1, 1, timestamp::SECOND, timestamp::HOUR, timestamp::DAY];
-                let distance = (self.number(random) as i64).saturating_mul(units[random.usize(..units.len())]);
+                let distance = (self.number(random) as i64).saturating_mul(self.time_unit);
                 Item::Timestamp(near.saturating_add(distance).clamp(*timestamp::RANGE.start(), *timestamp::RANGE.end()))
             }
             _ => match random.choice(&self.literals.strings).filter(|_| random.bool()) {
                 Some(literal) => Item::Str(literal.as_str().into()),
+                None if random.u8(..4) == 0 => {
+                    Item::Str("a".repeat((self.number(random).abs() as usize).min(MOST_ELEMENTS)).as_str().into())
+                }
                 None => Item::Str(STRINGS[random.usize(..STRINGS.len())].into()),
             },
         }
@@ -229,6 +275,7 @@ impl<'a> Distribution<'a> {
         let small = random.usize(..SMALL) as f64;
         let Some(scale) = self.scale else { return small };
         let size = match random.u8(..8) {
+            _ if let Some(tolerance) = self.tolerance => return scale * (1.0 + 3.0 * tolerance * random.f64()),
             0 | 1 => small,
             2 => scale,
             _ if self.is_whole => (scale * 2.0 * random.f64()).round(),

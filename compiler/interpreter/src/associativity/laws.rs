@@ -8,7 +8,7 @@ use fastrand::Rng;
 use gc_frontend::checked::{Closure, Code, Element, Init, Node, NodeKind, Ref, Spmv};
 use itertools::Itertools;
 
-use super::inputs::{called_code, magnitude, magnitude_of_literal};
+use super::inputs::{called_code, magnitude, magnitude_of_literal, tested_floats};
 use super::{must_commute, noise};
 use crate::array::{Array, Column};
 use crate::item::Item;
@@ -36,10 +36,12 @@ pub enum Verdict {
 pub fn test(scope: Scope, node: &Node, random: &mut Rng) -> Verdict {
     let Some((f, _)) = node.kind.combiner().filter(|(f, _)| can_run(scope, &f.code)) else { return Verdict::Untried };
     let Operands { mut values, mut starts } = Operands::of(scope, node, random).unwrap_or_default();
-    // A NaN breaks nearly every function that compares, and random inputs make more of them than real ones do.
-    values.retain(|value| !has_nan(value));
-    starts.retain(|start| !has_nan(start));
-    let mut tester = Tester { scope, node, f, values, starts, has_held: false };
+    // A NaN breaks nearly every function that compares, and random inputs make more of them than real ones do. So
+    // only a function that tests for NaNs is tried on them.
+    let takes_nans = tested_floats(scope.graph, f).any(f64::is_nan);
+    values.retain(|value| takes_nans || !has_nan(value));
+    starts.retain(|start| takes_nans || !has_nan(start));
+    let mut tester = Tester { scope, node, f, values, starts, takes_nans, has_held: false };
     let code = called_code(scope.graph, &f.code.body);
     let read =
         code.iter().filter_map(|expr| draw(scope, expr.source()?, random)).flatten().map(|item| magnitude(&item));
@@ -116,6 +118,7 @@ struct Tester<'a> {
     f: &'a Closure,
     values: Vec<Item>,
     starts: Vec<Item>,
+    takes_nans: bool,
     has_held: bool,
 }
 
@@ -182,7 +185,7 @@ impl Tester<'_> {
         Scope { fuel: Some(&fuel), ..scope }
             .call(self.f, [a.clone(), b.clone()], &[])
             .ok()
-            .filter(|item| !has_nan(item))
+            .filter(|item| self.takes_nans || !has_nan(item))
     }
 }
 

@@ -77,14 +77,13 @@ impl Spread {
         if self.least.compare_as_key(&self.most).is_eq() { 0.0 } else { distance(&self.least, &self.most) }
     }
 
-    /// False if a NaN is among the values.
     fn is_well_below(&self, other: &Self) -> bool {
         self.most.compare_as_key(&other.least).is_lt()
             && distance(&self.most, &other.least) > self.width() + other.width()
     }
 }
 
-/// Between two values that differ, the lesser first.
+/// Between two values that differ, the lesser first. A NaN is the greatest, and infinitely far from any number.
 fn distance(from: &Item, to: &Item) -> f64 {
-    from.as_float().zip(to.as_float()).map_or(f64::INFINITY, |(from, to)| to - from)
+    from.as_float().zip(to.as_float().filter(|to| !to.is_nan())).map_or(f64::INFINITY, |(from, to)| to - from)
 }
