@@ -1,5 +1,6 @@
 //! Random types and literals, and conversions that cannot fail.
 
+use gc_plan::name::quoted;
 use gc_plan::{Element, Scalar};
 use itertools::Itertools;
 
@@ -16,7 +17,7 @@ pub fn parts(value: &str, element: &Element) -> Vec<(String, Element)> {
 
 pub fn fields(element: &Element) -> Vec<(String, &Element)> {
     match element {
-        Element::Record(fields) => fields.iter().map(|(name, ty)| (name.clone(), ty)).collect(),
+        Element::Record(fields) => fields.iter().map(|(name, ty)| (quoted(name).into(), ty)).collect(),
         _ => element.fields().into_iter().enumerate().map(|(position, ty)| (position.to_string(), ty)).collect(),
     }
 }
@@ -90,7 +91,7 @@ impl Generator {
             let fields = (0..self.pick(&[2, 2, 3])).map(|_| self.element_within(depth - 1)).collect_vec();
             return match self.random.bool() {
                 true => Element::Tuple(fields),
-                false => Element::Record(["p", "q", "r"].map(String::from).into_iter().zip(fields).collect()),
+                false => Element::Record(["p", "q", "r s"].map(String::from).into_iter().zip(fields).collect()),
             };
         }
         let plain = self.plain();
