@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use gc::Fusion;
 use gc_codegen::toolchain::Toolchain;
 use gc_run::DeviceChoice;
-use gc_run::command::RunArguments;
+use gc_run::command::{RunArguments, SchemaArguments};
 
 /// Compiles dataflow graphs of array operations to PTX, ahead of time
 #[derive(Parser)]
@@ -54,6 +54,12 @@ Examples:
   gc run graphs/dot.ron --inputs data -o results
   gc run graphs/dot.ron --device interpreter --output products")]
     Run(Box<Run>),
+    /// Prints the input type of a data file or a table's folder, ready to paste into a graph
+    #[command(after_help = "\
+Examples:
+  gc schema sales.csv
+  gc schema 'events/year=*/*.parquet'")]
+    Schema(SchemaArguments),
     /// Prints a script that completes this program's arguments in a shell
     #[command(after_help = "\
 Examples:

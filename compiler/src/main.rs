@@ -31,6 +31,7 @@ fn main() -> ExitCode {
         Command::Check { graph } => print(Graph::check(&graph.path, &[])?.signature()),
         Command::Explain(arguments) => explain(arguments),
         Command::Run(arguments) => run(*arguments),
+        Command::Schema(arguments) => Ok(arguments.print()?),
         Command::Completions { shell } => Ok(gc_run::command::print_completions(shell, Arguments::command())?),
     });
     let message = match outcome {

@@ -15,6 +15,7 @@ mod run;
 mod sandbox;
 mod saving;
 mod streams;
+mod tables;
 
 const DOT: &str = r#"Graph(
     inputs: { "xs": "f32[n] = [1, 2, 3]", "ys": "f32[n] = [4, 5, 6]" },

@@ -144,7 +144,7 @@ impl Appender {
             #[cfg(feature = "matrix")]
             Format::Mtx => usize::MAX,
             #[cfg(feature = "arrow")]
-            Format::Parquet | Format::Arrow => crate::table::arrow::MOST_GROUP_ROWS,
+            Format::Parquet | Format::Arrow | Format::ArrowStream => crate::table::arrow::MOST_GROUP_ROWS,
             _ => 1,
         }
     }
@@ -165,6 +165,8 @@ impl Appender {
                 json::write_rows(out, if is_first { "[" } else { ", " }, element, value)?;
                 out.write_all(if is_last { b"]\n" } else { b"" })?;
             }
+            #[cfg(feature = "csv")]
+            Format::JsonLines => json::write_lines(out, element, value)?,
             Format::Npy => {
                 let column = &value.columns[index];
                 let header = npy::header(&self.shape, column.scalar());
@@ -183,7 +185,7 @@ impl Appender {
             #[cfg(feature = "csv")]
             Format::Delimited(separator) => crate::delimited::write(out, separator, &value.shape, &value.columns[0])?,
             #[cfg(feature = "arrow")]
-            Format::Parquet | Format::Arrow => {
+            Format::Parquet | Format::Arrow | Format::ArrowStream => {
                 let mut writer = match self.columnar.take() {
                     Some(writer) => writer,
                     None => crate::table::arrow::ColumnarWriter::new(

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use crate::gzip::FileWriter;
+use crate::compression::FileWriter;
 
 pub struct AtomicFile {
     /// The path as the user gave it, for messages.
@@ -51,7 +51,7 @@ impl AtomicFile {
                 staged
             }
         };
-        let out = BufWriter::with_capacity(1 << 16, FileWriter::new(file, path));
+        let out = BufWriter::with_capacity(1 << 16, FileWriter::new(file, path)?);
         Ok(Self { path: path.to_owned(), out, target, staging })
     }
 

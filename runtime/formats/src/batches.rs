@@ -8,8 +8,9 @@ use std::path::Path;
 use gc_plan::Value;
 
 use crate::dense::ArrayRequest;
+use crate::table::TableReader;
 use crate::{
-    ByteSource, Cause, Error, Format, Request, Statistics, gzip, has_rows, is_table, json, npy, source, table,
+    ByteSource, Cause, Error, Format, Request, Statistics, has_rows, is_table, json, listing, npy, source, window,
 };
 
 /// Adjacent rows of an input. Its strings have dictionaries of their own.
@@ -36,10 +37,16 @@ pub(crate) trait BatchReader: Send {
     /// A batch with no rows marks the end. A batch may exceed `most_rows` if the format cannot stop in between.
     fn next(&mut self, most_rows: usize) -> Result<RowBatch, Error>;
 
-    fn shape(&self) -> Result<Vec<usize>, Error>;
+    fn shape(&mut self) -> Result<Vec<usize>, Error>;
 
-    fn statistics(&self) -> Option<Statistics> {
+    fn partition_statistics(&self) -> Option<Statistics> {
         None
+    }
+
+    fn skip_files(&mut self, _files: &[bool]) {}
+
+    fn statistics(&mut self) -> Result<Option<Statistics>, Error> {
+        Ok(None)
     }
 
     fn skip(&mut self, _groups: &[bool]) {}
@@ -81,12 +88,23 @@ impl<'a> Batches<'a> {
     }
 
     /// The shape of the whole input. For text and Arrow files, finding it takes an extra pass over them.
-    pub fn shape(&self) -> Result<Vec<usize>, Error> {
+    pub fn shape(&mut self) -> Result<Vec<usize>, Error> {
         self.reader.shape()
     }
 
+    /// The bounds that its path gives for each file, if the table has partitions such as `year=2023/`.
+    pub fn partition_statistics(&self) -> Option<Statistics> {
+        self.reader.partition_statistics()
+    }
+
+    /// Prunes partitions: `files` has a flag for each one in the [`partition_statistics`](Self::partition_statistics),
+    /// and those that are set are never opened, so their rows are not counted. Call it first.
+    pub fn skip_files(&mut self, files: &[bool]) {
+        self.reader.skip_files(files);
+    }
+
     /// The statistics of the row groups, if all the files are Parquet.
-    pub fn statistics(&self) -> Option<Statistics> {
+    pub fn statistics(&mut self) -> Result<Option<Statistics>, Error> {
         self.reader.statistics()
     }
 
@@ -104,20 +122,33 @@ impl<'a> Batches<'a> {
 }
 
 pub(crate) fn open<'a>(path: &Path, request: Request<'a>) -> Result<Box<dyn BatchReader + 'a>, Error> {
-    let input = request.input;
-    if is_table(&input.element, input.extents.len()) && (path.is_dir() || Format::of(path)?.is_for_tables()) {
-        return Ok(Box::new(table::TableReader::open(path, request)?));
+    let is_table = is_table(&request.input.element, request.input.extents.len());
+    if path.is_dir() || listing::is_pattern(path) {
+        let reader = if is_table { TableReader::open(path, None, request) } else { Err(Cause::Folder.at(path)) };
+        return Ok(Box::new(reader?));
     }
-    let format = if path.is_dir() { Err(Cause::Folder.at(path)) } else { Format::of(path) }?;
-    open_array(path, format, request).map_err(|cause| cause.at(path))
+    let (source, format) = open_source(path, request).map_err(|cause| cause.at(path))?;
+    if is_table && (format.is_for_tables() || format.is_numpy() && cfg!(feature = "arrow")) {
+        return Ok(Box::new(TableReader::open(path, Some((source, format)), request)?));
+    }
+    open_array(source, format, request).map_err(|cause| cause.at(path))
 }
 
-fn open_array<'a>(path: &Path, format: Format, request: Request<'a>) -> Result<Box<dyn BatchReader + 'a>, Cause> {
+pub(crate) fn open_source<'a>(path: &Path, request: Request<'a>) -> Result<(ByteSource<'a>, Format), Cause> {
+    let mut source = ByteSource::open(path, request.report)?;
+    source.encoding = request.encoding;
+    Format::of_contents(&mut source).map(|format| (source, format))
+}
+
+pub(crate) fn open_array<'a>(
+    source: ByteSource<'a>,
+    format: Format,
+    request: Request<'a>,
+) -> Result<Box<dyn BatchReader + 'a>, Cause> {
     let Request { input, used, report, .. } = request;
-    let source = ByteSource::open(path, report)?;
     format.check(&input.element, input.extents.len())?;
-    let source = gzip::decompressed(source)?;
-    if !matches!(format, Format::Npy | Format::Bytes) {
+    let source = if format.is_text() { window::decoded(source, format != Format::Bytes)? } else { source };
+    if !matches!(format, Format::Npy | Format::Bytes) && (input.element.is_sparse() || !format.is_numpy()) {
         report.add_total(source.len());
     }
     let wanted = || ArrayRequest { scalar: input.element.leaves()[0], extents: &input.extents, is_used: used[0] };
@@ -131,11 +162,17 @@ fn open_array<'a>(path: &Path, format: Format, request: Request<'a>) -> Result<B
             None => InMemory::boxed(Value { shape: vec![0], columns: vec![gc_plan::Column::new(wanted().scalar)] }),
         },
         #[cfg(feature = "arrow")]
-        Format::Parquet | Format::Arrow => unreachable!("they hold only tables"),
+        Format::Parquet | Format::Arrow | Format::ArrowStream => unreachable!("they hold only tables"),
+        #[cfg(feature = "csv")]
+        Format::JsonLines => unreachable!("it holds only tables"),
         #[cfg(feature = "png")]
         Format::Png => InMemory::boxed(crate::image::read(&source, wanted())?),
         #[cfg(feature = "matrix")]
         Format::Mtx => InMemory::boxed(crate::mtx::read(&source, input)?),
+        #[cfg(feature = "matrix")]
+        Format::Npz if !input.element.is_sparse() => {
+            Box::new(npy::NpyFile::open(crate::npz::array_for(&source, &input.name)?, wanted())?)
+        }
         #[cfg(feature = "matrix")]
         Format::Npz => InMemory::boxed(crate::sparse::npz::read(&source, input.element.leaves()[2])?),
     })
@@ -162,7 +199,7 @@ impl BatchReader for InMemory {
         })
     }
 
-    fn shape(&self) -> Result<Vec<usize>, Error> {
+    fn shape(&mut self) -> Result<Vec<usize>, Error> {
         Ok(self.shape.clone())
     }
 }

@@ -23,9 +23,11 @@ pub enum Cause {
     #[error(transparent)]
     Memory(#[from] ColumnTooLong),
     #[error(
-        "a file's format is known by its extension, which must be one of {0}; text may also be gzipped, as .csv.gz"
+        "a file's format is known by its extension, which must be one of {0}; text may also be compressed, as .csv.gz or .csv.zst"
     )]
     UnknownFormat(String),
+    #[error("it is {0}, which cannot be read; save the data as Parquet or CSV")]
+    Foreign(&'static str),
     #[error("this format holds {holds}, and not `{wanted}`; `.json` holds any value")]
     Unsuitable { holds: &'static str, wanted: String },
     #[error("`{0}` is for the same input; remove one of the two, or give the input by name")]
@@ -48,7 +50,7 @@ pub enum Cause {
     Append(#[from] AppendError),
     #[error("a scalar or a sparse matrix cannot be read or written in batches")]
     NoRows,
-    #[error("line {line} is not UTF-8 text; save the file as UTF-8")]
+    #[error("line {line} {}", crate::encoding::BadBytes)]
     Encoding { line: usize },
     #[error(transparent)]
     Json(#[from] JsonError),
@@ -56,8 +58,8 @@ pub enum Cause {
     Npy(#[from] NpyError),
     #[error(transparent)]
     Sparse(#[from] crate::sparse::SparseError),
-    #[error("line {line}: the file is truncated, damaged or not gzip data: {cause}")]
-    Gzip { line: usize, cause: io::Error },
+    #[error("line {line}: the file is truncated, damaged or not {compression} data: {cause}")]
+    Compressed { line: usize, compression: &'static str, cause: io::Error },
     #[cfg(feature = "matrix")]
     #[error(transparent)]
     Mtx(#[from] crate::mtx::MtxError),
@@ -65,20 +67,26 @@ pub enum Cause {
     #[error(transparent)]
     Npz(#[from] crate::sparse::npz::NpzError),
     #[cfg(feature = "matrix")]
-    #[error("`.npz` is only read; write a sparse matrix as `.mtx`, `.mtx.gz` or `.json`")]
+    #[error("`.npz` is only read; write an array as `.npy`, and a sparse matrix as `.mtx`, `.mtx.gz` or `.json`")]
     OnlyRead,
     #[cfg(feature = "csv")]
     #[error(transparent)]
     Delimited(#[from] crate::delimited::DelimitedError),
     #[error(transparent)]
-    Table(#[from] crate::table::TableError),
+    Names(#[from] crate::NameError),
+    #[error("it has no column that can be read")]
+    NoColumns,
+    #[error("none of its files has a column `{0}`")]
+    InNoFile(String),
+    #[error("its partition `{name}`: {cause}")]
+    Partition { name: String, cause: CellError },
     #[cfg(feature = "csv")]
     #[error(transparent)]
     Text(#[from] crate::table::text::TextError),
     #[cfg(feature = "arrow")]
     #[error(transparent)]
     Arrow(#[from] crate::table::arrow::ArrowError),
-    #[error("it is a folder, which only a table can be; for a folder of inputs, use `--inputs`")]
+    #[error("it is a folder or a glob, which only a table can be; for a folder of inputs, use `--inputs`")]
     Folder,
     #[cfg(feature = "png")]
     #[error(transparent)]
@@ -92,6 +100,17 @@ impl Error {
 }
 
 impl Cause {
+    /// The declared fields that a file has no column for, if that is the fault.
+    pub(crate) fn missing_columns(&self) -> &[String] {
+        let cause = match self {
+            Self::Names(cause) => Some(cause),
+            #[cfg(feature = "csv")]
+            Self::Text(cause) => cause.names(),
+            _ => None,
+        };
+        if let Some(crate::NameError::Missing { names, .. }) = cause { names } else { &[] }
+    }
+
     pub(crate) fn at(self, path: impl Into<PathBuf>) -> Error {
         Error { path: path.into(), cause: self.into() }
     }

@@ -11,7 +11,9 @@ use gc_plan::{Element, Value};
 
 use crate::batches::{self, BatchReader};
 use crate::dense::ArrayRequest;
-use crate::{Appender, Batches, ByteSource, Cause, Error, Format, Request, RowBatch, gzip, is_table, listing, npy};
+use crate::{
+    Appender, Batches, ByteSource, Cause, Error, Format, Request, RowBatch, compression, is_table, listing, npy,
+};
 
 fn is_numbers(element: &Element) -> bool {
     element.cells().iter().all(|(cell, _)| matches!(cell, Element::Scalar(_)))
@@ -110,8 +112,8 @@ fn open_among<'a>(
     request: Request<'a>,
 ) -> Result<Option<Box<dyn BatchReader + 'a>>, Error> {
     let input = request.input;
-    let is_whole = |path: &&PathBuf| match listing::name(&gzip::without_suffix(path)).matches('.').count() {
-        0 => is_table(&input.element, input.extents.len()) && path.is_dir(),
+    let is_whole = |path: &&PathBuf| match listing::name(&compression::without_suffix(path)).matches('.').count() {
+        0 => is_table(&input.element, input.extents.len()),
         1 => Format::of(path).is_ok(),
         _ => false,
     };
@@ -137,7 +139,8 @@ impl<'a> FieldFiles<'a> {
             let source = ByteSource::open(path, report).map_err(|cause| Cause::from(cause).at(path))?;
             let wanted = ArrayRequest { scalar, extents: &input.extents, is_used };
             files.push(npy::NpyFile::open(source, wanted).map_err(|cause| cause.at(path))?);
-            let (shape, other_shape) = (files[files.len() - 1].shape()?, files[0].shape()?);
+            let last = files.len() - 1;
+            let (shape, other_shape) = (files[last].shape()?, files[0].shape()?);
             if shape != other_shape {
                 return Err(Cause::FieldShape { shape, other: paths[0].clone(), other_shape }.at(path));
             }
@@ -155,7 +158,7 @@ impl BatchReader for FieldFiles<'_> {
         Ok(batch)
     }
 
-    fn shape(&self) -> Result<Vec<usize>, Error> {
+    fn shape(&mut self) -> Result<Vec<usize>, Error> {
         self.0[0].shape()
     }
 

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 
 use crate::cell::{Cell, CellBuffer, CellBuilder, CellError, CellFormatter, CellText, CellType};
 use crate::number::excerpt;
-use crate::{Cause, sparse};
+use crate::{Cause, NameError, find_columns, sparse};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}{cause}", if .element.is_empty() { String::new() } else { format!("element {}: ", .element) })]
@@ -38,7 +38,7 @@ pub fn read(text: &str, input: &Input) -> Result<Value, Cause> {
     }
 }
 
-/// Reads a command-line argument. That is JSON, but a lone string or date needs no quotes, and a lone number may be
+/// Reads a command-line argument. That is JSON, but a lone string, date or timestamp needs no quotes, and a lone number may be
 /// written as `.5`, `+1` or `nan`.
 pub fn read_argument(text: &str, input: &Input) -> Result<Value, Cause> {
     let is_lone = input.extents.is_empty() && !matches!(input.element, Element::Tuple(_) | Element::Record(_));
@@ -167,14 +167,23 @@ impl<'de> DeserializeSeed<'de> for ValueVisitor<'_> {
     }
 }
 
-fn push(buffer: &mut CellBuffer, json: &str) -> Result<(), CellError> {
-    match json {
-        "null" => buffer.push_null(),
-        _ if json.starts_with('"') || matches!(buffer.cell_type, CellType::Str | CellType::Date) => {
-            buffer.push_text(&serde_json::from_str::<String>(json).map_err(|_| CellError::NotAString(excerpt(json)))?)
-        }
-        _ => buffer.push_text(json),
+/// Converts the text of one JSON value to a buffer's type.
+pub(crate) fn push(buffer: &mut CellBuffer, json: &str) -> Result<(), CellError> {
+    let not_a_string = || CellError::NotAString(excerpt(json));
+    match (json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')), buffer.cell_type) {
+        _ if json == "null" => buffer.push_null(),
+        (Some(text), _) if !text.contains('\\') => buffer.push_text(text),
+        (Some(_), _) => buffer.push_text(&serde_json::from_str::<String>(json).map_err(|_| not_a_string())?),
+        (None, _) if json.starts_with(['{', '[']) => Err(CellError::Nested(excerpt(json), buffer.cell_type)),
+        (None, CellType::Date) if json.parse::<f64>().is_ok() => Err(CellError::UnknownUnit(excerpt(json))),
+        (None, CellType::Str) => Err(not_a_string()),
+        (None, _) => buffer.push_text(json),
     }
+}
+
+pub(crate) fn without_position(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    message.rsplit_once(" at line ").map_or(&*message, |(start, _)| start).to_owned()
 }
 
 impl<'de> Visitor<'de> for ValueVisitor<'_> {
@@ -219,30 +228,45 @@ impl<'de> Visitor<'de> for ValueVisitor<'_> {
         let ElementTree::Record(fields) = self.tree else {
             return Err(de::Error::invalid_type(de::Unexpected::Map, &self));
         };
-        let mut seen = vec![false; fields.len()];
+        // A key that is no field's exact name waits, since a later key may match better.
+        let (mut seen, mut other_keys, mut other_values) = (vec![false; fields.len()], Vec::new(), Vec::new());
         while let Some(key) = object.next_key::<String>()? {
-            let Some(index) = field_named(&key, fields) else {
-                object.next_value::<IgnoredAny>()?;
+            let Some(index) = fields.iter().position(|(name, _)| *name == key) else {
+                other_keys.push(key);
+                other_values.push(object.next_value::<&RawValue>()?);
                 continue;
             };
-            let (name, tree) = &fields[index];
             if std::mem::replace(&mut seen[index], true) {
-                return Err(de::Error::custom(format_args!("field `{name}` is given twice")));
+                return Err(de::Error::custom(format_args!("field `{key}` is given twice")));
             }
-            let field = object.next_value_seed(ValueVisitor { state: self.state, tree, axis: self.axis });
-            field.inspect_err(|_| self.state.path.push(format!(".{name}")))?;
+            let field =
+                object.next_value_seed(ValueVisitor { state: self.state, tree: &fields[index].1, axis: self.axis });
+            field.inspect_err(|_| self.state.path.push(format!(".{key}")))?;
         }
-        match seen.iter().position(|seen| !seen) {
-            Some(index) => Err(de::Error::custom(format_args!("field `{}` is missing", fields[index].0))),
-            None => Ok(()),
+        for ((name, tree), _) in fields.iter().zip(seen).filter(|(_, seen)| !seen) {
+            let value = other_values[find_field(name, &other_keys).map_err(de::Error::custom)?];
+            ValueVisitor { state: self.state, tree, axis: self.axis }.deserialize(value).map_err(|cause| {
+                self.state.path.push(format!(".{name}"));
+                de::Error::custom(without_position(&cause))
+            })?;
         }
+        Ok(())
     }
 }
 
-/// The index of the field that an object's key names. An exact match wins, and otherwise letter case is ignored.
+/// The position of a field among an object's keys.
+pub fn find_field(name: &str, keys: &[String]) -> Result<usize, String> {
+    match find_columns(&[name], keys) {
+        Ok(positions) => Ok(positions[0]),
+        Err(NameError::Missing { near, .. }) => Err(format!("field `{name}` is missing{near}")),
+        Err(cause) => Err(cause.to_string()),
+    }
+}
+
+/// The index of the field that an object's key matches best.
 pub fn field_named<T>(key: &str, fields: &[(impl AsRef<str>, T)]) -> Option<usize> {
     let names = || fields.iter().map(|(name, _)| name.as_ref());
-    names().position(|name| name == key).or_else(|| names().position(|name| name.eq_ignore_ascii_case(key.trim())))
+    names().position(|name| name == key).or_else(|| Some(find_columns(&[key], &Vec::from_iter(names())).ok()?[0]))
 }
 
 /// Writes a value on one line, with no line end. `out` should be buffered.
@@ -263,6 +287,13 @@ pub(crate) fn write_rows(out: &mut impl Write, before: &str, element: &Element, 
         writer.out.write_all(if row == 0 { before } else { ", " }.as_bytes())?;
         writer.array(&tree, &value.shape[1..], &mut next)
     })
+}
+
+/// Writes each row of a table on a line of its own.
+pub(crate) fn write_lines(out: &mut impl Write, element: &Element, value: &Value) -> io::Result<()> {
+    let mut writer = JsonWriter { out, cells: &Cell::all(element, &[]), formatter: CellFormatter::new(&value.columns) };
+    let tree = ElementTree::new(element);
+    (0..value.len()).try_for_each(|row| writer.element(&tree, row).and_then(|()| writeln!(writer.out)))
 }
 
 /// Writes text as a JSON string.

@@ -7,8 +7,9 @@
 //! | modules | job |
 //! |---|---|
 //! | `json`, `npy`, `delimited`, `mtx`, `sparse`, `image`, `table` | one format or family of formats each |
-//! | `folder`, `listing` | find the files of an input in a folder |
-//! | `source`, `lines`, `gzip`, `atomic_file` | read and write bytes |
+//! | `format`, `folder`, `listing` | find the files of an input, and their formats |
+//! | `source`, `compression`, `encoding`, `window`, `lines`, `atomic_file` | read and write bytes and text |
+//! | `names`, `schema` | match fields to columns, and find the type of a file |
 //! | `number`, `cell`, `dense` | convert values to the declared types, for all formats alike |
 
 // A build that leaves out some formats does not use all of the shared code.
@@ -18,12 +19,14 @@ mod appender;
 mod atomic_file;
 mod batches;
 mod cell;
+mod compression;
 #[cfg(feature = "csv")]
 mod delimited;
 mod dense;
+mod encoding;
 mod error;
 mod folder;
-mod gzip;
+mod format;
 #[cfg(feature = "png")]
 mod image;
 pub mod json;
@@ -32,140 +35,39 @@ mod listing;
 pub mod memory;
 #[cfg(feature = "matrix")]
 mod mtx;
+mod names;
 mod npy;
+#[cfg(feature = "matrix")]
+mod npz;
 mod number;
+#[cfg(all(feature = "arrow", feature = "csv", feature = "matrix", feature = "png"))]
+mod schema;
 mod source;
 mod sparse;
 mod summary;
 mod table;
+mod window;
 
 use std::path::{Path, PathBuf};
 
-use gc_plan::{Element, Input, Scalar, Value, array_type};
+use gc_plan::{Element, Input, Value};
 
 pub use self::appender::{Appender, PendingFiles};
 pub use self::batches::{Batches, RowBatch};
+pub use self::encoding::{TextEncoding, UnknownEncoding};
 pub use self::error::{Cause, Error};
 pub use self::folder::{files_in_folder, read_from_folder, set_aside_stale_fields};
+pub use self::format::Format;
+pub use self::listing::is_pattern;
+pub use self::names::{NameError, find_columns};
+#[cfg(all(feature = "arrow", feature = "csv", feature = "matrix", feature = "png"))]
+pub use self::schema::input_type;
 use self::source::ByteSource;
-pub use self::source::Report;
+pub use self::source::{Report, STANDARD_INPUT};
 pub use self::summary::{SUMMARY_ROWS, summary};
 pub use self::table::Statistics;
 #[cfg(feature = "arrow")]
 pub use self::table::arrow::is_catching_panics;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Format {
-    Json,
-    Npy,
-    Bytes,
-    /// Text with a separator between fields. The byte is the separator that the extension stands for.
-    #[cfg(feature = "csv")]
-    Delimited(u8),
-    #[cfg(feature = "png")]
-    Png,
-    #[cfg(feature = "matrix")]
-    Mtx,
-    #[cfg(feature = "matrix")]
-    Npz,
-    #[cfg(feature = "arrow")]
-    Parquet,
-    #[cfg(feature = "arrow")]
-    Arrow,
-}
-
-const EXTENSIONS: &[(&str, Format)] = &[
-    ("json", Format::Json),
-    ("npy", Format::Npy),
-    #[cfg(feature = "csv")]
-    ("csv", Format::Delimited(b',')),
-    #[cfg(feature = "csv")]
-    ("tsv", Format::Delimited(b'\t')),
-    #[cfg(feature = "csv")]
-    ("tbl", Format::Delimited(b'|')),
-    #[cfg(feature = "arrow")]
-    ("parquet", Format::Parquet),
-    #[cfg(feature = "arrow")]
-    ("arrow", Format::Arrow),
-    #[cfg(feature = "png")]
-    ("png", Format::Png),
-    #[cfg(feature = "matrix")]
-    ("mtx", Format::Mtx),
-    #[cfg(feature = "matrix")]
-    ("npz", Format::Npz),
-    ("bin", Format::Bytes),
-    ("txt", Format::Bytes),
-];
-
-impl Format {
-    /// The format that a file's extension names. A text format's may be followed by `.gz`.
-    pub fn of(path: &Path) -> Result<Self, Error> {
-        let name = gzip::without_suffix(path).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let known = EXTENSIONS.iter().find(|(known, _)| name.ends_with(&format!(".{known}")));
-        let format =
-            known.map(|&(_, format)| format).filter(|format| format.may_be_gzipped() || !gzip::is_gzipped(path));
-        let all = || EXTENSIONS.iter().map(|(known, _)| format!(".{known}")).collect::<Vec<_>>().join(", ");
-        format.ok_or_else(|| Cause::UnknownFormat(all()).at(path))
-    }
-
-    fn may_be_gzipped(self) -> bool {
-        match self {
-            Self::Json | Self::Bytes => true,
-            #[cfg(feature = "csv")]
-            Self::Delimited(_) => true,
-            #[cfg(feature = "matrix")]
-            Self::Mtx => true,
-            _ => false,
-        }
-    }
-
-    /// The format in which a file is to be written. It is an error if that cannot hold a value of this type.
-    pub fn for_writing(path: &Path, element: &Element, rank: usize) -> Result<Self, Error> {
-        let format = Self::of(path)?;
-        #[cfg(feature = "matrix")]
-        if format == Self::Npz {
-            return Err(Cause::OnlyRead.at(path));
-        }
-        format.check(element, rank).map_err(|cause| cause.at(path))?;
-        Ok(format)
-    }
-
-    fn is_for_tables(self) -> bool {
-        match self {
-            #[cfg(feature = "csv")]
-            Self::Delimited(_) => true,
-            #[cfg(feature = "arrow")]
-            Self::Parquet | Self::Arrow => true,
-            _ => false,
-        }
-    }
-
-    fn check(self, element: &Element, rank: usize) -> Result<(), Cause> {
-        let is_plain = matches!(element, Element::Scalar(_));
-        let is_bytes = *element == Element::Scalar(Scalar::U8);
-        let holds = match self {
-            _ if self.is_for_tables() && is_table(element, rank) => return Ok(()),
-            #[cfg(feature = "arrow")]
-            Self::Parquet | Self::Arrow => "a table, such as `{id: i64, name: str}[n]`",
-            Self::Npy if !is_plain => "an array of numbers (`-o` and `--inputs` use a NAME.FIELD.npy for each field)",
-            Self::Bytes if !is_bytes || rank != 1 => "raw bytes, as `u8[n]` (numbers as text go in a `.csv`)",
-            #[cfg(feature = "csv")]
-            Self::Delimited(_) if !is_plain || !matches!(rank, 1 | 2) => {
-                "a table, or an array of numbers of rank 1 or 2"
-            }
-            #[cfg(feature = "png")]
-            Self::Png if !is_bytes || !matches!(rank, 2 | 3) => "an image, as `u8[h, w]` or `u8[h, w, 3 or 4]`",
-            #[cfg(feature = "matrix")]
-            Self::Mtx if !(element.is_sparse() || is_plain && matches!(rank, 1 | 2)) => {
-                "a sparse matrix, or an array of numbers of rank 1 or 2"
-            }
-            #[cfg(feature = "matrix")]
-            Self::Npz if !element.is_sparse() => "a sparse matrix",
-            _ => return Ok(()),
-        };
-        Err(Cause::Unsuitable { holds, wanted: array_type(element, vec!["_".into(); rank]) })
-    }
-}
 
 /// Whether an array is a table: records, of rank 1.
 pub fn is_table(element: &Element, rank: usize) -> bool {
@@ -185,6 +87,10 @@ pub struct Request<'a> {
     pub used: &'a [bool],
     /// The column names of a text table without a header, with commas between.
     pub columns: Option<&'a str>,
+    /// Texts that stand for null in a text table, besides the usual ones.
+    pub nulls: &'a [String],
+    /// The encoding of text with no byte-order mark, if it is not UTF-8.
+    pub encoding: Option<TextEncoding>,
     /// Whether to remove the apostrophe that keeps a spreadsheet from running a quoted string as a formula.
     pub unescapes_formulas: bool,
     /// All the graph's inputs. A file that has the exact name of one is never taken for another.
@@ -197,11 +103,21 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     /// A request with the default settings.
     pub fn new(input: &'a Input, used: &'a [bool], report: &'a Report) -> Self {
-        Self { input, used, columns: None, unescapes_formulas: true, all_inputs: &[], output_files: &[], report }
+        Self {
+            input,
+            used,
+            columns: None,
+            nulls: &[],
+            encoding: None,
+            unescapes_formulas: true,
+            all_inputs: &[],
+            output_files: &[],
+            report,
+        }
     }
 }
 
-/// Reads an input from a file, or a table from a folder of files, and converts it to its declared type. The value's
+/// Reads an input from a file, or a table from a folder or a glob, and converts it to its declared type. The value's
 /// shape has the input's rank, except that an empty array's may end at its first 0.
 pub fn read(path: &Path, request: Request) -> Result<Value, Error> {
     Ok(batches::open(path, request)?.next(usize::MAX)?.value)

@@ -1,11 +1,14 @@
-//! Lists the files of a folder that is read as one table.
+//! Lists the files of a folder or a glob that is read as one table.
 //!
 //! Rows must not be lost or counted twice unnoticed, so any file that could hold data is either listed or an error.
 
 use std::collections::HashSet;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
+use glob::{MatchOptions, Pattern};
+
+use crate::format::has_no_extension;
 use crate::{Cause, Error, Format, Request, atomic_file};
 
 /// The extensions of documents, pictures, code and checksums, and that of a file of column names.
@@ -32,10 +35,14 @@ const NOT_DATA_NAMES: &[&str] = &[
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListingError {
-    #[error("the folder holds no .csv, .tsv, .tbl, .parquet or .arrow file")]
+    #[error("the folder holds no file of a table")]
     Empty,
+    #[error("no file of a table matches it")]
+    NoMatch,
+    #[error("there is no such file, and it is no valid glob: {0}")]
+    Pattern(&'static str),
     #[error(
-        "it is in a table's folder, but is no .csv, .tsv or .tbl (plain or .gz), .parquet or .arrow file; \
+        "it is in a table's folder, but is no CSV, TSV, TBL, JSON, Parquet or Arrow file; \
          convert it, or if it is no part of the table, move it or start its name with `_`"
     )]
     Unreadable,
@@ -53,16 +60,37 @@ pub enum ListingError {
     HoldsOutput(PathBuf),
 }
 
-/// The files of a folder and of the folders in it, in the order of their names.
-pub fn table_files(folder: &Path, request: Request) -> Result<Vec<PathBuf>, Error> {
-    let real = fs::canonicalize(folder).map_err(|cause| Cause::from(cause).at(folder))?;
-    // The `data` folder or a partition of a versioned table holds deleted rows too, so look at the folders around it.
-    let is_within_table = |folder: &&Path| name(folder) == "data" || name(folder).contains('=');
-    real.ancestors().take_while(is_within_table).filter_map(Path::parent).try_for_each(refuse_versioned)?;
+/// Whether a path is a glob. A file that has such a name is taken as it is.
+pub fn is_pattern(path: &Path) -> bool {
+    path.to_str().is_some_and(|text| text.contains(['*', '?', '['])) && !path.exists()
+}
 
+/// The folder that a table's path starts from, and its files in the order of their names. The path is that of a file,
+/// a folder or a glob.
+pub fn table_files(path: &Path, request: Request) -> Result<(PathBuf, Vec<PathBuf>), Error> {
     let mut walk = FolderWalk { request, visited: HashSet::new(), files: Vec::new() };
-    walk.visit(folder, real)?;
-    if walk.files.is_empty() { Err(Cause::from(ListingError::Empty).at(folder)) } else { Ok(walk.files) }
+    let root = if path.is_dir() {
+        walk.start(path)?;
+        path
+    } else if is_pattern(path) {
+        let root = path.ancestors().find(|folder| !is_pattern(folder)).unwrap_or(path);
+        walk.matches(path, root)?;
+        root
+    } else {
+        return Ok((path.parent().unwrap_or(path).to_owned(), vec![path.to_owned()]));
+    };
+    let empty = if root == path { ListingError::Empty } else { ListingError::NoMatch };
+    if walk.files.is_empty() { Err(Cause::from(empty).at(path)) } else { Ok((root.to_owned(), walk.files)) }
+}
+
+fn real_path(path: &Path) -> Result<PathBuf, Error> {
+    fs::canonicalize(Path::new(".").join(path)).map_err(|cause| Cause::from(cause).at(path))
+}
+
+/// The `data` folder or a partition of a versioned table holds deleted rows too, so this looks at the folders around.
+fn refuse_within_versioned(real: &Path) -> Result<(), Error> {
+    let is_within_table = |folder: &&Path| name(folder) == "data" || name(folder).contains('=');
+    real.ancestors().take_while(is_within_table).filter_map(Path::parent).try_for_each(refuse_versioned)
 }
 
 struct FolderWalk<'a> {
@@ -73,10 +101,68 @@ struct FolderWalk<'a> {
 }
 
 impl FolderWalk<'_> {
+    fn start(&mut self, folder: &Path) -> Result<(), Error> {
+        let real = real_path(folder)?;
+        refuse_within_versioned(&real)?;
+        if self.visited.contains(&real) { Ok(()) } else { self.visit(folder, real) }
+    }
+
+    /// Adds the files and folders that a glob matches. `root` is its part before any wildcard.
+    fn matches(&mut self, pattern: &Path, root: &Path) -> Result<(), Error> {
+        let invalid = |cause: glob::PatternError| Cause::from(ListingError::Pattern(cause.msg)).at(pattern);
+        let wildcards = pattern.strip_prefix(root).unwrap_or(pattern).to_string_lossy();
+        let (own, real_root) = (Pattern::new(&wildcards).map_err(invalid)?, real_path(root)?);
+        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        let is_matched = |rest: &Path| own.matches_path_with(rest, options);
+        if let Some(output) = self
+            .request
+            .output_files
+            .iter()
+            .find(|it| listed_as(it, &real_root).is_some_and(|rest| rest.ancestors().any(is_matched)))
+        {
+            return Err(Cause::from(ListingError::HoldsOutput(output.clone())).at(pattern));
+        }
+        let whole = Path::new(&Pattern::escape(&root.to_string_lossy())).join(&*wildcards);
+        let paths = glob::glob(&whole.to_string_lossy()).map_err(invalid)?.collect::<Result<Vec<_>, _>>();
+        let mut paths = paths.map_err(|error| {
+            let path = error.path().to_owned();
+            Cause::from(io::Error::from(error)).at(path)
+        })?;
+        paths.sort_by_cached_key(|path| with_padded_numbers(&path.to_string_lossy()));
+        let (mut folders, depth) = (HashSet::new(), root.components().filter(|it| *it != Component::CurDir).count());
+        // `glob` drops a leading `./`.
+        let within =
+            |path: &PathBuf| PathBuf::from_iter(path.components().filter(|it| *it != Component::CurDir).skip(depth));
+        for path in paths.iter().map(within).filter(|rest| !rest.ancestors().any(is_hidden)).map(|rest| root.join(rest))
+        {
+            let folder = path.parent().unwrap_or(root);
+            if folders.insert(folder.to_owned()) {
+                refuse_versioned(folder).and_then(|()| refuse_within_versioned(&real_path(folder)?))?;
+            }
+            if path.is_dir() { self.start(&path) } else { self.add(path) }?;
+        }
+        // `**` matches both a folder and the files in it.
+        let mut seen = HashSet::new();
+        self.files.retain(|file| {
+            seen.insert(file.parent().and_then(|folder| real_path(folder).ok()).map(|folder| folder.join(name(file))))
+        });
+        Ok(())
+    }
+
+    fn add(&mut self, file: PathBuf) -> Result<(), Error> {
+        match Format::of(&file) {
+            Ok(format) if format.is_for_tables() => self.files.push(file),
+            _ if !may_be_data(&file) => {}
+            _ if has_no_extension(&file) && file.is_file() => self.files.push(file),
+            _ => return Err(Cause::from(ListingError::Unreadable).at(file)),
+        }
+        Ok(())
+    }
+
     /// `real` is the folder's path with links resolved.
     fn visit(&mut self, folder: &Path, real: PathBuf) -> Result<(), Error> {
         refuse_versioned(folder)?;
-        if let Some(output) = self.request.output_files.iter().find(|output| would_be_listed(output, &real)) {
+        if let Some(output) = self.request.output_files.iter().find(|output| listed_as(output, &real).is_some()) {
             return Err(Cause::from(ListingError::HoldsOutput(output.clone())).at(folder));
         }
         self.visited.insert(real.clone());
@@ -90,10 +176,8 @@ impl FolderWalk<'_> {
                     target if real.starts_with(&target) => return Err(Cause::from(ListingError::LinkLoop).at(path)),
                     target => self.visit(&path, target)?,
                 }
-            } else if Format::of(&path).is_ok_and(Format::is_for_tables) {
-                self.files.push(path);
-            } else if may_be_data(&path) {
-                return Err(Cause::from(ListingError::Unreadable).at(path));
+            } else {
+                self.add(path)?;
             }
         }
         Ok(())
@@ -118,9 +202,9 @@ pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Other programs give such names to their bookkeeping and their unfinished files.
+/// Other programs give such names to their bookkeeping and their unfinished files. A partition such as `_id=1` is data.
 fn is_hidden(path: &Path) -> bool {
-    name(path).starts_with(['.', '_'])
+    name(path).starts_with('.') || name(path).starts_with('_') && !name(path).contains('=')
 }
 
 pub fn may_be_data(file: &Path) -> bool {
@@ -129,9 +213,11 @@ pub fn may_be_data(file: &Path) -> bool {
     !has_other_extension && !NOT_DATA_NAMES.contains(&name.trim_end_matches(".txt"))
 }
 
-fn would_be_listed(file: &Path, real_folder: &Path) -> bool {
-    let Ok(file) = std::path::absolute(file).and_then(|file| atomic_file::resolved(&file)) else { return false };
-    file.strip_prefix(real_folder).is_ok_and(|rest| may_be_data(rest) && !rest.ancestors().any(is_hidden))
+/// The path within a folder of a file that would be listed there.
+fn listed_as(file: &Path, real_folder: &Path) -> Option<PathBuf> {
+    let file = std::path::absolute(file).and_then(|file| atomic_file::resolved(&file)).ok()?;
+    let rest = file.strip_prefix(real_folder).ok()?;
+    (may_be_data(rest) && !rest.ancestors().any(is_hidden)).then(|| rest.to_owned())
 }
 
 /// Refuses a table whose log or manifest says which of its files and rows are current, since that is not read.

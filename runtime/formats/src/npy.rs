@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
 use gc_plan::{Column, Scalar, Value};
+use serde_json::Value as Json;
 
 use crate::batches::BatchReader;
 use crate::dense::{ArrayRequest, convert};
@@ -43,12 +44,105 @@ pub enum NpyError {
     CutData { shape: Vec<usize>, needed: u128, found: usize },
     #[error("it holds complex numbers; save the real and imaginary parts as two arrays")]
     Complex,
-    #[error("it holds a structured array; save each field as NAME.FIELD.npy, and use `--inputs`")]
+    #[error("it holds Python objects, which NumPy saves as a pickle; give them a type such as `U20`, or save Parquet")]
+    Pickle,
+    #[error("it holds a structured array; declare it as a table, such as `{{x: f64, y: f64}}[n]`")]
     Structured,
+    #[error("it holds an array with no fields, and the input is a table")]
+    Unstructured,
+    #[error("its array `{0}` has shape {1:?}, but the table's first column has {2:?}")]
+    Lengths(String, Vec<usize>, Vec<usize>),
+    #[error("one of its strings has a code that is no Unicode character")]
+    Surrogate,
     #[error("its elements are of NumPy's type `{0}`, which is no integer, float of up to 64 bits, or bool")]
     Type(String),
 }
 
+/// A file's header, for any type of element.
+pub struct NpyDictionary {
+    /// A type's code such as `<f8`, or a list of fields.
+    pub descr: Json,
+    is_fortran: bool,
+    pub shape: Vec<usize>,
+    /// Where the data starts.
+    pub start: usize,
+}
+
+impl NpyDictionary {
+    pub fn read(source: &mut impl Read) -> Result<Self, Cause> {
+        let mut start = 0;
+        let mut take = |len: usize| {
+            let mut bytes = Vec::new();
+            start += len;
+            source.by_ref().take(len as u64).read_to_end(&mut bytes)?;
+            if bytes.len() == len { Ok(bytes) } else { Err(Cause::from(NpyError::CutHeader)) }
+        };
+        for &expected in MAGIC {
+            if take(1)? != [expected] {
+                return Err(NpyError::Magic.into());
+            }
+        }
+        let version = take(2)?[0];
+        let len = match version {
+            1 => take(2)?,
+            2 | 3 => take(4)?,
+            _ => return Err(NpyError::Version(version).into()),
+        };
+        let len = len.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
+        if len > LONGEST_HEADER {
+            return Err(NpyError::Header("length").into());
+        }
+        // Headers are Latin-1 before version 3.
+        let bytes = take(len)?;
+        let text = if version == 3 { String::from_utf8_lossy(&bytes) } else { encoding_rs::mem::decode_latin1(&bytes) };
+        let mut header: serde_json::Map<_, _> =
+            serde_json::from_str(&python_as_json(&text)).map_err(|_| NpyError::Header("dictionary"))?;
+        let mut entry = |key| header.remove(key).ok_or(NpyError::Header(key));
+        let is_fortran = entry("fortran_order")?.as_bool().ok_or(NpyError::Header("fortran_order"))?;
+        let shape = serde_json::from_value(entry("shape")?).map_err(|_| NpyError::Header("shape"))?;
+        Ok(Self { descr: entry("descr")?, is_fortran, shape, start })
+    }
+
+    /// Checks that `found` bytes hold an array whose elements have `width` bytes.
+    pub fn check_len(shape: &[usize], width: usize, found: usize) -> Result<(), NpyError> {
+        let needed = elements(shape) as u128 * width as u128;
+        if (found as u128) < needed { Err(NpyError::CutData { shape: shape.to_vec(), needed, found }) } else { Ok(()) }
+    }
+}
+
+/// Rewrites a Python literal of strings, integers, truth values, tuples, lists and dictionaries.
+fn python_as_json(text: &str) -> String {
+    let (mut json, mut chars) = (String::new(), text.chars());
+    while let Some(c) = chars.next() {
+        match c {
+            '\'' | '"' => {
+                let next = || {
+                    chars
+                        .next()
+                        .filter(|&next| next != c)
+                        .and_then(|next| if next == '\\' { chars.next() } else { Some(next) })
+                };
+                json += &Json::String(std::iter::from_fn(next).collect()).to_string();
+            }
+            ')' | ']' | '}' => {
+                json.truncate(json.trim_end_matches(',').len());
+                json.push(if c == '}' { c } else { ']' });
+            }
+            '(' => json.push('['),
+            // Python 2 wrote long integers with an `L`.
+            'L' | ' ' => {}
+            _ => json.push(c.to_ascii_lowercase()),
+        }
+    }
+    json
+}
+
+/// The type that a code such as `f8` stands for, if it is one of numbers.
+pub fn scalar_of(code: &str) -> Option<Scalar> {
+    TYPE_CODES.iter().find(|(_, known)| *known == code).map(|(scalar, _)| *scalar)
+}
+
+/// The header of an array of numbers.
 struct NpyHeader {
     scalar: Scalar,
     is_swapped: bool,
@@ -59,65 +153,15 @@ struct NpyHeader {
 impl NpyHeader {
     /// Reads the header and checks it against the input and the file's length. Also gives the header's length in bytes.
     fn read(source: &mut impl Read, file_len: usize, wanted: ArrayRequest) -> Result<(Self, usize), Cause> {
-        let mut taken = 0;
-        let mut take = |len: usize| {
-            let mut bytes = Vec::new();
-            taken += len;
-            source.by_ref().take(len as u64).read_to_end(&mut bytes)?;
-            if bytes.len() == len { Ok(bytes) } else { Err(Cause::from(NpyError::CutHeader)) }
-        };
-        for &expected in MAGIC {
-            if take(1)? != [expected] {
-                return Err(NpyError::Magic.into());
-            }
-        }
-        let len = match take(2)?[0] {
-            1 => take(2)?,
-            2 | 3 => take(4)?,
-            version => return Err(NpyError::Version(version).into()),
-        };
-        let len = len.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
-        if len > LONGEST_HEADER {
-            return Err(NpyError::Header("length").into());
-        }
-        let header = Self::parse(&String::from_utf8_lossy(&take(len)?))?;
-        wanted.check(header.scalar, &header.shape)?;
-        let (needed, found) =
-            (elements(&header.shape) as u128 * header.scalar.bytes() as u128, file_len.saturating_sub(taken));
-        if (found as u128) < needed {
-            return Err(NpyError::CutData { shape: header.shape, needed, found }.into());
-        }
-        Ok((header, taken))
-    }
-
-    fn parse(text: &str) -> Result<Self, NpyError> {
-        let text: String = text.replace('"', "'").split_whitespace().collect();
-        let after = |key: &'static str| Ok(text.split_once(&format!("'{key}':")).ok_or(NpyError::Header(key))?.1);
-        let between = |key, open, close| {
-            let inside = after(key)?.strip_prefix(open).and_then(|rest| rest.split_once(close));
-            Ok(inside.ok_or(NpyError::Header(key))?.0)
-        };
-        if after("descr")?.starts_with('[') {
-            return Err(NpyError::Structured);
-        }
-        let descr = between("descr", '\'', '\'')?;
+        let NpyDictionary { descr, is_fortran, shape, start } = NpyDictionary::read(source)?;
+        let descr = descr.as_str().ok_or(NpyError::Structured)?;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
-        let scalar = match TYPE_CODES.iter().find(|(_, known)| *known == code) {
-            Some((scalar, _)) => *scalar,
-            None if code.starts_with('c') => return Err(NpyError::Complex),
-            None => return Err(NpyError::Type(excerpt(descr))),
-        };
-        let is_fortran = match after("fortran_order")?.split([',', '}']).next() {
-            Some("True") => true,
-            Some("False") => false,
-            _ => return Err(NpyError::Header("fortran_order")),
-        };
-        // Python 2 wrote long integers with an `L`.
-        let extents =
-            between("shape", '(', ')')?.split_terminator(',').map(|extent| extent.trim_end_matches('L').parse());
-        let shape = extents.collect::<Result<_, _>>().map_err(|_| NpyError::Header("shape"))?;
+        let unreadable = || if code.starts_with('c') { NpyError::Complex } else { NpyError::Type(excerpt(descr)) };
+        let scalar = scalar_of(code).ok_or_else(unreadable)?;
+        wanted.check(scalar, &shape)?;
+        NpyDictionary::check_len(&shape, scalar.bytes(), file_len.saturating_sub(start))?;
         let is_swapped = descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' });
-        Ok(Self { scalar, is_swapped, is_fortran, shape })
+        Ok((Self { scalar, is_swapped, is_fortran, shape }, start))
     }
 
     /// A scalar counts as one row.
@@ -206,7 +250,7 @@ impl BatchReader for NpyFile<'_> {
         Ok(RowBatch { first_row: rows.start as u64, value: value.map_err(|cause| self.source.error(cause))? })
     }
 
-    fn shape(&self) -> Result<Vec<usize>, Error> {
+    fn shape(&mut self) -> Result<Vec<usize>, Error> {
         Ok(self.header.shape.clone())
     }
 

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::{File, Metadata};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,7 +15,11 @@ use std::time::SystemTime;
 use gc_plan::{Column, Scalar};
 use rayon::prelude::*;
 
-use crate::{Cause, Error};
+use crate::compression::Compression;
+use crate::{Cause, Error, TextEncoding};
+
+/// The name that stands for standard input in place of a file's.
+pub const STANDARD_INPUT: &str = "-";
 
 /// A long read is split among threads in pieces of this size, because one thread cannot copy from the page cache at the
 /// memory's full speed.
@@ -58,6 +62,8 @@ impl<T: Read + Seek + Send + Sync> ReadSeek for T {}
 pub struct ByteSource<'a> {
     pub path: PathBuf,
     pub report: &'a Report,
+    pub compression: Option<Compression>,
+    pub encoding: Option<TextEncoding>,
     contents: Contents,
 }
 
@@ -92,17 +98,26 @@ impl From<Metadata> for FileStamp {
 impl<'a> ByteSource<'a> {
     /// A pipe is read to its end here, since it has no random access.
     pub fn open(path: &Path, report: &'a Report) -> io::Result<Self> {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-        let contents = match file.metadata()? {
-            metadata if metadata.is_file() => Contents::File(metadata.into()),
-            _ => file.read_to_end(&mut bytes).map(|_| Contents::Memory(SharedBytes(bytes.into())))?,
+        let whole = |pipe: &mut dyn Read| {
+            let mut bytes = Vec::new();
+            pipe.read_to_end(&mut bytes).map(|_| Contents::Memory(SharedBytes(bytes.into())))
         };
-        Ok(Self { path: path.to_owned(), report, contents })
+        let contents = match (path != STANDARD_INPUT).then(|| File::open(path)).transpose()? {
+            None => whole(&mut io::stdin())?,
+            Some(file) if file.metadata()?.is_file() => Contents::File(file.metadata()?.into()),
+            Some(mut pipe) => whole(&mut pipe)?,
+        };
+        Ok(Self { path: path.to_owned(), report, compression: Compression::of(path), encoding: None, contents })
     }
 
-    /// The same file, with other contents.
+    /// The same file, with its decoded contents.
     pub fn with_contents(&self, bytes: Vec<u8>) -> Self {
-        Self { contents: Contents::Memory(SharedBytes(bytes.into())), ..self.clone() }
+        Self {
+            contents: Contents::Memory(SharedBytes(bytes.into())),
+            compression: None,
+            encoding: None,
+            ..self.clone()
+        }
     }
 
     /// Adds a note about this file to the report.
@@ -121,10 +136,7 @@ impl<'a> ByteSource<'a> {
         cause.into().at(&self.path)
     }
 
-    pub fn file(&self) -> io::Result<File> {
-        let Contents::File(stamp) = &self.contents else {
-            return Err(io::Error::other("this format cannot be read from a pipe"));
-        };
+    fn file(&self, stamp: &FileStamp) -> io::Result<File> {
         let file = File::open(&self.path)?;
         let is_same = FileStamp::from(file.metadata()?) == *stamp;
         if is_same { Ok(file) } else { Err(io::Error::other("it changed while it was being read")) }
@@ -133,7 +145,7 @@ impl<'a> ByteSource<'a> {
     /// A reader from an offset on. What it reads does not count as progress.
     pub fn stream(&self, start: usize) -> io::Result<Box<dyn ReadSeek>> {
         let mut stream: Box<dyn ReadSeek> = match &self.contents {
-            Contents::File(_) => Box::new(self.file()?),
+            Contents::File(stamp) => Box::new(self.file(stamp)?),
             Contents::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
         };
         stream.seek(SeekFrom::Start(start as u64))?;
@@ -171,22 +183,19 @@ impl<'a> ByteSource<'a> {
 }
 
 /// A stream whose reads count as progress.
-#[cfg(any(feature = "arrow", feature = "matrix"))]
-pub struct ProgressReader<'a, S> {
+pub struct ProgressReader<S, R> {
     pub stream: S,
-    pub report: &'a Report,
+    pub report: R,
 }
 
-#[cfg(any(feature = "arrow", feature = "matrix"))]
-impl<S: Read> Read for ProgressReader<'_, S> {
+impl<S: Read, R: Deref<Target = Report>> Read for ProgressReader<S, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let most = buffer.len().min(BYTES_PER_TASK);
         self.stream.read(&mut buffer[..most]).inspect(|&len| self.report.advance(len))
     }
 }
 
-#[cfg(any(feature = "arrow", feature = "matrix"))]
-impl<S: Seek> Seek for ProgressReader<'_, S> {
+impl<S: Seek, R> Seek for ProgressReader<S, R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.stream.seek(to)
     }

@@ -79,7 +79,9 @@ impl Summary<'_> {
             let width = texts.iter().map(|text| text.width()).fold(name.width(), usize::max);
             texts.splice(..0, [name, "-".repeat(width)]);
             let pad = |text: String| match (cell.cell_type, " ".repeat(width - text.width())) {
-                (CellType::Str | CellType::Date | CellType::Scalar(Scalar::Bool), spaces) => text + &spaces,
+                (CellType::Str | CellType::Date | CellType::Timestamp | CellType::Scalar(Scalar::Bool), spaces) => {
+                    text + &spaces
+                }
                 (_, spaces) => spaces + &text,
             };
             texts.into_iter().map(pad).collect()

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, timedelta
+from datetime import UTC, date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -42,7 +42,7 @@ def simpler(value: Any) -> object:
         return None
     if isinstance(value, Decimal):
         return str(value)
-    if isinstance(value, date):
+    if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "M":
         times = np.asarray(value)
@@ -65,6 +65,8 @@ def _microseconds(durations: Any) -> object:
     """Durations in the unit that they have when they come by way of Arrow."""
     given = np.asarray(durations)
     is_null = np.isnat(given) | np.ma.getmaskarray(durations)
+    if np.datetime_data(given.dtype)[0] == "ns":
+        given = np.sign(given.view(np.int64)) * abs(given).astype("timedelta64[us]")
     converted = given.astype("timedelta64[us]", casting="same_kind")
     if not np.all(is_null | (converted.astype(given.dtype) == given)):
         raise TypeError("a duration is not a whole number of microseconds that fits `i64`")
@@ -88,6 +90,8 @@ def to_numpy(array: Array) -> npt.NDArray[Any]:
             return np.from_dlpack(array if array.device == "cpu" else array._to_host())
         case "date":
             return to_numpy(parts).astype("datetime64[D]")
+        case "timestamp":
+            return to_numpy(parts).astype("datetime64[us]")
         case "tuple" | "record":
             prefix = "f" if kind == "tuple" else ""
             fields = {prefix + name: to_numpy(field) for name, field in parts.items()}
@@ -134,6 +138,8 @@ def _elements(array: Array) -> Iterable[Any]:
     match kind:
         case "str":
             return parts
+        case "timestamp":
+            return (instant.replace(tzinfo=UTC) for instant in to_numpy(array).ravel().tolist())
         case "decimal":
             scale, high, low = parts
             unscaled = ((high << 64) + low for high, low in zip(_elements(high), _elements(low), strict=True))

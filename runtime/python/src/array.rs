@@ -115,8 +115,9 @@ impl Array {
             Field::all(&self.element).into_iter().map(part).collect::<PyResult<Vec<_>>>()?.into_py_dict(py)
         };
         Ok(match &self.element {
-            Element::Scalar(_) | Element::Timestamp => ("number", py.None().into_bound(py)),
+            Element::Scalar(_) => ("number", py.None().into_bound(py)),
             Element::Date => ("date", leaf(0)?),
+            Element::Timestamp => ("timestamp", leaf(0)?),
             Element::Decimal(scale) => ("decimal", (scale, leaf(0)?, leaf(1)?).into_bound_py_any(py)?),
             Element::Str => ("str", self.array.to_vec::<String>().map_err(error)?.into_bound_py_any(py)?),
             Element::Optional(value) => ("optional", (leaf(0)?, self.part(py, value, 1)?).into_bound_py_any(py)?),

@@ -196,8 +196,8 @@ impl Importer {
             return Err(wrong(format!("the tuple has {} fields in place of {}", parts.len(), fields.len())));
         }
         for (index, field) in fields.iter().enumerate() {
-            let part = in_order.as_ref().map_or_else(|| value.get_item(&field.name), |parts| Ok(parts[index].clone()));
-            let part = part.map_err(|_| wrong(format!("field `{}` is missing", field.name)))?;
+            let part =
+                in_order.as_ref().map_or_else(|| item_for(value, &field.name), |parts| Ok(parts[index].clone()))?;
             let array = self.input(signature, &part, &field.within(input), &used[field.leaves.clone()])?;
             match &mut whole {
                 None => whole = Some(array),
@@ -210,6 +210,18 @@ impl Importer {
         }
         whole.ok_or_else(|| wrong("it has no fields"))
     }
+}
+
+/// The item of a dictionary, a structured array or an output whose name matches a field best.
+fn item_for<'py>(value: &Bound<'py, PyAny>, field: &str) -> PyResult<Bound<'py, PyAny>> {
+    value.get_item(field).or_else(|_| {
+        let keys = match (value.cast::<array::Array>(), value.cast::<PyDict>()) {
+            (Ok(own), _) => Field::all(&own.get().element).into_iter().map(|field| field.name).collect(),
+            (_, Ok(items)) => items.keys().iter().filter_map(|key| key.extract().ok()).collect(),
+            _ => structure(value)?.map_or(Ok(Vec::new()), |names| names.extract::<Vec<String>>())?,
+        };
+        value.get_item(&keys[gc_formats::json::find_field(field, &keys).map_err(wrong)?])
+    })
 }
 
 fn by_way_of_json(value: &Bound<PyAny>, input: &Input) -> PyResult<Array> {
@@ -233,7 +245,7 @@ fn by_way_of_json(value: &Bound<PyAny>, input: &Input) -> PyResult<Array> {
 fn declared_columns<'py>(value: &Bound<'py, PyAny>, element: &Element) -> PyResult<Bound<'py, PyAny>> {
     match element {
         Element::Record(fields) if value.hasattr("__arrow_c_stream__")? && value.hasattr("columns")? => {
-            let names = Vec::from_iter(fields.iter().map(|(name, _)| name));
+            let names = Vec::from_iter(fields.iter().map(|(name, field)| (name, !field.fields().is_empty())));
             value.py().import("gc_run._frames")?.call_method1("declared_columns", (value, names))
         }
         _ => Ok(value.clone()),

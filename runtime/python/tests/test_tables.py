@@ -1,6 +1,6 @@
 """Tables, their values, and tuples and records."""
 
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from uuid import UUID
@@ -87,6 +87,7 @@ def test_an_array_of_tuples_comes_by_fields_or_by_rows(load):
 
 DAY = date(2024, 2, 29)
 MIDNIGHT = pd.Timestamp(DAY, tz="Asia/Tokyo")
+INSTANT = datetime(2024, 2, 28, 15, tzinfo=UTC)
 KEY = UUID("9f1c2e34-5a6b-4c7d-8e9f-a0b1c2d3e4f5")
 
 
@@ -101,6 +102,15 @@ KEY = UUID("9f1c2e34-5a6b-4c7d-8e9f-a0b1c2d3e4f5")
         ("{s: str?}[n]", pd.DataFrame({"s": [np.nan]}), [{"s": None}]),
         ("{day: date}[n]", pd.DataFrame({"day": [MIDNIGHT]}), [{"day": DAY}]),
         ("date[n]", [MIDNIGHT], [DAY]),
+        ("timestamp", datetime(2024, 2, 28, 15), INSTANT),
+        ("timestamp?[n]", [MIDNIGHT, INSTANT, pd.NaT], [INSTANT, INSTANT, None]),
+        ("timestamp?[n]", np.array(["2024-02-28T15:00:00.000000999", "NaT"], "M8[ns]"), [INSTANT, None]),
+        ("timestamp[n]", pd.Series([MIDNIGHT]), [INSTANT]),
+        ("timestamp[n]", pd.DatetimeIndex([MIDNIGHT]), [INSTANT]),
+        ("i64[n]", np.array([1], "M8[s]"), [1_000_000]),
+        ("i64[n]", [time(0, 1)], [60_000_000]),
+        ("{sold_at: timestamp}[n]", pd.DataFrame({"Sold (at)": [MIDNIGHT]}), [{"sold_at": INSTANT}]),
+        ("{`A.b c`: i8, d_e: i8}[n]", {"A.b c": [1], "D e": [2]}, [{"A.b c": 1, "d_e": 2}]),
         ("{wait: i64}[n]", pd.DataFrame({"wait": np.array([2], "m8[s]")}), [{"wait": 2_000_000}]),
         ("i64?[n]", np.array([2000, "NaT"], "m8[ns]"), [2, None]),
         ("i64[n]", [timedelta(seconds=2), pd.Timedelta(3, "ms")], [2_000_000, 3000]),
@@ -114,6 +124,15 @@ KEY = UUID("9f1c2e34-5a6b-4c7d-8e9f-a0b1c2d3e4f5")
 )
 def test_a_value_keeps_its_meaning(load, kind, given, expected):
     assert load(echo(x=kind))(x=given)["x"].tolist() == expected
+
+
+def test_timestamps_go_to_every_library(load):
+    program, rows = load(echo(t="{`Sold at`: timestamp}[n]")), [{"Sold at": INSTANT}]
+    table = program(t=rows)["t"]
+    assert pa.table(table).schema.types == [pa.timestamp("us", "UTC")]
+    assert pa.table(table).to_pylist() == pd.DataFrame.from_arrow(table).to_dict("records") == rows
+    assert np.asarray(table["Sold at"]).dtype == np.asarray(table).dtype["Sold at"] == "M8[us]"
+    assert program(t=table)["t"].tolist() == program(t=np.asarray(table))["t"].tolist() == rows
 
 
 def test_a_column_of_nulls_from_polars(load):

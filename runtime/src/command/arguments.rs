@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use gc_formats::{TextEncoding, UnknownEncoding};
 use strum::VariantNames;
 
 use super::timeout;
@@ -14,8 +15,9 @@ use crate::SparseFormat;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[allow(rustdoc::broken_intra_doc_links, reason = "the comments are the text of `--help`")]
 pub struct RunArguments {
-    /// An input, as JSON (xs=[1,2,3], steps=5, day=1998-12-01), as a file (.npy, .json, .csv, .tsv, .tbl, .parquet,
-    /// .arrow, .mtx, .npz, .png, .bin, .txt; text also with .gz), or as a folder of a table's files
+    /// An input, as JSON (xs=[1,2,3], steps=5, day=1998-12-01), as a file (.npy, .json, .jsonl, .csv, .tsv, .tbl,
+    /// .parquet, .arrow, .feather, .mtx, .npz, .png, .bin, .txt; text also with .gz or .zst), as a folder or a glob of a
+    /// table's files, or as - for standard input
     #[arg(value_name = "NAME=VALUE", value_parser = assignment)]
     pub values: Vec<(String, String)>,
 
@@ -26,6 +28,15 @@ pub struct RunArguments {
     /// The column names of a text table without a header. A file NAME.columns beside the data does the same
     #[arg(long, value_name = "NAME=a,b,…", value_parser = assignment)]
     pub columns: Vec<(String, String)>,
+
+    /// Read this text as null in a .csv, .tsv or .tbl, in strings too. It may be repeated
+    #[arg(long = "null", value_name = "TEXT", allow_negative_numbers = true)]
+    pub nulls: Vec<String>,
+
+    /// The encoding of all text files, or of one input's, such as windows-1252 [default: UTF-8, or what a byte-order
+    /// mark says]
+    #[arg(long = "encoding", value_name = "[NAME=]ENCODING", value_parser = encoding)]
+    pub encodings: Vec<(Option<String>, TextEncoding)>,
 
     /// Print all outputs in full, as one JSON object
     #[arg(long)]
@@ -79,6 +90,11 @@ struct NotAnAssignment;
 
 fn assignment(text: &str) -> Result<(String, String), NotAnAssignment> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or(NotAnAssignment)
+}
+
+fn encoding(text: &str) -> Result<(Option<String>, TextEncoding), UnknownEncoding> {
+    let (input, label) = text.split_once('=').map_or((None, text), |(input, label)| (Some(input.to_owned()), label));
+    Ok((input, label.parse()?))
 }
 
 #[derive(Debug, thiserror::Error)]

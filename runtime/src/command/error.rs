@@ -15,6 +15,8 @@ pub enum Error {
     UnknownName { kind: &'static str, name: String, known: Vec<String> },
     #[error("input `{0}` is given twice")]
     Repeated(String),
+    #[error("only one input can be `-`, which is standard input")]
+    PipedTwice,
     #[error("`--columns` names the columns of a table, and input `{0}` is none")]
     NotATable(String),
     #[error("cannot save output `{output}` as {cause}")]
@@ -45,6 +47,8 @@ pub enum Error {
     Output { output: String, cause: gc_formats::Error },
     #[error("cannot rename a field of an earlier output, {0}")]
     StaleField(gc_formats::Error),
+    #[error(transparent)]
+    Schema(gc_formats::Error),
     #[error("cannot write to standard output: {0}")]
     Print(io::Error),
     #[error(transparent)]
@@ -84,6 +88,7 @@ impl Error {
         match self {
             Self::UnknownName { .. }
             | Self::Repeated(_)
+            | Self::PipedTwice
             | Self::NotATable(_)
             | Self::SaveFormat { .. }
             | Self::SameFile { .. } => 2,

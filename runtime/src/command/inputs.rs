@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use gc_formats::{Batches, Format, Report, Request};
+use gc_formats::{Batches, Format, Report, Request, STANDARD_INPUT};
 use gc_plan::{BindError, Element, HostProgram, Input, Signature, Value};
 
 use super::error::position;
@@ -28,6 +28,15 @@ impl RunArguments {
                     return Err(Error::Repeated(name.clone()));
                 }
             }
+        }
+        for name in self.encodings.iter().filter_map(|(name, _)| name.as_ref()) {
+            position("input", name, signature.inputs.iter().map(|input| &input.name))?;
+        }
+        let is_piped = |input: &&Input| {
+            given(&self.values, &input.name).is_some_and(|text| text == STANDARD_INPUT && names_file(text, input))
+        };
+        if signature.inputs.iter().filter(is_piped).count() > 1 {
+            return Err(Error::PipedTwice);
         }
         let mut others =
             signature.inputs.iter().filter(|input| !gc_formats::is_table(&input.element, input.extents.len()));
@@ -69,7 +78,19 @@ impl RunArguments {
     ) -> Request<'a> {
         let (input, all_inputs) = (&signature.inputs[index], &signature.inputs);
         let (columns, unescapes_formulas) = (given(&self.columns, &input.name), !self.no_formula_escape);
-        Request { input, used, columns, unescapes_formulas, all_inputs, output_files, report }
+        let encodings = self.encodings.iter().filter(|(name, _)| name.as_ref().is_none_or(|name| *name == input.name));
+        let encoding = encodings.max_by_key(|(name, _)| name.is_some()).map(|(_, encoding)| *encoding);
+        Request {
+            input,
+            used,
+            columns,
+            nulls: &self.nulls,
+            encoding,
+            unescapes_formulas,
+            all_inputs,
+            output_files,
+            report,
+        }
     }
 
     pub(super) fn read_input(&self, signature: &Signature, index: usize, request: Request) -> Result<Value, Error> {
@@ -165,5 +186,6 @@ fn names_file(text: &str, input: &Input) -> bool {
         || matches!(text, "true" | "false" | "null");
     let has_extension =
         path.extension().and_then(|end| end.to_str()).is_some_and(|end| end.starts_with(char::is_alphabetic));
-    Format::of(path).is_ok() || (!is_json && (has_extension || path.exists()))
+    let is_special = text == STANDARD_INPUT || gc_formats::is_pattern(path);
+    Format::of(path).is_ok() || (!is_json && (has_extension || is_special || path.exists()))
 }

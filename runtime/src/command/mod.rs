@@ -11,6 +11,7 @@ mod error;
 mod inputs;
 mod outputs;
 mod progress;
+mod schema;
 mod stream;
 mod timeout;
 
@@ -24,6 +25,7 @@ use self::bench::Bench;
 use self::console::tell;
 pub use self::console::{print, print_completions, silence_caught_panics, survive_file_size_limit};
 pub use self::error::{Error, exit};
+pub use self::schema::SchemaArguments;
 use self::timeout::Watchdog;
 use crate::streaming::Streaming;
 use crate::{Device, DeviceChoice, GpuError, Opened, Preferences, RunError, Session};

@@ -45,7 +45,7 @@ impl RunArguments {
         let output_files = self.output_files(signature);
         let request = |input: usize| self.request(signature, input, &used[input], &output_files, report);
         let open = |&input: &usize| self.open_input(signature, input, request(input));
-        let each = stream.inputs.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        let mut each = stream.inputs.iter().map(open).collect::<Result<Vec<_>, _>>()?;
         let give = |input| match stream.inputs.iter().position(|&other| other == input) {
             None => self.read_input(signature, input, request(input)).map(Given::Whole),
             Some(at) => {

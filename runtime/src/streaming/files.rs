@@ -1,9 +1,9 @@
-//! Feeds a stream with batches from files, after pruning the Parquet row groups that its filters rule out.
+//! Feeds a stream with batches from files, after pruning the partitions and the Parquet row groups that its filters rule out.
 
 use std::sync::Arc;
 
 use gc_formats::{Batches, Report, Statistics};
-use gc_plan::{Element, Value};
+use gc_plan::{Element, Feed, StreamPart, Value};
 
 use super::{Batch, Progress, SharedValues, Streaming};
 use crate::RunError;
@@ -21,7 +21,7 @@ pub struct Sources<'a> {
 }
 
 impl Streaming {
-    /// As [`advance`](Self::advance), but reads the batches from files and skips the row groups that are pruned.
+    /// As [`advance`](Self::advance), but reads the batches from files and skips those that are pruned.
     pub fn advance_over<E: From<RunError> + Send>(
         &mut self,
         shared: &Arc<SharedValues>,
@@ -29,17 +29,8 @@ impl Streaming {
         Sources { mut each, first_row, most_rows, report }: Sources,
         write: impl FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<(), E> {
-        if self.stages.contains_key(&gc_plan::StreamPart::Prune)
-            && let Some(Statistics { min, max, is_known }) = each[0].statistics()
-        {
-            let ruled_out = self.ruled_out(shared, [min, max], &is_known)?;
-            each[0].skip(&ruled_out);
-            if let skipped @ 1.. = ruled_out.iter().filter(|&&is_ruled_out| is_ruled_out).count() {
-                report.note(format!(
-                    "the filter rules out {skipped} of {} row groups, which were not read",
-                    ruled_out.len()
-                ));
-            }
+        if self.stages.contains_key(&StreamPart::Prune) {
+            self.prune(shared, &mut each[0], report)?;
         }
         let (signature, inputs) = (self.signature.clone(), self.stream.inputs.clone());
         let read = |fitting: usize, spent: Vec<Value>| {
@@ -56,6 +47,28 @@ impl Streaming {
             Ok(Some(Batch { first_row: first_row + first.first_row, values }))
         };
         self.advance(shared, progress, read, write)
+    }
+
+    fn prune(&mut self, shared: &Arc<SharedValues>, table: &mut Batches, report: &Report) -> Result<(), RunError> {
+        let ruled_out = |this: &mut Self, Statistics { min, max, is_known }, units: &str| {
+            let ruled_out = this.ruled_out(shared, [min, max], &is_known)?;
+            if let skipped @ 1.. = ruled_out.iter().filter(|&&is_ruled_out| is_ruled_out).count() {
+                report.note(format!(
+                    "the filter rules out {skipped} of {} {units}, which were not read",
+                    ruled_out.len()
+                ));
+            }
+            Ok::<_, RunError>(ruled_out)
+        };
+        // The rows of a file that is never opened cannot be counted.
+        if let Some(statistics) = table.partition_statistics().filter(|_| !self.stream.takes(Feed::FirstRow)) {
+            table.skip_files(&ruled_out(self, statistics, "files")?);
+        }
+        let unreadable = |cause| RunError::unreadable(&self.signature, self.stream.inputs[0], cause);
+        if let Some(statistics) = table.statistics().map_err(unreadable)? {
+            table.skip(&ruled_out(self, statistics, "row groups")?);
+        }
+        Ok(())
     }
 }
 

@@ -38,6 +38,7 @@ fn bad_data_exits_with_1() {
     workspace.run("build xs=[1,null]").fails(1, "input `xs`, which is `i64[n]`: element [1]: the value is null");
     workspace.run("build xs=xs.csv").fails(1, "`xs.csv`: line 2, column 1: 2.5 is not a whole number");
     workspace.run("build xs=absent.npy").fails(1, "`absent.npy`: No such file");
+    fs::write(workspace.path("xs.xlsx"), "1").unwrap();
     workspace.run("build xs=xs.xlsx").fails(1, "known by its extension");
     workspace.run("build xs=[1] k=many").fails(1, "`many` is not a number");
     workspace.run("build xs=[1] --inputs absent").fails(1, "`absent`: No such file");

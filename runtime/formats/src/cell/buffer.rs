@@ -2,8 +2,9 @@
 
 use gc_plan::{Scalar, decimal};
 
+use super::dates::ProvedOrder;
 use super::dictionary::DictionaryBuilder;
-use super::{CellError, CellType, dates};
+use super::{CellError, CellType, dates, times};
 use crate::number::{self, ConversionError, NumberError, NumberPrinter, excerpt};
 
 pub struct CellBuffer {
@@ -33,6 +34,13 @@ impl CellBuffer {
         self.bits.push(self.strings.add(string).into());
     }
 
+    /// Repeats the only row, so that there are `rows`.
+    pub fn repeat(&mut self, rows: usize) {
+        self.bits.resize(rows, self.bits[0]);
+        self.nulls = self.nulls.iter().flat_map(|_| 0..rows).collect();
+        self.highs = self.highs.iter().flat_map(|&(_, high)| (0..rows).map(move |row| (row, high))).collect();
+    }
+
     /// The value must be within the declared digits.
     #[inline]
     pub fn push_unscaled(&mut self, unscaled: i128) {
@@ -43,22 +51,42 @@ impl CellBuffer {
         self.bits.push(low as u64);
     }
 
-    /// Parses text as the cell's type: a number in the syntax of Rust's floats, `true` or `false`, a date, or any
-    /// string.
+    /// Parses text as the cell's type: a number in the syntax of Rust's floats, `true` or `false`, a date, a time, or
+    /// any string.
     pub fn push_text(&mut self, text: &str) -> Result<(), CellError> {
-        match self.cell_type {
-            CellType::Scalar(scalar) => self.bits.push(number::parse(text, scalar)?),
-            CellType::Date => self.bits.push(dates::days(text, None)? as u64),
+        self.push_ordered_text(text, &|| None)
+    }
+
+    /// As [`push_text`](Self::push_text), where other dates may show the order of day and month.
+    pub fn push_ordered_text(&mut self, text: &str, order: ProvedOrder) -> Result<(), CellError> {
+        let pushed = match self.cell_type {
+            CellType::Scalar(scalar) => {
+                number::parse(text, scalar).map(|bits| self.bits.push(bits)).map_err(Into::into)
+            }
+            CellType::Date => dates::days(text, order).map(|days| self.bits.push(days as u64)),
+            CellType::Timestamp => times::timestamp(text, order).map(|time| self.bits.push(time as u64)),
             CellType::Decimal { digits, scale } => {
-                self.push_unscaled(number::parse_scaled(text, digits, scale).map_err(|error| match error {
+                let unscaled = number::parse_scaled(text, digits, scale).map_err(|error| match error {
                     ConversionError::Syntax => NumberError::NotANumber(excerpt(text)).into(),
                     ConversionError::Fraction => CellError::Places { text: excerpt(text), scale },
                     ConversionError::Range => CellError::Digits { text: excerpt(text), digits, scale },
-                })?);
+                });
+                unscaled.map(|unscaled| self.push_unscaled(unscaled))
             }
-            CellType::Str => self.push_str(text),
+            CellType::Str => {
+                self.push_str(text);
+                Ok(())
+            }
+        };
+        match pushed {
+            Err(CellError::Number(NumberError::NotANumber(_))) if let Some(time) = times::microseconds(text, order) => {
+                if self.cell_type != CellType::Scalar(Scalar::I64) {
+                    return Err(CellError::Time(excerpt(text), self.cell_type));
+                }
+                time.map(|time| self.bits.push(time as u64))
+            }
+            pushed => pushed,
         }
-        Ok(())
     }
 
     /// Converts a number to the cell's type. For a decimal, a float counts as its shortest printed form.
@@ -75,6 +103,7 @@ impl CellBuffer {
 impl CellType {
     /// Whether [`CellBuffer::push_number`] accepts numbers of this type, provided that they fit.
     pub fn takes(self, from: Scalar) -> bool {
-        !matches!(self, Self::Date | Self::Str) && (self == Self::Scalar(Scalar::Bool)) == (from == Scalar::Bool)
+        !matches!(self, Self::Date | Self::Timestamp | Self::Str)
+            && (self == Self::Scalar(Scalar::Bool)) == (from == Scalar::Bool)
     }
 }

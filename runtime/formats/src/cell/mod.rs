@@ -11,11 +11,12 @@ mod builder;
 pub mod dates;
 mod dictionary;
 mod slice;
+pub mod times;
 
 use std::fmt;
 use std::ops::Range;
 
-use gc_plan::{Column, Element, Scalar, date, decimal};
+use gc_plan::{Column, Element, Scalar, date, decimal, timestamp};
 
 pub use self::buffer::CellBuffer;
 pub use self::builder::{CellBuilder, FillError};
@@ -27,6 +28,7 @@ use crate::number::{self, NumberError, NumberPrinter};
 pub enum CellType {
     Scalar(Scalar),
     Date,
+    Timestamp,
     Decimal { digits: u8, scale: u8 },
     Str,
 }
@@ -51,10 +53,22 @@ pub enum CellError {
     Digits { text: String, digits: u8, scale: u8 },
     #[error("`{0}` is not a date; write one as 1998-12-01")]
     NotADate(String),
+    #[error("`{0}` is not a date, since its time is not midnight; declare it as `timestamp`")]
+    NotMidnight(String),
+    #[error("`{0}` is not a time that can be read; write one as 1998-12-01 08:30:00, with any zone as Z or +02:00")]
+    NotATime(String),
+    #[error("`{0}` is a bare number, whose unit as a time is unknown; declare it as `i64`, or save times as text")]
+    UnknownUnit(String),
+    #[error("`{0}` is a date or a time, and no `{1}`; declare it as `date`, `timestamp`, or `i64` for microseconds")]
+    Time(String, CellType),
     #[error("`{0}` may have its day or its month first; save the dates as 1998-12-01")]
     DateOrder(String),
+    #[error("the interval has months, which have no fixed length")]
+    Months,
     #[error("`{0}` is not a string in double quotes")]
     NotAString(String),
+    #[error("`{0}` is a list or an object, and no `{1}`")]
+    Nested(String, CellType),
     #[error("the value is null (which needs `{0}?` rather than `{0}`)")]
     Null(CellType),
 }
@@ -64,7 +78,7 @@ pub enum CellText<'a> {
     Null,
     /// A finite number, `true` or `false`.
     Bare(&'a str),
-    /// A date, or a float that is not finite.
+    /// A date, a timestamp, or a float that is not finite.
     Word(&'a str),
     Str(&'a str),
 }
@@ -78,7 +92,7 @@ impl Cell {
             let cell_type = match *cell.required() {
                 Element::Scalar(scalar) => CellType::Scalar(scalar),
                 Element::Date => CellType::Date,
-                Element::Timestamp => CellType::Scalar(Scalar::I64),
+                Element::Timestamp => CellType::Timestamp,
                 Element::Decimal(scale) => {
                     CellType::Decimal { digits: digits.next().unwrap_or(decimal::MOST_DIGITS), scale }
                 }
@@ -146,6 +160,10 @@ impl<'a> CellFormatter<'a> {
                 self.text = date::text(bits as i32);
                 CellText::Word(&self.text)
             }
+            CellType::Timestamp => {
+                self.text = timestamp::text(bits as i64);
+                CellText::Word(&self.text)
+            }
             CellType::Decimal { scale, .. } => {
                 self.text = decimal::text(unscaled(columns, index), scale);
                 CellText::Bare(&self.text)
@@ -156,10 +174,15 @@ impl<'a> CellFormatter<'a> {
 }
 
 impl CellType {
-    fn element(self) -> Element {
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Scalar(scalar) if scalar.is_float())
+    }
+
+    pub fn element(self) -> Element {
         match self {
             Self::Scalar(scalar) => Element::Scalar(scalar),
             Self::Date => Element::Date,
+            Self::Timestamp => Element::Timestamp,
             Self::Decimal { scale, .. } => Element::Decimal(scale),
             Self::Str => Element::Str,
         }

@@ -1,101 +1,36 @@
-//! Finds the separator of a dense array's text file, and splits the file into rows of fields with the `csv` crate.
+//! A cursor on the rows of a dense array's text file that are neither empty nor comments.
 
-use std::io::{BufReader, Read, Take};
-use std::ops::Range;
+use std::sync::Arc;
 
-use csv::{ErrorKind, Reader, ReaderBuilder, StringRecord};
+use super::dialect::Dialect;
+use super::records::{FileRecords, QuoteError, Quoting};
+use super::{DelimitedError, FieldError};
+use crate::Cause;
 
-use super::DelimitedError;
-use crate::source::ReadSeek;
-use crate::{ByteSource, Cause};
-
-/// The separator is looked for in this many bytes at the end of the file, or in its last line if that is longer.
-const TAIL: usize = 1 << 20;
-
-#[derive(Clone)]
-pub struct DelimitedFile<'a> {
-    pub source: ByteSource<'a>,
-    pub separator: u8,
-    /// Where the rows are, after any byte-order mark and `sep=` line.
-    rows: Range<usize>,
-}
-
-impl<'a> DelimitedFile<'a> {
-    /// Finds the separator: Excel's `sep=` line names it, or else the last line of numbers shows it.
-    pub fn new(source: ByteSource<'a>, usual_separator: u8) -> Result<Self, Cause> {
-        let head = source.peek(0..source.len().min(64))?;
-        let start = 3 * head.chunks(3).take_while(|&mark| mark == "\u{feff}".as_bytes()).count();
-        let mut tail_start = source.len().saturating_sub(TAIL).max(start);
-        let mut tail = source.peek(tail_start..source.len())?;
-        // DOS programs end a file with Ctrl-Z.
-        let end = source.len() - tail.iter().rev().take_while(|&&byte| byte == 0x1a).count();
-        if let [b's', b'e', b'p', b'=', separator, b'\r' | b'\n', ..] = head[start..] {
-            return Ok(Self { source, separator, rows: start + "sep=,".len()..end });
-        }
-        let separator = loop {
-            let text = String::from_utf8_lossy(&tail[..end - tail_start]);
-            match text.trim_end().split_once(['\n', '\r']) {
-                _ if tail_start == start => break separator(&text, usual_separator),
-                Some((_, whole_lines)) => break separator(whole_lines, usual_separator),
-                None => tail_start = tail_start.saturating_sub(tail.len()).max(start),
-            }
-            tail = source.peek(tail_start..source.len())?;
-        };
-        Ok(Self { source, separator, rows: start..end })
-    }
-
-    /// The number of the first line that is not empty from an offset on, or 0 if the file can no longer be read. It
-    /// reads everything before that, so it is meant for messages.
-    pub fn line(&self, start: usize) -> usize {
-        let line = self.source.stream(start).and_then(|stream| {
-            let ends = BufReader::new(stream).bytes().take_while(|byte| matches!(byte, Ok(b'\r' | b'\n')));
-            self.source.line_of(start + ends.count())
-        });
-        line.unwrap_or(0)
-    }
-
-    pub fn rows(&self) -> Result<RowCursor<'a>, Cause> {
-        let bytes = self.source.stream(self.rows.start)?.take(self.rows.len() as u64);
-        let reader =
-            ReaderBuilder::new().delimiter(self.separator).has_headers(false).flexible(true).from_reader(bytes);
-        Ok(RowCursor { file: self.clone(), reader, record: StringRecord::new(), skipped_rows: 0, first_skipped: None })
-    }
-}
-
-fn separator(text: &str, usual_separator: u8) -> u8 {
-    let lines = || text.rsplit(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
-    let has_numbers = |line: &&str| {
-        line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '#').starts_with(|c: char| c.is_ascii_digit())
-    };
-    let line = lines().find(has_numbers).or(lines().next()).unwrap_or_default();
-    let unquoted: String = line.split('"').step_by(2).collect();
-    let count = |separator: u8| unquoted.matches(char::from(separator)).count();
-    // Under `.tsv`, a lone comma is a decimal comma.
-    let separates = |&separator: &u8| count(separator) > usize::from(separator == b',' && usual_separator != b',');
-    [b';', b'\t', b'|', b',', b' '].into_iter().find(separates).unwrap_or(usual_separator)
-}
-
-/// A cursor on the rows that are neither empty nor comments.
 pub struct RowCursor<'a> {
-    pub file: DelimitedFile<'a>,
-    reader: Reader<Take<Box<dyn ReadSeek>>>,
-    record: StringRecord,
+    pub dialect: Arc<Dialect<'a>>,
+    records: FileRecords<'a>,
     /// How many rows of only separators have been skipped, and where the first starts.
     pub skipped_rows: usize,
     pub first_skipped: Option<usize>,
 }
 
-impl RowCursor<'_> {
+impl<'a> RowCursor<'a> {
+    pub fn open(dialect: &Arc<Dialect<'a>>) -> Result<Self, Cause> {
+        Ok(Self { dialect: dialect.clone(), records: dialect.records()?, skipped_rows: 0, first_skipped: None })
+    }
+
     /// Moves to the next row, if there is one.
     pub fn advance(&mut self) -> Result<bool, Cause> {
-        while self.reader.read_record(&mut self.record).map_err(|error| self.explain(error))? {
-            let is_comment = self.record.get(0).is_some_and(|first| first == "#" || first.starts_with("# "));
-            // A lone `""` is how a column of one writes a missing value. The reader skips lines with nothing on them.
-            let is_empty = self.fields().all(str::is_empty) && !self.record.iter().eq([""]);
+        while self.next_record()? {
+            let record = &self.records.record;
+            let is_comment = record.field(0) == "#" || record.field(0).starts_with("# ");
+            // A lone `""` is how a column of one writes a missing value.
+            let is_empty = self.fields().all(str::is_empty) && record.line() != "\"\"";
             if !is_empty && (!is_comment || self.swallows_numbers()) {
                 return Ok(true);
             }
-            if is_empty && self.record.len() > 1 && self.file.separator != b' ' {
+            if is_empty && record.fields.len() > 1 && self.dialect.separator != b' ' {
                 self.skipped_rows += 1;
                 self.first_skipped = self.first_skipped.or(Some(self.start()));
             }
@@ -103,38 +38,58 @@ impl RowCursor<'_> {
         Ok(false)
     }
 
+    fn next_record(&mut self) -> Result<bool, Cause> {
+        let outcome = self.records.advance(|_| Quoting::Doubled)?;
+        let record = &mut self.records.record;
+        match outcome {
+            Ok(has_record) => Ok(has_record),
+            // A title may have a stray quote.
+            Err(QuoteError::Trailing) => {
+                record.quoting = Quoting::Bare;
+                _ = record.advance();
+                record.quoting = Quoting::Doubled;
+                Ok(true)
+            }
+            Err(QuoteError::Open) => Err(self.error(self.records.record.fields.len(), FieldError::OpenQuote)),
+        }
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = &str> {
-        let fields = self.record.iter().map(|field| field.trim_matches(|c: char| c.is_whitespace() || c == '"'));
-        fields.filter(|field| self.file.separator != b' ' || !field.is_empty())
+        let record = &self.records.record;
+        // DOS programs end a file with Ctrl-Z.
+        let is_padding = |c: char| c.is_whitespace() || c == '"' || c == '\x1a';
+        let fields = (0..record.fields.len()).map(move |index| record.raw(index).trim_matches(is_padding));
+        fields.filter(|field| self.dialect.separator != b' ' || !field.is_empty())
     }
 
     /// Whether a quote that was left open has taken in lines of numbers.
     pub fn swallows_numbers(&self) -> bool {
-        let mut later_lines = self.record.as_slice().split(['\n', '\r']).skip(1);
+        let mut later_lines = self.records.record.line().split(['\n', '\r']).skip(1);
         later_lines.any(|line| line.trim_start_matches([' ', '-', '+', '.']).starts_with(|c: char| c.is_ascii_digit()))
     }
 
-    /// How many of the file's bytes have been read.
-    pub fn end(&self) -> usize {
-        self.file.rows.start + self.reader.position().byte() as usize
-    }
-
-    /// Where the previous row ends. Only empty lines lie between that and this row.
     pub fn start(&self) -> usize {
-        self.file.rows.start + self.record.position().map_or(0, |position| position.byte() as usize)
+        self.records.start()
     }
 
     /// The line on which the row starts.
     pub fn line(&self) -> usize {
-        self.file.line(self.start())
+        self.line_at(self.start())
     }
 
-    fn explain(&self, error: csv::Error) -> Cause {
-        match error.kind() {
-            ErrorKind::Utf8 { pos: Some(position), .. } => {
-                Cause::Encoding { line: self.file.line(self.file.rows.start + position.byte() as usize) }
+    /// The line at an offset, or 0 if the file can no longer be read.
+    pub fn line_at(&self, at: usize) -> usize {
+        self.dialect.source.line_of(at).unwrap_or(0)
+    }
+
+    /// An error in a field of this row. Bad bytes in the row are the likelier cause.
+    pub fn error(&self, index: usize, cause: FieldError) -> Cause {
+        let record = &self.records.record;
+        match record.source.check(record.line()) {
+            Ok(()) if !record.line().contains('\0') => {
+                DelimitedError::Field { line: self.line(), column: index + 1, cause }.into()
             }
-            _ => DelimitedError::Syntax(error).into(),
+            _ => Cause::Encoding { line: self.line() },
         }
     }
 }

@@ -40,6 +40,17 @@ impl DecimalMark {
 
     /// The mark that a field proves, by being a number with only one of the two.
     pub fn proved_by(field: &str) -> Option<Self> {
+        // The whole of a file may be searched, so the usual fields that prove nothing are passed over quickly.
+        let is_either = match field.trim_start_matches('-').split_once(['.', ',']) {
+            Some((whole, rest)) => {
+                let is_digits = whole.bytes().chain(rest.bytes()).all(|byte| byte.is_ascii_digit());
+                is_digits && matches!(whole.len(), 1..=3) && !whole.starts_with('0') && rest.len() == 3
+            }
+            None => true,
+        };
+        if is_either {
+            return None;
+        }
         match (Self::Point.plain(field), Self::Comma.plain(field)) {
             (Some(_), None) => Some(Self::Point),
             (None, Some(_)) => Some(Self::Comma),
@@ -71,8 +82,6 @@ impl NumberFormat {
             }
             Some(plain) => Ok(plain),
             None => match DecimalMark::proved_by(field) {
-                // Only the start of a long file is searched for the mark.
-                Some(DecimalMark::Point) if !self.is_certain && field.parse::<f64>().is_ok() => Ok(field.into()),
                 Some(_) => Err(FieldError::MixedMarks(excerpt(field))),
                 None => Err(NumberError::NotANumber(excerpt(field)).into()),
             },
@@ -85,12 +94,14 @@ pub fn is_missing(field: &str) -> bool {
 }
 
 pub fn truth(field: &str) -> Option<bool> {
-    let is = |words: [&str; 2]| words.iter().any(|word| field.eq_ignore_ascii_case(word));
-    is(["true", "1"]).then_some(true).or(is(["false", "0"]).then_some(false))
+    let is = |words: [&str; 3]| words.iter().any(|word| field.eq_ignore_ascii_case(word));
+    is(["true", "t", "1"]).then_some(true).or(is(["false", "f", "0"]).then_some(false))
 }
 
 pub fn is_value(field: &str) -> bool {
-    DecimalMark::Point.plain(field).is_some() || DecimalMark::Comma.plain(field).is_some() || truth(field).is_some()
+    // `t` and `f` are also common names of columns.
+    let is_truth = field.len() > 1 && truth(field).is_some();
+    DecimalMark::Point.plain(field).is_some() || DecimalMark::Comma.plain(field).is_some() || is_truth
 }
 
 /// Whether a field that does not parse was meant as a value, like `1.5x`, `$3`, `12 kg` or `#N/A`, and not as a name.

@@ -22,6 +22,10 @@ pub enum NpzError {
     Archive(#[from] ZipError),
     #[error("it has no array `{0}`, so it is not what `scipy.sparse.save_npz` writes")]
     Missing(&'static str),
+    #[error("it holds a sparse matrix, and the input is dense; declare it as `sparse`")]
+    Sparse,
+    #[error("it has the arrays `{0}`; give the input the name of one of them")]
+    Several(String),
     #[error("its array `{0}`: {1}")]
     Array(&'static str, Box<Cause>),
     #[error("its format is `{0}`, and only csr, csc, coo, bsr and dia can be read")]

@@ -1,4 +1,4 @@
-//! Reads a table from one file or a folder of files.
+//! Reads a table from one file, or from the files of a folder or a glob, each of which is a `part`.
 //!
 //! Each format implements [`TableFile`], which cuts its file into *morsels*: runs of rows that threads can decode
 //! independently, such as a Parquet row group or a chunk of text. [`TableReader`] picks the morsels of a batch, and
@@ -7,6 +7,7 @@
 #[cfg(feature = "arrow")]
 pub mod arrow;
 mod files;
+mod part;
 mod statistics;
 #[cfg(feature = "csv")]
 pub mod text;
@@ -14,41 +15,61 @@ pub mod text;
 use gc_plan::{Input, Value};
 use rayon::prelude::*;
 
-pub use self::files::TableReader;
+pub use self::files::{TableReader, given_names};
+pub use self::part::partitions;
 use self::statistics::CellBounds;
 pub use self::statistics::Statistics;
-use crate::Cause;
-use crate::cell::{Cell, CellBuilder, CellSource, FillError};
-use crate::number::shortened;
+use crate::cell::{Cell, CellBuilder, CellSource, CellType, FillError};
+use crate::{Cause, NameError, find_columns};
 
-#[derive(Debug, thiserror::Error)]
-pub enum TableError {
-    #[error("there is no column `{name}` among `{known}`")]
-    Missing { name: String, known: String },
-    #[error("two columns are named `{0}`")]
-    Twice(String),
-}
-
-/// One of a table's files.
+/// One of a table's files. It is opened for a [`Projection`], whose cells these methods count.
 pub trait TableFile<'a>: Send {
-    /// The next few morsels. It gives none at the end, and is then not called again.
-    fn morsels(&mut self, table: &TableBuilder) -> Result<Vec<Morsel<'a>>, Cause>;
+    /// The next few morsels. It gives none at the end, and is then not called again. There is a builder for each cell in
+    /// use.
+    fn morsels(&mut self, builders: &[&CellBuilder]) -> Result<Vec<Morsel<'a>>, Cause>;
 
     /// The number of rows in the whole file.
-    fn count(&self, table: &TableBuilder) -> Result<usize, Cause>;
+    fn count(&self) -> Result<usize, Cause>;
 
     /// An estimate of the rows in the morsels still to come, to reserve memory for.
     fn rows_to_come(&self) -> usize {
         0
     }
 
-    /// Adds the bounds of a cell in each row group. Gives `None` if the format has no statistics.
-    fn bound(&self, _cell: usize, _bounds: &mut CellBounds) -> Option<()> {
+    /// The number of row groups, if the format has statistics of them.
+    fn row_groups(&self) -> Option<usize> {
         None
     }
 
+    /// Adds the bounds of a cell in each row group.
+    fn bound(&self, _cell: usize, _bounds: &mut CellBounds) {}
+
     /// Takes a flag for each of its row groups, and prunes those whose flag is set.
     fn skip(&mut self, _marks: &mut dyn Iterator<Item = bool>) {}
+}
+
+/// The cells that a file must have columns for.
+#[derive(Clone)]
+pub struct Projection {
+    cells: Vec<Cell>,
+    /// The indices of those that are read.
+    used: Vec<usize>,
+}
+
+impl Projection {
+    /// The position of each cell among a file's columns.
+    fn positions(&self, names: &[impl AsRef<str>]) -> Result<Vec<usize>, NameError> {
+        find_columns(&Vec::from_iter(self.cells.iter().map(Cell::name)), names)
+    }
+}
+
+/// What a file has in one of its columns, for `gc schema`.
+pub struct FoundColumn {
+    pub path: Vec<String>,
+    /// The type to declare, or else a description of values that cannot be read.
+    pub cell_type: Result<CellType, String>,
+    pub has_nulls: bool,
+    pub has_values: bool,
 }
 
 /// Adjacent rows of one file.
@@ -76,9 +97,10 @@ impl TableBuilder {
         Self { builders: cells.iter().map(CellBuilder::new).collect(), cells, used, rows: 0 }
     }
 
-    /// The position of each cell among a file's columns.
-    fn positions(&self, names: &[impl AsRef<str>]) -> Result<Vec<usize>, TableError> {
-        self.cells.iter().map(|cell| find_column(&cell.name(), names)).collect()
+    fn projection(&self, has: impl Fn(usize) -> bool) -> Projection {
+        let kept: Vec<_> = (0..self.cells.len()).filter(|&cell| has(cell)).collect();
+        let used = (0..kept.len()).filter(|&at| self.used.binary_search(&kept[at]).is_ok()).collect();
+        Projection { cells: kept.iter().map(|&cell| self.cells[cell].clone()).collect(), used }
     }
 
     /// Appends the given number of rows from each morsel, or gives the error of the earliest row. `expected` estimates
@@ -108,17 +130,5 @@ impl TableBuilder {
             value.columns.extend(builder.take(value.len())?);
         }
         Ok(value)
-    }
-}
-
-/// The position of a column among the names. An exact match wins, and otherwise letter case is ignored.
-fn find_column(name: &str, names: &[impl AsRef<str>]) -> Result<usize, TableError> {
-    let names: Vec<_> = names.iter().map(|name| name.as_ref().trim()).collect();
-    let matches = |fold: fn(&str) -> String| (0..names.len()).filter(|&at| fold(names[at]) == fold(name)).collect();
-    let [exact, loose]: [Vec<_>; 2] = [str::to_owned, str::to_lowercase].map(matches);
-    match (&exact[..], &loose[..]) {
-        (&[at], _) | (_, &[at]) => Ok(at),
-        (_, []) => Err(TableError::Missing { name: name.to_owned(), known: shortened(&names.join("`, `"), 400) }),
-        _ => Err(TableError::Twice(name.to_owned())),
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! A stream evaluates its filters on these to prune the row groups that cannot match.
 
-use gc_plan::Value;
+use gc_plan::{Scalar, Value, date, decimal, timestamp};
 
-use crate::cell::{Cell, CellBuffer, CellBuilder};
+use crate::cell::{Cell, CellBuffer, CellBuilder, CellType};
+use crate::number;
 
 /// Two tables with a row for each row group. They bound the values that are neither null nor NaN.
 #[derive(Debug)]
@@ -30,6 +31,32 @@ impl CellBounds {
         self.is_known.push(self.ends.iter_mut().enumerate().all(|(end, buffer)| push(end, buffer).is_some()));
         self.has_no_nulls.push(has_no_nulls);
         self.ends.iter_mut().for_each(|buffer| buffer.bits.resize(self.is_known.len(), 0));
+    }
+
+    /// Adds a row group whose bounds are those of the type, so that a filter on this cell prunes nothing but one on
+    /// another still can.
+    pub fn push_widest(&mut self) {
+        self.push(false, |end, buffer| {
+            match buffer.cell_type {
+                CellType::Scalar(scalar) if scalar.is_float() => {
+                    buffer.bits.push(
+                        number::convert([f64::NEG_INFINITY, f64::INFINITY][end].to_bits(), Scalar::F64, scalar).ok()?,
+                    );
+                }
+                CellType::Scalar(scalar) => {
+                    let most = u64::MAX >> (64 - scalar.bits() + u32::from(scalar.is_signed()));
+                    buffer.bits.push([if scalar.is_signed() { !most } else { 0 }, most][end]);
+                }
+                CellType::Date => buffer.bits.push(*[date::RANGE.start(), date::RANGE.end()][end] as u64),
+                CellType::Timestamp => {
+                    buffer.bits.push(*[timestamp::RANGE.start(), timestamp::RANGE.end()][end] as u64)
+                }
+                CellType::Decimal { digits, .. } => buffer.push_unscaled([-1, 1][end] * decimal::largest(digits)),
+                // Strings have no greatest. Unicode reserves its last code point, so no text starts with a run of it.
+                CellType::Str => buffer.push_str(&String::from(char::MAX).repeat(16 * end)),
+            }
+            Some(())
+        });
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod appending;
 mod batches;
+mod dialects;
 mod folders;
 mod foreign;
+mod schemas;
 mod sparse;
 mod statistics;
 mod tables;
@@ -101,11 +103,15 @@ fn json_errors_name_the_element() {
         table("\u{feff}[{\"at\": [1, false], \"more\": [{}], \" ID\": 2.0}]"),
         r#"[{"id": 2, "at": [1.0, false]}]"#
     );
-    assert_starts(table(r#"[{"id": 1}]"#), "element [0]: field `at` is missing at line 1");
-    assert_starts(table(r#"[{"id": 1, "id": 1}]"#), "element [0]: field `id` is given twice");
-    assert_starts(table(r#"[{"id": 1, "at": [1, 0]}]"#), "element [0].at.1: `0` is not `true` or `false`");
-    assert_starts(table(r#"[{"id": 1, "at": [1, true, 2]}]"#), "element [0].at: invalid length 3");
-    assert_starts(table(r#"[{"id": 1, "at": [1]}]"#), "element [0].at: invalid length 1");
+    assert_starts(table(r#"[{"id": 1}]"#), "there is no column `at.0` among `id`");
+    assert_starts(table(r#"[{"id": 1, "id": 1, "at": [1, true]}]"#), "line 1, element [0], column `id`: two columns");
+
+    let argument = |text| json::read(text, &records()).unwrap_err().to_string();
+    assert_starts(argument(r#"[{"id": 1}]"#), "element [0]: field `at` is missing at line 1");
+    assert_starts(argument(r#"[{"id": 1, "id": 1}]"#), "element [0]: field `id` is given twice");
+    assert_starts(argument(r#"[{"id": 1, "at": [1, 0]}]"#), "element [0].at.1: `0` is not `true` or `false`");
+    assert_starts(argument(r#"[{"id": 1, "at": [1, true, 2]}]"#), "element [0].at: invalid length 3");
+    assert_starts(argument(r#"[{"id": 1, "at": [1]}]"#), "element [0].at: invalid length 1");
 
     let matrix = |text: &str| read("x.json", text, &array(I32, 2));
     assert_starts(matrix("[[1, 2],\n[3]]"), "element [1]: a list of 1 follows lists of 2 at line 2");

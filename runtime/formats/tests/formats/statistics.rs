@@ -40,7 +40,8 @@ fn save(path: &Path, column: impl Array + 'static, group: usize, claimed: Option
 fn bounds(column: impl Array + 'static, claimed: Option<Statistics>, element: Element) -> String {
     let (folder, report, input) = (TempDir::new().unwrap(), Report::default(), table([("x", element.clone())]));
     save(&folder.path().join("t.parquet"), column, 2, claimed);
-    let found = Batches::open(folder.path(), request(&input, &[true; 4], &report)).unwrap().statistics().unwrap();
+    let found =
+        Batches::open(folder.path(), request(&input, &[true; 4], &report)).unwrap().statistics().unwrap().unwrap();
     assert!(found.min.holds(&input.element) && found.max.holds(&input.element));
     let group = |group: usize| {
         let [min, max] = [&found.min, &found.max].map(|end| shown(&input, &end.rows(group..group + 1)));
@@ -105,7 +106,7 @@ fn skipped_groups_are_not_read_but_are_counted() {
     save(&path("1.parquet"), Int64Array::from_iter_values(0..50_000), 2000, None);
     save(&path("2.parquet"), Int64Array::from_iter_values(50_000..200_000), 2000, None);
     let mut batches = Batches::open(folder.path(), request(&input, &[true], &report)).unwrap();
-    let min = batches.statistics().unwrap().min;
+    let min = batches.statistics().unwrap().unwrap().min;
     batches.skip(&min.columns[0].iter().map(|min| ![48_000, 50_000, 90_000].contains(&min)).collect::<Vec<_>>());
     let mut found = Vec::new();
     while let Some(batch) = batches.next(3000).unwrap() {
@@ -119,5 +120,5 @@ fn skipped_groups_are_not_read_but_are_counted() {
     assert!((size * 2 / 100..size * 5 / 100).contains(&report.read_bytes.load(Relaxed)));
 
     fs::write(path("3.csv"), "x\n1").unwrap();
-    assert!(Batches::open(folder.path(), request(&input, &[true], &report)).unwrap().statistics().is_none());
+    assert!(Batches::open(folder.path(), request(&input, &[true], &report)).unwrap().statistics().unwrap().is_none());
 }

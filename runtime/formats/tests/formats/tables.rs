@@ -6,7 +6,19 @@ use gc_plan::Element::{Date, Decimal, Str};
 
 use crate::*;
 
-pub const NAMES: [&str; 8] = ["t.json", "t.csv", "t.csv.gz", "t.tbl.gz", "t.tsv", "t.tbl", "t.parquet", "t.arrow"];
+pub const NAMES: [&str; 11] = [
+    "t.json",
+    "t.jsonl",
+    "t.ndjson.zst",
+    "t.csv",
+    "t.csv.gz",
+    "t.tbl.gz",
+    "t.tsv",
+    "t.tbl",
+    "t.parquet",
+    "t.arrow",
+    "t.arrows",
+];
 
 pub fn table<const N: usize>(fields: [(&str, Element); N]) -> Input {
     input(Element::Record(fields.map(|(name, field)| (name.to_owned(), field)).into()), 1)
@@ -40,6 +52,10 @@ fn every_kind_of_cell_reads_back() {
     for (input, text) in [
         (orders(), ORDERS),
         (orders(), "[]"),
+        (
+            table([("Sold at (UTC)", Element::Timestamp.optional())]),
+            r#"[{"Sold at (UTC)": "0001-01-01T00:00:00.000001Z"}, {"Sold at (UTC)": null}]"#,
+        ),
         (wide, &format!("[{}]", rows.join(", "))),
         (table([("a", Str.optional()), ("b", Str.optional())]), r#"[{"a": "", "b": null}, {"a": null, "b": ""}]"#),
         (table([("a", Str.optional())]), r#"[{"a": null}, {"a": " "}, {"a": null}]"#),

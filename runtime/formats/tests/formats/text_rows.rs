@@ -20,7 +20,7 @@ fn read_with(name: &str, text: impl AsRef<[u8]>, input: &Input, columns: Option<
 }
 
 /// A table with one field `x`, as JSON.
-fn rows(values: &[&str]) -> String {
+pub fn rows(values: &[&str]) -> String {
     format!("[{}]", values.iter().map(|value| format!(r#"{{"x": {value}}}"#)).collect::<Vec<_>>().join(", "))
 }
 

@@ -71,6 +71,7 @@ fn time_type(stored: &DataType, original: arrow_ipc::Field) -> Option<DataType> 
         DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, Some(zone?)),
         DataType::Int64 if let Some(timestamp) = timestamp => DataType::Timestamp(unit(timestamp.unit()), zone),
         DataType::Int64 if original.type_as_date().is_some() => DataType::Date64,
+        DataType::Int64 if let Some(time) = original.type_as_time() => DataType::Time64(unit(time.unit())),
         DataType::Int64 => DataType::Duration(unit(original.type_as_duration()?.unit())),
         DataType::Int32 => DataType::Time32(unit(original.type_as_time()?.unit())),
         _ => return None,

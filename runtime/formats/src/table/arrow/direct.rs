@@ -5,7 +5,7 @@ use arrow_array::types::Int32Type;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::{DataType, TimeUnit};
-use gc_plan::{Scalar, date, decimal};
+use gc_plan::{Scalar, date, decimal, timestamp};
 
 use super::types::LogicalType;
 use crate::cell::{CellType, OutputSlice};
@@ -25,6 +25,10 @@ pub fn put(slice: &mut OutputSlice, array: &ArrayRef, logical_type: LogicalType,
         _ if is_dictionary => false,
         (LogicalType::Number(Scalar::Bool), _) => false,
         (LogicalType::Number(found), CellType::Scalar(scalar)) if found == scalar => by_width!(scalar, copy(rows)),
+        (LogicalType::Timestamp { unit: TimeUnit::Microsecond, .. }, CellType::Timestamp) => {
+            let (first, last) = timestamp::RANGE.into_inner();
+            rows.put(|time: i64| (time as u64, (first <= time) & (time <= last)))
+        }
         (
             LogicalType::Timestamp { unit: TimeUnit::Microsecond, .. } | LogicalType::Duration(TimeUnit::Microsecond),
             CellType::Scalar(Scalar::I64),

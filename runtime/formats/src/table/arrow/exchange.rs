@@ -59,7 +59,8 @@ fn import(field: Field, arrays: Vec<ArrayRef>, input: &Input, used: &[bool]) -> 
         }
     };
     let mut table = TableBuilder::new(&Input { element, ..input.clone() }, used);
-    let (columns, mut morsels, mut rows) = (ArrowColumn::of_cells(&table, &fields)?, Vec::new(), 0);
+    let (columns, mut morsels, mut rows) =
+        (ArrowColumn::of_cells(&table.projection(|_| true), &fields)?, Vec::new(), 0);
     for array in arrays {
         let batch = match array.as_struct_opt().filter(|_| is_table) {
             Some(records) if array.null_count() == 0 => records.into(),

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray, Decimal128Array, RecordBatch, StringArray, StructArray, make_array};
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_data::ArrayData;
-use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef};
-use gc_plan::{Element, Scalar, Value, decimal};
+use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use gc_plan::{Element, Value, decimal};
 
-use super::types::SCALARS;
+use super::types::data_type_of;
 use crate::cell::{self, Cell, CellType};
 
 /// The most rows of a record batch, which is also a row group.
@@ -116,13 +116,10 @@ fn fields(element: &Element, types: &mut dyn Iterator<Item = DataType>) -> Field
 
 fn data_type(cell_type: CellType) -> DataType {
     match cell_type {
-        CellType::Scalar(scalar) => of_scalar(scalar),
+        CellType::Scalar(scalar) => data_type_of(scalar),
         CellType::Date => DataType::Date32,
+        CellType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         CellType::Decimal { scale, .. } => DataType::Decimal128(decimal::MOST_DIGITS, scale as i8),
         CellType::Str => DataType::Utf8,
     }
-}
-
-fn of_scalar(scalar: Scalar) -> DataType {
-    SCALARS.iter().find(|(known, _)| *known == scalar).expect("every scalar is listed").1.clone()
 }

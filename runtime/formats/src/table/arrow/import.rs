@@ -8,11 +8,11 @@ use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::{DataType, TimeUnit};
-use gc_plan::{Scalar, date, decimal};
+use gc_plan::{Scalar, date, decimal, timestamp};
 
 use super::ValueError;
 use super::types::{LogicalType, Zone, nanoseconds};
-use crate::cell::{CellBuffer, CellType};
+use crate::cell::{CellBuffer, CellError, CellType};
 use crate::dense::{Word, by_width};
 
 /// The rows to take from an array.
@@ -78,12 +78,22 @@ pub fn push(
         }
         LogicalType::Timestamp { unit, zone } => {
             let data = array.to_data();
-            rows.each(buffer, |buffer, at| push_time(buffer, data.buffer(0)[at], unit, zone))
+            rows.each(buffer, |buffer, at| push_time(buffer, nanoseconds(data.buffer(0)[at], unit), zone))
         }
         LogicalType::Duration(unit) => {
             let data = array.to_data();
-            rows.each(buffer, |buffer, at| push_time(buffer, data.buffer(0)[at], unit, None))
+            let is_short = matches!(array.data_type(), DataType::Time32(_));
+            let count = |at: usize| if is_short { data.buffer::<i32>(0)[at].into() } else { data.buffer::<i64>(0)[at] };
+            rows.each(buffer, |buffer, at| push_duration(buffer, nanoseconds(count(at), unit)))
         }
+        LogicalType::Interval => rows.each(buffer, |buffer, at| {
+            if let Some(array) = array.as_primitive_opt::<IntervalMonthDayNanoType>() {
+                let IntervalMonthDayNano { months, days, nanoseconds } = array.value(at);
+                return push_interval(buffer, months, days, nanoseconds.into());
+            }
+            let IntervalDayTime { days, milliseconds } = array.as_primitive::<IntervalDayTimeType>().value(at);
+            push_interval(buffer, 0, days, nanoseconds(milliseconds.into(), TimeUnit::Millisecond))
+        }),
         LogicalType::Uuid => {
             let array = array.as_fixed_size_binary();
             rows.each(buffer, |buffer, at| Ok(buffer.push_text(&uuid_text(array.value(at)))?))
@@ -152,21 +162,42 @@ pub fn push_decimal(buffer: &mut CellBuffer, unscaled: i128, scale: i8) -> Resul
     })?)
 }
 
+/// Adds a date, or its midnight as a timestamp.
 #[inline]
 pub fn push_day(buffer: &mut CellBuffer, day: i32) -> Result<(), ValueError> {
-    buffer.bits.push(if date::RANGE.contains(&day) { day as u64 } else { return Err(ValueError::Day(day)) });
+    match buffer.cell_type {
+        _ if !date::RANGE.contains(&day) => return Err(ValueError::Day(day)),
+        CellType::Timestamp => buffer.bits.push(timestamp::midnight(day) as u64),
+        _ => buffer.bits.push(day as u64),
+    }
     Ok(())
 }
 
-/// Adds a timestamp or a duration as microseconds, or a timestamp as the date that it starts in its zone.
-pub fn push_time(buffer: &mut CellBuffer, count: i64, unit: TimeUnit, zone: Option<Zone>) -> Result<(), ValueError> {
-    let nanoseconds = nanoseconds(count, unit);
-    if buffer.cell_type == CellType::Date {
-        let day = zone.and_then(|zone| zone.day_starting_at(nanoseconds));
-        return push_day(buffer, day.ok_or(ValueError::NotMidnight(nanoseconds))?);
+/// Adds a timestamp as the microsecond that it falls in, or as the date that it starts in its zone.
+pub fn push_time(buffer: &mut CellBuffer, nanoseconds: i128, zone: Option<Zone>) -> Result<(), ValueError> {
+    let microseconds = nanoseconds.div_euclid(1000);
+    match (buffer.cell_type, i64::try_from(microseconds)) {
+        (CellType::Date, _) => {
+            let day = zone.and_then(|zone| zone.day_starting_at(nanoseconds));
+            push_day(buffer, day.ok_or(ValueError::NotMidnight(nanoseconds))?)
+        }
+        (CellType::Timestamp, Ok(time)) if !timestamp::RANGE.contains(&time) => Err(ValueError::Year(nanoseconds)),
+        _ => push_duration(buffer, 1000 * microseconds),
     }
-    let microseconds = i64::try_from(nanoseconds / 1000).ok().filter(|_| nanoseconds % 1000 == 0);
-    Ok(buffer.push_number(microseconds.ok_or(ValueError::Microseconds(nanoseconds))? as u64, Scalar::I64)?)
+}
+
+/// Adds a duration's whole microseconds.
+pub fn push_duration(buffer: &mut CellBuffer, nanoseconds: i128) -> Result<(), ValueError> {
+    buffer.bits.push(i64::try_from(nanoseconds / 1000).map_err(|_| ValueError::Microseconds(nanoseconds))? as u64);
+    Ok(())
+}
+
+/// Adds an interval as a duration, in which every day has 24 hours.
+fn push_interval(buffer: &mut CellBuffer, months: i32, days: i32, time: i128) -> Result<(), ValueError> {
+    if months != 0 {
+        return Err(CellError::Months.into());
+    }
+    push_duration(buffer, i128::from(days) * nanoseconds(timestamp::DAY, TimeUnit::Microsecond) + time)
 }
 
 fn uuid_text(bytes: &[u8]) -> String {

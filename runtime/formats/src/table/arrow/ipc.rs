@@ -6,9 +6,10 @@ use std::iter;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
 
-use super::{ArrowColumn, ArrowError, ColumnCursor, decode};
+use super::{ArrowColumn, ArrowError, ColumnCursor, array_at, decode, found_columns};
+use crate::cell::CellBuilder;
 use crate::source::ProgressReader;
-use crate::table::{Morsel, TableBuilder, TableFile};
+use crate::table::{FoundColumn, Morsel, Projection, TableFile};
 use crate::{ByteSource, Cause, Report};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -27,7 +28,7 @@ pub struct IpcFile<'a> {
 }
 
 impl<'a> IpcFile<'a> {
-    pub fn open(source: ByteSource<'a>, table: &TableBuilder) -> Result<Self, Cause> {
+    pub fn open(source: ByteSource<'a>, table: &Projection) -> Result<Self, Cause> {
         let schema = reader(&source, None, &Report::default())?.schema();
         let all = ArrowColumn::of_cells(table, schema.fields())?;
         let columns: Vec<_> = table.used.iter().map(|&cell| all[cell].clone()).collect();
@@ -36,10 +37,24 @@ impl<'a> IpcFile<'a> {
         source.report.add_total(source.len());
         Ok(Self { source, columns, roots, reader: None, row: 0 })
     }
+
+    pub fn survey(source: &ByteSource) -> Result<Vec<FoundColumn>, Cause> {
+        let report = Report::default();
+        let mut batches = reader(source, None, &report)?;
+        let mut columns = found_columns(batches.schema().fields());
+        while let Some(batch) = next(&mut batches)? {
+            for column in &mut columns {
+                let nulls = array_at(&batch, &column.path)?.1.map_or(0, |nulls| nulls.null_count());
+                column.has_nulls |= nulls > 0;
+                column.has_values |= nulls < batch.num_rows();
+            }
+        }
+        Ok(columns)
+    }
 }
 
 impl<'a> TableFile<'a> for IpcFile<'a> {
-    fn morsels(&mut self, _: &TableBuilder) -> Result<Vec<Morsel<'a>>, Cause> {
+    fn morsels(&mut self, _: &[&CellBuilder]) -> Result<Vec<Morsel<'a>>, Cause> {
         let mut batches = match self.reader.take() {
             Some(batches) => batches,
             None => reader(&self.source, Some(self.roots.clone()), self.source.report)?,
@@ -56,7 +71,7 @@ impl<'a> TableFile<'a> for IpcFile<'a> {
         }])
     }
 
-    fn count(&self, _: &TableBuilder) -> Result<usize, Cause> {
+    fn count(&self) -> Result<usize, Cause> {
         let (report, mut rows) = (Report::default(), 0usize);
         let mut batches = reader(&self.source, Some(Vec::new()), &report)?;
         while let Some(batch) = next(&mut batches)? {

@@ -1,22 +1,27 @@
 //! Reads Parquet. Each row group is a morsel, and each of its columns is a task that decodes a page at a time.
 
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::iter;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit};
+use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Compression, Encoding, Type};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData};
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::Type as ParquetType;
 
 use super::annotations::annotate;
-use super::{ArrowColumn, ArrowError, ColumnCursor, decode, statistics};
-use crate::table::{CellBounds, Morsel, TableBuilder, TableFile};
+use super::{ArrowColumn, ArrowError, ColumnCursor, decode, found_columns, statistics};
+use crate::cell::CellBuilder;
+use crate::source::ReadSeek;
+use crate::table::{CellBounds, FoundColumn, Morsel, Projection, TableFile};
 use crate::{ByteSource, Cause};
 
 /// How many rows are decoded at a time, chosen to stay in the cache.
@@ -29,6 +34,8 @@ pub struct ParquetFile<'a> {
     by_dictionary: ArrowReaderMetadata,
     /// The column of each cell.
     columns: Vec<StoredColumn>,
+    /// The column of each cell in use, and its position.
+    used: Vec<(ArrowColumn, usize)>,
     groups: Vec<RowGroup>,
     /// How many row groups have been given as morsels.
     given: usize,
@@ -37,8 +44,8 @@ pub struct ParquetFile<'a> {
 #[derive(Clone)]
 struct StoredColumn {
     column: ArrowColumn,
-    /// Its position among the columns of a row group.
-    index: usize,
+    /// Its position among the columns of a row group, unless it is a list or a map.
+    index: Option<usize>,
 }
 
 struct RowGroup {
@@ -49,30 +56,25 @@ struct RowGroup {
 }
 
 impl<'a> ParquetFile<'a> {
-    pub fn open(source: ByteSource<'a>, table: &TableBuilder) -> Result<Self, Cause> {
-        let (file, options) = (source.file()?, ArrowReaderOptions::new().with_skip_arrow_metadata(true));
-        let found = decode(|| ArrowReaderMetadata::load(&file, options))?;
+    pub fn open(source: ByteSource<'a>, table: &Projection) -> Result<Self, Cause> {
+        let (found, fields) = read_metadata(&source)?;
         let (plain, by_dictionary) = (decode(|| retype(&found, false))?, decode(|| retype(&found, true))?);
-        let descriptors = found.parquet_schema().columns();
-        let locate = |column: ArrowColumn| match descriptors
-            .iter()
-            .position(|descriptor| descriptor.path().parts() == column.path)
-        {
-            Some(index) => Ok(StoredColumn { column, index }),
-            None => Err(ArrowError::Damaged(format!("`{}` has no values", column.path.join(".")))),
+        let locate = |column: ArrowColumn| StoredColumn { index: stored_index(&found, &column.path), column };
+        let columns: Vec<_> = ArrowColumn::of_cells(table, &fields)?.into_iter().map(locate).collect();
+        let index_of = |&cell: &usize| match &columns[cell] {
+            StoredColumn { index: Some(index), .. } => Ok((columns[cell].column.clone(), *index)),
+            StoredColumn { column, .. } => Err(column
+                .mismatch(column.logical_type.as_ref().err().unwrap_or(&DataType::Null), table.cells[cell].cell_type)),
         };
-        let fields = annotate(plain.schema().fields(), found.metadata().file_metadata())?;
-        let columns = ArrowColumn::of_cells(table, &fields)?.into_iter().map(locate);
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let used = table.used.iter().map(index_of).collect::<Result<Vec<_>, _>>()?;
 
         let (mut groups, mut start) = (Vec::new(), 0i64);
         for group in found.metadata().row_groups() {
             let end = start.checked_add(group.num_rows()).filter(|&end| end >= start);
             let end = end.ok_or_else(|| ArrowError::Damaged(format!("it claims {} rows", group.num_rows())))?;
             let mut bytes = 0;
-            for chunk in table.used.iter().map(|&cell| group.column(columns[cell].index)) {
+            for chunk in used.iter().map(|(_, index)| group.column(*index)) {
                 match chunk.compression() {
-                    Compression::BROTLI(_) => return Err(ArrowError::Codec("Brotli").into()),
                     Compression::LZO => return Err(ArrowError::Codec("LZO").into()),
                     _ => bytes += size(chunk, &source),
                 }
@@ -88,7 +90,21 @@ impl<'a> ParquetFile<'a> {
             .rfold(0, |len, &byte| len << 8 | usize::from(byte));
         source.report.add_total(footer);
         source.report.advance(footer);
-        Ok(Self { source, plain, by_dictionary, columns, groups, given: 0 })
+        Ok(Self { source, plain, by_dictionary, columns, used, groups, given: 0 })
+    }
+
+    pub fn survey(source: &ByteSource) -> Result<Vec<FoundColumn>, Cause> {
+        let (found, fields) = read_metadata(source)?;
+        let mut columns = found_columns(&fields);
+        for column in &mut columns {
+            let index = stored_index(&found, &column.path);
+            for group in found.metadata().row_groups() {
+                let nulls = index.and_then(|index| null_count(group.column(index)));
+                column.has_nulls |= nulls != Some(0);
+                column.has_values |= nulls != Some(group.num_rows() as u64);
+            }
+        }
+        Ok(columns)
     }
 
     /// Decodes one column chunk. Nothing is opened or read until its rows are asked for.
@@ -101,10 +117,11 @@ impl<'a> ParquetFile<'a> {
             let reader = match &mut reader {
                 Some(reader) => reader,
                 None => {
-                    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source.file()?, metadata.clone())
-                        .with_row_groups(vec![group])
-                        .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), [column]))
-                        .with_batch_size(ROWS_PER_DECODE);
+                    let builder =
+                        ParquetRecordBatchReaderBuilder::new_with_metadata(Pages::of(&source)?, metadata.clone())
+                            .with_row_groups(vec![group])
+                            .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), [column]))
+                            .with_batch_size(ROWS_PER_DECODE);
                     reader.insert(decode(|| builder.build())?)
                 }
             };
@@ -121,18 +138,17 @@ impl<'a> ParquetFile<'a> {
 }
 
 impl<'a> TableFile<'a> for ParquetFile<'a> {
-    fn morsels(&mut self, table: &TableBuilder) -> Result<Vec<Morsel<'a>>, Cause> {
+    fn morsels(&mut self, _: &[&CellBuilder]) -> Result<Vec<Morsel<'a>>, Cause> {
         let Some(RowGroup { rows, is_skipped, .. }) = self.groups.get(self.given) else { return Ok(Vec::new()) };
-        let cursor = |&cell: &usize| {
-            let StoredColumn { column, index } = self.columns[cell].clone();
-            ColumnCursor::boxed(column, rows.clone(), self.chunk(self.given, index))
+        let cursor = |(column, index): &(ArrowColumn, usize)| {
+            ColumnCursor::boxed(column.clone(), rows.clone(), self.chunk(self.given, *index))
         };
-        let cells = (!is_skipped).then(|| table.used.iter().map(cursor).collect());
+        let cells = (!is_skipped).then(|| self.used.iter().map(cursor).collect());
         self.given += 1;
         Ok(vec![Morsel { rows: rows.len(), cells, is_divisible: true }])
     }
 
-    fn count(&self, _: &TableBuilder) -> Result<usize, Cause> {
+    fn count(&self) -> Result<usize, Cause> {
         Ok(self.groups.last().map_or(0, |group| group.rows.end))
     }
 
@@ -140,17 +156,22 @@ impl<'a> TableFile<'a> for ParquetFile<'a> {
         self.groups[self.given..].iter().filter(|group| !group.is_skipped).map(|group| group.rows.len()).sum()
     }
 
-    fn bound(&self, cell: usize, bounds: &mut CellBounds) -> Option<()> {
+    fn row_groups(&self) -> Option<usize> {
+        Some(self.groups.len())
+    }
+
+    fn bound(&self, cell: usize, bounds: &mut CellBounds) {
         let (StoredColumn { column, index }, metadata) = (&self.columns[cell], self.plain.metadata());
-        for chunk in metadata.row_groups().iter().map(|group| group.column(*index)) {
-            let found = chunk.statistics();
-            let has_no_nulls = chunk.column_descr().max_def_level() == 0
-                || found.is_some_and(|found| found.null_count_opt() == Some(0));
-            let ends = found
-                .and_then(|found| statistics::bounds(found, metadata.file_metadata(), *index, column.logical_type));
-            bounds.push(has_no_nulls, |end, buffer| statistics::push(buffer, ends?[end], column.logical_type));
+        for group in metadata.row_groups() {
+            let (&Some(index), &Ok(logical_type)) = (index, &column.logical_type) else {
+                bounds.push(false, |_, _| None);
+                continue;
+            };
+            let ends = group.column(index).statistics();
+            let ends = ends.and_then(|found| statistics::bounds(found, metadata.file_metadata(), index, logical_type));
+            let has_no_nulls = null_count(group.column(index)) == Some(0);
+            bounds.push(has_no_nulls, |end, buffer| statistics::push(buffer, ends?[end], logical_type));
         }
-        Some(())
     }
 
     fn skip(&mut self, is_pruned: &mut dyn Iterator<Item = bool>) {
@@ -159,6 +180,78 @@ impl<'a> TableFile<'a> for ParquetFile<'a> {
                 self.source.report.total_bytes.fetch_sub(group.bytes as u64, Ordering::Relaxed);
             }
         }
+    }
+}
+
+/// The footer, and the fields as they are read.
+fn read_metadata(source: &ByteSource) -> Result<(ArrowReaderMetadata, Fields), Cause> {
+    let (file, options) = (Pages::of(source)?, ArrowReaderOptions::new().with_skip_arrow_metadata(true));
+    let mut found = decode(|| ArrowReaderMetadata::load(&file, options.clone()))?;
+    let (footer, groups) = (found.metadata().file_metadata(), found.metadata().row_groups());
+    // Some writers leave the footer's count of rows at 0, and the crate would then read none.
+    let rows = groups.iter().fold(0i64, |rows, group| rows.saturating_add(group.num_rows()));
+    if footer.num_rows() < rows {
+        let (writer, entries) = (footer.created_by().map(String::from), footer.key_value_metadata().cloned());
+        let (schema, orders) = (footer.schema_descr_ptr(), footer.column_orders().cloned());
+        let mended = ParquetMetaData::new(
+            FileMetaData::new(footer.version(), rows, writer, entries, schema, orders),
+            groups.to_vec(),
+        );
+        found = decode(|| ArrowReaderMetadata::try_new(mended.into(), options))?;
+    }
+    let fields = retype_fields(found.schema().fields(), found.parquet_schema().root_schema(), false);
+    let fields = annotate(&fields, found.metadata().file_metadata())?;
+    Ok((found, fields))
+}
+
+fn stored_index(found: &ArrowReaderMetadata, path: &[String]) -> Option<usize> {
+    found.parquet_schema().columns().iter().position(|descriptor| descriptor.path().parts() == path)
+}
+
+fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {
+    if chunk.column_descr().max_def_level() == 0 { Some(0) } else { chunk.statistics()?.null_count_opt() }
+}
+
+/// A file's bytes as the `parquet` crate asks for them. Its readers share one position, as those of a `File` do.
+#[derive(Clone)]
+struct Pages(Arc<Mutex<Box<dyn ReadSeek>>>, u64);
+
+impl Pages {
+    fn of(source: &ByteSource) -> io::Result<Self> {
+        Ok(Self(Arc::new(source.stream(0)?.into()), source.len() as u64))
+    }
+
+    fn at(&self, start: u64) -> io::Result<Self> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).seek(SeekFrom::Start(start)).map(|_| self.clone())
+    }
+}
+
+impl Read for Pages {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).read(buffer)
+    }
+}
+
+impl Length for Pages {
+    fn len(&self) -> u64 {
+        self.1
+    }
+}
+
+impl ChunkReader for Pages {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(self.at(start)?))
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> Result<Bytes, ParquetError> {
+        if start.saturating_add(len as u64) > self.1 {
+            return Err(ParquetError::EOF(format!("{len} bytes at offset {start} pass the end of the file")));
+        }
+        let mut bytes = vec![0; len];
+        self.at(start)?.read_exact(&mut bytes)?;
+        Ok(bytes.into())
     }
 }
 

@@ -8,8 +8,8 @@ use parquet::basic::{ColumnOrder, SortOrder};
 use parquet::file::metadata::FileMetaData;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
-use super::import::{push_day, push_decimal, push_time};
-use super::types::LogicalType;
+use super::import::{push_day, push_decimal, push_duration, push_time};
+use super::types::{LogicalType, nanoseconds};
 use crate::cell::{CellBuffer, CellType};
 
 /// Whether a column's writer compared its values in the order of their type, and did not truncate numbers.
@@ -96,9 +96,11 @@ pub fn push(buffer: &mut CellBuffer, bound: StoredBound, logical_type: LogicalTy
         (StoredBound::Integer(value), LogicalType::Decimal { scale }) => push_decimal(buffer, value, scale).ok(),
         (StoredBound::Integer(value), LogicalType::Date) => push_day(buffer, value as i32).ok(),
         (StoredBound::Integer(value), LogicalType::Timestamp { unit, zone }) => {
-            push_time(buffer, value as i64, unit, zone).ok()
+            push_time(buffer, nanoseconds(value as i64, unit), zone).ok()
         }
-        (StoredBound::Integer(value), LogicalType::Duration(unit)) => push_time(buffer, value as i64, unit, None).ok(),
+        (StoredBound::Integer(value), LogicalType::Duration(unit)) => {
+            push_duration(buffer, nanoseconds(value as i64, unit)).ok()
+        }
         (StoredBound::Float(value), LogicalType::Number(Scalar::F32)) => {
             buffer.push_number((value as f32).to_bits().into(), Scalar::F32).ok()
         }

@@ -1,13 +1,13 @@
 //! What the values of an Arrow column mean, and which declared types they can be read as.
 
-use arrow_schema::{DataType, Field, TimeUnit};
+use arrow_schema::{DataType, Field, IntervalUnit, TimeUnit};
 use chrono::{DateTime, Datelike, FixedOffset};
 use chrono_tz::Tz;
-use gc_plan::{Scalar, date};
+use gc_plan::{Scalar, date, decimal};
 
 use crate::cell::CellType;
 
-pub const SCALARS: [(Scalar, DataType); 12] = [
+const SCALARS: [(Scalar, DataType); 12] = [
     (Scalar::Bool, DataType::Boolean),
     (Scalar::I8, DataType::Int8),
     (Scalar::I16, DataType::Int16),
@@ -40,7 +40,10 @@ pub enum LogicalType {
         unit: TimeUnit,
         zone: Option<Zone>,
     },
+    /// A duration, or a time of day as the duration since midnight.
     Duration(TimeUnit),
+    /// Months, days and a time. It is a duration if it has no months.
+    Interval,
     Text,
     Uuid,
 }
@@ -66,10 +69,31 @@ impl LogicalType {
             Timestamp(unit, zone) => {
                 Self::Timestamp { unit: *unit, zone: Zone::named(zone.as_deref().unwrap_or_default()) }
             }
-            Duration(unit) => Self::Duration(*unit),
+            Duration(unit) | Time32(unit) | Time64(unit) => Self::Duration(*unit),
+            Interval(IntervalUnit::DayTime | IntervalUnit::MonthDayNano) => Self::Interval,
             Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Self::Text,
             Dictionary(_, values) => Self::of_data_type(values)?,
             _ => Self::Number(SCALARS.iter().find(|(_, known)| known == data_type)?.0),
+        })
+    }
+
+    /// The type that a field is best declared as, or else the name of its own.
+    pub fn cell_type(field: &Field) -> Result<CellType, String> {
+        use DataType::*;
+        Ok(match (Self::of(field).ok_or_else(|| field.data_type().to_string())?, field.data_type()) {
+            (Self::Number(scalar), _) => CellType::Scalar(scalar),
+            (
+                Self::Decimal { scale: scale @ ..=38 },
+                &(Decimal32(digits, _) | Decimal64(digits, _) | Decimal128(digits, _) | Decimal256(digits, _)),
+            ) => {
+                let digits = digits.saturating_add(scale.min(0).unsigned_abs()).max(scale.max(0) as u8);
+                CellType::Decimal { digits: digits.min(decimal::MOST_DIGITS), scale: scale.max(0) as u8 }
+            }
+            (Self::Decimal { .. }, _) => CellType::Scalar(Scalar::F64),
+            (Self::Date, _) | (_, Date64) => CellType::Date,
+            (Self::Timestamp { .. }, _) => CellType::Timestamp,
+            (Self::Duration(_) | Self::Interval, _) => CellType::Scalar(Scalar::I64),
+            (Self::Null | Self::Text | Self::Uuid, _) => CellType::Str,
         })
     }
 
@@ -80,13 +104,19 @@ impl LogicalType {
             Self::Null => true,
             Self::Number(scalar) => cell_type.takes(scalar),
             Self::Decimal { .. } => cell_type.takes(Scalar::I64),
-            Self::Date => cell_type == CellType::Date,
-            Self::Timestamp { zone, .. } => is_microseconds || cell_type == CellType::Date && zone.is_some(),
-            Self::Duration(_) => is_microseconds,
-            Self::Text => matches!(cell_type, CellType::Str | CellType::Date),
+            Self::Date => matches!(cell_type, CellType::Date | CellType::Timestamp),
+            Self::Timestamp { zone, .. } => {
+                is_microseconds || cell_type == CellType::Timestamp || cell_type == CellType::Date && zone.is_some()
+            }
+            Self::Duration(_) | Self::Interval => is_microseconds,
+            Self::Text => matches!(cell_type, CellType::Str | CellType::Date | CellType::Timestamp),
             Self::Uuid => cell_type == CellType::Str,
         }
     }
+}
+
+pub fn data_type_of(scalar: Scalar) -> DataType {
+    SCALARS.iter().find(|(known, _)| *known == scalar).expect("every scalar is listed").1.clone()
 }
 
 pub fn nanoseconds(count: i64, unit: TimeUnit) -> i128 {

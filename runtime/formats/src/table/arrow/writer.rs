@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter};
 use std::iter;
 
-use arrow_ipc::writer::FileWriter;
+use arrow_ipc::writer::{FileWriter, StreamWriter};
 use arrow_schema::{DataType, Schema};
 use gc_plan::{Element, Value};
 use parquet::arrow::ArrowWriter;
@@ -32,6 +32,7 @@ pub struct ColumnarWriter {
 enum Encoder {
     Parquet(Box<SerializedFileWriter<File>>, ArrowRowGroupWriterFactory),
     Ipc(Box<FileWriter<BufWriter<File>>>),
+    IpcStream(Box<StreamWriter<BufWriter<File>>>),
 }
 
 impl ColumnarWriter {
@@ -43,6 +44,8 @@ impl ColumnarWriter {
             let writer = ArrowWriter::try_new_with_options(file, exporter.schema.clone(), options);
             let (file, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(explain)?;
             Encoder::Parquet(file.into(), factory)
+        } else if format == Format::ArrowStream {
+            Encoder::IpcStream(StreamWriter::try_new_buffered(file, &exporter.schema).map_err(explain)?.into())
         } else {
             Encoder::Ipc(FileWriter::try_new_buffered(file, &exporter.schema).map_err(explain)?.into())
         };
@@ -51,13 +54,11 @@ impl ColumnarWriter {
 
     pub fn write(&mut self, value: &Value) -> Result<(), Cause> {
         let Self { exporter, encoder } = self;
+        let batches = || exporter.groups(value).into_iter().map(|rows| exporter.batch(value, rows));
         match encoder {
             Encoder::Parquet(file, factory) => write_groups(file, factory, exporter, value).map_err(explain),
-            Encoder::Ipc(file) => exporter
-                .groups(value)
-                .into_iter()
-                .try_for_each(|rows| file.write(&exporter.batch(value, rows)?))
-                .map_err(explain),
+            Encoder::Ipc(file) => batches().try_for_each(|batch| file.write(&batch?)).map_err(explain),
+            Encoder::IpcStream(file) => batches().try_for_each(|batch| file.write(&batch?)).map_err(explain),
         }
     }
 
@@ -65,6 +66,7 @@ impl ColumnarWriter {
         match self.encoder {
             Encoder::Parquet(file, _) => file.close().map(drop).map_err(explain),
             Encoder::Ipc(mut file) => file.finish().map_err(explain),
+            Encoder::IpcStream(mut file) => file.finish().map_err(explain),
         }
     }
 }
@@ -104,14 +106,14 @@ fn write_groups(
     Ok(())
 }
 
-/// Integers and dates are stored as deltas, and other values by a dictionary while that stays short.
+/// Integers, dates and timestamps are stored as deltas, and other values by a dictionary while that stays short.
 fn properties(schema: &Schema) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(Default::default()))
         .set_dictionary_page_size_limit(LONGEST_DICTIONARY);
     for (path, field) in flatten(schema.fields(), &[]) {
         let (path, data_type) = (ColumnPath::new(path), field.data_type());
-        if data_type.is_integer() || *data_type == DataType::Date32 {
+        if data_type.is_integer() || data_type.is_temporal() {
             properties = properties.set_column_dictionary_enabled(path.clone(), false);
             properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
         } else if *data_type == DataType::Utf8 {

@@ -1,72 +1,90 @@
-//! Converts each field of a text table to its column's type.
+//! Parses the records of a `.csv`, `.tsv` or `.tbl`, and converts each field to its column's type.
 //!
-//! The commonest spellings take a fast path. The others are read with the decimal mark and the order of day and month
-//! that the start of the file proves.
+//! The commonest spellings take a fast path. The others are read by the file's dialect.
 
 use gc_plan::{Scalar, date};
 
-use super::layout::TextLayout;
-use super::records::{Records, unquote};
-use super::{LineError, formulas};
-use crate::cell::dates::{self, DateOrder};
-use crate::cell::{Cell, CellBuffer, CellType};
+use super::chunks::{Note, NoteCounts, ParsedChunk, RecordParser, TextFile};
+use super::layout::{BlankRecord, TextLayout};
+use super::{BARS, LineError, LocatedError, formulas, read_head};
+use crate::cell::{CellBuffer, CellType};
 use crate::delimited::FieldError;
-use crate::delimited::spelling::{self, DecimalMark, NumberFormat};
-use crate::number::{NumberError, excerpt, fast_path};
+use crate::delimited::dialect::Dialect;
+use crate::delimited::records::{QuoteError, Records};
+use crate::delimited::spelling;
+use crate::encoding::Text;
+use crate::number::{NumberError, excerpt, fast_path, shortened};
+use crate::table::Projection;
+use crate::{ByteSource, Cause, Request};
 
-pub struct FieldParser {
-    pub layout: TextLayout,
-    number_format: NumberFormat,
-    /// For each cell, the order of day and month, if one of its dates has proved it.
-    orders: Vec<Option<DateOrder>>,
+pub struct FieldParser<'a> {
+    layout: TextLayout,
+    dialect: Dialect<'a>,
+    table: Projection,
+    /// The texts that the user has named as nulls.
+    nulls: &'a [String],
     unescapes_formulas: bool,
 }
 
-impl FieldParser {
-    pub fn new(head: &str, layout: TextLayout, cells: &[Cell], unescapes_formulas: bool) -> Self {
-        let is_number = |cell: &usize| !matches!(cells[*cell].cell_type, CellType::Str | CellType::Date);
-        let numbers: Vec<_> = (0..cells.len()).filter(is_number).collect();
-        let mark = first_evidence(head, &layout, &numbers, |field| {
-            field.contains(['.', ',']).then(|| DecimalMark::proved_by(field))?
-        });
-        let order = |cell: usize| {
-            // Dates that start with the year need no order.
-            let of = |field: &str| date::parse(field.as_bytes()).is_none().then(|| DateOrder::proved_by(field))?;
-            (cells[cell].cell_type == CellType::Date).then(|| first_evidence(head, &layout, &[cell], of))?
-        };
-        Self {
-            number_format: NumberFormat::new(mark, layout.separator),
-            orders: (0..cells.len()).map(order).collect(),
-            layout,
-            unescapes_formulas,
-        }
+impl<'a> FieldParser<'a> {
+    /// `names` come from `--columns` or a `.columns` file.
+    pub fn open(
+        source: ByteSource<'a>,
+        usual_separator: u8,
+        names: Option<Vec<String>>,
+        table: &Projection,
+        request: Request<'a>,
+    ) -> Result<TextFile<'a>, Cause> {
+        let (head, window) = read_head(&source)?;
+        let layout = TextLayout::find(head.borrowed(), usual_separator, names, table);
+        let layout = layout.map_err(|located| located.explain(&window, 0))?;
+        layout.note.iter().for_each(|note| source.note(note));
+        let cells = table.cells.iter().zip(&layout.positions);
+        let numbers = cells.filter(|(cell, _)| cell.cell_type.takes(Scalar::F64)).map(|(_, &at)| at).collect();
+        let above = &head.text[..layout.start];
+        let dialect = Dialect::of_table(source.clone(), above, layout.separator, layout.width, Some(numbers));
+        let unescapes_formulas = request.unescapes_formulas && usual_separator != BARS;
+        let parser = Self { layout, dialect, table: table.clone(), nulls: request.nulls, unescapes_formulas };
+        Ok(TextFile::new(source, above.len(), parser))
     }
 
-    /// `unescaped` counts the strings that lose the apostrophe before a formula.
     #[inline]
-    pub fn push(
+    fn push(
         &self,
         record: &Records,
-        cell: usize,
+        position: usize,
         buffer: &mut CellBuffer,
-        unescaped: &mut usize,
+        notes: &mut NoteCounts,
     ) -> Result<(), LineError> {
-        let position = self.layout.positions[cell];
         let range = &record.fields[position];
-        let (rest, len) = (&record.text.as_bytes()[range.start..], range.len());
+        let (rest, len) = (&record.source.text.as_bytes()[range.start..], range.len());
         let fast = match buffer.cell_type {
-            CellType::Str => return self.push_str(record, position, buffer, unescaped),
-            CellType::Date => date::parse(&rest[..len]).map(|days| (days as u64, len)),
-            CellType::Scalar(scalar) if scalar.is_integer() => fast_path::number(rest, scalar),
-            _ if self.number_format.mark != DecimalMark::Point && rest[..len].contains(&b'.') => None,
-            CellType::Scalar(scalar) => fast_path::number(rest, scalar),
-            CellType::Decimal { digits, scale } => fast_path::decimal(rest, digits, scale),
+            CellType::Str => return self.push_str(record, position, buffer, notes),
+            _ if self.nulls.iter().any(|null| null == record.field(position).trim()) => return Ok(buffer.push_null()?),
+            cell_type => match self.fast_path(rest, len, cell_type) {
+                None if record.is_quoted(position) => self.fast_path(&rest[1..], len - 2, cell_type),
+                bits => bits,
+            },
         };
         match fast {
-            Some((bits, taken)) if taken == len => buffer.bits.push(bits),
-            _ => self.push_slowly(record.field(position).trim(), self.orders[cell], buffer)?,
+            Some(bits) => buffer.bits.push(bits),
+            None => self.push_slowly(record, position, buffer)?,
         }
         Ok(())
+    }
+
+    /// The bits of the first `len` bytes. More may follow them, which lets digits be loaded 8 at a time.
+    #[inline(always)]
+    fn fast_path(&self, rest: &[u8], len: usize, cell_type: CellType) -> Option<u64> {
+        let (bits, taken) = match cell_type {
+            CellType::Str | CellType::Timestamp => None,
+            CellType::Date => date::parse(&rest[..len]).map(|days| (days as u64, len)),
+            CellType::Scalar(scalar) if scalar.is_integer() => fast_path::number(rest, scalar),
+            _ if !self.dialect.has_decimal_points() && rest[..len].contains(&b'.') => None,
+            CellType::Scalar(scalar) => fast_path::number(rest, scalar),
+            CellType::Decimal { digits, scale } => fast_path::decimal(rest, digits, scale),
+        }?;
+        (taken == len).then_some(bits)
     }
 
     #[inline]
@@ -75,73 +93,102 @@ impl FieldParser {
         record: &Records,
         position: usize,
         buffer: &mut CellBuffer,
-        unescaped: &mut usize,
+        notes: &mut NoteCounts,
     ) -> Result<(), LineError> {
-        let mut raw = record.raw(position);
-        if self.layout.pads_separators && position > 0 {
-            raw = raw.trim_start_matches(' ');
+        let (mut field, is_quoted) = (record.field(position), record.is_quoted(position));
+        record.source.check(field)?;
+        if self.layout.pads_separators && position > 0 && !is_quoted {
+            field = field.trim_start_matches(' ');
         }
-        if self.layout.pads_line_ends && position + 1 == record.fields.len() {
-            raw = raw.trim_end_matches(' ');
+        if self.layout.pads_line_ends && position + 1 == record.fields.len() && !is_quoted {
+            field = field.trim_end_matches(' ');
         }
-        let is_quoted = raw.starts_with('"');
-        match &*unquote(raw) {
+        if is_quoted {
             // Where there is one column, writers quote a null so that its line is not empty.
-            "" if buffer.is_optional && (!is_quoted || self.layout.width == 1) => buffer.push_null()?,
-            field
-                if is_quoted
-                    && self.unescapes_formulas
-                    && let Some(string) = formulas::unescaped(field) =>
-            {
-                *unescaped += 1;
-                buffer.push_str(string);
+            if field.is_empty() && buffer.is_optional && self.layout.width == 1 {
+                return Ok(buffer.push_null()?);
+            } else if let Some(string) = formulas::unescaped(field).filter(|_| self.unescapes_formulas) {
+                notes.add(Note::UnescapedFormula, record.start);
+                field = string;
             }
-            string => buffer.push_str(string),
+        } else if buffer.is_optional {
+            if field.is_empty() || self.nulls.iter().any(|null| null == field) {
+                return Ok(buffer.push_null()?);
+            } else if self.nulls.is_empty() && matches!(field, "NA" | "NULL" | "\\N") {
+                notes.add(Note::NullWord, record.start);
+            }
         }
+        buffer.push_str(field);
         Ok(())
     }
 
     #[inline(never)]
-    fn push_slowly(&self, field: &str, order: Option<DateOrder>, buffer: &mut CellBuffer) -> Result<(), LineError> {
-        let bits = match buffer.cell_type {
-            _ if buffer.is_optional && (field.is_empty() || spelling::is_missing(field)) => {
-                return Ok(buffer.push_null()?);
-            }
+    fn push_slowly(&self, record: &Records, position: usize, buffer: &mut CellBuffer) -> Result<(), LineError> {
+        let (field, order) = (record.field(position).trim(), &|| self.dialect.date_order(position));
+        record.source.check(field)?;
+        let holds_nan = buffer.cell_type.is_float();
+        let is_missing = || spelling::is_missing(field) || !holds_nan && matches!(field, "NaN" | "nan" | "NaT");
+        match buffer.cell_type {
+            _ if buffer.is_optional && (field.is_empty() || is_missing()) => buffer.push_null()?,
             cell_type if field.is_empty() => return Err(LineError::Empty(cell_type)),
-            CellType::Date => dates::days(field, order)? as u64,
+            CellType::Date | CellType::Timestamp => buffer.push_ordered_text(field, order)?,
             CellType::Scalar(Scalar::Bool) => {
-                spelling::truth(field).ok_or_else(|| FieldError::from(NumberError::NotABool(excerpt(field))))?.into()
+                let truth =
+                    spelling::truth(field).ok_or_else(|| FieldError::from(NumberError::NotABool(excerpt(field))))?;
+                buffer.bits.push(truth.into());
             }
-            CellType::Scalar(Scalar::I64)
-                if let Some(time) = field.contains(':').then(|| dates::timestamp(field)).flatten() =>
-            {
-                time as u64
-            }
-            _ => {
-                let plain = self.number_format.plain(field).or_else(|error| {
-                    self.number_format
-                        .plain(&normalise_signs(field))
-                        .map(|plain| plain.into_owned().into())
-                        .or(Err(error))
-                })?;
-                return Ok(buffer.push_text(&plain)?);
-            }
-        };
-        buffer.bits.push(bits);
+            _ if field.contains(':') => buffer.push_ordered_text(field, order)?,
+            _ => match self.dialect.plain(field) {
+                Ok(plain) => buffer.push_text(&plain)?,
+                Err(_) if let Ok(plain) = self.dialect.plain(&normalise_signs(field)) => buffer.push_text(&plain)?,
+                Err(FieldError::Number(_)) => buffer.push_ordered_text(field, order)?,
+                Err(error) => return Err(error.into()),
+            },
+        }
         Ok(())
     }
 }
 
-/// Applies `show` to the fields of these cells, row by row, and gives its first result.
-fn first_evidence<T>(head: &str, layout: &TextLayout, cells: &[usize], show: impl Fn(&str) -> Option<T>) -> Option<T> {
-    let mut records = Records::new(head, layout.start, layout.separator);
-    while records.advance().ok()? {
-        let of_cell = |&cell: &usize| show(records.field(layout.positions[cell]).trim());
-        if let Some(first_evidence) = cells.iter().filter(|_| layout.fits(&records)).find_map(of_cell) {
-            return Some(first_evidence);
+impl RecordParser for FieldParser<'_> {
+    fn parse(&self, text: Text, ends_file: bool, chunk: &mut ParsedChunk) -> Result<usize, LocatedError> {
+        let (Self { layout, table, .. }, located) = (self, |at, error| Err(LocatedError { at, error }));
+        let mut record = Records::new(text.borrowed(), 0, layout.separator);
+        (record.quoting, record.keeps_empty_lines) = (self.dialect.quoting(&text.text), layout.width == 1);
+        loop {
+            match record.advance() {
+                Ok(true) => {}
+                Ok(false) => return Ok(record.start),
+                Err(QuoteError::Open) if !ends_file => return Ok(record.start),
+                Err(cause) => {
+                    let at = record.fields.last().map_or(record.start, |field| field.end);
+                    return located(at, LineError::Quote { column: record.fields.len() + 1, cause });
+                }
+            }
+            match record.is_blank_from(0).then(|| layout.classify_blank(&record, table)) {
+                None | Some(BlankRecord::Row) => {}
+                Some(BlankRecord::Spacing) => continue,
+                Some(BlankRecord::SkippedRow) => {
+                    chunk.notes.add(Note::SkippedRow, record.start);
+                    continue;
+                }
+            }
+            if !layout.fits(&record) {
+                if let Err(cause) = text.check(record.line()) {
+                    return located(record.start, LineError::LineEncoding(cause));
+                }
+                let (found, width, text) = (layout.count(&record), layout.width, shortened(record.line(), 80));
+                return located(record.start, LineError::Count { found, width, text });
+            }
+            for (&cell, buffer) in table.used.iter().zip(&mut chunk.buffers) {
+                let position = layout.positions[cell];
+                if let Err(cause) = self.push(&record, position, buffer, &mut chunk.notes) {
+                    let (column, name, cause) = (position + 1, table.cells[cell].name(), cause.into());
+                    return located(record.fields[position].start, LineError::Field { column, name, cause });
+                }
+            }
+            chunk.rows += 1;
         }
     }
-    None
 }
 
 /// Rewrites the negative numbers of accountants, `(4.50)` and `4.50-`, and full-width digits such as `４.５`.

@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 
 use super::header::{self, FirstLine, TextHead};
-use super::records::Records;
 use super::{BARS, LineError, LocatedError};
 use crate::cell::CellType;
+use crate::delimited::records::Records;
+use crate::encoding::Text;
 use crate::number::excerpt;
-use crate::table::TableBuilder;
+use crate::table::Projection;
 
 pub struct TextLayout {
     pub separator: u8,
@@ -42,12 +43,12 @@ impl TextLayout {
     /// `usual_separator` is the one that the file's extension stands for. `names` come from `--columns` or a `.columns`
     /// file.
     pub fn find(
-        head: &str,
+        head: Text,
         usual_separator: u8,
         names: Option<Vec<String>>,
-        table: &TableBuilder,
+        table: &Projection,
     ) -> Result<Self, LocatedError> {
-        let head = TextHead::new(head, usual_separator);
+        let head = TextHead::new(&head, usual_separator);
         match (head.cursors().next().filter(|_| usual_separator == BARS), names) {
             (Some(cursor), names) => {
                 let has_names = |first: &Records| names.as_ref().is_some_and(|names| header::has_names(first, names));
@@ -69,7 +70,7 @@ impl TextLayout {
     }
 
     /// The file may still have a header. Its own names are used if they serve, and else the given ones replace them.
-    fn with_given_names(head: TextHead, names: Vec<String>, table: &TableBuilder) -> Result<Self, LocatedError> {
+    fn with_given_names(head: TextHead, names: Vec<String>, table: &Projection) -> Result<Self, LocatedError> {
         let first_lines: Vec<_> = head.cursors().filter_map(|cursor| cursor.following().next()).collect();
         let fitting = first_lines.iter().find(|first| first.fields.len() == names.len());
         let naming = || first_lines.iter().find(|first| table.positions(&first.all()).is_ok());
@@ -87,7 +88,10 @@ impl TextLayout {
             FirstLine::Doubtful => (head.start, Some(format!("read `{text}` as a row; if it is a header, remove it"))),
             FirstLine::Row => (head.start, None),
         };
-        Ok(Self { note, ..Self::without_header(Records::new(first.text, start, first.separator), Some(names), table)? })
+        Ok(Self {
+            note,
+            ..Self::without_header(Records::new(first.source.clone(), start, first.separator), Some(names), table)?
+        })
     }
 
     /// The layout of the rows below a header.
@@ -98,7 +102,7 @@ impl TextLayout {
         while first.advance().unwrap_or(false) && first.is_blank_from(0) {}
         let is_spaced = |row: &Records| {
             let has_space = |field: &std::ops::Range<usize>| {
-                field.is_empty() || row.text.as_bytes()[field.start - 1..=field.start].contains(&b' ')
+                field.is_empty() || row.source.text.as_bytes()[field.start - 1..=field.start].contains(&b' ')
             };
             row.fields.len() > 1 && row.fields[1..].iter().all(has_space)
         };
@@ -119,11 +123,7 @@ impl TextLayout {
         }
     }
 
-    fn without_header(
-        records: Records,
-        names: Option<Vec<String>>,
-        table: &TableBuilder,
-    ) -> Result<Self, LocatedError> {
+    fn without_header(records: Records, names: Option<Vec<String>>, table: &Projection) -> Result<Self, LocatedError> {
         let Records { separator, start, .. } = records;
         let (positions, width) = match &names {
             Some(names) => (
@@ -167,10 +167,10 @@ impl TextLayout {
 
     /// Decides whether a record with no text is a row. Spreadsheets save an empty line as separators alone. In a file
     /// of one column, a null is an empty line or `""`.
-    pub fn classify_blank(&self, record: &Records, table: &TableBuilder) -> BlankRecord {
+    pub fn classify_blank(&self, record: &Records, table: &Projection) -> BlankRecord {
         let is_row = match record.fields.len() {
             1 if self.width != 1 => return BlankRecord::Spacing,
-            1 if record.raw(0).starts_with('"') => true,
+            1 if record.is_quoted(0) => true,
             1 if record.line().is_empty() => self.fits(record) && table.cells.iter().all(|cell| cell.is_optional),
             _ => {
                 self.fits(record) && table.cells.iter().all(|cell| cell.is_optional || cell.cell_type == CellType::Str)

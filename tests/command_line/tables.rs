@@ -1,0 +1,45 @@
+//! Finding a table's type, and the arguments that say where and how to read it.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn a_printed_schema_reads_its_file_from_standard_input() {
+    let sandbox = Sandbox::new("");
+    sandbox.write("t.csv", b"Order ID;Stra\xdfe;Sold\n1;-;2024-03-01 1:30 PM\n2;K\xf6;2024-03-01 12:00+02\n");
+    sandbox.run("gc schema t.csv").fails(1, &["t.csv", "line 1", "--encoding"]);
+    let script = r#"
+        type=$(gc schema t.csv --null - --encoding latin1)
+        echo "Graph(inputs: {\"t\": \"$type\"}, nodes: {}, outputs: [\"t\"])" > graph.ron
+        gzip < t.csv | gc run graph.ron t=- --null - --encoding t=latin1 --device interpreter --json"#;
+    let rows = json!([
+        {"Order ID": 1, "Straße": null, "Sold": "2024-03-01T13:30:00Z"},
+        {"Order ID": 2, "Straße": "Kö", "Sold": "2024-03-01T10:00:00Z"},
+    ]);
+    assert_eq!(sandbox.shell(script).json(), json!({ "t": rows }));
+}
+
+#[test]
+fn partitions_that_the_filter_rules_out_are_not_opened() {
+    let sandbox = Sandbox::new(
+        r#"Graph(
+            inputs: { "t": "{year: i32, units: i64}[n]", "since": "i32" },
+            nodes: { "late": Filter(over: "t", keep: "|r| r.year >= since"), "sum": Fold(over: "late.units", f: "+") },
+            outputs: ["sum"],
+        )"#,
+    );
+    for (year, file, text) in [(2022, "0.parquet", "damaged"), (2023, "0.csv", "units\n5"), (2024, "0", "units\n7")] {
+        fs::create_dir_all(sandbox.path(format!("t/year={year}"))).unwrap();
+        sandbox.write(&format!("t/year={year}/{file}"), text);
+    }
+    sandbox.run("gc build graph.ron --target cpu --stream t").succeeds();
+    for table in ["t", "t/year=*/0*"] {
+        let outcome = sandbox.run(&format!("gc-run build/graph t={table} since=2023 --json"));
+        assert_eq!(outcome.says(&["rules out 1 of 3 files"]).json(), json!({"sum": 12}));
+    }
+    assert_eq!(sandbox.run("gc-run build/graph t=t since=2025 --json").json(), json!({"sum": 0}));
+    sandbox.run("gc-run build/graph t=t since=2022").fails(1, &["year=2022", "damaged"]);
+}
