@@ -3,7 +3,7 @@
 import argparse
 
 import programs
-from families import contractions, irregular, layout, learning, recurrences, stencils
+from families import contractions, irregular, layout, learning, near_misses, recurrences, stencils
 from workloads import SPMV, WORKLOADS, Workload
 
 FURTHER_SPARSE = [*SPMV[4:], "cg"]
@@ -14,6 +14,7 @@ SETS: dict[str, list[Workload]] = {
     "sparse": [WORKLOADS[name] for name in FURTHER_SPARSE],
     "tuned": list(programs.PROGRAMS.values()),
     "programs": [program for family in FAMILIES for program in family.PROGRAMS],
+    "near_misses": near_misses.NEAR_MISSES,
 }
 EVERY_WORKLOAD = {workload.name: workload for members in SETS.values() for workload in members}
 
