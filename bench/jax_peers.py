@@ -157,7 +157,7 @@ def run(peer: str, problem: Problem) -> tuple[Arrays, float]:
     call = compiled_call(problem.workload, peer, problem.inputs)
     outputs = jax.block_until_ready(call())
     ms = host_ms(call, jax.block_until_ready)
-    return {name: torch.from_dlpack(a) for name, a in outputs.items()}, ms
+    return problem.in_our_widths({name: torch.from_dlpack(a) for name, a in outputs.items()}), ms
 
 
 def peers(workload: Workload) -> dict[str, Peer]:

@@ -1,20 +1,35 @@
 """Every workload, in the sets that the reports sum up, and the options that choose among them."""
 
 import argparse
+from collections.abc import Sequence
 
 import programs
-from families import contractions, irregular, layout, learning, near_misses, recurrences, stencils
+from families import (
+    contractions,
+    irregular,
+    layout,
+    learning,
+    near_misses,
+    recurrences,
+    round1,
+    round2,
+    round3,
+    stencils,
+)
 from workloads import SPMV, WORKLOADS, Workload
 
 FURTHER_SPARSE = [*SPMV[4:], "cg"]
 FAMILIES = [learning, stencils, contractions, recurrences, irregular, layout]
 
-SETS: dict[str, list[Workload]] = {
+SETS: dict[str, Sequence[Workload]] = {
     "workloads": [workload for name, workload in WORKLOADS.items() if name not in FURTHER_SPARSE],
     "sparse": [WORKLOADS[name] for name in FURTHER_SPARSE],
     "tuned": list(programs.PROGRAMS.values()),
     "programs": [program for family in FAMILIES for program in family.PROGRAMS],
     "near_misses": near_misses.NEAR_MISSES,
+    "round1": round1.PROGRAMS,
+    "round2": round2.PROGRAMS,
+    "round3": round3.PROGRAMS,
 }
 EVERY_WORKLOAD = {workload.name: workload for members in SETS.values() for workload in members}
 

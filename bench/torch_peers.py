@@ -250,10 +250,7 @@ def eager_call(workload: Workload, peer: str, inputs: Arrays) -> Callable[[], Ar
 def run(peer: str, problem: Problem) -> tuple[Arrays, float]:
     call = (compiled_call if family(peer) == "compile" else eager_call)(problem.workload, peer, problem.inputs)
     ms = event_ms(call)
-    outputs = call()  # after timing, so that the tuned kernel is the one checked
-    # PyTorch gives positions as i64, and is not charged for narrowing them.
-    narrowed = [name for name in problem.expected if outputs[name].dtype == torch.int64]
-    return outputs | {name: outputs[name].to(problem.dtype(name)) for name in narrowed}, ms
+    return problem.in_our_widths(call()), ms  # after timing, so that the tuned kernel is the one checked
 
 
 def peers(workload: Workload) -> dict[str, Peer]:

@@ -106,6 +106,12 @@ class Problem:
         written = sum(a.numel() * self.dtype(name).itemsize for name, a in self.expected.items())
         return written + round((1 - self.workload.unread) * sum(a.nbytes for a in self.inputs.values()))
 
+    def in_our_widths(self, outputs: Arrays) -> Arrays:
+        """PyTorch gives positions as i64 and JAX as i32. Neither is charged for converting them."""
+        widths = {torch.int32, torch.int64}
+        other = [name for name in self.expected if {outputs[name].dtype, self.dtype(name)} == widths]
+        return outputs | {name: outputs[name].to(self.dtype(name)) for name in other}
+
     def check(self, outputs: Arrays) -> None:
         """Raises WrongAnswer. Ragged outputs may be padded if a `length` comes with them."""
         for name, want in self.expected.items():

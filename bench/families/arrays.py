@@ -47,6 +47,20 @@ def around(a: Either) -> tuple[Either, Either, Either, Either]:
     return p[:-2, 1:-1], p[2:, 1:-1], p[1:-1, :-2], p[1:-1, 2:]
 
 
-def repeat(step: Callable[[Array], Array], state: Array, steps: int) -> Array:
+def take(a: Either, *indices: Either) -> Either:
+    """`a[indices]`, which JAX may trust to be in range."""
+    return a[indices] if isinstance(a, Tensor) else a.at[indices].get(mode="promise_in_bounds")
+
+
+def counting(count: int, like: Either) -> Either:
+    """0 to count - 1, in i32 and on the device of `like`."""
+    return torch.arange(count, dtype=torch.int32, device=like.device) if isinstance(like, Tensor) else jnp.arange(count)
+
+
+def permuted(a: Either, *axes: int) -> Either:
+    return a.permute(axes) if isinstance(a, Tensor) else a.transpose(axes)
+
+
+def repeat(step: Callable[[Any], Any], state: Any, steps: int) -> Any:
     """Unrolled by two, so that XLA can swap two buffers in place of copying one."""
     return lax.fori_loop(0, steps, lambda _, a: step(a), state, unroll=2)

@@ -49,12 +49,14 @@ def program(
     torch: Sequence[Function],
     jax: Sequence[Function] = (),
     eager_only: Sequence[Function] = (),
+    compiled_only: Sequence[Function] = (),
     tolerance: float = SINGLE,
 ) -> Program:
     """The functions in `torch` run both eagerly and compiled. The first, run eagerly, is the reference."""
+    sides = {"eager": [*torch, *eager_only], "compile": [*torch, *compiled_only], "jax": jax}
     peers = {
         f"{family}/{function.__name__.rpartition('_')[2]}" if place else family: function
-        for family, functions in {"eager": [*torch, *eager_only], "compile": torch, "jax": jax}.items()
+        for family, functions in sides.items()
         for place, function in enumerate(functions)
     }
     reference = partial(eagerly, torch[0])
