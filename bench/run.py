@@ -24,6 +24,7 @@ from report import FAMILIES, Measurement, Row, family
 from workloads import Peer, Workload
 
 START = perf_counter()
+BUDGET_MS = 100
 CANDIDATE = "candidate"
 Peers = dict[str, Peer | candidate.Candidate]
 
@@ -62,8 +63,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--jobs", type=int, default=min(os.cpu_count() or 1, 14), help="processes that compile the peers ahead")
     add("--compile-limit", type=float, default=90, metavar="SECONDS", help="skip a peer that takes longer to compile")
     args = parser.parse_args()
-    if args.in_process and (args.unfused or args.formats or args.profile):
-        parser.error("--unfused, --formats and --profile need gc-run, so they do not go with --in-process")
+    if args.in_process and (args.unfused or args.formats):
+        parser.error("--unfused and --formats need gc-run, so they do not go with --in-process")
     args.candidates = [folder.name for folder in args.packed] + ([CANDIDATE] if args.candidate else [])
     if len({*args.candidates, *FAMILIES}) < len(args.candidates) + len(FAMILIES):
         parser.error("a packed folder's name heads its column, so it must differ from the others and the peers")
@@ -96,7 +97,7 @@ def select_peers(workload: Workload, args: argparse.Namespace) -> Peers:
         if not args.in_process:
             peers |= candidate.packed(folder, workload, args.unfused, args.formats, args.profile)
         elif (artifact := folder / "fused" / workload.graph).is_dir():
-            peers[folder.name] = partial(in_process.run, artifact)
+            peers[folder.name] = partial(in_process.run, artifact, BUDGET_MS, args.profile)
     if args.candidate:
         peers[CANDIDATE] = candidate.Candidate(shlex.split(args.candidate))
     return peers

@@ -13,6 +13,8 @@ import worker
 from report import Row, ratio_text
 from workloads import Workload
 
+BUDGET_MS = 30
+
 
 def artifact_folder(text: str) -> Path:
     if not Path(text).is_dir():
@@ -27,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     sets.add_options(parser)
     add("--json", type=Path, metavar="FILE", help="write every measurement to FILE")
     add("--limit", type=float, default=30, metavar="SECONDS", help="give up on an artifact after this long")
+    add("--profile", action="store_true", help="also print the time of each kernel")
     add("--small", action="store_true", help="tiny inputs for checking answers; needs no GPU")
     args = parser.parse_args()
     if len({folder.name for folder in args.folders}) < len(args.folders):
@@ -96,7 +99,7 @@ def main() -> int:
             show(*line(row, "reference"))
             continue
         for name, path in found.items():
-            run = partial(in_process.run, path)
+            run = partial(in_process.run, path, BUDGET_MS, args.profile)
             row.measurements[name] = child.measure(workload, args.small, run, limit_s=args.limit)
             show(*line(row, name))
         if args.json:  # after each workload, so that an interrupted run keeps its results

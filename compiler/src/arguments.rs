@@ -125,6 +125,9 @@ pub struct Build {
     /// Build kernels that read a table's columns at their full width only
     #[arg(long)]
     pub no_pack: bool,
+    /// Give a GPU's dense kernels this mapping, to compare it with their own
+    #[arg(long, hide = true)]
+    pub mapping: Option<gc_mapping::Override>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -1,4 +1,5 @@
-//! The pipeline, from top to bottom: check, look for counterexamples to associativity, lower, fuse, and generate code.
+//! The pipeline, from top to bottom: check, look for counterexamples to associativity, lower, fuse, map, and generate
+//! code.
 
 use std::path::Path;
 use std::{panic, thread};
@@ -6,6 +7,7 @@ use std::{panic, thread};
 use gc_frontend::checked;
 use gc_fusion::InOrder;
 use gc_ir::Schedule;
+use gc_mapping::Override;
 use gc_plan::{Artifact, Input, Output, Signature, StreamPart, Value};
 
 use crate::{Error, Explanation, Fusion, Options, Split, with_stack};
@@ -76,8 +78,13 @@ impl Graph {
         Ok(artifact)
     }
 
-    pub(crate) fn schedule(&self, fusion: Fusion) -> Result<Schedule, Error> {
+    fn schedule(&self, fusion: Fusion) -> Result<Schedule, Error> {
         with_stack(|| fuse(&self.lower()?, fusion))
+    }
+
+    /// The schedule with the mappings of a GPU.
+    pub(crate) fn gpu_schedule(&self, fusion: Fusion) -> Result<Schedule, Error> {
+        with_stack(|| map(self.schedule(fusion)?, None))
     }
 
     fn lower(&self) -> Result<gc_ir::Graph, Error> {
@@ -90,7 +97,9 @@ impl Graph {
         let schedule = self.schedule(options.fusion)?;
         let (ptx, cpu) = thread::scope(|scope| {
             let cpu = options.cpu.then(|| scope.spawn(|| with_stack(|| gc_codegen::cpu(&schedule))));
-            let ptx = options.ptx.map(|arch| with_stack(|| gc_codegen::ptx(&schedule, arch, options.pack)));
+            let ptx =
+                |arch| Ok(gc_codegen::ptx(&map(schedule.clone(), options.mapping.as_ref())?, arch, options.pack)?);
+            let ptx = options.ptx.map(|arch| with_stack::<Result<_, Error>>(|| ptx(arch)));
             (ptx, cpu.map(|thread| thread.join().unwrap_or_else(|bug| panic::resume_unwind(bug))))
         });
 
@@ -106,14 +115,14 @@ impl Graph {
 
     /// Which nodes become which kernel, and why arrays are stored.
     pub fn explain(&self, fusion: Fusion) -> Result<Explanation, Error> {
-        with_stack(|| Ok(Explanation::new(&self.schedule(fusion)?, self.in_order())))
+        with_stack(|| Ok(Explanation::new(&self.gpu_schedule(fusion)?, self.in_order())))
     }
 
     /// The core graph and the kernels, as text.
     pub fn ir(&self, fusion: Fusion) -> Result<String, Error> {
         with_stack(|| {
             let core = self.lower()?;
-            Ok(format!("# core graph\n{core}\n# kernels\n{}", fuse(&core, fusion)?))
+            Ok(format!("# core graph\n{core}\n# kernels\n{}", map(fuse(&core, fusion)?, None)?))
         })
     }
 
@@ -126,6 +135,12 @@ impl Graph {
 fn fuse(core: &gc_ir::Graph, fusion: Fusion) -> Result<Schedule, Error> {
     let schedule = gc_fusion::fuse(core, fusion);
     verify("fusion", || schedule.verify())?;
+    Ok(schedule)
+}
+
+fn map(mut schedule: Schedule, forced: Option<&Override>) -> Result<Schedule, Error> {
+    gc_mapping::map(&mut schedule, forced);
+    verify("mapping", || schedule.verify())?;
     Ok(schedule)
 }
 

@@ -43,11 +43,13 @@ pub struct Options {
     pub pack: bool,
     /// The input that the artifact can also read in batches.
     pub stream: Option<String>,
+    /// The mapping that a GPU's dense kernels get in place of their own.
+    pub mapping: Option<gc_mapping::Override>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { ptx: Some(DEFAULT_ARCH), cpu: true, fusion: Fusion::On, pack: true, stream: None }
+        Self { ptx: Some(DEFAULT_ARCH), cpu: true, fusion: Fusion::On, pack: true, stream: None, mapping: None }
     }
 }
 

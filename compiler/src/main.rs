@@ -44,12 +44,13 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn build(Build { graph, folder, target, gpu, fuse, stream, no_pack }: Build) -> Result<(), Error> {
+fn build(Build { graph, folder, target, gpu, fuse, stream, no_pack, mapping }: Build) -> Result<(), Error> {
     let ptx = target.contains(&Target::Ptx).then_some(gpu.arch);
     let options = Options {
         ptx,
         cpu: target.contains(&Target::Cpu),
         fusion: fuse.fusion(),
+        mapping,
         pack: !no_pack,
         stream: stream.input,
     };
@@ -121,8 +122,14 @@ fn run(Run { graph, device, extra_outputs, arguments, gpu, fuse, stream, emulato
                 // A GPU may still refuse the PTX, and then `auto` takes the CPU.
                 _ => (gc_run::has_gpu(), true),
             };
-            let options =
-                Options { ptx: ptx.then_some(gpu.arch), cpu, fusion, pack: !arguments.no_pack, stream: stream.input };
+            let options = Options {
+                ptx: ptx.then_some(gpu.arch),
+                cpu,
+                fusion,
+                pack: !arguments.no_pack,
+                stream: stream.input,
+                mapping: None,
+            };
             arguments.run_artifact(&graph.build(&options)?, choice)
         }
     }?)

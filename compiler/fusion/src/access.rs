@@ -10,12 +10,12 @@ use itertools::Itertools;
 const MOST_SOURCES: usize = 256;
 const MOST_SWEEPS: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     /// The reader's own position.
     Current,
-    /// The reader's own indices but the last.
-    Row,
+    /// The reader's own indices but that of this axis, which is the last or a short one.
+    Line(usize),
     /// Other positions, and no more of them than the array has.
     Once,
     /// Any position, perhaps many times.
@@ -35,6 +35,18 @@ pub fn reads(node: &Node, symbols: &Symbols) -> Vec<(ArrayId, Access, Vec<Var>)>
         Reads::new(node, function, symbols).collect(&function.body, number > 0, &mut reads);
     }
     reads
+}
+
+/// The axes along which a node may be computed in the kernel that folds its lines. A long one but the last would leave
+/// each thread a walk across memory.
+pub fn line_axes(node: &Node, symbols: &Symbols) -> impl Iterator<Item = usize> {
+    (0..node.shape.len())
+        .rev()
+        .filter(|&axis| axis + 1 == node.shape.len() || Inner::is_short(node.shape[axis], &symbols.sizes))
+}
+
+fn without<T: Clone>(items: &[T], place: usize) -> Vec<T> {
+    [&items[..place], &items[place + 1..]].concat()
 }
 
 struct Reads<'a> {
@@ -79,12 +91,14 @@ impl<'a> Reads<'a> {
     fn access(&self, array: ArrayId, indices: &[Var], repeats: bool) -> Access {
         let (own, shape) = (&self.function.parameters, &self.node.shape);
         let (rank, array) = (indices.len(), &self.symbols.arrays[array]);
+        let is_left_out =
+            |&axis: &usize| rank > 0 && without(own, axis) == indices && without(shape, axis) == array.shape;
         if repeats {
             Access::Repeated
         } else if rank == 0 && own.is_empty() {
             Access::Current
-        } else if rank > 0 && own.len() == rank + 1 && own.starts_with(indices) && shape.starts_with(&array.shape) {
-            Access::Row
+        } else if let Some(axis) = line_axes(self.node, self.symbols).find(is_left_out) {
+            Access::Line(axis)
         } else if shape.iter().sorted().eq(array.shape.iter().sorted()) || self.is_injective(indices) {
             Access::Once
         } else {

@@ -85,7 +85,7 @@ impl<'a> Dataflow<'a> {
         for (array, access, indices) in access::reads(node, symbols) {
             let Some(producer) = symbols.arrays[array].node else { continue };
             // The leaves of one element come from one evaluation.
-            if places.insert((producer, access as u8, indices)) {
+            if places.insert((producer, access, indices)) {
                 self.add_edge(producer, id, access);
             }
         }

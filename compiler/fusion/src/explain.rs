@@ -30,6 +30,9 @@ struct Work {
     nodes: Vec<String>,
     reads: Vec<String>,
     writes: Vec<String>,
+    /// How a GPU's threads take the elements, by preference, if the sizes allow.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mappings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -87,6 +90,7 @@ impl Explanation {
                 let kernel = &schedule.kernels[*kernel];
                 let (name, nodes, space) =
                     (kernel.name.clone(), kernel.nodes.clone(), symbols.shape_text(&kernel.shape));
+                let specialisations = kernel.versions().into_iter().flat_map(|version| &version.specialisations);
                 Work {
                     name,
                     space,
@@ -94,6 +98,10 @@ impl Explanation {
                     nodes,
                     reads: names(&kernel.reads()),
                     writes: names(&kernel.writes()),
+                    mappings: specialisations
+                        .map(|special| special.description.clone())
+                        .filter(|text| !text.is_empty())
+                        .collect(),
                 }
             }
             Step::Sort { name, sort, results } => Work {
@@ -103,6 +111,7 @@ impl Explanation {
                 nodes: vec![name.clone()],
                 reads: names(&sort.columns),
                 writes: names(&results.iter().flatten().copied().collect_vec()),
+                mappings: Vec::new(),
             },
             Step::Clear(array) => return Some(Action::Clear(symbols.arrays[*array].name.clone())),
             Step::Read(scalars) => return Some(Action::WaitFor(names(scalars))),
@@ -158,7 +167,8 @@ impl Explanation {
                 writeln!(f, "{indent}kernel {} over {}: {}", work.name, work.space, work.does.join(", "))?;
                 let lists = [("nodes", &work.nodes), ("reads", &work.reads), ("writes", &work.writes)];
                 let mut lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
-                lists.try_for_each(|(label, names)| writeln!(f, "{inner}{label:6} {}", names.join(", ")))
+                lists.try_for_each(|(label, names)| writeln!(f, "{inner}{label:6} {}", names.join(", ")))?;
+                work.mappings.iter().try_for_each(|mapping| writeln!(f, "{inner}tile   {mapping}"))
             }
             Action::Clear(array) => writeln!(f, "{indent}clear {array}"),
             Action::WaitFor(scalars) => writeln!(f, "{indent}wait for {}", scalars.join(", ")),

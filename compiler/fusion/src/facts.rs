@@ -206,14 +206,14 @@ impl Placement<'_> {
                 facts.must_store.push((producer, reason));
                 continue;
             }
-            let is_row = access == Access::Row && self.joins_row(id, producer);
-            facts.cost = facts.cost.saturating_add(if is_row { 0 } else { theirs.cost });
+            let line = self.joined_line(id, producer, access);
+            facts.cost = facts.cost.saturating_add(if line.is_some() { 0 } else { theirs.cost });
             facts.may_fail |= theirs.may_fail;
             facts.depth = facts.depth.max(theirs.depth + 1);
             facts.folds = facts.folds.max(theirs.folds);
             match access {
-                Access::Row if is_row => {
-                    facts.pass = Some(Pass::by_rows(node));
+                _ if line.is_some() => {
+                    facts.pass = line;
                     facts.walks = facts.walks & Walks::SHARED;
                 }
                 Access::Current => {
@@ -273,9 +273,9 @@ impl Placement<'_> {
             return Some(Reason::Long);
         }
         let can_follow = |pass: Pass| pass.suits(node) && ours.pass.is_none_or(|own| own == pass);
-        if access == Access::Row && self.joins_row(reader, producer) {
+        if let Some(pass) = self.joined_line(reader, producer, access) {
             let is_free = !theirs.needs_own_space && theirs.pass.is_none();
-            let fits = is_free && can_follow(Pass::by_rows(node)) && ours.walks.allows(Walks::SHARED);
+            let fits = is_free && can_follow(pass) && ours.walks.allows(Walks::SHARED);
             return (!fits).then_some(Reason::Indexed(reader));
         }
         if access != Access::Current {

@@ -16,6 +16,7 @@ mod pass;
 mod placement;
 mod prune;
 mod repeats;
+mod reshapes;
 mod sharing;
 mod steps;
 mod waits;
@@ -31,7 +32,11 @@ pub enum Fusion {
 }
 
 pub fn fuse(graph: &Graph, fusion: Fusion) -> Schedule {
-    let mut graph = prune::prune(graph);
+    let mut graph = graph.clone();
+    if fusion == Fusion::On {
+        reshapes::sink(&mut graph);
+    }
+    let mut graph = prune::prune(&graph);
     let updates = in_place::order_updates(&mut graph);
     let dataflow = dataflow::Dataflow::new(&graph, &graph.body, &updates);
     let mut schedule = steps::schedule(&dataflow, fusion);

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use gc_ir::*;
 
 use crate::Fusion;
-use crate::access::Access;
+use crate::access::{Access, line_axes};
 use crate::dataflow::{Dataflow, size_producers};
 use crate::facts::{CHEAP, Facts};
 use crate::groups::Group;
@@ -62,8 +62,8 @@ pub struct Placement<'a> {
     pub barriers: HashSet<NodeId>,
     /// Filters whose count is needed.
     pub counted: BTreeSet<NodeId>,
-    /// Nodes that may be computed row by row, in the kernel that folds their rows.
-    pub row_readers: HashSet<NodeId>,
+    /// The nodes that may be computed in a pass, in the kernel that folds their lines, each with that pass.
+    pub line_readers: HashSet<(NodeId, Pass)>,
     /// Folds along an axis, and the maps of their results.
     folded: HashSet<NodeId>,
     pub levels: HashMap<NodeId, u32>,
@@ -101,7 +101,7 @@ impl<'a> Placement<'a> {
             stored: costly.into_iter().map(|node| (node, Reason::Costly)).collect(),
             barriers: HashSet::new(),
             counted: BTreeSet::new(),
-            row_readers: HashSet::new(),
+            line_readers: HashSet::new(),
             folded: HashSet::new(),
             levels: HashMap::new(),
             moves,
@@ -110,7 +110,7 @@ impl<'a> Placement<'a> {
         };
         placement.store_what_must_be();
         if rows {
-            placement.find_row_readers();
+            placement.find_line_readers();
         }
         loop {
             placement.assign_levels();
@@ -160,9 +160,11 @@ impl<'a> Placement<'a> {
         matches!(self.dataflow.node(node).kind, Kind::Generate) && readers.peek().is_some() && readers.all(is_start)
     }
 
-    /// Whether `reader` can be computed row by row in the kernel that folds those rows for `producer`.
-    pub fn joins_row(&self, reader: NodeId, producer: NodeId) -> bool {
-        self.row_readers.contains(&reader) && self.folded.contains(&producer)
+    /// The pass in which `reader` can be computed, in the kernel that folds its lines for `producer`.
+    pub fn joined_line(&self, reader: NodeId, producer: NodeId, access: Access) -> Option<Pass> {
+        let Access::Line(axis) = access else { return None };
+        let pass = Pass::forward(axis);
+        (self.line_readers.contains(&(reader, pass)) && self.folded.contains(&producer)).then_some(pass)
     }
 
     /// Stores nodes, and has their readers wait for them. Gives whether there were any.
@@ -222,7 +224,7 @@ impl<'a> Placement<'a> {
         }
     }
 
-    fn find_row_readers(&mut self) {
+    fn find_line_readers(&mut self) {
         let dataflow = self.dataflow;
         for &node in &dataflow.order {
             let inherits =
@@ -235,14 +237,16 @@ impl<'a> Placement<'a> {
         }
         for &id in dataflow.order.iter().rev() {
             let node = dataflow.node(id);
-            let fits = match &node.kind {
-                Kind::Generate => dataflow.readers(id).all(|(reader, access)| {
-                    let in_row = access == Access::Current && dataflow.node(reader).shape == node.shape;
-                    self.waits_for(id, access) || in_row && self.row_readers.contains(&reader)
-                }),
-                _ => Pass::by_rows(node).suits(node),
-            };
-            self.row_readers.extend(fits.then_some(id));
+            for pass in line_axes(node, &dataflow.graph.symbols).map(Pass::forward) {
+                let fits = match &node.kind {
+                    Kind::Generate => dataflow.readers(id).all(|(reader, access)| {
+                        let in_line = access == Access::Current && dataflow.node(reader).shape == node.shape;
+                        self.waits_for(id, access) || in_line && self.line_readers.contains(&(reader, pass))
+                    }),
+                    _ => pass.suits(node),
+                };
+                self.line_readers.extend(fits.then_some((id, pass)));
+            }
         }
     }
 

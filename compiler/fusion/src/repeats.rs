@@ -111,7 +111,7 @@ impl<'a> Placement<'a> {
         let locate = |(read, (producer, access))| match access {
             _ if self.dataflow.node(producer).shape.is_empty() => (producer, Location { scope: None, ..location }),
             Access::Current => (producer, location),
-            Access::Row if self.joins_row(reader, producer) => (producer, scopes.enclosing(location)),
+            _ if self.joined_line(reader, producer, access).is_some() => (producer, scopes.enclosing(location)),
             _ => (producer, scopes.enter(location, Scope::Gather { reader, read })),
         };
         inlined.map(locate).collect()

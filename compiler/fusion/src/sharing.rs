@@ -9,6 +9,7 @@ use gc_ir::*;
 use crate::access::Access;
 use crate::facts::Walks;
 use crate::groups::{Group, MOST_CANDIDATES};
+use crate::pass::Pass;
 use crate::placement::Placement;
 
 /// Constraints for the second run of placement. They affect only speed: any choice leaves the schedule correct.
@@ -53,7 +54,8 @@ impl Placement<'_> {
 
     fn can_go_by_rows(&self, node: NodeId) -> bool {
         let is_axis_fold = matches!(self.dataflow.node(node).kind, Kind::Fold { axis: Some(_), .. });
-        self.row_readers.contains(&node) && !is_axis_fold && !self.facts(node, self.levels[&node]).needs_own_space
+        let by_rows = (node, Pass::by_rows(self.dataflow.node(node)));
+        self.line_readers.contains(&by_rows) && !is_axis_fold && !self.facts(node, self.levels[&node]).needs_own_space
     }
 
     /// The first level at which each node is computed.

@@ -35,7 +35,10 @@ fn has_few_long_rows(placement: &Placement, symbols: &mut Symbols) -> Option<Siz
     for &node in &placement.dataflow.order {
         let shape = &placement.dataflow.node(node).shape;
         let facts = placement.facts(node, placement.levels[&node]);
-        if facts.pass.is_some() && !facts.scans_lines && size_producers(symbols, shape.clone()).is_empty() {
+        if facts.pass.is_some_and(|pass| pass.axis + 1 == shape.len())
+            && !facts.scans_lines
+            && size_producers(symbols, shape.clone()).is_empty()
+        {
             let (&length, outer) = shape.split_last()?;
             let sizes = &mut symbols.sizes;
             let (rows, long) = (sizes.product(outer), sizes.constant(LONG_ROW));
@@ -72,6 +75,9 @@ fn name_kernels(schedule: &mut Schedule) {
     for (number, kernel) in launched.into_iter().enumerate() {
         let kernel = &mut schedule.kernels[kernel];
         kernel.name = format!("k{number}_{}", identifier(&kernel.name));
+        for unchecked in &mut kernel.specialisations {
+            unchecked.kernel.name = kernel.name.clone();
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Binary, Block, Compare, FaultId, Function, Math, Op, Scalar, SizeId, Statement, Unary, Var};
+use crate::{Binary, Block, Compare, FaultId, Function, Math, Op, Scalar, SizeId, Sizes, Statement, Unary, Var};
 
 pub struct Builder {
     types: Vec<Scalar>,
@@ -27,6 +27,16 @@ pub struct Builder {
 pub struct Scope {
     number: u32,
     statements: Vec<Statement>,
+    facts: Vec<Fact>,
+}
+
+/// Something that is known inside a branch or a loop.
+#[derive(Clone, Copy)]
+pub enum Fact {
+    /// A `bool` has this value.
+    Is(Var, bool),
+    /// A loop's counter starts at `from`, and goes up by one while it is below `to`.
+    Counts { counter: Var, from: Var, to: Var },
 }
 
 impl Builder {
@@ -122,7 +132,18 @@ impl Builder {
 
     pub fn open(&mut self) {
         self.scopes_opened += 1;
-        self.scopes.push(Scope { number: self.scopes_opened, statements: Vec::new() });
+        self.scopes.push(Scope { number: self.scopes_opened, ..Scope::default() });
+    }
+
+    /// Notes what holds in the open block.
+    pub fn learn(&mut self, fact: Fact) {
+        let depth = self.depth();
+        self.scopes[depth].facts.push(fact);
+    }
+
+    /// What holds in the open block, by the blocks around it too.
+    pub fn facts(&self) -> impl Iterator<Item = Fact> {
+        self.scopes.iter().flat_map(|scope| scope.facts.iter().copied())
     }
 
     pub fn close(&mut self, results: Vec<Var>) -> Block {
@@ -313,6 +334,13 @@ impl Builder {
 
     pub fn size(&mut self, size: SizeId) -> Var {
         self.op(Scalar::I64, Op::Size(size))
+    }
+
+    pub fn size_or_constant(&mut self, sizes: &Sizes, size: SizeId) -> Var {
+        match sizes.as_constant(size) {
+            Some(value) => self.int(value),
+            None => self.size(size),
+        }
     }
 
     pub fn unary(&mut self, unary: Unary, a: Var) -> Var {

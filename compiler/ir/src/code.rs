@@ -79,6 +79,9 @@ pub enum Op {
     Bitcast(Var),
     /// Whether an `i64` is at least 0 and less than an extent.
     InRange(Var, SizeId),
+    /// An index that is not negative, divided by a size that is positive. It is an `i64`, or a `u32` below 2^31. Other
+    /// operands give an arbitrary value.
+    Quotient(Var, SizeId),
     /// An entry of a table of constants, at an `i64` that is in range.
     Lookup(Arc<[u64]>, Var),
     /// Only in the core graph: an element at `i64` indices that are in range.
@@ -100,6 +103,16 @@ pub enum Op {
         array: ArrayId,
         start: Var,
         shift: i64,
+        may_be_out_of_bounds: bool,
+    },
+    /// Only in a register tile: the element at `start + offset`, loaded as a part of the aligned vector of `len`
+    /// elements that holds it. `start` is an `i32` and a multiple of `len`. With `may_be_out_of_bounds` the vector may
+    /// lie outside the array, and then the value is arbitrary.
+    VectorLoad {
+        array: ArrayId,
+        start: Var,
+        offset: i64,
+        len: usize,
         may_be_out_of_bounds: bool,
     },
 }
@@ -192,7 +205,8 @@ impl Op {
             Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::InRange(a, _) | Self::Lookup(_, a) => {
                 *a = f(*a)
             }
-            Self::Load(_, Some(a)) | Self::ContiguousLoad { start: a, .. } => *a = f(*a),
+            Self::Quotient(a, _) | Self::Load(_, Some(a)) => *a = f(*a),
+            Self::ContiguousLoad { start, .. } | Self::VectorLoad { start, .. } => *start = f(*start),
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Claim(_, a, b) => (*a, *b) = (f(*a), f(*b)),
             Self::Select(c, a, b) => (*c, *a, *b) = (f(*c), f(*a), f(*b)),
             Self::Math(_, all) | Self::Read(_, all) => all.iter_mut().for_each(|a| *a = f(*a)),
@@ -212,16 +226,15 @@ impl Op {
     /// The array that this operation reads.
     pub fn array(&self) -> Option<ArrayId> {
         match *self {
-            Self::Read(array, _) | Self::Current(array) | Self::Load(array, _) | Self::ContiguousLoad { array, .. } => {
-                Some(array)
-            }
+            Self::Read(array, _) | Self::Current(array) | Self::Load(array, _) => Some(array),
+            Self::ContiguousLoad { array, .. } | Self::VectorLoad { array, .. } => Some(array),
             _ => None,
         }
     }
 
     pub fn size(&self) -> Option<SizeId> {
         match *self {
-            Self::Size(size) | Self::InRange(_, size) => Some(size),
+            Self::Size(size) | Self::InRange(_, size) | Self::Quotient(_, size) => Some(size),
             _ => None,
         }
     }
@@ -233,6 +246,7 @@ impl Op {
             Self::Binary(Binary::Div | Binary::Rem, ..) | Self::Math(Math::Sqrt | Math::Rsqrt, _) => {
                 2 * ty.bytes() as u64
             }
+            Self::Quotient(..) => ty.bytes() as u64,
             Self::Math(Math::Fma, _) => 1,
             Self::Math(Math::Exp | Math::Exp2, _) if ty != Scalar::F64 => 12,
             Self::Math(..) => 8 * ty.bytes() as u64,
@@ -274,6 +288,16 @@ impl Statement {
         }
     }
 
+    /// Its results, and the parameters of its blocks.
+    pub fn defines(&self) -> Vec<Var> {
+        let parameters = match self {
+            Self::Loop { state, .. } => &state[..],
+            Self::Inner(inner) => std::slice::from_ref(&inner.position),
+            _ => &[],
+        };
+        [self.results(), parameters].concat()
+    }
+
     /// Whether this statement is a sink, or an inner space that holds one.
     pub fn has_sinks(&self) -> bool {
         matches!(self, Self::Sink { .. }) || matches!(self, Self::Inner(inner) if inner.has_sinks())
@@ -299,6 +323,15 @@ impl Statement {
         }
     }
 
+    pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
+        match self {
+            Self::If { then, otherwise, .. } => vec![then, otherwise],
+            Self::Loop { body, .. } => vec![body],
+            Self::Inner(inner) => vec![&mut inner.body],
+            _ => Vec::new(),
+        }
+    }
+
     /// The functions that this statement holds: combiners, and a fold's `finish`.
     pub fn functions(&self) -> Vec<&Function> {
         match self {
@@ -314,6 +347,7 @@ impl Statement {
     pub fn is_total(&self) -> bool {
         match self {
             Self::Let(_, Op::Read(_, indices)) => indices.is_empty(),
+            Self::Let(_, Op::VectorLoad { may_be_out_of_bounds, .. }) => *may_be_out_of_bounds,
             Self::Let(_, op) => !matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)),
             Self::If { then, otherwise, .. } => then.is_total() && otherwise.is_total(),
             _ => false,
@@ -326,6 +360,14 @@ impl Statement {
         self.blocks().into_iter().for_each(|block| block.visit(f));
         self.functions().into_iter().for_each(|function| function.body.visit(f));
     }
+}
+
+/// See [`Block::counter`].
+#[derive(Clone, Copy)]
+pub struct Counter {
+    pub place: usize,
+    pub end: Var,
+    pub may_break: bool,
 }
 
 impl Block {
@@ -358,13 +400,27 @@ impl Block {
         })
     }
 
+    /// If this is the body of a loop that counts up by one while it is below an end, the counter's place in the state,
+    /// that end, and whether the loop may also leave early.
+    pub fn counter(&self, state: &[Var], constant: impl Fn(Var) -> Option<u64>) -> Option<Counter> {
+        let tests = match *self.definition(self.results[0])? {
+            Op::Binary(Binary::And, a, b) => vec![a, b],
+            _ => vec![self.results[0]],
+        };
+        tests.iter().find_map(|&test| {
+            let &Op::Compare(Compare::Less, next, end) = self.definition(test)? else { return None };
+            let &Op::Binary(Binary::Add, a, b) = self.definition(next)? else { return None };
+            let place = self.results[1..].iter().position(|&result| result == next)?;
+            let counts = [(a, b), (b, a)].into_iter().any(|(var, by)| var == state[place] && constant(by) == Some(1));
+            let is_fixed = !state.contains(&end) && !self.statements.iter().any(|own| own.results().contains(&end));
+            (counts && is_fixed).then_some(Counter { place, end, may_break: tests.len() > 1 })
+        })
+    }
+
     /// The trip count of the loop whose body this is, if it counts from one constant to another and never leaves early.
     pub fn rounds(&self, state: &[Var], init: &[Var], constant: impl Fn(Var) -> Option<u64>) -> Option<u64> {
-        let &Op::Compare(Compare::Less, next, end) = self.definition(self.results[0])? else { return None };
-        let &Op::Binary(Binary::Add, a, b) = self.definition(next)? else { return None };
-        let counter = self.results[1..].iter().position(|&result| result == next)?;
-        let counts = [(a, b), (b, a)].into_iter().any(|(var, by)| var == state[counter] && constant(by) == Some(1));
-        constant(end)?.checked_sub(constant(init[counter])?).filter(|_| counts)
+        let Counter { place, end, .. } = self.counter(state, &constant).filter(|counter| !counter.may_break)?;
+        constant(end)?.checked_sub(constant(init[place])?)
     }
 
     pub fn ops(&self) -> Vec<&Op> {
@@ -391,6 +447,14 @@ impl Block {
 
     pub fn may_fail(&self) -> bool {
         self.any(|statement| matches!(statement, Statement::Fail { .. }) || statement.segments().is_some())
+    }
+
+    /// Whether every path through the block reports a fault, as the `else` of a check does.
+    pub fn always_fails(&self) -> bool {
+        self.statements.iter().any(|statement| match statement {
+            Statement::If { then, otherwise, .. } => then.always_fails() && otherwise.always_fails(),
+            _ => matches!(statement, Statement::Fail { .. }),
+        })
     }
 
     pub fn loops(&self) -> bool {

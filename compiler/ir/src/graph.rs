@@ -2,11 +2,11 @@
 //!
 //! A node's `element` is a function of one `i64` index for each axis of its `shape`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexSet;
 
-use crate::{Combiner, Fault, FaultId, Function, Matrix, Prepared, Scalar, SizeId, Sizes, Text, id};
+use crate::{Combiner, Fault, FaultId, Function, Matrix, Op, Prepared, Scalar, Size, SizeId, Sizes, Text, id};
 
 id!(ArrayId => Array);
 id!(NodeId => Node);
@@ -17,6 +17,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// The nodes outside any `If` or `Loop`, in topological order.
     pub body: Vec<NodeId>,
+    /// The arrays that only give another shape to the elements of an array, each with that array.
+    pub reshapes: HashMap<ArrayId, ArrayId>,
 }
 
 /// The tables that ids refer to, which the core graph passes on to its schedule.
@@ -227,6 +229,13 @@ impl Symbols {
     pub fn is_packable(&self, array: ArrayId) -> bool {
         let ty = self.arrays[array].ty;
         self.columns.contains(&array) && ty.is_integer() && ty.bytes() > 1
+    }
+
+    /// The size that an operation gives, if it loads an integer that the host holds.
+    pub fn size_loaded_by(&mut self, op: &Op) -> Option<SizeId> {
+        let &Op::Load(array, None) = op else { return None };
+        let is_held = self.is_scalar_input(array) && self.arrays[array].ty.is_integer();
+        is_held.then(|| self.sizes.intern(Size::Scalar(array)))
     }
 
     /// Whether `array` is a scalar that the host holds and passes to kernels by value.

@@ -1,7 +1,7 @@
 //! Inlining: copies a function's body into code that is being built. Fusion merges nodes this way, replacing each read
 //! of a producer with that producer's own code.
 
-use crate::{Block, Builder, Function, Op, Scalar, Statement, Var};
+use crate::{Block, Builder, Counter, Fact, Function, Op, Scalar, Statement, Var};
 
 /// Inlines functions that hold only scalar code. An implementation may replace operations on the way.
 pub trait Inliner: Sized {
@@ -9,6 +9,11 @@ pub trait Inliner: Sized {
 
     /// Emits one operation, whose operands have already been renamed to variables of the new code.
     fn emit(&mut self, ty: Scalar, op: Op) -> Var;
+
+    /// What remains to be tested of a condition whose failure is a fault.
+    fn unproved(&mut self, condition: Var) -> Var {
+        condition
+    }
 
     fn inline(&mut self, function: &Function, arguments: &[Var]) -> Vec<Var> {
         let mut copy = Copy { function, renamed: vec![None; function.types.len()] };
@@ -55,8 +60,9 @@ impl Copy<'_> {
         self.get_all(&block.results)
     }
 
-    fn block(&mut self, into: &mut impl Inliner, block: &Block) -> Block {
+    fn block(&mut self, into: &mut impl Inliner, block: &Block, fact: Fact) -> Block {
         into.builder().open();
+        into.builder().learn(fact);
         let results = self.statements(into, block);
         into.builder().close(results)
     }
@@ -65,12 +71,15 @@ impl Copy<'_> {
         match statement {
             Statement::Let(var, op) => vec![into.emit(self.function.types[*var], op.map(|var| self.get(var)))],
             Statement::If { condition, then, otherwise, .. } => {
-                match into.builder().as_constant(self.get(*condition)) {
+                let condition = self.get(*condition);
+                let condition = if otherwise.always_fails() { into.unproved(condition) } else { condition };
+                match into.builder().as_constant(condition) {
                     Some(0) => self.statements(into, otherwise),
                     Some(_) => self.statements(into, then),
                     None => {
-                        let (then, otherwise) = (self.block(into, then), self.block(into, otherwise));
-                        into.builder().branch(self.get(*condition), then, otherwise)
+                        let then = self.block(into, then, Fact::Is(condition, true));
+                        let otherwise = self.block(into, otherwise, Fact::Is(condition, false));
+                        into.builder().branch(condition, then, otherwise)
                     }
                 }
             }
@@ -78,6 +87,15 @@ impl Copy<'_> {
                 let init = self.get_all(init);
                 let new_state = into.builder().begin_loop(&init);
                 self.bind(state, &new_state);
+                let builder = &*into.builder();
+                let constant = |var: Var| builder.as_constant(self.renamed[var.index()]?);
+                if let Some(Counter { place, end, .. }) = body.counter(state, constant) {
+                    into.builder().learn(Fact::Counts {
+                        counter: new_state[place],
+                        from: init[place],
+                        to: self.get(end),
+                    });
+                }
                 let next = self.statements(into, body);
                 into.builder().end_loop(init, new_state, next[0], &next[1..])
             }

@@ -23,6 +23,29 @@ pub struct Kernel {
     pub reversed: bool,
     /// Takes the row-major position, then an index for each axis, and gives nothing.
     pub function: Function,
+    /// Faster kernels that do the same. The first whose condition holds runs in place of this one.
+    pub specialisations: Vec<Specialisation>,
+    pub unrolling: Unrolling,
+}
+
+/// How a skeleton may give a thread several elements at once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unrolling {
+    /// In vectors of adjacent elements.
+    Vectors,
+    /// With adjacent elements in adjacent threads, because the accesses coalesce only so.
+    Scalars,
+    /// Not at all: each element is a register tile already, or the kernel is there only to name a fault.
+    None,
+}
+
+/// A version of a kernel that relies on a condition on the sizes. It reads and writes no further arrays.
+#[derive(Clone, Debug)]
+pub struct Specialisation {
+    pub condition: SizeId,
+    pub kernel: Kernel,
+    /// What sets it apart, for `gc explain`.
+    pub description: String,
 }
 
 /// A combiner with an identity. Skeletons use the identity for padding and for elements that are masked out.
@@ -79,6 +102,9 @@ pub enum Sink {
     /// The first value is a start offset, the same for all positions. Each further value is stored at `start +
     /// position`.
     Store(Vec<ArrayId>),
+    /// Only in a register tile. The first value is an `i32` position, a multiple of `len`, at which the other `len`
+    /// values are stored as one vector. A kernel may have many of these for one array.
+    Vector { array: ArrayId, len: usize },
     /// Stream compaction: stores the values that the mask keeps, in order, and their number if `count` is given.
     Compact { arrays: Vec<ArrayId>, count: Option<ArrayId> },
     /// Folds the whole space. `finish` takes the total and gives the scalars to store.
@@ -94,6 +120,8 @@ pub enum Sink {
         wide: Option<Combiner>,
         distinct: bool,
         low_contention: bool,
+        /// A number of adjacent elements that are known to go to different positions.
+        row: Option<SizeId>,
     },
 }
 
@@ -188,7 +216,7 @@ impl Inner {
 }
 
 impl Sink {
-    /// The first array that this sink writes, which no other sink of the kernel does.
+    /// The first array that this sink writes, which tells the folds and scatters of a kernel apart.
     pub fn id(&self) -> ArrayId {
         self.writes()[0]
     }
@@ -203,6 +231,7 @@ impl Sink {
 
     pub fn writes(&self) -> Vec<ArrayId> {
         match self {
+            Self::Vector { array, .. } => vec![*array],
             Self::Compact { arrays, count } => arrays.iter().chain(count).copied().collect(),
             Self::Store(arrays) | Self::Fold { arrays, .. } | Self::Scatter { arrays, .. } => arrays.clone(),
         }
@@ -210,6 +239,11 @@ impl Sink {
 }
 
 impl Kernel {
+    /// The kernel itself, and its specialisations at any depth.
+    pub fn versions(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.specialisations.iter().flat_map(|special| special.kernel.versions())).collect()
+    }
+
     pub fn position(&self) -> Var {
         self.function.parameters[0]
     }
@@ -271,7 +305,7 @@ impl Kernel {
         sorted(self.sinks().into_iter().flat_map(Sink::writes).chain(self.function.body.claimed()))
     }
 
-    /// The sizes that the kernel's code names, which the host passes as arguments.
+    /// The sizes that the host needs to choose among the kernel's versions, and passes to them as arguments.
     pub fn sizes(&self) -> Vec<SizeId> {
         let mut sizes = [&[self.count], &self.shape[..]].concat();
         self.function.body.visit(&mut |statement| match statement {
@@ -280,6 +314,9 @@ impl Kernel {
             Statement::Sink { sink, .. } if let Sink::Scatter { len, .. } = **sink => sizes.push(len),
             _ => {}
         });
+        for Specialisation { condition, kernel, .. } in &self.specialisations {
+            sizes.extend(kernel.sizes().into_iter().chain([*condition]));
+        }
         sorted(sizes)
     }
 }

@@ -142,6 +142,7 @@ impl Printer<'_, '_> {
             Op::Compare(compare, ..) => lower(compare),
             Op::Math(math, _) => lower(math),
             Op::ContiguousLoad { shift, .. } => format!("contiguous_load {shift:+}"),
+            Op::VectorLoad { offset, len, .. } => format!("vector_load {offset:+} of {len}"),
             _ => lower(op).chars().take_while(char::is_ascii_alphabetic).collect(),
         };
         let array = op.array().map(|array| self.symbols.arrays[array].name.clone());
@@ -178,7 +179,7 @@ impl Printer<'_, '_> {
 impl Sink {
     pub fn verb(&self) -> &'static str {
         match self {
-            Self::Store(_) => "store",
+            Self::Store(_) | Self::Vector { .. } => "store",
             Self::Compact { .. } => "compact",
             Self::Fold { .. } => "fold",
             Self::Scatter { .. } => "scatter",
@@ -196,7 +197,7 @@ impl Display for Graph {
 impl Display for Schedule {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         let mut printer = Printer { symbols: &self.symbols, out, depth: 0 };
-        self.kernels.iter().try_for_each(|kernel| {
+        self.kernels.iter().flat_map(Kernel::versions).try_for_each(|kernel| {
             let head = format!("kernel {}{}", kernel.name, self.symbols.shape_text(&kernel.shape));
             printer.nest(head, |printer| printer.function(&kernel.function))
         })

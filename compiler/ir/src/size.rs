@@ -3,6 +3,7 @@
 //!
 //! Sizes are simplified and interned, so two extents with the same id are equal and need no run-time check.
 
+use std::collections::BTreeSet;
 use std::ops::Index;
 
 use indexmap::{IndexMap, IndexSet};
@@ -90,6 +91,13 @@ impl Sizes {
         self.apply(Operator::Add, b, step)
     }
 
+    /// Whether all of these conditions, each 0 or 1, hold.
+    pub fn all(&mut self, conditions: impl IntoIterator<Item = SizeId>) -> SizeId {
+        let holds = self.constant(1);
+        let conditions: BTreeSet<_> = conditions.into_iter().filter(|&condition| condition != holds).collect();
+        conditions.into_iter().reduce(|a, b| self.apply(Operator::And, a, b)).unwrap_or(holds)
+    }
+
     /// The number of elements in a shape.
     pub fn product(&mut self, shape: &[SizeId]) -> SizeId {
         let one = self.constant(1);
@@ -113,6 +121,11 @@ impl Sizes {
         }
         found.sort();
         found.into_iter().collect()
+    }
+
+    /// Whether a size follows from the inputs' shapes alone, so that no step changes it.
+    pub fn is_fixed(&self, id: SizeId) -> bool {
+        !self.0[id.index()]
     }
 
     /// The scalars and carried sizes that `roots` are computed from.

@@ -9,6 +9,7 @@ use crate::{Binary, Block, Kernel, Op, Statement, Var};
 pub enum Stride {
     Zero,
     One,
+    MinusOne,
     Other,
 }
 
@@ -29,7 +30,7 @@ impl Strides {
                 strides.0.insert(var, Stride::Other);
             }
         }
-        block.nested().into_iter().for_each(|statement| strides.follow(statement));
+        block.statements.iter().for_each(|statement| strides.follow(statement));
         strides
     }
 
@@ -38,6 +39,14 @@ impl Strides {
     }
 
     fn follow(&mut self, statement: &Statement) {
+        statement.blocks().into_iter().flat_map(|block| &block.statements).for_each(|inside| self.follow(inside));
+        // A checked value is what it is when the check passes.
+        if let Statement::If { then, otherwise, results, .. } = statement
+            && otherwise.always_fails()
+        {
+            let passed: Vec<_> = then.results.iter().map(|&var| self.get(var)).collect();
+            return self.0.extend(results.iter().copied().zip(passed));
+        }
         let mut uses = BTreeSet::new();
         statement.add_uses(&mut uses);
         let stride = match *statement {
@@ -46,6 +55,9 @@ impl Strides {
                 (Binary::Add | Binary::Sub, Stride::One, Stride::Zero) | (Binary::Add, Stride::Zero, Stride::One) => {
                     Stride::One
                 }
+                (Binary::Sub, Stride::Zero, Stride::One) => Stride::MinusOne,
+                (Binary::Add | Binary::Sub, Stride::MinusOne, Stride::Zero)
+                | (Binary::Add, Stride::Zero, Stride::MinusOne) => Stride::MinusOne,
                 _ => Stride::Other,
             },
             _ => Stride::Other,

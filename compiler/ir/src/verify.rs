@@ -73,7 +73,7 @@ impl Graph {
 
 impl Schedule {
     pub fn verify(&self) -> Result<(), Invalid> {
-        for kernel in &self.kernels {
+        for kernel in self.kernels.iter().flat_map(Kernel::versions) {
             let verifier = Verifier { symbols: &self.symbols, function: &kernel.function, visible: HashSet::new() };
             within(&kernel.name, verifier.function())?;
             let lowered = !kernel.function.body.ops().iter().any(|op| matches!(op, Op::Read(..) | Op::Current(_)));
@@ -186,6 +186,7 @@ impl Verifier<'_> {
                     Sink::Store(arrays) | Sink::Scatter { arrays, .. } => {
                         (&[Scalar::Bool, Scalar::I64], stored(arrays))
                     }
+                    Sink::Vector { array, len } => (&[Scalar::Bool, Scalar::I32], stored(&vec![*array; *len])),
                     Sink::Compact { arrays, .. } => (&[Scalar::Bool], stored(arrays)),
                     Sink::Fold { reduction, .. } => (&[Scalar::Bool], reduction.monoid.types()),
                 };
@@ -209,6 +210,8 @@ impl Verifier<'_> {
             Op::Select(..) => operands == [Scalar::Bool, result, result],
             Op::Bitcast(_) => operands[0].bits() == result.bits(),
             Op::InRange(..) => all(Scalar::I64) && result == Scalar::Bool,
+            Op::Quotient(..) => all(result) && matches!(result, Scalar::I64 | Scalar::U32),
+            Op::VectorLoad { .. } => all(Scalar::I32) && array.is_some_and(|array| array.ty == result),
             Op::Claim(..) => operands == [Scalar::I64, Scalar::U64] && result == Scalar::U64,
             Op::Lookup(..) => all(Scalar::I64),
             Op::Read(..) if array.is_some_and(|array| array.shape.len() != operands.len()) => false,

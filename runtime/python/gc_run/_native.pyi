@@ -22,6 +22,8 @@ class Program:
         """Runs the graph, and waits for it. An input that is left out takes its default."""
     def bind(self, /, **inputs: object) -> Program:
         """A program that has these inputs already, uploaded and laid out once for all its calls."""
+    def _time(self, /, runs: int) -> list[float]: ...
+    def _profile(self, /) -> list[tuple[str, int, float]]: ...
     @property
     def device(self) -> str:
         """The name of its device."""

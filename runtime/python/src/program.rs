@@ -127,6 +127,18 @@ impl Program {
         Ok(Self::new(py, bound, borrowed))
     }
 
+    /// For benchmarks: the milliseconds of back-to-back runs, as `gc-run --bench` takes them. All inputs must be bound.
+    fn _time(&self, runs: usize) -> PyResult<Vec<f64>> {
+        let times = self.program.measure(|session| session.time(runs, true)).map_err(error)?;
+        Ok(times.iter().map(|time| time.as_secs_f64() * 1e3).collect())
+    }
+
+    /// For benchmarks: the name, the launches and the milliseconds of each kernel in one run.
+    fn _profile(&self) -> PyResult<Vec<(String, u64, f64)>> {
+        let kernels = self.program.measure(|session| session.profile()).map_err(error)?;
+        Ok(kernels.into_iter().map(|kernel| (kernel.name, kernel.launches, kernel.time.as_secs_f64() * 1e3)).collect())
+    }
+
     /// The name of its device.
     #[getter]
     fn device(&self) -> &str {

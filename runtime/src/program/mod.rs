@@ -188,6 +188,12 @@ impl Program {
     }
 
     /// For each leaf of an input, whether the graph reads it.
+    /// For benchmarks: gives `measure` the session of a program whose inputs are all bound.
+    #[doc(hidden)]
+    pub fn measure<T>(&self, measure: impl FnOnce(&mut Session) -> Result<T, RunError>) -> Result<T, Error> {
+        self.loaded.enter(&mut *lock(&self.bindings)?, &Options::default(), measure)
+    }
+
     #[doc(hidden)]
     pub fn used(&self, input: usize) -> &[bool] {
         &self.loaded.used[input]

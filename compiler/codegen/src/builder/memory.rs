@@ -1,5 +1,7 @@
 //! Typed pointers, with their scalar, vector and atomic loads and stores.
 
+use std::ops::Range;
+
 use gc_ir::Scalar;
 use inkwell::llvm_sys::{LLVMAtomicOrdering, core as llvm};
 use inkwell::module::Linkage;
@@ -184,15 +186,20 @@ impl<'a> Pointer<'a> {
 
     /// Loads `count` consecutive elements as one vector. The first one's index must be a multiple of `count`.
     pub fn load_vector(self, count: usize) -> Leaves<'a> {
-        self.load_words(count, false)
+        self.load_lanes(count, 0..count, false)
     }
 
     /// As `load_vector`. In PTX each element of a volatile access is atomic for the whole system, with no order.
     pub fn load_volatile(self, count: usize) -> Leaves<'a> {
-        self.load_words(count, true)
+        self.load_lanes(count, 0..count, true)
     }
 
-    fn load_words(self, count: usize, is_volatile: bool) -> Leaves<'a> {
+    /// One element of `load_vector`. LLVM loads the vector once for all that are asked for.
+    pub fn load_lane(self, count: usize, lane: usize) -> Value<'a> {
+        self.load_lanes(count, lane..lane + 1, false)[0]
+    }
+
+    fn load_lanes(self, count: usize, lanes: Range<usize>, is_volatile: bool) -> Leaves<'a> {
         let words = self.words(count);
         let vector = self.load_raw(words.vector.into(), (count * self.ty.bytes()).min(16)).into_vector_value();
         vector.as_instruction().expect("a load is an instruction").set_volatile(is_volatile).expect("it is a load");
@@ -207,7 +214,7 @@ impl<'a> Pointer<'a> {
                 word => (word >> (index % words.holds * 8 * self.ty.bytes())).loaded_as(self.ty),
             }
         };
-        (0..count).map(element).collect()
+        lanes.map(element).collect()
     }
 
     pub fn store_vector(self, values: &[Value<'a>]) {

@@ -2,15 +2,18 @@
 //! [`Sinks`] that take the results.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::rc::Rc;
 
-use gc_ir::{ArrayId, Block, Function, Inner, Op, Scalar, Sink, SizeId, Statement, Var};
+use gc_ir::{ArrayId, Block, Counter, Function, Inner, Op, Scalar, Sink, SizeId, Statement, Var};
+use gc_plan::Expr;
 
 use super::phases::uniform_statements;
 use super::reduce::{Accumulator, Columns, LONGEST_RUN, cast_all, split};
 use super::scalar;
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;
+use crate::host::Arithmetic;
 
 /// On a GPU, a `while` loop whose body costs at most this is unrolled `UNROLL` times. LLVM itself unrolls only counted
 /// loops.
@@ -29,6 +32,8 @@ pub fn unrolled_cost(body: &Block, rounds: u64, types: &[Scalar]) -> Option<u64>
 pub struct Item<'a> {
     types: Rc<[Scalar]>,
     parameters: Rc<[Var]>,
+    /// The variables that follow from sizes and constants alone.
+    from_sizes: Rc<HashSet<Var>>,
     values: Vec<Option<Value<'a>>>,
     /// The element's position in the innermost index space.
     pub position: Value<'a>,
@@ -44,7 +49,16 @@ pub trait Sinks<'a> {
 impl<'a> Item<'a> {
     pub fn new(frame: &Frame<'a, '_>, function: &Function) -> Self {
         let (types, parameters) = (function.types[..].into(), function.parameters[..].into());
-        Self { types, parameters, values: vec![None; function.types.len()], position: frame.i64(0), in_interior: false }
+        let mut from_sizes = HashSet::new();
+        for statement in function.body.nested() {
+            if let Statement::Let(var, op @ (Op::Const(_) | Op::Size(_) | Op::Cast(_) | Op::Binary(..))) = statement
+                && op.operands().iter().all(|operand| from_sizes.contains(operand))
+            {
+                from_sizes.insert(*var);
+            }
+        }
+        let (from_sizes, values) = (from_sizes.into(), vec![None; function.types.len()]);
+        Self { types, parameters, from_sizes, values, position: frame.i64(0), in_interior: false }
     }
 
     /// The same variables, at a position of an inner space.
@@ -159,14 +173,17 @@ impl<'a> Frame<'a, '_> {
             all => (all, None),
         };
         let is_small = !body.loops() && body.cost(&item.types) <= SMALL_LOOP;
-        let rounds = body.rounds(state, init, |var| item.has(var).then(|| item.get(var).as_constant())?);
+        let constant = |var| item.has(var).then(|| item.get(var).as_constant())?;
+        let (rounds, counter) = (body.rounds(state, init, constant), body.counter(state, constant));
         let unroll = match rounds {
             Some(rounds) if self.is_gpu && unrolled_cost(body, rounds, &item.types).is_some() => rounds as u32,
             _ if self.is_gpu && test.is_some() && is_small => UNROLL,
             _ => 1,
         };
-        // After a fault the values are placeholders, on which only a counted loop is sure to end.
-        let may_not_end = self.host.may_fault && rounds.is_none();
+        // After a fault the values are placeholders, on which only a loop between sizes is sure to end.
+        let is_between_sizes =
+            |Counter { place, end, .. }| [init[place], end].iter().all(|var| item.from_sizes.contains(var));
+        let may_not_end = self.host.may_fault && rounds.is_none() && !counter.is_some_and(is_between_sizes);
         self.repeat_with_exits(&item.get_all(init), unroll, |values, exits| {
             item.set(state, &values);
             before.iter().for_each(|statement| self.run(item, statement, sinks));
@@ -252,6 +269,17 @@ impl<'a> Frame<'a, '_> {
             Op::Cast(_) => x[0].cast(ty),
             Op::Bitcast(_) => x[0].bitcast(ty),
             Op::InRange(_, extent) => x[0].is_within(self.size(extent)),
+            Op::Quotient(_, divisor) => self.quotient(x[0], &self.host.size(divisor)),
+            Op::VectorLoad { array, offset, len, may_be_out_of_bounds, .. } => {
+                let (input, first) = (self.input(array), offset & -(len as i64));
+                let vector = if may_be_out_of_bounds {
+                    let last = self.argument(&self.host.len(array).minus(len as i64));
+                    input.at((x[0] + first).bits().min(last.cast(Scalar::U32)))
+                } else {
+                    input.at(x[0]).at(first)
+                };
+                if len == 1 { vector.load() } else { vector.load_lane(len, (offset - first) as usize) }
+            }
             Op::Lookup(ref entries, _) => self.table(ty, entries).at(x[0]).load(),
             Op::Claim(array, ..) => {
                 let word = self.buffer(self.host.buffer(array), Space::Global).at(x[0]);
@@ -289,22 +317,32 @@ impl<'a> Frame<'a, '_> {
         });
     }
 
-    /// The indices of a row-major position that lies in `shape`.
-    pub fn indices(&self, shape: &[SizeId], position: Value<'a>) -> Leaves<'a> {
-        self.unflatten(&shape.iter().map(|&extent| self.size(extent)).collect::<Vec<_>>(), position)
+    /// See [`Op::Quotient`]. It multiplies by the reciprocal, which the host computes to 63 bits.
+    fn quotient(&self, index: Value<'a>, divisor: &Expr) -> Value<'a> {
+        // An empty space still has a position 0, which is masked.
+        let divisor = divisor.clone().at_least(1);
+        let (reciprocal, dividend) = (Expr::Int(i64::MAX).over(divisor.clone()), index.cast(Scalar::U64));
+        let quotient = if let Expr::Int(divisor) = divisor {
+            dividend / divisor
+        } else if index.ty == Scalar::U32 {
+            // Rounded up, the reciprocal is exact for so short a dividend.
+            let (reciprocal, twice) = (self.argument(&reciprocal.plus(1)).bits(), (index << 1).cast(Scalar::U64));
+            (twice * (reciprocal >> 32) + ((twice * (reciprocal & u32::MAX)) >> 32)) >> 32
+        } else {
+            let (estimate, divisor) =
+                ((dividend << 1).mul_high(self.argument(&reciprocal).bits()), self.argument(&divisor).bits());
+            estimate + (dividend - estimate * divisor).ge(divisor).cast(Scalar::U64)
+        };
+        quotient.cast(index.ty)
     }
 
-    pub fn unflatten(&self, extents: &[Value<'a>], position: Value<'a>) -> Leaves<'a> {
-        let mut rest = position.bits();
-        let mut indices = Leaves::new();
-        for extent in extents.iter().skip(1).rev() {
-            // An empty space still has a position 0, which is masked.
-            let extent = extent.bits().max(1);
-            indices.push((rest % extent).cast(Scalar::I64));
-            rest = rest / extent;
+    /// The indices of a row-major position that lies in `shape`.
+    pub fn indices(&self, shape: &[SizeId], position: Value<'a>) -> Leaves<'a> {
+        let mut indices = vec![position; shape.len()];
+        for axis in (1..shape.len()).rev() {
+            indices[axis - 1] = self.quotient(indices[axis], &self.host.size(shape[axis]));
+            indices[axis] = indices[axis] - indices[axis - 1] * self.size(shape[axis]);
         }
-        indices.extend(extents.first().map(|_| rest.cast(Scalar::I64)));
-        indices.reverse();
         indices
     }
 }

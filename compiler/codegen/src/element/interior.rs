@@ -15,8 +15,6 @@ use crate::host::{Arithmetic, Host};
 
 /// Larger offsets are left alone, so that no sum here overflows.
 const FARTHEST: i64 = 1 << 20;
-/// A vector is long if it is this many times an offset.
-const LONG_VECTOR: i64 = 8;
 
 pub struct Interior<'a> {
     kernel: &'a Kernel,
@@ -25,38 +23,20 @@ pub struct Interior<'a> {
     checks: Vec<Vec<Var>>,
     /// For each axis and extent, the least and the greatest offset that is checked against it.
     margins: BTreeMap<(usize, SizeId), (i64, i64)>,
-    /// Checks of the last axis that are left out of those, and their offsets. Most items of a vector pass them anyway.
-    near: Vec<(Var, i64)>,
 }
 
 impl<'a> Interior<'a> {
     pub fn of(kernel: &'a Kernel) -> Self {
-        Self::in_vectors(kernel, 1)
-    }
-
-    /// A vector at the edge takes the slow path with all its items, and holds up its warp. So where vectors are long,
-    /// the interior reaches the ends of the rows, and the few items at the ends of each vector keep their checks.
-    pub fn in_vectors(kernel: &'a Kernel, vector: usize) -> Self {
         let defined =
             |statement: &'a Statement| if let Statement::Let(var, op) = statement { Some((*var, op)) } else { None };
         let definitions: Vec<_> = kernel.function.body.nested().into_iter().filter_map(defined).collect();
         let checks = vec![Vec::new(); kernel.shape.len()];
-        let mut interior = Self {
-            kernel,
-            definitions: definitions.iter().copied().collect(),
-            checks,
-            margins: BTreeMap::new(),
-            near: Vec::new(),
-        };
+        let mut interior =
+            Self { kernel, definitions: definitions.iter().copied().collect(), checks, margins: BTreeMap::new() };
         for (var, op) in definitions {
             if let Op::InRange(index, extent) = *op
                 && let Some((axis, offset)) = interior.axis_and_offset(index)
             {
-                let is_in_row = axis > 0 && kernel.shape[axis..] == [extent];
-                if is_in_row && (1..=vector as i64 / LONG_VECTOR).contains(&offset.abs()) {
-                    interior.near.push((var, offset));
-                    continue;
-                }
                 interior.checks[axis].push(var);
                 let (least, most) = interior.margins.entry((axis, extent)).or_insert((offset, offset));
                 (*least, *most) = (offset.min(*least), offset.max(*most));
@@ -136,11 +116,5 @@ impl<'a> Interior<'a> {
         item.in_interior = true;
         let checks = self.checks.iter().take(if all_axes { usize::MAX } else { 1 }).flatten();
         checks.for_each(|&check| item.set(&[check], &[frame.boolean(true)]));
-    }
-
-    /// For an item at a place in a vector that lies in one row.
-    pub fn assume_near(&self, frame: &Frame<'a, '_>, item: &mut Item<'a>, place: usize, vector: usize) {
-        let inside = self.near.iter().filter(|(_, offset)| (0..vector as i64).contains(&(place as i64 + offset)));
-        inside.for_each(|&(check, _)| item.set(&[check], &[frame.boolean(true)]));
     }
 }

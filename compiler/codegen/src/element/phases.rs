@@ -49,7 +49,8 @@ fn cut<'a>(Block { statements: all, results }: &'a Block, uniform: &BTreeSet<&Va
 pub fn uniform_statements(function: &Function) -> Vec<&Statement> {
     let mut uniform = BTreeSet::new();
     let is_uniform = |statement: &&Statement| match statement {
-        Statement::Let(_, Op::ContiguousLoad { .. } | Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)) => false,
+        Statement::Let(_, Op::ContiguousLoad { .. } | Op::VectorLoad { .. }) => false,
+        Statement::Let(_, Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)) => false,
         Statement::Let(var, op) => {
             op.operands().iter().all(|operand| uniform.contains(operand)) && uniform.insert(*var)
         }

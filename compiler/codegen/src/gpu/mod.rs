@@ -10,7 +10,7 @@ mod tuning;
 use gc_ir::{ArrayId, Kernel, Schedule, Sort};
 use gc_plan::{KernelId, Step};
 
-use self::skeletons::{elementwise, lines, ragged, readback, sort, sparse, transposed};
+use self::skeletons::{elementwise, lines, ragged, readback, sort, sparse};
 use crate::host::{Host, Target};
 use crate::portable::ragged::Ragged;
 use crate::portable::sequential;
@@ -39,8 +39,6 @@ impl Target for Gpu {
             }
         } else if !lines::long_inners(kernel, host.symbols).is_empty() {
             lines::launch(host, kernel);
-        } else if let Some(transposed) = transposed::Transposed::of(kernel) {
-            host.either(transposed.pays(host), || transposed.launch(host), || elementwise::launch(self, host, kernel));
         } else {
             elementwise::launch(self, host, kernel);
         }

@@ -11,7 +11,7 @@ mod varying;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use gc_ir::{ArrayId, Carried, Kernel, NodeId, Schedule, Size, SizeId, Sort, Symbols};
+use gc_ir::{ArrayId, Carried, Kernel, NodeId, Schedule, Size, SizeId, Sort, Specialisation, Symbols};
 use gc_plan::{
     Buffer, BufferId, CocktailStorage, Expr, HostProgram, KernelId, OutputStorage, Register, Scalar, Step, Storage,
 };
@@ -115,7 +115,10 @@ impl<'a> Host<'a> {
             Free(array) => self.push(Step::Free(self.buffer(*array))),
             Share { from, to } => self.push(Step::Rebind(vec![(self.storage(*to), self.storage(*from))])),
             Own { array, len } => self.push(Step::Own { buffer: self.buffer(*array), len: self.size(*len) }),
-            Launch(kernel) => target.kernel(self, &self.schedule.kernels[*kernel]),
+            Launch(kernel) => {
+                let kernel = &self.schedule.kernels[*kernel];
+                self.launch_first(target, &kernel.specialisations, kernel)
+            }
             Sort { name, sort, results } => target.sort(self, name, sort, results),
             Read(scalars) => self.read(scalars),
             Require { condition, fault, values } => {
@@ -132,11 +135,24 @@ impl<'a> Host<'a> {
                 self.either(self.size(*condition), || self.steps(target, then), || self.steps(target, otherwise));
             }
             Loop { condition, body } => {
-                self.computed.take();
+                let mut sizes = Vec::new();
+                step.visit(&mut |step| sizes.extend(step.sizes(&self.schedule.kernels, self.symbols)));
+                let parts = self.symbols.sizes.closure(sizes).into_iter();
+                parts.filter(|&size| self.symbols.sizes.is_fixed(size)).for_each(|size| drop(self.size(size)));
+                self.forget_sizes();
                 let (condition, body) = (self.size(*condition), self.capture(|| self.steps(target, body)));
                 self.push(Step::Loop { condition, body });
             }
         }
+    }
+
+    /// Launches the first of the `specialisations` whose condition holds, or else the `general` kernel.
+    fn launch_first(&self, target: &dyn Target, specialisations: &'a [Specialisation], general: &'a Kernel) {
+        let [Specialisation { condition, kernel, .. }, others @ ..] = specialisations else {
+            return target.kernel(self, general);
+        };
+        let special = || self.launch_first(target, &kernel.specialisations, kernel);
+        self.either(self.size(*condition), special, || self.launch_first(target, others, general));
     }
 
     fn read(&self, scalars: &[ArrayId]) {
@@ -144,7 +160,7 @@ impl<'a> Host<'a> {
             self.push(Step::Read(
                 scalars.iter().map(|&scalar| (self.register(Size::Scalar(scalar)), self.buffer(scalar))).collect(),
             ));
-            self.computed.take();
+            self.forget_sizes();
         }
     }
 
@@ -157,7 +173,12 @@ impl<'a> Host<'a> {
             )
         });
         self.push(Step::Rebind(arrays.chain(sizes).collect()));
-        self.computed.take();
+        self.forget_sizes();
+    }
+
+    /// Marks the sizes that depend on a scalar or a carried size as out of date.
+    fn forget_sizes(&self) {
+        self.computed.borrow_mut().retain(|&size| self.symbols.sizes.is_fixed(size));
     }
 
     pub fn push(&self, step: Step) {

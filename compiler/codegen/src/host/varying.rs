@@ -17,7 +17,8 @@ pub struct Varying(HashSet<*const Statement>);
 
 impl Varying {
     pub fn of(kernels: &[Kernel]) -> Self {
-        let by_outline = kernels.iter().map(statements).into_group_map_by(|kernel| outline(kernel));
+        let by_outline =
+            kernels.iter().flat_map(Kernel::versions).map(statements).into_group_map_by(|kernel| outline(kernel));
         let mut varying = HashSet::new();
         for similar in by_outline.values().filter(|similar| similar.len() >= FEWEST_SIMILAR) {
             let differs = |&index: &usize| !similar.iter().map(|kernel| constant(kernel[index])).all_equal();

@@ -142,15 +142,8 @@ impl<'a> Emitter<'a> {
 
         let body = self.builder.close(values);
         let results = self.builder.variables(&folds.iter().flat_map(|fold| fold.total().types()).collect::<Vec<_>>());
-        Inner {
-            extent,
-            position: induction,
-            body,
-            folds,
-            results,
-            contiguous: is_last && loads_contiguously,
-            segments: None,
-        }
+        let contiguous = is_last && loads_contiguously;
+        Inner { extent, position: induction, body, folds, results, contiguous, segments: None }
     }
 
     /// An index, counted from the other end.

@@ -8,7 +8,7 @@ use gc_ir::*;
 use super::{Emitter, Site};
 
 /// The constant offsets of a contiguous load stay below this, so that adding them to a position cannot overflow.
-const FARTHEST: i128 = 1 << 20;
+const FARTHEST: i64 = 1 << 20;
 
 impl Emitter<'_> {
     pub(super) fn load_current(&mut self, array: ArrayId, site: &Site) -> Var {
@@ -18,7 +18,7 @@ impl Emitter<'_> {
             Some(start) => {
                 self.builder.op(ty, Op::ContiguousLoad { array, start, shift: 0, may_be_out_of_bounds: false })
             }
-            None => self.when(site.mask, |this| vec![this.builder.op(ty, Op::Load(array, Some(site.position)))])[0],
+            None => self.when(site.mask, |this| vec![this.load_at(array, site.position, &site.indices)])[0],
         }
     }
 
@@ -27,63 +27,56 @@ impl Emitter<'_> {
         if indices.is_empty() {
             return self.builder.op(ty, Op::Load(array, None));
         }
-        self.contiguous_load(array, &shape, indices).unwrap_or_else(|| {
-            let position = self.flatten(&shape, indices);
-            self.builder.op(ty, Op::Load(array, Some(position)))
-        })
+        let position = self.flatten(&shape, indices);
+        self.load_at(array, position, indices)
     }
 
-    /// The read as a contiguous load of the innermost space, if it is one.
-    fn contiguous_load(&mut self, array: ArrayId, shape: &[SizeId], indices: &[Var]) -> Option<Var> {
+    fn load_at(&mut self, array: ArrayId, position: Var, indices: &[Var]) -> Var {
+        let load = self.contiguous_load(array, position, indices);
+        load.unwrap_or_else(|| self.builder.op(self.symbols.arrays[array].ty, Op::Load(array, Some(position))))
+    }
+
+    fn polynomial(&self, var: Var) -> Polynomial {
+        Polynomial::of(&self.builder, &self.symbols.sizes, var)
+    }
+
+    /// The load as a contiguous load of the innermost space, if its position is that of the space plus something that
+    /// is the same for all of the space.
+    fn contiguous_load(&mut self, array: ArrayId, position: Var, indices: &[Var]) -> Option<Var> {
         let (site, runner) = self.spaces.last()?.clone();
-        let (&last, leading) = indices.split_last()?;
-        let is_conditional = self.builder.depth() > site.depth;
-        let (start, shift, moved) = if site.depth == 0 {
-            if shape.len() != site.shape.len() || shape[1..] != site.shape[1..] {
-                return None;
-            }
-            let offsets: Option<Vec<_>> =
-                indices.iter().zip(&site.indices).map(|(&index, &own)| self.offset(index, own)).collect();
-            let mut offsets = offsets?;
-            let moved = offsets.iter().any(|&offset| offset != 0);
-            let shift = std::mem::take(offsets.last_mut()?);
-            let sizes = &mut self.symbols.sizes;
-            let start = offsets.iter().zip(shape).fold(sizes.constant(0), |start, (&offset, &extent)| {
-                let rows = sizes.apply(Operator::Mul, start, extent);
-                sizes.apply_constant(Operator::Add, rows, offset)
-            });
-            (self.size(start), shift, moved)
-        } else {
-            let shift = self.offset(last, runner)?;
-            if leading.iter().any(|&index| self.builder.depth_of(index) >= site.depth) {
-                return None;
-            }
-            let row = [leading, &[self.builder.int(0)]].concat();
-            (self.at_depth(site.depth - 1, |this| this.flatten(shape, &row)), shift, shift != 0)
+        let own: Vec<_> = site.indices.iter().map(|&index| self.polynomial(index)).collect();
+        let walked = match site.depth {
+            0 => Polynomial::position(&self.symbols.sizes, &site.shape, &own),
+            _ => Polynomial::var(runner),
         };
-        // A load under a condition stays there, since it may seldom run. Only a shifted one, as in a stencil, is
-        // hoisted, and must then be checked against the array's length.
-        if is_conditional && !(moved && shape.iter().all(|&extent| self.is_on_host(extent))) {
+        let distance = &self.polynomial(position) - &walked;
+        if own.is_empty() || distance.vars().any(|var| self.builder.depth_of(var) >= site.depth) {
             return None;
         }
-        let (ty, op) = (
-            self.symbols.arrays[array].ty,
-            Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: is_conditional },
-        );
-        Some(self.at_depth(site.depth, |this| this.builder.op(ty, op)))
-    }
+        let last = self.polynomial(*indices.last()?);
+        let shift = Some(last.offset()).filter(|shift| (-FARTHEST..FARTHEST).contains(shift)).unwrap_or(0);
+        let start = &distance - &Polynomial::constant(shift);
 
-    /// The small constant by which `index` exceeds `base`.
-    fn offset(&self, index: Var, base: Var) -> Option<i64> {
-        if index == base {
-            return Some(0);
-        }
-        let &Op::Binary(binary @ (Binary::Add | Binary::Sub), from, by) = self.builder.definition(index)? else {
-            return None;
+        // A load under a condition stays there, since it may seldom run. Only a neighbour, as in a stencil, is hoisted,
+        // and must then be checked against the array's length.
+        let is_conditional = self.builder.depth() > site.depth;
+        let is_neighbour = match site.depth {
+            0 => {
+                let is_near = |(&index, own)| (&self.polynomial(index) - own).as_constant().is_some();
+                distance.as_constant() != Some(0) && indices.len() == own.len() && indices.iter().zip(&own).all(is_near)
+            }
+            _ => shift != 0,
         };
-        let by = self.builder.as_integer(by)? * if binary == Binary::Sub { -1 } else { 1 };
-        let offset = by + i128::from(crate::deeper(|| self.offset(from, base))?);
-        (offset.abs() < FARTHEST).then_some(offset as i64)
+        let has_length = self.symbols.arrays[array].shape.iter().all(|&extent| self.is_on_host(extent));
+        if is_conditional && !(is_neighbour && has_length) {
+            return None;
+        }
+        let start = self.at_depth(site.depth.saturating_sub(1), |this| match start.as_size(&mut this.symbols.sizes) {
+            Some(size) => this.size(size),
+            None => start.emit(&mut this.builder, &mut this.symbols.sizes, Scalar::I64),
+        });
+        let op = Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: is_conditional };
+        Some(self.at_depth(site.depth, |this| this.builder.op(this.symbols.arrays[array].ty, op)))
     }
 
     /// The row-major position.
@@ -97,7 +90,7 @@ impl Emitter<'_> {
     }
 
     /// Whether the host knows a size when it launches this kernel, with no further wait.
-    fn is_on_host(&self, size: SizeId) -> bool {
+    pub(super) fn is_on_host(&self, size: SizeId) -> bool {
         let sizes = &self.symbols.sizes;
         let known = sizes.scalars(self.group.shape.iter().copied());
         sizes.scalars([size]).iter().all(|scalar| self.symbols.is_scalar_input(*scalar) || known.contains(scalar))
@@ -147,14 +140,21 @@ impl Emitter<'_> {
     }
 }
 
-/// Marks the inner spaces that walk through memory by computed positions, as the rows of a `Reshape` do.
+/// Marks the inner spaces in which each element of the kernel walks a row of its own, as it does in a `Reshape`.
 pub fn find_contiguous(kernel: &mut Kernel) {
     let across = Strides::across(kernel);
     for statement in &mut kernel.function.body.statements {
         if let Statement::Inner(inner) = statement {
             let along = Strides::of(&inner.body, &[inner.position]);
-            let is_own_row = |position| (along.get(position), across.get(position)) == (Stride::One, Stride::Other);
-            inner.contiguous |= inner.body.gathers().into_iter().any(is_own_row);
+            let is_own_row = |statement: &&Statement| match **statement {
+                Statement::Let(_, Op::Load(_, Some(at))) => {
+                    (along.get(at), across.get(at)) == (Stride::One, Stride::Other)
+                }
+                _ => false,
+            };
+            let starts_own_row = |statement: &Statement| matches!(*statement, Statement::Let(_, Op::ContiguousLoad { start, .. }) if across.get(start) == Stride::Other);
+            inner.contiguous |=
+                inner.body.nested().iter().any(is_own_row) || inner.body.statements.iter().any(starts_own_row);
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Writes the kernel for one group. Starting from each target, it inlines the producers that placement did not store
 //! and loads the others. A node is computed only once for the same indices.
 
+mod bounds;
 mod folds;
 mod loads;
 mod monoid;
 mod order;
+mod ranges;
 mod recurrence;
 mod sinks;
 
@@ -13,6 +15,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use gc_ir::*;
 use itertools::Itertools;
 
+use self::bounds::Assumptions;
 use crate::access::Access;
 use crate::facts::{CHEAP, Walks};
 use crate::groups::Group;
@@ -20,6 +23,25 @@ use crate::placement::Placement;
 
 /// The group's kernel, which stores only the leaves that are `needed`.
 pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, symbols: &mut Symbols) -> Kernel {
+    let (mut checked, assumptions) = version(placement, group, needed, symbols, false);
+    if assumptions.would_gain {
+        let (kernel, assumptions) = version(placement, group, needed, symbols, true);
+        if kernel.function.cost() < checked.function.cost() {
+            let condition = symbols.sizes.all(assumptions.conditions);
+            checked.specialisations.push(Specialisation { condition, kernel, description: String::new() });
+            checked.unrolling = Unrolling::None;
+        }
+    }
+    checked
+}
+
+fn version(
+    placement: &Placement,
+    group: &Group,
+    needed: &HashSet<ArrayId>,
+    symbols: &mut Symbols,
+    may_assume: bool,
+) -> (Kernel, Assumptions) {
     let count = symbols.sizes.product(&group.shape);
     let mut builder = Builder::new(&vec![Scalar::I64; 1 + group.shape.len()]);
     let (parameters, zero) = (builder.parameters(), builder.int(0));
@@ -45,6 +67,7 @@ pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, s
         masked: HashMap::new(),
         computed: HashMap::new(),
         nodes: BTreeSet::new(),
+        assumptions: Assumptions { are_allowed: may_assume, ..Assumptions::default() },
     };
     if group.walks.is_ragged() {
         emitter.fold_segments();
@@ -56,9 +79,11 @@ pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, s
     let name = nodes.last().cloned().unwrap_or_default();
     let mut function = emitter.builder.finish(Vec::new());
     order::masks_first(&mut function);
-    let mut kernel = Kernel { name, nodes, shape: group.shape.clone(), count, reversed, function };
+    let (shape, specialisations) = (group.shape.clone(), Vec::new());
+    let mut kernel =
+        Kernel { name, nodes, shape, count, reversed, function, specialisations, unrolling: Unrolling::Vectors };
     loads::find_contiguous(&mut kernel);
-    kernel
+    (kernel, emitter.assumptions)
 }
 
 /// A point of an index space, at which nodes' elements are computed.
@@ -90,6 +115,7 @@ struct Emitter<'a> {
     masked: HashMap<NodeId, Site>,
     computed: HashMap<(NodeId, Vec<Var>), Vec<Var>>,
     nodes: BTreeSet<NodeId>,
+    assumptions: Assumptions,
 }
 
 impl Inliner for Emitter<'_> {
@@ -103,8 +129,14 @@ impl Inliner for Emitter<'_> {
             Op::Read(array, indices) => self.read(array, indices),
             Op::Size(size) => self.size(size),
             Op::InRange(index, extent) => self.in_range(index, extent),
+            Op::Quotient(index, divisor) => self.quotient(index, divisor),
+            Op::Binary(binary @ (Binary::Div | Binary::Rem), a, b) if ty == Scalar::I64 => self.divide(binary, a, b),
             op => self.builder.op(ty, op),
         }
+    }
+
+    fn unproved(&mut self, condition: Var) -> Var {
+        self.unproved_part(condition)
     }
 }
 
@@ -222,6 +254,7 @@ impl<'a> Emitter<'a> {
             return then(self);
         }
         self.builder.open();
+        self.builder.learn(Fact::Is(condition, true));
         let results = then(self);
         let types = self.builder.types(&results);
         let then = self.builder.close(results);

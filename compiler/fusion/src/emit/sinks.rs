@@ -72,7 +72,15 @@ impl<'a> Emitter<'a> {
                 } else {
                     // A pass down the columns, or backward, does not visit memory in order, so its store is a scatter.
                     let len = self.symbols.sizes.product(&site.shape);
-                    Sink::Scatter { arrays, len, combiner: None, wide: None, distinct: true, low_contention: true }
+                    Sink::Scatter {
+                        arrays,
+                        len,
+                        combiner: None,
+                        wide: None,
+                        distinct: true,
+                        low_contention: true,
+                        row: None,
+                    }
                 };
                 self.push_sink(site.mask, [vec![site.start.unwrap_or(site.position)], values].concat(), sink);
             }
@@ -133,6 +141,7 @@ impl<'a> Emitter<'a> {
                 wide,
                 distinct: scatter.into.is_none(),
                 low_contention: scatter.low_contention,
+                row: None,
             },
         );
     }

@@ -25,7 +25,9 @@ fn verify_map(element: impl FnOnce(&mut Builder) -> Var) -> Result<(), String> {
     let value = element(&mut code);
     let node =
         Node { name: "ys".into(), shape, element: code.finish(vec![value]), results: vec![YS], kind: Kind::Generate };
-    Graph { symbols, nodes: vec![node], body: vec![NodeId(0)] }.verify().map_err(|invalid| invalid.to_string())
+    Graph { symbols, nodes: vec![node], body: vec![NodeId(0)], ..Graph::default() }
+        .verify()
+        .map_err(|invalid| invalid.to_string())
 }
 
 #[test]
@@ -64,7 +66,16 @@ fn verify_copy(load: impl FnOnce(Var) -> Op, steps: Vec<Step>) -> Result<(), Str
     let (value, start, mask) = (code.op(F32, load(code.parameters()[0])), code.int(0), code.boolean(true));
     code.push(Statement::Sink { mask, values: vec![start, value], sink: Box::new(Sink::Store(vec![YS])) });
     let function = code.finish(Vec::new());
-    let kernel = Kernel { name: "copy".into(), nodes: Vec::new(), shape: vec![N], count: N, reversed: false, function };
+    let kernel = Kernel {
+        name: "copy".into(),
+        nodes: Vec::new(),
+        shape: vec![N],
+        count: N,
+        reversed: false,
+        function,
+        specialisations: Vec::new(),
+        unrolling: Unrolling::Vectors,
+    };
     let schedule = Schedule { symbols: symbols(), kernels: vec![kernel], steps, stored: Vec::new() };
     schedule.verify().map_err(|invalid| invalid.to_string())
 }

@@ -61,24 +61,20 @@ impl Coder<'_, '_> {
 
     /// The row-major position of `i64` indices.
     pub fn position(&mut self, indices: &[Var], shape: &[SizeId]) -> Var {
-        let zero = self.ir.int(0);
-        indices.iter().zip(shape).fold(zero, |position, (&index, &extent)| {
-            let extent = self.size(extent);
-            let row = self.ir.binary(Binary::Mul, position, extent);
-            self.add(row, index)
-        })
+        let shape: Vec<_> = shape.iter().map(|&extent| self.lowering.canonical(extent)).collect();
+        self.ir.position(&self.lowering.graph.symbols.sizes, indices, &shape)
     }
 
     /// The indices at a row-major position that is in range.
     pub fn indices_at(&mut self, position: Var, shape: &[SizeId]) -> Vec<Var> {
-        let mut indices = vec![position; shape.len()];
-        for axis in (1..shape.len()).rev() {
-            let extent = self.size(shape[axis]);
-            indices[axis - 1] = self.ir.binary(Binary::Div, indices[axis], extent);
-            let row = self.ir.binary(Binary::Mul, indices[axis - 1], extent);
-            indices[axis] = self.subtract(indices[axis], row);
-        }
-        indices
+        let shape: Vec<_> = shape.iter().map(|&extent| self.lowering.canonical(extent)).collect();
+        self.ir.indices_at(&self.lowering.graph.symbols.sizes, position, &shape)
+    }
+
+    /// The indices of the function's element in another shape that has as many.
+    pub fn reshaped_indices(&mut self, other: &[SizeId]) -> Vec<Var> {
+        let own: Vec<_> = self.shape.iter().map(|&extent| self.lowering.canonical(extent)).collect();
+        self.ir.reshaped_indices(&self.lowering.graph.symbols.sizes, &own, other)
     }
 
     /// `value` of the indices as `i64`s, or a fault that names the first that is out of range.
@@ -210,22 +206,31 @@ impl Coder<'_, '_> {
         let moves: Vec<_> = moves.collect();
         let (moved, inside): (Vec<_>, Vec<_>) = moves.iter().map(|step| (step.moved, step.inside)).unzip();
         let inside = self.all(&inside);
-        let outside = |coder: &mut Self| match boundary {
-            Boundary::Constant(values) => coder.evaluate(&values[number]),
-            _ => {
-                let indices: Vec<_> = moves.iter().map(|step| coder.brought_inside(boundary, step)).collect();
-                coder.read(&array, &indices)
-            }
+        if let Boundary::Constant(values) = boundary {
+            return self.choose(inside, |coder| coder.read(&array, &moved), |coder| coder.evaluate(&values[number]));
+        }
+        // A scan or a filter can load a shifted array in vectors, if the usual case has a branch of its own.
+        if let [step] = &moves[..] {
+            let outside = |coder: &mut Self| {
+                let index = coder.brought_inside(boundary, step);
+                coder.read(&array, &[index])
+            };
+            return self.choose(inside, |coder| coder.read(&array, &moved), outside);
+        }
+        // With a choice for each axis, a row beyond the edge is still a row, which a thread can load in vectors.
+        let index = |step: &Move| {
+            self.choose(step.inside, |_| vec![step.moved], |coder| vec![coder.brought_inside(boundary, step)])[0]
         };
-        self.choose(inside, |coder| coder.read(&array, &moved), outside)
+        let indices: Vec<_> = moves.iter().map(index).collect();
+        self.read(&array, &indices)
     }
 
-    /// The index that stands for a moved one, which may or may not be in range.
+    /// The index that stands for a moved one that is out of range.
     fn brought_inside(&mut self, boundary: &Boundary, step: &Move) -> Var {
         let (constant, extent) = (self.ir.as_integer(step.offset), self.size(step.extent));
         let (zero, last) = (self.ir.int(0), self.offset(extent, -1));
-        let fixed = match (boundary, constant) {
-            (_, Some(0)) => return step.index,
+        match (boundary, constant) {
+            (_, Some(0)) => step.index,
             (Boundary::Clamp, _) => {
                 let offset = self.saturated(step.offset);
                 let backward = self.compare_with(Compare::Less, offset, 0);
@@ -233,7 +238,7 @@ impl Coder<'_, '_> {
             }
             (Boundary::Wrap, Some(-1)) => last,
             (Boundary::Wrap, Some(1)) => zero,
-            (Boundary::Wrap, _) => return self.around(step, extent),
+            (Boundary::Wrap, _) => self.around(step, extent),
             (_, Some(-1)) => self.with(Binary::Min, last, 1),
             (_, Some(1)) => {
                 let inner = self.offset(extent, -2);
@@ -244,10 +249,9 @@ impl Coder<'_, '_> {
                 let period = self.with(Binary::Max, twice, 1);
                 let forward = self.around(step, period);
                 let backward = self.subtract(period, forward);
-                return self.ir.binary(Binary::Min, forward, backward);
+                self.ir.binary(Binary::Min, forward, backward)
             }
-        };
-        self.select(step.inside, step.moved, fixed)
+        }
     }
 
     /// The moved index modulo a period that the index itself is less than, with no sum that could wrap.

@@ -2,7 +2,7 @@
 //! arithmetic, so it fuses into its reader.
 
 use gc_frontend::checked::{Code, NodeKind, Ref};
-use gc_ir::{Compare, FaultPart, Operator, SizeId, Var};
+use gc_ir::{ArrayId, Compare, FaultPart, Operator, SizeId, Var};
 
 use crate::code::Coder;
 use crate::emit::text;
@@ -22,15 +22,15 @@ impl Lowering<'_> {
     /// The same elements in a shape that has as many.
     pub fn reshaped(&mut self, names: Vec<String>, array: &Value, shape: &[SizeId]) -> Value {
         let source = self.shape_of(array);
-        // The axes at either end that both shapes have keep their indices.
-        let front = source.iter().zip(shape).take_while(|(a, b)| a == b).count();
-        let back = source[front..].iter().rev().zip(shape[front..].iter().rev()).take_while(|(a, b)| a == b).count();
-        self.generate(names, shape, |coder| {
-            let (mut indices, middle) = (coder.indices(), front..shape.len() - back);
-            let position = coder.position(&indices[middle.clone()], &shape[middle.clone()]);
-            indices.splice(middle, coder.indices_at(position, &source[front..source.len() - back]));
+        let reshaped = self.generate(names, shape, |coder| {
+            let indices = coder.reshaped_indices(&source);
             coder.read(array, &indices)
-        })
+        });
+        let leaves = reshaped.leaves.iter().copied().zip(array.leaves.iter().copied());
+        let is_array = |leaf: ArrayId| !self.array(leaf).shape.is_empty();
+        let leaves: Vec<_> = leaves.filter(|&(new, old)| new != old && is_array(new) && is_array(old)).collect();
+        self.graph.reshapes.extend(leaves);
+        reshaped
     }
 
     /// Result axis `k` is source axis `axes[k]`.

@@ -87,7 +87,7 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
     let Tuning { blocks, layout } = tuning;
     let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
     let large_tile = threads * layout.items() as i64;
-    let interior = Interior::in_vectors(kernel, layout.vector);
+    let interior = Interior::of(kernel);
     let (from, to) = interior.zone(host);
     let leading = host.keep(from.at_most(count.clone()).over_up(threads));
     let interior_len = to.minus(leading.clone().times(threads)).at_least(0);
@@ -210,32 +210,21 @@ impl<'a> Tiles<'a, '_> {
 
     fn row(&self, first: Value<'a>, vector: usize, is_large: bool) -> Row<'a> {
         let (frame, kernel) = (self.frame, self.kernel);
-        let start = frame.indices(&kernel.shape, first);
-        let items = |in_one_row: bool| {
-            let mut indices = start.clone();
-            let item = |offset| {
-                let mut item = self.uniforms.at(first.advance(offset), &indices);
-                if is_large {
-                    self.interior.assume(frame, &mut item, in_one_row);
-                }
-                if in_one_row {
-                    self.interior.assume_near(frame, &mut item, offset, vector);
-                }
-                match indices.last_mut() {
-                    Some(last) if in_one_row => *last = last.advance(1),
-                    _ => indices = self.next_indices(&indices),
-                }
-                item
-            };
-            let items = (0..vector).map(item);
-            if kernel.reversed { items.collect::<Vec<_>>().into_iter().rev().collect() } else { items.collect() }
+        let mut indices = frame.indices(&kernel.shape, first);
+        let item = |offset| {
+            let mut item = self.uniforms.at(first.advance(offset), &indices);
+            if is_large {
+                self.interior.assume(frame, &mut item, false);
+            }
+            indices = self.next_indices(&indices);
+            item
         };
-        let interior = (is_large && kernel.uses_indices()).then(|| {
-            let ((from, to), column) = (self.interior.columns(frame, &start), start[start.len() - 1]);
-            (column.ge(from) & column.le(to - vector), items(true))
-        });
+        let mut items: Vec<_> = (0..vector).map(item).collect();
+        if kernel.reversed {
+            items.reverse();
+        }
         let exists = if is_large { frame.boolean(true) } else { first.lt(frame.size(kernel.count)) };
-        Row { items: items(false), first, exists, runs: exists, interior }
+        Row { items, first, exists, runs: exists }
     }
 
     fn next_indices(&self, indices: &[Value<'a>]) -> Leaves<'a> {

@@ -7,4 +7,3 @@ pub mod ragged;
 pub mod readback;
 pub mod sort;
 pub mod sparse;
-pub mod transposed;

@@ -31,9 +31,6 @@ pub struct Row<'a> {
     pub exists: Value<'a>,
     /// Whether the row's code may run. A row that runs but does not exist repeats one that does.
     pub runs: Value<'a>,
-    /// A run-time test that the row lies in the interior of one row of the space, and the items to use if so, which
-    /// have fewer range checks.
-    pub interior: Option<(Value<'a>, Vec<Item<'a>>)>,
 }
 
 pub struct Tile<'a> {
@@ -64,10 +61,12 @@ impl<'a> Tile<'a> {
             let is_code = |statement: &&Statement| !is_sink(statement) && ContiguousLoad::of(statement).is_none();
             let code: Vec<_> = stage.statements.iter().filter(is_code).collect();
             self.load_columns(frame, &stage.columns);
-            for index in 0..self.rows.len() {
-                self.rows[index].run(frame, &code, sink_state);
-                if number + 1 == stages.len() {
-                    sinks.iter().for_each(|sink| self.send_row(frame, &self.rows[index], sink, sink_state));
+            // Rows of one item gather their operands, so all of them run before a sink makes the thread wait.
+            let together = if self.rows[0].items.len() == 1 { self.rows.len() } else { 1 };
+            for first in (0..self.rows.len()).step_by(together) {
+                self.rows[first..][..together].iter_mut().for_each(|row| row.run(frame, &code, sink_state));
+                for row in self.rows[first..][..together].iter().filter(|_| number + 1 == stages.len()) {
+                    sinks.iter().for_each(|sink| self.send_row(frame, row, sink, sink_state));
                 }
             }
         }
@@ -132,7 +131,7 @@ impl<'a> Tile<'a> {
                 };
                 frame.either(is_whole, together, one_by_one)
             }
-            Sink::Store(_) | Sink::Scatter { .. } => one_by_one(),
+            Sink::Store(_) | Sink::Vector { .. } | Sink::Scatter { .. } => one_by_one(),
             Sink::Fold { .. } | Sink::Compact { .. } => Vec::new(),
         };
     }
@@ -169,17 +168,11 @@ impl<'a> Row<'a> {
     fn run(&mut self, frame: &Frame<'a, '_>, code: &[&Statement], sink_state: &SinkState<'a, '_>) {
         let results = code.iter().flat_map(|statement| statement.results());
         let defined: Vec<Var> = results.copied().filter(|&var| !self.items[0].has(var)).collect();
-        let run = |items: &[Item<'a>]| {
-            let run_item = |mut item| {
-                code.iter().for_each(|statement| frame.run(&mut item, statement, &sink_state.only_if(self.exists)));
-                item.get_all(&defined)
-            };
-            items.iter().cloned().flat_map(run_item).collect()
+        let run_item = |mut item| {
+            code.iter().for_each(|statement| frame.run(&mut item, statement, &sink_state.only_if(self.exists)));
+            item.get_all(&defined)
         };
-        let values = match &self.interior {
-            Some((is_inside, simpler)) => frame.either(*is_inside, || run(simpler), || run(&self.items)),
-            None => frame.or_zeros(self.runs, || run(&self.items)),
-        };
+        let values = frame.or_zeros(self.runs, || self.items.iter().cloned().flat_map(run_item).collect());
         self.set(&defined, values.chunks(defined.len().max(1)));
     }
 
@@ -188,10 +181,7 @@ impl<'a> Row<'a> {
     where
         'a: 'v,
     {
-        for (index, values) in values.into_iter().enumerate() {
-            let simpler = self.interior.as_mut().map(|(_, items)| &mut items[index]);
-            [&mut self.items[index]].into_iter().chain(simpler).for_each(|item| item.set(vars, values));
-        }
+        self.items.iter_mut().zip(values).for_each(|(item, values)| item.set(vars, values));
     }
 
     fn sent(&self, sink: &Statement) -> Vec<(Value<'a>, Leaves<'a>)> {

@@ -43,7 +43,7 @@ impl<'a, 'f> SinkState<'a, 'f> {
                 Sink::Scatter { .. } => {
                     sink_state.scatters.push((sink, is_own(sink).then(|| layouts.begin(frame, sink, hints))))
                 }
-                Sink::Store(_) | Sink::Compact { .. } => {}
+                Sink::Store(_) | Sink::Vector { .. } | Sink::Compact { .. } => {}
             }
         }
         sink_state
@@ -114,6 +114,10 @@ impl<'a> Sinks<'a> for MaskedSinks<'a, '_> {
         let (frame, mask) = (self.sink_state.frame, self.mask & mask);
         match sink {
             Sink::Store(arrays) => frame.store_element(arrays, position, mask, values),
+            Sink::Vector { array, len: 1 } => frame.when(mask, || frame.output(*array).at(values[0]).store(values[1])),
+            Sink::Vector { array, .. } => {
+                frame.when(mask, || frame.output(*array).at(values[0]).store_vector(&values[1..]))
+            }
             Sink::Fold { reduction, .. } => {
                 self.sink_state.accumulator(sink).add_run(frame, &frame.masked(&reduction.monoid, mask, values))
             }

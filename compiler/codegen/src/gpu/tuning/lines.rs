@@ -1,12 +1,11 @@
 //! Tuning for the kernels over lines (`skeletons::lines`): which variants a kernel gets, and each one's sizes of block
 //! and tile.
 
-use gc_ir::{Block, Function, Inner, Kernel, Op, Sizes, Statement, Stride, Strides};
+use gc_ir::{Block, Function, Inner, Kernel, Op, Sizes, Statement, Stride, Strides, Unrolling};
 
 use super::{Body, Layout, MOST_CODE};
 use crate::element::register_tile::REGISTER_TILE;
 use crate::frame::BlockShape;
-use crate::gpu::tile::ContiguousLoad;
 
 /// The most leaves of running totals that a thread keeps, over all its elements.
 const MOST_TOTALS: usize = 12;
@@ -82,13 +81,16 @@ impl<'a> Spaces<'a> {
         let scans = inners.iter().any(|inner| inner.scans());
         let is_same_row = |inner: &&Inner| inner.contiguous && inner.extent == inners[0].extent;
         let rereads = !scans && inners.len() > 1 && inners.iter().all(is_same_row);
-        let is_across =
-            !contiguous && !scans && most_elements(&inners) >= REGISTER_TILE && loads_across(kernel, &inners);
+        let is_across = kernel.unrolling == Unrolling::Vectors
+            && !contiguous
+            && !scans
+            && most_elements(&inners) >= REGISTER_TILE
+            && loads_across(kernel, &inners);
         let register_tile_rows = is_across.then(|| register_tile_rows(kernel, &inners, sizes)).flatten();
         let loads = inners.iter().flat_map(|inner| inner.body.ops()).any(|op| matches!(op, Op::ContiguousLoad { .. }));
         let has_vectors = loads && register_tile_rows.is_none() && (contiguous || !scans);
         let vector = inners.iter().map(|inner| Body::of(&kernel.function, &inner.body).vector).min();
-        let vector = vector.filter(|&vector| has_vectors && vector > 1);
+        let vector = vector.filter(|&vector| has_vectors && vector > 1 && kernel.unrolling == Unrolling::Vectors);
         Self { kernel, inners, contiguous, scans, rereads, vector, register_tile_rows }
     }
 
@@ -100,12 +102,17 @@ impl<'a> Spaces<'a> {
             // Weights that are the same in every row come from the cache, and are not counted. In `Long` they are,
             // because it has few registers to spare.
             let cached =
-                if inner.contiguous && strategy != Strategy::Long { bytes_in_every_row(function, inner) } else { 0 };
+                if inner.contiguous && strategy != Strategy::Long { bytes_in_every_row(self.kernel, inner) } else { 0 };
             Body { loaded_bytes: body.loaded_bytes - cached, ..body }
         };
         let bodies: Vec<_> = self.inners.iter().map(body).collect();
         let least = |measure: &dyn Fn(&Body) -> usize| bodies.iter().map(measure).min().unwrap_or(1);
-        let vector = if matches!(strategy, Strategy::Vectors | Strategy::Resident) { self.vector? } else { 1 };
+        let is_tiled = function.body.ops().iter().any(|op| matches!(op, Op::VectorLoad { .. }));
+        let vector = match strategy {
+            Strategy::Resident if is_tiled => 1,
+            Strategy::Vectors | Strategy::Resident => self.vector?,
+            _ => 1,
+        };
         let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
         let usual = Preferred { threads: 256, min_blocks_per_sm: 0, items: loading(64), elements: 1 };
         let Preferred { threads, min_blocks_per_sm, items, elements } = match strategy {
@@ -125,6 +132,7 @@ impl<'a> Spaces<'a> {
             // Elements that take one inner space together share its loads.
             Strategy::Vectors => Preferred { min_blocks_per_sm: 2, items: 16, elements: 4, ..usual },
             Strategy::Items if contiguous => Preferred { items: loading(32), ..usual },
+            Strategy::Items if is_tiled => Preferred { min_blocks_per_sm: 2, items: 1, ..usual },
             Strategy::Items => Preferred { min_blocks_per_sm: 5, items: loading(32), ..usual },
             Strategy::Short | Strategy::Resident | Strategy::Long => return None,
         };
@@ -167,8 +175,10 @@ fn loads_across(kernel: &Kernel, inners: &[&Inner]) -> bool {
         for statement in inner.body.nested() {
             match *statement {
                 Statement::Let(var, Op::Load(_, Some(address)) | Op::ContiguousLoad { start: address, .. }) => {
-                    gains |= along.get(address) != Stride::Zero;
-                    diverges |= along.get(var) != Stride::Zero && across.get(address) == Stride::Other;
+                    let slides = along.get(var) != Stride::Zero && across.get(address) == Stride::One;
+                    gains |= along.get(address) != Stride::Zero || slides;
+                    diverges |= along.get(var) != Stride::Zero
+                        && matches!(across.get(address), Stride::MinusOne | Stride::Other);
                 }
                 Statement::If { condition, ref then, .. } => {
                     diverges |= across.get(condition) != Stride::Zero && !then.gathers().is_empty();
@@ -201,9 +211,18 @@ fn straight_cost(block: &Block, function: &Function, sizes: &Sizes) -> Option<u6
 }
 
 /// The bytes that an item loads from the same addresses in every row, as for weights. Those come from the cache.
-fn bytes_in_every_row(function: &Function, inner: &Inner) -> usize {
-    let is_same =
-        |load: &ContiguousLoad| load.shift == 0 && matches!(function.definition(load.start), Some(Op::Const(_)));
-    let loads = inner.body.statements.iter().filter_map(ContiguousLoad::of);
-    loads.filter(is_same).map(|load| function.types[load.var].bytes()).sum()
+fn bytes_in_every_row(kernel: &Kernel, inner: &Inner) -> usize {
+    let (function, across) = (&kernel.function, Strides::across(kernel));
+    let bytes = |statement: &Statement| match *statement {
+        Statement::Let(var, Op::ContiguousLoad { start, shift: 0, .. })
+            if matches!(function.definition(start), Some(Op::Const(_))) =>
+        {
+            function.types[var].bytes()
+        }
+        Statement::Let(var, Op::VectorLoad { start, len: 2.., .. }) if across.get(start) == Stride::Zero => {
+            function.types[var].bytes()
+        }
+        _ => 0,
+    };
+    inner.body.statements.iter().map(bytes).sum()
 }

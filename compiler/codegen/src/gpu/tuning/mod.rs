@@ -2,7 +2,7 @@
 
 mod lines;
 
-use gc_ir::{Block, Function, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Var};
+use gc_ir::{Block, Function, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Unrolling, Var};
 pub use lines::{GroupTuning, Spaces, Strategy};
 
 use super::tile::bins::BinLayouts;
@@ -85,7 +85,19 @@ impl Tuning {
         if kernel.shape.is_empty() {
             loading(LANES as u32, 0, 1).within(1)
         } else if kernel.looks_back() {
-            Self::ordered(function, &body, arch)
+            Self::ordered(function, &body, arch).within(if kernel.unrolling == Unrolling::None {
+                1
+            } else {
+                usize::MAX
+            })
+        } else if kernel.unrolling == Unrolling::None {
+            loading(256, 0, 1).within(1)
+        } else if kernel.unrolling == Unrolling::Scalars {
+            loading(256, 32, 1).within(if sinks.iter().any(|sink| matches!(sink, Sink::Scatter { row: Some(_), .. })) {
+                8
+            } else {
+                4
+            })
         } else if kernel.folds_in_order() {
             // Each row of a tile costs a fold across the warp, so the tile is one long row.
             loading(256, 128, 16).within(16)
@@ -98,13 +110,6 @@ impl Tuning {
         } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {
             // With 512 threads each has 128 registers, and each point of a stencil takes one, however narrow its type.
             loading(512, 64, body.vector).within(128 / loads().count().max(1))
-        } else if body.vector >= 8 && loads().any(|load| load.may_be_out_of_bounds) {
-            // Without a limit, the edge path of a stencil of narrow values would take all the registers that it can
-            // get.
-            Self {
-                blocks: BlockShape { threads: 256, min_blocks_per_sm: 4 },
-                layout: Layout::of(body.most_items.min(8), 8),
-            }
         } else {
             loading(256, 32, body.vector)
         }
@@ -175,6 +180,7 @@ impl Body {
                     loaded_bytes += bytes(var);
                     widths.push(bytes(var));
                 }
+                Statement::Let(var, Op::VectorLoad { len: 2.., .. }) => loaded_bytes += bytes(var),
                 Statement::Sink { values, sink, .. } if let Sink::Store(_) = **sink => {
                     widths.extend(values[1..].iter().map(bytes))
                 }

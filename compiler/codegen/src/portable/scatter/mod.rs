@@ -31,11 +31,12 @@ pub struct Destination<'a> {
     pub wide: Option<&'a Combiner>,
     pub distinct: bool,
     pub low_contention: bool,
+    pub row: Option<SizeId>,
 }
 
 impl<'a> Destination<'a> {
     pub fn of(sink: &'a Sink) -> Option<Self> {
-        let Sink::Scatter { arrays, len, combiner, wide, distinct, low_contention } = sink else { return None };
+        let Sink::Scatter { arrays, len, combiner, wide, distinct, low_contention, row } = sink else { return None };
         Some(Self {
             arrays,
             len: *len,
@@ -43,6 +44,7 @@ impl<'a> Destination<'a> {
             wide: wide.as_ref(),
             distinct: *distinct,
             low_contention: *low_contention,
+            row: *row,
         })
     }
 

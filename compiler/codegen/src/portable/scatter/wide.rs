@@ -9,7 +9,7 @@
 //! An `f16` result cannot take even a few terms, and a sum under a condition cannot be taken out of its element. Every
 //! value for such a result goes to the table.
 
-use gc_ir::{Binary, Combiner, Scalar};
+use gc_ir::{Binary, Combiner, Scalar, SizeId};
 use gc_plan::{BufferId, Expr, Register, Step};
 use inkwell::AtomicRMWBinOp;
 
@@ -19,6 +19,7 @@ use crate::builder::{Leaves, Pointer, Space, Value};
 use crate::element::reduce::{Columns, cast_all};
 use crate::frame::{BlockShape, Frame};
 use crate::host::{Arithmetic, Host};
+use crate::primitives::warp::LANES;
 
 /// The mean number of terms between two flushes of a sum.
 const PERIOD: i64 = 256;
@@ -37,8 +38,11 @@ pub struct Draws<'a> {
 }
 
 impl<'a> Draws<'a> {
-    fn new(frame: &Frame<'a, '_>, is_on: Value<'a>) -> Self {
+    /// A flush holds up its whole warp. So if a warp's lanes go to different positions, as they do in a long `row`, they
+    /// all draw alike.
+    fn new(frame: &Frame<'a, '_>, is_on: Value<'a>, row: Option<SizeId>) -> Self {
         let thread = frame.block() * frame.threads + frame.member().cast(Scalar::I64);
+        let thread = row.map_or(thread, |row| frame.size(row).ge(LANES).select(thread / LANES, thread));
         let mixed = (thread.bits() + 1) * SPREAD;
         let seed = ((mixed ^ (mixed >> 32)) * SPREAD) >> 32;
         let threshold = is_on.select(frame.u32(((1 << 32) / PERIOD) as u32), 0);
@@ -76,7 +80,7 @@ impl<'a> WideSums<'a> {
         let buffer = |ty| host.new_buffer("wide sums", ty);
         Some(Self {
             destination,
-            draws: can_flush.then(|| Draws::new(frame, is_on)),
+            draws: can_flush.then(|| Draws::new(frame, is_on, destination.row)),
             takes_all: !destination.sums_in_f32(host),
             capacity,
             positions: buffer(Scalar::I64),

@@ -10,7 +10,7 @@
 
 mod group;
 
-use gc_ir::{Inner, Kernel, Scalar, Statement, Symbols};
+use gc_ir::{Inner, Kernel, Scalar, Statement, Symbols, Unrolling};
 use gc_plan::Expr;
 
 use self::group::{Group, Split, Variant};
@@ -33,7 +33,10 @@ pub fn launch<'a>(host: &Host<'a>, kernel: &'a Kernel) {
     let longest = spaces.inners.iter().map(|inner| host.size(inner.extent)).fold(Expr::Int(0), Expr::at_least);
     let longest = &host.keep(longest);
     let variant = |strategy| Some(Variant { kernel, spaces, strategy, tuning: spaces.tuning(strategy)?, longest });
-    launch_first(host, &Strategy::BY_PREFERENCE.into_iter().filter_map(variant).collect::<Vec<_>>());
+    let strategies = Strategy::BY_PREFERENCE
+        .into_iter()
+        .filter(|&strategy| kernel.unrolling != Unrolling::None || strategy == Strategy::Items);
+    launch_first(host, &strategies.filter_map(variant).collect::<Vec<_>>());
 }
 
 /// Launches the first of `variants` that applies to the run-time sizes.

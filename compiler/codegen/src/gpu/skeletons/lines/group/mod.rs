@@ -223,7 +223,7 @@ impl<'a, 'f> Group<'a, 'f> {
     fn row(&self, element: &Element<'a>, inner: &Inner, &RowStart { first, is_inside }: &RowStart<'a>) -> Row<'a> {
         let items = (0..self.layout().vector).map(|item| element.item.within(inner, first.advance(item)));
         let (exists, runs) = (element.exists & is_inside, self.frame.boolean(true));
-        Row { items: items.collect(), first, exists, runs, interior: None }
+        Row { items: items.collect(), first, exists, runs }
     }
 
     fn fold_tile(

@@ -51,7 +51,7 @@ impl<'a> Group<'a, '_> {
                 let (items, Element { item, exists, .. }) =
                     (elements.iter().map(|element| element.item.clone()).collect(), &elements[0]);
                 let runs = self.frame.boolean(true);
-                let row = Row { items, first: item.position, exists: *exists & sends, runs, interior: None };
+                let row = Row { items, first: item.position, exists: *exists & sends, runs };
                 Tile { rows: vec![row], reversed: false }.run(self.frame, statement, &[], self.sink_state);
             } else {
                 let mut items: Vec<_> = elements.iter_mut().map(|element| &mut element.item).collect();

@@ -45,7 +45,10 @@ impl<'a> Split<'a> {
     }
 
     pub(super) fn unit_and_part(&self, frame: &Frame<'a, '_>, work: Value<'a>) -> UnitPart<'a> {
-        let divided = || frame.unflatten(&[self.parts, self.units], work);
+        let divided = || {
+            let part = (work.bits() / self.units.bits()).cast(Scalar::I64);
+            vec![part, work - part * self.units]
+        };
         let indices = frame.either(self.parts.gt(1), divided, || vec![frame.i64(0), work]);
         UnitPart { unit: indices[1], part: indices[0] }
     }

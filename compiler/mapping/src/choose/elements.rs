@@ -1,0 +1,216 @@
+//! The mappings in which a thread computes whole elements.
+//!
+//! Adjacent threads, the *lanes*, go along the last long axis, so that their stores coalesce. A *second* axis gives each
+//! thread more items: the one along which a transposed load is contiguous, or else the one with the most reuse. Short
+//! axes stay in one thread. There is a mapping with vectors, which needs aligned sizes, and one without.
+
+use gc_ir::{Inner, Kernel, Statement, Symbols};
+use itertools::Itertools;
+
+use super::{Proposal, gathers};
+use crate::footprint::{Footprint, Motion, TRIAL};
+use crate::mapping::{Mapping, Override, Split};
+use crate::tile::VECTOR_BYTES;
+
+const WARP: usize = 32;
+/// The most items that a thread gets from short axes.
+const MOST_SHORT: usize = 16;
+/// The bytes that a thread should load, so that the device has enough in flight.
+const BYTES_PER_THREAD: usize = 32;
+/// An inner space up to this long at run time stays in one thread.
+const SHORT_INNER: i64 = 16;
+/// A loop up to this long is soon done with, however few threads there are.
+const SHORT_LOOP: i64 = 64;
+
+/// How the second axis helps.
+#[derive(Clone, Copy, PartialEq)]
+enum Second {
+    /// Some load is contiguous along it, and not along the lanes.
+    Transposed,
+    /// No load of a loop varies along both it and the lanes, as in a matrix product.
+    Contraction,
+    /// Its elements share some of their loads, as the rows of a stencil do.
+    Halo,
+    Plain,
+}
+
+pub struct Elements {
+    /// The mapping in which only the short axes are split.
+    base: Mapping,
+    lanes: usize,
+    second: Option<(usize, Second)>,
+    /// The items along the lanes' axis that fill a vector.
+    vector: usize,
+    /// The bytes of the widest array that is written or streamed.
+    widest: usize,
+    /// The bytes that each further item along the lanes' axis loads.
+    loaded: usize,
+    has_long_inner: bool,
+    /// Whether all that the kernel streams lies at its own position, so that it has vectors without a mapping too.
+    pub is_flat: bool,
+}
+
+impl Elements {
+    /// `None` if the kernel, which has these long `inners`, gains nothing from such a mapping.
+    pub fn of(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Option<Self> {
+        let body = &kernel.function.body;
+        let has_inner = body.any(|statement| matches!(statement, Statement::Inner(_)));
+        if inners.iter().any(|inner| inner.contiguous)
+            || body.gathers().is_empty() && !has_inner && !kernel.uses_indices()
+        {
+            return None;
+        }
+        let base = merged(kernel, short_axes_split(kernel, symbols), symbols)?;
+        let long = (0..base.axes.len()).filter(|&axis| base.axes[axis].split == Split::NONE).collect_vec();
+        let (&lanes, others) = long.split_last()?;
+        let one = Footprint::of(kernel, &base, symbols)?;
+        let across = Footprint::along(kernel, &base, lanes, symbols)?;
+        let trials = others
+            .iter()
+            .filter_map(|&axis| Some((axis, Footprint::along(kernel, &base, axis, symbols)?)))
+            .collect_vec();
+
+        let motion = |trial: &Footprint, array| trial.motion(array, &one, symbols);
+        let gains = one.arrays().any(|array| gathers(kernel, array) && motion(&across, array) == Motion::Near);
+        if kernel.shape.len() == 1 && !gains && !has_inner {
+            return None;
+        }
+        let all_trials = || trials.iter().map(|(_, trial)| trial).chain([&across]);
+        let streams =
+            one.arrays().filter(|&array| all_trials().all(|trial| motion(trial, array) != Motion::Still)).collect_vec();
+        let second = second_axis(&one, &across, &trials, symbols);
+
+        let trailing: usize = base.axes[lanes + 1..].iter().map(|axis| axis.split.items()).product();
+        let written = kernel.writes().into_iter().filter(|&array| !symbols.arrays[array].shape.is_empty());
+        let widest =
+            written.chain(streams.iter().copied()).map(|array| symbols.arrays[array].ty.bytes()).max().unwrap_or(4);
+        let further =
+            |&array| (across.elements(array).saturating_sub(one.elements(array))) * symbols.arrays[array].ty.bytes();
+        let (has_long_inner, is_contraction) =
+            (!inners.is_empty(), second.is_some_and(|(_, second)| second == Second::Contraction));
+        // The skeleton for lines suits a plain fold down columns at any length.
+        let is_strided = one.arrays().any(|array| motion(&across, array) == Motion::Far);
+        if has_long_inner && !is_contraction && !is_strided {
+            return None;
+        }
+        Some(Self {
+            base: Mapping { has_narrow_sums: has_long_inner && is_contraction, ..base },
+            lanes,
+            second,
+            vector: (VECTOR_BYTES >> (widest * trailing).trailing_zeros()).max(1),
+            widest,
+            loaded: streams.iter().map(further).sum::<usize>() / (TRIAL - 1),
+            has_long_inner,
+            is_flat: !has_inner && !streams.is_empty() && !streams.iter().any(|&array| gathers(kernel, array)),
+        })
+    }
+
+    fn mapping(&self, second: Split, lanes: Split) -> Mapping {
+        let mapping = self.base.with(self.lanes, lanes);
+        self.second.map_or(mapping.clone(), |(axis, _)| mapping.with(axis, second))
+    }
+
+    pub fn forced(&self, &Override { second, lanes, unroll }: &Override) -> Mapping {
+        Mapping { unroll, ..self.mapping(second, lanes) }
+    }
+
+    pub fn proposals(&self) -> Vec<Proposal> {
+        let split = |repeats, threads, vector| Split { repeats, threads, vector };
+        let filling = |bytes: usize, most: usize| 1 << (BYTES_PER_THREAD / bytes.max(1)).clamp(1, most).ilog2();
+        let (vector, loaded) = (self.vector, self.loaded.max(self.widest / 2));
+        let (vectors, scalars) = (filling(vector * loaded, 2), filling(loaded, 16));
+        let (mut unroll, mut most_rounds) =
+            if self.has_long_inner { (2, [SHORT_INNER; 2]) } else { (2, [SHORT_LOOP, i64::MAX]) };
+        let mut splits = match self.second.map(|(_, second)| second) {
+            Some(Second::Transposed) => vec![[split(1, 8, vector.min(8)); 2], [split(8, 2, 1), split(2, 16, 1)]],
+            Some(Second::Contraction) => {
+                (unroll, most_rounds) = (4, [SHORT_LOOP, i64::MAX]);
+                vec![
+                    [split(2, 16, 4), split(1, 16, 4)],
+                    [split(8, 1, 1), split(1, 1, 4)],
+                    [split(8, 1, 1), split(2, 16, 1)],
+                ]
+            }
+            Some(Second::Halo) => {
+                vec![[split(if vector > 8 { 2 } else { 4 }, 1, 1), split(1, 1, vector)], [split(16, 1, 1), Split::NONE]]
+            }
+            Some(Second::Plain) => {
+                vec![[split(vectors, 1, 1), split(1, 1, vector)], [split(scalars, 1, 1), Split::NONE]]
+            }
+            None => vec![[Split::NONE, split(vectors, WARP, vector)], [Split::NONE, split(scalars, WARP, 1)]],
+        };
+        if self.is_flat {
+            splits.truncate(1);
+        } else if self.has_long_inner && !self.base.has_narrow_sums {
+            splits.remove(0);
+        }
+        let proposal = |[second, lanes]: [Split; 2]| Proposal {
+            mapping: Mapping { unroll, ..self.mapping(second, lanes) },
+            most_rounds,
+        };
+        splits.into_iter().map(proposal).collect()
+    }
+}
+
+/// `one` is the footprint of an element, `across` that of a trial along the lanes, and `trials` those along each other
+/// long axis.
+fn second_axis(
+    one: &Footprint,
+    across: &Footprint,
+    trials: &[(usize, Footprint)],
+    symbols: &Symbols,
+) -> Option<(usize, Second)> {
+    let motions = |trial: &Footprint| {
+        one.arrays().map(|array| [across, trial].map(|trial| trial.motion(array, one, symbols))).collect_vec()
+    };
+    let is_contraction = |trial: &Footprint| {
+        let moves = motions(trial).into_iter().map(|pair| pair.map(|motion| motion != Motion::Still)).collect_vec();
+        one.has_loops
+            && moves.contains(&[true, false])
+            && moves.contains(&[false, true])
+            && 2 * trial.bytes(symbols) < 7 * one.bytes(symbols)
+    };
+    let is_transposed = |trial: &Footprint| motions(trial).contains(&[Motion::Far, Motion::Near]);
+    let has_halo = |trial: &Footprint| {
+        let shares = |array| (one.elements(array) + 1..TRIAL * one.elements(array)).contains(&trial.elements(array));
+        one.arrays().any(|array| shares(array) && one.elements(array) > 1)
+    };
+    let find = |suits: &dyn Fn(&Footprint) -> bool, second| {
+        let suited = trials.iter().rev().filter(|(_, trial)| suits(trial));
+        suited.min_by_key(|(_, trial)| trial.bytes(symbols)).map(|&(axis, _)| (axis, second))
+    };
+    find(&is_contraction, Second::Contraction)
+        .or_else(|| find(&is_transposed, Second::Transposed))
+        .or_else(|| find(&has_halo, Second::Halo))
+        .or_else(|| trials.last().map(|&(axis, _)| (axis, Second::Plain)))
+}
+
+/// The mapping in which a thread takes the whole of each axis that is short. A last axis of several whole vectors is
+/// better left to the lanes.
+fn short_axes_split(kernel: &Kernel, symbols: &Symbols) -> Mapping {
+    let (mut mapping, mut items) = (Mapping::plain(kernel.shape.len()), 1);
+    for (axis, &extent) in kernel.shape.iter().enumerate().rev() {
+        let extent = symbols.sizes.as_constant(extent).map_or(usize::MAX, |extent| extent as usize);
+        let is_for_lanes = axis + 1 == kernel.shape.len() && extent > TRIAL && extent.is_multiple_of(TRIAL);
+        if (2..=MOST_SHORT / items).contains(&extent) && !is_for_lanes {
+            (mapping.axes[axis].split.repeats, items) = (extent, items * extent);
+        }
+    }
+    mapping
+}
+
+/// Merges the adjacent long axes that the kernel uses only as one.
+fn merged(kernel: &Kernel, mut mapping: Mapping, symbols: &mut Symbols) -> Option<Mapping> {
+    let mut divisions = Footprint::of(kernel, &mapping, symbols)?.divisions;
+    for axis in (1..mapping.axes.len()).rev() {
+        if mapping.axes[axis - 1..=axis].iter().all(|axis| axis.split == Split::NONE) {
+            let mut trial = mapping.clone();
+            trial.axes[axis - 1].merged.end = trial.axes.remove(axis).merged.end;
+            let fewer = Footprint::of(kernel, &trial, symbols)?.divisions;
+            if fewer < divisions {
+                (mapping, divisions) = (trial, fewer);
+            }
+        }
+    }
+    Some(mapping)
+}

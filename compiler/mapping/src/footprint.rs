@@ -1,0 +1,89 @@
+//! Measures how a kernel's loads move along an axis, by tiling that axis and counting what is left. So the choice of a
+//! mapping sees all the sharing that the tile itself will find, and needs no patterns of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gc_ir::{ArrayId, Kernel, Op, Statement, Symbols, Var};
+
+use crate::mapping::{Mapping, Split};
+use crate::tile::tile;
+
+/// The items along the axis of a trial.
+pub const TRIAL: usize = 4;
+const LINE_BYTES: i64 = 128;
+
+/// What one thread loads.
+pub struct Footprint {
+    arrays: BTreeMap<ArrayId, BTreeSet<(Var, i64)>>,
+    /// The divisions by a size that the thread needs.
+    pub divisions: usize,
+    /// A rough count of the thread's instructions.
+    pub cost: u64,
+    /// Whether the thread runs a loop of its own.
+    pub has_loops: bool,
+}
+
+/// How the loads of one array change from an element to the next along an axis.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Motion {
+    /// They stay the same.
+    Still,
+    /// They stay within the same cache lines.
+    Near,
+    Far,
+}
+
+impl Footprint {
+    /// The sizes that the trial adds are forgotten.
+    pub fn of(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option<Self> {
+        let known = symbols.sizes.count();
+        let tiled = tile(kernel, mapping, symbols);
+        symbols.sizes.truncate(known);
+        let function = tiled?.kernel.function;
+        let has_loops = function.body.any(|statement| matches!(statement, Statement::Loop { .. }));
+        let mut footprint = Self { arrays: BTreeMap::new(), divisions: 0, cost: function.cost(), has_loops };
+        for op in function.body.ops() {
+            match *op {
+                Op::VectorLoad { array, start, offset, .. } => {
+                    _ = footprint.arrays.entry(array).or_default().insert((start, offset))
+                }
+                Op::Quotient(..) => footprint.divisions += 1,
+                _ => {}
+            }
+        }
+        Some(footprint)
+    }
+
+    pub fn along(kernel: &Kernel, mapping: &Mapping, axis: usize, symbols: &mut Symbols) -> Option<Self> {
+        Self::of(kernel, &mapping.with(axis, Split { vector: TRIAL, ..Split::NONE }), symbols)
+    }
+
+    pub fn arrays(&self) -> impl Iterator<Item = ArrayId> {
+        self.arrays.keys().copied()
+    }
+
+    pub fn elements(&self, array: ArrayId) -> usize {
+        self.arrays.get(&array).map_or(0, BTreeSet::len)
+    }
+
+    pub fn bytes(&self, symbols: &Symbols) -> usize {
+        self.arrays().map(|array| self.elements(array) * symbols.arrays[array].ty.bytes()).sum()
+    }
+
+    fn lines(&self, array: ArrayId, symbols: &Symbols) -> usize {
+        let bytes = symbols.arrays[array].ty.bytes() as i64;
+        let line = |&(start, offset): &(Var, i64)| (start, (offset * bytes + LINE_BYTES / 2).div_euclid(LINE_BYTES));
+        self.arrays.get(&array).into_iter().flatten().map(line).collect::<BTreeSet<_>>().len()
+    }
+
+    /// For a trial along an axis, given the footprint of `one` element.
+    pub fn motion(&self, array: ArrayId, one: &Self, symbols: &Symbols) -> Motion {
+        if self.elements(array) <= one.elements(array) {
+            Motion::Still
+        } else if self.lines(array, symbols) <= 2 * one.lines(array, symbols) {
+            Motion::Near
+        } else {
+            Motion::Far
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A mapping as a plain value: how each axis of a kernel is split among the grid, a block's threads and each thread's
+//! registers.
+
+use std::fmt::{self, Display, Formatter};
+use std::ops::Range;
+use std::str::FromStr;
+
+use gc_ir::{SizeId, Symbols};
+use itertools::Itertools;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mapping {
+    /// Together they cover the kernel's axes, in order.
+    pub axes: Vec<Axis>,
+    /// The split of the long inner spaces, if they stay inner spaces that several threads can share. With `None` each
+    /// becomes a loop in one thread.
+    pub shared: Option<Split>,
+    /// The rounds of an innermost loop that are written out together.
+    pub unroll: usize,
+    /// Whether float sums along an axis stay in `f32` throughout, as those of BLAS do.
+    pub has_narrow_sums: bool,
+}
+
+/// One axis of the kernel, or several adjacent ones that are walked as one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Axis {
+    pub merged: Range<usize>,
+    pub split: Split,
+}
+
+/// An index is `((tile * repeats + repeat) * threads + thread) * vector + lane`. The grid takes the tiles. The last one
+/// is moved back to end where the axis does, so no tile is partial.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Split {
+    /// The adjacent elements of one thread. The extent must be a multiple of it.
+    pub vector: usize,
+    pub threads: usize,
+    pub repeats: usize,
+}
+
+impl Split {
+    /// One element for each thread.
+    pub const NONE: Self = Self { vector: 1, threads: 1, repeats: 1 };
+
+    /// The elements of one thread.
+    pub fn items(self) -> usize {
+        self.vector * self.repeats
+    }
+
+    /// The elements of one tile.
+    pub fn span(self) -> usize {
+        self.items() * self.threads
+    }
+}
+
+impl Mapping {
+    /// The mapping that gives each element a thread.
+    pub fn plain(rank: usize) -> Self {
+        let axes = (0..rank).map(|axis| Axis { merged: axis..axis + 1, split: Split::NONE }).collect();
+        Self { axes, shared: None, unroll: 1, has_narrow_sums: false }
+    }
+
+    /// The longest vector. The kernel may rely on sizes being multiples of it.
+    pub fn vector(&self) -> usize {
+        self.axes.iter().map(|axis| axis.split).chain(self.shared).map(|split| split.vector).max().unwrap_or(1)
+    }
+
+    pub fn with(&self, axis: usize, split: Split) -> Self {
+        let mut mapping = self.clone();
+        mapping.axes[axis].split = split;
+        mapping
+    }
+
+    /// As `gc explain` prints it.
+    pub fn describe(&self, shape: &[SizeId], symbols: &Symbols) -> String {
+        let axis = |Axis { merged, split }: &Axis| {
+            format!("{} by {split}", shape[merged.clone()].iter().map(|&extent| symbols.size_text(extent)).join(" * "))
+        };
+        let shared = self.shared.map(|split| format!("lines by {split}"));
+        let unroll = (self.unroll > 1).then(|| format!("loops by {}", self.unroll));
+        self.axes.iter().filter(|axis| axis.split != Split::NONE).map(axis).chain(shared).chain(unroll).join(", ")
+    }
+}
+
+impl Display for Split {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{}x{}x{}", self.repeats, self.threads, self.vector)
+    }
+}
+
+/// Replaces the choice of a mapping, so that a benchmark can sweep them. It is written as the splits of the second axis
+/// and of the lanes' axis, and then the unrolling, such as `4x1x1,1x1x4,1`.
+#[derive(Clone, Debug)]
+pub struct Override {
+    pub(crate) second: Split,
+    pub(crate) lanes: Split,
+    pub(crate) unroll: usize,
+}
+
+impl FromStr for Override {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_sound = |&count: &usize| count.is_power_of_two() && count <= 256;
+        let numbers: Option<Vec<_>> = text.split([',', 'x']).map(|part| part.parse().ok().filter(is_sound)).collect();
+        let split = |part: &[usize]| Split { repeats: part[0], threads: part[1], vector: part[2] };
+        match numbers {
+            Some(all) if all.len() == 7 => Ok(Self { second: split(&all), lanes: split(&all[3..]), unroll: all[6] }),
+            _ => Err("write seven powers of two up to 256, such as 4x1x1,1x1x4,1"),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Scatters of whole rows, or of small neighbourhoods. Adjacent elements go to adjacent positions, so a warp's atomics
+//! coalesce, and going straight to the result beats binning or partitioning it.
+
+use gc_ir::*;
+
+/// A result up to this long is combined in shared memory, whatever the order of its positions.
+const MOST_BINS: i64 = 1 << 13;
+const SHORTEST_ROW: i64 = 4;
+
+/// The kernel with its scatters sent straight to their results, if all of them move whole rows.
+pub fn direct(kernel: &Kernel, sizes: &mut Sizes) -> Option<Specialisation> {
+    let (across, &row) = (Strides::across(kernel), kernel.shape.get(1..)?.last()?);
+    let (mut direct, mut least) = (kernel.clone(), Vec::new());
+    for statement in &mut direct.function.body.statements {
+        if let Statement::Sink { values, sink, .. } = statement
+            && let Sink::Scatter { len, combiner: Some(combiner), low_contention, row: own_row, .. } = &mut **sink
+        {
+            (matches!(across.get(values[0]), Stride::One | Stride::MinusOne)
+                && combiner.function.operators().is_some())
+            .then_some(())?;
+            (*low_contention, *own_row) = (true, Some(row));
+            least.extend([(MOST_BINS, *len), (SHORTEST_ROW - 1, row)]);
+        }
+    }
+    let conditions = least.into_iter().map(|(limit, size)| {
+        let limit = sizes.constant(limit);
+        sizes.apply(Operator::Less, limit, size)
+    });
+    let conditions: Vec<_> = conditions.collect();
+    (direct.name, direct.unrolling) = (format!("{}_rows", kernel.name), Unrolling::Scalars);
+    let description = "whole rows, straight to the result".into();
+    (!conditions.is_empty() && !kernel.looks_back()).then(|| Specialisation {
+        condition: sizes.all(conditions),
+        kernel: direct,
+        description,
+    })
+}

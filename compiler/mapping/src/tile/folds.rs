@@ -1,0 +1,150 @@
+//! A tile's folds. A thread runs each inner space for all its items: a short one is written out, and a long one becomes
+//! a loop. The items' values for a whole fold are combined before they leave the thread.
+
+use gc_ir::*;
+use itertools::Itertools;
+
+use super::control::State;
+use super::{Tile, Value};
+
+/// The most terms that are summed one after another in `f32`, unless the mapping has narrow sums.
+const LONGEST_RUN: usize = 16;
+
+impl<'a> Tile<'a> {
+    /// An item's values for a fold, or the identity if `mask` is false or another tile has the item.
+    pub(super) fn term(&mut self, item: usize, mask: Var, values: &[Var], monoid: &Monoid) -> Vec<Var> {
+        let counts = self.builder.binary(Binary::And, mask, self.items[item].is_fresh);
+        let (values, identity) = (self.vars(item, values), self.identity(monoid));
+        values.into_iter().zip(identity).map(|(value, none)| self.builder.select(counts, value, none)).collect()
+    }
+
+    fn identity(&mut self, monoid: &Monoid) -> Vec<Var> {
+        self.builder.constants(&monoid.types(), &monoid.identity)
+    }
+
+    /// Combines a value on the right of a total, whose float sums may be wider. A sum takes a product unrounded.
+    fn extend(&mut self, monoid: &Monoid, total: &[Var], value: &[Var]) -> Vec<Var> {
+        let value = value.iter().zip(monoid.types()).map(|(&leaf, ty)| self.builder.cast(leaf, ty)).collect_vec();
+        let mut extended = self.builder.inline(&monoid.combine, &[total, &value].concat());
+        for (leaf, operator) in monoid.combine.operators().into_iter().flatten().enumerate() {
+            if let (Binary::Add, Some(&Op::Binary(Binary::Mul, a, b))) =
+                (operator, self.builder.definition(value[leaf]))
+                && matches!(self.builder.ty(a), Scalar::F32 | Scalar::F64)
+            {
+                extended[leaf] = self.builder.math(Math::Fma, vec![a, b, total[leaf]]);
+            }
+        }
+        extended
+    }
+
+    /// Combines one or more values, from the left.
+    pub(super) fn combine_all(&mut self, monoid: &Monoid, values: &[Vec<Var>]) -> Vec<Var> {
+        values[1..].iter().fold(values[0].clone(), |total, value| self.extend(monoid, &total, value))
+    }
+
+    pub(super) fn send_terms(&mut self) {
+        for (sink, mut terms) in std::mem::take(&mut self.terms).into_values() {
+            let Sink::Fold { reduction, .. } = sink else { unreachable!("only a fold has terms") };
+            while terms.len() > 1 {
+                terms = terms.chunks(LONGEST_RUN).map(|run| self.combine_all(&reduction.monoid, run)).collect();
+            }
+            let mask = self.builder.boolean(true);
+            self.builder.push(Statement::Sink { mask, values: terms.concat(), sink: Box::new(sink.clone()) });
+        }
+    }
+
+    pub(super) fn inner(&mut self, items: &[usize], inner: &'a Inner) -> Option<()> {
+        let outer = items.iter().map(|&item| self.items[item].position.clone()).collect_vec();
+        let constant = self.symbols.sizes.as_constant(inner.extent);
+        let is_short = Inner::is_short(inner.extent, &self.symbols.sizes);
+        let is_narrow = self.mapping.has_narrow_sums;
+        let folds = inner.folds.iter().map(|fold| if is_narrow { &fold.monoid } else { fold.total() });
+        let monoids = folds.chain(inner.prefixes().map(Prefix::carry)).collect_vec();
+        let first = monoids.iter().flat_map(|monoid| self.identity(monoid)).collect_vec();
+        let first = vec![self.values(&first); items.len()];
+        let rounds =
+            |tile: &mut Self, positions: Vec<Polynomial>, state| tile.rounds(items, inner, &monoids, positions, state);
+        let last = match constant.filter(|&extent| is_short || self.is_short(extent as u64, &inner.body)) {
+            Some(extent) => rounds(self, (0..extent).map(Polynomial::constant).collect(), first)?,
+            None if inner.has_sinks() => return None,
+            None => {
+                self.count_to(inner.extent, if inner.body.loops() { 1 } else { self.mapping.unroll }, first, rounds)?
+            }
+        };
+        for (&item, position, totals) in itertools::izip!(items, outer, last) {
+            self.items[item].position = position;
+            for (&result, total) in inner.results.iter().zip(totals) {
+                let total = self.emit(&total);
+                let total = self.builder.cast(total, self.source.types[result]);
+                self.set_all(item, &[result], [self.value(total)]);
+            }
+        }
+        Some(())
+    }
+
+    /// Runs an inner space at some positions. `state` has the totals of its folds and then of its prefixes, which are
+    /// in these `monoids`.
+    fn rounds(
+        &mut self,
+        items: &[usize],
+        inner: &'a Inner,
+        monoids: &[&Monoid],
+        positions: Vec<Polynomial>,
+        state: State,
+    ) -> Option<State> {
+        let cut = |tile: &mut Self, values: Vec<Value>| {
+            let mut leaves = values.iter().map(|value| tile.emit(value));
+            monoids.iter().map(|monoid| leaves.by_ref().take(monoid.identity.len()).collect_vec()).collect_vec()
+        };
+        let mut totals = state.into_iter().map(|values| cut(self, values)).collect_vec();
+        for positions in positions.chunks(LONGEST_RUN) {
+            let mut terms = vec![Vec::new(); items.len()];
+            for position in positions {
+                self.round(items, inner, position, &mut totals)?;
+                for (&item, terms) in items.iter().zip(&mut terms) {
+                    terms.push(cut(self, self.get_all(item, &inner.body.results)));
+                }
+            }
+            for (totals, terms) in totals.iter_mut().zip(terms) {
+                for (place, fold) in inner.folds.iter().enumerate() {
+                    let mut terms = terms.iter().map(|round| round[place].clone()).collect_vec();
+                    if *monoids[place] != fold.monoid {
+                        terms = vec![self.combine_all(&fold.monoid, &terms)];
+                    }
+                    totals[place] = self.combine_all(monoids[place], &[&totals[place..=place], &terms].concat());
+                }
+            }
+        }
+        Some(totals.iter().map(|totals| self.values(&totals.concat())).collect())
+    }
+
+    /// Runs an inner space's body at one position, and extends the totals of its prefixes.
+    fn round(
+        &mut self,
+        items: &[usize],
+        inner: &'a Inner,
+        position: &Polynomial,
+        totals: &mut [Vec<Vec<Var>>],
+    ) -> Option<()> {
+        for &item in items {
+            self.items[item].position = position.clone();
+            self.set_all(item, &[inner.position], [Value::Index(position.clone())]);
+        }
+        let mut place = inner.folds.len();
+        for statement in &inner.body.statements {
+            let Statement::Prefix(prefix) = statement else {
+                self.statement(items, statement)?;
+                continue;
+            };
+            for (&item, totals) in items.iter().zip(&mut *totals) {
+                let (before, value) = (totals[place].clone(), self.vars(item, &prefix.values));
+                totals[place] = self.extend(prefix.carry(), &before, &value);
+                let leaves = if prefix.inclusive { &totals[place] } else { &before }.iter().zip(prefix.monoid.types());
+                let results = leaves.map(|(&leaf, ty)| self.builder.cast(leaf, ty)).collect_vec();
+                self.set_all(item, &prefix.results, self.values(&results));
+            }
+            place += 1;
+        }
+        Some(())
+    }
+}

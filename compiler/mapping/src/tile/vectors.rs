@@ -1,0 +1,115 @@
+//! A tile's loads and stores. Those of one array that differ only in their constant offsets are joined into vectors of
+//! up to 16 bytes, where their positions can be taken to be aligned.
+
+use std::collections::{BTreeMap, HashMap};
+
+use gc_ir::*;
+use indexmap::IndexMap;
+
+use super::Tile;
+use super::grid::LIMIT;
+
+pub const VECTOR_BYTES: usize = 16;
+/// A larger constant is part of a load's start, not its offset.
+const FARTHEST: i64 = 1 << 23;
+
+pub struct Store {
+    pub array: ArrayId,
+    pub position: Polynomial,
+    pub mask: Var,
+    pub value: Var,
+}
+
+/// The loads at each offset from one start, and whether all of those may be out of bounds.
+type Offsets = BTreeMap<i64, bool>;
+
+impl Tile<'_> {
+    fn len(&mut self, array: ArrayId) -> SizeId {
+        self.symbols.sizes.product(&self.symbols.arrays[array].shape)
+    }
+
+    /// A position in 32 bits.
+    fn narrow_position(&mut self, array: ArrayId, position: &Polynomial) -> Var {
+        let len = self.len(array);
+        self.assume(Operator::Less, len, LIMIT);
+        position.emit(&mut self.builder, &mut self.symbols.sizes, Scalar::I32)
+    }
+
+    /// Loads one element. [`Self::join_loads`] makes vectors later, when it is known which are used.
+    pub(super) fn load(
+        &mut self,
+        item: usize,
+        array: ArrayId,
+        position: Polynomial,
+        may_be_out_of_bounds: bool,
+    ) -> Var {
+        let offset = position.offset() % FARTHEST;
+        let base = &position - &Polynomial::constant(offset);
+        let start = self.narrow_position(array, &base);
+        self.starts.insert(start, base);
+        let may_be_out_of_bounds = may_be_out_of_bounds || self.items[item].is_speculative;
+        self.builder
+            .op(self.symbols.arrays[array].ty, Op::VectorLoad { array, start, offset, len: 1, may_be_out_of_bounds })
+    }
+
+    fn longest_vector(&self, array: ArrayId, start: &Polynomial) -> i64 {
+        self.alignment(start).min((VECTOR_BYTES / self.symbols.arrays[array].ty.bytes()) as i64)
+    }
+
+    pub(super) fn join_loads(&mut self, block: &mut Block) {
+        let mut loads: HashMap<_, Offsets> = HashMap::new();
+        for statement in &block.statements {
+            if let Statement::Let(_, Op::VectorLoad { array, start, offset, may_be_out_of_bounds, .. }) = *statement {
+                *loads.entry((array, start)).or_default().entry(offset).or_insert(true) &= may_be_out_of_bounds;
+            }
+        }
+        for statement in &mut block.statements {
+            if let Statement::Let(_, Op::VectorLoad { array, start, offset, len, may_be_out_of_bounds }) = statement {
+                (*len, *may_be_out_of_bounds) = self.vector_around(*array, *start, *offset, &loads[&(*array, *start)]);
+            }
+            statement.blocks_mut().into_iter().for_each(|block| self.join_loads(block));
+        }
+    }
+
+    /// The length of the shortest aligned vector that holds a load and all that can be joined with it, and whether that
+    /// vector may be out of bounds.
+    fn vector_around(&mut self, array: ArrayId, start: Var, offset: i64, offsets: &Offsets) -> (usize, bool) {
+        let start = self.starts[&start].clone();
+        let within = |len: i64| offsets.range(offset & -len..(offset & -len) + len);
+        let mut len = self.longest_vector(array, &start);
+        while len > 1 && within(len / 2).count() == within(len).count() {
+            len /= 2;
+        }
+        self.assume_aligned(&start, len);
+        let (elements, may_be_out_of_bounds) = (self.len(array), within(len).all(|(_, &is_unsure)| is_unsure));
+        // The array must not end within the vector.
+        if offsets.get(&(offset | (len - 1))) != Some(&false) {
+            self.assume_multiple(elements, len);
+        }
+        if may_be_out_of_bounds {
+            self.assume_at_least(elements, len);
+        }
+        (len as usize, may_be_out_of_bounds)
+    }
+
+    pub(super) fn send_stores(&mut self) {
+        let mut rows: IndexMap<_, BTreeMap<i64, Var>> = IndexMap::new();
+        for Store { array, position, mask, value } in std::mem::take(&mut self.stores) {
+            rows.entry((array, position.with_offset(0), mask)).or_default().insert(position.offset(), value);
+        }
+        for ((array, start, mask), mut values) in rows {
+            while let Some(&first) = values.keys().next() {
+                let mut len = self.longest_vector(array, &start);
+                while first % len != 0 || (0..len).any(|lane| !values.contains_key(&first.wrapping_add(lane))) {
+                    len /= 2;
+                }
+                self.assume_aligned(&start, len);
+                let position = self.narrow_position(array, &start.with_offset(first));
+                let vector = (0..len).filter_map(|lane| values.remove(&first.wrapping_add(lane)));
+                let (values, sink) =
+                    ([position].into_iter().chain(vector).collect(), Sink::Vector { array, len: len as usize });
+                self.builder.push(Statement::Sink { mask, values, sink: Box::new(sink) });
+            }
+        }
+    }
+}
