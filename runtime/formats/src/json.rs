@@ -13,6 +13,7 @@ use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, Ma
 use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 
+use crate::cell::dates::ProvedOrder;
 use crate::cell::{Cell, CellBuffer, CellBuilder, CellError, CellFormatter, CellText, CellType};
 use crate::number::excerpt;
 use crate::{Cause, NameError, find_columns, sparse};
@@ -161,19 +162,22 @@ impl<'de> DeserializeSeed<'de> for ValueVisitor<'_> {
             ElementTree::Tuple(_) => json.deserialize_seq(self),
             ElementTree::Record(_) => json.deserialize_map(self),
             ElementTree::Cell(cell) => {
-                push(&mut self.state.buffers[*cell], <&RawValue>::deserialize(json)?.get()).map_err(de::Error::custom)
+                push(&mut self.state.buffers[*cell], <&RawValue>::deserialize(json)?.get(), &|| None)
+                    .map_err(de::Error::custom)
             }
         }
     }
 }
 
 /// Converts the text of one JSON value to a buffer's type.
-pub(crate) fn push(buffer: &mut CellBuffer, json: &str) -> Result<(), CellError> {
+pub(crate) fn push(buffer: &mut CellBuffer, json: &str, order: ProvedOrder) -> Result<(), CellError> {
     let not_a_string = || CellError::NotAString(excerpt(json));
     match (json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')), buffer.cell_type) {
         _ if json == "null" => buffer.push_null(),
-        (Some(text), _) if !text.contains('\\') => buffer.push_text(text),
-        (Some(_), _) => buffer.push_text(&serde_json::from_str::<String>(json).map_err(|_| not_a_string())?),
+        (Some(text), _) if !text.contains('\\') => buffer.push_ordered_text(text, order),
+        (Some(_), _) => {
+            buffer.push_ordered_text(&serde_json::from_str::<String>(json).map_err(|_| not_a_string())?, order)
+        }
         (None, _) if json.starts_with(['{', '[']) => Err(CellError::Nested(excerpt(json), buffer.cell_type)),
         (None, CellType::Date) if json.parse::<f64>().is_ok() => Err(CellError::UnknownUnit(excerpt(json))),
         (None, CellType::Str) => Err(not_a_string()),

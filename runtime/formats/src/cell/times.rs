@@ -1,5 +1,6 @@
 //! Parses timestamps, times of day and durations to microseconds. Digits past the microsecond are cut off.
 
+use gc_plan::date;
 use gc_plan::timestamp::{self, DAY, HOUR, MINUTE, SECOND};
 
 use super::CellError;
@@ -19,12 +20,21 @@ pub fn timestamp(field: &str, order: ProvedOrder) -> Result<i64, CellError> {
         return Err(CellError::UnknownUnit(excerpt(field)));
     }
     let days = dates::without_time(date, order)?;
-    let since_midnight = time.map_or(Some(0), |time| {
-        let (clock, zone) = time_of_day(time)?;
-        Some(clock - offset(zone)?)
-    });
-    let instant = days.zip(since_midnight).map(|(days, time)| timestamp::midnight(days) + time);
-    instant.filter(|instant| timestamp::RANGE.contains(instant)).ok_or_else(|| CellError::NotATime(excerpt(field)))
+    days.and_then(|days| time.map_or(Some(timestamp::midnight(days)), |time| instant(days, time)))
+        .ok_or_else(|| CellError::NotATime(excerpt(field)))
+}
+
+/// A fast path for the commonest timestamps, which start as `1998-12-01 ` or `1998-12-01T`.
+pub fn iso_timestamp(field: &[u8]) -> Option<i64> {
+    let (day, [b' ' | b'T', time @ ..]) = field.split_at_checked("1998-12-01".len())? else { return None };
+    instant(date::parse(day)?, str::from_utf8(time).ok()?)
+}
+
+/// A day's instant at a time, which may have a zone.
+fn instant(days: i32, time: &str) -> Option<i64> {
+    let (clock, zone) = time_of_day(time)?;
+    let offset = if zone.is_empty() { 0 } else { offset(zone)? };
+    Some(timestamp::midnight(days) + clock - offset).filter(|instant| timestamp::RANGE.contains(instant))
 }
 
 /// The microseconds of a timestamp, a time of day or a duration. It is `None` for text that resembles none of them.

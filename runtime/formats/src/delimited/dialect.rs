@@ -123,6 +123,7 @@ impl<'a> Dialect<'a> {
                 Ok(false) => break,
                 Err(_) => return false,
             }
+            records.record.skip_to_quote();
         }
         if let Some(line) = joined {
             self.source.note(format_args!("a quoted field that starts on line {line} takes in lines that look like rows; if its quotes are text, quote the field"));

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use memchr::{memchr, memrchr2};
 
 use crate::encoding::Text;
 use crate::window::TextScanner;
@@ -111,6 +112,13 @@ impl<'a> Records<'a> {
     /// After an error, moves past the line on which the record starts.
     pub fn skip_line(&mut self) {
         self.next = skip(self.source.text.as_bytes(), self.start, |byte| !matches!(byte, b'\n' | b'\r'));
+    }
+
+    /// Moves past the following lines that hold no quote.
+    pub fn skip_to_quote(&mut self) {
+        let rest = &self.source.text.as_bytes()[self.next..];
+        let line_start = |quote| memrchr2(b'\n', b'\r', &rest[..quote]).map_or(0, |end| end + 1);
+        self.next += memchr(b'"', rest).map_or(rest.len(), line_start);
     }
 
     #[inline]

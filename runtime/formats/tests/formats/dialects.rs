@@ -101,6 +101,8 @@ fn evidence_counts_however_far_down_it_lies() {
         let text = format!("x{gap}y\n{first}{gap}{filler}\n{last}{gap}\n");
         assert_eq!(read(name, text, &table([("x", element)])), rows(&expected), "{first}");
     }
+    let text = format!(r#"{{"x": "01\/03\/2024", "y": "{filler}"}}{}{{"x": "03\/15\/2024"}}"#, '\n');
+    assert_eq!(read("t.jsonl", text, &table([("x", Date)])), rows(&["\"2024-01-03\"", "\"2024-03-15\""]));
 }
 
 #[test]

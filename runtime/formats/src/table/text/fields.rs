@@ -7,7 +7,7 @@ use gc_plan::{Scalar, date};
 use super::chunks::{Note, NoteCounts, ParsedChunk, RecordParser, TextFile};
 use super::layout::{BlankRecord, TextLayout};
 use super::{BARS, LineError, LocatedError, formulas, read_head};
-use crate::cell::{CellBuffer, CellType};
+use crate::cell::{CellBuffer, CellType, times};
 use crate::delimited::FieldError;
 use crate::delimited::dialect::Dialect;
 use crate::delimited::records::{QuoteError, Records};
@@ -77,6 +77,9 @@ impl<'a> FieldParser<'a> {
     #[inline(always)]
     fn fast_path(&self, rest: &[u8], len: usize, cell_type: CellType) -> Option<u64> {
         let (bits, taken) = match cell_type {
+            CellType::Timestamp | CellType::Scalar(Scalar::I64) if rest[..len].get(4) == Some(&b'-') => {
+                times::iso_timestamp(&rest[..len]).map(|time| (time as u64, len))
+            }
             CellType::Str | CellType::Timestamp => None,
             CellType::Date => date::parse(&rest[..len]).map(|days| (days as u64, len)),
             CellType::Scalar(scalar) if scalar.is_integer() => fast_path::number(rest, scalar),

@@ -3,14 +3,17 @@
 //! A key is a column, and a nested key is named `outer.inner`. A row that lacks a key has a null there.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::OnceLock;
 
+use hashbrown::{HashMap, HashSet};
+use memchr::memmem;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::chunks::{ParsedChunk, RecordParser, TextFile};
 use super::{LineError, LocatedError, read_head};
+use crate::cell::dates::DateOrder;
 use crate::cell::{Cell, CellType};
 use crate::encoding::Text;
 use crate::names::{Name, NameError};
@@ -52,11 +55,24 @@ impl JsonLayout {
         self,
         text: &str,
         ends_file: bool,
+        visit: impl FnMut(Row) -> Result<bool, LocatedError>,
+    ) -> Result<usize, LocatedError> {
+        match self.is_list {
+            true if !ends_file => Ok(0),
+            true => Self::each_row_of(text, &masked(text), ends_file, |list: Vec<_>| list, visit),
+            false => Self::each_row_of(text, &masked(text), ends_file, |object| [object], visit),
+        }
+    }
+
+    /// The text is a series of values of type `V`, and `rows_of` gives the rows of each.
+    fn each_row_of<'t, V: Deserialize<'t>, R: IntoIterator<Item = &'t RawValue>>(
+        text: &'t str,
+        masked: &'t str,
+        ends_file: bool,
+        rows_of: fn(V) -> R,
         mut visit: impl FnMut(Row) -> Result<bool, LocatedError>,
     ) -> Result<usize, LocatedError> {
-        // Python and DuckDB write these two bare, which JSON forbids. So the parser is shown digits in their place.
-        let masked = text.replace("NaN", "111").replace("Infinity", "11111111");
-        let mut values = serde_json::Deserializer::from_str(&masked).into_iter::<&RawValue>();
+        let mut values = serde_json::Deserializer::from_str(masked).into_iter();
         while let Some(value) = values.next() {
             let value = match value {
                 Ok(value) => value,
@@ -67,9 +83,8 @@ impl JsonLayout {
                     return Err(LocatedError { at, error: LineError::Json { column, cause } });
                 }
             };
-            let list = self.is_list.then(|| serde_json::from_str(value.get()).ok()).flatten();
-            for object in list.unwrap_or(vec![value]) {
-                let row = Row { text, masked: &masked, object };
+            for object in rows_of(value) {
+                let row = Row { text, masked, object };
                 if !object.get().starts_with('{') {
                     let error = LineError::NotAnObject(excerpt(row.text_of(object)));
                     return Err(LocatedError { at: row.offset(object), error });
@@ -80,6 +95,17 @@ impl JsonLayout {
         }
         Ok(text.len())
     }
+}
+
+/// Python and DuckDB write `NaN` and `Infinity` bare, which JSON forbids. So the parser is shown digits in their place.
+fn masked(text: &str) -> Cow<'_, str> {
+    let mut masked = Cow::from(text);
+    for (word, digits) in [("NaN", "111"), ("Infinity", "11111111")] {
+        for at in memmem::find_iter(text.as_bytes(), word) {
+            masked.to_mut().replace_range(at..at + word.len(), digits);
+        }
+    }
+    masked
 }
 
 #[derive(Clone, Copy)]
@@ -105,9 +131,9 @@ impl<'t> Row<'t> {
         const MOST_DEPTH: usize = 128;
         let json = self.object.get();
         let entries: Vec<(Cow<str>, &RawValue)> = if json.starts_with('{') {
-            let key = |key: &'t str| match serde_json::from_str::<&str>(key) {
-                Ok(key) => Cow::from(key),
-                Err(_) => serde_json::from_str::<String>(key).map_or(key.into(), Cow::from),
+            let key = |key: &'t str| match key.contains('\\') {
+                false => Cow::from(&key[1..key.len() - 1]),
+                true => serde_json::from_str::<String>(key).map_or(key.into(), Cow::from),
             };
             let entries = serde_json::from_str(json).map_or(Vec::new(), |Entries(entries)| entries);
             entries.into_iter().map(|(name, value)| (key(self.text_of(name)), value)).collect()
@@ -146,10 +172,13 @@ impl<'t> Visitor<'t> for Entries<'t> {
     }
 }
 
-pub struct JsonParser {
+pub struct JsonParser<'a> {
+    source: ByteSource<'a>,
     layout: JsonLayout,
     /// The name of each cell in use, as written and as matched.
     cells: Vec<(String, Name)>,
+    /// The order of each one's dates, if one of them proves it.
+    date_orders: Vec<OnceLock<Option<DateOrder>>>,
 }
 
 /// What a key stands for.
@@ -159,10 +188,10 @@ struct KeyMatch {
     has_cells_within: bool,
 }
 
-impl JsonParser {
+impl<'a> JsonParser<'a> {
     /// Reads as far as it takes to meet each declared column. That is the first row, unless nulls are left out. Gives
     /// `None` for a file with no rows, which has no columns either.
-    pub fn open<'a>(source: ByteSource<'a>, table: &Projection) -> Result<Option<TextFile<'a>>, Cause> {
+    pub fn open(source: ByteSource<'a>, table: &Projection) -> Result<Option<TextFile<'a>>, Cause> {
         let named = |cell: &Cell| (cell.name(), Name::new(&cell.name()));
         let (layout, mut unmet) = (JsonLayout::find(&source)?, Vec::from_iter(table.cells.iter().map(named)));
         let (mut keys, mut seen, mut has_rows) = (Vec::new(), HashSet::new(), false);
@@ -181,7 +210,26 @@ impl JsonParser {
         }
         crate::find_columns(&Vec::from_iter(unmet.iter().map(|(name, _)| name)), &keys)?;
         let cells = table.used.iter().map(|&cell| named(&table.cells[cell])).collect();
-        Ok(Some(TextFile::new(source, layout.start, Self { layout, cells })))
+        let date_orders = vec![OnceLock::new(); table.used.len()];
+        Ok(Some(TextFile::new(source.clone(), layout.start, Self { source, layout, cells, date_orders })))
+    }
+
+    /// Reads the file from its top to the first date that proves the order. A fault in it is left to the reader.
+    fn date_order(&self, cell: usize) -> Option<DateOrder> {
+        *self.date_orders[cell].get_or_init(|| {
+            let (name, mut order) = (&self.cells[cell].1, None);
+            _ = self.layout.scan(&self.source, |row| {
+                row.each_value(&mut Vec::new(), &mut |path, value| {
+                    let key = Name::new(&path.join("."));
+                    if order.is_none() && name.looseness(&key).is_some() {
+                        order = serde_json::from_str::<String>(value).ok().as_deref().and_then(DateOrder::proved_by);
+                    }
+                    name.is_within(&key)
+                });
+                order.is_none()
+            });
+            order
+        })
     }
 
     fn match_key(&self, key: &str) -> KeyMatch {
@@ -191,7 +239,7 @@ impl JsonParser {
     }
 }
 
-impl RecordParser for JsonParser {
+impl RecordParser for JsonParser<'_> {
     fn parse(&self, text: Text, ends_file: bool, chunk: &mut ParsedChunk) -> Result<usize, LocatedError> {
         let mut keys = HashMap::<String, KeyMatch>::new();
         self.layout.each_row(&text.text, ends_file, |row| {
@@ -199,20 +247,17 @@ impl RecordParser for JsonParser {
             let mut found = vec![(usize::MAX, "null", false); self.cells.len()];
             row.each_value(&mut Vec::new(), &mut |path, value| {
                 let key = if let [key] = path { Cow::from(&**key) } else { path.join(".").into() };
-                if !keys.contains_key(&*key) {
-                    keys.insert(key.to_string(), self.match_key(&key));
-                }
-                let KeyMatch { cells, has_cells_within } = &keys[&*key];
-                for &(cell, looseness) in cells {
+                let KeyMatch { cells, has_cells_within } =
+                    keys.entry_ref(&*key).or_insert_with(|| self.match_key(&key));
+                for &(cell, looseness) in &*cells {
                     if looseness <= found[cell].0 {
                         found[cell] = (looseness, value, looseness == found[cell].0);
                     }
                 }
                 *has_cells_within
             });
-            for ((buffer, (name, _)), (looseness, value, is_tie)) in
-                chunk.buffers.iter_mut().zip(&self.cells).zip(found)
-            {
+            for (cell, (buffer, (looseness, value, is_tie))) in chunk.buffers.iter_mut().zip(found).enumerate() {
+                let name = &self.cells[cell].0;
                 let pushed = match text.check(value) {
                     Err(cause) => Err(LineError::from(cause)),
                     Ok(()) if is_tie => Err(LineError::Key(NameError::Twice(name.clone()))),
@@ -225,7 +270,7 @@ impl RecordParser for JsonParser {
                     Ok(()) if buffer.cell_type == CellType::Str && !value.starts_with(['"', 'n', '{', '[']) => {
                         buffer.push_text(value).map_err(LineError::from)
                     }
-                    Ok(()) => crate::json::push(buffer, value).map_err(LineError::from),
+                    Ok(()) => crate::json::push(buffer, value, &|| self.date_order(cell)).map_err(LineError::from),
                 };
                 pushed.map_err(|cause| {
                     let element = self.layout.is_list.then_some(chunk.rows);
