@@ -48,8 +48,11 @@ pub fn input_type(path: &Path, request: Request) -> Result<Input, Error> {
         table.add(columns, index == 0);
     }
     let (mut columns, mut digits) = (Vec::new(), Vec::new());
+    let paths: Vec<_> = table.columns.iter().map(|column| column.path.clone()).collect();
     for FoundColumn { path: names, cell_type, has_nulls, .. } in table.columns {
         match cell_type {
+            // A column that is null in some rows or files may have fields in others.
+            _ if paths.iter().any(|other| other.len() > names.len() && other.starts_with(&names)) => {}
             Ok(cell_type) => columns.push((names, cell_type, has_nulls)),
             Err(found) => {
                 let (path, name) = (path.display(), names.join("."));
@@ -221,10 +224,7 @@ fn json_columns(source: &ByteSource) -> Result<Vec<FoundColumn>, Cause> {
         table.add(columns, std::mem::take(&mut is_first));
         true
     })?;
-    // A key that is null in some rows may be an object in others.
-    let paths: Vec<_> = table.columns.iter().map(|column| column.path.clone()).collect();
-    let is_object = |path: &[String]| paths.iter().any(|other| other.len() > path.len() && other.starts_with(path));
-    Ok(table.columns.into_iter().filter(|column| !is_object(&column.path)).collect())
+    Ok(table.columns)
 }
 
 /// `plain` is the field in Rust's syntax, if it could be a number.

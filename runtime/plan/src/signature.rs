@@ -76,7 +76,7 @@ impl Signature {
             (Some(size), 0) => size.clone(),
             (Some(size), plus) => format!("{size} {} {}", if plus < 0 { '-' } else { '+' }, plus.unsigned_abs()),
         };
-        array_type(&input.element, input.extents.iter().map(extent).collect())
+        array_type(input.element.written(&mut input.digits.iter().copied()), input.extents.iter().map(extent).collect())
     }
 
     /// Checks one value for each input, and gives the value of each size.
@@ -241,7 +241,7 @@ impl Output {
 }
 
 /// Writes the type of an array, or of a scalar if there are no extents.
-pub fn array_type(element: &Element, extents: Vec<String>) -> String {
+pub fn array_type(element: impl fmt::Display, extents: Vec<String>) -> String {
     if extents.is_empty() { element.to_string() } else { format!("{element}[{}]", extents.join(", ")) }
 }
 

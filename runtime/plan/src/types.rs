@@ -201,24 +201,36 @@ impl Element {
     }
 }
 
-impl fmt::Display for Element {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+impl Element {
+    /// The type as it is written. `digits` gives the declared digits of each decimal in turn.
+    pub(crate) fn written(&self, digits: &mut dyn Iterator<Item = u8>) -> String {
         match self {
-            Self::Scalar(scalar) => write!(f, "{scalar}"),
-            Self::Sparse(scalar) => write!(f, "sparse {scalar}"),
-            Self::Date => write!(f, "date"),
-            Self::Timestamp => write!(f, "timestamp"),
-            Self::Decimal(scale) => write!(f, "decimal({scale})"),
-            Self::Str => write!(f, "str"),
-            Self::Optional(value) => write!(f, "{value}?"),
-            Self::Tuple(fields) if fields.len() == 1 => write!(f, "({},)", fields[0]),
-            Self::Tuple(fields) => write!(f, "({})", fields.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
+            Self::Scalar(scalar) => scalar.to_string(),
+            Self::Sparse(scalar) => format!("sparse {scalar}"),
+            Self::Date => "date".into(),
+            Self::Timestamp => "timestamp".into(),
+            Self::Decimal(scale) => match digits.next().filter(|&digits| digits != crate::decimal::DEFAULT_DIGITS) {
+                Some(digits) => format!("decimal({digits}, {scale})"),
+                None => format!("decimal({scale})"),
+            },
+            Self::Str => "str".into(),
+            Self::Optional(value) => format!("{}?", value.written(digits)),
+            Self::Tuple(fields) if fields.len() == 1 => format!("({},)", fields[0].written(digits)),
+            Self::Tuple(fields) => {
+                format!("({})", Vec::from_iter(fields.iter().map(|field| field.written(digits))).join(", "))
+            }
             Self::Record(fields) => {
-                let fields: Vec<_> =
-                    fields.iter().map(|(name, field)| format!("{}: {field}", name::quoted(name))).collect();
-                write!(f, "{{{}}}", fields.join(", "))
+                let fields =
+                    fields.iter().map(|(name, field)| format!("{}: {}", name::quoted(name), field.written(digits)));
+                format!("{{{}}}", Vec::from_iter(fields).join(", "))
             }
         }
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.written(&mut std::iter::empty()))
     }
 }
 

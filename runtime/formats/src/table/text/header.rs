@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use super::{LineError, LocatedError};
 use crate::cell::{CellType, dates};
 use crate::delimited::default_header::{self, Verdict};
-use crate::delimited::records::Records;
+use crate::delimited::records::{Quoting, Records};
 use crate::delimited::{dialect, spelling};
 use crate::encoding::Text;
 use crate::table::Projection;
@@ -54,7 +54,13 @@ impl<'a> TextHead<'a> {
         let starts = [self.start].into_iter().chain(starts);
         let starts = starts.filter(move |&at| self.text.text[at..].starts_with(|c| c != '\n' && c != '\r'));
         let lines = starts.take(MOST_TITLES).flat_map(move |start| Self { start, ..self }.cursors());
-        lines.filter_map(|mut line| line.advance().is_ok().then_some(line))
+        lines.filter_map(|line| {
+            [Quoting::Doubled, Quoting::Backslash].into_iter().find_map(|quoting| {
+                let mut line = line.clone();
+                line.quoting = quoting;
+                line.advance().is_ok().then_some(line)
+            })
+        })
     }
 
     /// The first line that names the table's columns, and the field of each of them.
