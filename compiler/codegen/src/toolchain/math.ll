@@ -136,16 +136,10 @@ define float @_Z3erff(float %x) alwaysinline {
 
 ; ---- sin, cos: libclc's take four times as long, so they are left only the large arguments.
 
-; sin(x + quarters * pi/2), from r = x - n pi/2, which takes pi/2 in three parts.
+; sin(x + quarters * pi/2), from r = x - n pi/2, which takes pi/2 in three parts. The branch comes last, so that the
+; sine and the cosine of one angle share all that is before it.
 define internal float @sine(float %x, i32 %quarters, ptr %of.large) alwaysinline {
 start:
-  %size = call float @llvm.fabs.f32(float %x)
-  %is.small = fcmp ole float %size, 32768.0
-  br i1 %is.small, label %small, label %large
-large:
-  %slowly = call float %of.large(float %x)
-  ret float %slowly
-small:
   %rounded = call float @llvm.fma.f32(float %x, float 0x3FE45F3060000000, float 12582912.0)
   %n = fsub float %rounded, 12582912.0
   %rough = call float @llvm.fma.f32(float %n, float 0xBFF921FB40000000, float %x)
@@ -169,7 +163,14 @@ small:
   %sign = and i32 %quadrant.shifted, u0x80000000
   %result.bits = xor i32 %chosen.bits, %sign
   %result = bitcast i32 %result.bits to float
+  %size = call float @llvm.fabs.f32(float %x)
+  %is.small = fcmp ole float %size, 32768.0
+  br i1 %is.small, label %small, label %large
+small:
   ret float %result
+large:
+  %slowly = call float %of.large(float %x) cold noinline
+  ret float %slowly
 }
 
 define float @_Z3sinf(float %x) { %y = call float @sine(float %x, i32 0, ptr @libclc._Z3sinf) ret float %y }

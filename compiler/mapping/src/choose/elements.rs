@@ -21,6 +21,8 @@ const BYTES_PER_THREAD: usize = 32;
 const SHORT_INNER: i64 = 16;
 /// A loop up to this long is soon done with, however few threads there are.
 const SHORT_LOOP: i64 = 64;
+/// The instructions that are worth more registers, if several items share them.
+const MUCH_ARITHMETIC: u64 = 16;
 
 /// How the second axis helps.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,8 +31,8 @@ enum Second {
     Transposed,
     /// No load of a loop varies along both it and the lanes, as in a matrix product.
     Contraction,
-    /// Its elements share some of their loads, as the rows of a stencil do.
-    Halo,
+    /// Its elements share some of their loads, as the rows of a stencil do, or much of their arithmetic.
+    Reuse,
     Plain,
 }
 
@@ -122,7 +124,10 @@ impl Elements {
         let (mut unroll, mut most_rounds) =
             if self.has_long_inner { (2, [SHORT_INNER; 2]) } else { (2, [SHORT_LOOP, i64::MAX]) };
         let mut splits = match self.second.map(|(_, second)| second) {
-            Some(Second::Transposed) => vec![[split(1, 8, vector.min(8)); 2], [split(8, 2, 1), split(2, 16, 1)]],
+            Some(Second::Transposed) => {
+                let vector = vector.min(8);
+                vec![[split(1, 8, vector), split(1, 4, vector)], [split(8, 2, 1), split(2, 16, 1)]]
+            }
             Some(Second::Contraction) => {
                 (unroll, most_rounds) = (4, [SHORT_LOOP, i64::MAX]);
                 vec![
@@ -131,7 +136,7 @@ impl Elements {
                     [split(8, 1, 1), split(2, 16, 1)],
                 ]
             }
-            Some(Second::Halo) => {
+            Some(Second::Reuse) => {
                 vec![[split(if vector > 8 { 2 } else { 4 }, 1, 1), split(1, 1, vector)], [split(16, 1, 1), Split::NONE]]
             }
             Some(Second::Plain) => {
@@ -175,13 +180,18 @@ fn second_axis(
         let shares = |array| (one.elements(array) + 1..TRIAL * one.elements(array)).contains(&trial.elements(array));
         one.arrays().any(|array| shares(array) && one.elements(array) > 1)
     };
+    // This much is needed for one item, but not again for the next.
+    let shared_cost = |trial: &Footprint| (TRIAL as u64 * one.cost).saturating_sub(trial.cost) / (TRIAL as u64 - 1);
+    let shares_arithmetic =
+        |trial: &Footprint| shared_cost(trial) > shared_cost(across).max(one.cost / 2) + MUCH_ARITHMETIC;
     let find = |suits: &dyn Fn(&Footprint) -> bool, second| {
         let suited = trials.iter().rev().filter(|(_, trial)| suits(trial));
         suited.min_by_key(|(_, trial)| trial.bytes(symbols)).map(|&(axis, _)| (axis, second))
     };
     find(&is_contraction, Second::Contraction)
         .or_else(|| find(&is_transposed, Second::Transposed))
-        .or_else(|| find(&has_halo, Second::Halo))
+        .or_else(|| find(&has_halo, Second::Reuse))
+        .or_else(|| find(&shares_arithmetic, Second::Reuse))
         .or_else(|| trials.last().map(|&(axis, _)| (axis, Second::Plain)))
 }
 

@@ -40,15 +40,15 @@ pub fn choose(kernel: &Kernel, symbols: &mut Symbols, forced: Option<&Override>)
     if is_tiny || kernel.shape.is_empty() || inners.iter().any(|inner| inner.scans()) {
         return (Vec::new(), Unrolling::Vectors);
     }
-    let (elements, lines) = (Elements::of(kernel, &inners, symbols), lines::proposal(kernel, &inners, symbols));
+    let (elements, lines) = (Elements::of(kernel, &inners, symbols), lines::mapping(kernel, &inners, symbols));
     let is_replaced = match (&elements, &lines) {
-        (_, Some(lines)) => lines.mapping.vector() > 1,
+        (_, Some(_)) => true,
         (Some(elements), None) => inners.is_empty() && !elements.is_flat,
         (None, None) => false,
     };
     let proposals = match (elements, forced) {
         (Some(elements), Some(forced)) => vec![elements.forced(forced).into()],
-        (elements, _) => elements.iter().flat_map(Elements::proposals).chain(lines).collect(),
+        (elements, _) => elements.iter().flat_map(Elements::proposals).chain(lines.map(Proposal::from)).collect(),
     };
     let mut chosen = proposals.into_iter().filter_map(|proposal| specialise(kernel, proposal, symbols)).collect_vec();
     chosen.retain(|special| symbols.sizes.as_constant(special.condition) != Some(0));

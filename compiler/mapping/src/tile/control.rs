@@ -131,7 +131,7 @@ impl<'a> Tile<'a> {
             && let (Value::Index(from), Value::Index(to)) = (first[0][place].clone(), self.get(items[0], end).clone())
             && let Some(extent) = self.distance(&from, &to)
         {
-            self.count_to(extent, self.mapping.unroll, first, |tile, counts, state| {
+            self.count(None, extent, self.mapping.unroll, first, |tile, counts, state| {
                 counts.iter().try_fold(state, |mut state, count| {
                     state.iter_mut().for_each(|values| values[place] = Value::Index(&from + count));
                     round(tile, state)
@@ -215,17 +215,19 @@ impl<'a> Tile<'a> {
         Some(spread(self, &last))
     }
 
-    /// Runs `rounds` for all of `0..extent`, in runs of `unroll` and then of one. It is given the counters of a run.
-    pub(super) fn count_to(
+    /// Runs `rounds` for all counters below `extent`, in runs of `unroll` and then of one. It is given the counters of a
+    /// run. They start at 0, unless `unroll` is 1 and some are `done`.
+    pub(super) fn count(
         &mut self,
+        done: Option<SizeId>,
         extent: SizeId,
         unroll: usize,
         mut state: State,
         mut rounds: impl FnMut(&mut Self, Vec<Polynomial>, State) -> Option<State>,
     ) -> Option<State> {
         self.assume(Operator::Less, extent, super::grid::LIMIT);
-        self.loops.push(extent);
-        let mut done = self.symbols.sizes.constant(0);
+        self.loops.extend(done.is_none().then_some(extent));
+        let mut done = done.unwrap_or(self.symbols.sizes.constant(0));
         for step in [unroll as i64, 1].into_iter().dedup() {
             let sizes = &mut self.symbols.sizes;
             let end = sizes.apply_constant(Operator::Div, extent, step);

@@ -68,7 +68,7 @@ impl<'a> Tile<'a> {
             Some(extent) => rounds(self, (0..extent).map(Polynomial::constant).collect(), first)?,
             None if inner.has_sinks() => return None,
             None => {
-                self.count_to(inner.extent, if inner.body.loops() { 1 } else { self.mapping.unroll }, first, rounds)?
+                self.count(None, inner.extent, if inner.body.loops() { 1 } else { self.mapping.unroll }, first, rounds)?
             }
         };
         for (&item, position, totals) in itertools::izip!(items, outer, last) {
@@ -78,6 +78,20 @@ impl<'a> Tile<'a> {
                 let total = self.builder.cast(total, self.source.types[result]);
                 self.set_all(item, &[result], [self.value(total)]);
             }
+        }
+        Some(())
+    }
+
+    /// Extends the items' totals of an inner space, which has no sinks, by its positions from `done` on.
+    pub(super) fn finish_folds(&mut self, items: &[usize], inner: &'a Inner, done: SizeId) -> Option<()> {
+        let outer = items.iter().map(|&item| self.items[item].position.clone()).collect_vec();
+        let monoids = inner.folds.iter().map(|fold| fold.total()).collect_vec();
+        let first = items.iter().map(|&item| self.get_all(item, &inner.results)).collect();
+        let rounds = |tile: &mut Self, positions, state| tile.rounds(items, inner, &monoids, positions, state);
+        let last = self.count(Some(done), inner.extent, 1, first, rounds)?;
+        for (&item, position, totals) in itertools::izip!(items, outer, last) {
+            self.items[item].position = position;
+            self.set_all(item, &inner.results, totals);
         }
         Some(())
     }

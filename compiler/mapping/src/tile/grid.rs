@@ -12,9 +12,9 @@ pub const LIMIT: i64 = (1 << 31) - (1 << 24);
 
 /// One item's index along an axis, and whether no earlier tile has it.
 #[derive(Clone)]
-pub struct Place {
-    pub index: Polynomial,
-    pub is_fresh: Var,
+struct Place {
+    index: Polynomial,
+    is_fresh: Var,
 }
 
 impl Tile<'_> {
@@ -60,7 +60,7 @@ impl Tile<'_> {
     }
 
     /// The places of a thread's items along one axis.
-    pub(super) fn places(&mut self, split: Split, extent: SizeId, tile: Var, thread: Var) -> Vec<Place> {
+    fn places(&mut self, split: Split, extent: SizeId, tile: Var, thread: Var) -> Vec<Place> {
         let [vector, threads, repeats] = [split.vector, split.threads, split.repeats].map(|count| count as i64);
         self.assume_little_overlap(extent, split.span() as i64);
         self.assume_multiple(extent, vector);

@@ -5,36 +5,41 @@ use gc_ir::*;
 use itertools::Itertools;
 
 use super::grid::LIMIT;
+use super::indices::Range;
 use super::{Item, Tile, Value};
 use crate::mapping::Split;
 
 impl<'a> Tile<'a> {
     pub(super) fn share(&mut self, items: &[usize], inner: &'a Inner, split: Split) -> Option<()> {
+        let span = split.items() as i64;
         self.assume(Operator::Less, inner.extent, LIMIT);
-        let extent = self.symbols.sizes.apply_constant(Operator::DivCeil, inner.extent, split.span() as i64);
+        // The positions after the last whole tile are left to every thread, which is right only for a pure fold.
+        let has_rest = split.vector == 1 && span > 1 && !inner.has_sinks();
+        if !has_rest {
+            self.assume_multiple(inner.extent, span);
+        }
+        let extent = self.symbols.sizes.apply_constant(Operator::Div, inner.extent, span);
         let outer = (std::mem::take(&mut self.stores), std::mem::take(&mut self.terms));
         self.builder.open();
         let position = self.builder.variables(&[Scalar::I64])[0];
-        let (tile, thread) = (self.builder.cast(position, Scalar::U32), self.builder.constant(Scalar::U32, 0));
-        let (places, first) = (self.places(split, inner.extent, tile, thread), self.items.len());
-        for (&item, place) in itertools::iproduct!(items, &places) {
-            let is_fresh = self.builder.binary(Binary::And, self.items[item].is_fresh, place.is_fresh);
-            self.items.push(Item { position: place.index.clone(), is_fresh, ..self.items[item].clone() });
-            self.set_all(self.items.len() - 1, &[inner.position], [Value::Index(place.index.clone())]);
+        let most = &Polynomial::size(&self.symbols.sizes, inner.extent) - &Polynomial::constant(span);
+        let (start, first) = (self.counter(position, Range { step: span, most }), self.items.len());
+        for (&item, offset) in itertools::iproduct!(items, 0..span) {
+            let index = start.with_offset(offset);
+            self.items.push(Item { position: index.clone(), ..self.items[item].clone() });
+            self.set_all(self.items.len() - 1, &[inner.position], [Value::Index(index)]);
         }
         let nested = (first..self.items.len()).collect_vec();
         self.block(&nested, &inner.body)?;
         self.send_stores();
         self.send_terms();
 
-        // An item that an earlier tile has too must still get its whole totals, since it stores them again.
-        nested.iter().zip(places.iter().cycle()).for_each(|(&item, place)| self.items[item].is_fresh = place.is_fresh);
-        let (mut values, counts) = (Vec::new(), self.builder.boolean(true));
-        for nested in nested.chunks(places.len()) {
+        let mut values = Vec::new();
+        for nested in nested.chunks(split.items()) {
             let mut results = inner.body.results.iter().copied();
             for Reduction { monoid, .. } in &inner.folds {
                 let results = results.by_ref().take(monoid.identity.len()).collect_vec();
-                let terms = nested.iter().map(|&item| self.term(item, counts, &results, monoid)).collect_vec();
+                let terms = nested.iter().map(|&item| self.vars(item, &results)).collect_vec();
                 values.extend(self.combine_all(monoid, &terms));
             }
         }
@@ -50,8 +55,9 @@ impl<'a> Tile<'a> {
             results.extend(totals);
         }
         let folds = items.iter().flat_map(|_| inner.folds.clone()).collect();
-        let inner = Inner { extent, position, body, folds, results, contiguous: inner.contiguous, segments: None };
-        self.builder.push(Statement::Inner(Box::new(inner)));
-        Some(())
+        let tiled = Inner { extent, position, body, folds, results, contiguous: inner.contiguous, segments: None };
+        self.builder.push(Statement::Inner(Box::new(tiled)));
+        let done = self.symbols.sizes.apply_constant(Operator::Mul, extent, span);
+        if has_rest { self.finish_folds(items, inner, done) } else { Some(()) }
     }
 }
