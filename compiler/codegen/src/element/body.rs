@@ -180,9 +180,10 @@ impl<'a> Frame<'a, '_> {
             _ if self.is_gpu && test.is_some() && is_small => UNROLL,
             _ => 1,
         };
-        // After a fault the values are placeholders, on which only a loop between sizes is sure to end.
-        let is_between_sizes =
-            |Counter { place, end, .. }| [init[place], end].iter().all(|var| item.from_sizes.contains(var));
+        // After a fault the values are placeholders, on which only a loop between sizes with no `break` ends in time.
+        let is_between_sizes = |Counter { place, end, may_break }| {
+            !may_break && [init[place], end].iter().all(|var| item.from_sizes.contains(var))
+        };
         let may_not_end = self.host.may_fault && rounds.is_none() && !counter.is_some_and(is_between_sizes);
         self.repeat_with_exits(&item.get_all(init), unroll, |values, exits| {
             item.set(state, &values);
