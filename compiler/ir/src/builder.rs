@@ -13,8 +13,8 @@ pub struct Builder {
     /// The open blocks, outermost first.
     scopes: Vec<Scope>,
     scopes_opened: u32,
-    /// For each variable, the depth and the number of the block that defines it.
-    homes: Vec<(usize, u32)>,
+    /// For each variable, the block that defines it.
+    homes: Vec<ScopeId>,
     /// For each variable, the operation that defines it, unless another kind of statement does.
     definitions: Vec<Option<Op>>,
     /// The operations built so far, for reuse.
@@ -28,6 +28,13 @@ pub struct Scope {
     number: u32,
     statements: Vec<Statement>,
     facts: Vec<Fact>,
+}
+
+/// Names a block, also after it has been closed.
+#[derive(Clone, Copy)]
+pub struct ScopeId {
+    depth: usize,
+    number: u32,
 }
 
 /// Something that is known inside a branch or a loop.
@@ -105,11 +112,15 @@ impl Builder {
     }
 
     pub fn depth_of(&self, var: Var) -> usize {
-        self.homes[var.index()].0
+        self.homes[var.index()].depth
     }
 
-    pub fn is_visible(&self, var: Var) -> bool {
-        let (depth, number) = self.homes[var.index()];
+    /// The open block at this depth.
+    pub fn scope(&self, depth: usize) -> ScopeId {
+        ScopeId { depth, number: self.scopes[depth].number }
+    }
+
+    pub fn is_open(&self, ScopeId { depth, number }: ScopeId) -> bool {
         self.scopes.get(depth).is_some_and(|scope| scope.number == number)
     }
 
@@ -120,7 +131,7 @@ impl Builder {
 
     fn variable(&mut self, ty: Scalar, depth: usize, definition: Option<Op>) -> Var {
         self.types.push(ty);
-        self.homes.push((depth, self.scopes[depth].number));
+        self.homes.push(self.scope(depth));
         self.definitions.push(definition);
         Var(self.types.len() as u32 - 1)
     }
@@ -226,7 +237,7 @@ impl Builder {
         let key = (ty, op.clone());
         // The address of a contiguous load depends on the index space around it, so only its own block can reuse it.
         let serves = |var| !matches!(op, Op::ContiguousLoad { .. }) || self.depth_of(var) == self.depth();
-        if let Some(&var) = self.known.get(&key).filter(|&&var| self.is_visible(var) && serves(var)) {
+        if let Some(&var) = self.known.get(&key).filter(|&&var| self.is_open(self.homes[var.index()]) && serves(var)) {
             return var;
         }
         let everywhere = matches!(op, Op::Const(_) | Op::Size(_) | Op::Current(_) | Op::Load(_, None));

@@ -23,7 +23,7 @@ mod sums;
 mod text;
 mod verify;
 
-pub use builder::{Builder, Fact, Scope};
+pub use builder::{Builder, Fact, Scope, ScopeId};
 pub use code::*;
 pub use combiner::Combiner;
 pub use gc_plan::{Fault, FaultId, FaultPart, Operator, Scalar};

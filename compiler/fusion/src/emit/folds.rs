@@ -28,7 +28,7 @@ impl<'a> Emitter<'a> {
         let folds = if site.depth == 0 && site.start.is_some() { self.siblings(id) } else { vec![id] };
         let totals = self.when(site.mask, |this| this.fold_together(&folds, axis, site));
         self.record_totals(&folds, totals, site);
-        self.computed[&(id, site.indices.clone())].clone()
+        self.computed[&(id, site.indices.clone())].1.clone()
     }
 
     /// Computes all the kernel's folds of segments, in one inner space. Nothing else may have been emitted.
@@ -45,7 +45,7 @@ impl<'a> Emitter<'a> {
         let mut totals = totals.into_iter();
         for &fold in folds {
             let values = totals.by_ref().take(self.node(fold).results.len()).collect();
-            self.computed.insert((fold, site.indices.clone()), values);
+            self.record(fold, site, values);
         }
     }
 

@@ -113,7 +113,8 @@ struct Emitter<'a> {
     site: Option<Site>,
     /// For each filter, the site of its results, which carries its mask.
     masked: HashMap<NodeId, Site>,
-    computed: HashMap<(NodeId, Vec<Var>), Vec<Var>>,
+    /// Each node's results at some indices. They may rest on the conditions of their block, so they serve only there.
+    computed: HashMap<(NodeId, Vec<Var>), (ScopeId, Vec<Var>)>,
     nodes: BTreeSet<NodeId>,
     assumptions: Assumptions,
 }
@@ -197,8 +198,7 @@ impl<'a> Emitter<'a> {
     /// A node's results at a site.
     fn compute(&mut self, id: NodeId, site: &Site) -> Vec<Var> {
         let key = (id, site.indices.clone());
-        if let Some(values) = self.computed.get(&key).filter(|all| all.iter().all(|&var| self.builder.is_visible(var)))
-        {
+        if let Some((_, values)) = self.computed.get(&key).filter(|(scope, _)| self.builder.is_open(*scope)) {
             return values.clone();
         }
         let values = crate::deeper(|| {
@@ -209,8 +209,12 @@ impl<'a> Emitter<'a> {
                 _ => unreachable!("a filter's results are known with its site, and other kinds are stored"),
             })
         });
-        self.computed.insert(key, values.clone());
+        self.record(id, site, values.clone());
         values
+    }
+
+    fn record(&mut self, id: NodeId, site: &Site, values: Vec<Var>) {
+        self.computed.insert((id, site.indices.clone()), (self.builder.scope(site.depth), values));
     }
 
     /// What a node's `element` gives. Where the site's mask is false the values mean nothing.
@@ -295,7 +299,7 @@ impl<'a> Emitter<'a> {
         let Kind::Filter { count } = self.node(filter).kind else { unreachable!("only a filter has a mask") };
         let shape = vec![self.symbols.sizes.intern(Size::Scalar(count))];
         let site = Site { shape, position, indices: vec![position], start: None, depth: 0, mask };
-        self.computed.insert((filter, site.indices.clone()), values[1..].to_vec());
+        self.record(filter, &site, values[1..].to_vec());
         self.masked.insert(filter, site.clone());
         site
     }

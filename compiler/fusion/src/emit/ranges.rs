@@ -209,8 +209,7 @@ impl<'a> Ranges<'a> {
 
     fn derive(&mut self, var: Var, depth: u32) -> Option<Range> {
         if let Some(&extent) = self.axes.get(&var) {
-            let range = self.below(extent);
-            return Some(Range { holds: self.is_small(extent), ..range });
+            return Some(self.below(extent));
         }
         let counts = |fact| match fact {
             Fact::Counts { counter, from, to } if counter == var => Some((from, to)),
@@ -251,7 +250,7 @@ impl<'a> Ranges<'a> {
                 Some(Range { least, most, ..a })
             }
             Some(&Op::Binary(Binary::Sub, a, b)) if let Some(divisor) = self.divisor_of_remainder(a, b) => {
-                Some(Range { holds: self.is_small(divisor), ..self.below(divisor) })
+                Some(self.below(divisor))
             }
             Some(&Op::Binary(binary, a, b)) => {
                 let (a, b) = (self.of(a, depth), self.of(b, depth));
@@ -364,7 +363,8 @@ impl<'a> Ranges<'a> {
     }
 
     fn below(&mut self, extent: SizeId) -> Range {
-        Range { most: Some(self.symbols.sizes.apply_constant(Operator::Sub, extent, 1)), ..self.constants(0, 0) }
+        let most = Some(self.symbols.sizes.apply_constant(Operator::Sub, extent, 1));
+        Range { most, holds: self.is_small(extent), ..self.constants(0, 0) }
     }
 
     fn constants(&mut self, least: i64, most: i64) -> Range {
