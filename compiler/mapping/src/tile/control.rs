@@ -85,7 +85,9 @@ impl<'a> Tile<'a> {
         let ((mut then, first), (mut otherwise, second)) = (self.closed(then)?, self.closed(otherwise)?);
         let pairs = |(a, b): (Vec<Var>, Vec<Var>)| a.into_iter().zip(b).collect_vec();
         let pairs = first.into_iter().zip(second).map(pairs).collect_vec();
-        let distinct: IndexSet<_> = pairs.iter().flatten().copied().filter(|(a, b)| a != b).collect();
+        // A check lives as long as its results, also those that happen to equal their placeholders.
+        let is_check = then.may_fail() || otherwise.may_fail();
+        let distinct: IndexSet<_> = pairs.iter().flatten().copied().filter(|(a, b)| a != b || is_check).collect();
         (then.results, otherwise.results) = distinct.iter().copied().unzip();
         let results = self.builder.branch(condition, then, otherwise);
         let merged = |pair: &(Var, Var)| self.value(distinct.get_index_of(pair).map_or(pair.0, |place| results[place]));

@@ -177,9 +177,7 @@ impl<'a> Tile<'a> {
                 all.into_iter().unique().for_each(|values| drop(self.builder.fail(*fault, values, &[])));
             }
             Statement::Inner(inner) => match self.mapping.shared {
-                Some(split) if self.builder.depth() == 0 && !Inner::is_short(inner.extent, &self.symbols.sizes) => {
-                    self.share(items, inner, split)?
-                }
+                Some(split) if self.can_share(inner) => self.share(items, inner, split)?,
                 _ => self.inner(items, inner)?,
             },
             Statement::Sink { mask, values, sink } => {

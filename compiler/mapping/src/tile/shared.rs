@@ -10,6 +10,10 @@ use super::{Item, Tile, Value};
 use crate::mapping::Split;
 
 impl<'a> Tile<'a> {
+    pub(super) fn can_share(&self, inner: &Inner) -> bool {
+        self.builder.depth() == 0 && !Inner::is_short(inner.extent, &self.symbols.sizes) && !inner.scans()
+    }
+
     pub(super) fn share(&mut self, items: &[usize], inner: &'a Inner, split: Split) -> Option<()> {
         let span = split.items() as i64;
         self.assume(Operator::Less, inner.extent, LIMIT);
