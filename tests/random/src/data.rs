@@ -7,7 +7,7 @@ use gc_plan::{Column, Dictionary, Element, Extent, Input, Scalar, Signature, Val
 use half::f16;
 use itertools::Itertools;
 
-use crate::generator::SIZES;
+use crate::generator::{FIRST_DENSE_SEED, SIZES};
 
 /// The largest size of the first run, the second and so on. The last ones pass several of the largest tiles.
 const SCALES: [usize; 6] = [9, 300, 4200, 17_000, 70_000, 300_000];
@@ -31,6 +31,9 @@ impl Data {
     /// Later runs have larger sizes, up to `most`.
     pub fn new(seed: u64, run: usize, most: usize) -> Self {
         let mut random = stream((seed, run));
+        if seed >= FIRST_DENSE_SEED {
+            return Self { sizes: dense_sizes(&mut random, run, most), seed: random.u64(..) };
+        }
         let most = SCALES[run].min(most);
         let (n, m, long) = (size(&mut random, most), size(&mut random, most), size(&mut random, most));
         let long = long >> random.usize(..8).saturating_sub(2).min(run * 2);
@@ -75,6 +78,17 @@ fn size(random: &mut Rng, most: usize) -> usize {
     let unit = 1 << most.ilog2().saturating_sub(random.u32(..4));
     let near = (unit * random.usize(1..=most / unit) + random.usize(..3)) - 1;
     if most < 10 || random.u8(..4) == 0 { random.usize(..=most) } else { near }
+}
+
+/// The runs take turns at what a kernel's versions are for: tiny sizes, whole vectors, and sizes next to those.
+fn dense_sizes(random: &mut Rng, run: usize, most: usize) -> [usize; 5] {
+    let mut size = |most: usize| match run {
+        0 => random.usize(..=9),
+        _ if run % 2 == 1 => 16 * random.usize(1..=most / 16),
+        _ => 16 * random.usize(1..=most / 16) + [0, 1, 3, 4, 7, 12][random.usize(..6)] - 4,
+    };
+    let (n, [m, h, w]) = (size(4096).min(most), [32, 128, 96].map(|limit| size(limit).min(most.isqrt())));
+    [n, m, h, w, random.usize(usize::from(run > 0)..=5)]
 }
 
 fn columns(random: &mut Rng, cell: &Element, len: usize) -> Vec<Column> {

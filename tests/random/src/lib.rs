@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use data::Data;
-pub use generator::{SIZES, Sample};
+pub use generator::{FIRST_DENSE_SEED, SIZES, Sample};
 pub use judge::{Reference, repeat};
 
 impl Sample {

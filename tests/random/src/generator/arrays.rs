@@ -95,7 +95,7 @@ impl Generator {
         }
     }
 
-    fn elementwise(&mut self, kind: &str, over: &[Array], like: Array) -> Array {
+    pub(super) fn elementwise(&mut self, kind: &str, over: &[Array], like: Array) -> Array {
         let element = if self.one_in(3) { like.element.clone() } else { self.element() };
         let indices = if like.is_ordered && self.one_in(3) { like.rank() } else { 0 };
         let is_number = matches!(element, Element::Scalar(_)) && element != BOOL;

@@ -155,13 +155,25 @@ impl Generator {
     /// Folds each row, and uses the result on that row, as a softmax does.
     pub(super) fn use_row_totals(&mut self) -> Array {
         let over = self.operand(|array| array.rank() == 2);
-        let combiner = self.combiner(&over, false);
-        let (terms, init) = (self.terms(&over, &combiner), self.init(&combiner, true));
-        let like = Array { shape: over.shape[..1].into(), ..terms.clone() };
-        let totals = self.add(like, format!(r#"Fold(over: "{}", f: "{}"{init}, axis: 1)"#, terms.name, combiner.f));
-        let element = self.element();
-        self.locals = vec![("j1".into(), I64), ("x".into(), over.element.clone()), ("y".into(), combiner.element)];
-        let f = format!("|x; j0, j1| {{ let y = {}[j0]; {} }}", totals.name, self.fill("$T", &element, 2));
+        self.use_totals(&over, 1)
+    }
+
+    /// Folds each line along an axis.
+    pub(super) fn totals(&mut self, over: &Array, axis: usize) -> Array {
+        let combiner = self.combiner(over, false);
+        let (terms, init) = (self.terms(over, &combiner), self.init(&combiner, true));
+        let mut like = terms.clone();
+        like.shape.remove(axis);
+        self.add(like, format!(r#"Fold(over: "{}", f: "{}"{init}, axis: {axis})"#, terms.name, combiner.f))
+    }
+
+    pub(super) fn use_totals(&mut self, over: &Array, axis: usize) -> Array {
+        let (totals, element) = (self.totals(over, axis), self.element());
+        let mut indices = (0..over.rank()).map(|axis| format!("j{axis}")).collect::<Vec<_>>();
+        let (all, along) = (indices.join(", "), indices.remove(axis));
+        self.locals = vec![(along, I64), ("x".into(), over.element.clone()), ("y".into(), totals.element.clone())];
+        let total = format!("{}[{}]", totals.name, indices.join(", "));
+        let f = format!("|x; {all}| {{ let y = {total}; {} }}", self.fill("$T", &element, 2));
         self.locals.clear();
         self.arrays.push(totals);
         self.add(over.of(&element), format!(r#"Map(over: "{}", f: "{f}")"#, over.name))

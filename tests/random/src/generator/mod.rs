@@ -6,6 +6,7 @@
 mod arrays;
 mod combine;
 mod control;
+mod dense;
 mod scalar;
 mod tables;
 mod text;
@@ -22,9 +23,14 @@ use self::text::{Entries, File};
 /// The sizes that extents are made of. `h * w` is about as large as `n` and `m`, and `k` is at most 5.
 pub const SIZES: [&str; 5] = ["n", "m", "h", "w", "k"];
 
-/// Each shape, with its [`Array::growth`].
+/// The seeds from this one on give [dense] graphs.
+pub const FIRST_DENSE_SEED: u64 = 1_000_000;
+
+/// Extents, and their [`Array::growth`].
+type Shape = (&'static [&'static str], usize);
+
 #[rustfmt::skip]
-const SHAPES: [(&[&str], usize); 16] = [
+const SHAPES: [Shape; 16] = [
     (&["n"], 1), (&["n"], 1), (&["n"], 1), (&["n"], 1), (&["m"], 1), (&["n + 1"], 1), (&["w"], 1), (&["7"], 1),
     (&["h", "w"], 1), (&["h", "w"], 1), (&["w", "h"], 1), (&["n", "3"], 3), (&["2", "m"], 2), (&["n", "k"], 5),
     (&["h", "k", "w"], 5), (&["2", "h", "1", "w"], 2),
@@ -81,22 +87,31 @@ impl Sample {
         let mut random = Rng::with_seed(seed);
         // Graphs that each keep to a few kinds of node, or to one type, meet more of the ways in which those combine.
         let (has_tables, rarity) = (random.u8(..3) == 0, random.usize(1..=4));
-        let kinds = STEPS.iter().filter(|_| random.usize(..rarity) == 0).chain(&STEPS[..1]);
+        let is_dense = seed >= FIRST_DENSE_SEED;
+        let (all, shapes) = if is_dense { (&dense::STEPS[..], &dense::SHAPES[..]) } else { (&STEPS[..], &SHAPES[..]) };
+        let kinds = all.iter().filter(|_| random.usize(..rarity) == 0).chain(&all[..1]);
         let kinds = kinds.flat_map(|&(step, weight)| [step].repeat(weight)).collect();
         let (most_depth, steps) = (random.usize(..=3), 1 + random.usize(..=3) + random.usize(..=2).pow(2));
         let mut generator = Generator {
             random,
             seed,
-            has_tables,
+            has_tables: has_tables && !is_dense,
             kinds,
+            shapes,
             most_depth,
             muted: muted.into(),
             most_size: usize::MAX,
             ..Generator::default()
         };
+        if is_dense {
+            // Register tiles take long to build, so these graphs are small.
+            (generator.favourite, generator.most_depth) = (Some(generator.number()), most_depth.min(1));
+            let results = generator.steps(steps.div_ceil(2));
+            return generator.finish(results, Generator::stray);
+        }
         generator.favourite = generator.random.bool().then(|| generator.element());
         let results = generator.steps(steps);
-        generator.finish(results)
+        generator.finish(results, Generator::failing)
     }
 }
 
@@ -147,6 +162,8 @@ struct Generator {
     has_tables: bool,
     /// Each as often as it is to be taken.
     kinds: Vec<Step>,
+    /// Those of new arrays.
+    shapes: &'static [Shape],
     /// The type of most arrays.
     favourite: Option<Element>,
     /// Of scalar code.
@@ -225,7 +242,7 @@ impl Generator {
 
     /// A new input, or else a `Generate`.
     fn source(&mut self, like: Array) -> Array {
-        let is_plain = |extent: &String| SHAPES.iter().any(|(shape, _)| shape.contains(&&**extent));
+        let is_plain = |extent: &String| self.shapes.iter().any(|(shape, _)| shape.contains(&&**extent));
         let array = if self.file.is_called || !like.shape.iter().all(is_plain) || self.one_in(5) {
             let node = self.filled(&like.shape, &like.element, 1);
             self.add(like, node)
@@ -241,7 +258,7 @@ impl Generator {
     /// The type of a new array.
     fn blank(&mut self, fits: impl Fn(&Array) -> bool) -> Array {
         loop {
-            let (shape, growth) = self.pick(&SHAPES);
+            let (shape, growth) = self.pick(self.shapes);
             let shape = shape.iter().map(|&extent| extent.into()).collect();
             let array = Array { shape, growth, ..Array::scalar(&self.element()) };
             if fits(&array) {
@@ -295,7 +312,8 @@ impl Generator {
         }
     }
 
-    fn finish(mut self, results: Vec<Array>) -> Sample {
+    /// `failing` adds a node that fails on some inputs.
+    fn finish(mut self, results: Vec<Array>, failing: Step) -> Sample {
         let mut outputs = Vec::new();
         for array in &results {
             let is_read = self.file.nodes.iter().any(|(_, node)| text::names(node).contains(&&*array.name));
@@ -305,7 +323,7 @@ impl Generator {
                 outputs.push(array.clone());
             }
         }
-        let exposed = self.site(|this, is_muted| (this.one_in(12) && !is_muted).then(|| this.failing()));
+        let exposed = self.site(|this, is_muted| (this.one_in(12) && !is_muted).then(|| failing(this)));
         outputs.extend(exposed.clone());
         if outputs.is_empty() {
             outputs.push(results[0].clone());

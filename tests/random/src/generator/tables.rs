@@ -50,6 +50,11 @@ impl Generator {
             value = Element::Scalar(self.pick(&[Scalar::F32, Scalar::F64, Scalar::U64, Scalar::I16]));
             f = self.closure(&[&over.element], 0, "($Y & 7) as @T", &value);
         }
+        // A sum that overflows is a run-time error, which leaves no values to compare.
+        let is_wide = matches!(value.required(), Element::Scalar(Scalar::I64 | Scalar::U64));
+        if kind == "Sum" && is_wide && is_exact && !self.one_in(4) {
+            f += " >> 24";
+        }
         let result = match (kind, value.required()) {
             ("Count", _) => return (kind.into(), I64),
             ("CountValues" | "CountDistinct", _) => return (format!(r#"{kind}("{f}")"#), I64),
