@@ -198,6 +198,7 @@ impl Lowering<'_> {
             Err(weaker) => {
                 self.graph.nodes.truncate(node.index());
                 self.graph.symbols.arrays.truncate(arrays);
+                self.graph.reshapes.retain(|reshape, _| reshape.index() < arrays);
                 self.graph.symbols.sizes.truncate(sizes);
                 self.graph.symbols.faults.truncate(faults);
                 self.graph.symbols.prepared.truncate(prepared);
