@@ -2,12 +2,14 @@
 # Builds the checks that need a real GPU into a new folder. Its `run.sh` runs them, with no Rust or LLVM.
 set -euo pipefail
 
-if (($# < 1 || $# > 2)) || [[ -e $1 ]]; then
-  echo "usage: tests/gpu/pack.sh NEW_DIR [SEEDS]    # the seeds of random graphs, by default 0..2000" >&2
+if (($# < 1)) || [[ -e $1 ]]; then
+  echo "usage: tests/gpu/pack.sh NEW_DIR [SEEDS...]    # the seeds of random graphs, by default 0..2000 1000000..1001000" >&2
   exit 2
 fi
 mkdir -p "$1"
 folder=$(realpath "$1")
+shift
+(($#)) || set -- 0..2000 1000000..1001000
 cd "$(dirname "$0")/../.."
 cargo build -p gc -p gc-run -p gc-random
 programs=${CARGO_TARGET_DIR:-target}/debug
@@ -23,4 +25,6 @@ cp tests/conformance/{skeletons/*,sparse/{uneven_rows,every_type},tables/{group_
 "$programs/gc-random" matrix "$folder/matrix"
 printf '%s\n' "$folder"/{cases,matrix}/*.ron | sed 's/\.ron$//' |
   xargs -d '\n' -P "$(nproc)" -I{} "$programs/gc" build {}.ron --target ptx -o {}
-"$programs/gc-random" pack "${2:-0..2000}" "$folder/random"
+for seeds; do
+  "$programs/gc-random" pack "$seeds" "$folder/random"
+done

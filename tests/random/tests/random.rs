@@ -4,6 +4,7 @@ use std::fs;
 use std::process::{Command, Output};
 
 use gc::{Fusion, Graph, Options};
+use gc_random::FIRST_DENSE_SEED;
 use gc_run::{DeviceChoice, Session};
 
 fn gc_random(arguments: &[&str]) -> Command {
@@ -29,6 +30,11 @@ fn the_first_graphs_agree() {
 #[test]
 fn the_next_graphs_agree() {
     agree("80..160");
+}
+
+#[test]
+fn the_first_dense_graphs_agree() {
+    agree(&format!("{FIRST_DENSE_SEED}..{}", FIRST_DENSE_SEED + 60));
 }
 
 /// Every graph fails if no linker can be found.

@@ -33,10 +33,13 @@ pub const STEPS: [(Step, usize); 15] = [
     (Generator::repeat, 1),
 ];
 
+/// The axes that a contraction folds.
+const FOLDED: [&[&str]; 9] = [&["k"], &["k"], &["m"], &["m"], &["3"], &["20"], &["3", "3"], &["m", "2"], &["m", "k"]];
+
 /// The extent of an index `J`, and a function of it that stays within an axis of the extent `E`. `K` is any index.
 #[rustfmt::skip]
-const WALKS: [(&str, &str); 20] = [
-    ("E", "J"), ("E", "J"), ("E", "J"), ("E", "J"), ("E", "J"), ("E", "J"), ("E", "E - 1 - J"), ("E", "J / 3 * 3"),
+const WALKS: [(&str, &str); 16] = [
+    ("E", "J"), ("E", "E - 1 - J"), ("E", "J / 3 * 3"), ("E", "J & -4"),
     ("E", "(J + 1) % E"), ("E", "(J + K) % E"), ("E", "min(J + 2, E - 1)"), ("E", "max(J - 1, 0)"), ("E", "J >> 1"),
     ("E / 2", "2 * J"), ("E / 2", "2 * J + 1"), ("E / 2", "J + E / 2"), ("max(E - 2, 0)", "J + 2"),
     ("max(E - 2, 0)", "J + K % 3"), ("E * 2", "J / 2"), ("E * 2", "J % E"),
@@ -87,19 +90,29 @@ impl Generator {
         if self.random.bool() {
             self.random.shuffle(&mut like.shape);
         }
-        let operands = [self.operand_within(&like), source.clone(), source];
-        self.reading(like, &operands)
+        let (broadcast, element) = (self.operand_over(&like.shape[like.rank() / 2..]), self.usual_number());
+        let depth = self.random.usize(..=2);
+        let code = self.term(&element, &[broadcast, source.clone(), source], &indices(&like.shape), depth);
+        self.generate_over(like.of(&element), &code)
     }
 
     /// Folds a `Generate` along one or two further axes, as a matrix product, a convolution or a nearest neighbour does.
     fn contract(&mut self) -> Array {
         let mut like = self.blank(|array| array.growth == 1);
-        let folded = self.pick(&[&["k"][..], &["k"], &["m"], &["3"], &["20"], &["3", "3"], &["m", "2"], &["k", "k"]]);
+        let folded = self.pick(&FOLDED).iter().map(|&extent| extent.to_owned()).collect_vec();
+        let (left, right) = like.shape.split_at(like.rank() / 2);
+        let right_folded = if self.one_in(4) { &folded[1..] } else { &folded };
+        let operands =
+            [[left, &folded].concat(), [right, right_folded].concat()].map(|shape| self.operand_over(&shape));
+
         let first = if self.one_in(4) { self.random.usize(..like.rank()) } else { like.rank() };
-        like.shape.splice(first..first, folded.iter().map(|&extent| extent.into()));
-        like.growth = 2 * MODEST;
-        let operands = [self.operand_within(&like), self.operand_within(&like)];
-        let mut terms = self.reading(like, &operands);
+        like.shape.splice(first..first, folded.clone());
+        let (element, operator) = (self.usual_number(), self.pick(&[" * ", " * ", " - "]));
+        let factors = operands.map(|operand| {
+            let depth = usize::from(self.one_in(4));
+            self.term(&element, &[operand], &indices(&like.shape), depth)
+        });
+        let mut terms = self.generate_over(Array { growth: 2 * MODEST, ..like.of(&element) }, &factors.join(operator));
         for axis in (first..first + folded.len()).rev() {
             if self.one_in(5) {
                 let (names, pair) = (indices(&terms.shape), Element::Tuple(vec![terms.element.clone(), I64]));
@@ -144,19 +157,15 @@ impl Generator {
         self.generate_over(source.clone(), &format!("{}[{}]", source.name, at.join(", ")))
     }
 
-    /// An array that has one or two of a space's axes, in any order.
-    fn operand_within(&mut self, space: &Array) -> Array {
-        let mut shape = space.shape.clone();
-        self.random.shuffle(&mut shape);
-        shape.truncate(self.pick(&[1, 2, 2, 2]));
-        self.partner(&Array { shape, growth: space.growth.min(MODEST), ..space.clone() })
+    /// An array that has these axes, in any order.
+    fn operand_over(&mut self, shape: &[String]) -> Array {
+        let mut like = Array { shape: shape.into(), growth: MODEST, ..Array::scalar(&I64) };
+        self.random.shuffle(&mut like.shape);
+        self.partner(&like)
     }
 
-    fn reading(&mut self, like: Array, operands: &[Array]) -> Array {
-        let element = self.favourite.clone().filter(|_| !self.one_in(4)).unwrap_or_else(|| self.number());
-        let depth = self.random.usize(..=2);
-        let code = self.term(&element, operands, &indices(&like.shape), depth);
-        self.generate_over(like.of(&element), &code)
+    fn usual_number(&mut self) -> Element {
+        self.favourite.clone().filter(|_| !self.one_in(4)).unwrap_or_else(|| self.number())
     }
 
     fn generate_over(&mut self, like: Array, code: &str) -> Array {
@@ -203,8 +212,11 @@ impl Generator {
 
     /// An index into an axis, which is in range if the conditions that it adds to `guards` hold.
     fn index(&mut self, extent: &str, indices: &Indices, guards: &mut Vec<String>) -> String {
+        if let Some((name, _)) = indices.iter().find(|own| own.1 == extent).filter(|_| self.random.bool()) {
+            return name.clone();
+        }
         let walks = itertools::iproduct!(indices, WALKS).filter(|(own, walk)| own.1 == with_extent(walk.0, extent));
-        if let Some(((name, _), (_, walk))) = self.random.choice(walks.collect_vec()).filter(|_| !self.one_in(4)) {
+        if let Some(((name, _), (_, walk))) = self.random.choice(walks.collect_vec()).filter(|_| !self.one_in(3)) {
             return self.on_indices(walk, &(name.clone(), extent.into()), indices);
         }
         let (template, (name, _)) = (self.pick(&INDICES), self.pick(indices));
