@@ -39,7 +39,7 @@ pub const RUNS: [Sizes; 6] = [
     Sizes { len: 70_001, rows: 1_100, columns: 131, sent: 70_001, bins: 3_000 },
     Sizes { len: 300, rows: 3, columns: 30_000, sent: 50_000, bins: 40_000 },
     Sizes { len: 33_000, rows: 20, columns: 8_192, sent: 4_500_000, bins: 100_000 },
-    Sizes { len: 2_049, rows: 260, columns: 1_024, sent: 300, bins: 100 },
+    Sizes { len: 2_049, rows: 272, columns: 1_024, sent: 300, bins: 100 },
 ];
 
 /// One graph of the matrix.
@@ -51,7 +51,7 @@ pub struct Cell {
 pub fn cells() -> Vec<Cell> {
     TYPES
         .into_iter()
-        .flat_map(|ty| combiners(ty).into_iter().map(move |f| combining(ty, f)).chain([moving(ty)]))
+        .flat_map(|ty| combiners(ty).into_iter().map(move |f| combining(ty, f)).chain([moving(ty), tiled(ty)]))
         .collect()
 }
 
@@ -163,7 +163,6 @@ fn moving(ty: Scalar) -> Cell {
         ("map", format!(r#"Map(over: ["xs", "ys"], f: "|x, y| {arithmetic}")"#)),
         ("kept", format!(r#"Filter(over: "xs", keep: "|x| {}")"#, is_rare(ty, "x"))),
         ("stencil", r#"Stencil(over: "grid", boundary: Clamp, f: "|a| max(a[0, -1], min(a[1, 0], a[0, 1]))")"#.into()),
-        ("transposed", r#"Transpose(over: "grid")"#.into()),
         ("radix", r#"Sort(over: "xs")"#.into()),
         ("merge", r#"Sort(over: "table", by: [Desc(".a"), Asc("|r| (r.b, r.a as f64)")])"#.into()),
         ("_sorted", r#"Sort(over: "ys", by: [Desc("|y| y")])"#.into()),
@@ -178,6 +177,25 @@ fn moving(ty: Scalar) -> Cell {
         ("joined", r#"Sort(over: "_joined")"#.into()),
     ];
     Cell::new(format!("{ty}_moves"), &inputs, &nodes)
+}
+
+/// The kernels that get register tiles. Each has a shape of its own, so that no two are fused.
+fn tiled(ty: Scalar) -> Cell {
+    let (add, mul) = if ty == Scalar::Bool { ("^", "&") } else { ("+", "*") };
+    let inputs = [format!(r#""grid": "{ty}[rows, columns]", "image": "{ty}[rows_image, columns_image]""#)];
+    let edges =
+        format!("|a| if {} {{ a[-1, 0] {add} a[0, 1] }} else {{ max(a[1, 0], a[0, -1]) }}", is_rare(ty, "a[0, 0]"));
+    let terms = format!("|i, j, k| grid[i, k] {mul} image[k, j]");
+    let nodes = [
+        ("transposed", r#"Transpose(over: "grid")"#.into()),
+        ("edges", format!(r#"Stencil(over: "image", boundary: Clamp, f: "{edges}")"#)),
+        (
+            "_terms",
+            format!(r#"Generate(shape: "[rows, columns_image, min(min(rows_image, columns), 5)]", f: "{terms}")"#),
+        ),
+        ("product", format!(r#"Fold(over: "_terms", f: "{add}", axis: 2)"#)),
+    ];
+    Cell::new(format!("{ty}_tiles"), &inputs, &nodes)
 }
 
 impl Cell {

@@ -4,9 +4,10 @@ use gc::{Fusion, Graph, Options};
 use gc_random::matrix::{Cell, Sizes, cells};
 use gc_run::Session;
 
-const RUNS: [Sizes; 2] = [
+const RUNS: [Sizes; 3] = [
     Sizes { len: 8_193, rows: 1_100, columns: 20, sent: 2_000, bins: 7 },
     Sizes { len: 300, rows: 2, columns: 9_000, sent: 9_000, bins: 20_000 },
+    Sizes { len: 1, rows: 128, columns: 64, sent: 1, bins: 1 },
 ];
 
 fn graph(cell: &Cell) -> Graph {
@@ -16,7 +17,7 @@ fn graph(cell: &Cell) -> Graph {
 
 /// Between them, these have both narrow widths and signs, and each kind of combiner.
 fn narrow_cells() -> Vec<Cell> {
-    let names = ["i16_select", "i16_moves", "u8_affine", "i8_moves", "f16_add"];
+    let names = ["i16_select", "i16_moves", "u8_affine", "u8_tiles", "i8_moves", "f16_add"];
     let chosen: Vec<_> = cells().into_iter().filter(|cell| names.contains(&cell.name.as_str())).collect();
     assert_eq!(chosen.len(), names.len());
     chosen
