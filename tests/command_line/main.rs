@@ -10,6 +10,7 @@ mod floats;
 mod inspect;
 mod interruptions;
 mod limits;
+mod mappings;
 mod names;
 mod run;
 mod sandbox;

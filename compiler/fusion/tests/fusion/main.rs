@@ -1,6 +1,8 @@
 //! Tests of fusion's decisions, on small graphs that are checked and lowered from RON.
 
+mod bounds;
 mod kernels;
+mod reshapes;
 mod steps;
 
 use std::path::Path;

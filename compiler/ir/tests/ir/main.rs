@@ -1,6 +1,7 @@
 //! Tests of the IR's analyses and rewrites, on functions and graphs that are made with its own builder.
 
 mod combiners;
+mod polynomials;
 mod scalar_code;
 mod sizes;
 mod sums;

@@ -1,0 +1,38 @@
+//! The register tiles that kernels get, as `gc explain` prints them.
+
+use crate::sandbox::Sandbox;
+
+/// The `tile` lines of a graph whose output is the node `out`.
+fn tiles(nodes: &str) -> Vec<String> {
+    let inputs = r#""a": "f32[h, w]", "b": "f32[w, m]""#;
+    let sandbox = Sandbox::new(&format!(r#"Graph(inputs: {{ {inputs} }}, nodes: {{ {nodes} }}, outputs: ["out"])"#));
+    let text = sandbox.run("gc explain graph.ron").succeeds().stdout.clone();
+    text.lines().filter_map(|line| Some(line.trim().strip_prefix("tile")?.trim().into())).collect()
+}
+
+#[test]
+fn a_transpose_gets_one_tile_however_it_is_written() {
+    let transposed = tiles(r#""out": Transpose(over: "a")"#);
+    assert!(transposed[0].contains("w by") && transposed[0].contains("h by"), "{transposed:?}");
+    assert_ne!(transposed, tiles(r#""out": Generate(shape: "[w, h]", f: "|i, j| b[i, j / 2]")"#));
+    for read in ["a[j, i]", "a[h - 1 - j, i]", "a[j, w - 1 - i]"] {
+        assert_eq!(tiles(&format!(r#""out": Generate(shape: "[w, h]", f: "|i, j| {read}")"#)), transposed, "{read}");
+    }
+}
+
+#[test]
+fn a_product_gets_one_tile_whether_it_is_a_fold_or_a_loop() {
+    let folded = tiles(
+        r#""terms": Generate(shape: "[h, m, w]", f: "|i, j, k| a[i, k] * b[k, j]"),
+        "out": Fold(over: "terms", f: "+", axis: 2)"#,
+    );
+    let looped = tiles(
+        r#""out": Generate(shape: "[h, m]", f: "|i, j| { let mut s = 0.0; for k in 0..w { s += a[i, k] * b[k, j]; } s }")"#,
+    );
+    assert_eq!(folded[0], looped[0]);
+}
+
+#[test]
+fn a_plain_map_needs_no_tile() {
+    assert_eq!(tiles(r#""out": Map(over: "a", f: "|x| x * x")"#), [""; 0]);
+}
