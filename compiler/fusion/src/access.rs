@@ -14,7 +14,7 @@ const MOST_SWEEPS: usize = 3;
 pub enum Access {
     /// The reader's own position.
     Current,
-    /// The reader's own indices but that of this axis, which is the last or a short one.
+    /// The reader's own indices but that of this axis.
     Line(usize),
     /// Other positions, and no more of them than the array has.
     Once,
@@ -35,14 +35,6 @@ pub fn reads(node: &Node, symbols: &Symbols) -> Vec<(ArrayId, Access, Vec<Var>)>
         Reads::new(node, function, symbols).collect(&function.body, number > 0, &mut reads);
     }
     reads
-}
-
-/// The axes along which a node may be computed in the kernel that folds its lines. A long one but the last would leave
-/// each thread a walk across memory.
-pub fn line_axes(node: &Node, symbols: &Symbols) -> impl Iterator<Item = usize> {
-    (0..node.shape.len())
-        .rev()
-        .filter(|&axis| axis + 1 == node.shape.len() || Inner::is_short(node.shape[axis], &symbols.sizes))
 }
 
 fn without<T: Clone>(items: &[T], place: usize) -> Vec<T> {
@@ -97,7 +89,7 @@ impl<'a> Reads<'a> {
             Access::Repeated
         } else if rank == 0 && own.is_empty() {
             Access::Current
-        } else if let Some(axis) = line_axes(self.node, self.symbols).find(is_left_out) {
+        } else if let Some(axis) = (0..shape.len()).rev().find(is_left_out) {
             Access::Line(axis)
         } else if shape.iter().sorted().eq(array.shape.iter().sorted()) || self.is_injective(indices) {
             Access::Once

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use gc_ir::*;
 
 use crate::Fusion;
-use crate::access::{Access, line_axes};
+use crate::access::Access;
 use crate::dataflow::{Dataflow, size_producers};
 use crate::facts::{CHEAP, Facts};
 use crate::groups::Group;
@@ -54,6 +54,15 @@ impl Reason {
     }
 }
 
+/// The lines whose folds may share a kernel with the maps that use them, as in a softmax.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lines {
+    All,
+    /// Those along the last axis, or along a short one.
+    Rows,
+    None,
+}
+
 pub struct Placement<'a> {
     pub dataflow: &'a Dataflow<'a>,
     pub fusion: Fusion,
@@ -73,28 +82,33 @@ pub struct Placement<'a> {
 }
 
 impl<'a> Placement<'a> {
-    /// With `rows`, a fold of each row may share a kernel with the maps that use it, as in a softmax.
-    pub fn new(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool) -> Self {
-        let first = Self::settle(dataflow, fusion, rows, Moves::default());
+    pub fn new(dataflow: &'a Dataflow<'a>, fusion: Fusion, lines: Lines) -> Self {
+        let first = Self::settle(dataflow, fusion, lines, Moves::default());
         let moves = first.moves_to_share();
         if moves.min_levels.is_empty() || fusion == Fusion::Off {
             return first;
         }
-        let moved = Self::settle(dataflow, fusion, rows, moves);
+        let moved = Self::settle(dataflow, fusion, lines, moves);
         if moved.groups.len() < first.groups.len() && moved.stored.len() <= first.stored.len() { moved } else { first }
     }
 
     /// Runs the rounds to a fixed point. A node may have been stored for the cost of a producer that was later stored
     /// too. In that case the rounds run once more, starting with only the nodes that are still costly.
-    fn settle(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool, moves: Moves) -> Self {
-        let first = Self::settle_from(dataflow, fusion, rows, moves, Vec::new());
+    fn settle(dataflow: &'a Dataflow<'a>, fusion: Fusion, lines: Lines, moves: Moves) -> Self {
+        let first = Self::settle_from(dataflow, fusion, lines, moves, Vec::new());
         let for_cost = first.stored.iter().filter(|(_, reason)| **reason == Reason::Costly).map(|(&node, _)| node);
         let (costly, cheap): (Vec<_>, Vec<_>) =
             for_cost.partition(|&node| first.facts(node, first.levels[&node]).cost > CHEAP);
-        if cheap.is_empty() { first } else { Self::settle_from(dataflow, fusion, rows, first.moves, costly) }
+        if cheap.is_empty() { first } else { Self::settle_from(dataflow, fusion, lines, first.moves, costly) }
     }
 
-    fn settle_from(dataflow: &'a Dataflow<'a>, fusion: Fusion, rows: bool, moves: Moves, costly: Vec<NodeId>) -> Self {
+    fn settle_from(
+        dataflow: &'a Dataflow<'a>,
+        fusion: Fusion,
+        lines: Lines,
+        moves: Moves,
+        costly: Vec<NodeId>,
+    ) -> Self {
         let mut placement = Self {
             dataflow,
             fusion,
@@ -109,8 +123,8 @@ impl<'a> Placement<'a> {
             known: RefCell::default(),
         };
         placement.store_what_must_be();
-        if rows {
-            placement.find_line_readers();
+        if lines != Lines::None {
+            placement.find_line_readers(lines);
         }
         loop {
             placement.assign_levels();
@@ -224,7 +238,7 @@ impl<'a> Placement<'a> {
         }
     }
 
-    fn find_line_readers(&mut self) {
+    fn find_line_readers(&mut self, lines: Lines) {
         let dataflow = self.dataflow;
         for &node in &dataflow.order {
             let inherits =
@@ -237,7 +251,13 @@ impl<'a> Placement<'a> {
         }
         for &id in dataflow.order.iter().rev() {
             let node = dataflow.node(id);
-            for pass in line_axes(node, &dataflow.graph.symbols).map(Pass::forward) {
+            let symbols = &dataflow.graph.symbols;
+            let may_join = |&axis: &usize| {
+                let extent = node.shape[axis];
+                let is_on_host = lines == Lines::All && size_producers(symbols, [extent]).is_empty();
+                axis + 1 == node.shape.len() || Inner::is_short(extent, &symbols.sizes) || is_on_host
+            };
+            for pass in (0..node.shape.len()).filter(may_join).map(Pass::forward) {
                 let fits = match &node.kind {
                     Kind::Generate => dataflow.readers(id).all(|(reader, access)| {
                         let in_line = access == Access::Current && dataflow.node(reader).shape == node.shape;

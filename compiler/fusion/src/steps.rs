@@ -9,46 +9,67 @@ use crate::Fusion;
 use crate::dataflow::{Dataflow, size_producers};
 use crate::emit;
 use crate::groups::Group;
-use crate::placement::Placement;
+use crate::pass::Pass;
+use crate::placement::{Lines, Placement};
 
 /// A kernel that is fused by rows gives each row to one block. That leaves most of a device idle if there are fewer
 /// than `FEW_ROWS` rows, each longer than `LONG_ROW`.
 const FEW_ROWS: i64 = 256;
 const LONG_ROW: i64 = 1 << 15;
+/// A line along any other axis takes many cache lines, and one longer than this is gone before it is read again.
+const LONG_COLUMN: i64 = 1 << 10;
 
 pub fn schedule(dataflow: &Dataflow, fusion: Fusion) -> Schedule {
     let symbols = dataflow.graph.symbols.clone();
     let mut schedule = Schedule { symbols, kernels: Vec::new(), steps: Vec::new(), stored: Vec::new() };
-    let by_rows = Placement::new(dataflow, fusion, true);
-    schedule.steps = Scheduler::new(&by_rows, &mut schedule).run();
-    if let Some(condition) = has_few_long_rows(&by_rows, &mut schedule.symbols) {
-        let then = Scheduler::new(&Placement::new(dataflow, fusion, false), &mut schedule).run();
-        schedule.steps = vec![Step::If { condition, then, otherwise: std::mem::take(&mut schedule.steps) }];
-    }
+    schedule.steps = steps_fusing(Lines::All, dataflow, fusion, &mut schedule);
     name_kernels(&mut schedule);
     schedule
 }
 
-/// The run-time condition under which fusing by rows is the slower plan, or `None` if it never is.
-fn has_few_long_rows(placement: &Placement, symbols: &mut Symbols) -> Option<SizeId> {
-    let mut condition = symbols.sizes.constant(0);
-    for &node in &placement.dataflow.order {
-        let shape = &placement.dataflow.node(node).shape;
-        let facts = placement.facts(node, placement.levels[&node]);
-        if facts.pass.is_some_and(|pass| pass.axis + 1 == shape.len())
-            && !facts.scans_lines
-            && size_producers(symbols, shape.clone()).is_empty()
-        {
-            let (&length, outer) = shape.split_last()?;
-            let sizes = &mut symbols.sizes;
-            let (rows, long) = (sizes.product(outer), sizes.constant(LONG_ROW));
-            let few = sizes.apply_constant(Operator::Less, rows, FEW_ROWS);
-            let long = sizes.apply(Operator::Less, long, length);
-            let both = sizes.apply(Operator::And, few, long);
-            condition = sizes.apply(Operator::Or, condition, both);
+/// The steps that fuse these `lines`, or fewer of them at the sizes for which that is faster.
+fn steps_fusing(lines: Lines, dataflow: &Dataflow, fusion: Fusion, schedule: &mut Schedule) -> Vec<Step> {
+    let placement = Placement::new(dataflow, fusion, lines);
+    let [rows, columns] = are_too_long(&placement, &mut schedule.symbols);
+    let sizes = &mut schedule.symbols.sizes;
+    let (condition, fewer) = match lines {
+        Lines::All if sizes.as_constant(columns) != Some(0) => (sizes.apply(Operator::Or, rows, columns), Lines::Rows),
+        Lines::All | Lines::Rows => (rows, Lines::None),
+        Lines::None => (sizes.constant(0), Lines::None),
+    };
+    match sizes.as_constant(condition) {
+        Some(0) => Scheduler::new(&placement, schedule).run(),
+        Some(_) => steps_fusing(fewer, dataflow, fusion, schedule),
+        None => {
+            let otherwise = Scheduler::new(&placement, schedule).run();
+            vec![Step::If { condition, then: steps_fusing(fewer, dataflow, fusion, schedule), otherwise }]
         }
     }
-    (symbols.sizes.as_constant(condition) != Some(0)).then_some(condition)
+}
+
+/// The run-time conditions under which it is slower to fuse the placement's rows, and its other lines.
+fn are_too_long(placement: &Placement, symbols: &mut Symbols) -> [SizeId; 2] {
+    let [mut rows, mut columns] = [symbols.sizes.constant(0); 2];
+    for &node in &placement.dataflow.order {
+        let (shape, facts) = (&placement.dataflow.node(node).shape, placement.facts(node, placement.levels[&node]));
+        let Some(Pass { axis, .. }) = facts.pass.filter(|_| !facts.scans_lines) else { continue };
+        let is_row = axis + 1 == shape.len();
+        if !size_producers(symbols, if is_row { shape.clone() } else { vec![shape[axis]] }).is_empty() {
+            continue;
+        }
+        let sizes = &mut symbols.sizes;
+        let long = sizes.constant(if is_row { LONG_ROW } else { LONG_COLUMN });
+        let is_long = sizes.apply(Operator::Less, long, shape[axis]);
+        if is_row {
+            let count = sizes.product(&shape[..axis]);
+            let are_few = sizes.apply_constant(Operator::Less, count, FEW_ROWS);
+            let both = sizes.apply(Operator::And, are_few, is_long);
+            rows = sizes.apply(Operator::Or, rows, both);
+        } else {
+            columns = sizes.apply(Operator::Or, columns, is_long);
+        }
+    }
+    [rows, columns]
 }
 
 /// The most arrays that are zeroed by memsets in place of one kernel, since each memset costs as much as a launch.

@@ -51,8 +51,8 @@ pub enum Statement {
     Inner(Box<Inner>),
     /// A scan across the positions of the index space. Only in the top block of a kernel or an `Inner`.
     Prefix(Box<Prefix>),
-    /// Writes `values` out of the kernel, for the elements whose `mask` is true. It is never under an `If`, because all
-    /// threads must reach it together. One in a `Loop` makes its kernel [sequential](Statement::is_sequential).
+    /// Writes `values` out of the kernel, for the elements whose `mask` is true. All threads must reach it together, so
+    /// it is under an `If` or in a `Loop` only in a [sequential](Statement::is_sequential) kernel.
     Sink {
         mask: Var,
         values: Vec<Var>,
@@ -307,11 +307,14 @@ impl Statement {
         if let Self::Inner(inner) = self { inner.segments } else { None }
     }
 
-    /// Whether this is a loop that stores a value in each round, as a sequential scan does. Its sink is always a
-    /// [`Sink::Store`], whose start changes from round to round.
+    /// Whether this is or holds a loop that stores in each round, as a sequential scan does.
     pub fn is_sequential(&self) -> bool {
         let is_sink = |statement: &Self| matches!(statement, Self::Sink { .. });
-        matches!(self, Self::Loop { body, .. } if body.statements.iter().any(is_sink))
+        match self {
+            Self::Loop { body, .. } => body.statements.iter().any(is_sink),
+            Self::If { then, .. } => then.statements.iter().any(Self::is_sequential),
+            _ => false,
+        }
     }
 
     pub fn blocks(&self) -> Vec<&Block> {

@@ -90,8 +90,8 @@ pub enum Kind {
     /// A sequential loop for each index, which stores its state after every round: a scan whose function is not
     /// associative. `element` gives the number of rounds, then the first state.
     Recurrence {
-        /// Takes the indices and the state. It gives a row-major position in the results, then the next state, whose
-        /// first leaves are stored there. All rounds together visit each position once.
+        /// Takes the indices, the number of the round and the state. It gives a row-major position in the results, then
+        /// the next state, which is stored there. All rounds together visit each position once.
         step: Function,
     },
     /// `element` gives a mask, a row-major position in the results, then the leaves. The position is in range wherever

@@ -55,7 +55,7 @@ impl Footprint {
     }
 
     pub fn along(kernel: &Kernel, mapping: &Mapping, axis: usize, symbols: &mut Symbols) -> Option<Self> {
-        Self::of(kernel, &mapping.with(axis, Split { vector: TRIAL, ..Split::NONE }), symbols)
+        Self::of(kernel, &mapping.with(axis, Split::vector(TRIAL)), symbols)
     }
 
     pub fn arrays(&self) -> impl Iterator<Item = ArrayId> {

@@ -15,8 +15,8 @@ pub struct Mapping {
     /// The split of the long inner spaces, if they stay inner spaces that several threads can share. With `None` each
     /// becomes a loop in one thread.
     pub shared: Option<Split>,
-    /// The rounds of an innermost loop that are written out together.
-    pub unroll: usize,
+    /// The rounds of an innermost loop that are written out together. Its `threads` is 1.
+    pub loops: Split,
     /// Whether float sums along an axis stay in `f32` throughout, as those of BLAS do.
     pub has_narrow_sums: bool,
 }
@@ -42,6 +42,14 @@ impl Split {
     /// One element for each thread.
     pub const NONE: Self = Self { vector: 1, threads: 1, repeats: 1 };
 
+    pub const fn repeats(repeats: usize) -> Self {
+        Self { repeats, ..Self::NONE }
+    }
+
+    pub const fn vector(vector: usize) -> Self {
+        Self { vector, ..Self::NONE }
+    }
+
     /// The elements of one thread.
     pub fn items(self) -> usize {
         self.vector * self.repeats
@@ -57,12 +65,16 @@ impl Mapping {
     /// The mapping that gives each element a thread.
     pub fn plain(rank: usize) -> Self {
         let axes = (0..rank).map(|axis| Axis { merged: axis..axis + 1, split: Split::NONE }).collect();
-        Self { axes, shared: None, unroll: 1, has_narrow_sums: false }
+        Self { axes, shared: None, loops: Split::NONE, has_narrow_sums: false }
     }
 
     /// The longest vector. The kernel may rely on sizes being multiples of it.
     pub fn vector(&self) -> usize {
-        self.axes.iter().map(|axis| axis.split).chain(self.shared).map(|split| split.vector).max().unwrap_or(1)
+        self.axes
+            .iter()
+            .map(|axis| axis.split)
+            .chain(self.shared)
+            .fold(self.loops.vector, |most, split| most.max(split.vector))
     }
 
     pub fn with(&self, axis: usize, split: Split) -> Self {
@@ -77,8 +89,8 @@ impl Mapping {
             format!("{} by {split}", shape[merged.clone()].iter().map(|&extent| symbols.size_text(extent)).join(" * "))
         };
         let shared = self.shared.map(|split| format!("lines by {split}"));
-        let unroll = (self.unroll > 1).then(|| format!("loops by {}", self.unroll));
-        self.axes.iter().filter(|axis| axis.split != Split::NONE).map(axis).chain(shared).chain(unroll).join(", ")
+        let loops = (self.loops != Split::NONE).then(|| format!("loops by {}", self.loops));
+        self.axes.iter().filter(|axis| axis.split != Split::NONE).map(axis).chain(shared).chain(loops).join(", ")
     }
 }
 
@@ -88,13 +100,13 @@ impl Display for Split {
     }
 }
 
-/// Replaces the choice of a mapping, so that a benchmark can sweep them. It is written as the splits of the second axis
-/// and of the lanes' axis, and then the unrolling, such as `4x1x1,1x1x4,1`.
+/// Replaces the choice of a mapping, so that a benchmark can sweep them. It is written as the splits of the second axis,
+/// of the lanes' axis and of the loops, such as `4x1x1,1x1x4,2x1x1`.
 #[derive(Clone, Debug)]
 pub struct Override {
     pub(crate) second: Split,
     pub(crate) lanes: Split,
-    pub(crate) unroll: usize,
+    pub(crate) loops: Split,
 }
 
 impl FromStr for Override {
@@ -105,8 +117,10 @@ impl FromStr for Override {
         let numbers: Option<Vec<_>> = text.split([',', 'x']).map(|part| part.parse().ok().filter(is_sound)).collect();
         let split = |part: &[usize]| Split { repeats: part[0], threads: part[1], vector: part[2] };
         match numbers {
-            Some(all) if all.len() == 7 => Ok(Self { second: split(&all), lanes: split(&all[3..]), unroll: all[6] }),
-            _ => Err("write seven powers of two up to 256, such as 4x1x1,1x1x4,1"),
+            Some(all) if all.len() == 9 => {
+                Ok(Self { second: split(&all), lanes: split(&all[3..]), loops: split(&all[6..]) })
+            }
+            _ => Err("write nine powers of two up to 256, such as 4x1x1,1x1x4,2x1x1"),
         }
     }
 }

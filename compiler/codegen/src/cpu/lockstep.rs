@@ -36,7 +36,7 @@ pub fn is_in_lockstep(frame: &Frame, kernel: &Kernel, statement: &Statement) -> 
         Statement::Loop { body, .. } => body.is_total() && has_vector_forms(kernel, body),
         Statement::Inner(inner) => {
             !Inner::is_short(inner.extent, &frame.host.symbols.sizes)
-                && (inner.scans() || !inner.has_sinks())
+                && (inner.scans() || !inner.has_sinks() || !inner.contiguous)
                 && reads_across(kernel, inner)
         }
         _ => false,

@@ -308,6 +308,18 @@ impl<'a> Frame<'a, '_> {
         self.or_zeros(inside, || vec![self.source(array).load(position)])[0]
     }
 
+    /// Carries out a `Sink::Store` or a `Sink::Vector`.
+    pub fn store(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
+        match *sink {
+            Sink::Store(ref arrays) => self.store_element(arrays, position, mask, values),
+            Sink::Vector { array, len: 1 } => self.when(mask, || self.output(array).at(values[0]).store(values[1])),
+            Sink::Vector { array, .. } => {
+                self.when(mask, || self.output(array).at(values[0]).store_vector(&values[1..]))
+            }
+            _ => unreachable!("other sinks need a skeleton"),
+        }
+    }
+
     /// Stores one element of a `Sink::Store`.
     pub fn store_element(&self, arrays: &[ArrayId], position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
         self.when(mask, || {

@@ -35,7 +35,6 @@ struct Stores<'a, 'f>(&'f Frame<'a, 'f>);
 
 impl<'a> Sinks<'a> for Stores<'a, '_> {
     fn accept(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
-        let Sink::Store(arrays) = sink else { unreachable!("a sequential kernel only stores") };
-        self.0.store_element(arrays, position, mask, values);
+        self.0.store(sink, position, mask, values);
     }
 }

@@ -37,12 +37,12 @@ impl Lines {
         Self { array, shape: vec![count], cut: Cut::Segments(offsets) }
     }
 
-    /// Where the current line starts and ends, along its axis.
-    fn range(&self, coder: &mut Coder) -> [Var; 2] {
+    /// Where a line starts and ends, along its axis.
+    fn range(&self, coder: &mut Coder, line: &[Var]) -> [Var; 2] {
         match &self.cut {
             Cut::Axis(axis) => [coder.ir.int(0), coder.size(self.array.shape[*axis])],
             Cut::Segments(offsets) => [0, 1].map(|step| {
-                let index = coder.offset(coder.indices()[0], step);
+                let index = coder.offset(line[0], step);
                 let offset = coder.read(offsets, &[index])[0];
                 coder.as_i64(offset)
             }),
@@ -59,7 +59,8 @@ impl Lines {
 
     /// Folds the current line from the left. With no `init` it must not be empty.
     fn fold(&self, coder: &mut Coder, f: &Closure, init: Option<Vec<Var>>) -> Vec<Var> {
-        let (line, [from, to]) = (coder.indices(), self.range(coder));
+        let line = coder.indices();
+        let [from, to] = self.range(coder, &line);
         let (init, from) = match init {
             Some(init) => (init, from),
             None => (coder.read(&self.array, &self.indices(&line, from)), coder.offset(from, 1)),
@@ -112,7 +113,7 @@ impl Lowering<'_> {
                 lines.fold(coder, f, Some(init))
             }
             Start::NonEmpty(fault) => {
-                let [from, to] = lines.range(coder);
+                let [from, to] = lines.range(coder, &coder.indices());
                 let has_elements = coder.ir.compare(Compare::Less, from, to);
                 let fail = |coder: &mut Coder, types: &[Scalar]| coder.fail(*fault, &[], types);
                 coder.or_else(has_elements, |coder| lines.fold(coder, f, None), fail)
@@ -130,7 +131,7 @@ impl Lowering<'_> {
         reverse: bool,
     ) -> Value {
         let (mut lines, types) = (self.lines(over, Some(along)), over.element.leaves());
-        let (shape, direction) = (self.shape_of(&lines.array), if reverse { -1 } else { 1 });
+        let shape = self.shape_of(&lines.array);
         if let Cut::Axis(axis) = lines.cut {
             // An array may have any number of empty lines, so those are left out.
             let has_elements = self.sizes().apply_constant(Operator::Min, shape[axis], 1);
@@ -140,34 +141,44 @@ impl Lowering<'_> {
                 .for_each(|extent| *extent = self.sizes().apply(Operator::Mul, *extent, has_elements));
         }
 
-        // The state is the running result, the index along the line, and whether that is the line's first.
         let element = self.element(&lines.shape, |coder| {
-            let [from, to] = lines.range(coder);
+            let [from, to] = lines.range(coder, &coder.indices());
             let running = match init {
                 Some(init) => coder.evaluate(&init.value),
                 None => coder.ir.zeros(&types),
             };
-            let first = if reverse { coder.offset(to, -1) } else { from };
-            [vec![coder.subtract(to, from)], running, vec![first, coder.ir.boolean(true)]].concat()
+            [vec![coder.subtract(to, from)], running].concat()
         });
-        let parameters = [&vec![Scalar::I64; lines.shape.len()][..], &element.result_types()[1..]].concat();
+        let parameters = [vec![Scalar::I64; lines.shape.len()], element.result_types()].concat();
         let step = self.function(&parameters, |coder| {
             let parameters = coder.ir.parameters();
             let (line, state) = parameters.split_at(lines.shape.len());
-            let &[ref running @ .., index, is_first] = state else { unreachable!("this is the state") };
-            let here = lines.indices(line, index);
-            let combined = |coder: &mut Coder| {
-                let index = coder.offset(index, if exclusive { -direction } else { 0 });
-                let (running, element) = (running.to_vec(), coder.read(&lines.array, &lines.indices(line, index)));
-                coder.call(f, if reverse { vec![element, running] } else { vec![running, element] }, &[])
+            let (round, running, [from, to]) = (state[0], &state[1..], lines.range(coder, line));
+            let last = coder.offset(to, -1);
+            let index = if reverse { coder.subtract(last, round) } else { coder.add(from, round) };
+            let (here, is_first) = (lines.indices(line, index), coder.compare_with(Compare::Equal, round, 0));
+            let combined = |coder: &mut Coder, element: Vec<Var>| {
+                coder.call(
+                    f,
+                    if reverse { vec![element, running.to_vec()] } else { vec![running.to_vec(), element] },
+                    &[],
+                )
             };
-            let next = match init {
-                Some(_) if exclusive => coder.choose(is_first, |_| running.to_vec(), combined),
-                Some(_) => combined(coder),
-                None => coder.choose(is_first, |coder| coder.read(&lines.array, &here), combined),
+            let next = if exclusive {
+                let with_previous = |coder: &mut Coder| {
+                    let previous = coder.offset(index, if reverse { 1 } else { -1 });
+                    let element = coder.read(&lines.array, &lines.indices(line, previous));
+                    combined(coder, element)
+                };
+                coder.choose(is_first, |_| running.to_vec(), with_previous)
+            } else {
+                let element = coder.read(&lines.array, &here);
+                match init {
+                    Some(_) => combined(coder, element),
+                    None => coder.choose(is_first, |_| element.clone(), |coder| combined(coder, element.clone())),
+                }
             };
-            let cursor = vec![coder.offset(index, direction), coder.ir.boolean(false)];
-            [vec![coder.position(&here, &shape)], next, cursor].concat()
+            [vec![coder.position(&here, &shape)], next].concat()
         });
         let node = self.append(&lines.shape, element, Kind::Recurrence { step });
         self.add_results(node, self.names(&over.element), &types, &shape)

@@ -7,7 +7,8 @@
 use gc_ir::{Inner, Kernel, Statement, Symbols};
 use itertools::Itertools;
 
-use super::{Proposal, gathers};
+use super::walks::Walk;
+use super::{Proposal, gathers, merged};
 use crate::footprint::{Footprint, Motion, TRIAL};
 use crate::mapping::{Mapping, Override, Split};
 use crate::tile::VECTOR_BYTES;
@@ -48,6 +49,7 @@ pub struct Elements {
     /// The bytes that each further item along the lanes' axis loads.
     loaded: usize,
     has_long_inner: bool,
+    walk: Option<Walk>,
     /// Whether all that the kernel streams lies at its own position, so that it has vectors without a mapping too.
     pub is_flat: bool,
 }
@@ -71,10 +73,11 @@ impl Elements {
             .iter()
             .filter_map(|&axis| Some((axis, Footprint::along(kernel, &base, axis, symbols)?)))
             .collect_vec();
+        let walk = Walk::of(kernel, &base, &one, &across, symbols).filter(|_| inners.is_empty());
 
         let motion = |trial: &Footprint, array| trial.motion(array, &one, symbols);
         let gains = one.arrays().any(|array| gathers(kernel, array) && motion(&across, array) == Motion::Near);
-        if kernel.shape.len() == 1 && !gains && !has_inner {
+        if kernel.shape.len() == 1 && !gains && !has_inner && walk.is_none() {
             return None;
         }
         let all_trials = || trials.iter().map(|(_, trial)| trial).chain([&across]);
@@ -103,7 +106,11 @@ impl Elements {
             widest,
             loaded: streams.iter().map(further).sum::<usize>() / (TRIAL - 1),
             has_long_inner,
-            is_flat: !has_inner && !streams.is_empty() && !streams.iter().any(|&array| gathers(kernel, array)),
+            walk,
+            is_flat: !has_inner
+                && walk.is_none()
+                && !streams.is_empty()
+                && !streams.iter().any(|&array| gathers(kernel, array)),
         })
     }
 
@@ -112,8 +119,8 @@ impl Elements {
         self.second.map_or(mapping.clone(), |(axis, _)| mapping.with(axis, second))
     }
 
-    pub fn forced(&self, &Override { second, lanes, unroll }: &Override) -> Mapping {
-        Mapping { unroll, ..self.mapping(second, lanes) }
+    pub fn forced(&self, &Override { second, lanes, loops }: &Override) -> Mapping {
+        Mapping { loops, ..self.mapping(second, lanes) }
     }
 
     pub fn proposals(&self) -> Vec<Proposal> {
@@ -150,10 +157,17 @@ impl Elements {
             splits.remove(0);
         }
         let proposal = |[second, lanes]: [Split; 2]| Proposal {
-            mapping: Mapping { unroll, ..self.mapping(second, lanes) },
+            mapping: Mapping { loops: Split::repeats(unroll), ..self.mapping(second, lanes) },
             most_rounds,
         };
-        splits.into_iter().map(proposal).collect()
+        let tiles = splits.into_iter().map(proposal);
+        match self.walk.filter(|_| self.second.is_none_or(|(_, second)| second != Second::Contraction)) {
+            Some(walk) => {
+                let walks = walk.splits().into_iter().map(|loops| Mapping { loops, ..self.base.clone() }.into());
+                tiles.filter(|_| !walk.follows_own_row).chain(walks).collect()
+            }
+            None => tiles.collect(),
+        }
     }
 }
 
@@ -195,32 +209,17 @@ fn second_axis(
         .or_else(|| trials.last().map(|&(axis, _)| (axis, Second::Plain)))
 }
 
-/// The mapping in which a thread takes the whole of each axis that is short. A last axis of several whole vectors is
+/// The mapping in which a thread takes the whole of each axis that is short, the shortest first. A last axis of several whole vectors is
 /// better left to the lanes.
 fn short_axes_split(kernel: &Kernel, symbols: &Symbols) -> Mapping {
     let (mut mapping, mut items) = (Mapping::plain(kernel.shape.len()), 1);
-    for (axis, &extent) in kernel.shape.iter().enumerate().rev() {
-        let extent = symbols.sizes.as_constant(extent).map_or(usize::MAX, |extent| extent as usize);
+    let extents =
+        kernel.shape.iter().map(|&extent| symbols.sizes.as_constant(extent).map_or(usize::MAX, |n| n as usize));
+    for (axis, extent) in extents.enumerate().rev().sorted_by_key(|&(_, extent)| extent) {
         let is_for_lanes = axis + 1 == kernel.shape.len() && extent > TRIAL && extent.is_multiple_of(TRIAL);
         if (2..=MOST_SHORT / items).contains(&extent) && !is_for_lanes {
             (mapping.axes[axis].split.repeats, items) = (extent, items * extent);
         }
     }
     mapping
-}
-
-/// Merges the adjacent long axes that the kernel uses only as one.
-fn merged(kernel: &Kernel, mut mapping: Mapping, symbols: &mut Symbols) -> Option<Mapping> {
-    let mut divisions = Footprint::of(kernel, &mapping, symbols)?.divisions;
-    for axis in (1..mapping.axes.len()).rev() {
-        if mapping.axes[axis - 1..=axis].iter().all(|axis| axis.split == Split::NONE) {
-            let mut trial = mapping.clone();
-            trial.axes[axis - 1].merged.end = trial.axes.remove(axis).merged.end;
-            let fewer = Footprint::of(kernel, &trial, symbols)?.divisions;
-            if fewer < divisions {
-                (mapping, divisions) = (trial, fewer);
-            }
-        }
-    }
-    Some(mapping)
 }

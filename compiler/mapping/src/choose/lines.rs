@@ -1,10 +1,10 @@
 //! The mappings in which threads still share the long inner spaces. The skeleton for lines does well by itself with plain
-//! rows and columns, so only rows that gather, and kernels that pair all elements with all positions, get one.
+//! rows and with one pass down columns, so those get none.
 
-use gc_ir::{Inner, Kernel, Op, Statement, Symbols};
+use gc_ir::{ArrayId, Inner, Kernel, Op, Statement, Symbols};
 use itertools::Itertools;
 
-use super::gathers;
+use super::{gathers, merged};
 use crate::footprint::{Footprint, Motion, TRIAL};
 use crate::mapping::{Mapping, Split};
 use crate::tile::VECTOR_BYTES;
@@ -14,7 +14,15 @@ const MOST_KEPT: usize = 96;
 /// The instructions for one element in a round of an inner space. More would only take registers.
 const LONGEST_ROUND: u64 = 768;
 
-pub fn mapping(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Option<Mapping> {
+struct Lines<'a> {
+    kernel: &'a Kernel,
+    inners: &'a [&'a Inner],
+    /// The footprint of one position of one element, and that of a trial along the inner spaces.
+    one: Footprint,
+    along: Footprint,
+}
+
+pub fn mappings(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Option<Vec<Mapping>> {
     let is_long = |statement: &Statement| match statement {
         Statement::Inner(inner) => !Inner::is_short(inner.extent, &symbols.sizes),
         _ => matches!(statement, Statement::Loop { .. }),
@@ -24,37 +32,69 @@ pub fn mapping(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Opt
     if inners.is_empty() || is_rows && (is_nested || inners.iter().all(|inner| inner.body.gathers().is_empty())) {
         return None;
     }
-    let shared = |split| Mapping { shared: Some(split), ..Mapping::plain(kernel.shape.len()) };
-    let (repeated, vector) = (|repeats| Split { repeats, ..Split::NONE }, |vector| Split { vector, ..Split::NONE });
-    let (plain, trial) = (shared(Split::NONE), shared(vector(TRIAL)));
-    let (one, along) = (Footprint::of(kernel, &plain, symbols)?, Footprint::of(kernel, &trial, symbols)?);
-
+    let [one, along] =
+        [Split::NONE, Split::vector(TRIAL)].map(|split| Footprint::of(kernel, &shared(kernel, split), symbols));
+    let lines = Lines { kernel, inners, one: one?, along: along? };
     if is_rows {
-        // Rows that also gather, as the gain of a group norm is gathered, share those loads within each vector.
-        let near = one.arrays().filter(|&array| along.motion(array, &one, symbols) == Motion::Near).collect_vec();
-        let widest = (near.iter().copied().chain(kernel.writes()))
+        return Some(vec![lines.rows(symbols)?]);
+    }
+    let across = Footprint::along(kernel, &shared(kernel, Split::NONE), kernel.shape.len() - 1, symbols)?;
+    let varies_with_both =
+        |array| lines.further(&lines.along, array) + lines.further(&across, array) > lines.one.elements(array);
+    if is_nested || !lines.one.arrays().any(varies_with_both) {
+        Some(vec![lines.pairs(is_nested)?])
+    } else {
+        lines.columns(&across, symbols)
+    }
+}
+
+fn shared(kernel: &Kernel, split: Split) -> Mapping {
+    Mapping { shared: Some(split), ..Mapping::plain(kernel.shape.len()) }
+}
+
+impl Lines<'_> {
+    /// The loads of an array that each further item of a trial adds.
+    fn further(&self, trial: &Footprint, array: ArrayId) -> usize {
+        trial.elements(array).saturating_sub(self.one.elements(array)) / (TRIAL - 1)
+    }
+
+    /// The arrays whose loads are adjacent in a trial, and the items that fill a vector of the widest of them.
+    fn vectors(&self, trial: &Footprint, symbols: &Symbols) -> Option<(Vec<ArrayId>, Split)> {
+        let near =
+            self.one.arrays().filter(|&array| trial.motion(array, &self.one, symbols) == Motion::Near).collect_vec();
+        let widest = (near.iter().copied().chain(self.kernel.writes()))
             .filter(|&array| symbols.arrays[array].shape.len() > 1)
             .map(|array| symbols.arrays[array].ty.bytes())
             .max()?;
-        let divides = inners.iter().any(|inner| inner.body.ops().iter().any(|op| matches!(op, Op::Quotient(..))));
-        let gains = divides || near.iter().any(|&array| gathers(kernel, array));
-        return gains.then(|| shared(vector(VECTOR_BYTES / widest)));
+        Some((near, Split::vector(VECTOR_BYTES / widest)))
     }
 
-    // What is left pairs each element with every position, as forces between bodies do. A thread keeps the operands of
-    // a few elements, and loads those of a position once for them all.
-    let further = |trial: &Footprint, array| trial.elements(array).saturating_sub(one.elements(array)) / (TRIAL - 1);
-    let kept: usize = one.arrays().map(|array| one.elements(array).saturating_sub(further(&along, array))).sum();
-    let last = kernel.shape.len() - 1;
-    let elements = repeated(1 << MOST_KEPT.checked_div(kept)?.clamp(1, 4).ilog2());
-    if one.has_loops {
-        return Some(Mapping { unroll: 4, ..shared(repeated(16)) });
+    /// Rows that also gather, as the gain of a group norm is gathered, share those loads within each vector.
+    fn rows(&self, symbols: &Symbols) -> Option<Mapping> {
+        let (near, vector) = self.vectors(&self.along, symbols)?;
+        let divides = self.inners.iter().any(|inner| inner.body.ops().iter().any(|op| matches!(op, Op::Quotient(..))));
+        (divides || near.iter().any(|&array| gathers(self.kernel, array))).then(|| shared(self.kernel, vector))
     }
-    if is_nested {
-        return Some(shared(repeated(2)).with(last, elements));
+
+    /// For several passes down columns, as in a softmax over channels. A thread takes adjacent columns if they align.
+    fn columns(&self, across: &Footprint, symbols: &mut Symbols) -> Option<Vec<Mapping>> {
+        let (near, vector) = self.vectors(across, symbols).filter(|_| self.inners.len() > 1)?;
+        let scalars = merged(self.kernel, shared(self.kernel, Split::NONE), symbols)?;
+        let vectors = scalars.with(scalars.axes.len() - 1, Split::vector(vector.vector.min(TRIAL)));
+        Some(if near.is_empty() { vec![scalars] } else { vec![vectors, scalars] })
     }
-    let across = Footprint::along(kernel, &plain, last, symbols)?;
-    let varies_with_both = |array| further(&along, array) + further(&across, array) > one.elements(array);
-    let positions = repeated(1 << (LONGEST_ROUND / one.cost.max(1)).clamp(1, 16).ilog2());
-    (!one.arrays().any(varies_with_both)).then(|| shared(positions).with(last, elements))
+
+    /// For a kernel that pairs each element with every position, as forces between bodies do. A thread keeps the
+    /// operands of a few elements, and loads those of a position once for them all.
+    fn pairs(&self, is_nested: bool) -> Option<Mapping> {
+        let (kernel, one) = (self.kernel, &self.one);
+        let kept: usize =
+            one.arrays().map(|array| one.elements(array).saturating_sub(self.further(&self.along, array))).sum();
+        let elements = Split::repeats(1 << MOST_KEPT.checked_div(kept)?.clamp(1, 4).ilog2());
+        if one.has_loops {
+            return Some(Mapping { loops: Split::repeats(4), ..shared(kernel, Split::repeats(16)) });
+        }
+        let positions = if is_nested { 2 } else { 1 << (LONGEST_ROUND / one.cost.max(1)).clamp(1, 16).ilog2() };
+        Some(shared(kernel, Split::repeats(positions)).with(kernel.shape.len() - 1, elements))
+    }
 }

@@ -5,6 +5,7 @@
 
 mod elements;
 mod lines;
+mod walks;
 
 use gc_ir::{Inner, Kernel, Op, Operator, SizeId, Sizes, Specialisation, Statement, Symbols, Unrolling};
 use itertools::Itertools;
@@ -40,15 +41,12 @@ pub fn choose(kernel: &Kernel, symbols: &mut Symbols, forced: Option<&Override>)
     if is_tiny || kernel.shape.is_empty() || inners.iter().any(|inner| inner.scans()) {
         return (Vec::new(), Unrolling::Vectors);
     }
-    let (elements, lines) = (Elements::of(kernel, &inners, symbols), lines::mapping(kernel, &inners, symbols));
-    let is_replaced = match (&elements, &lines) {
-        (_, Some(_)) => true,
-        (Some(elements), None) => inners.is_empty() && !elements.is_flat,
-        (None, None) => false,
-    };
+    let elements = Elements::of(kernel, &inners, symbols);
+    let lines = lines::mappings(kernel, &inners, symbols).unwrap_or_default();
+    let is_replaced = !lines.is_empty() || inners.is_empty() && elements.as_ref().is_some_and(|own| !own.is_flat);
     let proposals = match (elements, forced) {
         (Some(elements), Some(forced)) => vec![elements.forced(forced).into()],
-        (elements, _) => elements.iter().flat_map(Elements::proposals).chain(lines.map(Proposal::from)).collect(),
+        (elements, _) => elements.iter().flat_map(Elements::proposals).chain(lines.into_iter().map_into()).collect(),
     };
     let mut chosen = proposals.into_iter().filter_map(|proposal| specialise(kernel, proposal, symbols)).collect_vec();
     chosen.retain(|special| symbols.sizes.as_constant(special.condition) != Some(0));
@@ -71,6 +69,22 @@ fn gathers(kernel: &Kernel, array: gc_ir::ArrayId) -> bool {
     kernel.function.body.ops().iter().any(|op| matches!(**op, Op::Load(own, Some(_)) if own == array))
 }
 
+/// Merges the adjacent long axes that the kernel uses only as one.
+fn merged(kernel: &Kernel, mut mapping: Mapping, symbols: &mut Symbols) -> Option<Mapping> {
+    let mut divisions = Footprint::of(kernel, &mapping, symbols)?.divisions;
+    for axis in (1..mapping.axes.len()).rev() {
+        if mapping.axes[axis - 1..=axis].iter().all(|axis| axis.split == Split::NONE) {
+            let mut trial = mapping.clone();
+            trial.axes[axis - 1].merged.end = trial.axes.remove(axis).merged.end;
+            let fewer = Footprint::of(kernel, &trial, symbols)?.divisions;
+            if fewer < divisions {
+                (mapping, divisions) = (trial, fewer);
+            }
+        }
+    }
+    Some(mapping)
+}
+
 fn specialise(
     kernel: &Kernel,
     Proposal { mut mapping, most_rounds }: Proposal,
@@ -80,11 +94,12 @@ fn specialise(
         let is_whole = |split: &Split, extent: SizeId| symbols.sizes.as_constant(extent) == Some(split.repeats as i64);
         let axes = mapping.axes.iter_mut().filter(|axis| !is_whole(&axis.split, kernel.shape[axis.merged.start]));
         let splits = axes.map(|axis| &mut axis.split).chain(&mut mapping.shared);
+        let splits = [&mut mapping.loops].into_iter().chain(splits);
         splits.filter(|split| split.repeats > 1).max_by_key(|split| split.repeats)?.repeats /= 2;
     }
     let tiled = tile(kernel, &mapping, symbols)?;
     if tiled.loops.is_empty() {
-        mapping.unroll = 1;
+        mapping.loops = Split::NONE;
     }
     let suits = suits_loops(&tiled, most_rounds, &mut symbols.sizes);
     let (condition, description) =

@@ -126,14 +126,14 @@ impl<'a> Tile<'a> {
         };
         let is_short = |&rounds: &u64| self.is_short(rounds, body);
         let (rounds, counter) = (body.rounds(state, init, constant).filter(is_short), body.counter(state, constant));
-        let counter = counter.filter(|counter| !counter.may_break && !body.loops() && self.mapping.unroll > 1);
+        let counter = counter.filter(|counter| !counter.may_break && !body.loops() && self.mapping.loops.items() > 1);
         let last = if let Some(rounds) = rounds {
             (0..rounds.max(1)).try_fold(first, |values, _| round(self, values))?
         } else if let Some(Counter { place, end, .. }) = counter
             && let (Value::Index(from), Value::Index(to)) = (first[0][place].clone(), self.get(items[0], end).clone())
             && let Some(extent) = self.distance(&from, &to)
         {
-            self.count(None, extent, self.mapping.unroll, first, |tile, counts, state| {
+            self.count(None, extent, self.mapping.loops.items(), first, |tile, counts, state| {
                 counts.iter().try_fold(state, |mut state, count| {
                     state.iter_mut().for_each(|values| values[place] = Value::Index(&from + count));
                     round(tile, state)
@@ -142,7 +142,7 @@ impl<'a> Tile<'a> {
         } else {
             let is_shared = state.iter().map(|var| !varying.contains(var)).collect_vec();
             self.run_while(first, &is_shared, |tile, values| {
-                let next = round(tile, values)?;
+                let next = tile.storing(|tile| round(tile, values))?;
                 Some((tile.var(items[0], body.results[0]), next))
             })?
         };
@@ -242,7 +242,8 @@ impl<'a> Tile<'a> {
                 let count = state.iter_mut().filter_map(Vec::pop).last().map(|count| tile.emit(&count))?;
                 let (wide, one) = (tile.builder.cast(count, Scalar::I64), tile.builder.constant(Scalar::I32, 1));
                 let first = tile.counter(wide, Range { step, most });
-                let mut state = rounds(tile, (0..step).map(|round| first.with_offset(round)).collect(), state)?;
+                let counters = (0..step).map(|round| first.with_offset(round)).collect();
+                let mut state = tile.storing(|tile| rounds(tile, counters, state))?;
                 let next = tile.builder.binary(Binary::Add, count, one);
                 state.iter_mut().for_each(|values| values.push(Value::Other(next)));
                 Some((tile.builder.compare(Compare::Less, next, to), state))

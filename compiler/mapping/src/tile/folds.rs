@@ -67,9 +67,13 @@ impl<'a> Tile<'a> {
         let last = match constant.filter(|&extent| is_short || self.is_short(extent as u64, &inner.body)) {
             Some(extent) => rounds(self, (0..extent).map(Polynomial::constant).collect(), first)?,
             None if inner.has_sinks() => return None,
-            None => {
-                self.count(None, inner.extent, if inner.body.loops() { 1 } else { self.mapping.unroll }, first, rounds)?
-            }
+            None => self.count(
+                None,
+                inner.extent,
+                if inner.body.loops() { 1 } else { self.mapping.loops.items() },
+                first,
+                rounds,
+            )?,
         };
         for (&item, position, totals) in itertools::izip!(items, outer, last) {
             self.items[item].position = position;

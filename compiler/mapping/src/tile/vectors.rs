@@ -76,20 +76,34 @@ impl Tile<'_> {
     fn vector_around(&mut self, array: ArrayId, start: Var, offset: i64, offsets: &Offsets) -> (usize, bool) {
         let start = self.starts[&start].clone();
         let within = |len: i64| offsets.range(offset & -len..(offset & -len) + len);
+        // The array must not end within the vector. Its length is likely to ensure that only if it has aligned rows.
+        let (elements, ends_inside) = (self.len(array), |len: i64| offsets.get(&(offset | (len - 1))) == Some(&false));
+        let has_whole = |len: i64| match self.symbols.sizes.as_constant(elements) {
+            Some(elements) => elements % len == 0,
+            None => start.vars().next().is_some(),
+        };
         let mut len = self.longest_vector(array, &start);
-        while len > 1 && within(len / 2).count() == within(len).count() {
+        while len > 1 && (within(len / 2).count() == within(len).count() || !(ends_inside(len) || has_whole(len))) {
             len /= 2;
         }
         self.assume_aligned(&start, len);
-        let (elements, may_be_out_of_bounds) = (self.len(array), within(len).all(|(_, &is_unsure)| is_unsure));
-        // The array must not end within the vector.
-        if offsets.get(&(offset | (len - 1))) != Some(&false) {
+        if !ends_inside(len) {
             self.assume_multiple(elements, len);
         }
+        let may_be_out_of_bounds = within(len).all(|(_, &is_unsure)| is_unsure);
         if may_be_out_of_bounds {
             self.assume_at_least(elements, len);
         }
         (len as usize, may_be_out_of_bounds)
+    }
+
+    /// Runs the body of a loop, and sends its stores before it ends.
+    pub(super) fn storing<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::take(&mut self.stores);
+        let result = body(self);
+        self.send_stores();
+        self.stores = outer;
+        result
     }
 
     pub(super) fn send_stores(&mut self) {

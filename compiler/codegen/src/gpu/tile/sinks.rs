@@ -113,11 +113,7 @@ impl<'a> Sinks<'a> for MaskedSinks<'a, '_> {
     fn accept(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
         let (frame, mask) = (self.sink_state.frame, self.mask & mask);
         match sink {
-            Sink::Store(arrays) => frame.store_element(arrays, position, mask, values),
-            Sink::Vector { array, len: 1 } => frame.when(mask, || frame.output(*array).at(values[0]).store(values[1])),
-            Sink::Vector { array, .. } => {
-                frame.when(mask, || frame.output(*array).at(values[0]).store_vector(&values[1..]))
-            }
+            Sink::Store(_) | Sink::Vector { .. } => frame.store(sink, position, mask, values),
             Sink::Fold { reduction, .. } => {
                 self.sink_state.accumulator(sink).add_run(frame, &frame.masked(&reduction.monoid, mask, values))
             }
