@@ -16,7 +16,7 @@ use crate::tile::VECTOR_BYTES;
 const WARP: usize = 32;
 /// The most items that a thread gets from short axes.
 const MOST_SHORT: usize = 16;
-/// The bytes that a thread should load, so that the device has enough in flight.
+/// The bytes that a thread should load in vectors, so that the device has enough in flight. In scalars it takes twice that.
 const BYTES_PER_THREAD: usize = 32;
 /// An inner space up to this long at run time stays in one thread.
 const SHORT_INNER: i64 = 16;
@@ -127,7 +127,7 @@ impl Elements {
         let split = |repeats, threads, vector| Split { repeats, threads, vector };
         let filling = |bytes: usize, most: usize| 1 << (BYTES_PER_THREAD / bytes.max(1)).clamp(1, most).ilog2();
         let (vector, loaded) = (self.vector, self.loaded.max(self.widest / 2));
-        let (vectors, scalars) = (filling(vector * loaded, 2), filling(loaded, 16));
+        let (vectors, scalars) = (filling(vector * loaded, 2), filling(loaded / 2, 16));
         let (mut unroll, mut most_rounds) =
             if self.has_long_inner { (2, [SHORT_INNER; 2]) } else { (2, [SHORT_LOOP, i64::MAX]) };
         let mut splits = match self.second.map(|(_, second)| second) {
