@@ -50,6 +50,27 @@ fn a_failure_shrinks_to_a_case_with_the_right_outputs() {
     Graph::check(&path, &[]).unwrap();
 }
 
+/// Two tiles have row 21 of 23, and only one of them knows that its products are all taken.
+#[test]
+fn tiles_that_overlap_store_the_same_bits() {
+    let text = r#"Graph(
+        inputs: { "h": "i64" },
+        nodes: {
+            "terms": Generate(shape: "[h, 512, 3]",
+                f: "|i, j, k| if i + k > 0 && i + k <= h { sqrt((i + j + k) as f32) * 0.1 } else { 0 }"),
+            "sums": Fold(over: "terms", f: "+", axis: 2),
+        },
+        outputs: ["sums"],
+    )"#;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("graph.ron");
+    fs::write(&path, text).unwrap();
+    let graph = Graph::check(&path, &[]).unwrap();
+    let emulation = graph.emulation(Fusion::On, gc::DEFAULT_ARCH).unwrap();
+    let session = Session::new(graph.signature(), emulation.program(), Box::new(emulation.device(0).unwrap()));
+    gc_random::repeat(&mut session.unwrap(), 23, 20).unwrap();
+}
+
 #[test]
 fn float_folds_give_the_same_bits_in_any_order_of_threads() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/floats/sums.ron");

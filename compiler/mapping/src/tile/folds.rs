@@ -1,6 +1,8 @@
 //! A tile's folds. A thread runs each inner space for all its items: a short one is written out, and a long one becomes
 //! a loop. The items' values for a whole fold are combined before they leave the thread.
 
+use std::collections::HashMap;
+
 use gc_ir::*;
 use itertools::Itertools;
 
@@ -10,11 +12,36 @@ use super::{Tile, Value};
 /// The most terms that are summed one after another in `f32`, unless the mapping has narrow sums.
 const LONGEST_RUN: usize = 16;
 
+/// The factors of each product that a sum may take unrounded.
+pub fn products(function: &Function) -> HashMap<Var, [Var; 2]> {
+    let product = |statement: &Statement| match *statement {
+        Statement::Let(var, Op::Binary(Binary::Mul, a, b)) => Some((var, [a, b])),
+        _ => None,
+    };
+    let is_float = |&(var, _): &(Var, _)| matches!(function.types[var], Scalar::F32 | Scalar::F64);
+    function.body.nested().into_iter().filter_map(product).filter(is_float).collect()
+}
+
 impl<'a> Tile<'a> {
+    /// An item's values for a fold, with each product of the old kernel as `fma(a, b, -0.0)`, which `extend` looks for.
+    /// What one item simplifies to must not decide the rounding, because tiles that overlap must store the same bits.
+    pub(super) fn operands(&mut self, item: usize, values: &[Var]) -> Vec<Var> {
+        let operand = |var: &Var| {
+            let Some(factors) = self.products.get(var).copied() else { return self.var(item, *var) };
+            let (factors, zero) = (self.vars(item, &factors), self.negative_zero(self.source.types[*var]));
+            self.builder.math(Math::Fma, [factors, vec![zero]].concat())
+        };
+        values.iter().map(operand).collect()
+    }
+
+    fn negative_zero(&mut self, ty: Scalar) -> Var {
+        self.builder.constant(ty, 1 << (ty.bits() - 1))
+    }
+
     /// An item's values for a fold, or the identity if `mask` is false or another tile has the item.
     pub(super) fn term(&mut self, item: usize, mask: Var, values: &[Var], monoid: &Monoid) -> Vec<Var> {
         let counts = self.builder.binary(Binary::And, mask, self.items[item].is_fresh);
-        let (values, identity) = (self.vars(item, values), self.identity(monoid));
+        let (values, identity) = (self.operands(item, values), self.identity(monoid));
         values.into_iter().zip(identity).map(|(value, none)| self.builder.select(counts, value, none)).collect()
     }
 
@@ -27,9 +54,9 @@ impl<'a> Tile<'a> {
         let value = value.iter().zip(monoid.types()).map(|(&leaf, ty)| self.builder.cast(leaf, ty)).collect_vec();
         let mut extended = self.builder.inline(&monoid.combine, &[total, &value].concat());
         for (leaf, operator) in monoid.combine.operators().into_iter().flatten().enumerate() {
-            if let (Binary::Add, Some(&Op::Binary(Binary::Mul, a, b))) =
-                (operator, self.builder.definition(value[leaf]))
-                && matches!(self.builder.ty(a), Scalar::F32 | Scalar::F64)
+            if let (Binary::Add, Some(Op::Math(Math::Fma, operands))) = (operator, self.builder.definition(value[leaf]))
+                && let [a, b, addend] = operands[..]
+                && addend == self.negative_zero(self.builder.ty(addend))
             {
                 extended[leaf] = self.builder.math(Math::Fma, vec![a, b, total[leaf]]);
             }
@@ -120,7 +147,8 @@ impl<'a> Tile<'a> {
             for position in positions {
                 self.round(items, inner, position, &mut totals)?;
                 for (&item, terms) in items.iter().zip(&mut terms) {
-                    terms.push(cut(self, self.get_all(item, &inner.body.results)));
+                    let operands = self.operands(item, &inner.body.results);
+                    terms.push(cut(self, self.values(&operands)));
                 }
             }
             for (totals, terms) in totals.iter_mut().zip(terms) {
@@ -155,7 +183,7 @@ impl<'a> Tile<'a> {
                 continue;
             };
             for (&item, totals) in items.iter().zip(&mut *totals) {
-                let (before, value) = (totals[place].clone(), self.vars(item, &prefix.values));
+                let (before, value) = (totals[place].clone(), self.operands(item, &prefix.values));
                 totals[place] = self.extend(prefix.carry(), &before, &value);
                 let leaves = if prefix.inclusive { &totals[place] } else { &before }.iter().zip(prefix.monoid.types());
                 let results = leaves.map(|(&leaf, ty)| self.builder.cast(leaf, ty)).collect_vec();

@@ -37,6 +37,7 @@ pub struct Tiled {
 pub fn tile(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option<Tiled> {
     let mut tile = Tile {
         source: &kernel.function,
+        products: folds::products(&kernel.function),
         mapping,
         symbols,
         builder: Builder::new(&[Scalar::I64; 2]),
@@ -91,6 +92,7 @@ struct Item {
 
 struct Tile<'a> {
     source: &'a Function,
+    products: HashMap<Var, [Var; 2]>,
     mapping: &'a Mapping,
     symbols: &'a mut Symbols,
     builder: Builder,

@@ -43,7 +43,7 @@ impl<'a> Tile<'a> {
             let mut results = inner.body.results.iter().copied();
             for Reduction { monoid, .. } in &inner.folds {
                 let results = results.by_ref().take(monoid.identity.len()).collect_vec();
-                let terms = nested.iter().map(|&item| self.vars(item, &results)).collect_vec();
+                let terms = nested.iter().map(|&item| self.operands(item, &results)).collect_vec();
                 values.extend(self.combine_all(monoid, &terms));
             }
         }
