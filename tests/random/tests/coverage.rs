@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use gc::{Fusion, Graph};
 use gc_frontend::checked::Builtin;
-use gc_random::Sample;
+use gc_random::{FIRST_DENSE_SEED, Sample};
 use strum::VariantNames;
 
 const GRAPHS: u64 = 1500;
@@ -34,4 +35,15 @@ fn every_node_type_and_built_in_is_used() {
     let words = WORDS.split_whitespace().chain(Builtin::VARIANTS.iter().copied());
     let rare: Vec<_> = words.filter(|&word| uses.get(word).is_none_or(|&count| count < LEAST_USES)).collect();
     assert!(rare.is_empty(), "hardly any graph has {rare:?}");
+}
+
+#[test]
+fn most_dense_graphs_get_a_register_tile() {
+    let folder = tempfile::tempdir().unwrap();
+    let has_tile = |&seed: &u64| {
+        let graph = Graph::check(&Sample::new(seed, &[]).write(folder.path()).unwrap(), &[]).unwrap();
+        graph.explain(Fusion::On).unwrap().to_string().contains(" tile ")
+    };
+    let tiled = (FIRST_DENSE_SEED..FIRST_DENSE_SEED + 40).filter(has_tile).count();
+    assert!(tiled > 20, "only {tiled} of 40");
 }
