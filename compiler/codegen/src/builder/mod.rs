@@ -237,21 +237,29 @@ impl<'a> Code<'a> {
         let end = self.current_block();
         add_incoming(&phis, &next[..phis.len()], end);
         let latch = built(self.builder.build_conditional_branch(again.int(), head, exits.after));
-        if unroll > 1 {
-            self.unroll(latch, unroll);
-        }
+        // LLVM would pair up the rounds of a narrow sum, in the 16-bit instructions that `promotion` avoids.
+        let is_narrow = self.is_gpu && init.iter().any(|value| value.ty.is_integer() && value.ty.bytes() < 4);
+        let hints = [(unroll > 1).then_some(("unroll.count", unroll)), is_narrow.then_some(("vectorize.width", 1))];
+        self.hint(latch, &hints.into_iter().flatten().collect::<Vec<_>>());
         self.builder.position_at_end(exits.after);
         let (phis, results) = self.phis(&next, end);
         exits.taken.iter().for_each(|(values, from)| add_incoming(&phis, values, *from));
         results
     }
 
-    fn unroll(&'a self, latch: InstructionValue<'a>, times: u32) {
+    /// Sets these of a loop's `llvm.loop.*` properties.
+    fn hint(&'a self, latch: InstructionValue<'a>, hints: &[(&str, u32)]) {
+        if hints.is_empty() {
+            return;
+        }
         let context = self.context;
-        let count = context
-            .metadata_node(&[context.metadata_string("llvm.loop.unroll.count").into(), self.u32(times).raw.into()]);
+        let hint = |&(name, value): &(&str, u32)| {
+            let name = context.metadata_string(&format!("llvm.loop.{name}"));
+            context.metadata_node(&[name.into(), self.u32(value).raw.into()]).into()
+        };
         // LLVM requires a loop's metadata node to refer to itself in its first operand.
-        let node = context.metadata_node(&[context.metadata_string("itself").into(), count.into()]);
+        let operands = [context.metadata_string("itself").into()].into_iter().chain(hints.iter().map(hint));
+        let node = context.metadata_node(&operands.collect::<Vec<_>>());
         // SAFETY: the node has an operand 0. inkwell cannot replace one.
         unsafe { LLVMReplaceMDNodeOperandWith(node.as_value_ref(), 0, LLVMValueAsMetadata(node.as_value_ref())) };
         latch.set_metadata(node, context.get_kind_id("llvm.loop")).expect("it is a node");
@@ -296,7 +304,7 @@ impl<'a> Code<'a> {
             latch = Some(self.current_block());
         });
         if let Some(branch) = latch.and_then(|block| block.get_terminator()) {
-            self.unroll(branch, 1);
+            self.hint(branch, &[("unroll.count", 1)]);
         }
     }
 
