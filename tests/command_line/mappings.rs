@@ -4,7 +4,7 @@ use crate::sandbox::Sandbox;
 
 /// The `tile` lines of a graph whose output is the node `out`.
 fn tiles(nodes: &str) -> Vec<String> {
-    let inputs = r#""a": "f32[h, w]", "b": "f32[w, m]""#;
+    let inputs = r#""a": "f32[h, w]", "b": "f32[w, m]", "three": "f32[3]", "four": "f32[4]""#;
     let sandbox = Sandbox::new(&format!(r#"Graph(inputs: {{ {inputs} }}, nodes: {{ {nodes} }}, outputs: ["out"])"#));
     let text = sandbox.run("gc explain graph.ron").succeeds().stdout.clone();
     text.lines().filter_map(|line| Some(line.trim().strip_prefix("tile")?.trim().into())).collect()
@@ -30,6 +30,16 @@ fn a_product_gets_one_tile_whether_it_is_a_fold_or_a_loop() {
         r#""out": Generate(shape: "[h, m]", f: "|i, j| { let mut s = 0.0; for k in 0..w { s += a[i, k] * b[k, j]; } s }")"#,
     );
     assert_eq!(folded[0], looped[0]);
+}
+
+#[test]
+fn weights_need_not_fill_a_vector() {
+    let weighted = |weights: &str| {
+        let f = "|a| W[0] * a[-1, 0] + W[1] * a[0, 0] + W[2] * a[1, 0]".replace('W', weights);
+        tiles(&format!(r#""out": Stencil(over: "a", boundary: Clamp, f: "{f}")"#))
+    };
+    assert!(!weighted("four").is_empty());
+    assert_eq!(weighted("three"), weighted("four"));
 }
 
 #[test]
