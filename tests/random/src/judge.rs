@@ -1,5 +1,8 @@
 //! Holds a device to the interpreter.
 
+use std::path::Path;
+
+use gc_frontend::checked::Graph;
 use gc_plan::{Column, Output, Scalar, Signature, Value};
 use gc_run::{Preferences, RunError, Session, SparseFormat};
 use half::f16;
@@ -16,7 +19,14 @@ pub struct Reference {
 }
 
 impl Reference {
-    pub fn new(graph: &gc_frontend::checked::Graph, signature: &Signature, data: Data) -> Self {
+    /// The graph for the interpreter, which must be told of the nodes that run in order.
+    pub fn graph(path: &Path) -> Result<Graph, Box<dyn std::error::Error>> {
+        let mut graph = gc_frontend::check_file(path, &[])?;
+        gc_interpreter::find_counterexamples(&mut graph);
+        Ok(graph)
+    }
+
+    pub fn new(graph: &Graph, signature: &Signature, data: Data) -> Self {
         let mut inputs = data.inputs(signature);
         let sizes = signature.bind(&mut inputs).expect("the inputs fit their types");
         Self { data, outcome: gc_interpreter::run(graph, &inputs, &sizes), inputs }

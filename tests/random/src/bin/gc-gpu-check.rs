@@ -81,7 +81,7 @@ impl Arguments {
             Check::Random => {
                 let seed = plan.name.strip_prefix("random_").ok_or("this is no random graph")?.parse()?;
                 let (sample, sources) = (Sample::new(seed, &[]), tempfile::tempdir()?);
-                let (graph, mut has_values) = (gc_frontend::check_file(&sample.write(sources.path())?, &[])?, false);
+                let (graph, mut has_values) = (Reference::graph(&sample.write(sources.path())?)?, false);
                 for run in 0..self.runs.into() {
                     let reference = Reference::new(&graph, signature, Data::new(seed, run, sample.most_size));
                     reference.judge(&sample, signature, &mut session).map_err(|cause| format!("run {run}: {cause}"))?;

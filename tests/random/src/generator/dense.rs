@@ -15,11 +15,12 @@ pub const SHAPES: [Shape; 14] = [
     (&["h", "4", "w"], 4), (&["2", "h", "w", "2"], 4), (&["k", "m", "h", "8"], 5),
 ];
 
-pub const STEPS: [(Step, usize); 15] = [
+pub const STEPS: [(Step, usize); 16] = [
     (Generator::rearrange, 8),
     (Generator::contract, 6),
     (Generator::stencil, 4),
     (Generator::use_line_totals, 3),
+    (Generator::walk_lines, 3),
     (Generator::scatter_rows, 1),
     (Generator::transpose, 2),
     (Generator::reshape, 2),
@@ -136,6 +137,20 @@ impl Generator {
         let reshaped = self.reshaped(&used, rank);
         let gains = self.partner(&reshaped);
         self.elementwise("Map", &[reshaped.clone(), gains], reshaped)
+    }
+
+    /// A fold or a scan whose function is not associative, so that a thread walks each line in order.
+    fn walk_lines(&mut self) -> Array {
+        let (over, element) = (self.operand(|array| array.rank() > 1), self.usual_number());
+        let mut terms = self.mapped(&over, "($Y % 8) as @T", &element, &element);
+        let (axis, field) = self.axis(&terms);
+        let fields = format!(r#"over: "{}", f: "|a, b| b + 9 - a / 2", init: "1"{field}"#, terms.name);
+        if self.one_in(3) {
+            terms.shape.remove(axis);
+            return self.add(terms, format!("Fold({fields})"));
+        }
+        let (exclusive, reverse) = (self.one_in(3), self.one_in(3));
+        self.add(terms, format!("Scan({fields}, exclusive: {exclusive}, reverse: {reverse})"))
     }
 
     fn scatter_rows(&mut self) -> Array {

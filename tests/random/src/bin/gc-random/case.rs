@@ -19,7 +19,7 @@ pub fn write(trial: &Trial, failure: &Failure, folder: &Path) -> Result<PathBuf>
     fs::write(&path, &sample.sorted)?;
     let Ok(graph) = Graph::check(&path, &[]) else { return Ok(path) };
     let (signature, data) = (graph.signature(), trial.data(&sample, trial.run.unwrap_or(0)));
-    let reference = Reference::new(&gc_frontend::check_file(&path, &[])?, signature, data);
+    let reference = Reference::new(&Reference::graph(&path)?, signature, data);
     let inline = |name: &str, json: String| -> Result<String> {
         if json.len() <= MOST_INLINE {
             return Ok(json);

@@ -118,7 +118,7 @@ impl Trial {
             graph.build(&options)?.save(&folder.join(self.seed.to_string()))?;
             return Ok("passed".into());
         }
-        let checked = gc_frontend::check_file(&path, &[])?;
+        let checked = Reference::graph(&path)?;
         let reference = |run| (run, Reference::new(&checked, graph.signature(), self.data(&sample, run)));
         let references = self.runs().into_iter().map(reference).collect_vec();
         let contest = Contest { trial: self, sample, graph, references };
