@@ -10,7 +10,7 @@ use gc_ir::Schedule;
 use gc_mapping::Override;
 use gc_plan::{Artifact, Input, Output, Signature, StreamPart, Value};
 
-use crate::{Error, Explanation, Fusion, Options, Split, with_stack};
+use crate::{DEFAULT_ARCH, Error, Explanation, Fusion, Options, Split, with_stack};
 
 /// A graph that has passed every compile-time check.
 #[derive(Clone)]
@@ -83,8 +83,8 @@ impl Graph {
     }
 
     /// The schedule with the mappings of a GPU.
-    pub(crate) fn gpu_schedule(&self, fusion: Fusion) -> Result<Schedule, Error> {
-        with_stack(|| map(self.schedule(fusion)?, None))
+    pub(crate) fn gpu_schedule(&self, fusion: Fusion, arch: u32) -> Result<Schedule, Error> {
+        with_stack(|| map(self.schedule(fusion)?, arch, None))
     }
 
     fn lower(&self) -> Result<gc_ir::Graph, Error> {
@@ -97,8 +97,9 @@ impl Graph {
         let schedule = self.schedule(options.fusion)?;
         let (ptx, cpu) = thread::scope(|scope| {
             let cpu = options.cpu.then(|| scope.spawn(|| with_stack(|| gc_codegen::cpu(&schedule))));
-            let ptx =
-                |arch| Ok(gc_codegen::ptx(&map(schedule.clone(), options.mapping.as_ref())?, arch, options.pack)?);
+            let ptx = |arch| {
+                Ok(gc_codegen::ptx(&map(schedule.clone(), arch, options.mapping.as_ref())?, arch, options.pack)?)
+            };
             let ptx = options.ptx.map(|arch| with_stack::<Result<_, Error>>(|| ptx(arch)));
             (ptx, cpu.map(|thread| thread.join().unwrap_or_else(|bug| panic::resume_unwind(bug))))
         });
@@ -115,14 +116,14 @@ impl Graph {
 
     /// Which nodes become which kernel, and why arrays are stored.
     pub fn explain(&self, fusion: Fusion) -> Result<Explanation, Error> {
-        with_stack(|| Ok(Explanation::new(&self.gpu_schedule(fusion)?, self.in_order())))
+        with_stack(|| Ok(Explanation::new(&self.gpu_schedule(fusion, DEFAULT_ARCH)?, self.in_order())))
     }
 
     /// The core graph and the kernels, as text.
     pub fn ir(&self, fusion: Fusion) -> Result<String, Error> {
         with_stack(|| {
             let core = self.lower()?;
-            Ok(format!("# core graph\n{core}\n# kernels\n{}", map(fuse(&core, fusion)?, None)?))
+            Ok(format!("# core graph\n{core}\n# kernels\n{}", map(fuse(&core, fusion)?, DEFAULT_ARCH, None)?))
         })
     }
 
@@ -138,8 +139,8 @@ fn fuse(core: &gc_ir::Graph, fusion: Fusion) -> Result<Schedule, Error> {
     Ok(schedule)
 }
 
-fn map(mut schedule: Schedule, forced: Option<&Override>) -> Result<Schedule, Error> {
-    gc_mapping::map(&mut schedule, forced);
+fn map(mut schedule: Schedule, arch: u32, forced: Option<&Override>) -> Result<Schedule, Error> {
+    gc_mapping::map(&mut schedule, arch, forced);
     verify("mapping", || schedule.verify())?;
     Ok(schedule)
 }

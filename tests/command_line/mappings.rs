@@ -1,5 +1,9 @@
 //! The register tiles that kernels get, as `gc explain` prints them.
 
+use std::fs;
+
+use gc_tests::case::Case;
+
 use crate::sandbox::Sandbox;
 
 /// The `tile` lines of a graph whose output is the node `out`.
@@ -21,7 +25,7 @@ fn a_transpose_gets_one_tile_however_it_is_written() {
 }
 
 #[test]
-fn a_product_gets_one_tile_whether_it_is_a_fold_or_a_loop() {
+fn a_product_gets_the_same_register_tiles_whether_it_is_a_fold_or_a_loop() {
     let folded = tiles(
         r#""terms": Generate(shape: "[h, m, w]", f: "|i, j, k| a[i, k] * b[k, j]"),
         "out": Fold(over: "terms", f: "+", axis: 2)"#,
@@ -29,7 +33,24 @@ fn a_product_gets_one_tile_whether_it_is_a_fold_or_a_loop() {
     let looped = tiles(
         r#""out": Generate(shape: "[h, m]", f: "|i, j| { let mut s = 0.0; for k in 0..w { s += a[i, k] * b[k, j]; } s }")"#,
     );
-    assert_eq!(folded[0], looped[0]);
+    assert!(folded[0].contains("staged"), "{folded:?}");
+    assert_eq!(folded[2..], looped[1..]);
+}
+
+/// The cases' runs that fill a staged tile are too large for the interpreter, so the conformance suite leaves them to a GPU.
+#[test]
+fn staged_contractions_agree_with_the_cpu() {
+    for name in ["product", "transposed_f64", "least_sum", "halves", "halves_transposed"] {
+        let path = format!("{}/conformance/contractions/{name}.ron", env!("CARGO_MANIFEST_DIR"));
+        let sandbox = Sandbox::new(&fs::read_to_string(&path).unwrap());
+        for (run, kernel) in Case::read(path.as_ref()).unwrap().runs[1..].iter().zip(["staged_tiles", "staged_vectors"])
+        {
+            let on = |device| sandbox.run(&format!("gc run graph.ron {} --device {device}", run.arguments.join(" ")));
+            let (emulated, expected) = (on("emulator --profile"), on("cpu"));
+            let text = &emulated.succeeds().stdout;
+            assert!(text.starts_with(&expected.succeeds().stdout) && text.contains(kernel), "{name}: {text}");
+        }
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use crate::Error;
 use crate::memory::AccessKind;
-use crate::warp::Collective::{self, Match, Reduce, Shuffle, Vote};
+use crate::warp::Collective::{self, Match, Multiply, Reduce, Shuffle, Vote};
 use Operation::{Access, Barrier, Bits, Double, Float, FlushedFloat, Pause, Register, Warp};
 
 /// Where a thread is in its launch.
@@ -62,6 +62,7 @@ const OPERATIONS: &[(&str, Operation)] = &[
     ("redux.sync.and", Warp(Reduce(|a, b| a & b))),
     ("redux.sync.or", Warp(Reduce(|a, b| a | b))),
     ("redux.sync.xor", Warp(Reduce(|a, b| a ^ b))),
+    ("mma.m16n8k16.row.col.f32.f32", Warp(Multiply)),
     ("nanosleep", Pause),
     ("membar.cta", NOTHING),
     ("membar.gl", NOTHING),

@@ -1,6 +1,8 @@
-//! The warp collectives (shuffles, votes, matches and reductions), as the PTX manual defines them.
+//! The warp collectives (shuffles, votes, matches, reductions and matrix products), as the PTX manual defines them.
 
 use std::iter;
+
+use half::f16;
 
 use crate::memory::POISON;
 use crate::thread::Call;
@@ -16,6 +18,8 @@ pub enum Collective {
     /// Each lane learns which have the same value.
     Match,
     Reduce(fn(u32, u32) -> u32),
+    /// Eight rows of an `mma`.
+    Multiply,
 }
 
 /// One lane's operands of a shuffle.
@@ -57,7 +61,7 @@ impl Collective {
         let common = match self {
             Self::Vote(result) => Some(result(holding(1), mask)),
             Self::Reduce(combine) => members(mask).map(|lane| value(lane) as u32).reduce(combine),
-            Self::Shuffle(_) | Self::Match => None,
+            Self::Shuffle(_) | Self::Match | Self::Multiply => None,
         };
         for lane in members(mask) {
             replies[lane] = match (self, common) {
@@ -67,10 +71,26 @@ impl Collective {
                         source(ShuffleOperands::new(lane, calls[lane].arguments)).map_or(lane, |from| from as usize);
                     if mask & 1 << from == 0 { u64::from_le_bytes([POISON; 8]) } else { value(from) }
                 }
+                (Self::Multiply, _) => multiply(lane, calls),
                 _ => holding(value(lane)).into(),
             };
         }
     }
+}
+
+/// A lane's two sums of an 8 × 16 matrix times a 16 × 8 one. Each group of four lanes holds a row of the first, a column
+/// of the second, and a row of the sums.
+fn multiply(lane: usize, calls: &[Call; LANES]) -> u64 {
+    let line = |group: usize, operand: usize| {
+        let words = calls[4 * group..][..4].iter().map(move |call| call.arguments[operand]);
+        words.flat_map(|word| [0, 16, 32, 48].map(|shift| f16::from_bits((word >> shift) as u16).to_f64()))
+    };
+    let sum = |place: usize| {
+        let products: f64 = line(lane / 4, 1).zip(line(2 * (lane % 4) + place, 2)).map(|(a, b)| a * b).sum();
+        let before = f32::from_bits((calls[lane].arguments[3] >> (32 * place)) as u32);
+        u64::from(((f64::from(before) + products) as f32).to_bits()) << (32 * place)
+    };
+    sum(0) | sum(1)
 }
 
 /// The positions of the bits that are set.

@@ -202,7 +202,7 @@ impl Placement<'_> {
                 continue;
             }
             let theirs = self.facts(producer, level);
-            if let Some(reason) = self.obstacle(id, &facts, producer, &theirs, access) {
+            if let Some(reason) = self.obstacle(id, &facts, producer, &theirs, access, level) {
                 facts.must_store.push((producer, reason));
                 continue;
             }
@@ -267,6 +267,7 @@ impl Placement<'_> {
         producer: NodeId,
         theirs: &Facts,
         access: Access,
+        level: u32,
     ) -> Option<Reason> {
         let node = self.dataflow.node(reader);
         if theirs.depth >= MOST_DEPTH {
@@ -275,7 +276,8 @@ impl Placement<'_> {
         let can_follow = |pass: Pass| pass.suits(node) && ours.pass.is_none_or(|own| own == pass);
         if let Some(pass) = self.joined_line(reader, producer, access) {
             let is_free = !theirs.needs_own_space && theirs.pass.is_none();
-            let fits = is_free && can_follow(pass) && ours.walks.allows(Walks::SHARED);
+            let fits =
+                is_free && !self.has_own_fold(reader, level) && can_follow(pass) && ours.walks.allows(Walks::SHARED);
             return (!fits).then_some(Reason::Indexed(reader));
         }
         if access != Access::Current {
@@ -306,6 +308,15 @@ impl Placement<'_> {
             (None, None) => (same_space || !theirs.needs_own_space) && prefixes_fit,
         };
         (!fits || !ours.walks.allows(theirs.walks)).then_some(Reason::OtherOrder(reader))
+    }
+
+    /// Whether each element of a node has a long fold of its own, as those of a matrix product do. In the pass of
+    /// another fold it would be left to one thread, with no reuse between the lines.
+    fn has_own_fold(&self, node: NodeId, level: u32) -> bool {
+        let folds = |facts: Facts| facts.is_shared() && facts.pass.is_none();
+        self.dataflow.producers(node).any(|(producer, access)| {
+            access == Access::Current && self.is_inlined(producer, access, level) && folds(self.facts(producer, level))
+        })
     }
 
     /// Whether computing `producer` at each position that a reader gathers is cheaper than storing it.

@@ -115,6 +115,9 @@ pub enum Op {
         len: usize,
         may_be_out_of_bounds: bool,
     },
+    /// Only in a staged kernel: one of the four sums that a lane gets from `mma.sync.m16n8k16`, which all lanes of the warp
+    /// run together. The operands are the lane's fragments: four and two `u32` pairs of `f16`, and then four `f32` sums.
+    Mma(Vec<Var>, usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -209,7 +212,7 @@ impl Op {
             Self::ContiguousLoad { start, .. } | Self::VectorLoad { start, .. } => *start = f(*start),
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Claim(_, a, b) => (*a, *b) = (f(*a), f(*b)),
             Self::Select(c, a, b) => (*c, *a, *b) = (f(*c), f(*a), f(*b)),
-            Self::Math(_, all) | Self::Read(_, all) => all.iter_mut().for_each(|a| *a = f(*a)),
+            Self::Math(_, all) | Self::Read(_, all) | Self::Mma(all, _) => all.iter_mut().for_each(|a| *a = f(*a)),
         }
         op
     }

@@ -26,6 +26,9 @@ pub struct Kernel {
     /// Faster kernels that do the same. The first whose condition holds runs in place of this one.
     pub specialisations: Vec<Specialisation>,
     pub unrolling: Unrolling,
+    /// The arrays that each block has in shared memory. A kernel with any is *staged*: its elements are threads, and
+    /// each [`Self::BLOCK`] of them are a block.
+    pub shared: Vec<ArrayId>,
 }
 
 /// How a skeleton may give a thread several elements at once.
@@ -105,6 +108,8 @@ pub enum Sink {
     /// Only in a register tile. The first value is an `i32` position, a multiple of `len`, at which the other `len`
     /// values are stored as one vector. A kernel may have many of these for one array.
     Vector { array: ArrayId, len: usize },
+    /// Only in a staged kernel. It waits for all threads of the block, and orders their accesses to shared memory.
+    Barrier,
     /// Stream compaction: stores the values that the mask keeps, in order, and their number if `count` is given.
     Compact { arrays: Vec<ArrayId>, count: Option<ArrayId> },
     /// Folds the whole space. `finish` takes the total and gives the scalars to store.
@@ -232,6 +237,7 @@ impl Sink {
     pub fn writes(&self) -> Vec<ArrayId> {
         match self {
             Self::Vector { array, .. } => vec![*array],
+            Self::Barrier => Vec::new(),
             Self::Compact { arrays, count } => arrays.iter().chain(count).copied().collect(),
             Self::Store(arrays) | Self::Fold { arrays, .. } | Self::Scatter { arrays, .. } => arrays.clone(),
         }
@@ -239,6 +245,8 @@ impl Sink {
 }
 
 impl Kernel {
+    pub const BLOCK: usize = 256;
+
     /// The kernel itself, and its specialisations at any depth.
     pub fn versions(&self) -> Vec<&Self> {
         [self].into_iter().chain(self.specialisations.iter().flat_map(|special| special.kernel.versions())).collect()
@@ -298,11 +306,15 @@ impl Kernel {
     /// The arrays that the kernel loads, scalar inputs included.
     pub fn reads(&self) -> Vec<ArrayId> {
         let offsets = self.segments().map(|segments| segments.offsets);
-        sorted(self.function.body.ops().into_iter().filter_map(|op| op.array()).chain(offsets))
+        self.in_global_memory(self.function.body.ops().into_iter().filter_map(|op| op.array()).chain(offsets))
     }
 
     pub fn writes(&self) -> Vec<ArrayId> {
-        sorted(self.sinks().into_iter().flat_map(Sink::writes).chain(self.function.body.claimed()))
+        self.in_global_memory(self.sinks().into_iter().flat_map(Sink::writes).chain(self.function.body.claimed()))
+    }
+
+    fn in_global_memory(&self, arrays: impl Iterator<Item = ArrayId>) -> Vec<ArrayId> {
+        sorted(arrays.filter(|array| !self.shared.contains(array)))
     }
 
     /// The sizes that the host needs to choose among the kernel's versions, and passes to them as arguments.

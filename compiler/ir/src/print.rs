@@ -142,6 +142,7 @@ impl Printer<'_, '_> {
             Op::Compare(compare, ..) => lower(compare),
             Op::Math(math, _) => lower(math),
             Op::ContiguousLoad { shift, .. } => format!("contiguous_load {shift:+}"),
+            Op::Mma(_, sum) => format!("mma.{sum}"),
             Op::VectorLoad { offset, len, .. } => format!("vector_load {offset:+} of {len}"),
             _ => lower(op).chars().take_while(char::is_ascii_alphabetic).collect(),
         };
@@ -180,6 +181,7 @@ impl Sink {
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Store(_) | Self::Vector { .. } => "store",
+            Self::Barrier => "barrier",
             Self::Compact { .. } => "compact",
             Self::Fold { .. } => "fold",
             Self::Scatter { .. } => "scatter",

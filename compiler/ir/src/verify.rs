@@ -187,6 +187,7 @@ impl Verifier<'_> {
                         (&[Scalar::Bool, Scalar::I64], stored(arrays))
                     }
                     Sink::Vector { array, len } => (&[Scalar::Bool, Scalar::I32], stored(&vec![*array; *len])),
+                    Sink::Barrier => (&[Scalar::Bool], Vec::new()),
                     Sink::Compact { arrays, .. } => (&[Scalar::Bool], stored(arrays)),
                     Sink::Fold { reduction, .. } => (&[Scalar::Bool], reduction.monoid.types()),
                 };
@@ -212,6 +213,7 @@ impl Verifier<'_> {
             Op::InRange(..) => all(Scalar::I64) && result == Scalar::Bool,
             Op::Quotient(..) => all(result) && matches!(result, Scalar::I64 | Scalar::U32),
             Op::VectorLoad { .. } => all(Scalar::I32) && array.is_some_and(|array| array.ty == result),
+            Op::Mma(..) => operands == [&[Scalar::U32; 6][..], &[Scalar::F32; 4]].concat() && result == Scalar::F32,
             Op::Claim(..) => operands == [Scalar::I64, Scalar::U64] && result == Scalar::U64,
             Op::Lookup(..) => all(Scalar::I64),
             Op::Read(..) if array.is_some_and(|array| array.shape.len() != operands.len()) => false,

@@ -5,6 +5,7 @@
 //! one, each under its conditions on the sizes, and code generation treats them as it does any other kernel.
 
 mod choose;
+mod contraction;
 mod footprint;
 mod mapping;
 mod rows;
@@ -16,19 +17,20 @@ pub use mapping::Override;
 /// Unrolled code takes most of a build's time, so a program of more kernels than this gets no register tiles.
 const MOST_KERNELS: usize = 128;
 
-/// With `forced`, each kernel that can be mapped gets that mapping alone.
-pub fn map(schedule: &mut Schedule, forced: Option<&Override>) {
+/// For GPUs of architecture `arch` (80 for sm_80) and later ones. With `forced`, each kernel that can be mapped gets that
+/// mapping alone.
+pub fn map(schedule: &mut Schedule, arch: u32, forced: Option<&Override>) {
     if schedule.kernels.len() <= MOST_KERNELS {
-        schedule.kernels.iter_mut().for_each(|kernel| map_kernel(kernel, &mut schedule.symbols, forced));
+        schedule.kernels.iter_mut().for_each(|kernel| map_kernel(kernel, &mut schedule.symbols, arch, forced));
     }
 }
 
-fn map_kernel(kernel: &mut Kernel, symbols: &mut Symbols, forced: Option<&Override>) {
+fn map_kernel(kernel: &mut Kernel, symbols: &mut Symbols, arch: u32, forced: Option<&Override>) {
     if let Some(unchecked) = kernel.specialisations.first_mut() {
-        return map_kernel(&mut unchecked.kernel, symbols, forced);
+        return map_kernel(&mut unchecked.kernel, symbols, arch, forced);
     }
     if is_dense(kernel, symbols) {
-        (kernel.specialisations, kernel.unrolling) = choose::choose(kernel, symbols, forced);
+        (kernel.specialisations, kernel.unrolling) = choose::choose(kernel, symbols, arch, forced);
     } else {
         kernel.specialisations.extend(rows::direct(kernel, &mut symbols.sizes));
     }

@@ -5,8 +5,11 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 use std::str::FromStr;
 
-use gc_ir::{SizeId, Symbols};
+use gc_ir::{SizeId, Symbols, Var};
 use itertools::Itertools;
+
+use crate::contraction::Contraction;
+use crate::tile::VECTOR_BYTES;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
@@ -19,6 +22,21 @@ pub struct Mapping {
     pub loops: Split,
     /// Whether float sums along an axis stay in `f32` throughout, as those of BLAS do.
     pub has_narrow_sums: bool,
+    pub staging: Option<Staging>,
+}
+
+/// How a contraction's operands pass through shared memory. A block's threads are those of the splits of its two sides.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Staging {
+    pub contraction: Contraction,
+    /// The places of the sides among the mapping's axes.
+    pub axes: [usize; 2],
+    /// The positions of the fold that are staged at once.
+    pub depth: usize,
+    /// Whether global memory is accessed in vectors. Otherwise the sides' extents need be no multiples of their splits'.
+    pub is_aligned: bool,
+    /// The `f16`s that are staged in place of the operands, if tensor cores multiply them.
+    pub halves: Option<[Var; 2]>,
 }
 
 /// One axis of the kernel, or several adjacent ones that are walked as one.
@@ -65,11 +83,15 @@ impl Mapping {
     /// The mapping that gives each element a thread.
     pub fn plain(rank: usize) -> Self {
         let axes = (0..rank).map(|axis| Axis { merged: axis..axis + 1, split: Split::NONE }).collect();
-        Self { axes, shared: None, loops: Split::NONE, has_narrow_sums: false }
+        Self { axes, shared: None, loops: Split::NONE, has_narrow_sums: false, staging: None }
     }
 
     /// The longest vector. The kernel may rely on sizes being multiples of it.
     pub fn vector(&self) -> usize {
+        if let Some(Staging { contraction, is_aligned, .. }) = &self.staging {
+            let narrowest = contraction.sides.iter().map(|side| side.widest).fold(4, usize::min);
+            return if *is_aligned { VECTOR_BYTES / narrowest } else { 1 };
+        }
         self.axes
             .iter()
             .map(|axis| axis.split)
@@ -90,7 +112,19 @@ impl Mapping {
         };
         let shared = self.shared.map(|split| format!("lines by {split}"));
         let loops = (self.loops != Split::NONE).then(|| format!("loops by {}", self.loops));
-        self.axes.iter().filter(|axis| axis.split != Split::NONE).map(axis).chain(shared).chain(loops).join(", ")
+        let staging = self.staging.as_ref().map(|Staging { depth, is_aligned, halves, .. }| {
+            let [alignment, cores] = [(!is_aligned, ", unaligned"), (halves.is_some(), ", on tensor cores")]
+                .map(|(applies, text)| if applies { text } else { "" });
+            format!("staged by {depth}{alignment}{cores}")
+        });
+        self.axes
+            .iter()
+            .filter(|axis| axis.split != Split::NONE)
+            .map(axis)
+            .chain(shared)
+            .chain(loops)
+            .chain(staging)
+            .join(", ")
     }
 }
 

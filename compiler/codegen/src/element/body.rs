@@ -281,6 +281,7 @@ impl<'a> Frame<'a, '_> {
                 };
                 if len == 1 { vector.load() } else { vector.load_lane(len, (offset - first) as usize) }
             }
+            Op::Mma(_, sum) => self.mma(&x, sum),
             Op::Lookup(ref entries, _) => self.table(ty, entries).at(x[0]).load(),
             Op::Claim(array, ..) => {
                 let word = self.buffer(self.host.buffer(array), Space::Global).at(x[0]);
@@ -308,7 +309,7 @@ impl<'a> Frame<'a, '_> {
         self.or_zeros(inside, || vec![self.source(array).load(position)])[0]
     }
 
-    /// Carries out a `Sink::Store` or a `Sink::Vector`.
+    /// Carries out a sink that needs nothing of a skeleton: a store or a barrier.
     pub fn store(&self, sink: &Sink, position: Value<'a>, mask: Value<'a>, values: &[Value<'a>]) {
         match *sink {
             Sink::Store(ref arrays) => self.store_element(arrays, position, mask, values),
@@ -316,6 +317,7 @@ impl<'a> Frame<'a, '_> {
             Sink::Vector { array, .. } => {
                 self.when(mask, || self.output(array).at(values[0]).store_vector(&values[1..]))
             }
+            Sink::Barrier => self.barrier(),
             _ => unreachable!("other sinks need a skeleton"),
         }
     }

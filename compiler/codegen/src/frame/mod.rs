@@ -53,7 +53,7 @@ pub struct Frame<'a, 'h> {
     placeholders: RefCell<Vec<Placeholder<'a>>>,
     scratch: RefCell<Vec<BufferId>>,
     traffic: RefCell<Vec<(BufferId, Expr)>>,
-    shared: SharedMemory,
+    shared: SharedMemory<'a>,
     before_launch: RefCell<Vec<Steps<'a>>>,
     after_launch: RefCell<Vec<Steps<'a>>>,
     faulted: OnceCell<Pointer<'a>>,
@@ -137,12 +137,16 @@ impl<'a> Frame<'a, '_> {
     /// An array that the launch only reads, with its elements at their full width.
     pub fn input(&self, array: ArrayId) -> Pointer<'a> {
         assert!(!self.host.may_be_packed(array), "a column that may be packed is loaded through its `Source`");
-        self.buffer(self.host.buffer(array), Space::Constant)
+        // A staged kernel loads well ahead. The assembler would move loads of constant memory to where they are used.
+        let space = if self.is_staged() { Space::Global } else { Space::Constant };
+        self.shared_array(array).unwrap_or_else(|| self.buffer(self.host.buffer(array), space))
     }
 
     /// An array of which each element is written by one thread, and none is read.
     pub fn output(&self, array: ArrayId) -> Pointer<'a> {
-        self.pointer(Argument::Buffer(self.host.buffer(array)), self.host.symbols.arrays[array].ty, Space::Global, true)
+        let ty = self.host.symbols.arrays[array].ty;
+        self.shared_array(array)
+            .unwrap_or_else(|| self.pointer(Argument::Buffer(self.host.buffer(array)), ty, Space::Global, true))
     }
 
     pub fn scalar(&self, array: ArrayId) -> Value<'a> {

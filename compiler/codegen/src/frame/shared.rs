@@ -3,8 +3,10 @@
 //! The arrays lie in shared memory as long as they fit. Those of very wide elements overflow to a part of a global
 //! buffer that belongs to the block alone. Barriers order both kinds alike, so a skeleton need not know which it has.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
 
+use gc_ir::ArrayId;
 use gc_plan::{BufferId, Expr, Register, Scalar, Step};
 
 use super::Frame;
@@ -18,7 +20,9 @@ struct Bytes {
 }
 
 #[derive(Default)]
-pub struct SharedMemory {
+pub struct SharedMemory<'a> {
+    /// The kernel's own arrays that lie here.
+    arrays: RefCell<HashMap<ArrayId, Pointer<'a>>>,
     in_use: Cell<Bytes>,
     peak: Cell<Bytes>,
     /// The global buffer, and the register for the bytes that each block has there.
@@ -42,6 +46,20 @@ impl<'a> Frame<'a, '_> {
             .peak
             .set(Bytes { on_chip: peak.on_chip.max(in_use.on_chip), overflow: peak.overflow.max(in_use.overflow) });
         array
+    }
+
+    /// Places one of a staged kernel's shared arrays. Loads and stores of it then go there.
+    pub fn share(&self, array: ArrayId) {
+        let Expr::Int(len) = self.host.len(array) else { unreachable!("a shared array has a constant length") };
+        self.shared.arrays.borrow_mut().insert(array, self.shared(self.host.symbols.arrays[array].ty, len as usize));
+    }
+
+    pub(super) fn is_staged(&self) -> bool {
+        !self.shared.arrays.borrow().is_empty()
+    }
+
+    pub(super) fn shared_array(&self, array: ArrayId) -> Option<Pointer<'a>> {
+        self.shared.arrays.borrow().get(&array).copied()
     }
 
     /// Whether so many more bytes fit in shared memory itself.

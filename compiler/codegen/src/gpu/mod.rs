@@ -10,7 +10,7 @@ mod tuning;
 use gc_ir::{ArrayId, Kernel, Schedule, Sort};
 use gc_plan::{KernelId, Step};
 
-use self::skeletons::{elementwise, lines, ragged, readback, sort, sparse};
+use self::skeletons::{elementwise, lines, ragged, readback, sort, sparse, staged};
 use crate::host::{Host, Target};
 use crate::portable::ragged::Ragged;
 use crate::portable::sequential;
@@ -30,7 +30,9 @@ impl Gpu {
 
 impl Target for Gpu {
     fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel) {
-        if kernel.is_sequential() {
+        if !kernel.shared.is_empty() {
+            staged::launch(host, kernel);
+        } else if kernel.is_sequential() {
             sequential::launch(host, kernel);
         } else if let Some(ragged) = Ragged::of(kernel) {
             match host.matrix(ragged.segments.offsets) {

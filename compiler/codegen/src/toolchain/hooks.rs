@@ -131,6 +131,9 @@ impl<'a, 'ctx> Hooks<'a, 'ctx> {
         let callee = call.get_called_fn_value().ok_or_else(|| not_emulated(instruction))?;
         let name = callee.get_name().to_string_lossy();
         if let Some(operation) = name.strip_prefix("llvm.nvvm.") {
+            if operation.starts_with("mma.") {
+                return self.replace_mma(instruction, operation);
+            }
             return self.replace_by_operation(instruction, operation);
         }
         let accesses: &[_] = match name.split('.').nth(1) {
@@ -159,6 +162,33 @@ impl<'a, 'ctx> Hooks<'a, 'ctx> {
         self.builder.position_before(&load);
         let bytes = self.layout.get_store_size(&word);
         self.redirect(load, 0, "load", self.word.const_int(bytes, false), bytes)
+    }
+
+    /// An `mma` has too many operands for the hook, so the upper and the lower eight rows each make a call. It takes the
+    /// mask of all lanes, and a pair of registers each of the left operand, the right one and the sums.
+    fn replace_mma(&mut self, call: InstructionValue<'ctx>, operation: &str) -> Result<(), Error> {
+        let (register, float) = (self.context.i32_type(), self.context.f32_type());
+        let mut sums = call.get_type().into_struct_type().get_poison();
+        for half in 0..2 {
+            let mut arguments = vec![self.word.const_int(u32::MAX.into(), false)];
+            for indices in [[half, half + 2], [4, 5], [6 + 2 * half, 7 + 2 * half]] {
+                let mut pair = register.vec_type(2).get_poison();
+                for (place, index) in (0..).zip(indices) {
+                    let bits = self.builder.build_bit_cast(operand(call, index), register, "")?;
+                    pair = self.builder.build_insert_element(pair, bits, register.const_int(place, false), "")?;
+                }
+                arguments.push(self.builder.build_bit_cast(pair, self.word, "")?.into_int_value());
+            }
+            let pair = self.call_hook(operation, &arguments)?;
+            let pair = self.builder.build_bit_cast(pair, float.vec_type(2), "")?.into_vector_value();
+            for place in 0..2 {
+                let sum = self.builder.build_extract_element(pair, register.const_int(place.into(), false), "")?;
+                sums = self.builder.build_insert_value(sums, sum, 2 * half + place, "")?.into_struct_value();
+            }
+        }
+        call.replace_all_uses_with(&sums.as_instruction_value().expect("it is computed from a call"));
+        call.erase_from_basic_block();
+        Ok(())
     }
 
     fn replace_by_operation(&mut self, call: InstructionValue<'ctx>, operation: &str) -> Result<(), Error> {

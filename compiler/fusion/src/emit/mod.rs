@@ -79,9 +79,8 @@ fn version(
     let name = nodes.last().cloned().unwrap_or_default();
     let mut function = emitter.builder.finish(Vec::new());
     order::masks_first(&mut function);
-    let (shape, specialisations) = (group.shape.clone(), Vec::new());
-    let mut kernel =
-        Kernel { name, nodes, shape, count, reversed, function, specialisations, unrolling: Unrolling::Vectors };
+    let (shape, specialisations, shared, unrolling) = (group.shape.clone(), Vec::new(), Vec::new(), Unrolling::Vectors);
+    let mut kernel = Kernel { name, nodes, shape, count, reversed, function, specialisations, unrolling, shared };
     loads::find_contiguous(&mut kernel);
     (kernel, emitter.assumptions)
 }

@@ -67,6 +67,7 @@ fn verify_copy(load: impl FnOnce(Var) -> Op, steps: Vec<Step>) -> Result<(), Str
     code.push(Statement::Sink { mask, values: vec![start, value], sink: Box::new(Sink::Store(vec![YS])) });
     let function = code.finish(Vec::new());
     let kernel = Kernel {
+        shared: Vec::new(),
         name: "copy".into(),
         nodes: Vec::new(),
         shape: vec![N],

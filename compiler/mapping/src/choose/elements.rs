@@ -59,7 +59,8 @@ impl Elements {
     pub fn of(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Option<Self> {
         let body = &kernel.function.body;
         let has_inner = body.any(|statement| matches!(statement, Statement::Inner(_)));
-        if inners.iter().any(|inner| inner.contiguous)
+        let is_rows = inners.iter().any(|inner| inner.contiguous);
+        if is_rows && (inners.len() > 1 || kernel.shape.len() < 2)
             || body.gathers().is_empty() && !has_inner && !kernel.uses_indices()
         {
             return None;
@@ -95,7 +96,7 @@ impl Elements {
             (!inners.is_empty(), second.is_some_and(|(_, second)| second == Second::Contraction));
         // The skeleton for lines suits a plain fold down columns at any length.
         let is_strided = one.arrays().any(|array| motion(&across, array) == Motion::Far);
-        if has_long_inner && !is_contraction && !is_strided {
+        if has_long_inner && !is_contraction && (is_rows || !is_strided) {
             return None;
         }
         Some(Self {
@@ -123,7 +124,8 @@ impl Elements {
         Mapping { loops, ..self.mapping(second, lanes) }
     }
 
-    pub fn proposals(&self) -> Vec<Proposal> {
+    /// If the kernel `is_staged` at large sizes, these serve only the small ones.
+    pub fn proposals(&self, is_staged: bool) -> Vec<Proposal> {
         let split = |repeats, threads, vector| Split { repeats, threads, vector };
         let filling = |bytes: usize, most: usize| 1 << (BYTES_PER_THREAD / bytes.max(1)).clamp(1, most).ilog2();
         let (vector, loaded) = (self.vector, self.loaded.max(self.widest / 2));
@@ -153,12 +155,13 @@ impl Elements {
         };
         if self.is_flat {
             splits.truncate(1);
-        } else if self.has_long_inner && !self.base.has_narrow_sums {
+        } else if self.has_long_inner && (is_staged || !self.base.has_narrow_sums) {
             splits.remove(0);
         }
         let proposal = |[second, lanes]: [Split; 2]| Proposal {
             mapping: Mapping { loops: Split::repeats(unroll), ..self.mapping(second, lanes) },
             most_rounds,
+            least_threads: 0,
         };
         let tiles = splits.into_iter().map(proposal);
         match self.walk.filter(|_| self.second.is_none_or(|(_, second)| second != Second::Contraction)) {

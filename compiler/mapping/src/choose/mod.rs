@@ -3,6 +3,7 @@
 //! `elements` proposes those in which a thread computes whole elements, and `lines` those in which threads still share
 //! the long inner spaces. Each proposal is cut down until its code is short enough, and guarded by the sizes that it suits.
 
+mod contractions;
 mod elements;
 mod lines;
 mod walks;
@@ -25,16 +26,22 @@ struct Proposal {
     mapping: Mapping,
     /// The most rounds that a loop may have, if the tile has fewer than `ENOUGH_THREADS`, and if it has more.
     most_rounds: [i64; 2],
+    least_threads: i64,
 }
 
 impl From<Mapping> for Proposal {
     fn from(mapping: Mapping) -> Self {
-        Self { mapping, most_rounds: [i64::MAX; 2] }
+        Self { mapping, most_rounds: [i64::MAX; 2], least_threads: 0 }
     }
 }
 
 /// The kernel's specialisations by preference, and how to unroll it at the sizes that none of them takes.
-pub fn choose(kernel: &Kernel, symbols: &mut Symbols, forced: Option<&Override>) -> (Vec<Specialisation>, Unrolling) {
+pub fn choose(
+    kernel: &Kernel,
+    symbols: &mut Symbols,
+    arch: u32,
+    forced: Option<&Override>,
+) -> (Vec<Specialisation>, Unrolling) {
     let inners = long_inners(kernel, &symbols.sizes);
     let is_tiny =
         inners.is_empty() && symbols.sizes.as_constant(kernel.count).is_some_and(|count| count < FEWEST_ELEMENTS);
@@ -44,9 +51,13 @@ pub fn choose(kernel: &Kernel, symbols: &mut Symbols, forced: Option<&Override>)
     let elements = Elements::of(kernel, &inners, symbols);
     let lines = lines::mappings(kernel, &inners, symbols).unwrap_or_default();
     let is_replaced = !lines.is_empty() || inners.is_empty() && elements.as_ref().is_some_and(|own| !own.is_flat);
+    let staged = if let [inner] = inners[..] { contractions::proposals(kernel, inner, arch, symbols) } else { None };
     let proposals = match (elements, forced) {
         (Some(elements), Some(forced)) => vec![elements.forced(forced).into()],
-        (elements, _) => elements.iter().flat_map(Elements::proposals).chain(lines.into_iter().map_into()).collect(),
+        (elements, _) => {
+            let elements = elements.map_or(Vec::new(), |elements| elements.proposals(staged.is_some()));
+            staged.into_iter().flatten().chain(elements).chain(lines.into_iter().map_into()).collect()
+        }
     };
     let mut chosen = proposals.into_iter().filter_map(|proposal| specialise(kernel, proposal, symbols)).collect_vec();
     chosen.retain(|special| symbols.sizes.as_constant(special.condition) != Some(0));
@@ -87,10 +98,12 @@ fn merged(kernel: &Kernel, mut mapping: Mapping, symbols: &mut Symbols) -> Optio
 
 fn specialise(
     kernel: &Kernel,
-    Proposal { mut mapping, most_rounds }: Proposal,
+    Proposal { mut mapping, most_rounds, least_threads }: Proposal,
     symbols: &mut Symbols,
 ) -> Option<Specialisation> {
-    while Footprint::of(kernel, &mapping, symbols).is_none_or(|footprint| footprint.cost > MOST_CODE) {
+    while mapping.staging.is_none()
+        && Footprint::of(kernel, &mapping, symbols).is_none_or(|footprint| footprint.cost > MOST_CODE)
+    {
         let is_whole = |split: &Split, extent: SizeId| symbols.sizes.as_constant(extent) == Some(split.repeats as i64);
         let axes = mapping.axes.iter_mut().filter(|axis| !is_whole(&axis.split, kernel.shape[axis.merged.start]));
         let splits = axes.map(|axis| &mut axis.split).chain(&mut mapping.shared);
@@ -102,8 +115,11 @@ fn specialise(
         mapping.loops = Split::NONE;
     }
     let suits = suits_loops(&tiled, most_rounds, &mut symbols.sizes);
+    let too_few = symbols.sizes.constant(least_threads - 1);
+    let fills =
+        if least_threads > 0 { symbols.sizes.apply(Operator::Less, too_few, tiled.kernel.count) } else { suits };
     let (condition, description) =
-        (symbols.sizes.all([tiled.condition, suits]), mapping.describe(&kernel.shape, symbols));
+        (symbols.sizes.all([tiled.condition, suits, fills]), mapping.describe(&kernel.shape, symbols));
     Some(Specialisation { condition, kernel: tiled.kernel, description })
 }
 

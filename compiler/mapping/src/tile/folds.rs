@@ -81,27 +81,34 @@ impl<'a> Tile<'a> {
     }
 
     pub(super) fn inner(&mut self, items: &[usize], inner: &'a Inner) -> Option<()> {
-        let outer = items.iter().map(|&item| self.items[item].position.clone()).collect_vec();
         let constant = self.symbols.sizes.as_constant(inner.extent);
         let is_short = Inner::is_short(inner.extent, &self.symbols.sizes);
+        self.fold_with(items, inner, |tile, monoids, first| {
+            let rounds = |tile: &mut Self, positions, state| tile.rounds(items, inner, monoids, positions, state);
+            match constant.filter(|&extent| is_short || tile.is_short(extent as u64, &inner.body)) {
+                Some(extent) => rounds(tile, (0..extent).map(Polynomial::constant).collect(), first),
+                None if inner.has_sinks() => None,
+                None => {
+                    let unroll = if inner.body.loops() { 1 } else { tile.mapping.loops.items() };
+                    tile.count(None, inner.extent, unroll, first, rounds)
+                }
+            }
+        })
+    }
+
+    /// Sets the results of an inner space. `run` takes the monoids of its totals and their identities, and gives the totals.
+    pub(super) fn fold_with(
+        &mut self,
+        items: &[usize],
+        inner: &'a Inner,
+        run: impl FnOnce(&mut Self, &[&Monoid], State) -> Option<State>,
+    ) -> Option<()> {
+        let outer = items.iter().map(|&item| self.items[item].position.clone()).collect_vec();
         let is_narrow = self.mapping.has_narrow_sums;
         let folds = inner.folds.iter().map(|fold| if is_narrow { &fold.monoid } else { fold.total() });
         let monoids = folds.chain(inner.prefixes().map(Prefix::carry)).collect_vec();
         let first = monoids.iter().flat_map(|monoid| self.identity(monoid)).collect_vec();
-        let first = vec![self.values(&first); items.len()];
-        let rounds =
-            |tile: &mut Self, positions: Vec<Polynomial>, state| tile.rounds(items, inner, &monoids, positions, state);
-        let last = match constant.filter(|&extent| is_short || self.is_short(extent as u64, &inner.body)) {
-            Some(extent) => rounds(self, (0..extent).map(Polynomial::constant).collect(), first)?,
-            None if inner.has_sinks() => return None,
-            None => self.count(
-                None,
-                inner.extent,
-                if inner.body.loops() { 1 } else { self.mapping.loops.items() },
-                first,
-                rounds,
-            )?,
-        };
+        let last = run(self, &monoids, vec![self.values(&first); items.len()])?;
         for (&item, position, totals) in itertools::izip!(items, outer, last) {
             self.items[item].position = position;
             for (&result, total) in inner.results.iter().zip(totals) {
@@ -129,7 +136,7 @@ impl<'a> Tile<'a> {
 
     /// Runs an inner space at some positions. `state` has the totals of its folds and then of its prefixes, which are
     /// in these `monoids`.
-    fn rounds(
+    pub(super) fn rounds(
         &mut self,
         items: &[usize],
         inner: &'a Inner,
@@ -164,6 +171,11 @@ impl<'a> Tile<'a> {
         Some(totals.iter().map(|totals| self.values(&totals.concat())).collect())
     }
 
+    pub(super) fn move_to(&mut self, item: usize, inner: &Inner, position: Polynomial) {
+        self.items[item].position = position.clone();
+        self.set_all(item, &[inner.position], [Value::Index(position)]);
+    }
+
     /// Runs an inner space's body at one position, and extends the totals of its prefixes.
     fn round(
         &mut self,
@@ -172,10 +184,7 @@ impl<'a> Tile<'a> {
         position: &Polynomial,
         totals: &mut [Vec<Vec<Var>>],
     ) -> Option<()> {
-        for &item in items {
-            self.items[item].position = position.clone();
-            self.set_all(item, &[inner.position], [Value::Index(position.clone())]);
-        }
+        items.iter().for_each(|&item| self.move_to(item, inner, position.clone()));
         let mut place = inner.folds.len();
         for statement in &inner.body.statements {
             let Statement::Prefix(prefix) = statement else {

@@ -12,25 +12,17 @@ pub const LIMIT: i64 = (1 << 31) - (1 << 24);
 
 /// One item's index along an axis, and whether no earlier tile has it.
 #[derive(Clone)]
-struct Place {
-    index: Polynomial,
-    is_fresh: Var,
+pub struct Place {
+    pub index: Polynomial,
+    pub is_fresh: Var,
 }
 
 impl Tile<'_> {
     /// Makes the items, and gives the number of threads.
     pub(super) fn place_items(&mut self, kernel: &Kernel) -> SizeId {
-        let (axes, sizes) = (&self.mapping.axes, &mut self.symbols.sizes);
-        let extents: Vec<_> = axes.iter().map(|axis| sizes.product(&kernel.shape[axis.merged.clone()])).collect();
-        let tiles =
-            |(axis, &extent): (&Axis, _)| sizes.apply_constant(Operator::DivCeil, extent, axis.split.span() as i64);
-        let mut radices: Vec<_> = axes.iter().zip(&extents).map(tiles).collect();
-        radices.extend(axes.iter().map(|axis| sizes.constant(axis.split.threads as i64)));
-        let threads = sizes.product(&radices);
-        self.assume(Operator::Less, kernel.count, LIMIT / 4);
-
-        let number = self.builder.cast(self.builder.parameters()[0], Scalar::U32);
-        let digits = self.digits(number, &radices);
+        let axes = &self.mapping.axes;
+        let (threads, extents, digits) =
+            self.number_tiles(kernel, &axes.iter().map(|axis| axis.split.threads).collect_vec());
         let places = itertools::izip!(axes, &extents, &digits, &digits[axes.len()..])
             .map(|(axis, &extent, &tile, &thread)| self.places(axis.split, extent, tile, thread))
             .collect_vec();
@@ -38,6 +30,21 @@ impl Tile<'_> {
             self.add_item(kernel, &places);
         }
         threads
+    }
+
+    /// Gives the number of threads, the extent of each axis, and the digits of the thread's number: its tile along each
+    /// axis, and then its place within the tile in the radices `within`.
+    pub(super) fn number_tiles(&mut self, kernel: &Kernel, within: &[usize]) -> (SizeId, Vec<SizeId>, Vec<Var>) {
+        let (axes, sizes) = (&self.mapping.axes, &mut self.symbols.sizes);
+        let extents: Vec<_> = axes.iter().map(|axis| sizes.product(&kernel.shape[axis.merged.clone()])).collect();
+        let tiles =
+            |(axis, &extent): (&Axis, _)| sizes.apply_constant(Operator::DivCeil, extent, axis.split.span() as i64);
+        let mut radices: Vec<_> = axes.iter().zip(&extents).map(tiles).collect();
+        radices.extend(within.iter().map(|&radix| sizes.constant(radix as i64)));
+        let threads = sizes.product(&radices);
+        self.assume(Operator::Less, kernel.count, LIMIT / 4);
+        let number = self.builder.cast(self.builder.parameters()[0], Scalar::U32);
+        (threads, extents, self.digits(number, &radices))
     }
 
     /// A number's digits in a mixed radix, the most significant first.
@@ -60,7 +67,7 @@ impl Tile<'_> {
     }
 
     /// The places of a thread's items along one axis.
-    fn places(&mut self, split: Split, extent: SizeId, tile: Var, thread: Var) -> Vec<Place> {
+    pub(super) fn places(&mut self, split: Split, extent: SizeId, tile: Var, thread: Var) -> Vec<Place> {
         let [vector, threads, repeats] = [split.vector, split.threads, split.repeats].map(|count| count as i64);
         self.assume_little_overlap(extent, split.span() as i64);
         self.assume_multiple(extent, vector);
@@ -100,7 +107,7 @@ impl Tile<'_> {
         self.conditions.push(sizes.apply(Operator::Equal, is_one_tile, is_short));
     }
 
-    fn add_item(&mut self, kernel: &Kernel, places: &[Place]) {
+    pub(super) fn add_item(&mut self, kernel: &Kernel, places: &[Place]) -> usize {
         let mut indices = Vec::new();
         for (axis, place) in self.mapping.axes.iter().zip(places) {
             indices.extend(self.unflatten(place.index.clone(), &kernel.shape[axis.merged.clone()]));
@@ -115,6 +122,7 @@ impl Tile<'_> {
         });
         let values = [position].into_iter().chain(indices).map(Value::Index);
         self.set_all(self.items.len() - 1, &self.source.parameters, values);
+        self.items.len() - 1
     }
 
     /// The indices of axes that are walked as one. Their divisions cancel in a position that flattens them again.

@@ -9,6 +9,8 @@ mod folds;
 mod grid;
 mod indices;
 mod shared;
+mod staging;
+mod tensor_cores;
 mod vectors;
 
 use std::collections::HashMap;
@@ -48,18 +50,26 @@ pub fn tile(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option
         loops: Vec::new(),
         stores: Vec::new(),
         terms: IndexMap::new(),
+        shared: Vec::new(),
         steps: 0,
     };
-    let threads = tile.place_items(kernel);
-    tile.block(&(0..tile.items.len()).collect_vec(), &kernel.function.body)?;
+    let threads = match &mapping.staging {
+        Some(staging) => tile.run_staged(kernel, staging)?,
+        None => {
+            let threads = tile.place_items(kernel);
+            tile.block(&(0..tile.items.len()).collect_vec(), &kernel.function.body)?;
+            threads
+        }
+    };
     tile.send_stores();
     tile.send_terms();
     let mut function = std::mem::replace(&mut tile.builder, Builder::new(&[])).finish(Vec::new());
     tile.join_loads(&mut function.body);
 
+    let staged = if mapping.staging.is_some() { "staged_" } else { "" };
     let suffix = if mapping.vector() > 1 { "vectors" } else { "tiles" };
     let kernel = Kernel {
-        name: format!("{}_{suffix}", kernel.name),
+        name: format!("{}_{staged}{suffix}", kernel.name),
         nodes: kernel.nodes.clone(),
         shape: vec![threads],
         count: threads,
@@ -67,6 +77,7 @@ pub fn tile(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option
         function,
         specialisations: Vec::new(),
         unrolling: if mapping.shared.is_some() { Unrolling::Scalars } else { Unrolling::None },
+        shared: tile.shared,
     };
     Some(Tiled { kernel, condition: tile.symbols.sizes.all(tile.conditions), loops: tile.loops })
 }
@@ -106,6 +117,7 @@ struct Tile<'a> {
     stores: Vec<Store>,
     /// The values for each whole fold.
     terms: IndexMap<ArrayId, (&'a Sink, Vec<Vec<Var>>)>,
+    shared: Vec<ArrayId>,
     steps: usize,
 }
 

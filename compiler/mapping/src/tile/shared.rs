@@ -4,9 +4,9 @@
 use gc_ir::*;
 use itertools::Itertools;
 
+use super::Tile;
 use super::grid::LIMIT;
 use super::indices::Range;
-use super::{Item, Tile, Value};
 use crate::mapping::Split;
 
 impl<'a> Tile<'a> {
@@ -29,9 +29,8 @@ impl<'a> Tile<'a> {
         let most = &Polynomial::size(&self.symbols.sizes, inner.extent) - &Polynomial::constant(span);
         let (start, first) = (self.counter(position, Range { step: span, most }), self.items.len());
         for (&item, offset) in itertools::iproduct!(items, 0..span) {
-            let index = start.with_offset(offset);
-            self.items.push(Item { position: index.clone(), ..self.items[item].clone() });
-            self.set_all(self.items.len() - 1, &[inner.position], [Value::Index(index)]);
+            self.items.push(self.items[item].clone());
+            self.move_to(self.items.len() - 1, inner, start.with_offset(offset));
         }
         let nested = (first..self.items.len()).collect_vec();
         self.block(&nested, &inner.body)?;

@@ -7,3 +7,4 @@ pub mod ragged;
 pub mod readback;
 pub mod sort;
 pub mod sparse;
+pub mod staged;
