@@ -1,8 +1,8 @@
 //! Decides which nodes are stored in memory and which are inlined into their readers, and at which level each can run.
 //!
-//! A *barrier* is a stored node whose readers must wait for a later kernel. A node's *level* is the most barriers on
-//! any path to it, and kernels run in the order of their levels. All nodes start inlined. Each round stores those that
-//! cannot be, until a round finds none.
+//! A *barrier* here is a pipeline breaker, not a barrier among threads: a stored node whose readers must wait for a
+//! later kernel. A node's *level* is the greatest number of barriers on any path to it, and kernels run in the order of
+//! their levels. All nodes start inlined. Each round stores those that cannot be, until a round finds none.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -54,11 +54,11 @@ impl Reason {
     }
 }
 
-/// The lines whose folds may share a kernel with the maps that use them, as in a softmax.
+/// The axes along which a fold may share a kernel with the maps that use its result, as in a softmax.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lines {
     All,
-    /// Those along the last axis, or along a short one.
+    /// Only the last axis, and short ones.
     Rows,
     None,
 }
@@ -71,13 +71,15 @@ pub struct Placement<'a> {
     pub barriers: HashSet<NodeId>,
     /// Filters whose count is needed.
     pub counted: BTreeSet<NodeId>,
-    /// The nodes that may be computed in a pass, in the kernel that folds their lines, each with that pass.
+    /// Each pair is a node and a pass in which it may be computed, within the kernel that folds along that pass's axis.
+    /// The subtraction of a row's maximum in a softmax is such a node.
     pub line_readers: HashSet<(NodeId, Pass)>,
     /// Folds along an axis, and the maps of their results.
     folded: HashSet<NodeId>,
     pub levels: HashMap<NodeId, u32>,
     pub moves: Moves,
     pub groups: Vec<Group>,
+    /// The cache of [`Self::facts`], by node and level.
     pub known: RefCell<HashMap<(NodeId, u32), Facts>>,
 }
 
@@ -92,8 +94,9 @@ impl<'a> Placement<'a> {
         if moved.groups.len() < first.groups.len() && moved.stored.len() <= first.stored.len() { moved } else { first }
     }
 
-    /// Runs the rounds to a fixed point. A node may have been stored for the cost of a producer that was later stored
-    /// too. In that case the rounds run once more, starting with only the nodes that are still costly.
+    /// Runs the rounds to a fixed point. A node may have been stored as costly only because of an inlined producer, and
+    /// be cheap now that the producer is stored too. In that case the rounds run once more, starting with only the
+    /// nodes that are still costly.
     fn settle(dataflow: &'a Dataflow<'a>, fusion: Fusion, lines: Lines, moves: Moves) -> Self {
         let first = Self::settle_from(dataflow, fusion, lines, moves, Vec::new());
         let for_cost = first.stored.iter().filter(|(_, reason)| **reason == Reason::Costly).map(|(&node, _)| node);
@@ -174,7 +177,8 @@ impl<'a> Placement<'a> {
         matches!(self.dataflow.node(node).kind, Kind::Generate) && readers.peek().is_some() && readers.all(is_start)
     }
 
-    /// The pass in which `reader` can be computed, in the kernel that folds its lines for `producer`.
+    /// If `producer` is a fold along an axis (or a map of one) that `reader` broadcasts back along that axis, and the
+    /// two may share a kernel: the pass in which `reader` is computed there.
     pub fn joined_line(&self, reader: NodeId, producer: NodeId, access: Access) -> Option<Pass> {
         let Access::Line(axis) = access else { return None };
         let pass = Pass::forward(axis);

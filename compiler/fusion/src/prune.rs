@@ -17,8 +17,10 @@ pub fn prune(graph: &Graph) -> Graph {
 
 struct Pruner {
     graph: Graph,
-    /// What the nodes seen so far need: arrays, and the nodes that carry sizes.
+    /// The live arrays: those that an output or a kept node needs. Nodes are visited last to first.
     arrays: HashSet<ArrayId>,
+    /// The `If`s and `Loop`s that give a live [`Size::Carried`], and so must be kept even if none of their arrays is
+    /// live.
     carriers: HashSet<NodeId>,
 }
 
@@ -102,7 +104,8 @@ impl Pruner {
         region.nodes = self.nodes(&[&region.nodes[..], &copies].concat());
     }
 
-    /// Only device memory can be carried, so a scalar input gets a node that copies it there.
+    /// A loop's state and a branch's results must be in device memory, but a scalar input is passed by value. So each
+    /// one in `carried` is replaced by the result of a new node that stores it. Gives those nodes.
     fn store_scalar_inputs(&mut self, carried: &mut [ArrayId]) -> Vec<NodeId> {
         let mut copies = Vec::new();
         for array in carried {

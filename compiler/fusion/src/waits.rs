@@ -47,8 +47,8 @@ impl Waits<'_> {
         result
     }
 
-    /// The scalars that the host must know before a step. Those of a loop are read before it, unless the loop changes
-    /// them.
+    /// The scalars that the host must know before a step. What a loop's body needs is hoisted and read before the loop,
+    /// unless the loop changes it.
     fn needs(&self, step: &Step) -> Scalars {
         let Schedule { symbols, kernels, .. } = self.0;
         let mut sizes = step.sizes(kernels, symbols);

@@ -17,7 +17,7 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// The nodes outside any `If` or `Loop`, in topological order.
     pub body: Vec<NodeId>,
-    /// The arrays that only give another shape to the elements of an array, each with that array.
+    /// Maps the result of each reshape to its source, which has the same elements in the same order.
     pub reshapes: HashMap<ArrayId, ArrayId>,
 }
 
@@ -53,7 +53,8 @@ pub struct Array {
 #[derive(Clone, Debug)]
 pub struct Output {
     pub shape: Vec<SizeId>,
-    /// A leaf that is 0 everywhere may be stood in for by a scalar that belongs to no node and is never set.
+    /// A leaf that is 0 everywhere need not be stored. Its entry is then a placeholder: a scalar that belongs to no
+    /// node and is never set.
     pub leaves: Vec<ArrayId>,
 }
 
@@ -78,8 +79,8 @@ pub enum Kind {
     Filter {
         count: ArrayId,
     },
-    /// Folds one axis, or else everything in row-major order. With `segments` the axis is the only one, and each
-    /// segment of it has a result.
+    /// Folds one axis, or else everything in row-major order. With `segments` it is a segmented reduction: the node has
+    /// one axis, and gives one result for each segment.
     Fold {
         axis: Option<usize>,
         segments: Option<Segments>,
@@ -107,15 +108,15 @@ pub enum Kind {
         values: Vec<SizeId>,
         gate: bool,
     },
-    /// The results, and the node's carried sizes, are what the chosen branch gives.
+    /// The results, and the node's [`Size::Carried`] sizes, are what the chosen branch gives.
     If {
         condition: SizeId,
         then: Region,
         otherwise: Region,
     },
     /// The loop's state is the node's results and carried sizes: `init` at first, and then what `body` gives. The body
-    /// reads the state under those same ids. The first round runs if `enter` holds, and each further one if `again`,
-    /// which the body computes, does.
+    /// reads the state under those same ids. The first round runs if `enter` holds. Each round computes `again`, and
+    /// another follows if that holds.
     Loop {
         init: Carried,
         enter: SizeId,
@@ -220,7 +221,7 @@ impl Symbols {
             .filter_map(|prepared| if let Prepared::Matrix(matrix) = prepared { Some(matrix) } else { None })
     }
 
-    /// The arrays that are there before any node runs.
+    /// The arrays that exist before any node runs, such as the inputs and what is [`Prepared`] from them.
     pub fn given(&self) -> impl Iterator<Item = ArrayId> {
         (0..self.arrays.len() as u32).map(ArrayId).filter(|&array| self.arrays[array].node.is_none())
     }
@@ -231,7 +232,8 @@ impl Symbols {
         self.columns.contains(&array) && ty.is_integer() && ty.bytes() > 1
     }
 
-    /// The size that an operation gives, if it loads an integer that the host holds.
+    /// If `op` loads an integer scalar input, the size that stands for that input, so that the host can compute with
+    /// it.
     pub fn size_loaded_by(&mut self, op: &Op) -> Option<SizeId> {
         let &Op::Load(array, None) = op else { return None };
         let is_held = self.is_scalar_input(array) && self.arrays[array].ty.is_integer();

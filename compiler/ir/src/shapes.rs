@@ -1,4 +1,4 @@
-//! Builds the arithmetic between indices and row-major positions.
+//! Emits the scalar code that converts between an element's indices and its row-major position (its linear offset).
 
 use crate::{Binary, Builder, Op, Scalar, SizeId, Sizes, Var};
 
@@ -25,9 +25,10 @@ impl Builder {
         indices
     }
 
-    /// In a function over `shape`, the indices of its element in another shape that has as many.
+    /// For a function whose parameters are indices into `shape`: the indices of the same row-major position in `other`,
+    /// which must have the same number of elements.
     pub fn reshaped_indices(&mut self, sizes: &Sizes, shape: &[SizeId], other: &[SizeId]) -> Vec<Var> {
-        // The axes at either end that both shapes have keep their indices.
+        // Leading and trailing axes that are equal in both shapes keep their indices, which saves their divisions.
         let front = other.iter().zip(shape).take_while(|(a, b)| a == b).count();
         let back = other[front..].iter().rev().zip(shape[front..].iter().rev()).take_while(|(a, b)| a == b).count();
         let (mut indices, middle) = (self.parameters(), front..shape.len() - back);

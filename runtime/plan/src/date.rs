@@ -1,4 +1,5 @@
-//! A `date` is a number of days since 1970-01-01.
+//! Converts a `date`, which is stored as a number of days since 1970-01-01, to and from its year, month and day and its
+//! `YYYY-MM-DD` text.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +8,7 @@ use chrono::{Datelike, NaiveDate};
 /// From 0001-01-01 to 9999-12-31.
 pub const RANGE: RangeInclusive<i32> = -719_162..=2_932_896;
 
-/// The number of 1970-01-01, when 0001-01-01 is 1.
+/// The day number of 1970-01-01 in `chrono`'s count, in which 0001-01-01 is day 1.
 const EPOCH: i32 = 1 - *RANGE.start();
 
 /// `None` if there is no such day in the years 1 to 9999.

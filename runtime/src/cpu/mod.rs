@@ -37,6 +37,7 @@ pub struct Cpu {
     threads: ThreadPool,
     library: KernelLibrary,
     allocations: HashMap<Address, MmapMut>,
+    /// The total bytes of `allocations`.
     held: u64,
     /// The most memory that was ever seen free. `held` must stay below it, since the system does not count our pages
     /// until they are written.
@@ -116,7 +117,8 @@ impl Device for Cpu {
         {
             return Err(DeviceError::OutOfMemory { available });
         }
-        // Arrays that start at one offset in their pages would compete for the same cache sets.
+        // Arrays that all started at the same offset in a page would compete for the same cache sets, so their starts
+        // are staggered.
         let offset = self.allocations.len() % 8 * 512;
         let mut memory =
             MmapMut::map_anon(offset + bytes).map_err(|_| DeviceError::OutOfMemory { available: self.available() })?;

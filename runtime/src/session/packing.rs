@@ -25,7 +25,8 @@ trait Integer: Pod + Ord + Send + Sync + Into<i128> {}
 
 impl<T: Pod + Ord + Send + Sync + Into<i128>> Integer for T {}
 
-/// A column's least and greatest element, as registers hold them.
+/// A column's least and greatest element, as the plan's `i64` registers hold them. A `u64` above `i64::MAX` therefore
+/// appears negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Bounds {
     pub least: i64,
@@ -48,7 +49,7 @@ fn bounds<T: Integer>(column: &Column) -> Bounds {
 /// What [`gc_plan::Preparation::Pack`] makes of a column.
 pub struct Packed {
     pub base: i64,
-    /// Each element of `words` holds two to this power of the values.
+    /// Each element of `words` holds `1 << log2_packing` values.
     pub log2_packing: u32,
     pub words: Column,
 }

@@ -1,4 +1,5 @@
-//! Emits a kernel's sinks, which write its targets to memory: stores, compactions, whole folds and scatters.
+//! Emits a kernel's sinks, the statements that write its results to memory: stores, compactions, folds of a whole
+//! array, and scatters.
 
 use std::collections::HashSet;
 
@@ -120,8 +121,9 @@ impl<'a> Emitter<'a> {
             commutative: true,
         });
         let wide = combiner.as_ref().and_then(|combiner| combiner.widened(Scalar::F64));
-        // A skeleton can flush a plain `+` before it has too many terms for `f32`. A sum inside any other combiner is
-        // carried in `f64` throughout.
+        // A float sum loses accuracy as it gets long. If the combiner is one plain operator for each leaf, its sums can
+        // stay in `f32`, because code generation flushes them into `f64` totals from time to time. A sum inside any
+        // other combiner is carried in `f64` throughout.
         let combiner = combiner.map(|combiner| {
             let least = if combiner.function.operators().is_some() { Scalar::F32 } else { Scalar::F64 };
             combiner.widened(least).unwrap_or(combiner)

@@ -1,5 +1,7 @@
-//! `Expand`, as a scan of the counts and then a binary search by each result for the element that it comes from, its
-//! owner. The work is thus spread evenly, however large one count is. Joins and sparse matrices use the same search.
+//! Lowers `Expand`, in which each element gives a variable number of results, to a load-balancing search. An exclusive
+//! scan of the counts tells where each element's results start. Each result then does a binary search there for its
+//! *owner*, the element that it comes from. The work is thus spread evenly, however large one count is. Joins and
+//! sparse matrices use the same search.
 
 use gc_frontend::checked::{Closure, Ref};
 use gc_ir::{Binary, Combiner, Compare, Operator, Scalar, Size, SizeId, Start, Var};
@@ -73,7 +75,8 @@ impl Lowering<'_> {
         })
     }
 
-    /// Numbers the results, from `i64` counts of rank 1.
+    /// Scans and sums `counts`, an `i64` array of rank 1, to find where each element's results start and how many there
+    /// are.
     pub fn expansion(&mut self, counts: &Value) -> Expansion {
         let starts = self.exclusive_sums("starts", &counts.shape, |coder| coder.current(counts)[0]);
         let total = self.total(counts).leaves[0];
@@ -93,7 +96,7 @@ impl Lowering<'_> {
         Owners { starts: starts.clone(), samples }
     }
 
-    /// The sum of the counts, which stops at [`TOO_MANY`].
+    /// The sum of the counts, which saturates at [`TOO_MANY`].
     fn total(&mut self, counts: &Value) -> Value {
         let sum = self.function(&[Scalar::I64; 2], |coder| {
             let (operands, most) = (coder.ir.parameters(), coder.ir.int(TOO_MANY));

@@ -1,7 +1,9 @@
-//! The nodes whose combining function may not be regrouped, so that one thread walks each line in order.
+//! Lowers the folds, scans and scatters that must run in order, because their combiner is not associative. One thread
+//! loops over each line (a row, a column or a segment) from one end to the other.
 //!
 //! A fold is a `Generate` with a loop in its code, and a scan is a [`Kind::Recurrence`]. `ReduceByKey` folds each run
-//! of equal keys. `Scatter` and a transposed `Spmv` first sort their values by position, stably, which makes runs.
+//! of equal keys. `Scatter` and a transposed `Spmv` first sort their values by position, stably, and then fold each run
+//! of equal positions.
 
 use gc_frontend::checked::write::I64;
 use gc_frontend::checked::{Along, Closure, Element, Init, Ref};
@@ -18,7 +20,7 @@ use crate::emit::text;
 use crate::physical::key_table::combined;
 use crate::{Lowering, Value};
 
-/// An array, cut into the lines that are walked.
+/// An array, divided into the lines that one thread each loops over.
 pub struct Lines {
     array: Value,
     /// The lines themselves form an array of this shape.
@@ -28,7 +30,7 @@ pub struct Lines {
 
 enum Cut {
     Axis(usize),
-    /// By valid offsets.
+    /// Into segments, by offsets that are known to be valid.
     Segments(Value),
 }
 
@@ -80,7 +82,8 @@ impl Lines {
     }
 }
 
-/// `f` of a total and an element. Where the total has a wider float than `f` takes, `f` only adds, and that is done wide.
+/// Applies `f` to a total and an element. A leaf of the total is a wider float than `f` takes only if `f` is proved
+/// just to add to it, so that leaf's addition is done here, in the wider type.
 fn accumulate(coder: &mut Coder, f: &Closure, total: &[Var], element: Vec<Var>) -> Vec<Var> {
     let narrow = converted(coder, total, f.gives());
     let mut next = coder.call(f, vec![narrow, element.clone()], &[]);
@@ -133,7 +136,8 @@ impl Lowering<'_> {
         let (mut lines, types) = (self.lines(over, Some(along)), over.element.leaves());
         let shape = self.shape_of(&lines.array);
         if let Cut::Axis(axis) = lines.cut {
-            // An array may have any number of empty lines, so those are left out.
+            // If the scanned axis is empty, the other extents may still be huge. They are set to 0, so that no thread
+            // runs.
             let has_elements = self.sizes().apply_constant(Operator::Min, shape[axis], 1);
             lines
                 .shape
@@ -211,7 +215,7 @@ impl Lowering<'_> {
         })
     }
 
-    /// For each of `len` positions, the fold of the values that `positions` sends there.
+    /// For each of `len` positions, the fold of the values whose entry in `positions` names it.
     pub fn fold_by_position(
         &mut self,
         positions: ArrayId,
@@ -242,8 +246,9 @@ impl Lowering<'_> {
         })
     }
 
-    /// A copy of `into` with the `total` of each position that is sent values. The first leaf of `sent` is the position.
-    /// `total` takes the runs of values for one position, and the position of the current run.
+    /// An in-order scatter: a copy of `into` in which each position that receives values holds their `total`. `sent`
+    /// holds each value's position in its first leaf, and is sorted by it here. `total` is given the runs of equal
+    /// positions and the current run's position, and folds that run.
     fn scatter_runs(
         &mut self,
         names: Vec<String>,
@@ -312,7 +317,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// Checks offsets into `length` elements. Later nodes wait for that, since a walk follows its offsets unchecked.
+    /// Checks that segment offsets are valid for an array of `length` elements. Later nodes wait for the check, because
+    /// the loop over a segment uses its offsets with no bounds checks.
     pub fn checked_offsets(&mut self, Segments { offsets, fault }: Segments, length: SizeId) -> Value {
         let offsets = self.single(offsets);
         let each = self.generate(vec![self.temporary_name("is_valid_offset")], &self.shape_of(&offsets), |coder| {
@@ -322,7 +328,8 @@ impl Lowering<'_> {
         let init = self.function(&[], |coder| vec![coder.ir.boolean(true)]);
         let are_valid =
             self.folded(vec![self.temporary_name("are_valid_offsets")], &each, None, all, Start::Init(init));
-        // The host meets the kernel's own fault, which names the offset, when it waits for the condition.
+        // When the host waits for the condition, it first finds and reports the kernel's fault, which names the bad
+        // offset.
         let condition = self.sizes().intern(Size::Scalar(are_valid.leaves[0]));
         let invalid = self.fault([text("the offsets are not valid")]);
         self.require_with(condition, invalid, Vec::new(), true);

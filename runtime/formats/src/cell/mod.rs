@@ -84,7 +84,7 @@ pub enum CellText<'a> {
 }
 
 impl Cell {
-    /// The cells of an element. `digits` has the declared digits of each decimal in turn; past its end, the maximum
+    /// The cells of an element. `digits` holds the declared digits of each decimal in turn; past its end, the maximum
     /// applies.
     pub fn all(element: &Element, digits: &[u8]) -> Vec<Self> {
         let mut digits = digits.iter().copied();

@@ -9,7 +9,7 @@ use crate::number::{NumberError, excerpt};
 /// What spreadsheets and statistics programs write for a missing value, besides errors such as `#DIV/0!`.
 const MISSING: [&str; 10] = ["na", "n/a", "#n/a", "n.a.", "null", "none", "nil", "missing", "<na>", "\\n"];
 
-/// A decimal mark. Whichever of the two it is not may separate thousands.
+/// The character before a number's fraction. The other of the two characters may separate thousands.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DecimalMark {
     Point,
@@ -38,7 +38,8 @@ impl DecimalMark {
         (!rest.contains(other) && is_number(&plain)).then_some(plain.into())
     }
 
-    /// The mark that a field proves, by being a number with only one of the two.
+    /// The decimal mark that a field must be using, if it parses with one mark and not with the other. `1,5` proves a
+    /// comma, but `1,234` proves nothing.
     pub fn proved_by(field: &str) -> Option<Self> {
         // The whole of a file may be searched, so the usual fields that prove nothing are passed over quickly.
         let is_either = match field.trim_start_matches('-').split_once(['.', ',']) {
@@ -93,11 +94,13 @@ pub fn is_missing(field: &str) -> bool {
     MISSING.iter().any(|word| field.eq_ignore_ascii_case(word))
 }
 
+/// Parses `true`, `t` or `1`, and `false`, `f` or `0`, in either case.
 pub fn truth(field: &str) -> Option<bool> {
     let is = |words: [&str; 3]| words.iter().any(|word| field.eq_ignore_ascii_case(word));
     is(["true", "t", "1"]).then_some(true).or(is(["false", "f", "0"]).then_some(false))
 }
 
+/// Whether a field is a number, with either decimal mark, or `true` or `false`. It helps to tell data from a header.
 pub fn is_value(field: &str) -> bool {
     // `t` and `f` are also common names of columns.
     let is_truth = field.len() > 1 && truth(field).is_some();

@@ -1,7 +1,8 @@
 //! Reads and writes Matrix Market's `.mtx`.
 //!
 //! Its coordinate layout lists entries, and its array layout lists all values column by column. Either can be read as a
-//! sparse or a dense input. Threads parse chunks of lines into entries, which `sparse` then sorts.
+//! sparse or a dense input. Threads parse chunks of lines into entries, which [`crate::sparse`] then sorts into
+//! compressed rows.
 
 mod header;
 
@@ -113,11 +114,12 @@ fn fill_dense<T: Word>(chunks: &[Vec<Entry>], cols: usize, dense: &mut [T]) {
         .for_each(|&Entry { row, col, bits }| dense[row as usize * cols + col as usize] = T::low(bits));
 }
 
-/// Reads the lines after the header. It allocates for the entries that it finds, and not for those announced.
+/// Reads the lines after the header. It allocates for the entries that it finds, and never trusts the header's count
+/// alone.
 struct EntryParser<'a> {
     header: &'a MtxHeader,
     scalar: Scalar,
-    /// The value of a pattern's entries.
+    /// The bits of 1 in `scalar`: the value of every entry of a `pattern` file, which lists positions but no values.
     one: u64,
 }
 
@@ -262,7 +264,8 @@ fn value(text: &str, scalar: Scalar) -> Result<u64, NumberError> {
     }
 }
 
-/// Writes a sparse matrix as its entries, and an array as its values. Rank 1 is one column.
+/// Writes a sparse matrix as its entries, and an array as its values. An array of rank 1 is written as a matrix of one
+/// column.
 pub fn write(out: &mut impl Write, element: &Element, value: &Value) -> io::Result<()> {
     let column = value.columns.last().expect("an element has leaves");
     let (rows, cols) = (value.shape[0], *value.shape.get(1).unwrap_or(&1));

@@ -101,7 +101,7 @@ fn take_position(next: &mut i64) -> usize {
     replace(next, *next + 1) as usize
 }
 
-/// Fills the CSR arrays, with a task for each band. `chunks[c][b]` has the entries of chunk `c` in band `b`.
+/// Fills the CSR arrays, with a task for each band. `chunks[c][b]` holds the entries of chunk `c` in band `b`.
 fn fill_bands<T: Word>(chunks: &[Vec<&[Entry]>], shift: u32, [offsets, col, value]: &mut [Column; 3]) {
     let parts = |band: usize| chunks.iter().map(move |chunk| chunk[band]);
     let (mut col, mut value, mut start) = (col.as_mut_slice::<i32>(), value.as_mut_slice::<T>(), 0);

@@ -43,7 +43,7 @@ fn sum() -> Monoid {
 }
 
 impl<'a> Survivors<'a> {
-    /// `kept` has the mask of each item of each row.
+    /// `kept` holds the mask of each item of each row.
     pub fn count(frame: &Frame<'a, '_>, kept: &[Leaves<'a>]) -> Self {
         let field = if LANES * kept[0].len() < 256 { 8 } else { 16 };
         let mask = |rows: &[Leaves<'a>]| {

@@ -2,8 +2,8 @@
 //! for the rows that have passed the filters before its first use.
 //!
 //! A backward analysis finds the conditions under which each value is needed. If one of them is false, no sink, fault
-//! or result depends on the value, so any value will do. Conditions come from masks, from `If`s and from the left sides
-//! of `&&`.
+//! or result depends on the value, so its load can be skipped. Conditions come from masks, from `If`s and from the left
+//! sides of `&&`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -29,8 +29,8 @@ pub struct LoadStage<'s> {
     pub statements: &'s [Statement],
 }
 
-/// Cuts `statements` into one or more stages. `item` has the variables from outside, and `results` are needed
-/// afterwards.
+/// Cuts `statements` into one or more stages. `item` holds the variables that are defined before the statements, and
+/// `results` are those that are used after them.
 pub fn stages<'s>(frame: &Frame, item: &Item, statements: &'s [Statement], results: &[Var]) -> Vec<LoadStage<'s>> {
     let is_zero = |var| item.has(var) && item.get(var).as_constant() == Some(0);
     let is_column = |load: &ContiguousLoad| {
@@ -62,6 +62,7 @@ pub fn stages<'s>(frame: &Frame, item: &Item, statements: &'s [Statement], resul
 struct Needs {
     /// For each `bool`, the other conditions that it implies.
     implied: HashMap<Var, Conditions>,
+    /// For each variable, the conditions that all hold wherever its value is needed.
     conditions: HashMap<Var, Conditions>,
     /// For each variable, how many statements must run before it is known.
     known_after: HashMap<Var, usize>,

@@ -26,7 +26,7 @@ pub struct Bins<'a> {
     layout: BinLayout<'a>,
     format: BinFormat<'a>,
     columns: Columns<'a>,
-    /// Whether there is a bin for each position. If not, `tags` has the position of each.
+    /// Whether there is a bin for each position. If not, `tags` holds the position of each bin.
     pub fits: Value<'a>,
     tags: Option<Pointer<'a>>,
     count: Value<'a>,

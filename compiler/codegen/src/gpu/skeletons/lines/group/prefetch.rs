@@ -1,4 +1,6 @@
-//! Prefetches for the kernels over lines, whose groups would otherwise stall together on each cache miss.
+//! Software prefetching for the `lines` skeleton, in which a group of threads loops along a row or a column. It covers
+//! two cases in which no other warp would hide a cache miss: all warps load the same addresses, or one block with long
+//! rows has the multiprocessor to itself.
 
 use gc_ir::{Inner, Scalar, Stride, Strides};
 
@@ -8,12 +10,14 @@ use crate::element::body::Item;
 use crate::gpu::tile::ContiguousLoad;
 use crate::primitives::LINE_BYTES;
 
+/// The prefetch distance for the loads that all warps share.
 const AHEAD_BYTES: usize = 256;
 /// The most bytes that a block prefetches of its next rows. Those of all blocks must stay in L2 until they are used.
 const NEXT_ROWS_BYTES: usize = 96 << 10;
 
 impl<'a> Group<'a, '_> {
-    /// Prefetches into L1 ahead of the loads that an item has made. All warps share them, so one miss would stall all.
+    /// Prefetches into L1, `AHEAD_BYTES` past each load of `item` that advances with the loop. All warps load these
+    /// same addresses, so one miss would stall them all.
     pub(super) fn prefetch_ahead(&self, item: &Item<'a>, inner: &Inner) {
         for (array, start) in inner.moving_loads().into_iter().filter(|&(_, start)| item.has(start)) {
             let input = self.frame.input(array);
