@@ -1,8 +1,8 @@
-//! Moves reshapes out of the way, since a reshaped array has the same bytes as its source.
+//! Sinks reshapes below maps and removes those at outputs, since a reshaped array has the same bytes as its source.
 //!
-//! A map of a reshape is turned into a reshape of a map, if the source is computed along the lines of a fold. It can
-//! then join that fold's kernel, as the gain and bias of a group norm do. And a reshape that leaves the graph, or a
-//! region, is replaced by its source, so that it is never copied.
+//! A map of a reshape is turned into a reshape of a map, if the source uses a fold along one of its own axes, as `x -
+//! mean(x)` does for each row. It can then join that fold's kernel, as the gain and bias of a group norm do. And a
+//! reshape that leaves the graph, or a region, is replaced by its source, so that it is never copied.
 
 use std::collections::{HashMap, HashSet};
 
@@ -30,7 +30,8 @@ fn replace_by_sources(reshapes: &HashMap<ArrayId, ArrayId>, arrays: &mut [ArrayI
 }
 
 fn region(graph: &mut Graph, nodes: Vec<NodeId>) -> Vec<NodeId> {
-    // The arrays that use a fold of their own line, and those that are such folds.
+    // `folded` holds the folds along an axis and the maps of them. `on_lines` holds the maps that broadcast one of
+    // those back along its axis, and the maps of these.
     let (mut on_lines, mut folded, mut order) = (HashSet::new(), HashSet::new(), Vec::new());
     for mut id in nodes {
         for place in 0..graph.nodes[id].regions().len() {
@@ -63,7 +64,7 @@ fn region(graph: &mut Graph, nodes: Vec<NodeId>) -> Vec<NodeId> {
     order
 }
 
-/// Whether a node ranges over the whole of a reshape of `source`. A `ZipWith` may stop short.
+/// Whether a node ranges over the whole of a reshape of `source`. A `ZipWith` may cover only a part of it.
 fn has_whole(graph: &Graph, id: NodeId, source: ArrayId) -> bool {
     let node = &graph.nodes[id];
     let is_whole = |op: &Op| match *op {

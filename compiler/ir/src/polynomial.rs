@@ -35,7 +35,8 @@ impl Polynomial {
         Self::from_iter([(Monomial { vars: vec![var], sizes: Vec::new() }, 1)])
     }
 
-    /// A size, with its sums and products multiplied out. A count that saturates is refused before any kernel runs.
+    /// A size, with its sums and products multiplied out. A saturating product is treated as a plain one, because a run
+    /// in which it saturates fails before any kernel uses it.
     pub fn size(sizes: &Sizes, size: SizeId) -> Self {
         Self::size_within(sizes, size, MOST_FACTORS)
     }
@@ -77,7 +78,8 @@ impl Polynomial {
         }
     }
 
-    /// An `i64` that has been built, in the variables that are not themselves sums or products.
+    /// Expands the `i64` variable `var` through the sums and products that define it. Other operations' results stay
+    /// variables.
     pub fn of(builder: &Builder, sizes: &Sizes, var: Var) -> Self {
         Self::of_within(builder, sizes, var, DEEPEST, &mut HashMap::new())
     }
@@ -124,7 +126,7 @@ impl Polynomial {
         self.0.keys().all(|monomial| *monomial == Monomial::default()).then(|| self.offset())
     }
 
-    /// The size that it is, if it has no variables.
+    /// The polynomial as a size that the host can evaluate, if it has no variables.
     pub fn as_size(&self, sizes: &mut Sizes) -> Option<SizeId> {
         let zero = sizes.constant(0);
         self.vars().next().is_none().then(|| {

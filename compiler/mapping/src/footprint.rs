@@ -1,5 +1,6 @@
-//! Measures how a kernel's loads move along an axis, by tiling that axis and counting what is left. So the choice of a
-//! mapping sees all the sharing that the tile itself will find, and needs no patterns of its own.
+//! Measures the reuse and locality of a kernel's loads along an axis. A *trial* tiles that axis by `TRIAL` items,
+//! counts the distinct loads and cache lines, and compares them with those of one element. So the choice of a mapping
+//! sees all the sharing that the tile itself will find, and needs no patterns of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +35,7 @@ pub enum Motion {
 }
 
 impl Footprint {
-    /// The sizes that the trial adds are forgotten.
+    /// Tiles the kernel by `mapping` and counts the result's loads. The sizes that tiling interns are removed again.
     pub fn of(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option<Self> {
         let known = symbols.sizes.count();
         let tiled = tile(kernel, mapping, symbols);
@@ -76,7 +77,7 @@ impl Footprint {
         self.arrays.get(&array).into_iter().flatten().map(line).collect::<BTreeSet<_>>().len()
     }
 
-    /// For a trial along an axis, given the footprint of `one` element.
+    /// How the loads of `array` change along the axis of this trial. `one` is the footprint of a single element.
     pub fn motion(&self, array: ArrayId, one: &Self, symbols: &Symbols) -> Motion {
         if self.elements(array) <= one.elements(array) {
             Motion::Still

@@ -14,7 +14,7 @@ mod tile;
 use gc_ir::{Kernel, Op, Schedule, Sink, Statement, Symbols};
 pub use mapping::Override;
 
-/// Unrolled code takes most of a build's time, so a program of more kernels than this gets no register tiles.
+/// Unrolled code takes most of a build's time, so a program of more kernels than this is not mapped at all.
 const MOST_KERNELS: usize = 128;
 
 /// For GPUs of architecture `arch` (80 for sm_80) and later ones. With `forced`, each kernel that can be mapped gets that

@@ -18,7 +18,7 @@ pub struct Mapping {
     /// The split of the long inner spaces, if they stay inner spaces that several threads can share. With `None` each
     /// becomes a loop in one thread.
     pub shared: Option<Split>,
-    /// The rounds of an innermost loop that are written out together. Its `threads` is 1.
+    /// How many rounds of an innermost loop are unrolled. Its `threads` is 1.
     pub loops: Split,
     /// Whether float sums along an axis stay in `f32` throughout, as those of BLAS do.
     pub has_narrow_sums: bool,
@@ -46,8 +46,9 @@ pub struct Axis {
     pub split: Split,
 }
 
-/// An index is `((tile * repeats + repeat) * threads + thread) * vector + lane`. The grid takes the tiles. The last one
-/// is moved back to end where the axis does, so no tile is partial.
+/// An index is `((tile * repeats + repeat) * threads + thread) * vector + lane`. The grid takes the tiles. `lane` is
+/// the place within a vector, not within a warp. The last tile is shifted back to end where the axis does, so it may
+/// overlap the one before, and no tile is partial.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Split {
     /// The adjacent elements of one thread. The extent must be a multiple of it.

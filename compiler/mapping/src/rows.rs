@@ -1,5 +1,6 @@
-//! Scatters of whole rows, or of small neighbourhoods. Adjacent elements go to adjacent positions, so a warp's atomics
-//! coalesce, and going straight to the result beats binning or partitioning it.
+//! Specialises a kernel that scatters whole rows, or small neighbourhoods, to use global atomics. Adjacent elements go
+//! to adjacent positions, so a warp's atomics coalesce, and that beats both bins in shared memory and a radix
+//! partition.
 
 use gc_ir::*;
 

@@ -9,10 +9,10 @@ use gc_ir::*;
 use super::Emitter;
 use super::ranges::Ranges;
 
-/// The conditions on the sizes that a kernel rests on.
+/// The conditions on the sizes that a kernel assumes in place of its range checks.
 #[derive(Default)]
 pub struct Assumptions {
-    /// Whether the kernel may rest on any.
+    /// Whether the kernel may assume any.
     pub are_allowed: bool,
     /// Whether some would make it faster.
     pub would_gain: bool,
@@ -28,7 +28,7 @@ impl Emitter<'_> {
         is_worthwhile.then(|| Ranges::new(&self.builder, self.symbols, axes))
     }
 
-    /// Whether the kernel can rely on a condition.
+    /// Whether the kernel can rely on a condition. One that the host must test is also recorded as an assumption.
     fn rely_on(&mut self, condition: SizeId) -> bool {
         if let Some(holds) = self.symbols.sizes.as_constant(condition) {
             return holds == 1;
@@ -51,8 +51,8 @@ impl Emitter<'_> {
         if proof.is_some_and(|proof| self.rely_on(proof)) { self.builder.boolean(true) } else { condition }
     }
 
-    /// The quotient or the remainder of two `i64`s. That of an index by a size is cheaper than a signed division, and
-    /// neighbouring elements can share it.
+    /// The quotient or the remainder of two `i64`s. If the dividend is not negative and the divisor is a positive size,
+    /// it uses `Op::Quotient`, which is cheaper than a signed division and which neighbouring elements can share.
     pub(super) fn divide(&mut self, binary: Binary, a: Var, b: Var) -> Var {
         let is_own_index = self.spaces.iter().any(|(site, _)| site.indices.contains(&a));
         let Some(division) = self.ranges().and_then(|mut ranges| ranges.division(a, b, is_own_index)) else {

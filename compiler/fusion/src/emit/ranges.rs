@@ -13,7 +13,7 @@ const DEEPEST: u32 = 20;
 const MOST_RELATIONS: usize = 32;
 /// Sizes and products are held below this, so that no chain of sums can overflow.
 const LARGEST: i64 = 1 << 42;
-/// The value of every size in a trial of a condition.
+/// The value that `is_plausible` gives every unknown size.
 const TYPICAL_SIZE: i64 = 1000;
 
 /// The least and the greatest value of an integer, where known. They are valid if `holds` is 1.
@@ -69,14 +69,16 @@ impl<'a> Ranges<'a> {
     pub fn proof(&mut self, condition: Var) -> Option<SizeId> {
         let relations = self.relations(condition, true, true)?;
         let proofs: Option<Vec<_>> = relations.into_iter().map(|relation| self.proof_of(relation)).collect();
-        // Under a branch, an index may well be out of range for the elements that skip it. Elsewhere a condition that
-        // looks unlikely, such as `i + half < width`, is what any run without a fault must meet.
+        // Under a branch that varies among the elements, the index may be out of range for those that skip it, so the
+        // proof is used only if it is plausible. Elsewhere every run without a fault must pass the check, so even a
+        // condition that looks unlikely, such as `i + half < width`, is used.
         let is_unconditional =
             !self.builder.facts().any(|fact| matches!(fact, Fact::Is(test, _) if self.may_vary(test)));
         Some(self.all(&proofs?)).filter(|&proof| is_unconditional || self.is_plausible(proof))
     }
 
-    /// Whether a condition is anything but a test of the sizes, as that of entering a counted loop is.
+    /// Whether a condition may differ among the elements. A comparison of sizes and scalars, such as the entry test of
+    /// a counted loop, does not.
     fn may_vary(&self, condition: Var) -> bool {
         let is_scalar = |var| matches!(self.builder.definition(var), Some(Op::Load(_, None)));
         let is_uniform = |var| {
@@ -129,7 +131,8 @@ impl<'a> Ranges<'a> {
         }
     }
 
-    /// What follows from a `bool` having this value. If they must be `exact`, the relations also imply that it has.
+    /// The comparisons that follow from `condition == value`. With `exact` they must also imply it, or the result is
+    /// `None`.
     fn relations(&self, condition: Var, value: bool, exact: bool) -> Option<Vec<Relation>> {
         let (mut relations, mut pending) = (Vec::new(), vec![(condition, value)]);
         for _ in 0..MOST_STEPS {

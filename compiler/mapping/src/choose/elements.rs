@@ -16,13 +16,15 @@ use crate::tile::VECTOR_BYTES;
 const WARP: usize = 32;
 /// The most items that a thread gets from short axes.
 const MOST_SHORT: usize = 16;
-/// The bytes that a thread should load in vectors, so that the device has enough in flight. In scalars it takes twice that.
+/// The bytes that a thread should load in vectors, so that the device has enough in flight. With scalar loads it needs
+/// twice as many.
 const BYTES_PER_THREAD: usize = 32;
 /// An inner space up to this long at run time stays in one thread.
 const SHORT_INNER: i64 = 16;
-/// A loop up to this long is soon done with, however few threads there are.
+/// A loop of up to this many rounds may run in one thread even if the launch has too few threads to fill the device.
 const SHORT_LOOP: i64 = 64;
-/// The instructions that are worth more registers, if several items share them.
+/// Tiling a second axis is worth its registers if its items share this many instructions more than they otherwise
+/// would.
 const MUCH_ARITHMETIC: u64 = 16;
 
 /// How the second axis helps.
@@ -30,7 +32,8 @@ const MUCH_ARITHMETIC: u64 = 16;
 enum Second {
     /// Some load is contiguous along it, and not along the lanes.
     Transposed,
-    /// No load of a loop varies along both it and the lanes, as in a matrix product.
+    /// The kernel loops, and one array's loads vary only along this axis and another's only along the lanes, as in a
+    /// matrix product.
     Contraction,
     /// Its elements share some of their loads, as the rows of a stencil do, or much of their arithmetic.
     Reuse,
@@ -44,13 +47,14 @@ pub struct Elements {
     second: Option<(usize, Second)>,
     /// The items along the lanes' axis that fill a vector.
     vector: usize,
-    /// The bytes of the widest array that is written or streamed.
+    /// The bytes of the widest array that is written or streamed. An array is *streamed* if its loads vary along every
+    /// long axis.
     widest: usize,
     /// The bytes that each further item along the lanes' axis loads.
     loaded: usize,
     has_long_inner: bool,
     walk: Option<Walk>,
-    /// Whether all that the kernel streams lies at its own position, so that it has vectors without a mapping too.
+    /// Whether every streamed array is read contiguously, so that the kernel gets vector loads even without a mapping.
     pub is_flat: bool,
 }
 

@@ -11,7 +11,8 @@ use crate::tile::VECTOR_BYTES;
 
 /// The values that a thread can keep in registers all through an inner space.
 const MOST_KEPT: usize = 96;
-/// The instructions for one element in a round of an inner space. More would only take registers.
+/// The most instructions for one element in one unrolled round of an inner space. More unrolling would only cost
+/// registers.
 const LONGEST_ROUND: u64 = 768;
 
 struct Lines<'a> {
@@ -69,7 +70,8 @@ impl Lines<'_> {
         Some((near, Split::vector(VECTOR_BYTES / widest)))
     }
 
-    /// Rows that also gather, as the gain of a group norm is gathered, share those loads within each vector.
+    /// For contiguous rows that also gather, as a group norm gathers its gain. The items of one vector share the
+    /// gather's loads and divisions.
     fn rows(&self, symbols: &Symbols) -> Option<Mapping> {
         let (near, vector) = self.vectors(&self.along, symbols)?;
         let divides = self.inners.iter().any(|inner| inner.body.ops().iter().any(|op| matches!(op, Op::Quotient(..))));

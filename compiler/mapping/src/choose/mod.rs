@@ -1,7 +1,8 @@
 //! Chooses a kernel's mappings, as a pure function of its code. The figures were measured on an H200.
 //!
 //! `elements` proposes those in which a thread computes whole elements, and `lines` those in which threads still share
-//! the long inner spaces. Each proposal is cut down until its code is short enough, and guarded by the sizes that it suits.
+//! the long inner spaces. Each proposal's `repeats` are halved until its code is short enough, and it is guarded by a
+//! condition on the sizes.
 
 mod contractions;
 mod elements;
@@ -20,11 +21,13 @@ use crate::tile::{Tiled, tile};
 const FEWEST_ELEMENTS: i64 = 64;
 /// A tile is cut down until it has at most about this many instructions.
 const MOST_CODE: u64 = 3072;
+/// A launch of fewer threads than this takes the first limit of `Proposal::most_rounds`.
 const ENOUGH_THREADS: i64 = 1 << 15;
 
 struct Proposal {
     mapping: Mapping,
-    /// The most rounds that a loop may have, if the tile has fewer than `ENOUGH_THREADS`, and if it has more.
+    /// The most rounds that a loop may have, first for a launch of fewer than `ENOUGH_THREADS` threads, and then for
+    /// any other.
     most_rounds: [i64; 2],
     least_threads: i64,
 }
@@ -80,7 +83,7 @@ fn gathers(kernel: &Kernel, array: gc_ir::ArrayId) -> bool {
     kernel.function.body.ops().iter().any(|op| matches!(**op, Op::Load(own, Some(_)) if own == array))
 }
 
-/// Merges the adjacent long axes that the kernel uses only as one.
+/// Collapses adjacent unsplit axes into one wherever that saves a division in the index arithmetic.
 fn merged(kernel: &Kernel, mut mapping: Mapping, symbols: &mut Symbols) -> Option<Mapping> {
     let mut divisions = Footprint::of(kernel, &mapping, symbols)?.divisions;
     for axis in (1..mapping.axes.len()).rev() {

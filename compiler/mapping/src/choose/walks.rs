@@ -1,5 +1,5 @@
-//! The unrolling of a loop in which each thread walks through memory, as a fold or a scan in order does. The rounds
-//! depend on each other but their loads do not, so those of several rounds are issued together.
+//! Chooses how far to unroll a sequential loop whose loads advance through memory (a *walk*), such as an in-order fold
+//! or scan. The rounds depend on each other but their loads do not, so those of several rounds are issued together.
 
 use gc_ir::{Kernel, Symbols};
 
@@ -33,7 +33,7 @@ impl Walk {
     ) -> Option<Self> {
         one.has_loops.then_some(())?;
         let along = Footprint::of(kernel, &Mapping { loops: Split::vector(TRIAL), ..base.clone() }, symbols)?;
-        // An unrolled loop is followed by one for the rounds that are left, so even a load that stays is counted twice.
+        // An unrolled loop is followed by a remainder loop, so even a loop-invariant load is counted twice.
         let further = |array| along.elements(array).saturating_sub(2 * one.elements(array)).div_ceil(TRIAL - 1);
         let walked: Vec<_> = one.arrays().filter(|&array| further(array) > 0).collect();
         let is_own_row =

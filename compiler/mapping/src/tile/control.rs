@@ -11,7 +11,8 @@ use super::{Tile, Value};
 
 /// Arms that cost more than this together are never both run.
 const MOST_SPECULATED: u64 = 256;
-/// A loop between constants is written out if it has at most so many rounds, and they cost at most so much.
+/// A loop with constant bounds is fully unrolled if it has at most `MOST_ROUNDS` rounds, which together cost at most
+/// `MOST_UNROLLED` instructions.
 const MOST_ROUNDS: i64 = 64;
 const MOST_UNROLLED: u64 = 1024;
 
@@ -40,8 +41,9 @@ impl<'a> Tile<'a> {
         Some(())
     }
 
-    /// Whether to run both arms. Loads under branches that `differ` among the items could be neither shared nor joined,
-    /// and each would be waited for by itself. And a choice between indices is shared only if it is a select.
+    /// Whether to if-convert: to run both arms and select. If the items' conditions `differ`, loads under their
+    /// separate branches could not be shared, vectorised or overlapped. Arms with no loads are converted if they give
+    /// indices, because items can share a select but not a branch's result.
     fn gains_from_speculation(&self, arms: [&Block; 2], differ: bool) -> bool {
         let statements = || arms.iter().flat_map(|arm| arm.nested());
         let is_load = |statement: &Statement| matches!(statement, Statement::Let(_, Op::Load(_, Some(_))));
@@ -85,7 +87,8 @@ impl<'a> Tile<'a> {
         let ((mut then, first), (mut otherwise, second)) = (self.closed(then)?, self.closed(otherwise)?);
         let pairs = |(a, b): (Vec<Var>, Vec<Var>)| a.into_iter().zip(b).collect_vec();
         let pairs = first.into_iter().zip(second).map(pairs).collect_vec();
-        // A check lives as long as its results, also those that happen to equal their placeholders.
+        // A branch that may fault is removed as dead code if none of its results is used. So it keeps even the results
+        // that are equal in both arms.
         let is_check = then.may_fail() || otherwise.may_fail();
         let distinct: IndexSet<_> = pairs.iter().flatten().copied().filter(|(a, b)| a != b || is_check).collect();
         (then.results, otherwise.results) = distinct.iter().copied().unzip();
@@ -217,8 +220,8 @@ impl<'a> Tile<'a> {
         Some(spread(self, &last))
     }
 
-    /// Runs `rounds` for all counters below `extent`, in runs of `unroll` and then of one. It is given the counters of a
-    /// run. They start at 0, unless `unroll` is 1 and some are `done`.
+    /// Emits a loop over `0..extent` that is unrolled `unroll` times, and then a remainder loop. `rounds` emits the
+    /// body for the counters of one iteration. With `done`, which needs an `unroll` of 1, the loop starts there.
     pub(super) fn count(
         &mut self,
         done: Option<SizeId>,

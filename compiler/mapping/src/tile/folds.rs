@@ -1,5 +1,5 @@
-//! A tile's folds. A thread runs each inner space for all its items: a short one is written out, and a long one becomes
-//! a loop. The items' values for a whole fold are combined before they leave the thread.
+//! A tile's folds. A thread runs each inner space for all its items: a short one is fully unrolled, and a long one
+//! becomes a loop. The items' values for a whole fold are combined before they leave the thread.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use super::{Tile, Value};
 /// The most terms that are summed one after another in `f32`, unless the mapping has narrow sums.
 const LONGEST_RUN: usize = 16;
 
-/// The factors of each product that a sum may take unrounded.
+/// The factors of each float product, which a sum may contract into an FMA.
 pub fn products(function: &Function) -> HashMap<Var, [Var; 2]> {
     let product = |statement: &Statement| match *statement {
         Statement::Let(var, Op::Binary(Binary::Mul, a, b)) => Some((var, [a, b])),
@@ -24,7 +24,8 @@ pub fn products(function: &Function) -> HashMap<Var, [Var; 2]> {
 
 impl<'a> Tile<'a> {
     /// An item's values for a fold, with each product of the old kernel as `fma(a, b, -0.0)`, which `extend` looks for.
-    /// What one item simplifies to must not decide the rounding, because tiles that overlap must store the same bits.
+    /// Contraction is decided from the old kernel, not from an item's simplified code, because overlapping tiles must
+    /// store the same bits.
     pub(super) fn operands(&mut self, item: usize, values: &[Var]) -> Vec<Var> {
         let operand = |var: &Var| {
             let Some(factors) = self.products.get(var).copied() else { return self.var(item, *var) };
@@ -49,7 +50,7 @@ impl<'a> Tile<'a> {
         self.builder.constants(&monoid.types(), &monoid.identity)
     }
 
-    /// Combines a value on the right of a total, whose float sums may be wider. A sum takes a product unrounded.
+    /// Combines a value on the right of a total, whose float sums may be wider. Adding a product becomes an FMA.
     fn extend(&mut self, monoid: &Monoid, total: &[Var], value: &[Var]) -> Vec<Var> {
         let value = value.iter().zip(monoid.types()).map(|(&leaf, ty)| self.builder.cast(leaf, ty)).collect_vec();
         let mut extended = self.builder.inline(&monoid.combine, &[total, &value].concat());

@@ -99,7 +99,8 @@ impl Tile<'_> {
         itertools::iproduct!(0..repeats, 0..vector).map(place).collect()
     }
 
-    /// The axis must hold a tile, and the last tile may add at most half to its work.
+    /// The axis must hold a tile, and the overlap of the last tile may add at most 50% to the work. So the extent is
+    /// exactly `span`, or at least 4/3 of it.
     fn assume_little_overlap(&mut self, extent: SizeId, span: i64) {
         let sizes = &mut self.symbols.sizes;
         let [is_one_tile, is_short] = [(Operator::Equal, span), (Operator::Less, span + (span + 2) / 3)]

@@ -1,6 +1,6 @@
-//! Index arithmetic on a tile's polynomials. A tile lies within the space, so most comparisons of its indices with an
-//! edge are decided here. And its vectors start at multiples of their length, so the items of one vector share any other
-//! comparison or division, given that the sizes in it are such multiples too.
+//! Simplifies a tile's index arithmetic. A tile lies wholly within the index space, so most comparisons of its indices
+//! with a boundary fold to constants. And its vectors start at multiples of their length, so the items of one vector
+//! share any other comparison or division, given that the sizes in it are such multiples too.
 
 use gc_ir::*;
 
@@ -166,7 +166,8 @@ impl Tile<'_> {
         }
     }
 
-    /// The index rounded down to a multiple of at most `most`, as far as that changes only its offset.
+    /// Rounds the index down to a multiple of its alignment, capped at `most`, which changes only its constant term.
+    /// Gives the result and that alignment.
     fn rounded_to(&mut self, index: &Polynomial, most: i64) -> (Polynomial, i64) {
         let alignment = if index.vars().next().is_some() { self.alignment(index).min(most) } else { 1 };
         self.assume_aligned(index, alignment);
@@ -197,7 +198,7 @@ impl Tile<'_> {
         if let Some((index, divisor @ 1..)) = index.as_constant().zip(constant) {
             return Polynomial::constant(index / divisor);
         }
-        // An index that is wrapped around an axis seldom reaches its end.
+        // For a periodic index such as `(i + 1) % n`, the bounds often prove that the quotient is 0 or 1.
         let whole = Polynomial::size(&self.symbols.sizes, divisor);
         for quotient in [0, 1] {
             let [from, to] = [quotient, quotient + 1].map(|times| &whole * &Polynomial::constant(times));

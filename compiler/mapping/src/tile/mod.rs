@@ -24,7 +24,7 @@ use self::vectors::Store;
 pub use self::vectors::VECTOR_BYTES;
 use crate::mapping::Mapping;
 
-/// A tile is given up once it has taken this many operations of the old kernel.
+/// Tiling fails once it has copied this many statements of the old kernel, counted over all items.
 const MOST_STEPS: usize = 1 << 15;
 
 pub struct Tiled {
@@ -95,7 +95,8 @@ struct Item {
     values: Vec<Option<Value>>,
     /// The position in the innermost space.
     position: Polynomial,
-    /// False if the tile before has this element too, as it may where the last tile was moved back.
+    /// False if the previous tile computes this element too, because the last tile was shifted back. A fold must not
+    /// count it twice.
     is_fresh: Var,
     /// Whether the item is running an arm of a branch that it may not take.
     is_speculative: bool,
@@ -220,7 +221,7 @@ impl<'a> Tile<'a> {
         self.value(var)
     }
 
-    /// Keeps an item's values until the end, when those of all items are known.
+    /// Defers an item's store or fold operand, so that those of all items can be joined into vectors or combined.
     fn sink(&mut self, item: usize, mask: Var, values: &[Var], sink: &'a Sink) {
         let mask = self.var(item, mask);
         let position = match sink {

@@ -1,5 +1,6 @@
-//! Tiles an inner space that stays shared among threads. Each position of the new inner space is a tile of the old one's
-//! positions, for all items, and gives each item's fold of them.
+//! Tiles an inner space that stays shared among threads. One iteration of the new inner space covers several
+//! consecutive positions of the old one, for all items, and gives each item's partial fold of them. This has nothing to
+//! do with shared memory.
 
 use gc_ir::*;
 use itertools::Itertools;
@@ -17,7 +18,8 @@ impl<'a> Tile<'a> {
     pub(super) fn share(&mut self, items: &[usize], inner: &'a Inner, split: Split) -> Option<()> {
         let span = split.items() as i64;
         self.assume(Operator::Less, inner.extent, LIMIT);
-        // The positions after the last whole tile are left to every thread, which is right only for a pure fold.
+        // Every thread runs the remainder after the last whole tile redundantly, which is right only if the body has no
+        // sinks.
         let has_rest = split.vector == 1 && span > 1 && !inner.has_sinks();
         if !has_rest {
             self.assume_multiple(inner.extent, span);

@@ -1,5 +1,5 @@
 //! A tile's loads and stores. Those of one array that differ only in their constant offsets are joined into vectors of
-//! up to 16 bytes, where their positions can be taken to be aligned.
+//! up to 16 bytes, where their positions are aligned, or a condition on the sizes can make sure of that.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,7 +20,7 @@ pub struct Store {
     pub value: Var,
 }
 
-/// The loads at each offset from one start, and whether all of those may be out of bounds.
+/// Maps each offset that is loaded from one start to whether every load of it may be out of bounds.
 type Offsets = BTreeMap<i64, bool>;
 
 impl Tile<'_> {
@@ -76,7 +76,8 @@ impl Tile<'_> {
     fn vector_around(&mut self, array: ArrayId, start: Var, offset: i64, offsets: &Offsets) -> (usize, bool) {
         let start = self.starts[&start].clone();
         let within = |len: i64| offsets.range(offset & -len..(offset & -len) + len);
-        // The array must not end within the vector. Its length is likely to ensure that only if it has aligned rows.
+        // A vector must not cross the array's end. Either its last element is loaded anyway and is in bounds, or the
+        // array's length must be a multiple of `len`, which is likely only if its rows are aligned.
         let (elements, ends_inside) = (self.len(array), |len: i64| offsets.get(&(offset | (len - 1))) == Some(&false));
         let has_whole = |len: i64| match self.symbols.sizes.as_constant(elements) {
             Some(elements) => elements % len == 0,
@@ -97,7 +98,7 @@ impl Tile<'_> {
         (len as usize, may_be_out_of_bounds)
     }
 
-    /// Runs the body of a loop, and sends its stores before it ends.
+    /// Runs the body of a loop, and emits its deferred stores before the body ends.
     pub(super) fn storing<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::take(&mut self.stores);
         let result = body(self);
