@@ -114,11 +114,11 @@ impl Placement<'_> {
     /// The facts of `node` when a kernel at `level` computes it.
     pub fn facts(&self, node: NodeId, level: u32) -> Facts {
         let level = self.distinct_level(node, level);
-        if let Some(facts) = self.known.borrow().get(&(node, level)) {
+        if let Some(facts) = self.facts_cache.borrow().get(&(node, level)) {
             return facts.clone();
         }
         let facts = crate::deeper(|| self.infer_facts(node, level));
-        self.known.borrow_mut().insert((node, level), facts.clone());
+        self.facts_cache.borrow_mut().insert((node, level), facts.clone());
         facts
     }
 
@@ -185,7 +185,7 @@ impl Placement<'_> {
             row_length: None,
             indexed: loads_contiguously || walks.is_ragged() || node.element.used_parameters().contains(&true),
             loads_contiguously,
-            may_fail: functions.iter().any(|function| !function.body.is_total()),
+            may_fail: functions.iter().any(|function| !function.body.is_speculatable()),
             must_store: Vec::new(),
         }
     }

@@ -80,7 +80,7 @@ pub struct Placement<'a> {
     pub moves: Moves,
     pub groups: Vec<Group>,
     /// The cache of [`Self::facts`], by node and level.
-    pub known: RefCell<HashMap<(NodeId, u32), Facts>>,
+    pub facts_cache: RefCell<HashMap<(NodeId, u32), Facts>>,
 }
 
 impl<'a> Placement<'a> {
@@ -123,7 +123,7 @@ impl<'a> Placement<'a> {
             levels: HashMap::new(),
             moves,
             groups: Vec::new(),
-            known: RefCell::default(),
+            facts_cache: RefCell::default(),
         };
         placement.store_what_must_be();
         if lines != Lines::None {
@@ -276,7 +276,7 @@ impl<'a> Placement<'a> {
 
     fn assign_levels(&mut self) {
         self.levels.clear();
-        self.known.take();
+        self.facts_cache.take();
         let dataflow = self.dataflow;
         let mut gates: HashMap<Option<NodeId>, u32> = HashMap::new();
         for &node in &dataflow.order {

@@ -350,12 +350,12 @@ impl Statement {
 
     /// Whether this statement is safe to run speculatively, on any values: it cannot fail, loop or read at a computed
     /// index.
-    pub fn is_total(&self) -> bool {
+    pub fn is_speculatable(&self) -> bool {
         match self {
             Self::Let(_, Op::Read(_, indices)) => indices.is_empty(),
             Self::Let(_, Op::VectorLoad { may_be_out_of_bounds, .. }) => *may_be_out_of_bounds,
             Self::Let(_, op) => !matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)),
-            Self::If { then, otherwise, .. } => then.is_total() && otherwise.is_total(),
+            Self::If { then, otherwise, .. } => then.is_speculatable() && otherwise.is_speculatable(),
             _ => false,
         }
     }
@@ -447,8 +447,8 @@ impl Block {
             .collect()
     }
 
-    pub fn is_total(&self) -> bool {
-        self.statements.iter().all(Statement::is_total)
+    pub fn is_speculatable(&self) -> bool {
+        self.statements.iter().all(Statement::is_speculatable)
     }
 
     pub fn may_fail(&self) -> bool {

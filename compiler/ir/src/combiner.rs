@@ -56,7 +56,7 @@ impl Combiner {
         let value = builder.parameters();
         let identity = builder.constants(&types, &bits);
         let mut keeps = |a: &[_], b: &[_]| builder.inline(&self.function, &[a, b].concat()) == value;
-        (self.function.body.is_total() && keeps(&identity, &value) && keeps(&value, &identity)).then_some(bits)
+        (self.function.body.is_speculatable() && keeps(&identity, &value) && keeps(&value, &identity)).then_some(bits)
     }
 
     /// The combiner of the `wanted` leaves and those that they depend on, which are added to `wanted`.

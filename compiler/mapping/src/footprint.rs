@@ -28,10 +28,10 @@ pub struct Footprint {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Motion {
     /// They stay the same.
-    Still,
+    Invariant,
     /// They stay within the same cache lines.
-    Near,
-    Far,
+    Nearby,
+    Strided,
 }
 
 impl Footprint {
@@ -71,7 +71,7 @@ impl Footprint {
         self.arrays().map(|array| self.elements(array) * symbols.arrays[array].ty.bytes()).sum()
     }
 
-    fn lines(&self, array: ArrayId, symbols: &Symbols) -> usize {
+    fn cache_lines(&self, array: ArrayId, symbols: &Symbols) -> usize {
         let bytes = symbols.arrays[array].ty.bytes() as i64;
         let line = |&(start, offset): &(Var, i64)| (start, (offset * bytes + LINE_BYTES / 2).div_euclid(LINE_BYTES));
         self.arrays.get(&array).into_iter().flatten().map(line).collect::<BTreeSet<_>>().len()
@@ -80,11 +80,11 @@ impl Footprint {
     /// How the loads of `array` change along the axis of this trial. `one` is the footprint of a single element.
     pub fn motion(&self, array: ArrayId, one: &Self, symbols: &Symbols) -> Motion {
         if self.elements(array) <= one.elements(array) {
-            Motion::Still
-        } else if self.lines(array, symbols) <= 2 * one.lines(array, symbols) {
-            Motion::Near
+            Motion::Invariant
+        } else if self.cache_lines(array, symbols) <= 2 * one.cache_lines(array, symbols) {
+            Motion::Nearby
         } else {
-            Motion::Far
+            Motion::Strided
         }
     }
 }

@@ -17,7 +17,7 @@ pub struct Mapping {
     pub axes: Vec<Axis>,
     /// The split of the long inner spaces, if they stay inner spaces that several threads can share. With `None` each
     /// becomes a loop in one thread.
-    pub shared: Option<Split>,
+    pub lines: Option<Split>,
     /// How many rounds of an innermost loop are unrolled. Its `threads` is 1.
     pub loops: Split,
     /// Whether float sums along an axis stay in `f32` throughout, as those of BLAS do.
@@ -84,7 +84,7 @@ impl Mapping {
     /// The mapping that gives each element a thread.
     pub fn plain(rank: usize) -> Self {
         let axes = (0..rank).map(|axis| Axis { merged: axis..axis + 1, split: Split::NONE }).collect();
-        Self { axes, shared: None, loops: Split::NONE, has_narrow_sums: false, staging: None }
+        Self { axes, lines: None, loops: Split::NONE, has_narrow_sums: false, staging: None }
     }
 
     /// The longest vector. The kernel may rely on sizes being multiples of it.
@@ -96,7 +96,7 @@ impl Mapping {
         self.axes
             .iter()
             .map(|axis| axis.split)
-            .chain(self.shared)
+            .chain(self.lines)
             .fold(self.loops.vector, |most, split| most.max(split.vector))
     }
 
@@ -111,7 +111,7 @@ impl Mapping {
         let axis = |Axis { merged, split }: &Axis| {
             format!("{} by {split}", shape[merged.clone()].iter().map(|&extent| symbols.size_text(extent)).join(" * "))
         };
-        let shared = self.shared.map(|split| format!("lines by {split}"));
+        let lines = self.lines.map(|split| format!("lines by {split}"));
         let loops = (self.loops != Split::NONE).then(|| format!("loops by {}", self.loops));
         let staging = self.staging.as_ref().map(|Staging { depth, is_aligned, halves, .. }| {
             let [alignment, cores] = [(!is_aligned, ", unaligned"), (halves.is_some(), ", on tensor cores")]
@@ -122,7 +122,7 @@ impl Mapping {
             .iter()
             .filter(|axis| axis.split != Split::NONE)
             .map(axis)
-            .chain(shared)
+            .chain(lines)
             .chain(loops)
             .chain(staging)
             .join(", ")

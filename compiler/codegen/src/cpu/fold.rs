@@ -47,7 +47,8 @@ pub struct Fold<'a> {
 impl<'a> Fold<'a> {
     pub fn new(frame: &Frame<'a, '_>, reduction: &'a Reduction) -> Self {
         let (monoid, total) = (&reduction.monoid, reduction.total());
-        let is_plain = monoid.commutative && monoid.combine.body.is_total() && monoid.combine.cost() <= MOST_COST;
+        let is_plain =
+            monoid.commutative && monoid.combine.body.is_speculatable() && monoid.combine.cost() <= MOST_COST;
         let lanes = if is_plain { TOTALS } else { 1 };
         let fold = Self { reduction, lanes, totals: frame.local_columns(&total.types(), lanes) };
         fold.for_lanes(frame, |lane| fold.totals.at(lane).store(&frame.identity(total)));

@@ -235,7 +235,7 @@ impl<'a> Emitter<'a> {
 
     /// Emits code made of `functions`, under the mask unless it is cheaper to run it everywhere.
     fn masked(&mut self, mask: Var, functions: &[&Function], code: impl FnOnce(&mut Self) -> Vec<Var>) -> Vec<Var> {
-        if functions.iter().all(|function| function.body.is_total() && function.cost() <= CHEAP / 2) {
+        if functions.iter().all(|function| function.body.is_speculatable() && function.cost() <= CHEAP / 2) {
             return code(self);
         }
         self.when(mask, code)

@@ -73,7 +73,7 @@ impl Coder<'_, '_> {
 
     fn merge(&mut self, condition: Var, merge: Merge, mut then: Block, mut otherwise: Block) -> Vec<Var> {
         let is_plain =
-            |block: &Block| block.statements.iter().all(|s| matches!(s, Statement::Let(..))) && block.is_total();
+            |block: &Block| block.statements.iter().all(|s| matches!(s, Statement::Let(..))) && block.is_speculatable();
         if merge == Merge::SelectIfCheap
             && is_plain(&then)
             && is_plain(&otherwise)

@@ -81,13 +81,15 @@ impl Elements {
         let walk = Walk::of(kernel, &base, &one, &across, symbols).filter(|_| inners.is_empty());
 
         let motion = |trial: &Footprint, array| trial.motion(array, &one, symbols);
-        let gains = one.arrays().any(|array| gathers(kernel, array) && motion(&across, array) == Motion::Near);
+        let gains = one.arrays().any(|array| gathers(kernel, array) && motion(&across, array) == Motion::Nearby);
         if kernel.shape.len() == 1 && !gains && !has_inner && walk.is_none() {
             return None;
         }
         let all_trials = || trials.iter().map(|(_, trial)| trial).chain([&across]);
-        let streams =
-            one.arrays().filter(|&array| all_trials().all(|trial| motion(trial, array) != Motion::Still)).collect_vec();
+        let streams = one
+            .arrays()
+            .filter(|&array| all_trials().all(|trial| motion(trial, array) != Motion::Invariant))
+            .collect_vec();
         let second = second_axis(&one, &across, &trials, symbols);
 
         let trailing: usize = base.axes[lanes + 1..].iter().map(|axis| axis.split.items()).product();
@@ -99,7 +101,7 @@ impl Elements {
         let (has_long_inner, is_contraction) =
             (!inners.is_empty(), second.is_some_and(|(_, second)| second == Second::Contraction));
         // The skeleton for lines suits a plain fold down columns at any length.
-        let is_strided = one.arrays().any(|array| motion(&across, array) == Motion::Far);
+        let is_strided = one.arrays().any(|array| motion(&across, array) == Motion::Strided);
         if has_long_inner && !is_contraction && (is_rows || !is_strided) {
             return None;
         }
@@ -128,47 +130,53 @@ impl Elements {
         Mapping { loops, ..self.mapping(second, lanes) }
     }
 
-    /// If the kernel `is_staged` at large sizes, these serve only the small ones.
-    pub fn proposals(&self, is_staged: bool) -> Vec<Proposal> {
+    /// The splits of the second axis and of the lanes' axis, by preference. The last needs no aligned sizes.
+    fn splits(&self) -> Vec<(Split, Split)> {
         let split = |repeats, threads, vector| Split { repeats, threads, vector };
         let filling = |bytes: usize, most: usize| 1 << (BYTES_PER_THREAD / bytes.max(1)).clamp(1, most).ilog2();
         let (vector, loaded) = (self.vector, self.loaded.max(self.widest / 2));
         let (vectors, scalars) = (filling(vector * loaded, 2), filling(loaded / 2, 16));
-        let (mut unroll, mut most_rounds) =
-            if self.has_long_inner { (2, [SHORT_INNER; 2]) } else { (2, [SHORT_LOOP, i64::MAX]) };
-        let mut splits = match self.second.map(|(_, second)| second) {
+        match self.second.map(|(_, second)| second) {
+            // A thread transposes a square in its registers, and a warp covers whole sectors along both axes.
             Some(Second::Transposed) => {
-                let vector = vector.min(8);
-                vec![[split(1, 8, vector), split(1, 4, vector)], [split(8, 2, 1), split(2, 16, 1)]]
+                vec![(split(1, 8, vector.min(8)), split(1, 4, vector.min(8))), (split(8, 2, 1), split(2, 16, 1))]
             }
-            Some(Second::Contraction) => {
-                (unroll, most_rounds) = (4, [SHORT_LOOP, i64::MAX]);
-                vec![
-                    [split(2, 16, 4), split(1, 16, 4)],
-                    [split(8, 1, 1), split(1, 1, 4)],
-                    [split(8, 1, 1), split(2, 16, 1)],
-                ]
-            }
-            Some(Second::Reuse) => {
-                vec![[split(if vector > 8 { 2 } else { 4 }, 1, 1), split(1, 1, vector)], [split(16, 1, 1), Split::NONE]]
-            }
+            // A block's threads form a square, so that they share their loads in L1. Small results get smaller tiles.
+            Some(Second::Contraction) => vec![
+                (split(2, 16, 4), split(1, 16, 4)),
+                (Split::repeats(8), Split::vector(4)),
+                (Split::repeats(8), split(2, 16, 1)),
+            ],
+            Some(Second::Reuse) => vec![
+                (Split::repeats(if vector > 8 { 2 } else { 4 }), Split::vector(vector)),
+                (Split::repeats(16), Split::NONE),
+            ],
             Some(Second::Plain) => {
-                vec![[split(vectors, 1, 1), split(1, 1, vector)], [split(scalars, 1, 1), Split::NONE]]
+                vec![(Split::repeats(vectors), Split::vector(vector)), (Split::repeats(scalars), Split::NONE)]
             }
-            None => vec![[Split::NONE, split(vectors, WARP, vector)], [Split::NONE, split(scalars, WARP, 1)]],
-        };
+            None => vec![(Split::NONE, split(vectors, WARP, vector)), (Split::NONE, split(scalars, WARP, 1))],
+        }
+    }
+
+    /// If the kernel `is_staged` at large sizes, these serve only the small ones.
+    pub fn proposals(&self, is_staged: bool) -> Vec<Proposal> {
+        let is_contraction = self.second.is_some_and(|(_, second)| second == Second::Contraction);
+        let mut splits = self.splits();
         if self.is_flat {
             splits.truncate(1);
-        } else if self.has_long_inner && (is_staged || !self.base.has_narrow_sums) {
+        } else if self.has_long_inner && (is_staged || !is_contraction) {
             splits.remove(0);
         }
-        let proposal = |[second, lanes]: [Split; 2]| Proposal {
-            mapping: Mapping { loops: Split::repeats(unroll), ..self.mapping(second, lanes) },
+        let (most_rounds, most_rounds_if_few) =
+            if self.has_long_inner && !is_contraction { (SHORT_INNER, SHORT_INNER) } else { (i64::MAX, SHORT_LOOP) };
+        let loops = Split::repeats(if is_contraction { 4 } else { 2 });
+        let proposal = |(second, lanes)| Proposal {
             most_rounds,
-            least_threads: 0,
+            most_rounds_if_few,
+            ..Mapping { loops, ..self.mapping(second, lanes) }.into()
         };
         let tiles = splits.into_iter().map(proposal);
-        match self.walk.filter(|_| self.second.is_none_or(|(_, second)| second != Second::Contraction)) {
+        match self.walk.filter(|_| !is_contraction) {
             Some(walk) => {
                 let walks = walk.splits().into_iter().map(|loops| Mapping { loops, ..self.base.clone() }.into());
                 tiles.filter(|_| !walk.follows_own_row).chain(walks).collect()
@@ -190,13 +198,14 @@ fn second_axis(
         one.arrays().map(|array| [across, trial].map(|trial| trial.motion(array, one, symbols))).collect_vec()
     };
     let is_contraction = |trial: &Footprint| {
-        let moves = motions(trial).into_iter().map(|pair| pair.map(|motion| motion != Motion::Still)).collect_vec();
+        let moves = motions(trial).into_iter().map(|pair| pair.map(|motion| motion != Motion::Invariant)).collect_vec();
         one.has_loops
             && moves.contains(&[true, false])
             && moves.contains(&[false, true])
-            && 2 * trial.bytes(symbols) < 7 * one.bytes(symbols)
+            // The items share at least an eighth of their loads.
+            && 8 * trial.bytes(symbols) < 7 * TRIAL * one.bytes(symbols)
     };
-    let is_transposed = |trial: &Footprint| motions(trial).contains(&[Motion::Far, Motion::Near]);
+    let is_transposed = |trial: &Footprint| motions(trial).contains(&[Motion::Strided, Motion::Nearby]);
     let has_halo = |trial: &Footprint| {
         let shares = |array| (one.elements(array) + 1..TRIAL * one.elements(array)).contains(&trial.elements(array));
         one.arrays().any(|array| shares(array) && one.elements(array) > 1)

@@ -50,7 +50,7 @@ pub fn mappings(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Op
 }
 
 fn shared(kernel: &Kernel, split: Split) -> Mapping {
-    Mapping { shared: Some(split), ..Mapping::plain(kernel.shape.len()) }
+    Mapping { lines: Some(split), ..Mapping::plain(kernel.shape.len()) }
 }
 
 impl Lines<'_> {
@@ -62,7 +62,7 @@ impl Lines<'_> {
     /// The arrays whose loads are adjacent in a trial, and the items that fill a vector of the widest of them.
     fn vectors(&self, trial: &Footprint, symbols: &Symbols) -> Option<(Vec<ArrayId>, Split)> {
         let near =
-            self.one.arrays().filter(|&array| trial.motion(array, &self.one, symbols) == Motion::Near).collect_vec();
+            self.one.arrays().filter(|&array| trial.motion(array, &self.one, symbols) == Motion::Nearby).collect_vec();
         let widest = (near.iter().copied().chain(self.kernel.writes()))
             .filter(|&array| symbols.arrays[array].shape.len() > 1)
             .map(|array| symbols.arrays[array].ty.bytes())

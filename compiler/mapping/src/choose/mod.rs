@@ -24,17 +24,19 @@ const MOST_CODE: u64 = 3072;
 /// A launch of fewer threads than this takes the first limit of `Proposal::most_rounds`.
 const ENOUGH_THREADS: i64 = 1 << 15;
 
+/// A mapping, with limits on the sizes at which it is fast.
 struct Proposal {
     mapping: Mapping,
-    /// The most rounds that a loop may have, first for a launch of fewer than `ENOUGH_THREADS` threads, and then for
-    /// any other.
-    most_rounds: [i64; 2],
     least_threads: i64,
+    /// The most rounds that a thread's own loop may have.
+    most_rounds: i64,
+    /// The same, for a launch of fewer than `ENOUGH_THREADS` threads.
+    most_rounds_if_few: i64,
 }
 
 impl From<Mapping> for Proposal {
     fn from(mapping: Mapping) -> Self {
-        Self { mapping, most_rounds: [i64::MAX; 2], least_threads: 0 }
+        Self { mapping, least_threads: 0, most_rounds: i64::MAX, most_rounds_if_few: i64::MAX }
     }
 }
 
@@ -62,7 +64,7 @@ pub fn choose(
             staged.into_iter().flatten().chain(elements).chain(lines.into_iter().map_into()).collect()
         }
     };
-    let mut chosen = proposals.into_iter().filter_map(|proposal| specialise(kernel, proposal, symbols)).collect_vec();
+    let mut chosen = proposals.into_iter().filter_map(|proposal| proposal.specialise(kernel, symbols)).collect_vec();
     chosen.retain(|special| symbols.sizes.as_constant(special.condition) != Some(0));
     let certain = chosen.iter().position(|special| symbols.sizes.as_constant(special.condition).is_some());
     chosen.truncate(certain.map_or(usize::MAX, |place| place + 1));
@@ -99,39 +101,50 @@ fn merged(kernel: &Kernel, mut mapping: Mapping, symbols: &mut Symbols) -> Optio
     Some(mapping)
 }
 
-fn specialise(
-    kernel: &Kernel,
-    Proposal { mut mapping, most_rounds, least_threads }: Proposal,
-    symbols: &mut Symbols,
-) -> Option<Specialisation> {
-    while mapping.staging.is_none()
-        && Footprint::of(kernel, &mapping, symbols).is_none_or(|footprint| footprint.cost > MOST_CODE)
-    {
-        let is_whole = |split: &Split, extent: SizeId| symbols.sizes.as_constant(extent) == Some(split.repeats as i64);
-        let axes = mapping.axes.iter_mut().filter(|axis| !is_whole(&axis.split, kernel.shape[axis.merged.start]));
-        let splits = axes.map(|axis| &mut axis.split).chain(&mut mapping.shared);
-        let splits = [&mut mapping.loops].into_iter().chain(splits);
-        splits.filter(|split| split.repeats > 1).max_by_key(|split| split.repeats)?.repeats /= 2;
+impl Proposal {
+    fn specialise(mut self, kernel: &Kernel, symbols: &mut Symbols) -> Option<Specialisation> {
+        if self.mapping.staging.is_none() {
+            self.cut_down(kernel, symbols)?;
+        }
+        let tiled = tile(kernel, &self.mapping, symbols)?;
+        if tiled.loops.is_empty() {
+            self.mapping.loops = Split::NONE;
+        }
+        let is_fast = self.is_fast(&tiled, &mut symbols.sizes);
+        let condition = symbols.sizes.all([tiled.condition, is_fast]);
+        Some(Specialisation {
+            condition,
+            kernel: tiled.kernel,
+            description: self.mapping.describe(&kernel.shape, symbols),
+        })
     }
-    let tiled = tile(kernel, &mapping, symbols)?;
-    if tiled.loops.is_empty() {
-        mapping.loops = Split::NONE;
-    }
-    let suits = suits_loops(&tiled, most_rounds, &mut symbols.sizes);
-    let too_few = symbols.sizes.constant(least_threads - 1);
-    let fills =
-        if least_threads > 0 { symbols.sizes.apply(Operator::Less, too_few, tiled.kernel.count) } else { suits };
-    let (condition, description) =
-        (symbols.sizes.all([tiled.condition, suits, fills]), mapping.describe(&kernel.shape, symbols));
-    Some(Specialisation { condition, kernel: tiled.kernel, description })
-}
 
-fn suits_loops(tiled: &Tiled, most_rounds: [i64; 2], sizes: &mut Sizes) -> SizeId {
-    let unknown = sizes.constant(if tiled.kernel.function.body.loops() { i64::MAX } else { 0 });
-    let longest = tiled.loops.iter().copied().reduce(|a, b| sizes.apply(Operator::Max, a, b)).unwrap_or(unknown);
-    let [few, many] = most_rounds.map(|rounds| sizes.constant(rounds));
-    let has_few_threads = sizes.apply_constant(Operator::Less, tiled.kernel.count, ENOUGH_THREADS);
-    let most = sizes.select(has_few_threads, few, many);
-    let is_too_long = sizes.apply(Operator::Less, most, longest);
-    sizes.apply_constant(Operator::Equal, is_too_long, 0)
+    /// Halves the greatest count of repeats until the tile is short enough, if it ever is.
+    fn cut_down(&mut self, kernel: &Kernel, symbols: &mut Symbols) -> Option<()> {
+        let mapping = &mut self.mapping;
+        while Footprint::of(kernel, mapping, symbols).is_none_or(|footprint| footprint.cost > MOST_CODE) {
+            let is_whole =
+                |split: &Split, extent: SizeId| symbols.sizes.as_constant(extent) == Some(split.repeats as i64);
+            let axes = mapping.axes.iter_mut().filter(|axis| !is_whole(&axis.split, kernel.shape[axis.merged.start]));
+            let splits =
+                [&mut mapping.loops].into_iter().chain(axes.map(|axis| &mut axis.split)).chain(&mut mapping.lines);
+            splits.filter(|split| split.repeats > 1).max_by_key(|split| split.repeats)?.repeats /= 2;
+        }
+        Some(())
+    }
+
+    /// The condition that the sizes are within the limits.
+    fn is_fast(&self, tiled: &Tiled, sizes: &mut Sizes) -> SizeId {
+        let unknown = sizes.constant(if tiled.kernel.function.body.loops() { i64::MAX } else { 0 });
+        let longest = tiled.loops.iter().copied().reduce(|a, b| sizes.apply(Operator::Max, a, b)).unwrap_or(unknown);
+        let [few, many] = [self.most_rounds_if_few, self.most_rounds].map(|rounds| sizes.constant(rounds));
+        let has_few_threads = sizes.apply_constant(Operator::Less, tiled.kernel.count, ENOUGH_THREADS);
+        let most = sizes.select(has_few_threads, few, many);
+        let mut is_slow = sizes.apply(Operator::Less, most, longest);
+        if self.least_threads > 0 {
+            let has_too_few = sizes.apply_constant(Operator::Less, tiled.kernel.count, self.least_threads);
+            is_slow = sizes.apply(Operator::Or, is_slow, has_too_few);
+        }
+        sizes.apply_constant(Operator::Equal, is_slow, 0)
+    }
 }

@@ -36,8 +36,9 @@ impl Walk {
         // An unrolled loop is followed by a remainder loop, so even a loop-invariant load is counted twice.
         let further = |array| along.elements(array).saturating_sub(2 * one.elements(array)).div_ceil(TRIAL - 1);
         let walked: Vec<_> = one.arrays().filter(|&array| further(array) > 0).collect();
-        let is_own_row =
-            |&array: &_| [&along, across].map(|trial| trial.motion(array, one, symbols)) == [Motion::Near, Motion::Far];
+        let is_own_row = |&array: &_| {
+            [&along, across].map(|trial| trial.motion(array, one, symbols)) == [Motion::Nearby, Motion::Strided]
+        };
         Some(Self {
             follows_own_row: walked.iter().any(is_own_row),
             widest: walked.iter().map(|&array| symbols.arrays[array].ty.bytes()).max()?,

@@ -50,7 +50,7 @@ impl<'a> Tile<'a> {
         let gives_indices = arms[0].results.iter().all(|&var| self.source.types[var] == Scalar::I64);
         (if statements().any(is_load) { differ } else { gives_indices })
             && statements().all(|statement| {
-                is_load(statement) || statement.is_total() || matches!(statement, Statement::If { .. })
+                is_load(statement) || statement.is_speculatable() || matches!(statement, Statement::If { .. })
             })
             && arms.iter().map(|arm| arm.cost(&self.source.types)).sum::<u64>() <= MOST_SPECULATED
     }
@@ -136,7 +136,7 @@ impl<'a> Tile<'a> {
             && let (Value::Index(from), Value::Index(to)) = (first[0][place].clone(), self.get(items[0], end).clone())
             && let Some(extent) = self.distance(&from, &to)
         {
-            self.count(None, extent, self.mapping.loops.items(), first, |tile, counts, state| {
+            self.counted_loop(None, extent, self.mapping.loops.items(), first, |tile, counts, state| {
                 counts.iter().try_fold(state, |mut state, count| {
                     state.iter_mut().for_each(|values| values[place] = Value::Index(&from + count));
                     round(tile, state)
@@ -222,7 +222,7 @@ impl<'a> Tile<'a> {
 
     /// Emits a loop over `0..extent` that is unrolled `unroll` times, and then a remainder loop. `rounds` emits the
     /// body for the counters of one iteration. With `done`, which needs an `unroll` of 1, the loop starts there.
-    pub(super) fn count(
+    pub(super) fn counted_loop(
         &mut self,
         done: Option<SizeId>,
         extent: SizeId,

@@ -70,7 +70,7 @@ impl<'a> Tile<'a> {
         values[1..].iter().fold(values[0].clone(), |total, value| self.extend(monoid, &total, value))
     }
 
-    pub(super) fn send_terms(&mut self) {
+    pub(super) fn emit_terms(&mut self) {
         for (sink, mut terms) in std::mem::take(&mut self.terms).into_values() {
             let Sink::Fold { reduction, .. } = sink else { unreachable!("only a fold has terms") };
             while terms.len() > 1 {
@@ -91,7 +91,7 @@ impl<'a> Tile<'a> {
                 None if inner.has_sinks() => None,
                 None => {
                     let unroll = if inner.body.loops() { 1 } else { tile.mapping.loops.items() };
-                    tile.count(None, inner.extent, unroll, first, rounds)
+                    tile.counted_loop(None, inner.extent, unroll, first, rounds)
                 }
             }
         })
@@ -127,7 +127,7 @@ impl<'a> Tile<'a> {
         let monoids = inner.folds.iter().map(|fold| fold.total()).collect_vec();
         let first = items.iter().map(|&item| self.get_all(item, &inner.results)).collect();
         let rounds = |tile: &mut Self, positions, state| tile.rounds(items, inner, &monoids, positions, state);
-        let last = self.count(Some(done), inner.extent, 1, first, rounds)?;
+        let last = self.counted_loop(Some(done), inner.extent, 1, first, rounds)?;
         for (&item, position, totals) in itertools::izip!(items, outer, last) {
             self.items[item].position = position;
             self.set_all(item, &inner.results, totals);

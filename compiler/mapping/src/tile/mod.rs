@@ -8,7 +8,7 @@ mod control;
 mod folds;
 mod grid;
 mod indices;
-mod shared;
+mod lines;
 mod staging;
 mod tensor_cores;
 mod vectors;
@@ -61,8 +61,8 @@ pub fn tile(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option
             threads
         }
     };
-    tile.send_stores();
-    tile.send_terms();
+    tile.emit_stores();
+    tile.emit_terms();
     let mut function = std::mem::replace(&mut tile.builder, Builder::new(&[])).finish(Vec::new());
     tile.join_loads(&mut function.body);
 
@@ -76,7 +76,7 @@ pub fn tile(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option
         reversed: false,
         function,
         specialisations: Vec::new(),
-        unrolling: if mapping.shared.is_some() { Unrolling::Scalars } else { Unrolling::None },
+        unrolling: if mapping.lines.is_some() { Unrolling::Scalars } else { Unrolling::None },
         shared: tile.shared,
     };
     Some(Tiled { kernel, condition: tile.symbols.sizes.all(tile.conditions), loops: tile.loops })
@@ -191,7 +191,7 @@ impl<'a> Tile<'a> {
                 let all: Vec<_> = items.iter().map(|&item| self.vars(item, values)).collect();
                 all.into_iter().unique().for_each(|values| drop(self.builder.fail(*fault, values, &[])));
             }
-            Statement::Inner(inner) => match self.mapping.shared {
+            Statement::Inner(inner) => match self.mapping.lines {
                 Some(split) if self.can_share(inner) => self.share(items, inner, split)?,
                 _ => self.inner(items, inner)?,
             },

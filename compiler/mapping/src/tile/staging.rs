@@ -95,7 +95,7 @@ impl<'a> Tile<'a> {
         self.fold_with(&items, inner, |tile, monoids, first| {
             let (done, totals) = tile.fold_slabs(&items, inner, staging, &slabs, monoids, first)?;
             let rounds = |tile: &mut Self, positions, state| tile.rounds(&items, inner, monoids, positions, state);
-            tile.count(Some(done), inner.extent, 1, totals, rounds)
+            tile.counted_loop(Some(done), inner.extent, 1, totals, rounds)
         })?;
         after.iter().try_for_each(|statement| self.statement(&items, statement))?;
         Some(threads)
@@ -194,7 +194,7 @@ impl<'a> Tile<'a> {
         let last = self.symbols.sizes.apply_constant(Operator::Sub, count, 1);
         self.load_slabs(inner, slabs, &none)?;
         self.storing(|tile| tile.store_slabs(staging, slabs, &none))?;
-        let totals = self.count(None, count, 1, first, |tile, counters, state| {
+        let totals = self.counted_loop(None, count, 1, first, |tile, counters, state| {
             let (number, one) = (tile.emit(&Value::Index(counters[0].clone())), tile.builder.int(1));
             let (next, last) = (
                 tile.builder.binary(Binary::Add, number, one),

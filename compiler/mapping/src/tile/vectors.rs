@@ -102,12 +102,12 @@ impl Tile<'_> {
     pub(super) fn storing<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::take(&mut self.stores);
         let result = body(self);
-        self.send_stores();
+        self.emit_stores();
         self.stores = outer;
         result
     }
 
-    pub(super) fn send_stores(&mut self) {
+    pub(super) fn emit_stores(&mut self) {
         let mut rows: IndexMap<_, BTreeMap<i64, Var>> = IndexMap::new();
         for Store { array, position, mask, value } in std::mem::take(&mut self.stores) {
             rows.entry((array, position.with_offset(0), mask)).or_default().insert(position.offset(), value);

@@ -108,7 +108,7 @@ impl Needs {
     fn pass_back(&mut self, item: &Item, statement: &Statement) {
         // A statement that may fail, loop or load needs its real operands, even where its results do not matter.
         let of_results = statement.results().iter().filter_map(|var| self.conditions.get(var).cloned());
-        let own = of_results.reduce(|a, b| &a & &b).filter(|_| statement.is_total()).unwrap_or_default();
+        let own = of_results.reduce(|a, b| &a & &b).filter(|_| statement.is_speculatable()).unwrap_or_default();
         let block_uses = |block: &Block| uses(&block.statements).into_iter().chain(block.results.clone());
         let (condition, guarded, others) = match *statement {
             Statement::Let(var, Op::Binary(Binary::And, a, b)) if item.ty(var) == Scalar::Bool => (a, vec![b], vec![]),

@@ -104,7 +104,7 @@ impl<'a> Product<'a, '_> {
         let (folds, monoid) = (&self.ragged.inner.folds, &self.ragged.monoid);
         let products: Vec<_> = entries.iter().map(|&entry| self.multiply(frame, uniforms, entry)).collect();
         entries.iter().zip(products).fold(total, |total, (entry, product)| {
-            if !monoid.combine.body.is_total() {
+            if !monoid.combine.body.is_speculatable() {
                 return frame.combine(monoid, &total, &frame.masked(monoid, entry.exists, &product));
             }
             let pairs = itertools::izip!(folds, split(folds, &total), split(folds, &product));

@@ -36,8 +36,8 @@ impl<'a> Tile<'a> {
         }
         let nested = (first..self.items.len()).collect_vec();
         self.block(&nested, &inner.body)?;
-        self.send_stores();
-        self.send_terms();
+        self.emit_stores();
+        self.emit_terms();
 
         let mut values = Vec::new();
         for nested in nested.chunks(split.items()) {
