@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::{ArrayId, Binary, Block, Inner, Kernel, Op, Statement, Var};
+use crate::{Binary, Block, Kernel, Op, Statement, Var};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stride {
@@ -63,20 +63,6 @@ impl Strides {
             _ => Stride::Other,
         };
         self.0.extend(statement.results().iter().map(|&var| (var, stride)));
-    }
-}
-
-impl Inner {
-    /// The arrays and the starts of the [`Op::VectorLoad`]s that change from one position to the next.
-    pub fn moving_loads(&self) -> BTreeSet<(ArrayId, Var)> {
-        let along = Strides::of(&self.body, &[self.position]);
-        let moving = |statement: &Statement| match *statement {
-            Statement::Let(_, Op::VectorLoad { array, start, .. }) if along.get(start) != Stride::Zero => {
-                Some((array, start))
-            }
-            _ => None,
-        };
-        self.body.nested().into_iter().filter_map(moving).collect()
     }
 }
 

@@ -16,8 +16,7 @@ use crate::tile::VECTOR_BYTES;
 const WARP: usize = 32;
 /// The most items that a thread gets from short axes.
 const MOST_SHORT: usize = 16;
-/// The bytes that a thread should load in vectors, so that the device has enough in flight. With scalar loads it needs
-/// twice as many.
+/// The bytes that a thread should load, so that the device has enough in flight. Up to eight scalar items load twice that.
 const BYTES_PER_THREAD: usize = 32;
 /// An inner space up to this long at run time stays in one thread.
 const SHORT_INNER: i64 = 16;
@@ -135,7 +134,7 @@ impl Elements {
         let split = |repeats, threads, vector| Split { repeats, threads, vector };
         let filling = |bytes: usize, most: usize| 1 << (BYTES_PER_THREAD / bytes.max(1)).clamp(1, most).ilog2();
         let (vector, loaded) = (self.vector, self.loaded.max(self.widest / 2));
-        let (vectors, scalars) = (filling(vector * loaded, 2), filling(loaded / 2, 16));
+        let (vectors, scalars) = (filling(vector * loaded, 2), filling(loaded, 16).max(filling(loaded / 2, 8)));
         match self.second.map(|(_, second)| second) {
             // A thread transposes a square in its registers, and a warp covers whole sectors along both axes.
             Some(Second::Transposed) => {

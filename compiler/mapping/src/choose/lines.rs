@@ -1,7 +1,7 @@
 //! The mappings in which threads still share the long inner spaces. The skeleton for lines does well by itself with plain
 //! rows and with one pass down columns, so those get none.
 
-use gc_ir::{ArrayId, Inner, Kernel, Op, Statement, Symbols};
+use gc_ir::{ArrayId, Inner, Kernel, Op, Statement, Stride, Strides, Symbols};
 use itertools::Itertools;
 
 use super::{gathers, merged};
@@ -43,7 +43,12 @@ pub fn mappings(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Op
     let varies_with_both =
         |array| lines.further(&lines.along, array) + lines.further(&across, array) > lines.one.elements(array);
     if is_nested || !lines.one.arrays().any(varies_with_both) {
-        Some(vec![lines.pairs(is_nested)?])
+        // The skeleton itself shares loads that are contiguous along the inner space.
+        let gathers = |inner: &&Inner| {
+            let along = Strides::of(&inner.body, &[inner.position]);
+            inner.body.loops() || inner.body.gathers().into_iter().any(|at| along.get(at) != Stride::Zero)
+        };
+        inners.iter().any(gathers).then_some(vec![lines.pairs(is_nested)?])
     } else {
         lines.columns(&across, symbols)
     }

@@ -48,7 +48,8 @@ impl<'a> Tile<'a> {
         let statements = || arms.iter().flat_map(|arm| arm.nested());
         let is_load = |statement: &Statement| matches!(statement, Statement::Let(_, Op::Load(_, Some(_))));
         let gives_indices = arms[0].results.iter().all(|&var| self.source.types[var] == Scalar::I64);
-        (if statements().any(is_load) { differ } else { gives_indices })
+        // A shared inner space has few items, which would share too little to pay for the arm that seldom runs.
+        (if statements().any(is_load) { differ } else { gives_indices && self.mapping.lines.is_none() })
             && statements().all(|statement| {
                 is_load(statement) || statement.is_speculatable() || matches!(statement, Statement::If { .. })
             })

@@ -42,7 +42,7 @@ impl Tile<'_> {
         let mut radices: Vec<_> = axes.iter().zip(&extents).map(tiles).collect();
         radices.extend(within.iter().map(|&radix| sizes.constant(radix as i64)));
         let threads = sizes.product(&radices);
-        self.assume(Operator::Less, kernel.count, LIMIT / 4);
+        [kernel.count, threads].into_iter().for_each(|count| self.assume(Operator::Less, count, LIMIT));
         let number = self.builder.cast(self.builder.parameters()[0], Scalar::U32);
         (threads, extents, self.digits(number, &radices))
     }

@@ -169,7 +169,9 @@ impl Tile<'_> {
     /// Rounds the index down to a multiple of its alignment, capped at `most`, which changes only its constant term.
     /// Gives the result and that alignment.
     fn rounded_to(&mut self, index: &Polynomial, most: i64) -> (Polynomial, i64) {
-        let alignment = if index.vars().next().is_some() { self.alignment(index).min(most) } else { 1 };
+        // Only the items of a vector can come to share an index by this, and it may add a condition on the sizes.
+        let is_in_vector = index.vars().any(|var| self.ranges.get(&var).is_none_or(|range| range.step > 1));
+        let alignment = if is_in_vector { self.alignment(index).min(most) } else { 1 };
         self.assume_aligned(index, alignment);
         (index.with_offset(index.offset() & -alignment), alignment)
     }

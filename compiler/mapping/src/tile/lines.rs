@@ -30,7 +30,7 @@ impl<'a> Tile<'a> {
         let position = self.builder.variables(&[Scalar::I64])[0];
         let most = &Polynomial::size(&self.symbols.sizes, inner.extent) - &Polynomial::constant(span);
         let (start, first) = (self.counter(position, Range { step: span, most }), self.items.len());
-        for (&item, offset) in itertools::iproduct!(items, 0..span) {
+        for (offset, &item) in itertools::iproduct!(0..span, items) {
             self.items.push(self.items[item].clone());
             self.move_to(self.items.len() - 1, inner, start.with_offset(offset));
         }
@@ -40,11 +40,15 @@ impl<'a> Tile<'a> {
         self.emit_terms();
 
         let mut values = Vec::new();
-        for nested in nested.chunks(split.items()) {
+        for place in 0..items.len() {
             let mut results = inner.body.results.iter().copied();
             for Reduction { monoid, .. } in &inner.folds {
                 let results = results.by_ref().take(monoid.identity.len()).collect_vec();
-                let terms = nested.iter().map(|&item| self.operands(item, &results)).collect_vec();
+                let terms = nested[place..]
+                    .iter()
+                    .step_by(items.len())
+                    .map(|&item| self.operands(item, &results))
+                    .collect_vec();
                 values.extend(self.combine_all(monoid, &terms));
             }
         }

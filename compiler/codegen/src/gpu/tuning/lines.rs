@@ -52,9 +52,6 @@ pub struct Spaces<'a> {
     /// Whether several inner spaces walk the same row. Fewer rows are then kept in flight, so that they stay in the
     /// cache.
     pub rereads: bool,
-    /// Whether the kernel is a register tile whose threads all load the same addresses, as in an n-body sum. All warps
-    /// then go through them together.
-    pub shares_loads: bool,
     /// The length of the vectors in which the inner spaces can load, if they can.
     pub vector: Option<usize>,
     /// The inner positions that a register tile takes at once, if the kernel gains from one.
@@ -93,16 +90,10 @@ impl<'a> Spaces<'a> {
             && loads_across(kernel, &inners);
         let register_tile_rows = is_across.then(|| register_tile_rows(kernel, &inners, sizes)).flatten();
         let loads = inners.iter().flat_map(|inner| inner.body.ops()).any(|op| matches!(op, Op::ContiguousLoad { .. }));
-        let has_vectors = loads && contiguous;
+        let has_vectors = loads && register_tile_rows.is_none() && (contiguous || !scans);
         let vector = inners.iter().map(|inner| Body::of(&kernel.function, &inner.body).vector).min();
         let vector = vector.filter(|&vector| has_vectors && vector > 1 && kernel.unrolling == Unrolling::Vectors);
-        let across = Strides::across(kernel);
-        let is_shared = |inner: &&Inner| {
-            let starts = inner.moving_loads();
-            !starts.is_empty() && starts.iter().all(|&(_, start)| across.get(start) == Stride::Zero)
-        };
-        let shares_loads = !contiguous && inners.iter().all(is_shared);
-        Self { kernel, inners, contiguous, scans, rereads, shares_loads, vector, register_tile_rows }
+        Self { kernel, inners, contiguous, scans, rereads, vector, register_tile_rows }
     }
 
     /// `None` if the kernel has no use for such a variant.
@@ -138,8 +129,18 @@ impl<'a> Spaces<'a> {
                 ..usual
             },
             Strategy::Vectors | Strategy::Long if rereads => Preferred { threads: 1024, min_blocks_per_sm: 1, ..usual },
-            Strategy::Vectors | Strategy::Items if scans => Preferred { min_blocks_per_sm: 3, ..usual },
-            Strategy::Vectors => usual,
+            Strategy::Vectors | Strategy::Items if scans => {
+                // Each gather keeps its address and its check in registers.
+                let gathers = self.inners.iter().any(|inner| !inner.body.gathers().is_empty());
+                Preferred {
+                    min_blocks_per_sm: 3,
+                    items: if gathers && contiguous { loading(16) } else { usual.items },
+                    ..usual
+                }
+            }
+            Strategy::Vectors if contiguous => usual,
+            // Elements that take one inner space together share its loads.
+            Strategy::Vectors => Preferred { min_blocks_per_sm: 2, items: 16, elements: 4, ..usual },
             Strategy::Items if contiguous => Preferred { items: loading(32), ..usual },
             Strategy::Items if is_tiled => {
                 let items = least(&|body| body.most_items / SHORT_TILES).clamp(1, loading(64).min(8));

@@ -182,7 +182,7 @@ impl<'a, 'f> Group<'a, 'f> {
         let (step, lane) = (self.lanes * (rows * vector), self.lane);
         // If the folds commute, lanes stride through the row so that their loads coalesce. Otherwise, or if the
         // elements share their loads anyway, each lane takes a contiguous run.
-        let is_strided = !self.variant.spaces.shares_loads && inner.folds.iter().all(|fold| fold.monoid.commutative);
+        let is_strided = !self.variant.shares_loads() && inner.folds.iter().all(|fold| fold.monoid.commutative);
         let ((first, end), stride, step) = if !is_strided {
             (self.own_run((from, to)), frame.u32(vector as u32), frame.u32((rows * vector) as u32))
         } else if self.variant.has_long_rows() {
@@ -198,6 +198,9 @@ impl<'a, 'f> Group<'a, 'f> {
         }
         let (step, last_row) = (step.cast(Scalar::I64), (stride * (rows - 1)).cast(Scalar::I64));
         let rest = frame.fold_range((first, end - last_row), step, &[first], |first, _| {
+            if self.variant.shares_loads() {
+                self.prefetch_ahead(&elements[0].item, inner, first);
+            }
             run(self.row_starts(first, stride, None));
             vec![first + step]
         })[0];
@@ -235,9 +238,6 @@ impl<'a, 'f> Group<'a, 'f> {
             let rows = itertools::iproduct!(batch, elements).map(|(start, element)| self.row(element, inner, start));
             let mut tile = Tile { rows: rows.collect(), reversed: false };
             tile.run(frame, &inner.body.statements, &inner.body.results, self.sink_state);
-            if self.variant.spaces.shares_loads {
-                self.prefetch_ahead(&tile.rows[0].items[0], inner);
-            }
             for (row, (start, element)) in tile.rows.iter().zip(itertools::iproduct!(batch, 0..elements.len())) {
                 for item in &row.items {
                     self.add(&totals[element * inner.folds.len()..], inner, item, start.is_inside);

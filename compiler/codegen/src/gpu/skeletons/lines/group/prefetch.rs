@@ -5,7 +5,7 @@
 use gc_ir::{Inner, Scalar, Stride, Strides};
 
 use super::Group;
-use crate::builder::Cache;
+use crate::builder::{Cache, Value};
 use crate::element::body::Item;
 use crate::gpu::tile::ContiguousLoad;
 use crate::primitives::LINE_BYTES;
@@ -16,12 +16,11 @@ const AHEAD_BYTES: usize = 256;
 const NEXT_ROWS_BYTES: usize = 96 << 10;
 
 impl<'a> Group<'a, '_> {
-    /// Prefetches into L1, `AHEAD_BYTES` past each load of `item` that advances with the loop. All warps load these
-    /// same addresses, so one miss would stall them all.
-    pub(super) fn prefetch_ahead(&self, item: &Item<'a>, inner: &Inner) {
-        for (array, start) in inner.moving_loads().into_iter().filter(|&(_, start)| item.has(start)) {
-            let input = self.frame.input(array);
-            input.at(item.get(start)).at(AHEAD_BYTES / input.ty.bytes()).prefetch(Cache::L1);
+    /// Prefetches into L1 ahead of contiguous loads that all warps share, where one miss would stall them all.
+    pub(super) fn prefetch_ahead(&self, item: &Item<'a>, inner: &Inner, first: Value<'a>) {
+        for load in inner.body.statements.iter().filter_map(ContiguousLoad::of) {
+            let source = self.frame.source(load.array);
+            source.word(item.get(load.start) + first + AHEAD_BYTES / source.words.ty.bytes()).prefetch(Cache::L1);
         }
     }
 

@@ -73,6 +73,11 @@ impl<'a> Variant<'a, '_> {
         self.kernel.shape.len() > 1 || self.kernel.function.body.ops().contains(&&Op::Size(self.kernel.count))
     }
 
+    /// Whether adjacent elements load the same addresses, as in an n-body sum. All warps then go through them together.
+    pub fn shares_loads(&self) -> bool {
+        self.strategy == Strategy::Vectors && !self.spaces.contiguous
+    }
+
     /// Whether this variant is for long rows that are read several times. It applies only if a group takes more than a
     /// quarter of its block, and so has whole warps.
     pub fn has_long_rows(&self) -> bool {
@@ -109,7 +114,7 @@ impl<'a> Variant<'a, '_> {
         if self.spaces.inners.len() > 1 && !scans && left >= NARROWEST_REREAD {
             return Expr::Int((lanes * REREAD_PER_LANE) as i64).below(self.longest.clone());
         }
-        let may_narrow = !self.spaces.shares_loads && left >= if scans { NARROWEST_SCAN } else { NARROWEST_FOLD };
+        let may_narrow = !self.shares_loads() && left >= if scans { NARROWEST_SCAN } else { NARROWEST_FOLD };
         let enough = if may_narrow { ENOUGH_THREADS * elements / lanes } else { left + 1 };
         has_work.and(host.size(self.kernel.count).below(enough as i64))
     }
@@ -125,7 +130,7 @@ impl<'a> Variant<'a, '_> {
             self.longest.clone().over(lanes.clone().times((self.tuning.layout.items() * TILES_PER_LANE) as i64));
         // Finer parts end more evenly, but leave more totals to merge.
         let parts = match self.strategy {
-            _ if self.spaces.shares_loads => filling(8),
+            _ if self.shares_loads() => filling(8),
             Strategy::Items if !self.spaces.contiguous => filling(1),
             Strategy::RegisterTile => filling(4).at_most(lanes.clone().times(PARTS_PER_LANE).at_least(filling(1))),
             _ => filling(4),
