@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gc_tests::case::Case;
+use gc_tests::Case;
 
 use crate::sandbox::Sandbox;
 
