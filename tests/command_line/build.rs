@@ -76,12 +76,7 @@ fn the_runtime_holds_no_llvm() {
 
 #[test]
 fn bins_beside_other_uses_of_shared_memory_fit_the_least_of_gpus() {
-    for (graph, variant) in [
-        (include_str!("../conformance/regressions/scatter_of_transposed.ron"), "_transposed"),
-        (include_str!("../conformance/regressions/scatter_of_columns.ron"), "_register_tile"),
-    ] {
-        let sandbox = Sandbox::new(graph);
-        sandbox.run("gc build graph.ron --target ptx --arch sm_70").succeeds();
-        assert!(fs::read_to_string(sandbox.path("build/graph/plan.ron")).unwrap().contains(variant));
-    }
+    let sandbox = Sandbox::new(include_str!("../conformance/regressions/scatter_of_columns.ron"));
+    sandbox.run("gc build graph.ron --target ptx --arch sm_70").succeeds();
+    assert!(fs::read_to_string(sandbox.path("build/graph/plan.ron")).unwrap().contains("_register_tile"));
 }

@@ -85,7 +85,8 @@ fn a_long_chain_is_cut_into_kernels() {
 fn kernels_that_differ_in_constants_and_faults_are_compiled_once() {
     let sandbox = chain(30, r##""#": Map(over: "@", f: "|x| x + 10$ + x0[(x == 2000) as i64]")"##);
     sandbox.run("gc build graph.ron --no-fuse").succeeds();
-    assert!(text_of(&sandbox, "build/graph/graph.ptx").matches(".entry").count() <= 2);
+    // The first node reads one array and the others two, and each has a version without its range check.
+    assert!(text_of(&sandbox, "build/graph/graph.ptx").matches(".entry").count() <= 4);
     let added: i64 = (0..30).map(|i| format!("10{i}").parse::<i64>().unwrap()).sum();
     for device in ["cpu", "emulator"] {
         let run =

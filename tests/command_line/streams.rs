@@ -160,9 +160,9 @@ fn a_run_that_ends_early_leaves_no_part_of_an_output() {
         "{full:?}"
     );
 
-    // A pipe that has taken these rows shows that the run is under way.
+    // A pipe that has taken these rows shows that the run is under way. A background job inherits an ignored SIGINT.
     assert!(Command::new("mkfifo").arg(sandbox.path("pipe.csv")).status().unwrap().success());
-    let mut child = shell(format!(r#"exec "$0" {run} t=pipe.csv"#)).spawn().unwrap();
+    let mut child = shell(format!(r#"exec env --default-signal=INT "$0" {run} t=pipe.csv"#)).spawn().unwrap();
     let mut pipe = File::create(sandbox.path("pipe.csv")).unwrap();
     pipe.write_all(rows.as_bytes()).unwrap();
     assert!(shell(format!("kill -INT {}", child.id())).status().unwrap().success());

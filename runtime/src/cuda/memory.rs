@@ -250,8 +250,8 @@ impl Drop for GpuMemory {
     }
 }
 
-/// Copies on several threads, since one cannot keep up with the bus: an H100 uploads pinned memory at 40 to 55 GB/s,
-/// and pageable memory, which the driver stages by itself, at 5 to 10. `to` is at least as long as `from`.
+/// Copies on several threads, since one cannot keep up with the bus. An H200 uploads a GiB at 23 GB/s this way, and at
+/// 6 GB/s if the driver stages it by itself. `to` is at least as long as `from`.
 ///
 /// These are plain threads because the caller holds its program's lock. A rayon worker that waited here could steal
 /// another call of the same program, and deadlock.

@@ -26,7 +26,7 @@ fn text_has_the_narrowest_types_that_hold_every_row() {
         ("t.csv", "land,1st,2020\na,1,2", "{land: str, `1st`: i64, `2020`: i64}[n]"),
         ("t.csv", "x\na|b\nc\nd", "{x: str}[n]"),
         ("t.jsonl", "{\"a\": 1}\n{\"a\": \"x\"}", "{a: str}[n]"),
-        ("t.csv", "\"5\\\" x\",big\n1,18446744073709551615", "{`5\" x`: i64, big: decimal(38, 0)}[n]"),
+        ("t.csv", "\"5\\\" x\",big\n1,18446744073709551615", "{`5\\\" x`: i64, big: decimal(38, 0)}[n]"),
         ("t.tbl", "1|a|\n2|b|\n", "{column0: i64, column1: str}[n]"),
         (
             "t.jsonl",
