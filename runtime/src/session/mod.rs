@@ -214,6 +214,7 @@ impl Session {
     }
 
     /// How long the last binding took to change the inputs' layout.
+    #[cfg(feature = "command")]
     pub(crate) fn prepare_time(&self) -> Duration {
         self.prepare_time
     }

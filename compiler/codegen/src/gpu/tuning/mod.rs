@@ -85,7 +85,7 @@ impl Tuning {
         if kernel.shape.is_empty() {
             loading(LANES as u32, 0, 1).within(1)
         } else if kernel.looks_back() {
-            Self::ordered(function, &body, arch).within(if kernel.unrolling == Unrolling::None {
+            Self::ordered(kernel, &body, arch).within(if kernel.unrolling == Unrolling::None {
                 1
             } else {
                 usize::MAX
@@ -116,8 +116,8 @@ impl Tuning {
     }
 
     /// For a kernel with a look-back: few threads with many items each, since fewer tiles spend less time waiting.
-    fn ordered(function: &Function, body: &Body, arch: u32) -> Self {
-        let threads = LEVELS * LANES;
+    fn ordered(kernel: &Kernel, body: &Body, arch: u32) -> Self {
+        let (function, threads) = (&kernel.function, LEVELS * LANES);
         // Each row costs a scan across the warp, so wide values get longer vectors, although those coalesce less well.
         let words =
             |prefix: &Prefix| prefix.values.iter().map(|&var| function.types[var].bytes().div_ceil(4)).sum::<usize>();
@@ -131,7 +131,9 @@ impl Tuning {
                 (4, fitting.min(384 / body.loaded_bytes.max(4)))
             }
             None => {
-                let in_registers = register_bytes / bytes_held(function).max(body.loaded_bytes).max(4);
+                // An item's indices take registers too, while its loads are in flight.
+                let indices = if kernel.shape.len() > 1 && kernel.uses_indices() { 4 } else { 0 };
+                let in_registers = register_bytes / (bytes_held(function).max(body.loaded_bytes).max(4) + indices);
                 (3, in_registers.min(stage_bytes / threads / staged_bytes(function).max(1)))
             }
         };
