@@ -2,6 +2,7 @@
 # Runs what `pack.sh` left beside this file on the first GPU. Needs Python 3.11, and `compute-sanitizer` on the PATH.
 # usage: run.sh [matrix] [random] [floats] [memcheck] [racecheck] [initcheck] [synccheck]    # by default all
 set -euo pipefail
+shopt -s extglob
 cd "$(dirname "$0")"
 jobs=${JOBS:-$(nproc)}
 
@@ -19,7 +20,8 @@ for check; do
     matrix)
       # Within one process the driver compiles one module at a time.
       printf '%s\n' matrix/*/ | share ./gc-gpu-check load
-      ./gc-gpu-check matrix --jobs "$jobs" matrix/*/
+      # The interpreter takes longest over tuples, so those start first.
+      ./gc-gpu-check matrix --jobs "$jobs" matrix/*_{affine,pairs}/ matrix/!(*_affine|*_pairs)/
       ;;
     random) printf '%s\n' random/* | share ./gc-gpu-check random ;;
     floats)

@@ -48,7 +48,7 @@ pub fn mappings(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Op
             let along = Strides::of(&inner.body, &[inner.position]);
             inner.body.loops() || inner.body.gathers().into_iter().any(|at| along.get(at) != Stride::Zero)
         };
-        inners.iter().any(gathers).then_some(vec![lines.pairs(is_nested)?])
+        inners.iter().any(gathers).then_some(vec![lines.pairs(is_nested, symbols)?])
     } else {
         lines.columns(&across, symbols)
     }
@@ -93,15 +93,23 @@ impl Lines<'_> {
 
     /// For a kernel that pairs each element with every position, as forces between bodies do. A thread keeps the
     /// operands of a few elements, and loads those of a position once for them all.
-    fn pairs(&self, is_nested: bool) -> Option<Mapping> {
+    fn pairs(&self, is_nested: bool, symbols: &mut Symbols) -> Option<Mapping> {
         let (kernel, one) = (self.kernel, &self.one);
         let kept: usize =
             one.arrays().map(|array| one.elements(array).saturating_sub(self.further(&self.along, array))).sum();
         let elements = Split::repeats(1 << MOST_KEPT.checked_div(kept)?.clamp(1, 4).ilog2());
+        let last = kernel.shape.len() - 1;
         if one.has_loops {
-            return Some(Mapping { loops: Split::repeats(4), ..shared(kernel, Split::repeats(16)) });
+            // The items go where they share more of the nested loop's loads.
+            let looping = |mapping| Mapping { loops: Split::repeats(4), ..mapping };
+            let [along, across] =
+                [shared(kernel, Split::repeats(TRIAL)), shared(kernel, Split::NONE).with(last, Split::repeats(TRIAL))]
+                    .map(looping);
+            let [positions, elements] =
+                [&along, &across].map(|trial| Some(Footprint::of(kernel, trial, symbols)?.bytes(symbols)));
+            return Some(if 2 * elements? < positions? { across } else { looping(shared(kernel, Split::repeats(16))) });
         }
         let positions = if is_nested { 2 } else { 1 << (LONGEST_ROUND / one.cost.max(1)).clamp(1, 16).ilog2() };
-        Some(shared(kernel, Split::repeats(positions)).with(kernel.shape.len() - 1, elements))
+        Some(shared(kernel, Split::repeats(positions)).with(last, elements))
     }
 }

@@ -3,7 +3,8 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::thread;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{iter, thread};
 
 use clap::{Parser, ValueEnum};
 use gc_plan::Artifact;
@@ -11,7 +12,6 @@ use gc_random::{Data, Reference, Sample, matrix};
 use gc_run::command::RunArguments;
 use gc_run::{DeviceChoice, RunError, Session};
 use gc_tests::Case;
-use itertools::Itertools;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -62,10 +62,10 @@ fn main() -> Result<ExitCode> {
         verdict.inspect_err(|error| println!("{}: FAILED: {error}", folder.display())).is_err()
     };
     // Threads of their own, since a session needs the global pool's.
-    let shares = arguments.artifacts.iter().zip((0..arguments.jobs).cycle()).map(|(folder, job)| (job, folder));
+    let next = AtomicUsize::new(0);
+    let work = || iter::from_fn(|| arguments.artifacts.get(next.fetch_add(1, Ordering::Relaxed))).filter(fails).count();
     let failures: usize = thread::scope(|scope| {
-        let spawn = |share: Vec<_>| scope.spawn(move || share.into_iter().filter(fails).count());
-        let jobs: Vec<_> = shares.into_group_map().into_values().map(spawn).collect();
+        let jobs: Vec<_> = (0..arguments.jobs).map(|_| scope.spawn(work)).collect();
         jobs.into_iter().map(|job| job.join().expect("a check does not panic")).sum()
     });
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -85,11 +85,7 @@ impl Tuning {
         if kernel.shape.is_empty() {
             loading(LANES as u32, 0, 1).within(1)
         } else if kernel.looks_back() {
-            Self::ordered(kernel, &body, arch).within(if kernel.unrolling == Unrolling::None {
-                1
-            } else {
-                usize::MAX
-            })
+            Self::ordered(kernel, &body, arch).within(if kernel.unrolling == Unrolling::None { 1 } else { usize::MAX })
         } else if kernel.unrolling == Unrolling::None {
             loading(256, 0, 1).within(1)
         } else if kernel.unrolling == Unrolling::Scalars {
