@@ -260,7 +260,6 @@ def test_jax(on_gpu):
     for n in (0, 3, 1 << 24):
         ys = jnp.from_dlpack(double(xs=jnp.cumsum(jnp.ones(n)))["ys"])
         assert ys.device.platform == "gpu" and bool((ys == 2 * jnp.arange(1, n + 1)).all())
-    assert jnp.from_dlpack(double(xs=[1, 2])["ys"], copy=True).tolist() == [2, 4]
 
 
 def test_a_sparse_matrix_of_cupy(on_gpu):

@@ -251,6 +251,12 @@ fn check_header(header: &[String], rows: &RowCursor, rank: usize) -> Result<Stri
 }
 
 fn value(field: &str, dialect: &Dialect, scalar: Scalar) -> Result<u64, FieldError> {
+    if let Some((bits, taken)) = number::fast_path::number(field.as_bytes(), scalar)
+        && taken == field.len()
+        && (dialect.has_decimal_points() || !field.contains('.'))
+    {
+        return Ok(bits);
+    }
     match scalar {
         _ if field.is_empty() => Err(FieldError::Missing),
         Scalar::Bool => Ok(spelling::truth(field).ok_or_else(|| NumberError::NotABool(excerpt(field)))?.into()),

@@ -1,12 +1,12 @@
 //! Splits text into records of fields, for tables and arrays alike. LF, CRLF or CR ends a line.
 //!
-//! `csv_core` reads each field that starts with a quote. Any other has nothing to decode and runs to the next separator
-//! or line end, which a fast path finds.
+//! `csv_core` reads each quoted field that has escapes or is malformed. Any other has nothing to decode, and a fast path
+//! finds its end.
 
 use std::ops::Range;
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
-use memchr::{memchr, memrchr2};
+use memchr::{memchr, memchr2, memrchr2};
 
 use crate::encoding::Text;
 use crate::window::TextScanner;
@@ -179,6 +179,12 @@ impl Tokenizer {
         quoting: Quoting,
     ) -> Result<(usize, usize, Option<String>), QuoteError> {
         let escape = (quoting == Quoting::Backslash).then_some(b'\\');
+        if let Some(inside) = memchr2(b'"', escape.unwrap_or(b'"'), &bytes[1..])
+            && let [b'"', next, ..] = bytes[1 + inside..]
+            && [separator, b'\n', b'\r'].contains(&next)
+        {
+            return Ok((inside + 2, inside + 2, None));
+        }
         let Self(reader, output) = self;
         let reader =
             reader.get_or_insert_with(|| ReaderBuilder::new().delimiter(separator).escape(escape).build().into());
