@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{ArrayId, FaultId, Inner, Prefix, Scalar, Segments, Sink, SizeId, id};
+use crate::{ArrayId, FaultId, Inner, Prefix, Scalar, Segments, Sink, SizeId, Sizes, id};
 
 id! {
     /// A value, assigned once. It is visible in the rest of its block.
@@ -271,6 +271,13 @@ impl Statement {
         }
     }
 
+    /// The variables that this statement or its blocks read.
+    pub fn uses(&self) -> BTreeSet<Var> {
+        let mut uses = BTreeSet::new();
+        self.add_uses(&mut uses);
+        uses
+    }
+
     /// Adds the variables that this statement or its blocks read.
     pub fn add_uses(&self, uses: &mut BTreeSet<Var>) {
         uses.extend(self.operands());
@@ -304,6 +311,12 @@ impl Statement {
     /// Whether this statement is a sink, or an inner space that holds one.
     pub fn has_sinks(&self) -> bool {
         matches!(self, Self::Sink { .. }) || matches!(self, Self::Inner(inner) if inner.has_sinks())
+    }
+
+    /// The inner space that this statement is, unless that is too short to share among threads.
+    pub fn long_inner(&self, sizes: &Sizes) -> Option<&Inner> {
+        let Self::Inner(inner) = self else { return None };
+        (!Inner::is_short(inner.extent, sizes)).then_some(inner)
     }
 
     pub fn segments(&self) -> Option<Segments> {

@@ -10,6 +10,12 @@ use crate::{
 
 id!(KernelId => Kernel);
 
+/// One access of a GPU moves at most this much.
+pub const VECTOR_BYTES: usize = 16;
+/// The most terms that are summed one after another in `f32`, if a [`Reduction`] has a wide monoid. Each adds up to half
+/// an ulp of error.
+pub const LONGEST_RUN: usize = 16;
+
 #[derive(Clone, Debug)]
 pub struct Kernel {
     /// An identifier that no other kernel has.
@@ -264,6 +270,10 @@ impl Kernel {
             }
         });
         sinks
+    }
+
+    pub fn long_inners(&self, sizes: &Sizes) -> Vec<&Inner> {
+        self.function.body.statements.iter().filter_map(|statement| statement.long_inner(sizes)).collect()
     }
 
     /// The extents of the kernel's inner spaces that have sinks.

@@ -1,7 +1,7 @@
 //! Stride analysis: how each value in a kernel changes from one position to the next. Code generation chooses how to
 //! map threads by it, so a wrong answer costs only time.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use crate::{Binary, Block, Kernel, Op, Statement, Var};
 
@@ -47,8 +47,7 @@ impl Strides {
             let passed: Vec<_> = then.results.iter().map(|&var| self.get(var)).collect();
             return self.0.extend(results.iter().copied().zip(passed));
         }
-        let mut uses = BTreeSet::new();
-        statement.add_uses(&mut uses);
+        let uses = statement.uses();
         let stride = match *statement {
             _ if uses.iter().all(|&var| self.get(var) == Stride::Zero) => return,
             Statement::Let(_, Op::Binary(binary, a, b)) => match (binary, self.get(a), self.get(b)) {

@@ -58,14 +58,14 @@ impl Contraction {
         for statement in &body.statements {
             let (own, is_load) = (varies(statement), !loads_of(statement).is_empty());
             let is_operand =
-                own & (along_rows | along_columns) != 0 || is_load || !uses(statement).is_disjoint(&staged);
+                own & (along_rows | along_columns) != 0 || is_load || !statement.uses().is_disjoint(&staged);
             if own & DEPTH != 0 && !is_mixed(own) && is_operand {
                 staged.extend(statement.results());
             } else {
                 core.push(statement.clone());
             }
         }
-        let used: BTreeSet<_> = core.iter().flat_map(uses).chain(body.results.iter().copied()).collect();
+        let used: BTreeSet<_> = core.iter().flat_map(Statement::uses).chain(body.results.iter().copied()).collect();
         let along = Strides::of(body, &[inner.position]);
         let side = |own_axes, is_columns: bool| {
             let is_own = |own: Axes| (own & along_columns != 0) == is_columns;
@@ -110,12 +110,6 @@ impl Contraction {
     }
 }
 
-fn uses(statement: &Statement) -> BTreeSet<Var> {
-    let mut uses = BTreeSet::new();
-    statement.add_uses(&mut uses);
-    uses
-}
-
 fn loads_of(statement: &Statement) -> Vec<&Op> {
     let mut loads = Vec::new();
     statement.visit(&mut |part| {
@@ -136,7 +130,7 @@ fn variation(kernel: &Kernel, place: usize, inner: &Inner) -> HashMap<Var, Axes>
     {
         for statement in statements {
             let own = if let Statement::Let(_, Op::ContiguousLoad { .. }) = statement { position } else { 0 };
-            let own = uses(statement).iter().filter_map(|var| axes.get(var)).fold(own, |own, theirs| own | theirs);
+            let own = statement.uses().iter().filter_map(|var| axes.get(var)).fold(own, |own, theirs| own | theirs);
             axes.extend(statement.results().iter().map(|&var| (var, own)));
         }
     }

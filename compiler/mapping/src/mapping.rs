@@ -5,11 +5,10 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 use std::str::FromStr;
 
-use gc_ir::{SizeId, Symbols, Var};
+use gc_ir::{SizeId, Symbols, VECTOR_BYTES, Var};
 use itertools::Itertools;
 
 use crate::contraction::Contraction;
-use crate::tile::VECTOR_BYTES;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {

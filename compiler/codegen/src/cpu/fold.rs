@@ -1,12 +1,12 @@
 //! Folds on the CPU. A tile's values are *staged* in an array on the stack and then folded, in SIMD lanes if the fold
 //! commutes. The last block to finish combines the totals of all blocks.
 
-use gc_ir::{Block, Reduction, Scalar, Sink};
+use gc_ir::{Block, LONGEST_RUN, Reduction, Scalar, Sink};
 use gc_plan::Expr;
 use itertools::Itertools;
 
 use crate::builder::{Leaves, Value};
-use crate::element::reduce::{Accumulator, Columns, LONGEST_RUN, split};
+use crate::element::reduce::{Accumulator, Columns, split};
 use crate::frame::Frame;
 
 /// The elements that fill several vector registers.

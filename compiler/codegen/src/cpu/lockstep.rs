@@ -8,14 +8,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gc_ir::{Binary, Block, Inner, Kernel, Math, Op, Scalar, Statement, Stride, Strides, Var};
+use gc_ir::{Binary, Block, Inner, Kernel, LONGEST_RUN, Math, Op, Scalar, Statement, Stride, Strides, Var};
 use inkwell::values::BasicValue;
 
 use super::fold::LANES;
 use super::team::Team;
 use crate::builder::{Leaves, Pointer, Value};
 use crate::element::body::{Item, NoSinks, Sinks};
-use crate::element::reduce::{Columns, LONGEST_RUN, split};
+use crate::element::reduce::{Columns, split};
 use crate::frame::Frame;
 
 /// The most elements in a *strip*, the elements that run together. It is enough to make each read of a row long.

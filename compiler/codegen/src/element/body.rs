@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use gc_ir::{ArrayId, Block, Counter, Function, Inner, Op, Scalar, Sink, SizeId, Statement, Var};
+use gc_ir::{ArrayId, Block, Counter, Function, Inner, LONGEST_RUN, Op, Scalar, Sink, SizeId, Statement, Var};
 use gc_plan::Expr;
 
 use super::phases::uniform_statements;
-use super::reduce::{Accumulator, Columns, LONGEST_RUN, cast_all, split};
+use super::reduce::{Accumulator, Columns, cast_all, split};
 use super::scalar;
 use crate::builder::{Leaves, Space, Value};
 use crate::frame::Frame;

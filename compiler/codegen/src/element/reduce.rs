@@ -3,16 +3,13 @@
 
 use std::cell::Cell;
 
-use gc_ir::{ArrayId, Binary, Function, Monoid, Reduction, Scalar};
+use gc_ir::{ArrayId, Binary, Function, LONGEST_RUN, Monoid, Reduction, Scalar};
 use gc_plan::{Expr, control};
 use inkwell::AtomicRMWBinOp;
 use inkwell::values::InstructionOpcode;
 
 use crate::builder::{Leaves, Operand, Pointer, Value};
 use crate::frame::Frame;
-
-/// The most terms that are summed one after another in `f32`. Each adds up to half an ulp of error.
-pub const LONGEST_RUN: usize = 16;
 
 impl<'a> Frame<'a, '_> {
     pub fn identity(&self, monoid: &Monoid) -> Leaves<'a> {

@@ -4,7 +4,7 @@
 //! that plainly load a whole vector between them load it as one. LLVM does the first, but seldom the others.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use gc_ir::{ArrayId, Block, Op, Statement, Var};
 use indexmap::IndexMap;
@@ -23,8 +23,7 @@ impl<'a> Frame<'a, '_> {
     /// The statements have no sinks.
     pub fn run_register_tile(&self, items: &mut [&mut Item<'a>], statements: &[Statement]) {
         for statement in statements {
-            let mut uses = BTreeSet::new();
-            statement.add_uses(&mut uses);
+            let uses = statement.uses();
             let mut alike = grouped(items, |item| {
                 let position =
                     matches!(statement, Statement::Let(_, Op::ContiguousLoad { .. })).then_some(item.position);

@@ -39,7 +39,7 @@ impl Target for Gpu {
                 Some(matrix) => sparse::launch(host, &ragged, matrix, self.arch),
                 None => ragged::launch(host, &ragged),
             }
-        } else if !lines::long_inners(kernel, host.symbols).is_empty() {
+        } else if !kernel.long_inners(&host.symbols.sizes).is_empty() {
             lines::launch(host, kernel);
         } else {
             elementwise::launch(self, host, kernel);

@@ -4,14 +4,13 @@
 //! thread more items: the one along which a transposed load is contiguous, or else the one with the most reuse. Short
 //! axes stay in one thread. There is a mapping with vectors, which needs aligned sizes, and one without.
 
-use gc_ir::{Inner, Kernel, Statement, Symbols};
+use gc_ir::{Inner, Kernel, Statement, Symbols, VECTOR_BYTES};
 use itertools::Itertools;
 
 use super::walks::Walk;
 use super::{Proposal, gathers, merged};
 use crate::footprint::{Footprint, Motion, TRIAL};
 use crate::mapping::{Mapping, Override, Split};
-use crate::tile::VECTOR_BYTES;
 
 const WARP: usize = 32;
 /// The most items that a thread gets from short axes.

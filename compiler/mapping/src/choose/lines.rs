@@ -1,13 +1,12 @@
 //! The mappings in which threads still share the long inner spaces. The skeleton for lines does well by itself with plain
 //! rows and with one pass down columns, so those get none.
 
-use gc_ir::{ArrayId, Inner, Kernel, Op, Statement, Stride, Strides, Symbols};
+use gc_ir::{ArrayId, Inner, Kernel, Op, Statement, Stride, Strides, Symbols, VECTOR_BYTES};
 use itertools::Itertools;
 
 use super::{gathers, merged};
 use crate::footprint::{Footprint, Motion, TRIAL};
 use crate::mapping::{Mapping, Split};
-use crate::tile::VECTOR_BYTES;
 
 /// The values that a thread can keep in registers all through an inner space.
 const MOST_KEPT: usize = 96;
@@ -24,9 +23,8 @@ struct Lines<'a> {
 }
 
 pub fn mappings(kernel: &Kernel, inners: &[&Inner], symbols: &mut Symbols) -> Option<Vec<Mapping>> {
-    let is_long = |statement: &Statement| match statement {
-        Statement::Inner(inner) => !Inner::is_short(inner.extent, &symbols.sizes),
-        _ => matches!(statement, Statement::Loop { .. }),
+    let is_long = |statement: &Statement| {
+        statement.long_inner(&symbols.sizes).is_some() || matches!(statement, Statement::Loop { .. })
     };
     let (is_nested, is_rows) =
         (inners.iter().any(|inner| inner.body.any(is_long)), inners.iter().any(|inner| inner.contiguous));

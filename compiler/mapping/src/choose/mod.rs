@@ -9,7 +9,7 @@ mod elements;
 mod lines;
 mod walks;
 
-use gc_ir::{Inner, Kernel, Op, Operator, SizeId, Sizes, Specialisation, Statement, Symbols, Unrolling};
+use gc_ir::{Kernel, Op, Operator, SizeId, Sizes, Specialisation, Symbols, Unrolling};
 use itertools::Itertools;
 
 use self::elements::Elements;
@@ -47,7 +47,7 @@ pub fn choose(
     arch: u32,
     forced: Option<&Override>,
 ) -> (Vec<Specialisation>, Unrolling) {
-    let inners = long_inners(kernel, &symbols.sizes);
+    let inners = kernel.long_inners(&symbols.sizes);
     let is_tiny =
         inners.is_empty() && symbols.sizes.as_constant(kernel.count).is_some_and(|count| count < FEWEST_ELEMENTS);
     if is_tiny || kernel.shape.is_empty() || inners.iter().any(|inner| inner.scans()) {
@@ -70,14 +70,6 @@ pub fn choose(
     chosen.truncate(certain.map_or(usize::MAX, |place| place + 1));
     let unrolling = if is_replaced && !chosen.is_empty() { Unrolling::Scalars } else { Unrolling::Vectors };
     (chosen, unrolling)
-}
-
-fn long_inners<'k>(kernel: &'k Kernel, sizes: &Sizes) -> Vec<&'k Inner> {
-    let long = |statement: &'k Statement| match statement {
-        Statement::Inner(inner) if !Inner::is_short(inner.extent, sizes) => Some(&**inner),
-        _ => None,
-    };
-    kernel.function.body.statements.iter().filter_map(long).collect()
 }
 
 /// Whether a kernel loads from an array at positions that it computes.

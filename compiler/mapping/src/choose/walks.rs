@@ -1,11 +1,10 @@
 //! Chooses how far to unroll a sequential loop whose loads advance through memory (a *walk*), such as an in-order fold
 //! or scan. The rounds depend on each other but their loads do not, so those of several rounds are issued together.
 
-use gc_ir::{Kernel, Symbols};
+use gc_ir::{Kernel, Symbols, VECTOR_BYTES};
 
 use crate::footprint::{Footprint, Motion, TRIAL};
 use crate::mapping::{Mapping, Split};
-use crate::tile::VECTOR_BYTES;
 
 /// DRAM is read in pieces of this size, so a thread with a row of its own takes as much at once.
 const BURST_BYTES: usize = 64;

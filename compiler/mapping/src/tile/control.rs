@@ -169,12 +169,7 @@ impl<'a> Tile<'a> {
     fn varying(&self, items: &[usize], state: &[Var], init: &[Var], body: &Block) -> BTreeSet<Var> {
         let inside: BTreeSet<_> =
             body.nested().into_iter().flat_map(Statement::defines).chain(state.to_vec()).collect();
-        let uses = |statement: &Statement| {
-            let mut uses = BTreeSet::new();
-            statement.add_uses(&mut uses);
-            uses
-        };
-        let uses: HashMap<_, _> = body.statements.iter().map(uses).enumerate().collect();
+        let uses: HashMap<_, _> = body.statements.iter().map(Statement::uses).enumerate().collect();
         let outside =
             uses.values().flatten().chain(init).chain(&body.results).copied().filter(|var| !inside.contains(var));
         let mut varying: BTreeSet<_> =

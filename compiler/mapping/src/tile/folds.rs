@@ -9,9 +9,6 @@ use itertools::Itertools;
 use super::control::State;
 use super::{Tile, Value};
 
-/// The most terms that are summed one after another in `f32`, unless the mapping has narrow sums.
-const LONGEST_RUN: usize = 16;
-
 /// The factors of each float product, which a sum may contract into an FMA.
 pub fn products(function: &Function) -> HashMap<Var, [Var; 2]> {
     let product = |statement: &Statement| match *statement {

@@ -21,7 +21,6 @@ use itertools::Itertools;
 
 use self::indices::Range;
 use self::vectors::Store;
-pub use self::vectors::VECTOR_BYTES;
 use crate::mapping::Mapping;
 
 /// Tiling fails once it has copied this many statements of the old kernel, counted over all items.

@@ -9,7 +9,7 @@ use super::control::State;
 use super::grid::Place;
 use super::indices::Range;
 use super::tensor_cores::{ROW_WORDS, word_position};
-use super::vectors::{Store, VECTOR_BYTES};
+use super::vectors::Store;
 use super::{Tile, Value};
 use crate::contraction::Side;
 use crate::mapping::{Split, Staging};

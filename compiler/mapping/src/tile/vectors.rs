@@ -9,7 +9,6 @@ use indexmap::IndexMap;
 use super::Tile;
 use super::grid::LIMIT;
 
-pub const VECTOR_BYTES: usize = 16;
 /// A larger constant is part of a load's start, not its offset.
 const FARTHEST: i64 = 1 << 23;
 

@@ -11,12 +11,12 @@
 //! Every `RELAY`th tile adds the earlier tails to its own, which bounds the length of a gather. As in CUB, blocks are
 //! assumed to start in order.
 
-use gc_ir::Scalar;
+use gc_ir::{LONGEST_RUN, Scalar};
 use gc_plan::{Expr, Step};
 
 use crate::builder::{Leaves, Pointer, Space, Value};
 use crate::element::body::{Item, NoSinks};
-use crate::element::reduce::{Columns, LONGEST_RUN};
+use crate::element::reduce::Columns;
 use crate::frame::{BlockShape, Frame};
 use crate::gpu::tile::ContiguousLoad;
 use crate::gpu::tile::sinks::SinkState;

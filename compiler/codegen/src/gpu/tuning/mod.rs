@@ -2,7 +2,7 @@
 
 mod lines;
 
-use gc_ir::{Block, Function, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Unrolling, Var};
+use gc_ir::{Block, Function, Kernel, Op, Prefix, Scalar, Sink, Statement, Symbols, Unrolling, VECTOR_BYTES, Var};
 pub use lines::{GroupTuning, Spaces, Strategy};
 
 use super::tile::bins::BinLayouts;
@@ -14,8 +14,6 @@ use crate::frame::BlockShape;
 use crate::primitives::lookback::LEVELS;
 use crate::primitives::warp::LANES;
 
-/// One access moves at most this much.
-const VECTOR_BYTES: usize = 16;
 /// Unrolling stops at about this many instructions.
 pub const MOST_CODE: usize = 3072;
 

@@ -10,7 +10,7 @@
 
 mod group;
 
-use gc_ir::{Inner, Kernel, Scalar, Statement, Symbols, Unrolling};
+use gc_ir::{Kernel, Scalar, Unrolling};
 use gc_plan::Expr;
 
 use self::group::{Group, Split, Variant};
@@ -19,17 +19,8 @@ use crate::gpu::tile::sinks::SinkState;
 use crate::gpu::tuning::{GroupTuning, Spaces, Strategy};
 use crate::host::{Arithmetic, Host};
 
-pub fn long_inners<'k>(kernel: &'k Kernel, symbols: &Symbols) -> Vec<&'k Inner> {
-    kernel.function.body.statements.iter().filter_map(|statement| long_inner(statement, symbols)).collect()
-}
-
-pub fn long_inner<'k>(statement: &'k Statement, symbols: &Symbols) -> Option<&'k Inner> {
-    let Statement::Inner(inner) = statement else { return None };
-    (!Inner::is_short(inner.extent, &symbols.sizes)).then_some(inner)
-}
-
 pub fn launch<'a>(host: &Host<'a>, kernel: &'a Kernel) {
-    let spaces = &Spaces::new(kernel, long_inners(kernel, host.symbols), &host.symbols.sizes);
+    let spaces = &Spaces::new(kernel, kernel.long_inners(&host.symbols.sizes), &host.symbols.sizes);
     let longest = spaces.inners.iter().map(|inner| host.size(inner.extent)).fold(Expr::Int(0), Expr::at_least);
     let longest = &host.keep(longest);
     let variant = |strategy| Some(Variant { kernel, spaces, strategy, tuning: spaces.tuning(strategy)?, longest });

@@ -14,7 +14,6 @@ pub use split::Split;
 use split::UnitPart;
 pub use variant::Variant;
 
-use super::long_inner;
 use crate::builder::{Leaves, Value};
 use crate::element::body::Item;
 use crate::element::reduce::{Accumulator, split};
@@ -118,7 +117,7 @@ impl<'a, 'f> Group<'a, 'f> {
     fn run_statements(&self, elements: &mut [Element<'a>], statements: &[Statement]) {
         let frame = self.frame;
         for statement in statements {
-            match long_inner(statement, frame.host.symbols) {
+            match statement.long_inner(&frame.host.symbols.sizes) {
                 Some(inner) => {
                     set_totals(elements, inner, &self.share(elements, inner, (frame.i64(0), frame.size(inner.extent))))
                 }

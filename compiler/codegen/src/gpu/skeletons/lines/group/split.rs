@@ -11,7 +11,6 @@ use super::{Element, Group, set_totals};
 use crate::builder::{Leaves, Pointer, Value};
 use crate::element::reduce::Columns;
 use crate::frame::Frame;
-use crate::gpu::skeletons::lines::long_inner;
 use crate::host::Arithmetic;
 use crate::primitives::grid_fold::fold_share;
 
@@ -58,7 +57,7 @@ impl<'a> Group<'a, '_> {
     /// Folds one part of a unit's inner space. The last of the unit's blocks to arrive runs the rest of the kernel.
     pub(super) fn run_part(&self, elements: &mut [Element<'a>], split: &Split<'a>, work: UnitPart<'a>) {
         let (frame, statements) = (self.frame, &self.variant.kernel.function.body.statements[..]);
-        let inners = statements.iter().map(|statement| long_inner(statement, frame.host.symbols));
+        let inners = statements.iter().map(|statement| statement.long_inner(&frame.host.symbols.sizes));
         let (at, inner) = inners.enumerate().find_map(|(at, inner)| Some((at, inner?))).expect("only a fold is split");
         self.run_scalar(elements, &statements[..at], frame.boolean(false));
         let own =
