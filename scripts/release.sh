@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes a release for this kind of machine in dist/: an archive of the programs and the C library, and the Python wheel.
+# Makes a release for this kind of machine in dist/: an archive of the programs and the C library, and two wheels.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/needs.sh
@@ -13,7 +13,7 @@ need libpolly-22-dev "all of LLVM 22's static libraries" has_static_llvm
 need "g++ libffi-dev zlib1g-dev libzstd-dev libxml2-dev" "the libraries that LLVM uses" links_what_llvm_uses
 install_missing
 [[ -x .venv/bin/python ]] || python3 -m venv --clear .venv
-.venv/bin/python -m pip install --quiet --disable-pip-version-check 'maturin>=1.9,<2'
+.venv/bin/python -m pip install --quiet --disable-pip-version-check 'maturin[patchelf]>=1.9,<2'
 
 .venv/bin/python -m maturin build --release --manifest-path runtime/python/Cargo.toml --out dist
 cargo build --release --locked -p gc -p gc-run -p gcrun --no-default-features --features gc-run/command
@@ -25,6 +25,9 @@ if ldd "$programs/gc" | grep LLVM; then
   echo "error: gc is linked with LLVM's shared library" >&2
   exit 1
 fi
+
+install -D -t target/wheel/scripts "$programs/gc-sql"
+(cd compiler && PATH=$PWD/../.venv/bin:$PATH maturin build --release --out ../dist)
 
 name=gc-$("$programs/gc" --version | cut -d ' ' -f 2)-$(uname -m)-linux
 folder=dist/$name

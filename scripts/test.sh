@@ -29,3 +29,4 @@ cargo clippy --locked --workspace --all-targets -- -D warnings
 scripts/check-windows.sh
 cargo test --locked --workspace --no-fail-fast
 scripts/test-python.sh
+"${CARGO_TARGET_DIR:-target}/debug/gc" fmt --check graphs std

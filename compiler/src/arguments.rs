@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use gc::Fusion;
+use gc::{Device, Fusion};
 use gc_codegen::toolchain::Toolchain;
-use gc_run::DeviceChoice;
-use gc_run::command::{RunArguments, SchemaArguments, TableArguments};
+use gc_run::command::{InputArguments, RunArguments, SchemaArguments};
 
 /// Compiles dataflow graphs of array operations to PTX, ahead of time
 #[derive(Parser)]
@@ -39,6 +38,9 @@ Examples:
     Check {
         #[command(flatten)]
         graph: Source,
+        /// Print all that a build depends on instead, as a key for a cache
+        #[arg(long, hide = true)]
+        key: bool,
     },
     /// Shows which nodes become which kernel, what each reads and writes, and why arrays are stored
     #[command(after_help = "\
@@ -52,8 +54,30 @@ Examples:
 Examples:
   gc run graphs/dot.ron xs=[1,2,3] ys=[4,5,6] --json
   gc run graphs/dot.ron --inputs data -o results
-  gc run graphs/dot.ron --device interpreter --output products")]
+  gc run graphs/dot.ron --output products
+  gc run graphs/dot.ron --trace products --trap-nan")]
     Run(Box<Run>),
+    /// Holds graphs to the `// run:` and `// gives:` comments at their tops
+    #[command(after_help = "\
+Examples:
+  gc test tests
+  gc test dot.ron --device emulator --snapshots")]
+    Test(Test),
+    /// Lays graphs out in the usual way, and keeps their comments
+    #[command(after_help = "\
+Examples:
+  gc fmt graphs
+  gc fmt --check dot.ron")]
+    Fmt(Fmt),
+    /// Serves an editor by the Language Server Protocol, on standard input and output
+    #[command(after_help = "\
+Examples:
+  gc lsp")]
+    Lsp {
+        /// Many editors pass this
+        #[arg(long, hide = true)]
+        stdio: bool,
+    },
     /// Prints the graph of a SQL query, to read, keep or edit
     #[command(after_help = "\
 Examples:
@@ -64,7 +88,7 @@ Examples:
         #[arg(value_name = "QUERY.sql")]
         query: PathBuf,
         #[command(flatten)]
-        tables: TableArguments,
+        tables: InputArguments,
     },
     /// Prints the input type of a data file or a table's folder, ready to paste into a graph
     #[command(after_help = "\
@@ -85,7 +109,7 @@ Examples:
 
 #[derive(Args)]
 pub struct Source {
-    /// The graph's file, or a SQL query's
+    /// The graph's file, or a SQL query's, or - for a graph on standard input
     #[arg(value_name = "GRAPH.ron")]
     pub path: PathBuf,
     /// For a SQL query: the folder whose files give the tables' types and sizes
@@ -186,9 +210,11 @@ pub struct Run {
     /// auto, gpu, gpu:N, cpu, interpreter, or emulator (the GPU's kernels, on the CPU)
     #[arg(long, value_parser = parse_device, default_value = "auto")]
     pub device: Device,
-    /// Add a node to the outputs
+    /// Add a node to the outputs. One in a loop or a called graph has a path, such as solve.better
     #[arg(long = "output", value_name = "NODE")]
     pub extra_outputs: Vec<String>,
+    #[command(flatten)]
+    pub debugging: Debugging,
     #[command(flatten)]
     pub arguments: RunArguments,
     #[command(flatten)]
@@ -203,11 +229,48 @@ pub struct Run {
     pub emulator_seed: u64,
 }
 
-#[derive(Clone, Copy)]
-pub enum Device {
-    Machine(DeviceChoice),
-    Interpreter,
-    Emulator,
+#[derive(Args)]
+pub struct Debugging {
+    /// Print a node each time that it is computed, as in each round of a loop. Runs on the interpreter
+    #[arg(long = "trace", value_name = "NODE", conflicts_with = "input")]
+    pub traced: Vec<String>,
+    /// Stop at the first node that has a NaN, and name the index. Runs on the interpreter
+    #[arg(long, conflicts_with = "input")]
+    pub trap_nan: bool,
+}
+
+#[derive(Args)]
+pub struct Test {
+    /// A graph, or a folder to search for graphs
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+    /// auto, gpu, gpu:N, cpu, interpreter, or emulator (the GPU's kernels, on the CPU)
+    #[arg(long, value_parser = parse_device, default_value = "auto")]
+    pub device: Device,
+    /// Also compare each graph's fusion and PTX with the files in snapshots/ beside it
+    #[arg(long)]
+    pub snapshots: bool,
+    /// Store the snapshots as they now are
+    #[arg(long, requires = "snapshots")]
+    pub accept: bool,
+    /// Also the runs that are marked `// large`
+    #[arg(long)]
+    pub large: bool,
+    #[command(flatten)]
+    pub fuse: Fuse,
+    /// Picks the order in which the emulator runs threads
+    #[arg(long, value_name = "N", env = "GC_EMULATOR_SEED", default_value_t = 0)]
+    pub emulator_seed: u64,
+}
+
+#[derive(Args)]
+pub struct Fmt {
+    /// A graph, a folder to search for graphs, or - to format standard input onto standard output
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+    /// Change nothing, but print a diff and fail if anything would change
+    #[arg(long)]
+    pub check: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -35,7 +35,8 @@ impl Graph {
         with_stack(|| Self::of(path, gc_frontend::check(place.as_ref(), text, extra_outputs)?))
     }
 
-    fn of(path: &Path, mut checked: checked::Graph) -> Result<Self, Error> {
+    /// Finishes the checks of a graph that has passed the frontend's.
+    pub fn of(path: &Path, mut checked: checked::Graph) -> Result<Self, Error> {
         gc_interpreter::find_counterexamples(&mut checked);
         Self::new(name_of(path), gc_autodiff::differentiate(checked)?)
     }
@@ -56,6 +57,10 @@ impl Graph {
     /// The stem of its file, made safe to name a file or folder with.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn checked(&self) -> &checked::Graph {
+        &self.checked
     }
 
     pub fn signature(&self) -> &Signature {

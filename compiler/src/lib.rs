@@ -14,12 +14,15 @@ mod builder;
 mod emulation;
 mod graph;
 mod split;
+#[doc(hidden)]
+pub mod testing;
 
 use std::path::Path;
 
 pub use builder::{Build, BuildError};
 
 use gc_plan::Artifact;
+use gc_run::DeviceChoice;
 #[doc(hidden)]
 pub use {
     emulation::Emulation,
@@ -61,6 +64,27 @@ impl Default for Options {
             mapping: None,
         }
     }
+}
+
+impl Options {
+    /// The targets that a run on this machine needs. A GPU may still refuse the PTX, and then `auto` takes the CPU.
+    pub fn for_device(choice: DeviceChoice) -> Self {
+        let (ptx, cpu) = match choice {
+            DeviceChoice::Gpu(_) => (true, false),
+            DeviceChoice::Cpu => (false, true),
+            _ => (gc_run::has_gpu(), true),
+        };
+        Self { ptx: ptx.then_some(DEFAULT_ARCH), cpu, ..Self::default() }
+    }
+}
+
+/// Where the compiler can run a graph.
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Device {
+    Machine(DeviceChoice),
+    Interpreter,
+    Emulator,
 }
 
 #[doc(hidden)]

@@ -1,18 +1,25 @@
-//! `gc`: builds, checks, explains and runs graphs.
+//! `gc`: builds, checks, explains, runs, tests and formats graphs, and serves editors.
 
 mod arguments;
+mod debugging;
+mod files;
+mod fmt;
+mod lsp;
 mod sql;
+mod test;
+mod tokens;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use gc::{Graph, Options};
+use gc::{Device, Graph, Options};
 use gc_run::DeviceChoice;
-use gc_run::command::TableArguments;
+use gc_run::command::InputArguments;
 
-use crate::arguments::{Arguments, Build, Command, Device, Explain, Format, Run, Source, Target};
+use crate::arguments::{Arguments, Build, Command, Explain, Format, Run, Source, Target};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -24,15 +31,25 @@ enum Error {
     Run(#[from] gc_run::command::Error),
     #[error(transparent)]
     Sql(#[from] sql::Error),
+    #[error(transparent)]
+    Files(#[from] files::Error),
+    #[error(transparent)]
+    Lsp(#[from] lsp::Error),
+    /// `gc test` or `gc fmt` has reported what is wrong.
+    #[error("{0}")]
+    Failed(String),
 }
 
 fn main() -> ExitCode {
-    gc_run::command::start_clock();
-    gc_run::command::survive_file_size_limit();
-    gc_run::command::silence_caught_panics();
+    // SAFETY: no thread has been started.
+    unsafe { gc_run::command::set_up_process() };
     let outcome = gc::with_stack(|| match Arguments::parse().command {
         Command::Build(arguments) => build(arguments),
-        Command::Check { graph } => print(graph.check()?.describe()),
+        Command::Check { graph, key: false } => print(graph.check()?.describe()),
+        Command::Check { graph, key: true } => print(format!("{:?}", graph.check()?.checked())),
+        Command::Test(arguments) => arguments.run(),
+        Command::Fmt(arguments) => arguments.run(),
+        Command::Lsp { .. } => Ok(lsp::serve()?),
         Command::Explain(arguments) => explain(arguments),
         Command::Run(arguments) => run(*arguments),
         Command::Sql { query, tables } => {
@@ -55,16 +72,20 @@ fn main() -> ExitCode {
 }
 
 /// Reads a graph, or a SQL query over these tables.
-fn check(path: &Path, tables: &TableArguments, extra_outputs: &[String]) -> Result<Graph, Error> {
+fn check(path: &Path, tables: &InputArguments, extra_outputs: &[String]) -> Result<Graph, Error> {
     Ok(match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql")) {
         true => Graph::check_text(path, &sql::translate(path, tables)?, extra_outputs)?,
+        false if files::is_standard_input(path) => {
+            let checked = gc_frontend::check("<stdin>".as_ref(), &files::read(path)?, extra_outputs);
+            Graph::of("graph".as_ref(), checked.map_err(gc::Error::from)?)?
+        }
         false => Graph::check(path, extra_outputs)?,
     })
 }
 
 impl Source {
     fn check(self) -> Result<Graph, Error> {
-        check(&self.path, &TableArguments { input_folder: self.input_folder, ..TableArguments::default() }, &[])
+        check(&self.path, &InputArguments { input_folder: self.input_folder, ..InputArguments::default() }, &[])
     }
 }
 
@@ -117,47 +138,43 @@ fn explain(Explain { graph, format, ir, fuse, stream }: Explain) -> Result<(), E
     })
 }
 
-fn run(Run { graph, device, extra_outputs, arguments, gpu, fuse, stream, emulator_seed }: Run) -> Result<(), Error> {
-    let graph = check(&graph, &(&arguments).into(), &extra_outputs)?;
+fn run(run: Run) -> Result<(), Error> {
+    let Run { graph, mut device, extra_outputs, debugging, arguments, gpu, fuse, stream, emulator_seed } = run;
+    if debugging.is_on() {
+        if !matches!(device, Device::Interpreter | Device::Machine(DeviceChoice::Auto)) {
+            let message = "`--trace` and `--trap-nan` run on the interpreter, so they take no other `--device`";
+            Arguments::command().error(ErrorKind::ArgumentConflict, message).exit();
+        }
+        device = Device::Interpreter;
+    }
+    let graph = check(&graph, &arguments.given, &extra_outputs)?;
     let (signature, fusion) = (graph.signature(), fuse.fusion());
     arguments.check(signature)?;
     note_nodes_in_order(&graph);
     let split = || stream.input.as_deref().filter(|_| arguments.streams()).map(|input| graph.split(input)).transpose();
     let memory = arguments.memory.unwrap_or(u64::MAX);
-    Ok(match device {
+    let ran = match device {
         Device::Interpreter if let Some(split) = split()? => {
             note("device: interpreter".into());
-            arguments.run_stream(split.interpreted(memory)?)
+            return Ok(arguments.run_stream(split.interpreted(memory)?)?);
         }
+        Device::Interpreter => return debugging.interpret(&graph, &arguments),
         Device::Emulator if let Some(split) = split()? => {
             note("device: emulator".into());
             arguments.run_stream(split.emulated(fusion, gpu.arch, emulator_seed, memory)?)
-        }
-        Device::Interpreter => {
-            arguments.run_function(signature, "interpreter", |inputs, sizes| graph.interpret(inputs, sizes))
         }
         Device::Emulator => {
             let emulation = graph.emulation(fusion, gpu.arch)?;
             arguments.run_program(signature, emulation.program(), Box::new(emulation.device(emulator_seed)?))
         }
         Device::Machine(choice) => {
-            let (ptx, cpu) = match choice {
-                DeviceChoice::Gpu(_) => (true, false),
-                DeviceChoice::Cpu => (false, true),
-                // A GPU may still refuse the PTX, and then `auto` takes the CPU.
-                _ => (gc_run::has_gpu(), true),
-            };
-            let options = Options {
-                ptx: ptx.then_some(gpu.arch),
-                cpu,
-                fusion,
-                pack: !arguments.no_pack,
-                stream: stream.input,
-                ..Options::default()
-            };
-            arguments.run_artifact(&graph.build(&options)?, choice)
+            let targets = Options::for_device(choice);
+            let (ptx, pack) = (targets.ptx.and(Some(gpu.arch)), !arguments.no_pack);
+            arguments
+                .run_artifact(&graph.build(&Options { ptx, fusion, pack, stream: stream.input, ..targets })?, choice)
         }
-    }?)
+    };
+    Ok(ran.map_err(|error| debugging::advising_the_interpreter(&graph, error))?)
 }
 
 fn note_nodes_in_order(graph: &Graph) {

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
-use gc_run::command::TableArguments;
+use gc_run::command::InputArguments;
 
 const PROGRAM: &str = "gc-sql";
 
@@ -22,7 +22,7 @@ pub enum Error {
 }
 
 /// The text of the query's graph.
-pub fn translate(query: &Path, tables: &TableArguments) -> Result<String, Error> {
+pub fn translate(query: &Path, tables: &InputArguments) -> Result<String, Error> {
     let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM)).ok().filter(|path| path.is_file());
     let mut words = tables.written();
     let first_value = words.iter().position(|word| word == "--").map_or(0, |at| at + 1);

@@ -81,6 +81,15 @@ pub fn has_gpu() -> bool {
     cuda::find_gpu().is_ok()
 }
 
+/// Keeps the context of the chosen GPU, if there is one, so that artifacts can be opened in turn with no wait for a new one.
+pub fn hold_gpu(choice: DeviceChoice) -> Option<impl Sized> {
+    match choice {
+        DeviceChoice::Auto => cuda::hold(0).ok(),
+        DeviceChoice::Gpu(index) => cuda::hold(index).ok(),
+        DeviceChoice::Cpu => None,
+    }
+}
+
 /// A line for each device of this machine, with the cause and the remedy if no GPU can be used.
 pub fn describe_devices() -> Vec<String> {
     let mut lines = cuda::describe().unwrap_or_else(|error| vec![format!("gpu: not available: {error}")]);

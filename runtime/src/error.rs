@@ -83,7 +83,9 @@ impl From<RunError> for Error {
         use RunError::*;
         let kind = match error {
             Inputs(_) | NotBound(_) | TooMuchText | Unreadable { .. } | Irregular | InFile => ErrorKind::Input,
-            OutOfMemory { .. } | TooLarge(_) | HostMemory { .. } | Layout { .. } | Copy(_) => ErrorKind::Memory,
+            OutOfMemory { .. } | TooLarge(_) | HostMemory { .. } | Layout { .. } | Copy(_) | HeapFull => {
+                ErrorKind::Memory
+            }
             Device(DeviceError::OutOfMemory { .. }) | Append(AppendError::Memory(_)) => ErrorKind::Memory,
             Device(_) | Open(_) => ErrorKind::Device,
             Interrupted => ErrorKind::Interrupted,

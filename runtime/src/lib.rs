@@ -38,7 +38,7 @@ pub use program::{Options, Outputs, Program};
 #[doc(hidden)]
 pub use {
     array::{Field, Leaf, Owner, Span, dlpack},
-    choice::{OpenError, Opened, describe_devices, has_gpu, open},
+    choice::{OpenError, Opened, describe_devices, has_gpu, hold_gpu, open},
     cpu::CpuError,
     cuda::GpuError,
     device::{Address, Device, DeviceError, Staging, Timestamp},

@@ -73,8 +73,7 @@ fn run(arguments: &Arguments) -> Result<(), Error> {
 }
 
 fn main() -> ExitCode {
-    command::start_clock();
-    command::survive_file_size_limit();
-    command::silence_caught_panics();
+    // SAFETY: no thread has been started.
+    unsafe { command::set_up_process() };
     command::exit(run(&Arguments::parse()))
 }

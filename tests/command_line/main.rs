@@ -3,10 +3,13 @@
 mod build;
 mod compatibility;
 mod costs;
+mod debugging;
+mod editor;
 mod embedding;
 mod examples;
 mod failures;
 mod floats;
+mod formatting;
 mod inspect;
 mod interruptions;
 mod limits;
@@ -18,6 +21,7 @@ mod saving;
 mod sql;
 mod streams;
 mod tables;
+mod testing;
 
 const DOT: &str = r#"Graph(
     inputs: { "xs": "f32[n] = [1, 2, 3]", "ys": "f32[n] = [4, 5, 6]" },

@@ -144,6 +144,14 @@ impl Outcome {
         self.says(texts)
     }
 
+    /// Exits with status 1 and this summary, after a report that holds each of these.
+    #[track_caller]
+    pub fn reports(&self, summary: &str, texts: &[&str]) -> &Self {
+        assert_eq!(self.status, Some(1), "{self:#?}");
+        assert!(texts.iter().all(|text| self.stdout.contains(text)), "{self:#?}");
+        self.says(&[summary])
+    }
+
     /// Succeeds, with one JSON value on standard output.
     #[track_caller]
     pub fn json(&self) -> Value {

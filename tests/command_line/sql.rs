@@ -34,7 +34,7 @@ fn a_refusal_points_into_the_query() {
         ("SELECT id FROM t ORDER id", "1:18", "not valid SQL"),
         ("SELECT * FROM missing", "1:15", "no table `missing`"),
         ("SELECT name + 1 FROM t", "1:8", "text and integer"),
-        ("SELECT name || 'x' FROM t", "1:13", "||"),
+        ("SELECT id || 1 FROM t", "1:11", "||"),
         ("SELECT DATE '2023-02-29'", "1:13", "no valid date"),
         ("SELECT string_agg(name, ',') FROM t", "1:8", "string_agg"),
         ("WITH RECURSIVE r AS (SELECT 1) SELECT * FROM r", "1:6", "RECURSIVE"),

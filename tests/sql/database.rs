@@ -5,7 +5,7 @@ use std::fs;
 
 use gc::{Fusion, Graph, Options};
 use gc_plan::{Column, Element, HostProgram, Input, Value};
-use gc_run::command::TableArguments;
+use gc_run::command::InputArguments;
 use gc_run::{DeviceChoice, Session};
 use gc_sql::{Catalog, Files};
 use libtest_mimic::Failed;
@@ -86,7 +86,7 @@ impl Database {
             }
         }
         let files =
-            || Files(TableArguments { input_folder: Some(self.folder.path().into()), ..TableArguments::default() });
+            || Files(InputArguments { input_folder: Some(self.folder.path().into()), ..InputArguments::default() });
         let catalog = self.catalog.get_or_insert_with(|| Catalog::new(files()));
         let text = match gc_sql::translate("query.sql", &(script + sql), catalog) {
             Ok(text) => text,

@@ -1,19 +1,12 @@
 //! What the end-to-end tests share.
 
-mod case;
 mod examples;
-mod judge;
 mod streams;
 
 use std::path::{Path, PathBuf};
 
-use gc_plan::{HostProgram, Preparation};
-use gc_run::{Preferences, SparseFormat};
-use strum::IntoEnumIterator;
-
-pub use case::{Case, Expected, HeaderError, Run};
 pub use examples::{examples, noise};
-pub use judge::json;
+pub use gc::testing::{Case, Expected, Run, json, layouts};
 pub use streams::{Cuts, run_streamed, splits};
 
 /// The repository's top folder.
@@ -35,19 +28,6 @@ pub fn programs() -> Vec<PathBuf> {
 /// Small graphs that between them use every kind of kernel.
 pub fn skeletons() -> Vec<PathBuf> {
     files(root(), "tests/skeletons/*.ron")
-}
-
-/// The ways to bind inputs that make a difference to a program. The first is that of `--bench`.
-pub fn layouts(program: &HostProgram) -> Vec<Preferences> {
-    let forced = |format| Preferences { sparse_format: Some(format), ..Preferences::default() };
-    let mut layouts = vec![Preferences { is_reused: true, ..Preferences::default() }];
-    if let Some(Preparation::Matrix(layout)) =
-        program.prepare.iter().find(|step| matches!(step, Preparation::Matrix(_)))
-    {
-        let formats = SparseFormat::iter().filter(|&format| layout.cocktail.is_some() || format == SparseFormat::Csr);
-        layouts.extend(formats.map(forced));
-    }
-    layouts
 }
 
 /// What tests call a graph: `bench/graphs/dot`.

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 use gc::{Fusion, Graph, Options};
 use gc_plan::{HostProgram, Value};
-use gc_run::command::RunArguments;
+use gc_run::command::{InputArguments, RunArguments};
 use gc_run::streaming::Streaming;
 use gc_run::{DeviceChoice, Preferences, Session};
 use gc_tests::{Cuts, run_streamed};
@@ -135,7 +135,8 @@ impl Query {
 
     fn new(graph: Graph, tables: &Path, parameters: &[(&str, &str)]) -> Result<Self, Failed> {
         let values = parameters.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let arguments = RunArguments { values, input_folder: Some(tables.to_owned()), ..RunArguments::default() };
+        let given = InputArguments { values, input_folder: Some(tables.to_owned()), ..InputArguments::default() };
+        let arguments = RunArguments { given, ..RunArguments::default() };
         let (inputs, sizes) = arguments.inputs(graph.signature())?;
         Ok(Self { graph, inputs, sizes })
     }

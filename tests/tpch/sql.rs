@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use gc::Graph;
-use gc_run::command::TableArguments;
+use gc_run::command::InputArguments;
 use gc_sql::{Catalog, Files};
 use libtest_mimic::Failed;
 
@@ -46,7 +46,7 @@ fn translate(tables: &Path, changes: &[(usize, &str, &str)]) -> Vec<String> {
     }
     queries[0].insert_str(0, &read("tpch_tables.sql"));
     let catalog =
-        Catalog::new(Files(TableArguments { input_folder: Some(tables.into()), ..TableArguments::default() }));
+        Catalog::new(Files(InputArguments { input_folder: Some(tables.into()), ..InputArguments::default() }));
     queries
         .iter()
         .map(|query| gc_sql::translate("tpch.sql", query, &catalog).unwrap_or_else(|error| panic!("{error}")))

@@ -1,5 +1,7 @@
 //! What is wrong with a graph, and how that is shown: in rustc's style, with the place marked and a line of help.
 
+use std::ops::Range;
+
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use itertools::Itertools;
 
@@ -12,6 +14,16 @@ use crate::source::{Sources, Span};
 pub struct Error {
     kind: ErrorKind,
     report: String,
+    brief: Box<Brief>,
+}
+
+/// An error without its excerpt, for an editor.
+#[derive(Clone, Debug)]
+pub struct Brief {
+    /// The message, the place if that is in another file, and any help.
+    pub text: String,
+    /// The bytes of the outermost file that are at fault, or that call what is.
+    pub range: Option<Range<usize>>,
 }
 
 impl Error {
@@ -33,6 +45,10 @@ impl Error {
 
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    pub fn brief(&self) -> &Brief {
+        &self.brief
     }
 }
 
@@ -162,8 +178,16 @@ impl Diagnostic {
             }
             group = group.elements(snippet);
         }
-        let help = self.help.as_ref().map(|help| Level::HELP.message(help.text(sources)));
-        Error { kind: self.kind, report: Renderer::plain().render(&[group.elements(help)]) }
+        let help = self.help.as_ref().map(|help| help.text(sources));
+        let elsewhere = self.places.first().filter(|place| sources.in_outermost(place.span).is_none());
+        let elsewhere = elsewhere.map(|place| format!(" ({})", sources.line(place.span))).unwrap_or_default();
+        let text = format!("{}{elsewhere}", self.message);
+        let brief = Brief {
+            text: [text].into_iter().chain(help.iter().map(|help| format!("help: {help}"))).join("\n"),
+            range: self.places.iter().find_map(|place| sources.in_outermost(place.span)),
+        };
+        let report = Renderer::plain().render(&[group.elements(help.map(|help| Level::HELP.message(help)))]);
+        Error { kind: self.kind, report, brief: brief.into() }
     }
 }
 

@@ -18,7 +18,9 @@ mod typing;
 
 use std::path::Path;
 
-pub use error::{Error, ErrorKind};
+pub use checker::{Analysis, Symbol, SymbolKind, analyse};
+pub use document::vocabulary;
+pub use error::{Brief, Error, ErrorKind};
 use source::Sources;
 
 /// Checks the graph in `text`. Errors name `path`, and `Call`s are found from its folder. Each of `extra_outputs` is a

@@ -1,12 +1,12 @@
 //! The one namespace of each graph, which its inputs, sizes, functions and nodes share, and the errors for names that it
 //! lacks.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use gc_plan::name::is_identifier;
 use indexmap::IndexMap;
-use strum::VariantNames;
 
 use crate::checked::{Builtin, Element, NodeId};
 use crate::checker::Callable;
@@ -19,6 +19,16 @@ use crate::syntax::{self, Name, Names, TypeNames};
 pub struct Namespace {
     scopes: Vec<Scope>,
     pub current: ScopeId,
+    /// Where each function is declared.
+    function_places: HashMap<usize, Span>,
+    /// For an editor: each name that has been declared or resolved.
+    pub occurrences: Option<RefCell<Vec<Occurrence>>>,
+}
+
+pub struct Occurrence {
+    pub name: Name,
+    pub declared_at: Option<Span>,
+    pub meaning: Meaning,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,13 +37,14 @@ pub struct ScopeId(usize);
 #[derive(Default)]
 struct Scope {
     names: HashMap<String, Meaning>,
+    places: HashMap<String, Span>,
     /// The names that its own hide: what `use` brings in, and beyond that those around a graph that is written in place.
     outer: Option<ScopeId>,
 }
 
 impl Default for Namespace {
     fn default() -> Self {
-        Self { scopes: vec![Scope::default()], current: ScopeId(0) }
+        Self { scopes: vec![Scope::default()], current: ScopeId(0), function_places: HashMap::new(), occurrences: None }
     }
 }
 
@@ -91,7 +102,7 @@ pub enum Callee {
 }
 
 /// The built-ins that are no [`Builtin`].
-const SPELLED_OUT: [&str; 4] = ["dim", "is_null", "complex", "conj"];
+pub const SPELLED_OUT: [&str; 4] = ["dim", "is_null", "complex", "conj"];
 
 const CONSTANTS: [(&str, &str); 3] = [("pi", "3.14159265358979323846264338327950288"), ("inf", "inf"), ("nan", "nan")];
 
@@ -104,7 +115,7 @@ impl Meaning {
         matches!(self, Self::Node(_) | Self::Group(_) | Self::Pending)
     }
 
-    fn noun(&self) -> &'static str {
+    pub fn noun(&self) -> &'static str {
         match self {
             Self::Input(_) => "an input",
             Self::Size(_) => "a size",
@@ -125,13 +136,27 @@ impl Namespace {
     /// Starts a scope, and makes it the current one.
     pub fn open(&mut self, outer: Option<ScopeId>) {
         self.current = ScopeId(self.scopes.len());
-        self.scopes.push(Scope { names: HashMap::new(), outer });
+        self.scopes.push(Scope { outer, ..Scope::default() });
     }
 
     /// The current scope, and those around it.
+    fn visible_scopes(&self) -> impl Iterator<Item = &Scope> {
+        std::iter::successors(Some(self.current), |id| self.scopes[id.0].outer).map(|id| &self.scopes[id.0])
+    }
+
     fn visible(&self) -> impl Iterator<Item = &HashMap<String, Meaning>> {
-        let ids = std::iter::successors(Some(self.current), |id| self.scopes[id.0].outer);
-        ids.map(|id| &self.scopes[id.0].names)
+        self.visible_scopes().map(|scope| &scope.names)
+    }
+
+    /// Notes what a name means at a place, or without one at its declaration.
+    fn note(&self, text: &str, span: Option<Span>, meaning: &Meaning) {
+        let Some(occurrences) = &self.occurrences else { return };
+        let declared_at = match meaning {
+            Meaning::Function(index) => self.function_places.get(index).copied(),
+            _ => self.visible_scopes().find_map(|scope| scope.places.get(text).copied()),
+        };
+        let name = span.or(declared_at).map(|span| Name { text: text.to_owned(), span });
+        occurrences.borrow_mut().extend(name.map(|name| Occurrence { name, declared_at, meaning: meaning.clone() }));
     }
 
     pub fn get(&self, name: &str) -> Option<&Meaning> {
@@ -155,6 +180,11 @@ impl Namespace {
             return Err(invalid!(span, "`{}` is not a valid name", name.escape_debug())
                 .help("a name is letters, digits and `_`, and does not start with a digit"));
         }
+        self.scopes[self.current.0].places.insert(name.to_owned(), span);
+        if let Meaning::Function(index) = meaning {
+            self.function_places.insert(index, span);
+        }
+        self.note(name, None, &meaning);
         match self.own_names().insert(name.to_owned(), meaning) {
             None => Ok(()),
             Some(first) => Err(invalid!(span, "`{name}` is already the name of {}", first.noun())
@@ -164,17 +194,19 @@ impl Namespace {
 
     /// Gives a declared name its final meaning.
     pub fn define(&mut self, name: &str, meaning: Meaning) {
+        self.note(name, None, &meaning);
         self.own_names().insert(name.to_owned(), meaning);
     }
 
     pub fn remove(&mut self, name: &str) {
         self.own_names().remove(name);
+        self.scopes[self.current.0].places.remove(name);
     }
 
     /// Resolves a name that is used as a value in a string with these `names`.
     pub fn value(&self, name: &Name, visibility: Visibility, names: &Names) -> Result<Found> {
         let Name { text, span } = name;
-        let meaning = self.get(text);
+        let meaning = self.get(text).inspect(|meaning| self.note(text, Some(*span), meaning));
         match meaning.filter(|meaning| meaning.is_seen_with(visibility)) {
             Some(Meaning::Input(id) | Meaning::Size(id) | Meaning::Node(id)) => return Ok(Found::Node(*id)),
             Some(Meaning::Group(group)) => return Ok(Found::Group(group.clone())),
@@ -216,6 +248,7 @@ impl Namespace {
     pub fn callee(&self, name: &Name, visibility: Visibility) -> Result<Callee> {
         let Name { text, span } = name;
         let function = self.visible().filter_map(|names| names.get(text)).find(|it| matches!(it, Meaning::Function(_)));
+        function.inspect(|meaning| self.note(text, Some(*span), meaning));
         match (function.or(self.get(text)).filter(|_| visibility != Visibility::Nothing), &**text) {
             (Some(Meaning::Function(index)), _) => Ok(Callee::Function(*index)),
             (_, "len") => Ok(Callee::Len),
@@ -227,14 +260,14 @@ impl Namespace {
             (Some(other), _) => Err(invalid!(*span, "`{text}` is {}, not a function", other.noun())),
             _ if visibility == Visibility::Nothing => {
                 Err(invalid!(*span, "a default may call only built-ins, and `{text}` is none")
-                    .suggest(text, Builtin::VARIANTS.iter().copied()))
+                    .suggest(text, Builtin::names()))
             }
             _ if syntax::SCALARS.iter().any(|(scalar, _)| scalar == text) => {
                 Err(invalid!(*span, "`{text}` is a type, not a function").help(format!("write `x as {text}`")))
             }
             _ => {
                 let functions = self.names(|meaning| matches!(meaning, Meaning::Function(_)));
-                let builtins = Builtin::VARIANTS.iter().copied().chain(SPELLED_OUT);
+                let builtins = Builtin::names().chain(SPELLED_OUT);
                 Err(invalid!(*span, "unknown function `{text}`").suggest(text, functions.chain(builtins)))
             }
         }

@@ -62,6 +62,12 @@ impl Sources {
         format!("{name}:{}", ends.partition_point(|&end| end < range.start) + 1)
     }
 
+    /// The bytes of a span, if it lies in the first file.
+    pub fn in_outermost(&self, span: Span) -> Option<Range<usize>> {
+        let (file, range) = self.locate(span);
+        std::ptr::eq(file, &self.0[0]).then_some(range)
+    }
+
     pub fn locate(&self, span: Span) -> (&File, Range<usize>) {
         let located = self.0.iter().find_map(|file| {
             let whole = Span::of(&file.text);

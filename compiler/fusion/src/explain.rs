@@ -146,6 +146,22 @@ impl Explanation {
         None
     }
 
+    /// Sentences on the kernels that compute a node, and on why it is stored or runs in order.
+    pub fn of_node(&self, node: &str) -> Vec<String> {
+        let kernels = self.kernels.iter().filter(|work| work.nodes.iter().any(|own| own == node)).map(|work| {
+            let others = work.nodes.iter().filter(|own| *own != node).map(|own| format!("`{own}`")).join(", ");
+            let with = if others.is_empty() { others } else { format!(", with {others}") };
+            format!("In kernel `{}` over {}: {}{with}.", work.name, work.space, work.does.join(", "))
+        });
+        let stored = self.stored.iter().filter(|it| it.array == node).map(|it| format!("Stored: {}.", it.reason));
+        let in_order = self.in_order.iter().filter(|it| it.node == node);
+        kernels
+            .chain(stored)
+            .chain(in_order.map(|it| format!("Runs in order, since {}.", it.reason)))
+            .unique()
+            .collect()
+    }
+
     pub fn json(&self) -> String {
         serde_json::to_string_pretty(self).expect("strings and lists are JSON") + "\n"
     }

@@ -9,6 +9,8 @@ pub enum Error {
     InCheck { message: String, fault: Fault },
     #[error("check failed: {message}")]
     FalseCheck { message: String },
+    #[error("in {rounds}, {cause}")]
+    InLoop { rounds: String, cause: Box<Error> },
     #[error("in the default of input `{input}`: {fault}")]
     Default { input: String, fault: Fault },
 }
@@ -20,8 +22,13 @@ pub enum Fault {
     OutOfRange { array: String, axis: usize, index: i128, extent: usize },
     #[error("{0}")]
     Required(String),
+    /// `source_note` says which input the NaN may have come from.
+    #[error("it makes a NaN{place}{source_note}")]
+    Nan { place: Box<str>, source_note: Box<str> },
     #[error("integer division by zero")]
     DivisionByZero,
+    #[error("a built string is too long: the limit is 4 GiB")]
+    LongString,
     #[error("a decimal has more than 38 digits")]
     DecimalOverflow,
     #[error("a `Sum` has overflowed: the total does not fit `{0}`")]

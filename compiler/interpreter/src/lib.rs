@@ -22,6 +22,7 @@ mod scalar;
 mod sparse;
 mod text;
 mod time;
+mod watch;
 
 use std::cell::Cell;
 
@@ -30,14 +31,19 @@ pub use error::{Error, Fault};
 use gc_frontend::checked::{Graph, Input};
 use gc_frontend::limits;
 use gc_plan::Value;
+pub use watch::{Watch, has_value, node_named};
 
 use crate::evaluator::{Evaluator, with_stack};
 use crate::scalar::Scope;
 
 /// The graph's outputs. The inputs and sizes are as [`gc_plan::Signature::bind`] leaves and gives them.
 pub fn run(graph: &Graph, inputs: &[Value], sizes: &[i64]) -> Result<Vec<Value>, Error> {
+    run_watched(graph, inputs, sizes, Watch::NOTHING)
+}
+
+pub fn run_watched(graph: &Graph, inputs: &[Value], sizes: &[i64], watch: Watch) -> Result<Vec<Value>, Error> {
     with_stack(|| {
-        let outputs = Evaluator::new(graph, inputs, sizes).outputs()?;
+        let outputs = Evaluator::new(graph, inputs, sizes, watch).outputs()?;
         Ok(outputs
             .into_iter()
             .zip(&graph.outputs)

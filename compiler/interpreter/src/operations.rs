@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use gc_frontend::checked::{BinaryOp, Builtin, Scalar, UnaryOp};
 
+use crate::decimal::Decimal;
 use crate::item::{Item, Unordered};
 use crate::number::{Number, toward_odd};
 use crate::{Fault, text, time};
@@ -87,6 +88,16 @@ pub fn builtin(f: Builtin, arguments: &[Item]) -> Result<Item, Fault> {
         (Builtin::Like, Item::Str(a)) => text::like(a, arguments[1].text()).into(),
         (Builtin::Len, Item::Str(a)) => Item::index(a.characters()),
         (Builtin::Substring, Item::Str(a)) => Item::Str(a.substring(number(1).int(), number(2).int())),
+        (Builtin::Concat, Item::Str(a)) => {
+            text::built(a.len() + arguments[1].text().len(), || [a, arguments[1].text()].concat())?
+        }
+        (Builtin::Upper, Item::Str(a)) => text::built(a.len(), || text::with_case(a, char::to_uppercase))?,
+        (Builtin::Lower, Item::Str(a)) => text::built(a.len(), || text::with_case(a, char::to_lowercase))?,
+        (Builtin::Ascii, words) => {
+            let bytes = words.fields().iter().flat_map(|word| word.number().bits.to_le_bytes());
+            Item::Str(String::from_iter(bytes.take_while(|&byte| byte != 0).map(char::from)).as_str().into())
+        }
+        (Builtin::Unscaled, Item::Decimal(a)) => Item::Decimal(Decimal { scale: 0, ..*a }),
         (Builtin::Min, _) => item(0).min(item(1)),
         (Builtin::Max, _) => item(0).max(item(1)),
         (Builtin::Clamp, _) => item(0).max(item(1)).min(item(2)),

@@ -4,6 +4,11 @@ use std::cell::OnceCell;
 use std::ops::Deref;
 use std::rc::Rc;
 
+use itertools::Itertools;
+
+use crate::Fault;
+use crate::item::Item;
+
 /// Some of the bytes of a shared string, so that a clone or a substring copies nothing.
 #[derive(Clone, Debug)]
 pub struct SharedStr {
@@ -65,6 +70,15 @@ impl Whole {
     fn byte_of(&self, character: usize) -> usize {
         self.boundaries().get(character).copied().unwrap_or(character)
     }
+}
+
+/// The string that `build` gives, of about `len` bytes.
+pub fn built(len: usize, build: impl FnOnce() -> String) -> Result<Item, Fault> {
+    u32::try_from(len).map(|_| Item::Str(build().as_str().into())).map_err(|_| Fault::LongString)
+}
+
+pub fn with_case<I: Iterator<Item = char>>(text: &str, other_case: impl Fn(char) -> I) -> String {
+    text.chars().map(|own| other_case(own).exactly_one().unwrap_or(own)).collect()
 }
 
 pub fn like(text: &str, pattern: &str) -> bool {

@@ -244,7 +244,7 @@ impl Builder {
         let depth = if everywhere { 0 } else { self.depth() };
         let var = self.variable(ty, depth, Some(op.clone()));
         self.scopes[depth].statements.push(Statement::Let(var, op));
-        if !matches!(key.1, Op::Local(..)) {
+        if !matches!(key.1, Op::Local(..) | Op::Reserve(_)) {
             self.known.insert(key, var);
         }
         var

@@ -102,6 +102,16 @@ pub enum Op {
     /// `WriteLocal(handle, index, value)` changes the array in place, and gives the handle of the new version. The old
     /// handle must not be used afterwards.
     WriteLocal(Var, Var, Var),
+    /// Takes so many words of the [heap](gc_plan::heap) of built strings, and gives the index of the first. That also
+    /// serves as a handle, as a local array's does. If there is no room it gives 0, and the runtime repeats the run.
+    Reserve(Var),
+    /// `WriteHeap(handle, index, value)` stores a reserved word, or with a `u32` that word's count of characters. It
+    /// gives the handle.
+    WriteHeap(Var, Var, Var),
+    /// Lets other threads read what has been written through a handle, and gives the handle.
+    Publish(Var),
+    /// A published word of the heap, or as a `u32` that word's count of characters.
+    ReadHeap(Var),
     /// Only in kernels: a stored element at a row-major position that is in range. A scalar has no position.
     Load(ArrayId, Option<Var>),
     /// Loads the element at `start + shift + position`, where `position` is that of the kernel or `Inner` in whose top
@@ -224,11 +234,14 @@ impl Op {
                 *a = f(*a)
             }
             Self::Quotient(a, _) | Self::Load(_, Some(a)) | Self::Local(_, a) => *a = f(*a),
+            Self::Reserve(a) | Self::Publish(a) | Self::ReadHeap(a) => *a = f(*a),
             Self::ContiguousLoad { start, .. } | Self::VectorLoad { start, .. } => *start = f(*start),
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Claim(_, a, b) | Self::ReadLocal(a, b) => {
                 (*a, *b) = (f(*a), f(*b))
             }
-            Self::Select(c, a, b) | Self::WriteLocal(c, a, b) => (*c, *a, *b) = (f(*c), f(*a), f(*b)),
+            Self::Select(c, a, b) | Self::WriteLocal(c, a, b) | Self::WriteHeap(c, a, b) => {
+                (*c, *a, *b) = (f(*c), f(*a), f(*b))
+            }
             Self::Math(_, all) | Self::Read(_, all) | Self::Mma(_, all, _) => all.iter_mut().for_each(|a| *a = f(*a)),
         }
         op
@@ -259,8 +272,10 @@ impl Op {
         }
     }
 
-    pub fn is_local(&self) -> bool {
+    /// Whether it uses memory that the code itself changes: a local array, or the heap.
+    pub fn uses_mutable_memory(&self) -> bool {
         matches!(self, Self::Local(..) | Self::ReadLocal(..) | Self::WriteLocal(..))
+            || matches!(self, Self::Reserve(_) | Self::WriteHeap(..) | Self::Publish(_) | Self::ReadHeap(_))
     }
 
     /// A rough count of the instructions that this operation takes.
@@ -272,6 +287,7 @@ impl Op {
             }
             Self::Quotient(..) => ty.bytes() as u64,
             Self::Local(len, _) => *len as u64,
+            Self::Reserve(_) => 100,
             Self::Math(Math::Fma, _) => 1,
             Self::Math(Math::Exp | Math::Exp2, _) if ty != Scalar::F64 => 12,
             Self::Math(..) => 8 * ty.bytes() as u64,
@@ -395,7 +411,9 @@ impl Statement {
         match self {
             Self::Let(_, Op::Read(_, indices)) => indices.is_empty(),
             Self::Let(_, Op::VectorLoad { may_be_out_of_bounds, .. }) => *may_be_out_of_bounds,
-            Self::Let(_, op) => !matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)) && !op.is_local(),
+            Self::Let(_, op) => {
+                !matches!(op, Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..)) && !op.uses_mutable_memory()
+            }
             Self::If { then, otherwise, .. } => then.is_speculatable() && otherwise.is_speculatable(),
             _ => false,
         }
@@ -492,9 +510,9 @@ impl Block {
         self.statements.iter().all(Statement::is_speculatable)
     }
 
-    /// Whether it has local arrays in memory. Its statements must then stay in order, and run for one element at a time.
-    pub fn has_locals(&self) -> bool {
-        self.any(|statement| matches!(statement, Statement::Let(_, op) if op.is_local()))
+    /// See [`Op::uses_mutable_memory`]. The statements must then stay in order, and run for one element at a time.
+    pub fn uses_mutable_memory(&self) -> bool {
+        self.any(|statement| matches!(statement, Statement::Let(_, op) if op.uses_mutable_memory()))
     }
 
     pub fn may_fail(&self) -> bool {

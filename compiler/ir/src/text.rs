@@ -16,6 +16,8 @@ pub struct Text {
     /// The entries' offsets and their bytes (in `u64` words), if any code reads them. The runtime supplies both
     /// lengths.
     pub arrays: Option<[ArrayId; 2]>,
+    /// Whether the graph builds strings, so that any may lie in the [heap](gc_plan::heap).
+    pub is_built: bool,
 }
 
 /// The scalars of a [`gc_plan::DictionaryPlace`].

@@ -225,7 +225,9 @@ impl Verifier<'_> {
             Op::Local(..) => result == Scalar::U64,
             Op::ReadLocal(..) => operands == [Scalar::U64, Scalar::I64],
             Op::WriteLocal(..) => operands[..2] == [Scalar::U64, Scalar::I64] && result == Scalar::U64,
-            Op::Lookup(..) => all(Scalar::I64),
+            Op::Reserve(_) | Op::Publish(_) => all(Scalar::I64) && result == Scalar::I64,
+            Op::WriteHeap(..) => operands[..2] == [Scalar::I64; 2] && result == Scalar::I64,
+            Op::Lookup(..) | Op::ReadHeap(_) => all(Scalar::I64),
             Op::Read(..) if array.is_some_and(|array| array.shape.len() != operands.len()) => false,
             Op::Read(..) | Op::Current(_) | Op::Load(..) | Op::ContiguousLoad { .. } => {
                 all(Scalar::I64) && array.is_some_and(|array| array.ty == result)

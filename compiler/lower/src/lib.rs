@@ -56,6 +56,7 @@ pub fn lower(source: &checked::Graph) -> gc_ir::Graph {
         group_keys: Vec::new(),
         character_counts: None,
     };
+    lowering.graph.symbols.text.is_built = code::builds_strings(source);
     lowering.inputs();
     lowering.count_characters();
     lowering.define_inputs();

@@ -119,7 +119,7 @@ fn is_dense(kernel: &Kernel, symbols: &Symbols) -> bool {
         !symbols.is_packable(array)
             && scalars.iter().all(|&scalar| symbols.is_scalar_input(scalar) || known.contains(&scalar))
     };
-    !(kernel.looks_back() || kernel.folds_in_order() || kernel.reversed || kernel.function.body.has_locals())
+    !(kernel.looks_back() || kernel.folds_in_order() || kernel.reversed || kernel.function.body.uses_mutable_memory())
         && kernel.sinks().iter().all(is_unordered)
         && kernel.reads().iter().chain(&kernel.writes()).all(has_length)
         && !kernel.function.body.any(|statement| matches!(statement, Statement::Let(_, Op::Claim(..))))

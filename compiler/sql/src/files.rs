@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use gc_formats::Report;
 use gc_plan::{Element, Extent, Input, Value, decimal};
-use gc_run::command::TableArguments;
+use gc_run::command::InputArguments;
 
 use crate::algebra::Type;
 use crate::catalog::{Statistics, Table, TableColumn};
@@ -14,7 +14,7 @@ use crate::error::{Result, refusal};
 const SAMPLE_ROWS: usize = 8192;
 
 /// Where the tables are, as a run would be told.
-pub struct Files(pub TableArguments);
+pub struct Files(pub InputArguments);
 
 impl Files {
     pub(crate) fn columns(&self, name: &str) -> Result<Option<Vec<TableColumn>>> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use gc_run::command::TableArguments;
+use gc_run::command::InputArguments;
 use gc_sql::{Catalog, Files, MOST_BYTES};
 
 /// Prints the graph of a SQL query. `gc sql` does the same, and also checks the graph
@@ -17,11 +17,12 @@ struct Arguments {
     #[arg(value_name = "QUERY.sql")]
     query: PathBuf,
     #[command(flatten)]
-    tables: TableArguments,
+    tables: InputArguments,
 }
 
 fn main() -> ExitCode {
-    gc_run::command::silence_caught_panics();
+    // SAFETY: no thread has been started.
+    unsafe { gc_run::command::set_up_process() };
     let Err(message) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "{message}");
     ExitCode::FAILURE

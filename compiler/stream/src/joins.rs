@@ -1,8 +1,8 @@
 //! `Join` of a stream with a side that is known before the first batch. Which rows of that side have no partner is
 //! known only after the last batch, so each batch marks the rows that it has matched.
 
-use gc_frontend::checked::write::{BOOL, I64, choose, closure, indexed, operator, truth, tuple};
-use gc_frontend::checked::{BinaryOp, Closure, Join, JoinKind, LEFT, Node, NodeKind, Order, Ref};
+use gc_frontend::checked::write::{BOOL, I64, choose, closure, indexed, operator, truth, tuple, zero};
+use gc_frontend::checked::{BinaryOp, Closure, Join, JoinKind, LEFT, Node, NodeKind, Order, RIGHT, Ref};
 use gc_plan::Feed;
 
 use crate::draft::{Draft, Phase};
@@ -36,23 +36,33 @@ impl Splitter<'_> {
     }
 
     /// A join that gives a stream. The right rows that never had a partner come in the extra batch at the end. That
-    /// batch has left rows too, if they come from another such join.
+    /// batch has left rows too, if they come from another such join. The right side of each batch's join stays the same,
+    /// so its table is built once.
     pub fn join(&mut self, node: &Node, join: &mut Join) -> Ref {
-        if join.kind.may_miss()[LEFT] {
-            let marks = marks(&mut self.draft, join);
-            let earlier = |carry: &Ref, row| choose(is_empty(carry), truth(false), carry.at(&[row]));
-            let carry = self.carry(&BOOL, 1, |this, carry| {
-                let ever = indexed(&[&BOOL], 1, |it| it[0].clone().op(BinaryOp::Or, earlier(carry, it[1].clone())));
-                this.draft.map(&[&marks], ever)
-            });
-            let is_last = self.draft.input(Feed::IsLast, &BOOL, 0).at(&[]);
-            let keep = indexed(&[&join.right.element], 1, |it| {
-                let is_lone = is_last.op(BinaryOp::And, earlier(&carry, it[1].clone()).negated());
-                marks.at(&it[1..]).op(BinaryOp::Or, is_lone)
-            });
-            join.right = rows_where(&mut self.draft, &join.right, keep);
+        if !join.kind.may_miss()[LEFT] {
+            return self.draft.add(NodeKind::Join(join.clone().into()), node.element.clone(), 1);
         }
-        self.draft.add(NodeKind::Join(join.clone().into()), node.element.clone(), 1)
+        let marks = marks(&mut self.draft, join);
+        let earlier = |carry: &Ref, row| choose(is_empty(carry), truth(false), carry.at(&[row]));
+        let carry = self.carry(&BOOL, 1, |this, carry| {
+            let ever = indexed(&[&BOOL], 1, |it| it[0].clone().op(BinaryOp::Or, earlier(carry, it[1].clone())));
+            this.draft.map(&[&marks], ever)
+        });
+        let draft = &mut self.draft;
+        let is_last = draft.input(Feed::IsLast, &BOOL, 0).at(&[]);
+        let is_lone = indexed(&[&join.right.element], 1, |it| {
+            let has_partner = marks.at(&it[1..]).op(BinaryOp::Or, earlier(&carry, it[1].clone()));
+            is_last.op(BinaryOp::And, has_partner.negated())
+        });
+        let (f, [left, right]) = (&join.f, [LEFT, RIGHT].map(|side| &join.f.code.locals[side]));
+        let lone = rows_where(draft, &join.right, is_lone);
+        let alone = closure([&join.right.element], |[row]| draft.call(f, vec![zero(left), row.to(right)]));
+        let lone = draft.map(&[&lone], alone);
+
+        let kind = if join.kind == JoinKind::Full { JoinKind::Left } else { JoinKind::Inner };
+        let f = closure([&join.left.element, right], |[row, partner]| draft.call(f, vec![row.to(left), partner]));
+        let pairs = draft.add(NodeKind::Join(Join { kind, f, ..join.clone() }.into()), node.element.clone(), 1);
+        draft.add(NodeKind::Concat { over: vec![pairs, lone], axis: 0 }, node.element.clone(), 1)
     }
 
     /// `RightSemi` and `RightAnti`, which end the stream.

@@ -49,6 +49,7 @@ mod summary;
 mod table;
 mod window;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use gc_plan::{Element, Input, Value};
@@ -129,4 +130,14 @@ pub fn read(path: &Path, request: Request) -> Result<Value, Error> {
 /// Writes a value to a file, which appears whole or not at all.
 pub fn write(path: &Path, element: &Element, value: &Value) -> Result<(), Error> {
     Appender::create(path, element, value.shape.len())?.finish_with(value)?.persist()
+}
+
+/// Gives a file these bytes, whole or not at all.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    let write = || {
+        let mut file = atomic_file::AtomicFile::create(path)?;
+        file.out.write_all(bytes).and_then(|()| file.out.flush())?;
+        file.persist()
+    };
+    write().map_err(|cause| Cause::from(cause).at(path))
 }

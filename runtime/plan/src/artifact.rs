@@ -197,6 +197,11 @@ impl Artifact {
         Ok(())
     }
 
+    /// Whether a file is the plan of an artifact, of any version.
+    pub fn is_plan(path: &Path) -> bool {
+        path.ends_with(PLAN_FILE) && read_file(path).is_ok_and(|text| text.starts_with(HEADER.as_bytes()))
+    }
+
     /// The code files of the artifact that is in the folder. Fails if saving would replace anything else.
     fn earlier_files(&self, folder: &Path) -> Result<Vec<String>, ArtifactError> {
         let names = |plan: &Plan| plan.code_files().map(|code| code.file.clone()).collect();

@@ -204,6 +204,10 @@ impl HostProgram {
             leaf(*of)?;
             [first, len].into_iter().chain(is_distinct).try_for_each(|&register| self.check_register(register))?;
         }
+        if let Some(crate::HeapStorage { words, counts, capacity }) = self.text.heap {
+            self.check_buffer_holds(words, Scalar::U64).and(self.check_register(capacity))?;
+            counts.into_iter().try_for_each(|counts| self.check_buffer_holds(counts, Scalar::U32))?;
+        }
         let mut buffers = self.text.buffers.into_iter().flatten().zip([Scalar::I64, Scalar::U64]);
         buffers.try_for_each(|((buffer, len), ty)| self.check_buffer_holds(buffer, ty).and(self.check_register(len)))
     }

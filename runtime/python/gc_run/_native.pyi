@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from os import PathLike
 from typing import Any, Never, final
 
+import numpy as np
 import numpy.typing as npt
 from typing_extensions import CapsuleType, disjoint_base
 
@@ -49,6 +50,9 @@ class Array:
     def type(self) -> str:
         """The type as a graph writes it, such as `f32[3]`."""
     @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements of `np.asarray` of it."""
+    @property
     def device(self) -> str:
         """Where it is: "cpu" or "gpu:N"."""
     def tolist(self) -> Any:
@@ -80,6 +84,7 @@ class Array:
     def __gt__(self, other: object, /) -> Any: ...
     def __ge__(self, other: object, /) -> Any: ...
     def _parts(self) -> tuple[str, Any]: ...
+    def _empty(self) -> Array: ...
     def _to_host(self) -> Array: ...
 
 @final
@@ -119,4 +124,5 @@ class _StreamSteps:
     def join(self, shared: object, all: list[object]) -> object: ...
     def finish(self, shared: object, earlier: object) -> tuple[list[Array], list[Array]]: ...
 
+def _has_gpu() -> bool: ...
 def _concatenate(first: Array, rest: list[Array]) -> Array: ...

@@ -89,6 +89,10 @@ def as_array(array: Array, dtype: npt.DTypeLike | None, copy: bool | None) -> np
     return converted.copy() if copy and is_shared else converted
 
 
+def dtype_of(array: Array) -> np.dtype[Any]:
+    return to_numpy(array._empty()).dtype
+
+
 def to_numpy(array: Array) -> npt.NDArray[Any]:
     kind, parts = array._parts()
     match kind:

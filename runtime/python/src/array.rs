@@ -90,6 +90,19 @@ impl Array {
         array_type(&self.element, self.array.shape.iter().map(usize::to_string).collect())
     }
 
+    /// The type of the elements of `np.asarray` of it.
+    #[getter]
+    fn dtype<'py>(this: &Bound<'py, Self>) -> Object<'py> {
+        by_numpy("dtype_of", this)
+    }
+
+    /// An array on the host with this element type, or that of a sparse matrix's entries, and no elements.
+    fn _empty<'py>(&self, py: Python<'py>) -> Object<'py> {
+        let element = self.element.entry().unwrap_or_else(|| self.element.clone());
+        let columns = element.leaves().into_iter().map(gc_plan::Column::new).collect();
+        Self::wrap(py, element, gc_plan::Value { shape: vec![0], columns }.into())
+    }
+
     /// "cpu" or "gpu:N".
     #[getter]
     fn device(&self) -> String {

@@ -35,5 +35,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.setattr("_StreamInfo", py.get_type::<stream::StreamInfo>())?;
     module.setattr("_StreamSteps", py.get_type::<stream::StreamSteps>())?;
     module.setattr("_concatenate", wrap_pyfunction!(stream::concatenate, module)?)?;
+    module.setattr("_has_gpu", wrap_pyfunction!(program::has_gpu, module)?)?;
     module.setattr("_unpickle", wrap_pyfunction!(pickle::unpickle, module)?)
 }

@@ -45,6 +45,11 @@ pub fn load(py: Python, path: PathBuf, device: &str) -> PyResult<Program> {
     Ok(Program::new(py, program, Vec::new()))
 }
 
+#[pyfunction]
+pub fn has_gpu(py: Python) -> bool {
+    py.detach(gc_run::has_gpu)
+}
+
 pub fn choice(device: &str) -> PyResult<DeviceChoice> {
     device.parse().map_err(|cause| error(format!("there is no device `{device}`: {cause}")))
 }

@@ -40,6 +40,8 @@ TEMPLATES = {
             "ltrim({s}, 'a ')",
         ),
         *("rtrim({s})", "left({s}, CAST({i} AS INTEGER))", "right({s}, CAST({i} AS INTEGER))"),
+        *("upper({s})", "lower({s})", "({s} || {s})", "concat({s}, {i}, {d})"),
+        *("CAST({i} AS TEXT)", "CAST({d} AS TEXT)", "CAST({b} AS TEXT)", "CAST(CAST({n} AS DECIMAL(12, 2)) AS TEXT)"),
     ],
     "d": [
         *("({d} + CAST({i} AS INTEGER))", "CAST({d} + INTERVAL '1' MONTH AS DATE)"),
@@ -49,7 +51,7 @@ TEMPLATES = {
         *("({x} = {x})", "({x} <> {x})", "({x} < {x})", "({x} >= {x})", "({i} = {i})", "({i} < {n})", "({f} > {i})"),
         *("({b} AND {b})", "({b} OR {b})", "(NOT {b})", "({x} IS NULL)", "({b} IS NOT TRUE)", "({i} IN (1, 2, 5))"),
         *("({x} IS DISTINCT FROM {x})", "({x} BETWEEN {x} AND {x})", "({x} NOT IN ({x}, {x}))", "({s} LIKE 'a%')"),
-        *("({s} LIKE {s})", "({s} NOT LIKE '%!_' ESCAPE '!')", "starts_with({s}, {s})"),
+        *("({s} LIKE {s})", "({s} NOT LIKE '%!_' ESCAPE '!')", "starts_with({s}, {s})", "({s} ILIKE 'aB%')"),
     ],
 }
 OF_ANY_TYPE = [

@@ -233,3 +233,13 @@ def test_a_call_skips_row_groups_by_its_own_scalars_and_by_bound_ones(load, tmp_
     for call in (lambda: below(t=path, limit=99), lambda: below.bind(t=path, limit=2)):
         with pytest.raises(gc_run.Error, match=r"element \[3\], column `x`: the value is null"):
             call()
+
+
+def test_dtype_is_that_of_the_array_in_numpy(load):
+    values = ["1u8", "1 as bf16", "complex(1f32, 2)", "date('2024-01-01')", "'a'", "1 as decimal(2)", "{x: (1, true)}"]
+    nodes = ", ".join(f'"v{at}": Value("[{value}]")' for at, value in enumerate(values))
+    outputs = ", ".join(f'"v{at}"' for at in range(len(values)))
+    program = load(f'Graph(inputs: {{ "m": "sparse f32[r, c]" }}, nodes: {{ {nodes} }}, outputs: [{outputs}, "m"])')
+    arrays = program(m={"shape": [1, 1], "entries": [[0, 0, 1]]})
+    assert (arrays["v0"].dtype, arrays["m"].dtype) == (np.uint8, np.float32)
+    assert all(array.dtype == np.asarray(array).dtype for array in arrays.values())

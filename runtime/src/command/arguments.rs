@@ -8,35 +8,15 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gc_formats::{TextEncoding, UnknownEncoding};
 use strum::VariantNames;
 
-use super::timeout;
+use super::{InputArguments, timeout};
 use crate::SparseFormat;
 
 /// Every run argument but `--device`, whose choices differ between the two programs.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[allow(rustdoc::broken_intra_doc_links, reason = "the comments are the text of `--help`")]
 pub struct RunArguments {
-    /// An input, as JSON (xs=[1,2,3], steps=5, day=1998-12-01), as a file (.npy, .json, .jsonl, .csv, .tsv, .tbl,
-    /// .parquet, .arrow, .feather, .mtx, .npz, .png, .bin, .txt; text also with .gz or .zst), as a folder or a glob of a
-    /// table's files, or as - for standard input
-    #[arg(value_name = "NAME=VALUE", value_parser = assignment)]
-    pub values: Vec<(String, String)>,
-
-    /// Take each input that is not given by name from DIR/NAME.EXT, where there is one
-    #[arg(long = "inputs", value_name = "DIR")]
-    pub input_folder: Option<PathBuf>,
-
-    /// The column names of a text table without a header. A file NAME.columns beside the data does the same
-    #[arg(long, value_name = "NAME=a,b,…", value_parser = assignment)]
-    pub columns: Vec<(String, String)>,
-
-    /// Read this text as null in a .csv, .tsv or .tbl, in strings too. It may be repeated
-    #[arg(long = "null", value_name = "TEXT", allow_negative_numbers = true)]
-    pub nulls: Vec<String>,
-
-    /// The encoding of all text files, or of one input's, such as windows-1252 [default: UTF-8, or what a byte-order
-    /// mark says]
-    #[arg(long = "encoding", value_name = "[NAME=]ENCODING", value_parser = encoding)]
-    pub encodings: Vec<(Option<String>, TextEncoding)>,
+    #[command(flatten)]
+    pub given: InputArguments,
 
     /// Print all outputs in full, as one JSON object
     #[arg(long)]

@@ -1,26 +1,8 @@
 //! Standard output and standard error for both programs. A closed pipe or a full disk must not crash them.
 
 use std::io::{self, Write};
-use std::panic;
 
 use super::Error;
-
-/// Makes a write past the limit on file size an error, as on a full disk, and not the end of the process.
-pub fn survive_file_size_limit() {
-    #[cfg(unix)]
-    // SAFETY: to ignore a signal installs no handler.
-    let _ = unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-}
-
-/// Installs a panic hook that says nothing of a panic that a file reader will catch and report as a damaged file.
-pub fn silence_caught_panics() {
-    let default_hook = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        if !gc_formats::is_catching_panics() {
-            default_hook(info);
-        }
-    }));
-}
 
 /// Prints a line on standard error. A failure is ignored, since it could not be reported.
 pub(super) fn tell(line: std::fmt::Arguments) {

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use gc_formats::{Batches, Format, Opened, Report, Request, STANDARD_INPUT, TextEncoding};
-use gc_plan::{BindError, Element, Input, Signature, Value};
+use gc_plan::{BindError, Element, HostProgram, Input, Signature, Value};
 
 use super::error::position;
 use super::{Error, RunArguments, progress, tell};
@@ -19,8 +19,32 @@ impl RunArguments {
         self.read_inputs(signature)
     }
 
+    /// Opens each input as a run does: only what the program reads, and with a Parquet table still in its files.
+    pub fn open_inputs(&self, signature: &Signature, program: &HostProgram) -> Result<Vec<Array>, Error> {
+        self.check_input_names(signature)?;
+        self.open_used(signature, &[program], &Report::default())
+    }
+
+    /// Opens the inputs for any of these programs, and checks their shapes.
+    pub(super) fn open_used(
+        &self,
+        signature: &Signature,
+        programs: &[&HostProgram],
+        report: &Report,
+    ) -> Result<Vec<Array>, Error> {
+        let output_files = self.output_files(signature);
+        let open = |index: usize| {
+            let is_used = |leaf: usize| programs.iter().any(|program| program.inputs[index][leaf].is_some());
+            let used: Vec<_> = (0..programs[0].inputs[index].len()).map(is_used).collect();
+            self.open_whole(signature, index, self.request(signature, index, &used, &output_files, report))
+        };
+        let inputs = (0..signature.inputs.len()).map(open).collect::<Result<Vec<_>, _>>()?;
+        let sizes = signature.bind_shapes(signature.inputs.iter().zip(inputs.iter().map(Array::shape)));
+        sizes.map(|_| inputs).map_err(|cause| self.with_sources(signature, cause.into()))
+    }
+
     pub(super) fn check_input_names(&self, signature: &Signature) -> Result<(), Error> {
-        for assignments in [&self.values, &self.columns] {
+        for assignments in [&self.given.values, &self.given.columns] {
             let mut is_given = vec![false; signature.inputs.len()];
             for (name, _) in assignments {
                 let index = position("input", name, signature.inputs.iter().map(|input| &input.name))?;
@@ -29,18 +53,18 @@ impl RunArguments {
                 }
             }
         }
-        for name in self.encodings.iter().filter_map(|(name, _)| name.as_ref()) {
+        for name in self.given.encodings.iter().filter_map(|(name, _)| name.as_ref()) {
             position("input", name, signature.inputs.iter().map(|input| &input.name))?;
         }
         let is_piped = |input: &&Input| {
-            given(&self.values, &input.name).is_some_and(|text| text == STANDARD_INPUT && names_file(text, input))
+            given(&self.given.values, &input.name).is_some_and(|text| text == STANDARD_INPUT && names_file(text, input))
         };
         if signature.inputs.iter().filter(is_piped).count() > 1 {
             return Err(Error::PipedTwice);
         }
         let mut others =
             signature.inputs.iter().filter(|input| !gc_formats::is_table(&input.element, input.extents.len()));
-        if let Some(input) = others.find(|input| given(&self.columns, &input.name).is_some()) {
+        if let Some(input) = others.find(|input| given(&self.given.columns, &input.name).is_some()) {
             return Err(Error::NotATable(input.name.clone()));
         }
         Ok(())
@@ -71,13 +95,13 @@ impl RunArguments {
         report: &'a Report,
     ) -> Request<'a> {
         let (input, all_inputs) = (&signature.inputs[index], &signature.inputs);
-        let (columns, unescapes_formulas) = (given(&self.columns, &input.name), !self.no_formula_escape);
-        let encoding = encoding_of(&self.encodings, input);
+        let (columns, unescapes_formulas) = (given(&self.given.columns, &input.name), !self.no_formula_escape);
+        let encoding = encoding_of(&self.given.encodings, input);
         Request {
             input,
             used,
             columns,
-            nulls: &self.nulls,
+            nulls: &self.given.nulls,
             encoding,
             unescapes_formulas,
             all_inputs,
@@ -113,7 +137,7 @@ impl RunArguments {
     ) -> Result<T, Error> {
         let input = &signature.inputs[index];
         let find = || -> Result<_, BoxedError> {
-            Ok(match (given(&self.values, &input.name), &self.input_folder) {
+            Ok(match (given(&self.given.values, &input.name), &self.given.input_folder) {
                 (Some(text), _) if names_file(text, input) => Some(from_file(Path::new(text))?),
                 (Some(text), _) => Some(from_value(gc_formats::json::read_argument(text, input)?)),
                 (None, Some(folder)) => from_folder(folder)?,
@@ -134,11 +158,12 @@ impl RunArguments {
 
     /// Lines for a shape error, which say where the inputs at fault came from.
     fn sources(&self, signature: &Signature, error: &BindError) -> String {
-        let source = |input @ Input { name, .. }: &Input| match (given(&self.values, name), &self.input_folder) {
-            (Some(text), _) if names_file(text, input) => format!("\n  note: `{name}` was read from `{text}`"),
-            (None, Some(folder)) => format!("\n  note: `{name}` was looked for in `{}`", folder.display()),
-            _ => String::new(),
-        };
+        let source =
+            |input @ Input { name, .. }: &Input| match (given(&self.given.values, name), &self.given.input_folder) {
+                (Some(text), _) if names_file(text, input) => format!("\n  note: `{name}` was read from `{text}`"),
+                (None, Some(folder)) => format!("\n  note: `{name}` was looked for in `{}`", folder.display()),
+                _ => String::new(),
+            };
         error
             .inputs()
             .into_iter()

@@ -8,12 +8,13 @@ mod arguments;
 mod bench;
 mod console;
 mod error;
+mod given;
 mod inputs;
 mod outputs;
+mod process;
 mod progress;
 mod schema;
 mod stream;
-mod tables;
 mod timeline;
 mod timeout;
 mod whole;
@@ -26,11 +27,11 @@ use gc_plan::{Artifact, HostProgram, Signature, Value};
 pub use self::arguments::RunArguments;
 use self::bench::Bench;
 use self::console::tell;
-pub use self::console::{print, print_completions, silence_caught_panics, survive_file_size_limit};
+pub use self::console::{print, print_completions};
 pub use self::error::{Error, exit};
+pub use self::given::InputArguments;
+pub use self::process::set_up_process;
 pub use self::schema::SchemaArguments;
-pub use self::tables::TableArguments;
-pub use self::timeline::start_clock;
 use self::timeout::Watchdog;
 use self::whole::WholeRun;
 use crate::{Device, DeviceChoice, GpuError, Preferences};
@@ -111,6 +112,11 @@ impl RunArguments {
             tell(format_args!("note: the {device} has no kernels to profile"));
         }
         bench.map_or(Ok(()), |bench| bench.print())
+    }
+
+    /// Ends the process when `--timeout` has passed, unless it is dropped before.
+    pub fn watchdog(&self) -> impl Sized + use<> {
+        Watchdog::start(self.timeout)
     }
 
     pub fn preferences(&self) -> Preferences {

@@ -8,6 +8,7 @@ use super::inputs::tell_notes;
 use super::outputs::OutputWriters;
 use super::timeout::Watchdog;
 use super::{Error, RunArguments, both, progress, starts_driver, tell_device};
+use crate::pruning::Pruner;
 use crate::streaming::{Given, Progress, Sources, Streaming};
 use crate::{DeviceChoice, RunError};
 
@@ -21,7 +22,7 @@ impl RunArguments {
     pub fn run_stream(&self, streaming: Streaming) -> Result<(), Error> {
         let (signature, stream) = (streaming.signature().clone(), streaming.stream().clone());
         let used = (0..signature.inputs.len()).map(|input| streaming.used(input)).collect();
-        self.open_and_stream(&signature, &stream, used, false, || Ok(streaming))
+        self.open_and_stream(&signature, &stream, used, None, false, || Ok(streaming))
     }
 
     /// Runs an artifact's stream on the GPU or the CPU.
@@ -33,7 +34,8 @@ impl RunArguments {
     ) -> Result<(), Error> {
         let plan = artifact.plan();
         let used = (0..plan.signature.inputs.len()).map(|input| plan.used_by_stream(input)).collect();
-        self.open_and_stream(&plan.signature, stream, used, starts_driver(artifact, choice), || {
+        let pruner = Some(Pruner::new(artifact, choice));
+        self.open_and_stream(&plan.signature, stream, used, pruner, starts_driver(artifact, choice), || {
             let (streaming, name, fallback) =
                 Streaming::open(artifact, stream, choice, self.memory, self.preferences())?;
             tell_device(&name, fallback);
@@ -47,14 +49,19 @@ impl RunArguments {
         signature: &Signature,
         stream: &StreamPlan,
         used: Vec<Vec<bool>>,
+        pruner: Option<Pruner>,
         is_slow: bool,
         open: impl FnOnce() -> Result<Streaming, Error> + Send,
     ) -> Result<(), Error> {
         let (watchdog, report, output_files) =
             (Watchdog::start(self.timeout), Report::default(), self.output_files(signature));
         let request = |input: usize| self.request(signature, input, &used[input], &output_files, &report);
-        let open_files =
-            || Ok((OutputWriters::new(self, signature)?, self.open_stream_inputs(signature, stream, request)?));
+        let open_files = || {
+            let writers = OutputWriters::new(self, signature)?;
+            let (mut given, each) = self.open_stream_inputs(signature, stream, request)?;
+            pruner.into_iter().for_each(|pruner| prune_whole_inputs(pruner, &mut given, &report));
+            Ok((writers, (given, each)))
+        };
         let ran = progress::while_reading(&report, || {
             let (mut streaming, (mut writers, (given, each))) = both(is_slow, open, open_files)?;
             let mut write = |rows: Vec<Value>| {
@@ -93,4 +100,15 @@ impl RunArguments {
         let given = (0..signature.inputs.len()).map(give).collect::<Result<_, _>>()?;
         Ok((given, each))
     }
+}
+
+/// Skips row groups of the tables that are not streamed. A streamed one has a part of the stream for that.
+fn prune_whole_inputs(mut pruner: Pruner, given: &mut [Given], report: &Report) {
+    let whole = |given: &Given| if let Given::Whole(array) = given { Some(array.clone()) } else { None };
+    let mut arrays: Vec<_> = given.iter().map(whole).collect();
+    pruner.prune(&mut arrays, &[], report);
+    given
+        .iter_mut()
+        .zip(arrays)
+        .for_each(|(given, array)| array.into_iter().for_each(|array| *given = Given::Whole(array)));
 }

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-/// Call this first in `main`.
 pub fn start_clock() {
     LazyLock::force(&START);
 }

@@ -56,23 +56,10 @@ impl<'a> WholeRun<'a> {
         self.run(|this| this.bind(program, device, this.open_inputs(&[program], None)?))
     }
 
-    /// Opens the inputs for any of these programs, and checks their shapes.
+    /// Opens the inputs for any of these programs, and prunes them.
     fn open_inputs(&self, programs: &[&HostProgram], pruner: Option<Pruner>) -> Result<Vec<Array>, Error> {
-        let (arguments, signature) = (self.arguments, self.signature);
-        let output_files = arguments.output_files(signature);
-        let open = |index: usize| {
-            let is_used = |leaf: usize| programs.iter().any(|program| program.inputs[index][leaf].is_some());
-            let used: Vec<_> = (0..programs[0].inputs[index].len()).map(is_used).collect();
-            arguments.open_whole(
-                signature,
-                index,
-                arguments.request(signature, index, &used, &output_files, &self.report),
-            )
-        };
-        let open_all = || (0..signature.inputs.len()).map(open).collect::<Result<Vec<_>, _>>();
-        let inputs = self.timeline.phase("open the inputs", open_all)?;
-        let sizes = signature.bind_shapes(signature.inputs.iter().zip(inputs.iter().map(Array::shape)));
-        sizes.map_err(|cause| arguments.with_sources(signature, cause.into()))?;
+        let open = || self.arguments.open_used(self.signature, programs, &self.report);
+        let inputs = self.timeline.phase("open the inputs", open)?;
         let mut inputs: Vec<_> = inputs.into_iter().map(Some).collect();
         if let Some(mut pruner) = pruner.filter(|_| inputs.iter().flatten().any(|it| it.file_table().is_some())) {
             self.timeline.phase("prune row groups", || pruner.prune(&mut inputs, &[], &self.report));

@@ -75,6 +75,10 @@ impl Driver {
     }
 }
 
+pub fn hold(index: usize) -> Result<Context, GpuError> {
+    Context::new(&Driver::find()?.gpu_info(index)?)
+}
+
 pub fn find_gpu() -> Result<(), GpuError> {
     Driver::find()?.count().map(drop)
 }

@@ -22,7 +22,7 @@ use std::time::Duration;
 use gc_plan::{Artifact, KernelId, Version};
 
 use self::driver::{Context, Driver, Event, GpuInfo};
-pub use self::driver::{describe, find_gpu};
+pub use self::driver::{describe, find_gpu, hold};
 use self::error::CudaVersion;
 pub use self::error::GpuError;
 pub use self::foreign::{ContextGuard, GpuCopy, is_pinned, read, synchronize_all};

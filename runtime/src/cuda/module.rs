@@ -15,15 +15,22 @@ use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
 use gc_plan::{Kernel, KernelId};
 
 use super::batch::Work;
-use super::driver::{Context, GpuInfo, text};
-use super::error::GpuError;
+use super::driver::{Context, Driver, GpuInfo, text};
+use super::error::{CudaVersion, GpuError};
 use super::library::call;
 use super::ptx::SplitPtx;
 
 /// The driver's compiler recurses, and expects the stack of a main thread.
 const COMPILER_STACK_BYTES: usize = 32 << 20;
 
-struct LoadedModule(sys::CUmodule);
+/// The first driver with libraries.
+const LIBRARIES_SINCE: CudaVersion = CudaVersion(12_000);
+
+struct LoadedModule {
+    handle: sys::CUmodule,
+    /// The library that owns it, if any does.
+    library: Option<sys::CUlibrary>,
+}
 
 #[derive(Clone, Copy)]
 struct LoadedKernel {
@@ -42,6 +49,7 @@ struct Kernels {
     kernels: Vec<(Kernel, OnceLock<LoadedKernel>)>,
     code: Code,
     multiprocessors: u32,
+    has_libraries: bool,
     is_closing: AtomicBool,
     /// Declared last, so that it outlives the modules.
     context: Context,
@@ -60,16 +68,26 @@ pub struct Module {
 }
 
 impl LoadedModule {
-    /// Loads a cubin, or PTX that ends in a zero, into the context that is current.
-    fn new(image: &[u8]) -> Result<Self, GpuError> {
-        let (mut handle, mut log) = (ptr::null_mut(), [0u8; 2048]);
+    /// Loads a cubin, or PTX that ends in a zero, into the context that is current. The driver compiles plain modules one
+    /// at a time, but libraries at once.
+    fn new(image: &[u8], as_library: bool) -> Result<Self, GpuError> {
+        let (mut module, mut log) = (Self { handle: ptr::null_mut(), library: None }, [0u8; 2048]);
         let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), ptr::without_provenance_mut(log.len())];
-        // SAFETY: the image is whole, and the two options give the log's address and its length.
+        let (image, options, values) = (image.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
+        // SAFETY: the image is whole, and the two options give the log's address and its length. Asking for a library's
+        // module compiles it while the log is still there, and we use it in no other context.
         let loaded = unsafe {
-            call!(cuModuleLoadDataEx(&mut handle, image.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
+            if as_library {
+                let mut library = ptr::null_mut();
+                call!(cuLibraryLoadData(&mut library, image, options, values, 2, ptr::null_mut(), ptr::null_mut(), 0))
+                    .inspect(|()| module.library = Some(library))
+                    .and_then(|()| call!(cuLibraryGetModule(&mut module.handle, library)))
+            } else {
+                call!(cuModuleLoadDataEx(&mut module.handle, image, 2, options, values))
+            }
         };
-        loaded.map(|()| Self(handle)).map_err(|error| match text(&log) {
+        loaded.map(|()| module).map_err(|error| match text(&log) {
             log if log.is_empty() || error.is(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) => error,
             log => GpuError::RefusedPtx { log: log.replace('\n', "; ") },
         })
@@ -82,7 +100,7 @@ impl LoadedModule {
         let (mut handle, mut blocks) = (ptr::null_mut(), 0);
         // SAFETY: the module is loaded, the name ends in a zero, and the driver writes to two live variables.
         unsafe {
-            call!(cuModuleGetFunction(&mut handle, self.0, name.as_ptr()))
+            call!(cuModuleGetFunction(&mut handle, self.handle, name.as_ptr()))
                 .map_err(|error| if error.is(CUresult::CUDA_ERROR_NOT_FOUND) { missing() } else { error })?;
             // A kernel must ask for more than 48 KB, and its static shared memory counts towards that.
             if kernel.shared_bytes > 0 {
@@ -102,8 +120,14 @@ impl LoadedModule {
 
 impl Drop for LoadedModule {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours, and nothing uses it afterwards.
-        drop(unsafe { call!(cuModuleUnload(self.0)) });
+        // SAFETY: the handles are ours, and nothing uses them afterwards.
+        drop(unsafe {
+            match self.library {
+                Some(library) => call!(cuLibraryUnload(library)),
+                None if self.handle.is_null() => Ok(()),
+                None => call!(cuModuleUnload(self.handle)),
+            }
+        });
     }
 }
 
@@ -120,7 +144,7 @@ impl Kernels {
             Code::Ptx(ptx, modules) => {
                 match &mut *modules[kernel.entry()].lock().unwrap_or_else(PoisonError::into_inner) {
                     Some(module) => module,
-                    none => none.insert(LoadedModule::new(&ptx.with_only(kernel.entry()))?),
+                    none => none.insert(LoadedModule::new(&ptx.with_only(kernel.entry()), self.has_libraries)?),
                 }
                 .function(kernel, self.multiprocessors)
             }
@@ -138,13 +162,17 @@ impl Module {
         }
         let context = Context::new(info)?;
         context.enter()?;
-        let code = cubin.and_then(|cubin| LoadedModule::new(cubin).ok()).map(Code::Machine).unwrap_or_else(|| {
-            Code::Ptx(SplitPtx::new(ptx), kernels.iter().map(|it| (it.entry().to_owned(), Mutex::default())).collect())
-        });
+        let code =
+            cubin.and_then(|cubin| LoadedModule::new(cubin, false).ok()).map(Code::Machine).unwrap_or_else(|| {
+                Code::Ptx(
+                    SplitPtx::new(ptx),
+                    kernels.iter().map(|it| (it.entry().to_owned(), Mutex::default())).collect(),
+                )
+            });
         let is_asked_for = vec![false; kernels.len()];
         let kernels = kernels.iter().map(|kernel| (kernel.clone(), OnceLock::new())).collect();
-        let shared =
-            Kernels { kernels, code, multiprocessors: info.multiprocessors, is_closing: false.into(), context };
+        let (multiprocessors, has_libraries) = (info.multiprocessors, Driver::find()?.version >= LIBRARIES_SINCE);
+        let shared = Kernels { kernels, code, multiprocessors, has_libraries, is_closing: false.into(), context };
         Ok(Self { shared: shared.into(), is_asked_for, compilers: Vec::new() })
     }
 

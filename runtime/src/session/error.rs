@@ -23,6 +23,8 @@ pub enum RunError {
     Layout { name: String, cause: ColumnTooLong },
     #[error("the inputs have too much text: the limits are 2^31 strings in dictionaries, and 4 GiB for one string")]
     TooMuchText,
+    #[error("the graph builds too much text: the limits are 4 GiB for one string, and 16 GiB for all those of a run")]
+    HeapFull,
     #[error("the plan is invalid: output `{0}` has a string that is not in the text")]
     UnknownString(String),
     #[error("`{name}` has a negative size, {count}")]
@@ -73,6 +75,7 @@ impl RunError {
             Self::OutOfMemory { .. }
                 | Self::HostMemory { .. }
                 | Self::Layout { .. }
+                | Self::HeapFull
                 | Self::Copy(_)
                 | Self::Device(DeviceError::OutOfMemory { .. })
         )

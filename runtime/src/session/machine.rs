@@ -100,7 +100,7 @@ impl Machine {
     /// Runs steps. If one fails, a fault that a kernel has recorded is the error, since it may be the cause.
     pub fn execute(&mut self, steps: &[Step]) -> Result<(), RunError> {
         self.steps(steps).map_err(|error| match self.read(&[]) {
-            Err(fault @ RunError::Fault(_)) => fault,
+            Err(fault @ (RunError::Fault(_) | RunError::HeapFull)) => fault,
             _ => error,
         })
     }
@@ -312,7 +312,11 @@ impl Machine {
 
     /// Waits for the device, and reports any fault.
     pub fn wait(&mut self) -> Result<(), RunError> {
-        if self.program.faults.is_empty() { Ok(self.device.synchronize()?) } else { self.read(&[]) }
+        if self.program.faults.is_empty() && self.program.text.heap.is_none() {
+            Ok(self.device.synchronize()?)
+        } else {
+            self.read(&[])
+        }
     }
 
     /// Reads the control block and the first element of each buffer in one wait. It fails if a kernel has recorded a
@@ -344,6 +348,9 @@ impl Machine {
 
     /// The error for a fault: its message in the plan, completed with these values.
     fn fault(&self, id: u64, mut values: impl Iterator<Item = i64>) -> RunError {
+        if id == gc_plan::heap::FULL {
+            return RunError::HeapFull;
+        }
         let complete = |part: &FaultPart| match part {
             FaultPart::Text(text) => Some(text.clone()),
             FaultPart::Signed => Some(values.next()?.to_string()),

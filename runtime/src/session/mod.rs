@@ -2,10 +2,11 @@
 //! The command line, the libraries and each part of a stream all run through one.
 //!
 //! `inputs` binds, with `prepare`, `packing`, `text`, `transfer` and `pages` to lay the inputs out on the device.
-//! `machine` executes the steps, with memory from `pool`. `outputs` and `exported` hand the results over.
+//! `machine` executes the steps, with memory from `pool` and built strings in `heap`. `outputs` and `exported` hand the results over.
 
 mod error;
 mod exported;
+mod heap;
 mod inputs;
 mod interrupt;
 mod lookahead;
@@ -56,6 +57,8 @@ pub struct Session {
     prepare_time: Duration,
     /// How many columns the device decoded from their pages in the last binding.
     paged_columns: usize,
+    /// The words that a run has for the strings that it builds.
+    heap_capacity: i64,
 }
 
 impl Session {
@@ -71,6 +74,7 @@ impl Session {
             preferences: Preferences::default(),
             prepare_time: Duration::ZERO,
             paged_columns: 0,
+            heap_capacity: heap::FIRST_CAPACITY,
         })
     }
 
@@ -143,6 +147,15 @@ impl Session {
     /// Starts a run on the inputs as they are bound. The device may still be at work when this returns, so a fault
     /// may show only in [`finish`](Self::finish).
     pub fn run(&mut self) -> Result<(), RunError> {
+        match self.machine.program.text.heap {
+            Some(storage) => self.run_with_heap(storage),
+            None => self.start_run().and_then(|()| self.execute_run()),
+        }
+        .inspect(|()| (self.last_run, self.machine.looks_ahead) = (LastRun::Queued, false))
+    }
+
+    /// Gives the machine the variables that every run starts from.
+    fn start_run(&mut self) -> Result<(), RunError> {
         if !self.bound.is_complete {
             self.end_run().and_then(|()| self.complete_bindings())?;
         }
@@ -151,10 +164,13 @@ impl Session {
         machine.variables.buffers.clone_from(&bound.buffers);
         machine.launches = 0;
         self.last_run = LastRun::Missing;
-        machine.reclaim()?;
-        let ran = machine.execute(&machine.program.clone().run);
-        self.bound.keep_capacities(machine);
-        ran.inspect(|()| (self.last_run, machine.looks_ahead) = (LastRun::Queued, false))
+        machine.reclaim()
+    }
+
+    fn execute_run(&mut self) -> Result<(), RunError> {
+        let ran = self.machine.execute(&self.machine.program.clone().run);
+        self.bound.keep_capacities(&self.machine);
+        ran
     }
 
     /// Waits for the last run, and reports any fault.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gc_plan::{Column, Output, OutputStorage, Scalar, Storage, Value};
 
+use super::heap::HeapReader;
 use super::{RunError, Session, pool};
 use crate::array::{count, normalize_bools};
 use crate::{Array, Leaf, Location, Span};
@@ -25,7 +26,8 @@ impl Session {
     pub fn take_outputs(&mut self) -> Result<Vec<Array>, RunError> {
         self.finish()?;
         let (signature, program) = (self.signature.clone(), self.machine.program.clone());
-        let storage = || program.outputs.iter().flat_map(|output| &output.leaves);
+        let heap = program.text.heap.map(|heap| Storage::Buffer(heap.words));
+        let storage = || program.outputs.iter().flat_map(|output| &output.leaves).chain(&heap);
         for (buffer, memory) in (0..).zip(&mut self.machine.variables.buffers) {
             memory.take_if(|_| !storage().any(|place| matches!(place, Storage::Buffer(it) if it.0 == buffer)));
         }
@@ -86,7 +88,8 @@ impl Session {
             };
             value.columns.push(self.column(output, place, scalar, len)?);
         }
-        let resolved = self.bound.text.resolve(&output.element, &mut value);
+        let mut built = HeapReader::new(&mut self.machine, value.len());
+        let resolved = self.bound.text.resolve(&output.element, &mut value, &mut built)?;
         resolved.map(|()| value).ok_or_else(|| RunError::UnknownString(output.name.clone()))
     }
 

@@ -11,11 +11,12 @@ use std::sync::Arc;
 
 use gc_plan::{
     BufferId, Column, ColumnTooLong, Dictionary, DictionaryPlace, Element, LeafId, MOST_ENTRIES, Scalar, THREAD_CHUNK,
-    TextLayout, Value,
+    TextLayout, Value, heap,
 };
 use rayon::prelude::*;
 
 use super::RunError;
+use super::heap::HeapReader;
 use super::machine::Machine;
 use super::pool;
 use crate::Address;
@@ -112,7 +113,7 @@ impl Machine {
     }
 }
 
-fn no_room(cause: ColumnTooLong) -> RunError {
+pub fn no_room(cause: ColumnTooLong) -> RunError {
     RunError::Layout { name: "text".into(), cause }
 }
 
@@ -239,40 +240,58 @@ impl Text {
         &self.segments[self.segments.partition_point(|segment| segment.first <= entry as usize) - 1]
     }
 
-    /// Gives each `str` of an output a dictionary of its own. `None` if one is not in this text.
-    pub fn resolve(&self, element: &Element, value: &mut Value) -> Option<()> {
+    /// Gives each `str` of an output a dictionary of its own. `None` if one is neither in this text nor built.
+    pub fn resolve(
+        &self,
+        element: &Element,
+        value: &mut Value,
+        built: &mut HeapReader,
+    ) -> Result<Option<()>, RunError> {
         for (entry, _) in element.strings() {
             let [entries, skips, cuts, ..] = &mut value.columns[entry..] else {
                 unreachable!("a string has its leaves")
             };
-            let dictionary = self.dictionary_of([entries, skips, cuts].map(Column::as_mut_slice))?;
+            let leaves = [entries, skips, cuts].map(Column::as_mut_slice);
+            let Some(dictionary) = self.dictionary_of(leaves, built)? else { return Ok(None) };
             value.columns[entry].set_dictionary(dictionary);
         }
-        Some(())
+        Ok(Some(()))
     }
 
     /// Makes a dictionary for one `str` of an output, and rewrites the leaves to be whole entries of it. Entry 0 stays
     /// 0, as a null's must.
-    fn dictionary_of(&self, [entries, skips, cuts]: [&mut [u32]; 3]) -> Option<Arc<Dictionary>> {
+    fn dictionary_of(
+        &self,
+        [entries, skips, cuts]: [&mut [u32]; 3],
+        built: &mut HeapReader,
+    ) -> Result<Option<Arc<Dictionary>>, RunError> {
         let TextSegment { first, dictionary, .. } = self.segment_of(entries.first().copied().unwrap_or(0));
         let is_whole = skips.iter().chain(&*cuts).all(|&bytes| bytes == 0);
         let is_within = |&entry: &u32| (*first..first + dictionary.len()).contains(&(entry as usize));
         if is_whole && entries.len() >= dictionary.len() && entries.iter().all(is_within) {
             entries.iter_mut().for_each(|entry| *entry -= *first as u32);
-            return Some(dictionary.clone());
+            return Ok(Some(dictionary.clone()));
         }
-        let mut own = Dictionary::from_iter([""]);
+        let (mut own, mut bytes) = (Dictionary::from_iter([""]), Vec::new());
         for (row, entry) in entries.iter_mut().enumerate() {
-            let TextSegment { first, dictionary, .. } = self.segment_of(*entry);
-            let whole =
-                ((*entry as usize) < first + dictionary.len()).then(|| dictionary.get(*entry as usize - first))?;
-            let string = whole.get(skips[row] as usize..whole.len().checked_sub(cuts[row] as usize)?)?;
-            *entry = if string.is_empty() { 0 } else { own.push(string).try_into().ok()? };
+            let whole = match entry.checked_sub(heap::FIRST_ENTRY) {
+                Some(index) => built.read(index as usize, &mut bytes)?.then(|| str::from_utf8(&bytes).ok()).flatten(),
+                None => self.get(*entry),
+            };
+            let string = whole.and_then(|it| it.get(skips[row] as usize..it.len().checked_sub(cuts[row] as usize)?));
+            let number = string.and_then(|it| if it.is_empty() { Some(0) } else { own.push(it).try_into().ok() });
+            let Some(number) = number else { return Ok(None) };
+            *entry = number;
         }
         if !is_whole {
             skips.fill(0);
             cuts.fill(0);
         }
-        Some(own.into())
+        Ok(Some(own.into()))
+    }
+
+    fn get(&self, entry: u32) -> Option<&str> {
+        let TextSegment { first, dictionary, .. } = self.segment_of(entry);
+        ((entry as usize) < first + dictionary.len()).then(|| dictionary.get(entry as usize - first))
     }
 }

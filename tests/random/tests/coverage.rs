@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use gc::{Fusion, Graph};
 use gc_frontend::checked::Builtin;
 use gc_random::{FIRST_DENSE_SEED, Sample};
-use strum::VariantNames;
 
 const GRAPHS: u64 = 2000;
 const LEAST_USES: usize = 3;
@@ -32,7 +31,7 @@ fn every_node_type_and_built_in_is_used() {
         }
     }
     assert!(refused.is_empty(), "{} graphs are refused:\n{}", refused.len(), refused.join("\n"));
-    let words = WORDS.split_whitespace().chain(Builtin::VARIANTS.iter().copied());
+    let words = WORDS.split_whitespace().chain(Builtin::names());
     let rare: Vec<_> = words.filter(|&word| uses.get(word).is_none_or(|&count| count < LEAST_USES)).collect();
     assert!(rare.is_empty(), "hardly any graph has {rare:?}");
 }

@@ -32,7 +32,7 @@ pub type Elements<'e, 'a> = &'e dyn Fn(Value<'a>) -> Item<'a>;
 
 pub fn is_in_lockstep(frame: &Frame, kernel: &Kernel, statement: &Statement) -> bool {
     match statement {
-        _ if kernel.shape.is_empty() || kernel.function.body.has_locals() => false,
+        _ if kernel.shape.is_empty() || kernel.function.body.uses_mutable_memory() => false,
         Statement::Loop { body, .. } => body.is_speculatable() && has_vector_forms(kernel, body),
         Statement::Inner(inner) => {
             !Inner::is_short(inner.extent, &frame.host.symbols.sizes)

@@ -304,6 +304,16 @@ impl<'a> Frame<'a, '_> {
                 self.local_at(x[2].ty, x[0]).at(x[1]).store(x[2]);
                 x[0]
             }
+            Op::Reserve(_) => self.reserve(x[0]),
+            Op::WriteHeap(..) => {
+                self.heap(x[2].ty).at(x[1]).store_atomic(x[2]);
+                x[0]
+            }
+            Op::Publish(_) => {
+                self.fence();
+                x[0]
+            }
+            Op::ReadHeap(_) => self.heap(ty).at(x[0]).load_atomic(),
             Op::Load(array, None) => self.scalar(array),
             Op::Load(array, Some(_)) => self.source(array).load(x[0]),
             Op::ContiguousLoad { array, shift, may_be_out_of_bounds, .. } => {

@@ -3,6 +3,7 @@
 //! A skeleton decides which thread takes which element, and calls on these modules for everything within an element.
 
 pub mod body;
+mod heap;
 pub mod interior;
 pub mod phases;
 pub mod reduce;

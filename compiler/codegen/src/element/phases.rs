@@ -51,7 +51,7 @@ pub fn uniform_statements(function: &Function) -> Vec<&Statement> {
     let is_uniform = |statement: &&Statement| match statement {
         Statement::Let(_, Op::ContiguousLoad { .. } | Op::VectorLoad { .. }) => false,
         Statement::Let(_, Op::Load(_, Some(_)) | Op::Lookup(..) | Op::Claim(..) | Op::Mma(..)) => false,
-        Statement::Let(var, op) if !op.is_local() => {
+        Statement::Let(var, op) if !op.uses_mutable_memory() => {
             op.operands().iter().all(|operand| uniform.contains(operand)) && uniform.insert(*var)
         }
         _ => false,

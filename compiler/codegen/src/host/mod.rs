@@ -55,6 +55,8 @@ pub struct Host<'a> {
     pub kernel_names: RefCell<HashSet<String>>,
     /// The storage of each prepared matrix that is laid out as a cocktail, keyed by its offsets.
     pub cocktails: RefCell<HashMap<ArrayId, CocktailStorage>>,
+    /// It is set once a kernel uses the heap of built strings.
+    pub heap: RefCell<Option<gc_plan::HeapStorage>>,
     /// The columns that may be packed.
     packable: HashSet<ArrayId>,
     /// The registers of the packable columns that kernels have loaded so far.
@@ -72,13 +74,15 @@ impl<'a> Host<'a> {
             code,
             schedule,
             symbols: &schedule.symbols,
-            may_fault: schedule.kernels.iter().any(|kernel| kernel.function.body.may_fail()),
+            may_fault: schedule.symbols.text.is_built
+                || schedule.kernels.iter().any(|kernel| kernel.function.body.may_fail()),
             most_shared_bytes,
             program: RefCell::default(),
             distinct_kernels: RefCell::default(),
             varying: Varying::of(&schedule.kernels),
             kernel_names: RefCell::default(),
             cocktails: RefCell::default(),
+            heap: RefCell::default(),
             packings: RefCell::default(),
             packable: if packs { packing::packable_columns(schedule) } else { HashSet::new() },
             steps: RefCell::default(),

@@ -49,6 +49,7 @@ impl<'a> Host<'a> {
                 .arrays
                 .filter(|arrays| arrays.iter().any(|&array| self.is_used(array)))
                 .map(|arrays| arrays.map(with_len)),
+            heap: *self.heap.borrow(),
         }
     }
 

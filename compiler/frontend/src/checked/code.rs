@@ -343,6 +343,18 @@ pub enum Builtin {
     Len,
     /// Takes a `str`, and the first character and their count, each of any integer type. A negative one is 0.
     Substring,
+    /// Of two `str`s.
+    Concat,
+    /// Of a `str`, as is `Lower`. A character whose other case has several characters stays as it is.
+    Upper,
+    Lower,
+    /// Takes a tuple of `u64`s, and gives the `str` of their bytes, from the lowest of the first. Those are ASCII, and
+    /// then zeros, which are left out. No graph can name it, or `Unscaled`.
+    #[strum(serialize = "(ascii)")]
+    Ascii,
+    /// A decimal's digits, as a `decimal(0)`.
+    #[strum(serialize = "(unscaled)")]
+    Unscaled,
     /// Of a date, as an `i64`, as are `Month` and `Day`.
     Year,
     Month,
@@ -371,6 +383,13 @@ pub enum Builtin {
     StartsWith,
     Position,
     Trim,
+}
+
+impl Builtin {
+    /// Those that a graph can name.
+    pub fn names<'a>() -> impl Iterator<Item = &'a str> {
+        <Self as strum::VariantNames>::VARIANTS.iter().copied().filter(|name| gc_plan::name::is_identifier(name))
+    }
 }
 
 /// A week starts on a Monday.

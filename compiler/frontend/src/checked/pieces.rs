@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::{
-    Along, Boundary, Closure, Code, Expr, ExprKind, Function, Init, Local, Node, NodeId, NodeKind, Ref, Value,
+    Along, Boundary, Closure, Code, Expr, ExprKind, Function, Graph, Init, Local, Node, NodeId, NodeKind, Ref, Value,
 };
 
 pub enum Piece<'a> {
@@ -100,6 +100,19 @@ impl NodeKind {
         reads.extend(members.iter().flat_map(|member| nodes[member.index()].dependencies()));
         members.iter().for_each(|member| _ = reads.remove(member));
         reads.into_iter().collect()
+    }
+}
+
+impl Graph {
+    /// Whether any expression of its nodes or its functions passes a test.
+    pub fn has_code(&self, test: impl Fn(&Expr) -> bool) -> bool {
+        let passes = |code: &Code| code.body.all().any(&test);
+        self.functions.iter().any(|function| passes(&function.code))
+            || self.nodes.iter().any(|node| {
+                node.kind.clone().pieces().into_iter().any(
+                    |piece| matches!(piece, Piece::Code(code) | Piece::Closure(Closure { code, .. }) if passes(code)),
+                )
+            })
     }
 }
 

@@ -89,20 +89,25 @@ impl Checker<'_> {
         self.next_state(written, next, &mut state)?;
         written.keys().chain(body.keys()).for_each(|inner| self.typer.scope.remove(inner));
         let body = mem::replace(&mut self.level, outer_level);
+        reads.extend(body.iter().flat_map(|node| self.typer.nodes[node.index()].dependencies()));
+        reads.append(&mut self.typer.reads);
+        reads.retain(|node| node.index() < first_inside);
+        let kept = self.keep_inner_outputs(name, first_inside, &mut state)?;
         self.context = outer;
 
-        reads.extend(body.iter().flat_map(|node| self.typer.nodes[node.index()].dependencies()));
-        self.typer.reads.extend(reads);
-        self.typer.reads.retain(|node| node.index() < first_inside);
+        self.typer.reads = reads;
         let parts: Vec<_> = state.iter().map(|part| part.initial.clone()).collect();
+        self.typer.reads.extend(parts.iter().map(|initial| initial.node));
         let kind = NodeKind::Loop(Loop { state, condition, body });
         let of = self.add(name, name.span(), NewNode { kind, element: NO_VALUE, rank: 0 })?;
 
         let mut results = IndexMap::<String, NodeId>::new();
-        for (index, (part, initial)) in written.keys().zip(parts).enumerate() {
+        let names = written.keys().map(|part| (&**part, part.span())).chain(kept.iter().map(|it| (&**it, name.span())));
+        for (index, ((part, span), initial)) in names.zip(parts).enumerate() {
             self.typer.reads.insert(of);
-            let made = like(initial, |_| NodeKind::Final { of, index });
-            results.insert(part.to_string(), self.add(&format!("{}.{}", &**name, &**part), part.span(), made)?);
+            let node =
+                self.add(&format!("{}.{part}", &**name), span, like(initial, |_| NodeKind::Final { of, index }))?;
+            results.extend((index < written.len()).then(|| (part.to_owned(), node)));
         }
         Ok(Meaning::Group(Rc::new(results)))
     }

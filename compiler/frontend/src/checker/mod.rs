@@ -1,12 +1,14 @@
 //! Puts the checked graph together, one file and one node at a time. It applies the rules of each node, and has
 //! [`typing`](crate::typing) type the strings in it.
 
+mod analysis;
 mod arguments;
 mod calls;
 mod combine;
 mod control;
 mod files;
 mod gradient;
+mod inner_outputs;
 mod inputs;
 mod nodes;
 mod order;
@@ -22,8 +24,10 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 
+pub use self::analysis::{Analysis, Symbol, SymbolKind, analyse};
 pub use self::files::Callable;
 use self::files::{Exports, FilePath};
+use self::inner_outputs::InnerOutputs;
 use crate::checked::write::NO_VALUE;
 use crate::checked::{Check, Element, Graph, Node, NodeId, NodeKind, Output, Ref};
 use crate::document::{self, Entries, Nested, Operand, Text};
@@ -52,6 +56,7 @@ struct Checker<'a> {
     /// The nodes of the innermost loop's body, or of the top level.
     level: Vec<NodeId>,
     context: Context,
+    inner_outputs: InnerOutputs,
 }
 
 /// Where in the graph the checker is.
@@ -89,34 +94,46 @@ impl From<TypedValue> for NewNode {
 pub fn check(sources: &mut Sources, path: &Path, text: &str, extra_outputs: &[String]) -> Result<Graph> {
     source::check_length(path, text.len(), None)?;
     let file = document::parse(&sources.add(path.display().to_string(), text))?;
-    let extra_outputs: Vec<_> =
-        extra_outputs.iter().map(|name| Text::whole(&sources.add("--output".to_owned(), name))).collect();
-    let files = vec![Rc::new(FilePath { written: path.to_owned(), canonical: path.canonicalize().ok() })];
-    let prelude = sources.add("the prelude".to_owned(), include_str!("../typing/prelude.ron"));
-    let context = Context { files, fast_math: file.fast_math, ..Context::default() };
-    let (typer, called, used, places, namesakes, level) = Default::default();
-    let mut checker = Checker { typer, sources, called, used, places, namesakes, bytes: text.len(), level, context };
-    checker.typer.functions.prelude = checker.library(&prelude)?.iter().cloned().collect();
+    Checker::new(sources, path, text.len())?.graph(&file, extra_outputs)
+}
 
-    checker.open_scope(&file.r#use, None)?;
-    let (inputs, sizes) = checker.inputs(&file.inputs)?;
-    checker.declare(&file)?;
-    let first_checks = checker.checks(&file.checks, false, Vec::new())?;
-    checker.nodes(&file.nodes)?;
-    let last_checks = checker.checks(&file.checks, true, Vec::new())?;
-    let outputs = checker.outputs(&file.outputs, &extra_outputs)?;
-    let graph = Graph {
-        fixed_inputs: Vec::new(),
-        inputs,
-        sizes,
-        nodes: checker.typer.nodes,
-        functions: checker.typer.instances,
-        first_checks,
-        last_checks,
-        outputs: outputs.into_iter().map(|(name, source)| Output { name, source }).collect(),
-        fast_math: file.fast_math,
-    };
-    refuse_mismatch(&graph, &checker.places).map(|()| graph)
+impl<'a> Checker<'a> {
+    /// For the file at `path`, which has so many bytes.
+    fn new(sources: &'a mut Sources, path: &Path, bytes: usize) -> Result<Self> {
+        let files = vec![Rc::new(FilePath { written: path.to_owned(), canonical: path.canonicalize().ok() })];
+        let prelude = sources.add("the prelude".to_owned(), include_str!("../typing/prelude.ron"));
+        let context = Context { files, ..Context::default() };
+        let (typer, called, used, places, namesakes, level, inner_outputs) = Default::default();
+        let mut checker =
+            Self { typer, sources, called, used, places, namesakes, bytes, level, context, inner_outputs };
+        checker.typer.functions.prelude = checker.library(&prelude)?.iter().cloned().collect();
+        Ok(checker)
+    }
+
+    fn graph(&mut self, file: &document::Graph, extra_outputs: &[String]) -> Result<Graph> {
+        (self.context.fast_math, self.inner_outputs) = (file.fast_math, InnerOutputs::new(extra_outputs));
+        let extra_outputs: Vec<_> =
+            extra_outputs.iter().map(|name| Text::whole(&self.sources.add("--output".to_owned(), name))).collect();
+        self.open_scope(&file.r#use, None)?;
+        let (inputs, sizes) = self.inputs(&file.inputs)?;
+        self.declare(file)?;
+        let first_checks = self.checks(&file.checks, false, Vec::new())?;
+        self.nodes(&file.nodes)?;
+        let last_checks = self.checks(&file.checks, true, Vec::new())?;
+        let outputs = self.outputs(&file.outputs, &extra_outputs)?;
+        let graph = Graph {
+            fixed_inputs: Vec::new(),
+            inputs,
+            sizes,
+            nodes: mem::take(&mut self.typer.nodes),
+            functions: mem::take(&mut self.typer.instances),
+            first_checks,
+            last_checks,
+            outputs: outputs.into_iter().map(|(name, source)| Output { name, source }).collect(),
+            fast_math: file.fast_math,
+        };
+        refuse_mismatch(&graph, &self.places).map(|()| graph)
+    }
 }
 
 /// Refuses extents that cannot agree, in the nodes that run whatever any `If` or `Loop` decides.
@@ -156,6 +173,7 @@ impl Checker<'_> {
         let reads = mem::take(&mut self.typer.reads).into_iter().collect();
         let Context { prefix, after, fast_math, .. } = &self.context;
         let name = format!("{prefix}{name}");
+        self.inner_outputs.note(&name, id, &element);
         self.typer.nodes.push(Node { name, element, rank, kind, reads, after: *after, fast_math: *fast_math });
         self.places.push((span, self.context.call));
         Ok(id)
@@ -300,15 +318,19 @@ impl Checker<'_> {
         ))
     }
 
-    /// The outputs by name. An extra output may repeat one that is there already.
+    /// The outputs by name. An extra output may repeat one that is there already, and is called by its whole path if
+    /// its name is taken.
     fn outputs(&mut self, written: &[Text], extra: &[Text]) -> Result<IndexMap<String, Ref>> {
         let mut outputs = IndexMap::<String, Ref>::new();
         for (position, text) in written.iter().chain(extra).enumerate() {
-            let source = self.typer.reference(text)?;
+            let is_extra = position >= written.len();
+            let found = self.typer.reference(text);
+            let source = found.or_else(|error| self.inner_output(text).filter(|_| is_extra).ok_or(error))?;
             let name = syntax::last_name(text)?;
             match outputs.get(&name) {
                 None => _ = outputs.insert(name, source),
-                Some(first) if *first == source && position >= written.len() => {}
+                Some(first) if *first == source && is_extra => {}
+                Some(_) if is_extra && name != **text => _ = outputs.insert(text.to_string(), source),
                 Some(_) => {
                     return Err(invalid!(text.span(), "two outputs are called `{name}`").help(
                         "an output is called by the last part of its path, and a `Value` gives it another name",

@@ -78,7 +78,7 @@ fn mentions_of_all(nodes: &Entries<Node>) -> Result<Vec<Name>> {
 }
 
 /// The names that a graph which is written in place takes from around it.
-fn free_names(graph: &Graph) -> Result<Vec<Name>> {
+pub fn free_names(graph: &Graph) -> Result<Vec<Name>> {
     let mut all = mentions_of_all(&graph.nodes)?;
     for text in graph.checks.values().chain(&graph.outputs) {
         all.extend(syntax::code(text, &AnyTypes)?.names.mentions);

@@ -2,12 +2,13 @@
 
 mod operand;
 mod spanned;
+pub mod vocabulary;
 
 pub use operand::{Nested, Operand};
 use ron::error::{Position, SpannedError};
 use ron::extensions::Extensions;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 pub use spanned::{Entries, OneOrMore, Spanned, Text};
 
 use crate::checked::{AggregateKind, JoinKind};
@@ -356,6 +357,18 @@ pub fn parse(text: &str) -> Result<Graph> {
         Err(error)
     })?;
     check_version(graph.version.as_ref()).map(|()| graph)
+}
+
+/// Whether a file has functions, and neither nodes nor outputs.
+pub fn is_library(text: &str) -> bool {
+    #[derive(Deserialize)]
+    #[serde(rename = "Graph")]
+    struct Fields {
+        functions: Option<IgnoredAny>,
+        nodes: Option<IgnoredAny>,
+        outputs: Option<IgnoredAny>,
+    }
+    matches!(read(text), Ok(Fields { functions: Some(_), nodes: None, outputs: None }))
 }
 
 #[derive(Deserialize)]

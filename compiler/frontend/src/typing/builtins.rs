@@ -43,7 +43,9 @@ fn signature(builtin: Builtin, given: usize) -> (usize, Rule) {
         CheckedAdd | CheckedSub | CheckedMul => (2, Rule::Same(Set::INTEGERS)),
         StartsWith => (2, Rule::Fixed(vec![Ty::Str, Ty::Str], Ty::BOOL)),
         Position => (2, Rule::Fixed(vec![Ty::Str, Ty::Str], Ty::I64)),
-        Trim => (1, Rule::Fixed(vec![Ty::Str], Ty::Str)),
+        Concat => (2, Rule::Fixed(vec![Ty::Str, Ty::Str], Ty::Str)),
+        Ascii | Unscaled => unreachable!("no graph can name `{builtin}`"),
+        Trim | Upper | Lower => (1, Rule::Fixed(vec![Ty::Str], Ty::Str)),
         Abs | Sign => (1, Rule::Same(Set::ARITHMETIC)),
         Sqrt | Rsqrt | Cbrt | Exp | Exp2 | Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Tan | Asin | Acos
         | Atan | Sinh | Cosh | Tanh | Erf | Erfc | Lgamma | Asinh | Acosh | Atanh | Floor | Ceil | Round | Trunc => {
@@ -85,6 +87,7 @@ impl Walk<'_> {
             (Builtin::Require, [_, _, message]) if !matches!(message.kind, ExprKind::Str(_)) => {
                 return Err(invalid!(message.span, "the message of `require` must be a string literal"));
             }
+            (Builtin::Concat, [_, _, _, ..]) => return self.concatenation(span, arguments),
             other => other,
         };
         match signature(builtin, arguments.len()).0 {
@@ -93,6 +96,23 @@ impl Walk<'_> {
             3 => self.builtin_of::<3>(span, builtin, arguments),
             _ => unreachable!("`{builtin}` takes more arguments than any other"),
         }
+    }
+
+    /// Joins halves, which keeps the expression shallow.
+    fn concatenation(&mut self, span: Span, arguments: &[Expr]) -> Result<Typed> {
+        if let [only] = arguments {
+            return self.value(only);
+        }
+        let (first, second) = arguments.split_at(arguments.len() / 2);
+        let halves = [self.concatenation(span, first)?, self.concatenation(span, second)?];
+        let places = [&first[0], &second[0]];
+        self.unless_null(span, halves, |walk, halves| {
+            let halves = places.into_iter().zip(halves);
+            let halves =
+                halves.map(|(expr, half)| Ok(walk.require(expr, half, &Ty::Str, "this argument of `concat`")?.expr));
+            let halves = halves.collect::<Result<_>>()?;
+            walk.typed(span, Ty::Str, Checked::Builtin(Builtin::Concat, halves))
+        })
     }
 
     fn builtin_of<const N: usize>(&mut self, span: Span, builtin: Builtin, arguments: &[Expr]) -> Result<Typed> {

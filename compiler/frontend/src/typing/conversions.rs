@@ -170,6 +170,12 @@ impl Walk<'_> {
                 let parsed = self.unless_null(span, [value], |walk, [text]| walk.parsed(span, text, target))?;
                 return if to.is_optional() { self.convert(span, parsed, &wanted) } else { Ok(parsed) };
             }
+            Element::Str
+                if value.expr.kind != Checked::Null && ty.is_leaf() && self.solver.element(&ty) != Element::Str =>
+            {
+                let text = self.unless_null(span, [value], |walk, [value]| walk.formatted(span, value))?;
+                return if to.is_optional() { self.convert(span, text, &wanted) } else { Ok(text) };
+            }
             Element::Scalar(Scalar::Bool) | Element::Date | Element::Timestamp | Element::Str => {
                 let is_same = self.solver.unify(&ty, wanted.required());
                 let error = invalid!(span, "nothing casts to `{}`", to.required());

@@ -1,8 +1,10 @@
-//! `round` with digits and the casts from strings, which are spelled out with the prelude's functions.
+//! `round` with digits and the casts from and to strings, which are spelled out with the prelude's functions.
+
+use std::mem;
 
 use super::types::{Set, Ty};
-use super::{Typed, Walk};
-use crate::checked::{BinaryOp, Element, ExprKind as Checked, UnaryOp};
+use super::{Choices, Typed, Walk};
+use crate::checked::{BinaryOp, Builtin, Element, ExprKind as Checked, Scalar, UnaryOp};
 use crate::error::{Result, invalid};
 use crate::source::Span;
 use crate::syntax::{Expr, ExprKind};
@@ -58,6 +60,34 @@ impl Walk<'_> {
             _ => self.call_prelude(span, "parse_integer", vec![text])?,
         };
         self.convert(span, value, &to.into())
+    }
+
+    /// A value that is no tuple or record, as a string.
+    pub(super) fn formatted(&mut self, span: Span, value: Typed) -> Result<Typed> {
+        // A draft may not yet know the value's type, so it has made no call, and has settled no result for one.
+        if self.is_draft() {
+            return self.typed(span, Ty::Str, Checked::Str(String::new()));
+        }
+        let (name, values) = match self.solver.element(&value.ty) {
+            Element::Scalar(Scalar::Bool) => {
+                let [yes, no] = ["true", "false"].map(|text| self.typed(span, Ty::Str, Checked::Str(text.into())));
+                return self.branch(span, value.expr, yes?, no?);
+            }
+            Element::Scalar(scalar) if scalar.is_integer() => ("format_integer", vec![value]),
+            Element::Scalar(Scalar::F64) => ("format_f64", vec![value]),
+            Element::Scalar(_) => ("format_f32", vec![value]),
+            Element::Decimal(scale) => {
+                let digits = self.typed(span, WHOLE, Checked::Builtin(Builtin::Unscaled, vec![value.expr]))?;
+                ("format_decimal", vec![digits, self.typed(span, Ty::I64, Checked::Literal(scale.into()))?])
+            }
+            Element::Date => ("format_date", vec![value]),
+            _ => ("format_timestamp", vec![value]),
+        };
+        let words = Ty::from(&Element::Tuple(vec![Element::Scalar(Scalar::U64); 6]));
+        let settled = mem::replace(&mut self.choices, Choices::Settled(vec![words].into_iter()));
+        let words = self.call_prelude(span, name, values)?;
+        self.choices = settled;
+        self.typed(span, Ty::Str, Checked::Builtin(Builtin::Ascii, vec![words.expr]))
     }
 }
 

@@ -7,7 +7,7 @@ use gc_ir::*;
 /// Moves each compaction's mask ahead of the prefixes that it does not depend on. A tile can then publish its count
 /// before it waits for those prefixes.
 pub fn masks_first(function: &mut Function) {
-    if function.body.has_locals() {
+    if function.body.uses_mutable_memory() {
         return;
     }
     let statements = std::mem::take(&mut function.body.statements);

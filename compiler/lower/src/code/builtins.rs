@@ -28,6 +28,9 @@ impl Coder<'_, '_> {
             | (Builtin::Hour | Builtin::Minute | Builtin::Second, _)
             | (_, Element::Date | Element::Timestamp) => vec![self.of_times(builtin, &arguments.concat(), result)],
             (Builtin::Like, _) => vec![self.like(a, &arguments[1])],
+            (Builtin::Upper | Builtin::Lower, _) => self.with_case(a, builtin == Builtin::Upper),
+            (Builtin::Ascii, _) => self.ascii(a),
+            (Builtin::Unscaled, _) => a.clone(),
             (Builtin::Len, _) => vec![self.characters(a)],
             (Builtin::Substring, _) => self.substring(a, arguments[1][0], arguments[2][0]),
             (Builtin::DivFloor | Builtin::ModFloor, _) => self.unless_zero(arguments[1][0], |coder| {

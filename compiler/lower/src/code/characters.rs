@@ -4,8 +4,8 @@
 //! time. So a graph that may go far into its strings first counts the characters before each word of the text. A length
 //! is then a difference of two counts, and a position is found by binary search, or at once in an ASCII string.
 
-use gc_frontend::checked::{Builtin, Closure, Expr, ExprKind, Graph, Piece};
-use gc_ir::{Binary, Combiner, Compare, Op, Scalar, Scan, Unary, Var};
+use gc_frontend::checked::{Builtin, Expr, ExprKind, Graph};
+use gc_ir::{Binary, Combiner, Compare, Scalar, Scan, Unary, Var};
 
 use super::Coder;
 use super::strings::{Bytes, HIGHS};
@@ -37,17 +37,9 @@ impl Lowering<'_> {
 /// Whether a `substring` has an argument that is no small literal.
 fn goes_far_into_strings(graph: &Graph) -> bool {
     let is_short = |count: &Expr| matches!(count.kind, ExprKind::Literal(..=SHORT_WALK));
-    let goes_far = |body: &Expr| {
-        body.all().any(
-            |expr| matches!(&expr.kind, ExprKind::Builtin(Builtin::Substring, all) if !all[1..].iter().all(is_short)),
-        )
-    };
-    graph.functions.iter().any(|function| goes_far(&function.code.body))
-        || graph.nodes.iter().any(|node| {
-            node.kind.clone().pieces().into_iter().any(|piece| {
-                matches!(piece, Piece::Code(code) | Piece::Closure(Closure { code, .. }) if goes_far(&code.body))
-            })
-        })
+    graph.has_code(
+        |expr| matches!(&expr.kind, ExprKind::Builtin(Builtin::Substring, all) if !all[1..].iter().all(is_short)),
+    )
 }
 
 impl Coder<'_, '_> {
@@ -131,8 +123,7 @@ impl Coder<'_, '_> {
         let counts = self.lowering.character_counts.expect("the characters have been counted");
         let [before_start, before_end] = [bytes.start, bytes.end].map(|position| {
             let (index, within) = (self.with(Binary::Shr, position, 3), self.with(Binary::And, position, 7));
-            let (before_word, word) =
-                (self.ir.op(Scalar::U32, Op::Read(counts, vec![index])), self.aligned_word(index));
+            let (before_word, word) = (self.of_word(counts, index), self.aligned_word(index));
             let in_word = self.characters_in(word, within);
             let in_word = self.ir.cast(in_word, Scalar::U32);
             self.add(before_word, in_word)
@@ -142,7 +133,7 @@ impl Coder<'_, '_> {
     }
 
     /// How many characters start in the first `len` bytes of a word.
-    fn characters_in(&mut self, word: Var, len: Var) -> Var {
+    pub(super) fn characters_in(&mut self, word: Var, len: Var) -> Var {
         let mask = self.first_bytes(len);
         let first = self.and(word, mask);
         let continuing = self.continuation_bytes(first);

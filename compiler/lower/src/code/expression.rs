@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use gc_frontend::checked::{BinaryOp, Closure, Code, Element, Expr, ExprKind, Local};
+use gc_frontend::checked::{BinaryOp, Builtin, Closure, Code, Element, Expr, ExprKind, Local};
 use gc_ir::Var;
 
 use super::Coder;
@@ -95,6 +95,7 @@ impl Coder<'_, '_> {
                 let leaves = self.expression(a);
                 self.cast((&a.ty, &leaves), &expr.ty)
             }
+            ExprKind::Builtin(Builtin::Concat, _) => self.concatenation(expr),
             ExprKind::Builtin(builtin, arguments) => {
                 let arguments = self.expressions(arguments);
                 self.builtin_of(*builtin, &arguments, &expr.ty)

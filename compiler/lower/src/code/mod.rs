@@ -2,6 +2,7 @@
 //! leaves.
 
 mod access;
+mod building;
 mod builtins;
 mod characters;
 mod decimal;
@@ -23,6 +24,7 @@ use gc_frontend::checked::{Element, Local};
 use gc_ir::{Binary, Builder, Compare, Function, Op, Scalar, SizeId, Unary, Var};
 
 pub use self::access::Window;
+pub use self::building::builds_strings;
 pub use self::values::side_leaves;
 use crate::Lowering;
 use crate::analysis::ranges::ValueRange;

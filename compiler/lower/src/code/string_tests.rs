@@ -102,6 +102,7 @@ impl Coder<'_, '_> {
                 Read(source) if matches!(self.lowering.source[source.node].kind, NodeKind::Input(_)) => {}
                 Binary(_, operand, _) => reads_bytes |= operand.ty == Element::Str,
                 Builtin(self::Builtin::Like | self::Builtin::Len | self::Builtin::Substring, _) => reads_bytes = true,
+                Builtin(self::Builtin::Concat | self::Builtin::Upper | self::Builtin::Lower, _) => reads_bytes = true,
                 Literal(_) | Str(_) | Null | Optional(_) | IsNull(_) | Required(_) | Local(_) | Field(..) => {}
                 Unary(..) | Cast(_) | If(..) | Block(..) => {}
                 _ => return None,

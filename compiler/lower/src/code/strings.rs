@@ -4,14 +4,15 @@
 //! Loops go through the text eight bytes at a time. They may read bytes past a string's end, which then decide nothing.
 
 use gc_ir::{Binary, Compare, Op, Scalar, Unary, Var};
+use gc_plan::heap;
 
 use super::Coder;
 
 /// The lowest and the highest bit of each byte.
-const ONES: i64 = 0x0101_0101_0101_0101;
+pub(super) const ONES: i64 = 0x0101_0101_0101_0101;
 pub(super) const HIGHS: i64 = ONES << 7;
 
-/// The `i64` positions of some bytes in the text.
+/// The `i64` positions of some bytes in the text, or in the heap that follows it.
 #[derive(Clone, Copy)]
 pub(super) struct Bytes {
     pub start: Var,
@@ -26,14 +27,16 @@ impl Coder<'_, '_> {
     pub(super) fn bytes(&mut self, string: &[Var]) -> Bytes {
         let ([offsets, _], [entry, skip, cut]) =
             (self.lowering.text_arrays(), [0, 1, 2].map(|leaf| self.as_i64(string[leaf])));
-        let [start, end] =
-            [entry, self.offset(entry, 1)].map(|at| self.ir.op(Scalar::I64, Op::Read(offsets, vec![at])));
-        Bytes { start: self.add(start, skip), end: self.subtract(end, cut) }
+        let in_text = |coder: &mut Self| {
+            [entry, coder.offset(entry, 1)].map(|at| coder.ir.op(Scalar::I64, Op::Read(offsets, vec![at]))).into()
+        };
+        let whole = self.in_text_or_heap(entry, heap::FIRST_ENTRY.into(), in_text, Self::built_bytes);
+        Bytes { start: self.add(whole[0], skip), end: self.subtract(whole[1], cut) }
     }
 
     pub(super) fn aligned_word(&mut self, index: Var) -> Var {
         let [_, words] = self.lowering.text_arrays();
-        self.ir.op(Scalar::U64, Op::Read(words, vec![index]))
+        self.of_word(words, index)
     }
 
     /// The eight bytes from a position on, the first in the lowest bits.

@@ -56,7 +56,9 @@ impl Lowering<'_> {
         let rows = Value { shape: self.shape_of(&rows), ..rows };
         let (count, inputs) = (rows.shape[0], self.fixed_inputs(built_from(self.source, join)));
         let (keys, most) = (self.mapped("right_key", &join.right_key, &rows), self.bound_of(count));
-        let inputs = inputs.filter(|_| count == most);
+        // A built string lasts for one run.
+        let may_be_built = self.graph.symbols.text.is_built && !join.right_key.gives().strings().is_empty();
+        let inputs = inputs.filter(|_| count == most && !may_be_built);
         if needs_rows(join) {
             self.require_numbered(count, "join on the right");
         }

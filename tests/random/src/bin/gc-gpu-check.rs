@@ -9,8 +9,7 @@ use std::{iter, thread};
 use clap::{Parser, ValueEnum};
 use gc_plan::Artifact;
 use gc_random::{Data, Reference, Sample, matrix};
-use gc_run::command::RunArguments;
-use gc_run::{DeviceChoice, RunError, Session};
+use gc_run::{DeviceChoice, Session};
 use gc_tests::Case;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -45,18 +44,9 @@ enum Check {
     Repeat,
 }
 
-#[derive(Parser)]
-#[command(no_binary_name = true)]
-struct Call {
-    #[command(flatten)]
-    arguments: RunArguments,
-}
-
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
-    // While one device stays open, the driver keeps its context.
-    let first = Artifact::load(&arguments.artifacts[0])?;
-    let _open = gc_run::open(&first, arguments.device)?;
+    let _context = gc_run::hold_gpu(arguments.device);
     let fails = |folder: &&PathBuf| {
         let verdict = arguments.check(folder).inspect(|verdict| println!("{}: {verdict}", folder.display()));
         verdict.inspect_err(|error| println!("{}: FAILED: {error}", folder.display())).is_err()
@@ -101,24 +91,11 @@ impl Arguments {
                 cell.judge(signature, &mut session, &layouts, &matrix::RUNS)?;
             }
             Check::Cases => {
-                let (case, layouts) = (Case::read(&folder.with_extension("ron"))?, gc_tests::layouts(opened.program));
-                for (run, preferences) in itertools::iproduct!(case.runs.iter().filter(|run| !run.large), layouts) {
-                    let inputs = match Call::try_parse_from(&run.arguments)?.arguments.inputs(signature) {
-                        Ok((inputs, _)) => inputs,
-                        Err(error) if run.expected.problems(Err(&error.to_string()), case.tolerance).is_empty() => {
-                            continue;
-                        }
-                        Err(error) => return Err(format!("run {}: {error}", run.line).into()),
-                    };
-                    session.prefer(preferences);
-                    let outputs = session.bind(&inputs).and_then(|()| session.run()).and_then(|()| session.outputs());
-                    let problems = match outputs {
-                        Ok(outputs) => run.expected.problems(Ok(&gc_tests::json(signature, &outputs)?), case.tolerance),
-                        Err(RunError::Fault(fault)) => run.expected.problems(Err(&fault), case.tolerance),
-                        Err(error) => vec![error.to_string()],
-                    };
-                    problems.first().map_or(Ok(()), |problem| Err(format!("run {}: {problem}", run.line)))?;
-                }
+                let mut case = Case::read(&folder.with_extension("ron"))?;
+                case.runs.retain(|run| !run.large);
+                let open = || Ok(gc_run::open(&artifact, self.device)?.device);
+                let problems = case.judge_program(signature, opened.program, false, open);
+                problems.into_iter().next().map_or(Ok(()), Err)?;
             }
             Check::Repeat => gc_random::repeat(&mut session, 1 << 24, 1000)?,
         }

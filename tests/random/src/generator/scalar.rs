@@ -203,9 +203,16 @@ impl Generator {
                 return format!("date_trunc('{}', $T)", self.pick(TimeUnit::VARIANTS));
             }
             Element::Date | Element::Timestamp => &[TIMES],
-            Element::Str => {
-                &[&["substring($T, $Y % 4, $I)", "substring($T, 1, 2)", "substring($T, 0, $L & 3)", "trim($T)"]]
-            }
+            Element::Str => &[&[
+                "substring($T, $Y % 4, $I)",
+                "substring($T, 1, 2)",
+                "substring($T, 0, $L & 3)",
+                "trim($T)",
+                "upper($T)",
+                "lower($T)",
+                "substring(concat($T, $T), 0, 9)",
+                "concat('-', $I as str, 'é')",
+            ]],
             Element::Optional(value) if **value == BOOL => &[OPTIONAL_TRUTHS],
             Element::Optional(value) if is_number(value) => &[OPTIONAL_NUMBERS, &["(if $B { null } else { $R })"]],
             Element::Optional(_) => &[&["($T ?? $T)", "min($T, $R)", "(if $B { $R } else { null })"]],

@@ -1,4 +1,4 @@
-//! A case: a graph under a header of runs. `conformance/README.md` describes the header.
+//! A case: a graph under a header of runs. `docs/tools.md` describes the header.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -34,13 +34,15 @@ pub enum Expected {
 pub enum HeaderError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error(transparent)]
+    #[error("cannot read `{0}`: {1}")]
+    Answers(String, io::Error),
+    #[error("a `gives` is not a JSON object: {0}")]
     Json(#[from] serde_json::Error),
     #[error("cannot read `{0}`")]
     Malformed(String),
     #[error("each `run` needs one `gives` or `fails` that names something to judge")]
     NothingToJudge,
-    #[error("a `run` lies outside the header")]
+    #[error("a `run` lies outside the comments at the top of the file")]
     StrayRun,
 }
 
@@ -50,8 +52,9 @@ impl Case {
     /// A graph without a header is a case with no runs.
     pub fn read(path: &Path) -> Result<Self, HeaderError> {
         let text = fs::read_to_string(path)?;
-        let folder = path.parent().expect("a file is in a folder");
-        let header: Vec<Directive> = (text.lines().map_while(|line| line.strip_prefix("//")))
+        let (text, folder) = (text.trim_start_matches('\u{feff}'), path.parent().unwrap_or(path));
+        let lines = || text.lines().map(str::trim_start).filter(|line| !line.is_empty());
+        let header: Vec<Directive> = (lines().map_while(|line| line.strip_prefix("//")))
             .map(|line| line.split_once(':').unwrap_or((line, "")))
             .map(|(key, value)| (key.trim(), value.trim()))
             .collect();
@@ -59,8 +62,12 @@ impl Case {
             .filter(|directives| directives[0].0 == "run")
             .map(|directives| Run::new(directives, folder))
             .collect::<Result<Vec<_>, _>>()?;
-        if runs.len() != text.lines().filter(|line| line.starts_with("// run:")).count() {
+        let is_run = |line: &&str| line.strip_prefix("//").is_some_and(|rest| rest.trim_start().starts_with("run:"));
+        if runs.len() != lines().filter(is_run).count() {
             return Err(HeaderError::StrayRun);
+        }
+        if header.iter().filter(|(key, _)| matches!(*key, "gives" | "fails")).count() != runs.len() {
+            return Err(HeaderError::NothingToJudge);
         }
         Ok(Self { path: path.to_owned(), runs, tolerance: number(&header, "tolerance")?.unwrap_or(1e-5) })
     }
@@ -71,7 +78,9 @@ impl Run {
         let line = directives[0].1;
         let words = shlex::split(line).ok_or_else(|| HeaderError::Malformed(line.to_owned()))?;
         let expected = match (find(directives, "gives"), find(directives, "fails")) {
-            (Some(file), None) if file.ends_with(".json") => outputs(&fs::read_to_string(folder.join(file))?)?,
+            (Some(file), None) if file.ends_with(".json") => {
+                outputs(&fs::read_to_string(folder.join(file)).map_err(|it| HeaderError::Answers(file.into(), it))?)?
+            }
             (Some(json), None) => outputs(json)?,
             (None, Some(words)) => Expected::Failure(words.split_whitespace().map(str::to_lowercase).collect()),
             _ => return Err(HeaderError::NothingToJudge),
@@ -105,5 +114,6 @@ fn number<T: std::str::FromStr>(directives: &[Directive], key: &str) -> Result<O
 fn with_full_path(word: &str, folder: &Path) -> String {
     let (name, value) = word.split_at(word.find('=').map_or(0, |at| at + 1));
     let file = folder.join(value);
-    if !value.is_empty() && file.exists() { format!("{name}{}", file.display()) } else { word.to_owned() }
+    let is_file = file.exists() || gc_formats::is_pattern(&file) && gc_formats::Format::of(&file).is_ok();
+    if !value.is_empty() && is_file { format!("{name}{}", file.display()) } else { word.to_owned() }
 }

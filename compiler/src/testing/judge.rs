@@ -1,11 +1,9 @@
 //! Compares what a run gave with what its case expects.
 
-use std::error::Error;
-
 use gc_plan::Signature;
 use serde_json::Value;
 
-use crate::Expected;
+use super::{Expected, Failure};
 
 impl Expected {
     /// What is wrong with an outcome, which is the outputs as JSON or else an error's text.
@@ -15,7 +13,10 @@ impl Expected {
                 let got: Value = serde_json::from_str(json).expect("the outputs are JSON");
                 let mut problems = Vec::new();
                 for (name, want) in wanted {
-                    compare(name, want, &got[name], tolerance * magnitude(want), &mut problems);
+                    match got.get(name) {
+                        Some(got) => compare(name, want, got, tolerance * magnitude(want), &mut problems),
+                        None => problems.push(format!("`{name}` is not among the outputs")),
+                    }
                 }
                 problems
             }
@@ -30,7 +31,7 @@ impl Expected {
 }
 
 /// All the outputs, as one object.
-pub fn json(signature: &Signature, outputs: &[gc_plan::Value]) -> Result<String, Box<dyn Error>> {
+pub fn json(signature: &Signature, outputs: &[gc_plan::Value]) -> Result<String, Failure> {
     let mut fields = Vec::new();
     for (output, value) in signature.outputs.iter().zip(outputs) {
         let mut text = Vec::new();

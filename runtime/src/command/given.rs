@@ -1,5 +1,5 @@
-//! The arguments that say where tables are and how to read them, for translating SQL. They are those of the run command
-//! that decide a table's type. The comments on the fields are the text of `--help`.
+//! The arguments that say where inputs are and how to read them, for a run and for translating SQL. The comments on the
+//! fields are the text of `--help`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -7,41 +7,37 @@ use std::path::PathBuf;
 use gc_formats::{Report, Request, STANDARD_INPUT, TextEncoding};
 use gc_plan::Input;
 
-use super::RunArguments;
 use super::arguments::{assignment, encoding};
 use super::inputs::{encoding_of, given};
 
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct TableArguments {
-    /// A table's file, folder or glob
-    #[arg(value_name = "NAME=FILE", value_parser = assignment)]
+#[allow(rustdoc::broken_intra_doc_links, reason = "the comments are the text of `--help`")]
+pub struct InputArguments {
+    /// An input, as JSON (xs=[1,2,3], steps=5, day=1998-12-01), as a file (.npy, .json, .jsonl, .csv, .tsv, .tbl,
+    /// .parquet, .arrow, .feather, .mtx, .npz, .png, .bin, .txt; text also with .gz or .zst), as a folder or a glob of a
+    /// table's files, or as - for standard input
+    #[arg(value_name = "NAME=VALUE", value_parser = assignment)]
     pub values: Vec<(String, String)>,
 
-    /// Take each other table from DIR/NAME.EXT
+    /// Take each input that is not given by name from DIR/NAME.EXT, where there is one
     #[arg(long = "inputs", value_name = "DIR")]
     pub input_folder: Option<PathBuf>,
 
-    /// The column names of a text table without a header
+    /// The column names of a text table without a header. A file NAME.columns beside the data does the same
     #[arg(long, value_name = "NAME=a,b,…", value_parser = assignment)]
     pub columns: Vec<(String, String)>,
 
-    /// Read this text as null in a .csv, .tsv or .tbl. It may be repeated
+    /// Read this text as null in a .csv, .tsv or .tbl, in strings too. It may be repeated
     #[arg(long = "null", value_name = "TEXT", allow_negative_numbers = true)]
     pub nulls: Vec<String>,
 
-    /// The encoding of all text files, or of one table's, such as windows-1252
+    /// The encoding of all text files, or of one input's, such as windows-1252 [default: UTF-8, or what a byte-order
+    /// mark says]
     #[arg(long = "encoding", value_name = "[NAME=]ENCODING", value_parser = encoding)]
     pub encodings: Vec<(Option<String>, TextEncoding)>,
 }
 
-impl From<&RunArguments> for TableArguments {
-    fn from(run: &RunArguments) -> Self {
-        let RunArguments { values, input_folder, columns, nulls, encodings, .. } = run.clone();
-        Self { values, input_folder, columns, nulls, encodings }
-    }
-}
-
-impl TableArguments {
+impl InputArguments {
     /// As they are written on a command line, last of all.
     pub fn written(&self) -> Vec<OsString> {
         let mut words = Vec::from_iter(
