@@ -4,14 +4,13 @@ set -euo pipefail
 shopt -s nullglob
 
 usage() {
-  echo "usage: bench/pack.sh DIR [--cases] [--tpch] [--sql] [--cpu] [--python] [--fused-only] [--arch sm_NN]" >&2
+  echo "usage: bench/pack.sh DIR [--tpch] [--sql] [--cpu] [--python] [--fused-only] [--arch sm_NN]" >&2
   exit 2
 }
 
-folder='' cases=false tpch=false sql=false python=false unfused=true target=ptx arch=()
+folder='' tpch=false sql=false python=false unfused=true target=ptx arch=()
 while (($#)); do
   case $1 in
-    --cases) cases=true ;;
     --tpch) tpch=true ;;
     --sql) tpch=true sql=true ;;
     --python) python=true ;;
@@ -38,7 +37,7 @@ if $python; then packages+=(-p gc-python); fi
 cargo build --release "${packages[@]}"
 programs=${CARGO_TARGET_DIR:-target}/release
 
-rm -rf "$folder"/{fused,unfused,cases,tpch,python}
+rm -rf "$folder"/{fused,unfused,tpch,python}
 mkdir "$folder"/{fused,unfused}
 cp "$programs/gc-run" "$folder/"
 if $python; then
@@ -65,11 +64,6 @@ fi
 if $sql; then
   cargo build --workspace --bin gc-sql
   bench/tpch_sql.sh "$folder/tpch" "${CARGO_TARGET_DIR:-target}/debug/gc-sql" "$programs/gc" --target "$target" "${arch[@]}" || status=1
-fi
-if $cases; then
-  build=(python3 tests/conformance/run.py tests/conformance --gc "$programs/gc" --target "$target" --jobs "$(nproc)")
-  "${build[@]}" --build "$folder/cases" || status=1
-  "${build[@]}" --build "$folder/cases" --no-fuse || status=1
 fi
 du -sh "$folder"
 exit $status

@@ -35,7 +35,7 @@ def load(artifact: Path, device: str) -> Any:
 
 
 class Preloading:
-    """Has the driver compile artifacts in several processes, since one process compiles them one at a time."""
+    """Has the driver compile artifacts into its cache, in other processes, while this one makes the inputs."""
 
     def __init__(self, artifacts: list[Path]) -> None:
         distinct = list(dict.fromkeys(artifacts))

@@ -33,10 +33,11 @@ block install.md sh 1 | check "the archive"
 block c.md c 1 >dot.c
 { block install.md sh 1 && block c.md sh 1; } | check "the archive's C library"
 { echo 'python3 -m venv wheel; . wheel/bin/activate' && block install.md sh 2; } | check "the wheel"
-{ echo 'python3 -m venv source; . source/bin/activate' && block install.md sh 4; } | check "pip install from git"
+{ echo 'python3 -m venv both; . both/bin/activate; export GC_CACHE=cache' && block install.md sh 3; } | check "both wheels"
+{ echo 'python3 -m venv source; . source/bin/activate' && block install.md sh 5; } | check "pip install from git"
 {
   echo "export CARGO_INSTALL_ROOT=$work/cargo PATH=$work/cargo/bin:\$PATH"
-  block install.md sh 3 | sed 's/cargo install/& --debug/'
+  block install.md sh 4 | sed 's/cargo install/& --debug/'
   echo 'gc build graphs/dot.ron && gc-run build/dot'
 } | check "cargo install from git"
 

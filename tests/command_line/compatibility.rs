@@ -24,7 +24,7 @@ fn run_in(folder: &Path, line: &str) -> Outcome {
 }
 
 #[test]
-fn an_earlier_artifact_is_refused_until_it_is_built_again() {
+fn a_stored_artifact_runs_or_is_refused_until_it_is_built_again() {
     for artifact in kept("*/*/artifact") {
         let (folder, sandbox) = (artifact.parent().unwrap(), Sandbox::new(""));
         let copy = sandbox.path("artifact");
@@ -33,7 +33,12 @@ fn an_earlier_artifact_is_refused_until_it_is_built_again() {
             fs::copy(&file, copy.join(file.file_name().unwrap())).unwrap();
         }
         let run = || run_in(folder, &format!("gc-run {} --inputs . --json --device cpu", copy.display()));
-        run().fails(1, &["format version 1", "reads version 2", "build the artifact again"]);
+        let version = folder.parent().unwrap().file_name().unwrap().to_str().unwrap();
+        if version != gc_plan::FORMAT_VERSION.to_string() {
+            run().fails(1, &[&format!("format version {version}"), "reads version 2", "build the artifact again"]);
+        } else if cfg!(target_arch = "x86_64") {
+            assert_eq!(run().json(), gives(folder));
+        }
         run_in(folder, &format!("gc build graph.ron --target cpu -o {}", copy.display())).succeeds();
         assert_eq!(run().json(), gives(folder));
     }

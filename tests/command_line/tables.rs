@@ -68,3 +68,20 @@ fn a_whole_run_skips_row_groups_unless_more_than_filters_see_the_rows() {
         assert_eq!(outcome.stderr.contains("rules out 2 of 3 row groups of `t`"), skips, "{outcome:?}");
     }
 }
+
+#[test]
+fn a_stream_skips_row_groups_of_its_other_tables() {
+    let sandbox =
+        Sandbox::new(r#"Graph(nodes: {"t": Generate(shape: "[300000]", f: "|i| {x: 299999 - i}")}, outputs: ["t"])"#);
+    sandbox.run("gc run graph.ron --device cpu --save t=t.parquet").succeeds();
+    sandbox.write(
+        "graph.ron",
+        r#"Graph(inputs: {"xs": "i64[m]", "t": "{x: i64}[n]"}, outputs: ["sum"], nodes: {
+            "kept": Filter(over: "t", keep: "|r| r.x < 10"),
+            "sum": Fold(over: Join(left: "xs", right: "kept", left_key: "|x| x", right_key: ".x", kind: Semi), f: "+"),
+        })"#,
+    );
+    sandbox.run("gc build graph.ron --target cpu --stream xs").succeeds();
+    let outcome = sandbox.run("gc-run build/graph xs=[3,50,9,299999] t=t.parquet --batch-rows 2 --json");
+    assert_eq!(outcome.says(&["rules out 2 of 3 row groups of `t`"]).json(), json!({"sum": 12}));
+}

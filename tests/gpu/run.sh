@@ -18,7 +18,7 @@ for check; do
   echo "== $check"
   case $check in
     matrix)
-      # Within one process the driver compiles one module at a time.
+      # This fills the driver's cache from all cores.
       printf '%s\n' matrix/*/ | share ./gc-gpu-check load
       # The interpreter takes longest over tuples, so those start first.
       ./gc-gpu-check matrix --jobs "$jobs" matrix/*_{affine,pairs}/ matrix/!(*_affine|*_pairs)/
