@@ -57,7 +57,7 @@ Examples:
   gc run graphs/dot.ron --output products
   gc run graphs/dot.ron --trace products --trap-nan")]
     Run(Box<Run>),
-    /// Holds graphs to the `// run:` and `// gives:` comments at their tops
+    /// Runs the tests in the `// run:` and `// gives:` comments at the top of each graph
     #[command(after_help = "\
 Examples:
   gc test tests

@@ -42,6 +42,9 @@ pub fn graphs(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
     let mut graphs = Vec::new();
     for path in paths {
         if !path.is_dir() {
+            if !is_standard_input(path) {
+                path.metadata().map_err(|cause| Error { path: path.clone(), cause })?;
+            }
             graphs.push(path.clone());
             continue;
         }

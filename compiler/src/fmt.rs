@@ -29,7 +29,7 @@ pub fn formatted(text: &str) -> Result<String, FormatError> {
     let whole = rewritten(&lay_out(&short)?, |token, [before, _, after]| match token {
         Token::Sign(b'{') if !after.starts_with(['}', ' ', '\r', '\n']) => Some("{ ".into()),
         Token::Sign(b'}') if !before.ends_with(['{', ' ', '\n']) => Some(" }".into()),
-        Token::String => strings.pop_front().map(|own| match own.contains('\n') && !after.starts_with(':') {
+        Token::String => strings.pop_front().map(|own| match own.contains('\n') && !is_key(after) {
             // A key may be a message.
             true if breaks_only_between_words(own) => {
                 indented(own, indent_of(before.rsplit('\n').next().unwrap_or("")))
@@ -53,6 +53,10 @@ fn rewritten<'t>(text: &'t str, mut new: impl FnMut(Token, [&'t str; 3]) -> Opti
     result + &text[done..]
 }
 
+fn is_key(after: &str) -> bool {
+    tokens(after).map(|(token, _)| token).find(|&token| token != Token::Comment) == Some(Token::Sign(b':'))
+}
+
 fn indent_of(line: &str) -> usize {
     line.len() - line.trim_start_matches(' ').len()
 }
@@ -66,7 +70,7 @@ fn breaks_only_between_words(code: &str) -> bool {
         }
         true
     };
-    !code.contains('\\') && code.lines().all(ends_outside)
+    !code.contains('\\') && !code.contains("b'''") && !code.contains("b'`") && code.lines().all(ends_outside)
 }
 
 /// A closing brace comes under the start of the first line, and other lines further in.

@@ -23,9 +23,9 @@ impl Test {
         note(format!("device: {device}"));
         // Otherwise the driver would make a context for each graph.
         let _context = if let Device::Machine(choice) = self.device { gc_run::hold_gpu(choice) } else { None };
-        let (mut passed, mut failed) = (0, 0);
+        let (mut passed, mut failed, mut left_out) = (0, 0, 0);
         for path in files::graphs(&self.paths)? {
-            match self.problems(&path).unwrap_or_else(|failure| Some(vec![failure.to_string()])) {
+            match self.problems(&path, &mut left_out).unwrap_or_else(|failure| Some(vec![failure.to_string()])) {
                 None => {}
                 Some(problems) if problems.is_empty() => {
                     passed += 1;
@@ -37,7 +37,11 @@ impl Test {
                 }
             }
         }
+        if left_out > 0 {
+            note(format!("note: {left_out} run(s) need `--large`"));
+        }
         match (passed, failed) {
+            (0, 0) if left_out > 0 => Err(Error::Failed("nothing was tested".into())),
             (0, 0) => Err(Error::Failed("there is nothing to test: no graph there starts with `// run:`".into())),
             (_, 0) => print(format!("{passed} passed")),
             _ => Err(Error::Failed(format!("{passed} passed, and {failed} failed"))),
@@ -45,9 +49,9 @@ impl Test {
     }
 
     /// `None` if the graph has nothing to test.
-    fn problems(&self, path: &Path) -> Result<Option<Vec<String>>, Failure> {
+    fn problems(&self, path: &Path, left_out: &mut usize) -> Result<Option<Vec<String>>, Failure> {
         let mut case = Case::read(path)?;
-        case.runs.retain(|run| self.large || !run.large);
+        *left_out += case.runs.extract_if(.., |run| run.large && !self.large).count();
         let ran = (!case.runs.is_empty()).then(|| case.test(self.device, self.fuse.fusion(), self.emulator_seed));
         if !self.snapshots {
             return Ok(ran);
@@ -55,7 +59,8 @@ impl Test {
         let graph = match gc_frontend::analyse(path, &files::read(path)?).graph {
             Ok(Some(checked)) => Graph::of(path, checked).map_err(Failure::from),
             // Only a call compiles a library or a generic graph.
-            Ok(None) => return Ok(ran),
+            Ok(None) if !Snapshot::Fusion.path(path).exists() => return Ok(ran),
+            Ok(None) => Graph::check(path, &[]).map_err(Failure::from),
             Err(error) => Err(error.into()),
         };
         // The runs have judged the error.

@@ -48,7 +48,7 @@ fn output_reaches_into_loops_and_calls() {
         assert_eq!(run("xs=[5,2]"), wanted, "{device}");
         assert_eq!(run("rounds=0")["value"], json!([]));
     }
-    sandbox().run("gc run graph.ron --output outer.nothing").fails(1, &["nothing"]);
+    sandbox().run("gc run graph.ron --output outer.inner.trem").fails(1, &["did you mean `outer.inner.term`"]);
 }
 
 #[test]
@@ -68,6 +68,21 @@ fn trace_prints_each_round() {
 }
 
 #[test]
+fn trace_shows_the_loop_that_was_written() {
+    let sandbox = Sandbox::new(
+        r#"Graph(inputs: { "w": "f32 = 2" }, outputs: ["l.x", "g.w"], nodes: {
+            "l": Loop(state: { "x": "w", "i": "0" }, while: "i < 2", nodes: { "y": Value("x * x") }, next: { "x": "y", "i": "i + 1" }),
+            "g": Grad(of: "l.x", wrt: ["w"]),
+        })"#,
+    );
+    for more in ["", "--output l.y"] {
+        let rounds = "round 0 of `l`, l.y: f32 = 4.0\nround 1 of `l`, l.y: f32 = 16.0\n";
+        sandbox.run(&format!("gc run graph.ron --trace l.y {more}")).succeeds().says(&[rounds]);
+    }
+    sandbox.run("gc run graph.ron --trace l").fails(1, &["`l.x`"]);
+}
+
+#[test]
 fn an_error_in_a_loop_names_the_round() {
     let place = "in round 1 of `outer`, round 1 of `outer.inner`, in node `outer.inner.term`: index 5";
     sandbox().run("gc run graph.ron at=5 --device interpreter").fails(1, &[place]);
@@ -81,5 +96,7 @@ fn trap_nan_names_the_first_node_and_index() {
     sandbox().run("gc run graph.ron --trap-nan rounds=9").fails(1, &[first]);
     let sandbox = sandbox();
     sandbox.write("xs.json", r#"[1, "nan"]"#);
-    sandbox.run("gc run graph.ron --trap-nan xs=xs.json").fails(1, &["round 0", "reads `outer.ys`, which has one"]);
+    sandbox
+        .run("gc run graph.ron --trap-nan xs=xs.json")
+        .fails(1, &["round 0", "and so has `outer.ys`, which it reads"]);
 }

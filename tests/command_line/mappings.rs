@@ -72,6 +72,14 @@ fn a_deep_product_is_split_among_blocks() {
 }
 
 #[test]
+fn a_product_with_few_rows_or_columns_is_tiled() {
+    for sizes in ["m=3 n=131 k=77", "m=131 n=2 k=300"] {
+        agrees_with_the_cpu("contractions/deep", sizes, "parts");
+        agrees_with_the_cpu("contractions/narrow", sizes, "parts");
+    }
+}
+
+#[test]
 fn a_product_that_is_shallower_than_a_slab_is_tiled() {
     agrees_with_the_cpu("contractions/deep", "m=70 n=65 k=3", "tiles");
 }

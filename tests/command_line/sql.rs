@@ -28,6 +28,29 @@ fn a_script_may_declare_tables_and_views() {
 }
 
 #[test]
+fn names_mean_what_they_do_in_postgresql() {
+    for (query, answer) in [
+        ("SELECT -id AS id FROM t WHERE id < 3 ORDER BY id + 1", json!([{"id": -1}, {"id": -2}])),
+        ("SELECT (id + 8)::text AS id FROM t WHERE id < 3 ORDER BY id", json!([{"id": "10"}, {"id": "9"}])),
+        ("SELECT n::text FROM (VALUES (9), (10)) v (n) ORDER BY n", json!([{"n": "10"}, {"n": "9"}])),
+        ("SELECT id FROM t WHERE id IN (SELECT id FROM (SELECT id::int FROM t WHERE id = 2) a)", json!([{"Id": 2}])),
+        (r#"SELECT id FROM (SELECT 2 AS id) a WHERE id IN (SELECT id FROM t WHERE "Id" = 1)"#, json!([])),
+        (r#"SELECT count(*), max("Id") FROM t NATURAL JOIN (SELECT 2 AS id) a"#, json!([{"count": 1, "max": 2}])),
+        (
+            "SELECT * FROM (SELECT 7 AS x, 2 AS id) a JOIN (SELECT 2 AS id) b USING (id) UNION SELECT 2, 7",
+            json!([{"id": 2, "x": 7}]),
+        ),
+        ("SELECT sum FROM (SELECT sum(1) FROM t) a", json!([{"sum": 3}])),
+        (
+            "SELECT id < 3 AS low, count(*) FROM t GROUP BY ROLLUP (1) ORDER BY count LIMIT 1",
+            json!([{"low": false, "count": 1}]),
+        ),
+    ] {
+        assert_eq!(run(query, "--inputs .").json()["answer"], answer, "{query}");
+    }
+}
+
+#[test]
 fn a_refusal_points_into_the_query() {
     for (query, place, words) in [
         ("SELECT id FROM t WHERE\n  nmae = 'a'", "2:3", "nmae"),
@@ -37,9 +60,11 @@ fn a_refusal_points_into_the_query() {
         ("SELECT id || 1 FROM t", "1:11", "||"),
         ("SELECT DATE '2023-02-29'", "1:13", "no valid date"),
         ("SELECT string_agg(name, ',') FROM t", "1:8", "string_agg"),
-        ("WITH RECURSIVE r AS (SELECT 1) SELECT * FROM r", "1:6", "RECURSIVE"),
+        ("WITH RECURSIVE r AS (SELECT 1) SELECT * FROM r", "1:1", "RECURSIVE"),
         ("SELECT $t FROM t", "1:8", "both a table and a parameter"),
-        ("SELECT -id AS id FROM t ORDER BY id + 1", "1:", "both a column and an alias"),
+        ("SELECT 1 FROM t WHERE id IN (SELECT id FROM t a, t b)", "1:37", "ambiguous"),
+        ("SELECT 1 FROM t, t", "1:18", "two tables"),
+        ("SELECT name, count(*) FROM t", "1:8", "t.name"),
         ("SELECT -2 ^ 2", "1:11", "brackets"),
         ("SELECT abs(id) OVER () FROM t", "1:8", "window function"),
         ("SELECT 1; DELETE FROM t", "1:11", "one query"),
@@ -69,6 +94,8 @@ fn a_query_past_a_limit_is_refused() {
         format!("SELECT id{} FROM t", " + id".repeat(40_000)),
         format!("SELECT {}1{}", "(".repeat(5_000), ")".repeat(5_000)),
         format!("SELECT {}id{} FROM t", "nullif(".repeat(40), ", 1)".repeat(40)),
+        format!("{}SELECT * FROM t{}", "SELECT *, * FROM (".repeat(40), ") a".repeat(40)),
+        format!("SELECT 1 FROM t{}", String::from_iter((0..9_000).map(|n| format!(" FULL JOIN t t{n} USING (id)")))),
         format!("WITH v0 AS (SELECT id FROM t){} SELECT * FROM v39", String::from_iter(doubling)),
     ] {
         run(&query, "--inputs .").fails(1, &["limit"]);

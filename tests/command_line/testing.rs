@@ -33,9 +33,45 @@ fn runs_are_judged() {
     fails("// run:\n// fails: index", &["expected an error"]);
     fails("// run: --fast\n// fails:", &["--fast"]);
     fails("// run:\n// gives: {dot: 32}", &["not a JSON object"]);
-    fails("// run:\n// gives: {\"dot\": 32.0}\n// gives: {\"dot\": 1.0}", &["each `run` needs one"]);
+    fails("// run:\n// gives: {\"dot\": 32.0}\n// gives: {\"dot\": 1.0}", &["is repeated"]);
     sandbox.run("gc test graph.ron").fails(1, &["nothing to test"]);
-    sandbox.run("gc test missing.ron").reports("1 failed", &["FAIL missing.ron"]);
+    sandbox.run("gc test missing.ron").fails(1, &["cannot read `missing.ron`"]);
+}
+
+#[test]
+fn no_test_is_dropped_or_weakened_in_silence() {
+    let sandbox = Sandbox::new("");
+    let with_header = |header: &str| {
+        sandbox.write("graph.ron", format!("{header}\n{DOT}"));
+        sandbox.run("gc test graph.ron --device interpreter")
+    };
+    let right = "// run:\n// gives: {\"dot\": 32}";
+    with_header(right).succeeds();
+    for (header, words) in [
+        (format!("{right}\n// lauches: 0"), "did you mean `launches`"),
+        (right.replace("run", "Run"), "did you mean `run`"),
+        (format!("// launches: 0\n{right}"), "follows no `run`"),
+        (format!("{right}\n// large: false"), "large: false"),
+        (right.replace("run:", "run: --memory 1B"), "no effect"),
+    ] {
+        with_header(&header).reports("1 failed", &[words]);
+    }
+    with_header(&format!("{right}\n// large")).fails(1, &["need `--large`", "nothing was tested"]);
+
+    sandbox.write("graph.ron", DOT);
+    sandbox.run("gc test graph.ron --snapshots --accept").succeeds();
+    sandbox.write("graph.ron", DOT.replace("f32[", "Float["));
+    sandbox.run("gc test graph.ron --snapshots").reports("1 failed", &["unknown type"]);
+}
+
+#[test]
+fn a_value_is_not_taken_for_a_file_of_that_name() {
+    let sandbox = sandbox();
+    let graph = r#"Graph(inputs: { "s": "str", "n": "i64" }, nodes: {}, outputs: ["s", "n"])"#;
+    sandbox.write("cases/3", "4");
+    sandbox
+        .write("cases/plain.ron", format!("// run: s=xs.csv n=3\n// gives: {{\"s\": \"xs.csv\", \"n\": 3}}\n{graph}"));
+    sandbox.run("gc test cases/plain.ron --device interpreter").succeeds();
 }
 
 #[test]

@@ -23,8 +23,8 @@ pub enum Fault {
     #[error("{0}")]
     Required(String),
     /// `source_note` says which input the NaN may have come from.
-    #[error("it makes a NaN{place}{source_note}")]
-    Nan { place: Box<str>, source_note: Box<str> },
+    #[error("{0}")]
+    Nan(Box<str>),
     #[error("integer division by zero")]
     DivisionByZero,
     #[error("a built string is too long: the limit is 4 GiB")]

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde_json::{Map, Value};
+use super::judge::Fields;
+
+const OF_A_RUN: [&str; 5] = ["gives", "fails", "launches", "temp_bytes", "large"];
 
 pub struct Case {
     pub path: PathBuf,
@@ -15,17 +17,16 @@ pub struct Case {
 pub struct Run {
     /// The arguments as they are written.
     pub line: String,
-    /// The arguments, with the files beside the case named in full.
     pub arguments: Vec<String>,
     pub expected: Expected,
     pub most_launches: Option<u64>,
     pub most_temp_bytes: Option<u64>,
-    /// Only for a GPU.
+    /// Only on request.
     pub large: bool,
 }
 
 pub enum Expected {
-    Outputs(Map<String, Value>),
+    Outputs(Fields),
     /// An error with each of these words.
     Failure(Vec<String>),
 }
@@ -44,6 +45,10 @@ pub enum HeaderError {
     NothingToJudge,
     #[error("a `run` lies outside the comments at the top of the file")]
     StrayRun,
+    #[error("`// {0}:` is no part of a header; did you mean `{1}`?")]
+    Misspelt(String, &'static str),
+    #[error("`// {0}` is repeated, or follows no `run`")]
+    Misplaced(&'static str),
 }
 
 type Directive<'a> = (&'a str, &'a str);
@@ -58,6 +63,7 @@ impl Case {
             .map(|line| line.split_once(':').unwrap_or((line, "")))
             .map(|(key, value)| (key.trim(), value.trim()))
             .collect();
+        refuse_slips(&header)?;
         let runs = (header.chunk_by(|_, (key, _)| *key != "run"))
             .filter(|directives| directives[0].0 == "run")
             .map(|directives| Run::new(directives, folder))
@@ -87,17 +93,20 @@ impl Run {
         };
         Ok(Self {
             line: line.to_owned(),
-            arguments: words.iter().map(|word| with_full_path(word, folder)).collect(),
+            arguments: words,
             expected,
             most_launches: number(directives, "launches")?,
             most_temp_bytes: number(directives, "temp_bytes")?,
-            large: find(directives, "large").is_some(),
+            large: match find(directives, "large") {
+                Some(value) if !value.is_empty() => return Err(HeaderError::Malformed(format!("large: {value}"))),
+                found => found.is_some(),
+            },
         })
     }
 }
 
 fn outputs(json: &str) -> Result<Expected, HeaderError> {
-    let outputs: Map<_, _> = serde_json::from_str(json)?;
+    let outputs: Fields = serde_json::from_str(json)?;
     if outputs.is_empty() { Err(HeaderError::NothingToJudge) } else { Ok(Expected::Outputs(outputs)) }
 }
 
@@ -110,10 +119,19 @@ fn number<T: std::str::FromStr>(directives: &[Directive], key: &str) -> Result<O
     find(directives, key).map(parse).transpose()
 }
 
-/// Tests share one process, so none can work in its case's folder.
-fn with_full_path(word: &str, folder: &Path) -> String {
-    let (name, value) = word.split_at(word.find('=').map_or(0, |at| at + 1));
-    let file = folder.join(value);
-    let is_file = file.exists() || gc_formats::is_pattern(&file) && gc_formats::Format::of(&file).is_ok();
-    if !value.is_empty() && is_file { format!("{name}{}", file.display()) } else { word.to_owned() }
+/// A line that is meant for the test, but would pass for a plain comment, must not go unnoticed.
+fn refuse_slips(header: &[Directive]) -> Result<(), HeaderError> {
+    let known = || OF_A_RUN.into_iter().chain(["run", "tolerance"]);
+    for &(key, _) in header.iter().filter(|(key, _)| known().all(|own| own != *key)) {
+        let plain = key.trim_start_matches(['/', '!', ' ']).to_lowercase();
+        if let Some(meant) = known().find(|own| strsim::osa_distance(own, &plain) <= usize::from(*own != "run")) {
+            return Err(HeaderError::Misspelt(key.to_owned(), meant));
+        }
+    }
+    let count = |lines: &[Directive], wanted: &str| lines.iter().filter(|(key, _)| *key == wanted).count();
+    let is_misplaced = |&key: &&str| {
+        header.split(|(key, _)| *key == "run").enumerate().any(|(run, lines)| count(lines, key) > run.min(1))
+    };
+    let misplaced = OF_A_RUN.into_iter().find(is_misplaced).or((count(header, "tolerance") > 1).then_some("tolerance"));
+    misplaced.map_or(Ok(()), |key| Err(HeaderError::Misplaced(key)))
 }

@@ -134,11 +134,16 @@ impl Case {
         mut outcome_of: impl FnMut(&Run, &RunArguments) -> Result<Outcome, Failure>,
     ) -> Vec<String> {
         let mut problems_of = |run: &Run| -> Result<_, Failure> {
-            let Call { arguments } = Call::try_parse_from(&run.arguments)?;
-            let _watchdog = arguments.watchdog();
+            let Call { mut arguments } = Call::try_parse_from(&run.arguments)?;
+            if let Some(option) = option_without_effect(&arguments) {
+                return Err(format!("`{option}` has no effect in a test").into());
+            }
+            // Tests share one process, so none can work in its case's folder.
+            arguments.given.find_files_in(self.path.parent().unwrap_or(&self.path), signature);
+            let _watchdog = arguments.watchdog(format!("the run `{:.80}` of `{}`", run.line, self.path.display()));
             Ok(match outcome_of(run, &arguments)? {
-                Ok(outputs) => run.expected.problems(Ok(&json(signature, &outputs)?), self.tolerance),
-                Err(error) => run.expected.problems(Err(&error), self.tolerance),
+                Ok(outputs) => run.expected.problems(signature, Ok(&json(signature, &outputs)?), self.tolerance),
+                Err(error) => run.expected.problems(signature, Err(&error), self.tolerance),
             })
         };
         let report = |run: &Run| {
@@ -148,6 +153,19 @@ impl Case {
         };
         self.runs.iter().flat_map(report).collect()
     }
+}
+
+fn option_without_effect(arguments: &RunArguments) -> Option<&'static str> {
+    let given = [
+        ("-o", arguments.output_folder.is_some()),
+        ("--save", !arguments.save.is_empty()),
+        ("--memory", arguments.memory.is_some()),
+        ("--batch-rows", arguments.batch_rows.is_some()),
+        ("--bench", arguments.bench),
+        ("--profile", arguments.profile),
+        ("--sparse-format", arguments.sparse_format.is_some()),
+    ];
+    given.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
 }
 
 fn at_most(cost: &str, found: u64, limit: Option<u64>) -> Result<(), Failure> {

@@ -74,7 +74,9 @@ def _cache() -> Path:
 
 def _translate(compiler: Path, query: AnyPath, text: str | None, inputs: AnyPath | Mapping[str, AnyPath] | None) -> str:
     """The graph of a query's file, or of its text."""
-    folder: list[AnyPath] = [] if inputs is None or isinstance(inputs, Mapping) else ["--inputs", Path(inputs).absolute()]
+    folder: list[AnyPath] = (
+        [] if inputs is None or isinstance(inputs, Mapping) else ["--inputs", Path(inputs).absolute()]
+    )
     tables = [f"{name}={Path(file).absolute()}" for name, file in inputs.items()] if isinstance(inputs, Mapping) else []
     if text is None:
         return _run([compiler, "sql", *folder, "--", query, *tables])
@@ -84,7 +86,9 @@ def _translate(compiler: Path, query: AnyPath, text: str | None, inputs: AnyPath
 
 
 def _run(command: list[AnyPath], text: str | None = None, folder: str | None = None) -> str:
-    done = subprocess.run(command, input=text or "", cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
+    done = subprocess.run(
+        command, input=text or "", cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
+    )
     if done.returncode != 0:
         raise Error(done.stderr.strip() or f"the compiler ended with status {done.returncode}")
     return done.stdout

@@ -7,7 +7,7 @@ use gc_formats::{Batches, Format, Opened, Report, Request, STANDARD_INPUT, TextE
 use gc_plan::{BindError, Element, HostProgram, Input, Signature, Value};
 
 use super::error::position;
-use super::{Error, RunArguments, progress, tell};
+use super::{Error, InputArguments, RunArguments, progress, tell};
 use crate::{Array, RunError};
 
 pub(super) type BoxedError = Box<dyn std::error::Error + Send + Sync>;
@@ -173,6 +173,19 @@ impl RunArguments {
     }
 }
 
+impl InputArguments {
+    /// Has the files be looked for in a folder, and not in the working one.
+    pub fn find_files_in(&mut self, folder: &Path, signature: &Signature) {
+        for (name, text) in &mut self.values {
+            let input = signature.inputs.iter().find(|input| input.name == *name);
+            if text != STANDARD_INPUT && input.is_some_and(|input| names_file_in(folder, text, input)) {
+                *text = folder.join(&text).display().to_string();
+            }
+        }
+        self.input_folder = self.input_folder.as_ref().map(|own| folder.join(own));
+    }
+}
+
 /// Each file of a large folder may have the same note, so only the first few are shown.
 pub(super) fn tell_notes(report: &Report) {
     const MOST_NOTES: usize = 20;
@@ -195,6 +208,10 @@ pub(super) fn given<'a>(assignments: &'a [(String, String)], input: &str) -> Opt
 /// Whether an argument is a file's name and not JSON. An unknown extension counts, so that the error can list the known
 /// ones.
 fn names_file(text: &str, input: &Input) -> bool {
+    names_file_in(Path::new(""), text, input)
+}
+
+fn names_file_in(folder: &Path, text: &str, input: &Input) -> bool {
     let path = Path::new(text);
     if input.extents.is_empty() && *input.element.required() == Element::Str {
         // Only JSON holds a single string, so any other name is the string itself.
@@ -206,5 +223,5 @@ fn names_file(text: &str, input: &Input) -> bool {
     let has_extension =
         path.extension().and_then(|end| end.to_str()).is_some_and(|end| end.starts_with(char::is_alphabetic));
     let is_special = text == STANDARD_INPUT || gc_formats::is_pattern(path);
-    Format::of(path).is_ok() || (!is_json && (has_extension || is_special || path.exists()))
+    Format::of(path).is_ok() || (!is_json && (has_extension || is_special || folder.join(path).exists()))
 }

@@ -115,8 +115,8 @@ impl RunArguments {
     }
 
     /// Ends the process when `--timeout` has passed, unless it is dropped before.
-    pub fn watchdog(&self) -> impl Sized + use<> {
-        Watchdog::start(self.timeout)
+    pub fn watchdog(&self, work: String) -> impl Sized + use<> {
+        Watchdog::over(work, self.timeout)
     }
 
     pub fn preferences(&self) -> Preferences {

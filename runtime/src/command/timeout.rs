@@ -25,11 +25,15 @@ pub struct Watchdog(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Watchdog {
     pub fn start(limit: Option<Duration>) -> Self {
+        Self::over("the run".into(), limit)
+    }
+
+    pub fn over(work: String, limit: Option<Duration>) -> Self {
         Self(limit.map(|limit| {
             let (running, stopped) = mpsc::channel();
             let watch = move || {
                 if stopped.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
-                    give_up(limit);
+                    give_up(&work, limit);
                 }
             };
             (running, thread::spawn(watch))
@@ -46,12 +50,12 @@ impl Drop for Watchdog {
     }
 }
 
-fn give_up(limit: Duration) -> ! {
+fn give_up(work: &str, limit: Duration) -> ! {
     let mut stderr = io::stderr().lock();
     let clear = if stderr.is_terminal() { CLEAR_LINE } else { "" };
     drop(writeln!(
         stderr,
-        "{clear}error: the run timed out after {} s, and gave no output\n  \
+        "{clear}error: {work} timed out after {} s, and gave no output\n  \
          help: if a longer `--timeout` does not help, look for a `Loop` or a `while` that never ends",
         limit.as_secs_f64()
     ));

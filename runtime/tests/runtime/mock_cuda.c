@@ -96,6 +96,12 @@ int cuModuleLoadDataEx(void **module, const char *ptx, unsigned count, int *opti
     return 218;
 }
 int cuModuleUnload(void *module) { return context ? (modules--, 0) : NO_CONTEXT; }
+int cuLibraryLoadData(void **library, const char *ptx, int *options, void **values, unsigned count, int *library_options,
+                      void **library_values, unsigned library_count) {
+    return cuModuleLoadDataEx(library, ptx, count, options, values);
+}
+int cuLibraryGetModule(void **module, void *library) { return context ? (*module = library, 0) : NO_CONTEXT; }
+int cuLibraryUnload(void *library) { return modules--, 0; }
 int cuModuleGetFunction(Function **function, Function *module, const char *name) {
     const char *names[] = {"twice", "chain", "plus", "readback"};
     for (int i = 0; i < 4; i++)

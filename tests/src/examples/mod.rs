@@ -51,7 +51,7 @@ fn as_in_jax(name: &str) -> Vec<Run> {
 }
 
 fn gives(inputs: Value, outputs: Value) -> Run {
-    run(inputs, Expected::Outputs(serde_json::from_value(outputs).expect("outputs have names")))
+    run(inputs, Expected::Outputs(serde_json::from_str(&outputs.to_string()).expect("outputs have names")))
 }
 
 fn fails(inputs: Value, words: &str) -> Run {

@@ -75,7 +75,9 @@ fn is_generic(input: &Text) -> bool {
     }
     syntax::parameter(input, &NoTypes).is_ok_and(|parsed| match parsed.root {
         Parameter::Value(Declaration { unbound, shape, .. }) => {
-            unbound.iter().any(|(variable, _)| variable.text.starts_with(char::is_uppercase))
+            // Such as `F32`.
+            let is_slip = |name: &str| syntax::scalar_named(&name.to_lowercase()).is_some();
+            unbound.iter().any(|(name, _)| name.text.starts_with(char::is_uppercase) && !is_slip(&name.text))
                 || shape.iter().any(|extents| matches!(extents, Extents::Rest(_)))
         }
         _ => true,

@@ -77,6 +77,8 @@ impl Checker<'_> {
             let made = like(next.clone(), |_| NodeKind::Value(value));
             let initial = self.derive(&Text::standing_for(name.clone(), repeat.span()), made)?;
             let node = self.add(&name, repeat.span(), like(next.clone(), |_| NodeKind::State))?;
+            // `--trace` must find the node itself.
+            [initial.node, node].iter().for_each(|kept| self.typer.nodes[kept.index()].name.push_str(" before"));
             state.push(State { node, initial, next: Some(next) });
             names.push(name);
         }

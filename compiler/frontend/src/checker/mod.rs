@@ -325,7 +325,11 @@ impl Checker<'_> {
         for (position, text) in written.iter().chain(extra).enumerate() {
             let is_extra = position >= written.len();
             let found = self.typer.reference(text);
-            let source = found.or_else(|error| self.inner_output(text).filter(|_| is_extra).ok_or(error))?;
+            let source = found.or_else(|error| match is_extra {
+                true => (self.inner_output(text))
+                    .ok_or_else(|| error.suggest(text, self.typer.nodes.iter().map(|node| &*node.name))),
+                false => Err(error),
+            })?;
             let name = syntax::last_name(text)?;
             match outputs.get(&name) {
                 None => _ = outputs.insert(name, source),

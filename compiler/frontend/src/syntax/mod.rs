@@ -10,7 +10,7 @@ mod types;
 
 pub use expressions::within_leaves;
 pub use strings::{code, field_name, function, last_name, path, value};
-pub use types::{AnyTypes, Declaration, Extents, Parameter, SCALARS, TypeNames, parameter, unknown_type};
+pub use types::{AnyTypes, Declaration, Extents, Parameter, SCALARS, TypeNames, parameter, scalar_named, unknown_type};
 
 use crate::checked::{BinaryOp, Element, Scalar, UnaryOp};
 use crate::source::Span;

@@ -1,5 +1,5 @@
-//! The mappings that stage a contraction's operands in shared memory: a large tile for large and aligned sizes, and a
-//! small one for any.
+//! The mappings that stage a contraction's operands in shared memory: a large tile for large and aligned sizes, a
+//! small one for any, and narrow ones for a result with few rows or columns.
 
 use gc_ir::*;
 
@@ -22,6 +22,13 @@ const SHORT_SIDE: i64 = 48;
 const SHORTEST_SIDE: i64 = 5;
 /// A shorter fold than this fills no slab, so staging gains nothing.
 const SHALLOW: i64 = 16;
+/// The span of a narrow tile along its two sides.
+const NARROW: usize = 8;
+const BROAD: usize = 128;
+/// Up to this many narrow tiles side by side are faster than a small tile, unless that runs on tensor cores.
+const MOST_NARROW_TILES: usize = 3;
+/// A narrow tile's totals pass through memory, so the fold must be this many times as long as the short side.
+const LEAST_DEPTH_PER_ROW: i64 = 8;
 
 pub fn is_worth_staging(contraction: &Contraction) -> bool {
     let (totals, [rows, columns]) = contraction.bytes();
@@ -114,7 +121,7 @@ pub fn small(contraction: &Contraction, gpu: Gpu, symbols: &Symbols) -> Mapping 
     let (splits, depth) = match factors {
         Some(factors) => ([split(2, 16, 2), split(2, 8, 4)], 64 / factors.bytes()),
         // Adjacent threads take adjacent columns, so that their stores coalesce without vectors.
-        None if operands <= 8 && contraction.cost <= COSTLIEST_TERM / 2 => ([split(8, 8, 1), split(4, 16, 1)], 16),
+        None if is_light(contraction) => ([split(8, 8, 1), split(4, 16, 1)], 16),
         None => ([split(2, 8, 4), split(1, 16, 4)], 1 << (2 * MOST_OPERANDS / operands).min(8).ilog2()),
     };
     let min_blocks_per_sm = if operands > 4 || contraction.bytes().0 > 4 { 3 } else { 4 };
@@ -123,6 +130,45 @@ pub fn small(contraction: &Contraction, gpu: Gpu, symbols: &Symbols) -> Mapping 
         splits,
         Staging { axes: [0; 2], depth, vector: 1, factors, is_direct: false, is_stored: true, min_blocks_per_sm },
     )
+}
+
+/// Whether the operands and the terms leave room for slabs of 16.
+fn is_light(contraction: &Contraction) -> bool {
+    contraction.bytes().1.iter().all(|&bytes| bytes <= 8) && contraction.cost <= COSTLIEST_TERM / 2
+}
+
+/// The tile for a result whose `short` side is 0, the rows, or 1, and the condition that it suits the sizes. Reading the
+/// long side sets the pace, so it has no use for tensor cores.
+pub fn narrow(contraction: &Contraction, short: usize, gpu: Gpu, symbols: &mut Symbols) -> Option<(Mapping, SizeId)> {
+    is_light(contraction).then_some(())?;
+    let most = if factors(contraction, gpu, symbols).is_some() { NARROW } else { MOST_NARROW_TILES * NARROW };
+    let (sizes, depth) = (&mut symbols.sizes, contraction.inner().extent);
+    let extents = contraction.extents(sizes);
+    let least_depth = sizes.apply_constant(Operator::SaturatingMul, extents[short], LEAST_DEPTH_PER_ROW);
+    let conditions = [
+        sizes.at_least(extents[short], 2),
+        sizes.apply_constant(Operator::Less, extents[short], most as i64 + 1),
+        sizes.at_least(extents[1 - short], BROAD as i64 / 2),
+        sizes.at_least(depth, 4 * SHALLOW),
+        sizes.apply(Operator::Less, least_depth, depth),
+    ];
+    let suits = Some(sizes.all(conditions)).filter(|&suits| sizes.as_constant(suits) != Some(0))?;
+    // A warp's lanes are 4 rows by 8 columns.
+    let splits = match short {
+        0 => [split(1, 4, NARROW / 4), split(BROAD / 32, 32, 1)],
+        _ => [split(BROAD / 16, 16, 1), split(1, NARROW, 1)],
+    };
+    let depth = 128 / contraction.bytes().1.into_iter().fold(4, usize::max);
+    let staging = Staging {
+        axes: [0; 2],
+        depth,
+        vector: 1,
+        factors: None,
+        is_direct: false,
+        is_stored: true,
+        min_blocks_per_sm: 4,
+    };
+    Some((mapping(contraction, splits, staging), suits))
 }
 
 /// A quarter of the small tile, for a result that fits it.

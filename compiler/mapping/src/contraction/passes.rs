@@ -5,8 +5,8 @@ use gc_ir::*;
 
 use super::Contraction;
 use super::nest::Rewriter;
-use crate::choose::contractions::{is_wide_enough, is_worth_staging, sides_split, small, tiny};
-use crate::mapping::Split;
+use crate::choose::contractions::{is_wide_enough, is_worth_staging, narrow, sides_split, small, tiny};
+use crate::mapping::{Mapping, Split};
 use crate::tile::{Parts, Tiled, panels, staged};
 use crate::{Gpu, Replacement, allocate, launch};
 
@@ -27,37 +27,55 @@ fn temporary(kernel: &Kernel, purpose: &str, ty: Scalar, len: SizeId, symbols: &
     symbols.add_array(Array { name: format!("{name} {purpose}"), ty, shape: vec![len], node: *node })
 }
 
-/// One kernel stores the totals of each part of the fold, and a second folds those in order and does the rest.
+/// One kernel stores the totals of each part of the fold, and a second folds those in order and does the rest. Narrow
+/// tiles run only so, since they are mostly too few to fill the device.
 pub fn in_parts(kernel: &Kernel, gpu: Gpu, schedule: &mut Schedule) -> Option<Replacement> {
     let symbols = &mut schedule.symbols;
     let contraction = Contraction::of(kernel, symbols).filter(|own| own.state.is_none() && is_worth_staging(own))?;
-    let (mapping, inner, sizes) = (small(&contraction, gpu, symbols), contraction.inner(), &mut symbols.sizes);
-    let tiles = mapping.tiles(&kernel.shape, sizes);
-    let (tiles, enough) = (sizes.product(&tiles), sizes.constant(ENOUGH_BLOCKS));
-    let slabs = sizes.apply_constant(Operator::Div, inner.extent, mapping.staging.as_ref()?.depth as i64);
-    let limits = [sizes.apply(Operator::Div, enough, tiles), sizes.apply_constant(Operator::Div, slabs, LEAST_SLABS)];
-    let count = sizes.apply(Operator::Min, limits[0], limits[1]);
+    let narrow_tiles = Vec::from_iter((0..2).filter_map(|side| narrow(&contraction, side, gpu, symbols)));
+    let (mapping, sizes) = (small(&contraction, gpu, symbols), &mut symbols.sizes);
+    let mut count = count_parts(&contraction, &mapping, sizes)?;
     let conditions = [sizes.at_least(count, 2), is_wide_enough(&contraction, sizes)];
-    let (pays, len) = (sizes.all(conditions), sizes.product(&[count, kernel.count]));
+    let mut pays = sizes.all(conditions);
+    for (narrow, suits) in &narrow_tiles {
+        let own = count_parts(&contraction, narrow, sizes)?;
+        let own = sizes.apply_constant(Operator::Max, own, 1);
+        (count, pays) = (sizes.select(*suits, own, count), sizes.apply(Operator::Max, pays, *suits));
+    }
     (sizes.as_constant(pays) != Some(0)).then_some(())?;
 
-    let types = inner.folds.iter().flat_map(|fold| fold.monoid.types());
+    let (types, len) =
+        (contraction.inner().folds.iter().flat_map(|fold| fold.monoid.types()), sizes.product(&[count, kernel.count]));
     let parts = Parts { count, totals: types.map(|ty| temporary(kernel, "parts", ty, len, symbols)).collect() };
     let mut first = staged(&contraction, &mapping, Some(&parts), symbols)?;
-    if let Some(tiny) = tiny(&contraction, &mapping)
-        && let Some(Tiled { kernel, condition, .. }) = staged(&contraction, &tiny, Some(&parts), symbols)
-    {
-        let sizes = &mut symbols.sizes;
-        let own_tiles = tiny.tiles(&contraction.kernel.shape, sizes);
-        let own_tiles = sizes.product(&own_tiles);
-        let fits = sizes.apply(Operator::Equal, own_tiles, tiles);
-        first.kernel.specialisations.push(Specialisation { condition: sizes.all([condition, fits]), kernel });
+    let tiny = tiny(&contraction, &mapping).map(|tiny| {
+        let [own, small] = [&tiny, &mapping].map(|own| count_tiles(&contraction, own, &mut symbols.sizes));
+        (tiny, symbols.sizes.apply(Operator::Equal, own, small))
+    });
+    for (mapping, suits) in narrow_tiles.into_iter().chain(tiny) {
+        if let Some(Tiled { kernel, condition, .. }) = staged(&contraction, &mapping, Some(&parts), symbols) {
+            let condition = symbols.sizes.all([condition, suits]);
+            first.kernel.specialisations.push(Specialisation { condition, kernel });
+        }
     }
     let second = folding_parts(kernel, &contraction, &parts, &mut symbols.sizes);
     let (condition, mut steps) = (symbols.sizes.all([pays, first.condition]), Vec::new());
     steps.extend(parts.totals.iter().map(|&array| allocate(array, symbols)));
     steps.extend([first.kernel, second].map(|kernel| launch(schedule, kernel)));
     Some(Replacement { condition, steps })
+}
+
+fn count_tiles(contraction: &Contraction, mapping: &Mapping, sizes: &mut Sizes) -> SizeId {
+    let tiles = mapping.tiles(&contraction.kernel.shape, sizes);
+    sizes.product(&tiles)
+}
+
+/// How many parts fill the device, as far as the fold is long enough. It may be 0.
+fn count_parts(contraction: &Contraction, mapping: &Mapping, sizes: &mut Sizes) -> Option<SizeId> {
+    let (tiles, enough) = (count_tiles(contraction, mapping, sizes), sizes.constant(ENOUGH_BLOCKS));
+    let slabs = sizes.apply_constant(Operator::Div, contraction.inner().extent, mapping.staging.as_ref()?.depth as i64);
+    let limits = [sizes.apply(Operator::Div, enough, tiles), sizes.apply_constant(Operator::Div, slabs, LEAST_SLABS)];
+    Some(sizes.apply(Operator::Min, limits[0], limits[1]))
 }
 
 /// The kernel, with the totals of the parts in place of its fold's terms.

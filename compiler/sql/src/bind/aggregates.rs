@@ -10,6 +10,7 @@ use super::conversions::convert;
 use super::{Binder, Rows, Source};
 use crate::algebra::{Aggregate, AggregateKind, ColumnId, Comparison, Expr, Kind, Op, Operator, Relation, Type};
 use crate::error::{Result, refusal, unsupported};
+use crate::parse::visible_name;
 
 pub const AGGREGATES: &[&str] = &[
     "avg",
@@ -113,7 +114,7 @@ impl<'b> Binder<'b> {
             values.push(column.map_or(Expr::null(key.ty), |column| self.reference(column)));
         }
         for Call { written, function, arguments } in calls {
-            let (name, mut arguments) = (function.func.name(), arguments.clone());
+            let (name, mut arguments) = (visible_name(function.func.name()), arguments.clone());
             if name == "grouping" {
                 let is_missing =
                     |argument| keys.iter().positions(|key| key == argument).map(|at| !set.contains(&at)).min();

@@ -151,9 +151,10 @@ impl Binder<'_> {
             (Int(_), Bool) => Expr::zero(value.ty).compare(Comparison::Ne, value),
             (from, _) if from.is_number() && to.is_number() => convert(value, to),
             (Timestamp, Date) => times::as_date(&value).unwrap_or_else(|| Expr::call(Op::Builtin("date"), to, [value])),
+            (Str, _) if is_bare => return Err(refusal!("a cast from text needs a scale, as in `DECIMAL(15, 2)`")),
             (from, _)
                 if (from == Str || to == Str)
-                    && let Some(cast) = super::strings::cast(value.clone(), to).filter(|_| !is_bare) =>
+                    && let Some(cast) = super::strings::cast(value.clone(), to) =>
             {
                 cast
             }
@@ -206,6 +207,10 @@ fn read(text: &str, ty: Type) -> Option<Expr> {
                 Type::Decimal(scale),
                 format!("{whole}{fraction}").parse().ok().filter(|&value| fits(value, ty))?,
             )
+        }
+        // PostgreSQL drops a time of day.
+        Type::Date if trimmed.len() > 10 => {
+            Expr::exact(ty, timestamp::parts(read(text, Type::Timestamp)?.as_exact()? as i64).0.into())
         }
         Type::Date => Expr::exact(ty, date::parse(trimmed.as_bytes())?.into()),
         // PostgreSQL would ignore an offset from UTC, and a graph would apply it.

@@ -9,6 +9,7 @@ use gc_plan::{decimal, name};
 use super::{Binder, Source, times};
 use crate::algebra::{Comparison, Expr, Kind, Op, Type};
 use crate::error::{Result, refusal, unsupported};
+use crate::parse::visible_name;
 
 /// An operand that a rule repeats, as that of `BETWEEN`, counts each time.
 const MOST_OPERATIONS: usize = 50_000;
@@ -133,7 +134,9 @@ impl Binder<'_> {
         };
         let found =
             self.scopes.iter().rev().skip(skipped).find_map(|(schema, values)| Some(&values[position(schema)?]));
-        found.cloned().ok_or_else(|| refusal!("`{}` must be in the `GROUP BY`, or within an aggregate", column.name))
+        found.cloned().ok_or_else(|| {
+            refusal!("`{}` must be in the `GROUP BY`, or within an aggregate", visible_name(&column.name))
+        })
     }
 
     fn in_list(&mut self, InList { expr, list, .. }: &InList, source: &mut Source) -> Result<Expr> {

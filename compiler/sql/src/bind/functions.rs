@@ -8,6 +8,7 @@ use super::conversions::{convert, is_open};
 use super::{Binder, operators};
 use crate::algebra::{Comparison, Expr, Kind, Op, Type};
 use crate::error::{Refusal, Result, refusal, unsupported};
+use crate::parse::DeclaredType;
 
 /// The functions of floats that a graph has by the same name, and that are defined for every number.
 const OF_ANY_FLOAT: &[&str] =
@@ -102,6 +103,7 @@ impl Binder<'_> {
                 self.date_part(name, value.clone())?
             }
             ("date_trunc", [Expr { kind: Kind::Str(unit), .. }, value]) => self.date_trunc(unit, value.clone())?,
+            ("date", [value]) => self.cast(value.clone(), DeclaredType { ty: Type::Date, size: None })?,
             ("make_date", [_, _, _]) => {
                 let parts = arguments.into_iter().map(|part| self.integer(part, what)).collect::<Result<Vec<_>>>()?;
                 builtin("date", Type::Date, &parts)

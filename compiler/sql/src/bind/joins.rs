@@ -1,7 +1,7 @@
 //! Joins, and `INTERSECT` and `EXCEPT`, which DataFusion plans as joins in which nulls are equal.
 
 use datafusion_common::NullEquality;
-use datafusion_expr::{self as df, JoinConstraint, JoinType, LogicalPlan};
+use datafusion_expr::{self as df, JoinType, LogicalPlan};
 
 use super::{Binder, Rows, Source};
 use crate::algebra::{Comparison, Expr, JoinKind, Op, Relation};
@@ -39,8 +39,7 @@ impl Binder<'_> {
             }
             (right.relation, conditions) = self.correlated(right.relation, &left.relation)?;
         }
-        let (mut values, mut source) =
-            ([left.values, right.values].concat(), Source::new([left.relation, right.relation]));
+        let (values, mut source) = ([left.values, right.values].concat(), Source::new([left.relation, right.relation]));
         let bind = |binder: &mut Self| {
             for (a, b) in &join.on {
                 let [a, b] = [binder.expr(a, &mut source)?, binder.expr(b, &mut source)?];
@@ -63,28 +62,7 @@ impl Binder<'_> {
             Ok(if is_swapped { right.join(kind, left, conditions) } else { left.join(kind, right, conditions) })
         };
         let relation = self.within(&join.schema, values.clone(), bind)?;
-        if join.join_constraint == JoinConstraint::Using && may_miss[0] {
-            self.merge_keys(join, &mut values)?;
-        }
         Ok(Rows::new(relation, values))
-    }
-
-    /// A column of `USING` is that of whichever side has the row. DataFusion takes it to be the left side's, so that the
-    /// two can no longer be told apart.
-    fn merge_keys(&mut self, join: &df::Join, values: &mut [Expr]) -> Result<()> {
-        for (a, b) in &join.on {
-            let keys =
-                [a, b].map(|key| key.try_as_col().and_then(|key| Some((key, join.schema.maybe_index_of_column(key)?))));
-            let [Some((key, a)), Some((_, b))] = keys else { return Err(unsupported("this `USING`")) };
-            if ["*", &key.name].iter().any(|&name| self.notes.qualified.contains(name)) {
-                let what = format!("naming a table's own `{}` beside a right or full join `USING` it", key.name);
-                return Err(unsupported(what).at(self.notes.place("using")));
-            }
-            let [x, y] = self.common_pair(values[a].clone(), values[b].clone(), "`USING`")?;
-            values[a] = x.or_else(y);
-            values[b] = values[a].clone();
-        }
-        Ok(())
     }
 
     fn set_operation(&mut self, join: &df::Join, left: Rows, right: Rows) -> Result<Rows> {

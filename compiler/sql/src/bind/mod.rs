@@ -97,11 +97,7 @@ impl Binder<'_> {
         }
         let (mut taken, mut outputs) = (HashSet::new(), Vec::new());
         for (field, value) in plan.schema().fields().iter().zip(values) {
-            let name = visible_name(field.name());
-            // A file's column keeps the letter case that the file gives it.
-            let own = value.as_column().map(|column| &*self.columns[column.0].name);
-            let name = own.filter(|own| own.to_ascii_lowercase() == name).unwrap_or(name);
-            outputs.push((crate::write::unique(name, &mut taken), self.storable(value)?));
+            outputs.push((crate::write::unique(visible_name(field.name()), &mut taken), self.storable(value)?));
         }
         if outputs.is_empty() { Err(unsupported("a query that selects nothing")) } else { Ok((relation, outputs)) }
     }
@@ -127,7 +123,6 @@ impl Binder<'_> {
                 Ok(Rows { relation: binder.filter(&filter.predicate, source)?, values: binder.current(), order })
             })?,
             LogicalPlan::Sort(sort) => self.over(&sort.input, |binder, mut source, _| {
-                binder.refuse_hidden_columns(sort)?;
                 let order = binder.sort_keys(&sort.expr, &mut source)?;
                 Ok(Rows { relation: source.finish(), values: binder.current(), order })
             })?,
@@ -274,27 +269,6 @@ impl Binder<'_> {
             Ok(SortKey { value: self.orderable(value)?, descends: !key.asc, nulls_first: key.nulls_first })
         };
         keys.iter().map(key).collect()
-    }
-
-    /// Within an expression of an `ORDER BY`, a name means a column of the input. DataFusion takes an alias first.
-    fn refuse_hidden_columns(&self, sort: &df::Sort) -> Result<()> {
-        let LogicalPlan::Projection(projection) = &*sort.input else { return Ok(()) };
-        let hides = |column: &&datafusion_common::Column| {
-            let is_alias = |expr: &df::Expr| matches!(expr, df::Expr::Alias(alias) if alias.name == column.name && alias.expr.try_as_col().is_none_or(|own| own.name != alias.name));
-            column.relation.is_none()
-                && projection.expr.iter().any(is_alias)
-                && projection.input.schema().has_column_with_unqualified_name(&column.name)
-        };
-        for key in sort.expr.iter().filter(|key| key.expr.try_as_col().is_none()) {
-            if let Some(column) = key.expr.column_refs().into_iter().find(hides) {
-                let error = refusal!(
-                    "`{}` in this `ORDER BY` is both a column and an alias: choose another alias",
-                    column.name
-                );
-                return Err(error.at(self.place(&key.expr)));
-            }
-        }
-        Ok(())
     }
 
     fn limit(&mut self, limit: &df::Limit) -> Result<Rows> {

@@ -11,6 +11,7 @@ use crate::algebra::{
     WindowCall, WindowKind,
 };
 use crate::error::{Result, refusal, unsupported};
+use crate::parse::visible_name;
 
 pub const WINDOW_FUNCTIONS: &[&str] = &[
     "cume_dist",
@@ -89,7 +90,7 @@ impl Binder<'_> {
 
     fn window_function(&mut self, function: &WindowFunction, window: &mut Window, source: &mut Source) -> Result<Expr> {
         use WindowKind::*;
-        let (name, parameters) = (function.fun.name(), &function.params);
+        let (name, parameters) = (visible_name(function.fun.name()), &function.params);
         if parameters.distinct || parameters.null_treatment == Some(NullTreatment::IgnoreNulls) {
             return Err(unsupported("`DISTINCT` or `IGNORE NULLS` in a window function"));
         }

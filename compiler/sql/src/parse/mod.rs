@@ -1,10 +1,15 @@
 //! From a script's text to DataFusion's plan of its query.
 
+mod depth;
+mod from;
+mod names;
 mod planner;
 mod rewrite;
+mod scope;
 mod types;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::ops::ControlFlow;
 
 use datafusion_common::{Location, Span};
 use datafusion_expr::LogicalPlan;
@@ -17,7 +22,6 @@ use datafusion_sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
 
-pub use self::rewrite::visible_name;
 pub use self::types::DeclaredType;
 use crate::catalog::{Catalog, TableColumn};
 use crate::error::{Refusal, Result, refusal, unsupported};
@@ -25,6 +29,14 @@ use crate::error::{Refusal, Result, refusal, unsupported};
 /// The depth of an expression is at most its tokens, so this also bounds the stack.
 const MOST_TOKENS: usize = 100_000;
 const MOST_NESTING: usize = 200;
+
+/// Parts a name from the number that makes it unique.
+const SEPARATOR: char = '\u{1}';
+
+/// A name without what was added to make it unique.
+pub fn visible_name(name: &str) -> &str {
+    name.rsplit_once(SEPARATOR).map_or(name, |(name, _)| name)
+}
 
 pub struct Parsed {
     pub plan: LogicalPlan,
@@ -38,10 +50,6 @@ pub struct Notes {
     pub places: HashMap<String, Span>,
     /// The types of the casts. A cast names one by its index.
     pub types: Vec<DeclaredType>,
-    /// The names that follow a table's and a dot, with `*` among them.
-    pub qualified: HashSet<String>,
-    /// The names that are written in double quotes.
-    quoted: HashSet<String>,
 }
 
 pub fn parse(text: &str, catalog: &Catalog) -> Result<Parsed> {
@@ -81,8 +89,11 @@ pub fn parse(text: &str, catalog: &Catalog) -> Result<Parsed> {
     add_views(&mut query, views);
     let mut notes = Notes::new(own_tokens.iter().chain(&tokens));
     notes.places.extend(first.map(|first| (String::new(), first)));
-    rewrite::rewrite(&mut query, &mut notes).map_err(|error| error.at(first))?;
-    Ok(Parsed { plan: planner::plan(query, catalog, &notes).map_err(|error| error.at(first))?, notes })
+    let plan = depth::check(&query)
+        .and_then(|()| names::resolve(&mut query, catalog))
+        .and_then(|()| rewrite::rewrite(&mut query, &mut notes))
+        .and_then(|()| planner::plan(query, catalog, &notes));
+    Ok(Parsed { plan: plan.map_err(|error| error.at(first))?, notes })
 }
 
 impl Notes {
@@ -90,10 +101,7 @@ impl Notes {
         let mut notes = Self::default();
         for TokenWithSpan { token, span: place } in tokens {
             let text = match token {
-                Token::Word(word) if word.quote_style.is_some() => {
-                    notes.quoted.insert(word.value.clone());
-                    word.value.clone()
-                }
+                Token::Word(word) if word.quote_style.is_some() => word.value.clone(),
                 Token::Word(word) => word.value.to_lowercase(),
                 Token::SingleQuotedString(text) => text.clone(),
                 other => other.to_string(),
@@ -106,8 +114,12 @@ impl Notes {
     }
 
     pub fn place(&self, text: &str) -> Option<Span> {
-        self.places.get(text).copied()
+        self.places.get(visible_name(text)).copied()
     }
+}
+
+fn flow(outcome: Result<()>) -> ControlFlow<Refusal> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 fn span(span: tokenizer::Span) -> Option<Span> {

@@ -1,4 +1,4 @@
-//! Runs DataFusion's planner, which resolves names and takes a `SELECT` apart into relational operators.
+//! Runs DataFusion's planner, which takes a `SELECT` apart into relational operators.
 //!
 //! It is told the names of columns and functions, and that each has the type of `NULL`. That fits anywhere, so it
 //! converts nothing and leaves the types to `bind`.
@@ -19,7 +19,7 @@ use datafusion_expr::{
 use datafusion_sql::planner::{ParserOptions, SqlToRel};
 use datafusion_sql::sqlparser::ast::{Query, Statement};
 
-use super::Notes;
+use super::{Notes, SEPARATOR, visible_name};
 use crate::bind::{AGGREGATES, WINDOW_FUNCTIONS};
 use crate::catalog::{Catalog, TableColumn};
 use crate::error::{Refusal, Result, refusal};
@@ -28,7 +28,7 @@ type Planned<T> = datafusion_common::Result<T>;
 
 pub fn plan(query: Box<Query>, catalog: &Catalog, notes: &Notes) -> Result<LogicalPlan> {
     let options = ParserOptions::new().with_parse_float_as_decimal(true).with_collect_spans(true);
-    let context = Context { catalog, notes };
+    let context = Context { catalog };
     SqlToRel::new_with_options(&context, options)
         .sql_statement_to_plan(Statement::Query(query))
         .map_err(|error| explain(&error, notes))
@@ -36,7 +36,7 @@ pub fn plan(query: Box<Query>, catalog: &Catalog, notes: &Notes) -> Result<Logic
 
 /// Any name but these is taken for a scalar function's, and `bind` refuses those that it does not know.
 pub fn is_scalar(name: &str) -> bool {
-    !AGGREGATES.contains(&name) && !WINDOW_FUNCTIONS.contains(&name)
+    !AGGREGATES.contains(&visible_name(name)) && !WINDOW_FUNCTIONS.contains(&visible_name(name))
 }
 
 fn explain(error: &DataFusionError, notes: &Notes) -> Refusal {
@@ -44,7 +44,7 @@ fn explain(error: &DataFusionError, notes: &Notes) -> Refusal {
     let refusal = match error.find_root() {
         DataFusionError::External(cause) if let Some(refusal) = cause.downcast_ref::<Refusal>() => refusal.clone(),
         DataFusionError::NotImplemented(what) => {
-            refusal!("this is not supported: {}", what.chars().take(200).collect::<String>())
+            refusal!("this is not supported: {}", without_numbers(what).chars().take(200).collect::<String>())
         }
         root @ DataFusionError::SchemaError(cause, _) => {
             let column = match &**cause {
@@ -52,30 +52,27 @@ fn explain(error: &DataFusionError, notes: &Notes) -> Refusal {
                 _ => None,
             };
             let place = column.and_then(|column| column.spans().first().or_else(|| notes.place(&column.name)));
-            refusal!("{}", root.message().trim_end()).at(place)
+            refusal!("{}", without_numbers(&root.message())).at(place)
         }
-        other => refusal!("{}", other.message().trim_end()),
+        other => refusal!("{}", without_numbers(&other.message())),
     };
     refusal.at(error.diagnostic().and_then(|diagnostic| diagnostic.span))
 }
 
+/// A message with the names as the query has them.
+fn without_numbers(message: &str) -> String {
+    let mut parts = message.trim_end().split(SEPARATOR);
+    parts.next().into_iter().chain(parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit()))).collect()
+}
+
 struct Context<'a> {
     catalog: &'a Catalog,
-    notes: &'a Notes,
 }
 
 impl ContextProvider for Context<'_> {
     fn get_table_source(&self, name: TableReference) -> Planned<Arc<dyn TableSource>> {
         let table = self.catalog.table(name.table()).map_err(|refusal| DataFusionError::External(refusal.into()))?;
-        // A file's column `Price` can be written without quotes, unless the query quotes it or there is a `price` too.
-        let field = |column: &TableColumn| {
-            let is_alike = |other: &&TableColumn| other.name.eq_ignore_ascii_case(&column.name);
-            let lower = column.name.to_ascii_lowercase();
-            let is_exact = lower == column.name
-                || self.notes.quoted.contains(&column.name)
-                || table.columns.iter().filter(is_alike).count() > 1;
-            Field::new(if is_exact { &column.name } else { &lower }, DataType::Null, true)
-        };
+        let field = |column: &TableColumn| Field::new(&column.name, DataType::Null, true);
         Ok(Arc::new(LogicalTableSource::new(Schema::new(Vec::from_iter(table.columns.iter().map(field))).into())))
     }
 
@@ -84,11 +81,11 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        AGGREGATES.contains(&name).then(|| AggregateUDF::new_from_impl(Named(name.to_owned())).into())
+        AGGREGATES.contains(&visible_name(name)).then(|| AggregateUDF::new_from_impl(Named(name.to_owned())).into())
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
-        WINDOW_FUNCTIONS.contains(&name).then(|| WindowUDF::new_from_impl(Named(name.to_owned())).into())
+        WINDOW_FUNCTIONS.contains(&visible_name(name)).then(|| WindowUDF::new_from_impl(Named(name.to_owned())).into())
     }
 
     fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -161,7 +158,7 @@ impl AggregateUDFImpl for Named {
     }
 
     fn supports_within_group_clause(&self) -> bool {
-        self.0 == "percentile_cont"
+        visible_name(&self.0) == "percentile_cont"
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Planned<Box<dyn Accumulator>> {

@@ -1,57 +1,41 @@
 //! Prepares a query's syntax tree for DataFusion's planner.
 //!
-//! Operators, casts and functions with a syntax of their own become plain calls, which the planner leaves alone. Each
-//! selected expression gets a name that no other has, which the planner insists on.
+//! Operators, casts and functions with a syntax of their own become plain calls, which the planner leaves alone.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::mem;
 use std::ops::ControlFlow;
 
 use datafusion_sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Interval, LimitClause, ObjectName, OrderBy, OrderByKind, Query, Select, SelectItem,
-    SetExpr, Spanned, TableFactor, UnaryOperator, Value, VisitMut, VisitorMut, visit_relations,
+    FunctionArguments, Ident, Interval, LimitClause, ObjectName, Query, Spanned, UnaryOperator, Value, VisitMut,
+    VisitorMut, visit_relations,
 };
 
 use super::planner::is_scalar;
-use super::{DeclaredType, Notes, normalised, only_part, span};
+use super::{DeclaredType, Notes, SEPARATOR, flow, span};
 use crate::bind::{MOST_OPERATORS, OPERATORS, too_many_operators};
 use crate::error::{Refusal, Result, refusal, unsupported};
 
-/// Each operator of `a + b + …` adds one. Several passes take time in proportion to its square.
-const MOST_DEPTH: usize = 1_000;
-
-/// Parts a name from the number that makes it unique.
-const SEPARATOR: char = '\u{1}';
-
-/// A column's name without what was added to make it unique.
-pub fn visible_name(name: &str) -> &str {
-    name.split(SEPARATOR).next().unwrap_or(name)
-}
-
 pub fn rewrite(query: &mut Query, notes: &mut Notes) -> Result<()> {
-    query.visit(&mut Rewriter { notes, names: 0, depth: 0, tables: HashMap::new() }).break_value().map_or(Ok(()), Err)
+    query
+        .visit(&mut Rewriter { notes, calls: HashMap::new(), tables: HashMap::new() })
+        .break_value()
+        .map_or(Ok(()), Err)
 }
 
 struct Rewriter<'a> {
     notes: &'a mut Notes,
-    /// How many names it has made.
-    names: usize,
-    /// Of the current expression.
-    depth: usize,
+    /// The number of each distinct call of an aggregate or a window function.
+    calls: HashMap<Expr, usize>,
     /// How many tables each `WITH` query reads, with the others that it uses written out.
     tables: HashMap<String, usize>,
-}
-
-fn flow(outcome: Result<()>) -> ControlFlow<Refusal> {
-    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 impl VisitorMut for Rewriter<'_> {
     type Break = Refusal;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Refusal> {
-        order_by_aliases(query);
         if let Some(fetch) = query.fetch.take_if(|fetch| !fetch.with_ties && !fetch.percent) {
             let empty = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
             match query.limit_clause.get_or_insert(empty) {
@@ -59,76 +43,39 @@ impl VisitorMut for Rewriter<'_> {
                 _ => return flow(Err(unsupported("`FETCH` beside `LIMIT`"))),
             }
         }
-        let Some(with) = &mut query.with else { return flow(Ok(())) };
-        for cte in &mut with.cte_tables {
+        if query.fetch.is_some() {
+            return flow(Err(unsupported("`FETCH` with `TIES` or `PERCENT`").at(self.notes.place("fetch"))));
+        }
+        for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             // Equal nodes are shared in any case.
             cte.materialized = None;
             // The planner walks each use, so a chain of queries that each use the last one twice would never end.
             let mut count = 0;
             visit_relations(&cte.query, |name| {
-                count += self.tables.get(&name.to_string().to_lowercase()).unwrap_or(&1);
+                count += self.tables.get(&name.to_string()).unwrap_or(&1);
                 flow(if count > MOST_OPERATORS { Err(too_many_operators().at(span(name.span()))) } else { Ok(()) })
             })?;
-            self.tables.insert(cte.alias.name.to_string().to_lowercase(), count.max(1));
-        }
-        flow(if with.recursive {
-            Err(unsupported("`WITH RECURSIVE`").at(self.notes.place("recursive")))
-        } else {
-            Ok(())
-        })
-    }
-
-    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Refusal> {
-        flow(match table {
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                Err(unsupported("`TABLESAMPLE`").at(span(table.span())))
-            }
-            TableFactor::Table { name, args: None, .. } => only_part(name).map(drop),
-            TableFactor::Derived { .. } | TableFactor::NestedJoin { .. } => Ok(()),
-            _ => Err(unsupported(format!("`{table}` as a table")).at(span(table.span()))),
-        })
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Refusal> {
-        let has_all = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
-        let (mut columns, mut aliases) = (HashSet::new(), HashSet::new());
-        for item in &mut select.projection {
-            match item {
-                SelectItem::UnnamedExpr(expr) => {
-                    let is_column = matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-                    if !is_column || has_all || !columns.insert(expr.to_string().to_lowercase()) {
-                        *item = SelectItem::ExprWithAlias { alias: self.unique(&default_name(expr)), expr: take(expr) };
-                    }
-                }
-                SelectItem::ExprWithAlias { alias, .. } if !aliases.insert(normalised(alias)) => {
-                    *alias = self.unique(&normalised(alias));
-                }
-                SelectItem::QualifiedWildcard(..) => drop(self.notes.qualified.insert("*".to_owned())),
-                _ => {}
-            }
+            self.tables.insert(cte.alias.name.to_string(), count.max(1));
         }
         flow(Ok(()))
     }
 
-    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Refusal> {
-        self.depth += 1;
-        flow(if self.depth > MOST_DEPTH {
-            Err(refusal!("an expression is too deep: the limit is {MOST_DEPTH}"))
-        } else {
-            Ok(())
-        })
-    }
-
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Refusal> {
-        self.depth -= 1;
         flow(self.plain(take(expr)).map(|plain| *expr = plain))
     }
 }
 
 impl Rewriter<'_> {
-    fn unique(&mut self, name: &str) -> Ident {
-        self.names += 1;
-        Ident::with_quote('"', format!("{name}{SEPARATOR}{}", self.names))
+    /// The planner tells such calls apart by how it prints them, which is without brackets or subqueries. So their names
+    /// get numbers.
+    fn numbered(&mut self, mut call: Expr) -> Expr {
+        let next = self.calls.len();
+        let number = *self.calls.entry(call.clone()).or_insert(next);
+        if let Expr::Function(Function { name, .. }) = &mut call {
+            let new = format!("{}{SEPARATOR}{number}", name.to_string().to_lowercase());
+            *name = vec![Ident::with_span(name.span(), new)].into();
+        }
+        call
     }
 
     fn plain(&mut self, mut expr: Expr) -> Result<Expr> {
@@ -166,22 +113,26 @@ impl Rewriter<'_> {
                 let from = substring_from.map_or_else(|| number(1), |from| *from);
                 call("substring", [*expr, from].into_iter().chain(substring_for.map(|count| *count)))
             }
+            Expr::Interval(Interval { ref value, .. }) if !matches!(**value, Expr::Value(_) | Expr::UnaryOp { .. }) => {
+                return Err(
+                    refusal!("an interval takes a literal: write `n * INTERVAL '1 day'`").at(span(value.span()))
+                );
+            }
             Expr::Interval(interval) => Expr::Interval(Interval { leading_precision: None, ..interval }),
             Expr::Tuple(_) => return Err(unsupported("a row of values in brackets").at(span(expr.span()))),
-            Expr::CompoundIdentifier(ref parts) => {
-                self.notes.qualified.extend(parts.last().map(normalised));
-                expr
-            }
-            Expr::Function(Function { ref name, ref over, ref filter, .. })
-                if (over.is_some() || filter.is_some()) && is_scalar(&name.to_string().to_lowercase()) =>
+            Expr::AtTimeZone { .. } => return Err(unsupported("`AT TIME ZONE`").at(span(expr.span()))),
+            Expr::Array(_) => return Err(unsupported("an array").at(self.notes.place("array"))),
+            Expr::Function(Function { ref name, ref over, ref filter, ref within_group, .. })
+                if (over.is_some() || filter.is_some() || !within_group.is_empty())
+                    && is_scalar(&name.to_string().to_lowercase()) =>
             {
                 return Err(unsupported(format!("`{name}` as an aggregate or a window function")).at(span(name.span())));
             }
-            Expr::Function(Function { args: FunctionArguments::List(ref mut list), .. }) => {
+            Expr::Function(Function { ref name, args: FunctionArguments::List(ref mut list), .. }) => {
                 if let [FunctionArg::Unnamed(all @ FunctionArgExpr::Wildcard)] = &mut list.args[..] {
                     *all = FunctionArgExpr::Expr(Expr::value(Value::Boolean(true)));
                 }
-                expr
+                if is_scalar(&name.to_string().to_lowercase()) { expr } else { self.numbered(expr) }
             }
             _ => expr,
         })
@@ -207,37 +158,6 @@ impl Rewriter<'_> {
     }
 }
 
-/// Has `ORDER BY sum(x)` name the alias of a selected `sum(x)`, which the planner would miss if that alias is `x`.
-fn order_by_aliases(query: &mut Query) {
-    let (SetExpr::Select(select), Some(OrderBy { kind: OrderByKind::Expressions(keys), .. })) =
-        (&*query.body, &mut query.order_by)
-    else {
-        return;
-    };
-    let aliased = select.projection.iter().filter_map(|item| match item {
-        SelectItem::ExprWithAlias { expr, alias } => Some((expr, alias)),
-        _ => None,
-    });
-    for key in keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Identifier(_) | Expr::Value(_))) {
-        if let Some((_, alias)) = aliased.clone().find(|(expr, _)| **expr == key.expr)
-            && aliased.clone().filter(|(_, other)| normalised(other) == normalised(alias)).count() == 1
-        {
-            key.expr = Expr::Identifier(alias.clone());
-        }
-    }
-}
-
-/// PostgreSQL's name for a column that the query does not name, with `column` for its `?column?`.
-fn default_name(expr: &Expr) -> String {
-    match expr {
-        Expr::Identifier(name) => normalised(name),
-        Expr::CompoundIdentifier(parts) if let Some(name) = parts.last() => normalised(name),
-        Expr::Function(function) => function.name.to_string().to_lowercase(),
-        Expr::Nested(expr) | Expr::Cast { expr, .. } => default_name(expr),
-        _ => "column".to_owned(),
-    }
-}
-
 fn take(expr: &mut Expr) -> Expr {
     mem::replace(expr, Expr::value(Value::Null))
 }
@@ -250,7 +170,7 @@ fn number(value: usize) -> Expr {
     Expr::value(Value::Number(value.to_string(), false))
 }
 
-fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+pub fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
     Expr::Function(Function {
         name: ObjectName::from(vec![Ident::new(name)]),

@@ -145,7 +145,8 @@ pub fn node(kind: &str, fields: &[(&str, String)]) -> String {
 /// A RON map, with an entry on each line if there are several.
 pub fn entries(entries: &[String]) -> String {
     match entries {
-        [] | [_] => format!("{{{}}}", entries.concat()),
+        [] => "{}".to_owned(),
+        [only] => format!("{{ {only} }}"),
         _ => format!(
             "{{\n{}{INDENT}{INDENT}}}",
             entries.iter().map(|entry| format!("{INDENT}{INDENT}{INDENT}{entry},\n")).join("")
