@@ -59,3 +59,6 @@ SELECT DISTINCT ON (b) b1 AS b, id FROM t ORDER BY 1, id DESC;
 SELECT 5 AS five, b1, count(*) FROM t GROUP BY five, 2 ORDER BY five, 2;
 WITH w (a) AS (SELECT id, i1 FROM v) SELECT * FROM (WITH w AS (SELECT a + 1 AS a FROM w) SELECT a FROM w) AS x (b), w ORDER BY b, a;
 SELECT id FROM t WHERE d1 >= '2000-01-01 00:00:00' ORDER BY id;
+SELECT id, i1 FROM t ORDER BY (SELECT count(*) FROM u WHERE u.i1 = t.i1) DESC, id LIMIT 5;
+SELECT count(*) FROM t GROUP BY i1 ORDER BY (SELECT count(*) FROM u WHERE u.i1 = t.i1), i1;
+SELECT (SELECT u.id FROM u ORDER BY abs(u.id - t.id) DESC, u.id LIMIT 1) FROM t ORDER BY id;

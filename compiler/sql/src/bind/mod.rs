@@ -122,10 +122,7 @@ impl Binder<'_> {
             LogicalPlan::Filter(filter) => self.over(&filter.input, |binder, source, order| {
                 Ok(Rows { relation: binder.filter(&filter.predicate, source)?, values: binder.current(), order })
             })?,
-            LogicalPlan::Sort(sort) => self.over(&sort.input, |binder, mut source, _| {
-                let order = binder.sort_keys(&sort.expr, &mut source)?;
-                Ok(Rows { relation: source.finish(), values: binder.current(), order })
-            })?,
+            LogicalPlan::Sort(sort) => self.sort(sort)?,
             LogicalPlan::Limit(limit) => self.limit(limit)?,
             LogicalPlan::Aggregate(group) => {
                 self.over(&group.input, |binder, source, _| binder.aggregate(group, source))?
@@ -261,6 +258,21 @@ impl Binder<'_> {
             converted.iter_mut().zip(values).for_each(|(row, value)| row.push(value));
         }
         Ok((columns, converted))
+    }
+
+    /// A subquery in a key may name columns that are not selected, so those stay in scope.
+    fn sort(&mut self, sort: &df::Sort) -> Result<Rows> {
+        let sorted = |binder: &mut Self, mut source: Source| {
+            let order = binder.sort_keys(&sort.expr, &mut source)?;
+            Ok(Rows { relation: source.finish(), values: binder.current(), order })
+        };
+        let LogicalPlan::Projection(selected) = &*sort.input else {
+            return self.over(&sort.input, |binder, source, _| sorted(binder, source));
+        };
+        self.over(&selected.input, |binder, source, _| {
+            let Rows { relation, values, .. } = binder.project(&selected.expr, &selected.schema, source)?;
+            binder.within(&selected.schema, values, |binder| sorted(binder, Source::new([relation])))
+        })
     }
 
     fn sort_keys(&mut self, keys: &[df::SortExpr], source: &mut Source) -> Result<Vec<SortKey>> {

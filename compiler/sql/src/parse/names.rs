@@ -70,10 +70,9 @@ impl Resolver<'_> {
             view.alias.name = self.unique(&name);
             self.views.push((name, view.alias.name.clone(), columns));
         }
-        let mut no_keys = Vec::new();
         let keys = match &mut query.order_by {
-            Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) => keys,
-            _ => &mut no_keys,
+            Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) => &mut keys[..],
+            _ => &mut [],
         };
         let columns = self.body(&mut query.body, keys)?;
         self.within(&mut Scope::default(), |this| this.expressions(&mut query.limit_clause, &[]))?;
@@ -81,7 +80,7 @@ impl Resolver<'_> {
         Ok(columns)
     }
 
-    fn body(&mut self, body: &mut SetExpr, keys: &mut Vec<OrderByExpr>) -> Result<Vec<Column>> {
+    fn body(&mut self, body: &mut SetExpr, keys: &mut [OrderByExpr]) -> Result<Vec<Column>> {
         let columns = match body {
             SetExpr::Select(select) => {
                 let mut scope = self.from(&mut select.from)?;
@@ -94,8 +93,8 @@ impl Resolver<'_> {
                 set_quantifier: SetQuantifier::None | SetQuantifier::All | SetQuantifier::Distinct,
                 ..
             } => {
-                let columns = self.body(left, &mut Vec::new())?;
-                self.body(right, &mut Vec::new()).map(|_| columns)?
+                let columns = self.body(left, &mut [])?;
+                self.body(right, &mut []).map(|_| columns)?
             }
             SetExpr::Values(values) => {
                 self.within(&mut Scope::default(), |this| this.expressions(values, &[]))?;
@@ -104,11 +103,13 @@ impl Resolver<'_> {
             }
             other => return Err(unsupported(format!("`{:.60}`", other.to_string())).at(span(other.span()))),
         };
-        self.within(&mut Scope::of_table(None, columns.clone()), |this| this.expressions(keys, &[]))?;
+        self.within(&mut Scope::of_table(None, columns.clone()), |this| {
+            keys.iter_mut().try_for_each(|key| this.expressions(key, &[]))
+        })?;
         Ok(columns)
     }
 
-    fn select(&mut self, select: &mut Select, keys: &mut Vec<OrderByExpr>) -> Result<Vec<Column>> {
+    fn select(&mut self, select: &mut Select, keys: &mut [OrderByExpr]) -> Result<Vec<Column>> {
         let mut selected = Vec::new();
         for item in mem::take(&mut select.projection) {
             let columns = self.item(item)?;
@@ -135,13 +136,7 @@ impl Resolver<'_> {
             }
             return Ok(outputs);
         }
-        self.innermost().correlated.clear();
         keys.iter_mut().try_for_each(|key| self.sort_key(&mut key.expr, &selected, &outputs))?;
-        let is_grouped = !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
-        if let Some(last) = keys.last().filter(|_| !is_grouped && select.distinct.is_none()).cloned() {
-            // The planner keeps the columns that are keys, but not those that a key's subquery names. These only break ties.
-            keys.extend(self.innermost().correlated.drain(..).map(|expr| OrderByExpr { expr, ..last.clone() }));
-        }
         Ok(outputs)
     }
 
@@ -159,7 +154,7 @@ impl Resolver<'_> {
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options)
                 if options.to_string().is_empty() =>
             {
-                return self.table(only_part(&table)?).map(|(_, columns)| columns.to_vec());
+                return self.table(only_part(&table)?).map(<[_]>::to_vec);
             }
             other => return Err(unsupported(format!("`{other}`")).at(span(other.span()))),
         };
@@ -209,34 +204,30 @@ impl Resolver<'_> {
         clause.visit(&mut Walk { resolver: self, aliases, queries: 0 }).break_value().map_or(Ok(()), Err)
     }
 
-    /// The innermost table of a name, and how deep its scope is.
-    fn table(&self, name: &Ident) -> Result<(usize, &[Column])> {
-        let mut scopes = self.scopes.iter().enumerate().rev();
-        let found = scopes.find_map(|(depth, scope)| Some((depth, scope.table(&normalised(name))?)));
+    fn table(&self, name: &Ident) -> Result<&[Column]> {
+        let found = self.scopes.iter().rev().find_map(|scope| scope.table(&normalised(name)));
         found.ok_or_else(|| refusal!("no table here is called `{}`", name.value).at(span(name.span)))
     }
 
     /// The column that an expression names, if it is a name.
-    fn column(&mut self, expr: &Expr, aliases: &[Column]) -> Result<Option<Column>> {
-        let innermost = self.scopes.len() - 1;
+    fn column(&self, expr: &Expr, aliases: &[Column]) -> Result<Option<Column>> {
         let (name, choices) = match expr {
             Expr::Identifier(name) => {
-                let scopes = self.scopes.iter().map(|scope| &*scope.columns).enumerate().rev();
-                (name, Vec::from_iter(scopes.chain([(innermost, aliases)])))
+                let scopes = self.scopes.iter().map(|scope| &*scope.columns).rev();
+                (name, Vec::from_iter(scopes.chain([aliases])))
             }
             Expr::CompoundIdentifier(parts) if let [table, name] = &parts[..] => (name, vec![self.table(table)?]),
             Expr::CompoundIdentifier(_) => return Err(unsupported(format!("the name `{expr}`")).at(span(expr.span()))),
             _ => return Ok(None),
         };
-        for &(depth, columns) in &choices {
+        for &columns in &choices {
             let Some(mut column) = position(columns, name)?.map(|found| columns[found].clone()) else { continue };
             if let Expr::CompoundIdentifier(parts) = &mut column.value {
                 parts.iter_mut().for_each(|part| part.span = expr.span());
             }
-            self.scopes[depth].correlated.extend((depth < innermost).then(|| column.value.clone()));
             return Ok(Some(column));
         }
-        Err(no_column(name, choices.into_iter().flat_map(|(_, columns)| columns)))
+        Err(no_column(name, choices.into_iter().flatten()))
     }
 
     fn subquery(&mut self, query: &mut Query) -> Result<()> {

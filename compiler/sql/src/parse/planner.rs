@@ -158,7 +158,7 @@ impl AggregateUDFImpl for Named {
     }
 
     fn supports_within_group_clause(&self) -> bool {
-        visible_name(&self.0) == "percentile_cont"
+        matches!(visible_name(&self.0), "percentile_cont" | "percentile_disc" | "mode")
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Planned<Box<dyn Accumulator>> {

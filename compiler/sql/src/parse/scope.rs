@@ -33,8 +33,6 @@ pub struct Scope {
     pub tables: Vec<(String, Vec<Column>)>,
     /// What `*` gives. A key of `USING` is here once.
     pub columns: Vec<Column>,
-    /// The columns that subqueries have named.
-    pub correlated: Vec<Expr>,
     /// Each subquery as it was written, and resolved. The planner matches expressions by equality, so equal ones must
     /// stay so.
     pub subqueries: HashMap<Query, Query>,
