@@ -26,8 +26,14 @@ if ldd "$programs/gc" | grep LLVM; then
   exit 1
 fi
 
-install -D -t target/wheel/scripts "$programs/gc-sql"
+# Since it has to bundle libffi, maturin moves `gc` to this folder, and `gc` looks for `gc-sql` beside itself.
+rm -rf target/wheel
+install -D -t target/wheel/platlib/gc_compiler.scripts "$programs/gc-sql"
 (cd compiler && PATH=$PWD/../.venv/bin:$PATH maturin build --release --out ../dist)
+if [[ $(.venv/bin/python -m zipfile --list dist/gc_compiler-*.whl | grep -c 'gc_compiler.scripts/gc') != 2 ]]; then
+  echo "error: in the compiler's wheel, gc-sql is not beside gc" >&2
+  exit 1
+fi
 
 name=gc-$("$programs/gc" --version | cut -d ' ' -f 2)-$(uname -m)-linux
 folder=dist/$name
