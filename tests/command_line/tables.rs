@@ -85,3 +85,17 @@ fn a_stream_skips_row_groups_of_its_other_tables() {
     let outcome = sandbox.run("gc-run build/graph xs=[3,50,9,299999] t=t.parquet --batch-rows 2 --json");
     assert_eq!(outcome.says(&["rules out 2 of 3 row groups of `t`"]).json(), json!({"sum": 12}));
 }
+
+#[test]
+fn a_test_against_many_strings_makes_no_more_code_for_each() {
+    let literals = Vec::from_iter((0..1000).map(|n| format!("'w{n}'"))).join(", ");
+    let sandbox = Sandbox::new(&format!(
+        r#"Graph(inputs: {{"t": "{{word: str, x: i64}}[n]"}}, outputs: ["sum"], nodes: {{
+            "kept": Filter(over: "t", keep: "|r| r.word in ({literals}) && r.x > 0"), "sum": Fold(over: "kept.x", f: "+"),
+        }})"#
+    ));
+    sandbox.run("gc build graph.ron --target ptx").succeeds();
+    let files = sandbox.files("build/graph");
+    assert!(files.keys().any(|name| name == "graph.prune0.ptx"), "`x` still rules row groups out");
+    assert!(files.values().map(Vec::len).sum::<usize>() < 500_000);
+}

@@ -16,6 +16,8 @@ use crate::draft::Phase;
 
 /// How many expressions are followed for one graph.
 const FUEL: usize = 10_000;
+/// How many comparisons of strings are, since each takes two loops to compile.
+const STRING_COMPARISONS: usize = 24;
 
 /// What is known of an expression's value in the rows of one group.
 #[derive(Clone)]
@@ -94,6 +96,7 @@ impl Estimate {
 struct Evaluation<'a> {
     graph: &'a Graph,
     fuel: usize,
+    string_comparisons: usize,
 }
 
 type Variables = HashMap<Local, Estimate>;
@@ -153,6 +156,10 @@ impl Evaluation<'_> {
             }
             (ExprKind::Binary(op @ (Lt | Le | Gt | Ge | Eq), left, _), [a, b]) if left.ty.fields().is_empty() => {
                 let (Some(a), Some(b)) = (a.clone().bounds(), b.clone().bounds()) else { return Unknown };
+                self.string_comparisons += usize::from(left.ty == Element::Str);
+                if left.ty == Element::Str && self.string_comparisons > STRING_COMPARISONS {
+                    return Unknown;
+                }
                 let may_hold = match op {
                     Lt | Le => a.0.op(*op, b.1),
                     Gt | Ge => a.1.op(*op, b.0),
@@ -204,7 +211,11 @@ fn keeps_order(expr: &Expr) -> bool {
 /// `readers` lacks needs all its rows.
 pub fn test(graph: &Graph, table: NodeId, readers: &HashMap<NodeId, Vec<NodeId>>) -> Option<Closure> {
     let test = closure([&graph[table].element; 2], |[least, most]| {
-        Evaluation { graph, fuel: FUEL }.may_matter(table, &Estimate::Between(least, most), readers)
+        Evaluation { graph, fuel: FUEL, string_comparisons: 0 }.may_matter(
+            table,
+            &Estimate::Between(least, most),
+            readers,
+        )
     });
     (!is(&test.code.body, true)).then_some(test)
 }
