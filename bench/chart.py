@@ -1,4 +1,4 @@
-"""Draws docs/ratios.svg from the tables of docs/performance.md. It needs matplotlib."""
+"""Draws docs/ratios.svg from the first table of workloads in docs/performance.md. It needs matplotlib."""
 
 import re
 from pathlib import Path
@@ -7,9 +7,6 @@ from matplotlib import figure, rc_context  # type: ignore[import-not-found, unus
 
 DOCS = Path(__file__).parents[1] / "docs"
 RATIO = "peer ÷ ours"
-# These are drawn beside all the workloads of the first table.
-SPARSE = ["spmv_stencil", "spmv_blocks", "spmv_random", "spmv_powerlaw"]
-QUERIES = ["tpch_q1", "tpch_q6"]
 
 # Each can be read on white and on black.
 INK, FASTER, SLOWER = "#777f88", "#2f81d6", "#d9661f"
@@ -18,20 +15,11 @@ STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gc", "font.size": 10, "font.sa
 STYLE |= dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK)
 
 
-def ratio_tables(page: str) -> list[dict[str, float]]:
-    """Each workload's ratio, for each table that has them."""
-    tables = []
-    for table in re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE):
-        header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in table.splitlines())
-        if RATIO in header:
-            tables.append({row[0]: float(row[header.index(RATIO)]) for row in rows})
-    return tables
-
-
 def workloads(page: str) -> dict[str, float]:
-    arrays, *others = ratio_tables(page)
-    rest = {name: ratio for table in others for name, ratio in table.items()}
-    return arrays | {name: rest[name] for name in SPARSE + QUERIES}
+    """Each workload's ratio, from the first table that has such."""
+    table = next(table for table in re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE) if RATIO in table)
+    header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in table.splitlines())
+    return {row[0]: float(row[header.index(RATIO)]) for row in rows}
 
 
 def draw(ratios: dict[str, float], path: Path) -> None:

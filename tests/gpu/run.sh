@@ -4,7 +4,7 @@
 set -euo pipefail
 shopt -s extglob
 cd "$(dirname "$0")"
-jobs=${JOBS:-$(nproc)}
+jobs=${JOBS:-$(nproc)} status=0
 
 # Shares out the artifacts on standard input among processes of a command. Logs their lines, and counts them.
 share() {
@@ -31,8 +31,9 @@ for check; do
       ;;
     *)
       sanitizer=(compute-sanitizer --tool "$check" --error-exitcode 1 ./gc-gpu-check)
-      printf '%s\n' cases/*/ | share "${sanitizer[@]}" cases
-      printf '%s\n' random/*0 | share "${sanitizer[@]}" random --runs 3
+      printf '%s\n' cases/*/ | share "${sanitizer[@]}" cases || status=1
+      printf '%s\n' random/*0 | share "${sanitizer[@]}" random --runs 3 || status=1
       ;;
   esac
 done
+exit $status

@@ -76,5 +76,6 @@ def test_what_is_missing_is_named(monkeypatch, has_gpu):
     if has_gpu:
         assert scaled(SCALED, "auto") == [2, 4]
     monkeypatch.delenv("GC")
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: [])
     with pytest.raises(gc_run.Error, match="gc-compiler"):
         gc_run.compile(SCALED)
