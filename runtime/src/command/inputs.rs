@@ -34,8 +34,8 @@ impl RunArguments {
     ) -> Result<Vec<Array>, Error> {
         let output_files = self.output_files(signature);
         let open = |index: usize| {
-            let is_used = |leaf: usize| programs.iter().any(|program| program.inputs[index][leaf].is_some());
-            let used: Vec<_> = (0..programs[0].inputs[index].len()).map(is_used).collect();
+            let either = |a: Vec<bool>, b: Vec<bool>| a.into_iter().zip(b).map(|(a, b)| a | b).collect();
+            let used = programs.iter().map(|program| program.used(index)).reduce(either).expect("there is a program");
             self.open_whole(signature, index, self.request(signature, index, &used, &output_files, report))
         };
         let inputs = (0..signature.inputs.len()).map(open).collect::<Result<Vec<_>, _>>()?;

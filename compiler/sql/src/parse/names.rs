@@ -158,12 +158,16 @@ impl Resolver<'_> {
             }
             other => return Err(unsupported(format!("`{other}`")).at(span(other.span()))),
         };
-        let own = if alias.is_none() { self.column(&value, &[])? } else { None };
+        if alias.is_none()
+            && let Some(own) = self.column(&value, &[])?
+        {
+            return Ok(vec![own]);
+        }
         let name = alias.map_or_else(|| default_name(&value), |alias| normalised(&alias));
         self.expressions(&mut value, &[])?;
         // Where a key names a selected number, the planner would take that for the number of a column.
         let value = if is_number(&value) { call("+", [value]) } else { value };
-        Ok(vec![own.unwrap_or(Column::named(name, value))])
+        Ok(vec![Column::named(name, value)])
     }
 
     /// A bare name is first that of the input's column, and then that of a selected one.
