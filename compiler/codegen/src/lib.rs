@@ -6,7 +6,9 @@
 //! |---|---|
 //! | `toolchain` | optimises a finished LLVM module and turns it into bytes |
 //! | `builder` | typed values, pointers and control flow over LLVM's builder |
-//! | `host` | the plan's host program: registers, buffers and steps |
+//! | `host` | registers, buffers, and the steps that launch one kernel |
+//! | `emit` | has a target emit each kernel and sort of the schedule |
+//! | `plan` | puts their launches together into the host program |
 //! | `frame` | one entry point, with its parameters, its shared memory and its launch |
 //! | `element` | the code that one thread runs for one element |
 //! | `primitives` | what the threads of a warp, a block or a grid compute together |
@@ -16,9 +18,11 @@
 mod builder;
 mod cpu;
 mod element;
+mod emit;
 mod frame;
 mod gpu;
 mod host;
+mod plan;
 mod portable;
 mod primitives;
 pub mod toolchain;
@@ -31,7 +35,8 @@ use inkwell::context::Context;
 use inkwell::module::Module;
 
 use crate::builder::Code;
-use crate::host::{Host, Target};
+use crate::emit::Target;
+use crate::host::Host;
 pub use crate::toolchain::Error;
 use crate::toolchain::Toolchain;
 
@@ -92,14 +97,16 @@ fn compile<T>(
     toolchain: &mut Toolchain,
     target: &dyn Target,
     packs: bool,
-    emit: impl FnOnce(&Toolchain, &Module) -> Result<T, Error>,
+    finish: impl FnOnce(&Toolchain, &Module) -> Result<T, Error>,
 ) -> Result<(HostProgram, T), Error> {
     let context = Context::create();
     // The context frees the module. With no destructor on the module, values can borrow both under one lifetime.
     let module = ManuallyDrop::new(toolchain.module(&context, "gc"));
     let builder = context.create_builder();
     let code = Code::new(&context, &module, &builder, toolchain.ptx_version().is_some(), schedule.symbols.fast_math);
-    let program = Host::new(&code, schedule, packs, toolchain.most_shared_bytes).program(target);
+    let host = Host::new(&code, schedule, packs, toolchain.most_shared_bytes);
+    let emitted = emit::emit(&host, target);
+    let program = plan::write(host, emitted);
     program.kernels.iter().try_for_each(|kernel| toolchain.admit(kernel))?;
-    Ok((program, emit(toolchain, &module)?))
+    Ok((program, finish(toolchain, &module)?))
 }

@@ -17,8 +17,9 @@ use gc_plan::Expr;
 
 use self::lockstep::{STRIP, is_in_lockstep};
 use self::team::Team;
+use crate::emit::Target;
 use crate::frame::{BlockShape, Frame};
-use crate::host::{Arithmetic, Host, Target};
+use crate::host::{Arithmetic, Host};
 use crate::portable::ragged::Ragged;
 use crate::portable::sequential;
 

@@ -8,11 +8,12 @@ mod tile;
 mod tuning;
 
 use gc_ir::{ArrayId, Kernel, Schedule, Sort};
+use gc_plan::KernelId;
 use gc_plan::pages::PageDecoder;
-use gc_plan::{KernelId, Step};
 
 use self::skeletons::{dense, elementwise, pages, ragged, readback, sort, sparse};
-use crate::host::{Host, Target};
+use crate::emit::Target;
+use crate::host::Host;
 use crate::portable::ragged::Ragged;
 use crate::portable::sequential;
 
@@ -47,8 +48,8 @@ impl Target for Gpu {
         }
     }
 
-    fn readback(&self, host: &Host, steps: &[Step]) -> Option<KernelId> {
-        readback::waits_in_loop(steps, false).then(|| readback::add(host))
+    fn readback(&self, host: &Host) -> Option<KernelId> {
+        readback::waits_in_loop(&host.schedule.steps, false).then(|| readback::add(host))
     }
 
     fn decoder(&self, host: &Host) -> Option<PageDecoder> {

@@ -1,5 +1,5 @@
-//! Translates a schedule's steps into the plan's host program, with a register for each size and a buffer for each
-//! array. For each kernel or sort it calls the [`Target`], which writes the entry points and adds their launches.
+//! The host's side of a kernel: a register for each size, a buffer for each array, and the steps with which a skeleton
+//! allocates its scratch memory and launches its entry points.
 
 mod arithmetic;
 mod deduplication;
@@ -9,13 +9,10 @@ mod steps;
 mod varying;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use gc_ir::{ArrayId, Carried, Kernel, NodeId, Schedule, Size, SizeId, Sort, Specialisation, Symbols};
-use gc_plan::pages::PageDecoder;
-use gc_plan::{
-    Buffer, BufferId, CocktailStorage, Expr, HostProgram, KernelId, OutputStorage, Register, Scalar, Step, Storage,
-};
+use gc_ir::{ArrayId, Schedule, Size, SizeId, Symbols};
+use gc_plan::{Buffer, BufferId, CocktailStorage, Expr, HostProgram, Register, Scalar, Step, Storage};
 
 pub use self::arithmetic::Arithmetic;
 use self::deduplication::DistinctKernels;
@@ -23,22 +20,11 @@ pub use self::packing::Packing;
 use self::varying::Varying;
 use crate::builder::Code;
 
-pub trait Target {
-    fn kernel<'a>(&self, host: &Host<'a>, kernel: &'a Kernel);
-
-    /// Adds the kernels and steps of a sort, whose results are already allocated. A column whose result is `None` is
-    /// only a key.
-    fn sort(&self, host: &Host, name: &str, sort: &Sort, results: &[Option<ArrayId>]);
-
-    /// Adds a [`HostProgram::readback`], if these steps gain from one.
-    fn readback(&self, _host: &Host, _steps: &[Step]) -> Option<KernelId> {
-        None
-    }
-
-    /// Adds a [`HostProgram::decoder`], if the program needs one.
-    fn decoder(&self, _host: &Host) -> Option<PageDecoder> {
-        None
-    }
+/// The steps that run one kernel or sort, wherever the plan has them.
+pub struct Launches {
+    /// The sizes whose registers must be up to date before the steps.
+    pub sizes: BTreeSet<SizeId>,
+    pub steps: Vec<Step>,
 }
 
 pub struct Host<'a> {
@@ -64,13 +50,13 @@ pub struct Host<'a> {
     steps: RefCell<Vec<Step>>,
     buffers: RefCell<HashMap<ArrayId, BufferId>>,
     registers: RefCell<HashMap<Size, Register>>,
-    /// The sizes whose registers are up to date.
-    computed: RefCell<HashSet<SizeId>>,
+    /// The sizes that `steps` use.
+    sizes: RefCell<BTreeSet<SizeId>>,
 }
 
 impl<'a> Host<'a> {
     pub fn new(code: &'a Code<'a>, schedule: &'a Schedule, packs: bool, most_shared_bytes: usize) -> Self {
-        Self {
+        let host = Self {
             code,
             schedule,
             symbols: &schedule.symbols,
@@ -88,166 +74,16 @@ impl<'a> Host<'a> {
             steps: RefCell::default(),
             buffers: RefCell::default(),
             registers: RefCell::default(),
-            computed: RefCell::default(),
-        }
-    }
-
-    pub fn program(self, target: &dyn Target) -> HostProgram {
-        let symbols = self.symbols;
-        let sizes = (0..symbols.size_names.len()).map(|size| self.register(Size::Input(size))).collect();
-        let run = self.capture(|| self.steps(target, &self.schedule.steps));
-        let readback = target.readback(&self, &run);
-        let decoder = target.decoder(&self);
-        let mut outputs = Vec::new();
-        let finish = self.capture(|| {
-            let scalars = symbols.sizes.scalars(symbols.outputs.iter().flat_map(|output| output.shape.clone()));
-            self.read(&scalars.into_iter().filter(|&scalar| !symbols.is_scalar_input(scalar)).collect::<Vec<_>>());
-            outputs.extend(symbols.outputs.iter().map(|output| OutputStorage {
-                shape: output.shape.iter().map(|&extent| self.size(extent)).collect(),
-                leaves: output.leaves.iter().map(|&leaf| self.storage(leaf)).collect(),
-            }));
-        });
-        let (text, prepare) = (self.text(), self.preparations());
-        let if_used = |&leaf: &ArrayId| self.is_used(leaf).then(|| self.storage(leaf));
-        let inputs = symbols.inputs.iter().map(|leaves| leaves.iter().map(if_used).collect()).collect();
-        let faults = symbols.faults.iter().cloned().collect();
-        HostProgram {
-            faults,
-            sizes,
-            inputs,
-            outputs,
-            text,
-            prepare,
-            run,
-            finish,
-            readback,
-            decoder,
-            ..self.program.take()
-        }
-    }
-
-    fn steps(&self, target: &dyn Target, steps: &'a [gc_ir::Step]) {
-        steps.iter().for_each(|step| self.step(target, step));
-    }
-
-    fn step(&self, target: &dyn Target, step: &'a gc_ir::Step) {
-        use gc_ir::Step::*;
-        match step {
-            Alloc { array, len } => self.push(Step::Alloc { buffer: self.buffer(*array), len: self.size(*len) }),
-            Clear(array) => self.push(Step::Fill { buffer: self.buffer(*array), byte: 0 }),
-            Free(array) => self.push(Step::Free(self.buffer(*array))),
-            Share { from, to } => self.push(Step::Rebind(vec![(self.storage(*to), self.storage(*from))])),
-            Own { array, len } => self.push(Step::Own { buffer: self.buffer(*array), len: self.size(*len) }),
-            Launch(kernel) => {
-                let kernel = &self.schedule.kernels[*kernel];
-                self.launch_first(target, &kernel.specialisations, kernel)
-            }
-            Sort { name, sort, results } => target.sort(self, name, sort, results),
-            Read(scalars) => self.read(scalars),
-            Require { condition, fault, values } => {
-                let fail = || {
-                    self.push(Step::Fail {
-                        fault: *fault,
-                        values: values.iter().map(|&value| self.size(value)).collect(),
-                    })
-                };
-                self.either(self.size(*condition), || (), fail);
-            }
-            Carry { node, to, from } => self.carry(*node, to, from),
-            If { condition, then, otherwise } => {
-                self.either(self.size(*condition), || self.steps(target, then), || self.steps(target, otherwise));
-            }
-            Loop { condition, body } => {
-                let mut sizes = Vec::new();
-                step.visit(&mut |step| sizes.extend(step.sizes(&self.schedule.kernels, self.symbols)));
-                let parts = self.symbols.sizes.closure(sizes).into_iter();
-                parts.filter(|&size| self.symbols.sizes.is_fixed(size)).for_each(|size| drop(self.size(size)));
-                self.forget_sizes();
-                let (condition, body) = (self.size(*condition), self.capture(|| self.steps(target, body)));
-                self.push(Step::Loop { condition, body });
-            }
-            Retry { capacities, body } => {
-                self.forget_sizes();
-                let mut may_overflow = Expr::Int(0);
-                let body = self.capture(|| {
-                    self.steps(target, body);
-                    may_overflow =
-                        capacities.iter().map(|it| self.size(it.may_overflow)).fold(Expr::Int(0), Expr::at_least);
-                });
-                let capacities = capacities.iter().map(|it| (self.register(Size::Scalar(it.factor)), it.fault));
-                self.push(Step::Retry { body, may_overflow, capacities: capacities.collect() });
-            }
-        }
-    }
-
-    /// Launches the first of the `specialisations` whose condition holds, or else the `general` kernel.
-    fn launch_first(&self, target: &dyn Target, specialisations: &'a [Specialisation], general: &'a Kernel) {
-        let [Specialisation { condition, kernel, .. }, others @ ..] = specialisations else {
-            return target.kernel(self, general);
+            sizes: RefCell::default(),
         };
-        let special = || self.launch_first(target, &kernel.specialisations, kernel);
-        self.either(self.size(*condition), special, || self.launch_first(target, others, general));
+        // The inputs' sizes get the first registers, which makes a plan easier to read.
+        (0..schedule.symbols.size_names.len()).for_each(|size| _ = host.register(Size::Input(size)));
+        host
     }
 
-    fn read(&self, scalars: &[ArrayId]) {
-        if !scalars.is_empty() {
-            self.push(Step::Read(
-                scalars.iter().map(|&scalar| (self.register(Size::Scalar(scalar)), self.buffer(scalar))).collect(),
-            ));
-            self.forget_sizes();
-        }
-    }
-
-    fn carry(&self, node: NodeId, to: &[ArrayId], from: &Carried) {
-        let arrays = to.iter().zip(&from.arrays).map(|(&to, &from)| (self.storage(to), self.storage(from)));
-        let sizes = from.sizes.iter().enumerate().map(|(index, &size)| {
-            (
-                Storage::Register(self.register(Size::Carried(node, index))),
-                Storage::Register(self.assign(self.size(size))),
-            )
-        });
-        self.push(Step::Rebind(arrays.chain(sizes).collect()));
-        self.forget_sizes();
-    }
-
-    /// Marks the sizes that depend on a scalar or a carried size as out of date.
-    fn forget_sizes(&self) {
-        self.computed.borrow_mut().retain(|&size| self.symbols.sizes.is_fixed(size));
-    }
-
-    pub fn push(&self, step: Step) {
-        self.steps.borrow_mut().push(step);
-    }
-
-    /// Gives the steps that `emit` adds, without adding them. They may never run, so sizes that they compute are
-    /// forgotten.
-    pub fn capture(&self, emit: impl FnOnce()) -> Vec<Step> {
-        let (outer, computed) = (self.steps.take(), self.computed.borrow().clone());
-        emit();
-        self.computed.borrow_mut().retain(|size| computed.contains(size));
-        self.steps.replace(outer)
-    }
-
-    pub fn either(&self, condition: Expr, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        match condition {
-            Expr::Int(0) => otherwise(),
-            Expr::Int(_) => then(),
-            _ => self.push(Step::If { condition, then: self.capture(then), otherwise: self.capture(otherwise) }),
-        }
-    }
-
-    /// As `either`, for a condition that depends on the kernel that `then` launches, such as how many of its blocks are
-    /// resident.
-    pub fn either_by_kernel(
-        &self,
-        condition: impl FnOnce(KernelId) -> Expr,
-        then: impl FnOnce() -> KernelId,
-        otherwise: impl FnOnce(),
-    ) {
-        let mut kernel = None;
-        let then = self.capture(|| kernel = Some(then()));
-        let condition = condition(kernel.expect("the steps have been written"));
-        self.push(Step::If { condition, then, otherwise: self.capture(otherwise) });
+    /// What `emit` adds.
+    pub fn launches(&self, emit: impl FnOnce()) -> Launches {
+        Launches { steps: self.capture(emit), sizes: self.sizes.take() }
     }
 
     pub fn new_register(&self) -> Register {
@@ -260,30 +96,16 @@ impl<'a> Host<'a> {
         *self.registers.borrow_mut().entry(size).or_insert_with(|| self.new_register())
     }
 
-    fn assign(&self, value: Expr) -> Register {
-        if let Expr::Get(register) = value {
-            return register;
-        }
-        let register = self.new_register();
-        self.push(Step::Let(register, value));
-        register
-    }
-
-    /// Computes a value once, for several uses.
-    pub fn keep(&self, value: Expr) -> Expr {
-        if let Expr::Int(_) = value { value } else { Expr::Get(self.assign(value)) }
-    }
-
-    pub fn size(&self, size: SizeId) -> Expr {
+    /// The register of a size, or its value if that is a constant.
+    pub fn operand(&self, size: SizeId) -> Expr {
         let sizes = &self.symbols.sizes;
-        let get = |size| sizes.as_constant(size).map_or_else(|| Expr::Get(self.register(sizes[size])), Expr::Int);
-        for part in sizes.reached([size], |part| !self.computed.borrow().contains(part)) {
-            if let Size::Apply(operator, a, b) = sizes[part] {
-                self.computed.borrow_mut().insert(part);
-                self.push(Step::Let(self.register(sizes[part]), get(a).apply(operator, get(b))));
-            }
-        }
-        get(size)
+        sizes.as_constant(size).map_or_else(|| Expr::Get(self.register(sizes[size])), Expr::Int)
+    }
+
+    /// A size, which the plan computes before the launches that use it.
+    pub fn size(&self, size: SizeId) -> Expr {
+        self.sizes.borrow_mut().insert(size);
+        self.operand(size)
     }
 
     /// The number of elements in an array.

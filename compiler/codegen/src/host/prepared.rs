@@ -88,7 +88,7 @@ impl<'a> Host<'a> {
     fn whole_size(&self, size: SizeId) -> Expr {
         match self.symbols.sizes[size] {
             Size::Apply(operator, a, b) => self.whole_size(a).apply(operator, self.whole_size(b)),
-            _ => self.size(size),
+            _ => self.operand(size),
         }
     }
 

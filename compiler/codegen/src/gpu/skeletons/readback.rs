@@ -1,7 +1,8 @@
 //! The readback kernel, which writes the scalars that a loop waits for straight to the host's memory, and then sets a
 //! flag there. See [`HostProgram::readback`](gc_plan::HostProgram::readback).
 
-use gc_plan::{Expr, KernelId, Scalar, Step};
+use gc_ir::Step;
+use gc_plan::{Expr, KernelId, Scalar};
 
 use crate::builder::Space;
 use crate::frame::BlockShape;
@@ -12,10 +13,7 @@ const BLOCKS: BlockShape = BlockShape { threads: 256, min_blocks_per_sm: 0 };
 pub fn waits_in_loop(steps: &[Step], in_loop: bool) -> bool {
     steps.iter().any(|step| match step {
         Step::Read(_) => in_loop,
-        Step::If { then, otherwise, .. } => waits_in_loop(then, in_loop) || waits_in_loop(otherwise, in_loop),
-        Step::Loop { body, .. } => waits_in_loop(body, true),
-        Step::Retry { body, .. } => waits_in_loop(body, in_loop),
-        _ => false,
+        _ => step.branches().iter().any(|steps| waits_in_loop(steps, in_loop || matches!(step, Step::Loop { .. }))),
     })
 }
 
