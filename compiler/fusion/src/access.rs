@@ -2,13 +2,9 @@
 //! A wrong guess about whether a read repeats costs only time.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
 
 use gc_ir::*;
 use itertools::Itertools;
-
-/// Index arithmetic is shallow. This bounds the time spent on code that is not.
-const MOST_SWEEPS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
@@ -81,56 +77,9 @@ impl Reads<'_> {
         }
     }
 
-    /// Whether the function's own indices can be worked out from `indices`.
     fn is_injective(&self, indices: &[Var]) -> bool {
         let accesses = self.accesses.get_or_init(|| Accesses::of(self.function, &self.symbols.sizes));
-        let own = &self.function.parameters;
-        let mut known: BTreeSet<_> = own.iter().copied().filter(|&index| self.extent_of(index) == Some(1)).collect();
-        let mut given = indices.iter().map(|&index| accesses.form(index)).collect_vec();
-        for _ in 0..MOST_SWEEPS {
-            let is_known = |known: &BTreeSet<_>, var| {
-                known.contains(&var) || own.iter().all(|index| known.contains(index) || !accesses.varies(var, *index))
-            };
-            for form in std::mem::take(&mut given) {
-                let unknown = form.terms().filter(|(term, _)| !term.vars.iter().all(|&var| is_known(&known, var)));
-                let unknown = unknown.collect_vec();
-                let is_linear =
-                    |(term, _): &(&Monomial, i64)| term.vars.iter().filter(|&&var| !is_known(&known, var)).count() == 1;
-                if unknown.iter().all(is_linear) && self.are_digits(&unknown) {
-                    known.extend(unknown.iter().flat_map(|(term, _)| &term.vars));
-                } else {
-                    given.push(form);
-                }
-            }
-            let ops = known.iter().filter_map(|&var| accesses.definition(var)).collect_vec();
-            let operands = ops.iter().flat_map(|op| match **op {
-                Op::Cast(a) if self.function.types[a].is_integer() => vec![a],
-                Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Xor, a, b)
-                    if is_known(&known, a) || is_known(&known, b) =>
-                {
-                    vec![a, b]
-                }
-                // A quotient and a remainder together give the dividend.
-                Op::Binary(Binary::Div, a, b) if ops.contains(&&Op::Binary(Binary::Rem, a, b)) => vec![a],
-                _ => Vec::new(),
-            });
-            given.extend(operands.unique().map(|var| accesses.form(var)));
-        }
-        own.iter().all(|index| known.contains(index))
-    }
-
-    fn extent_of(&self, index: Var) -> Option<i64> {
-        let axis = self.function.parameters.iter().position(|&own| own == index)?;
-        self.symbols.sizes.as_constant(self.node.shape[axis])
-    }
-
-    /// Whether the terms of a sum look like `row * length + column`, so that the sum gives each of them away.
-    fn are_digits(&self, terms: &[(&Monomial, i64)]) -> bool {
-        let stride = |&(term, factor): &(&Monomial, i64)| (term.vars.len() + term.sizes.len(), factor.unsigned_abs());
-        terms.iter().sorted_by_key(|term| stride(term)).tuple_windows().all(|(low, high)| {
-            let ((low_factors, step), (high_factors, length)) = (stride(low), stride(high));
-            let extent = self.extent_of(low.0.vars[0]).map_or(2, |extent| extent as u64);
-            low_factors < high_factors || step.saturating_mul(extent) <= length
-        })
+        let extents = self.node.shape.iter().map(|&extent| self.symbols.sizes.as_constant(extent));
+        accesses.is_injective(indices, &self.function.parameters.iter().copied().zip(extents).collect())
     }
 }

@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 
-use crate::{Binary, Block, Compare, FaultId, Function, Math, Op, Scalar, SizeId, Sizes, Statement, Unary, Var};
+use crate::{
+    Accesses, Binary, Block, Compare, FaultId, Function, Math, Op, Scalar, SizeId, Sizes, Statement, Unary, Var,
+};
 
 pub struct Builder {
     types: Vec<Scalar>,
@@ -86,6 +88,11 @@ impl Builder {
 
     pub fn types(&self, vars: &[Var]) -> Vec<Scalar> {
         vars.iter().map(|&var| self.ty(var)).collect()
+    }
+
+    /// The accesses of a block that was built here, in which only `indices` vary.
+    pub fn accesses<'a>(&'a self, block: &'a Block, indices: &[Var], sizes: &Sizes) -> Accesses<'a> {
+        Accesses::of_block(block, indices, &self.types, sizes)
     }
 
     pub fn definition(&self, var: Var) -> Option<&Op> {

@@ -10,9 +10,6 @@ use crate::{Lowering, Value};
 /// Every array has fewer elements, so the sum of two extents cannot wrap.
 pub const TOO_MANY: i64 = 1 << 62;
 
-/// How many terms of a sum of sizes are looked at.
-const MOST_TERMS: usize = 32;
-
 /// What is known of sizes in the region that is being lowered.
 #[derive(Default)]
 pub struct ShapeFacts {
@@ -85,23 +82,6 @@ impl Lowering<'_> {
             Size::Apply(Operator::Add, a, b) => same(a) && self.constant_of(b).is_some_and(|b| b <= 0),
             _ => false,
         }
-    }
-
-    /// Whether the form of two positive sizes shows that they add up to an extent, or to one more. A lesser sum might
-    /// have wrapped.
-    pub fn spans(&self, [a, b]: [SizeId; 2], extent: SizeId) -> bool {
-        let (mut pending, mut weights, mut constant) = (vec![(a, 1), (b, 1), (extent, -1)], IndexMap::new(), 0i64);
-        for _ in 0..MOST_TERMS {
-            let Some((size, sign)) = pending.pop() else { break };
-            let size = self.canonical(size);
-            match self.graph.symbols.sizes[size] {
-                Size::Const(value) => constant = constant.wrapping_add(value.wrapping_mul(sign)),
-                Size::Apply(Operator::Add, a, b) => pending.extend([(a, sign), (b, sign)]),
-                Size::Apply(Operator::Sub, a, b) => pending.extend([(a, sign), (b, -sign)]),
-                _ => *weights.entry(size).or_insert(0) += sign,
-            }
-        }
-        pending.is_empty() && weights.values().all(|&weight| weight == 0) && matches!(constant, 0 | 1)
     }
 
     /// The lesser of a size and an extent.

@@ -1,11 +1,12 @@
 //! Reads arrays: at the current index, at checked indices, and through a stencil's boundary.
 
 use gc_frontend::checked::Boundary;
-use gc_ir::{ArrayId, Binary, Compare, FaultPart, Op, Operator, Scalar, Size, SizeId, Var};
+use gc_ir::{ArrayId, Binary, Compare, FaultPart, Op, Scalar, Size, SizeId, Var};
 use itertools::izip;
 
 use super::Coder;
 use crate::Value;
+use crate::analysis::ranges::ValueRange;
 use crate::emit::{number, text};
 
 /// The arrays of a stencil, which have the shape of its function.
@@ -114,70 +115,19 @@ impl Coder<'_, '_> {
         }
     }
 
-    /// Whether an integer of any type is in range. A `u64` too large for an `i64` turns negative, and so is not.
+    /// Whether an integer of any type is in range. A `u64` too large for an `i64` turns negative, and so is not. The
+    /// check of an own index, or of a constant range, is left out here. Fusion proves the others.
     fn in_range(&mut self, index: Var, extent: SizeId) -> Var {
-        let ty = match self.ir.definition(index) {
-            Some(&Op::Cast(narrow)) if self.ir.ty(narrow).bits() < self.ir.ty(index).bits() => self.ir.ty(narrow),
-            _ => self.ir.ty(index),
-        };
-        let constant = self.lowering.constant_of(extent).map(i128::from);
-        let known = match (self.ir.as_integer(index), constant) {
-            (Some(index), Some(extent)) => Some((0..extent).contains(&index)),
-            (None, Some(extent)) if !ty.is_signed() && !ty.is_float() && extent >> ty.bits() > 0 => Some(true),
-            _ if self.bound(index).is_some_and(|bound| self.lowering.at_most(bound, extent)) => Some(true),
-            _ => self.is_sum_below(index, extent).then_some(true),
-        };
-        let index = self.as_i64(index);
-        match known {
-            Some(known) => self.ir.boolean(known),
-            None => self.ir.in_range(index, extent),
-        }
-    }
-
-    /// Whether an index is the sum of two whose bounds keep it in range, as a window's start and a place in the window do.
-    fn is_sum_below(&self, index: Var, extent: SizeId) -> bool {
-        let (Scalar::I64, Some(&Op::Binary(Binary::Add, a, b))) = (self.ir.ty(index), self.ir.definition(index)) else {
-            return false;
-        };
-        self.bound(a).zip(self.bound(b)).is_some_and(|(a, b)| self.lowering.spans([a, b], extent))
-    }
-
-    /// A size that an integer is less than, if it is also known to be at least 0.
-    fn bound(&self, value: Var) -> Option<SizeId> {
-        match self.ir.definition(value) {
-            Some(&Op::Cast(narrow)) if self.ir.ty(value) == Scalar::I64 => self.bounds.get(&narrow).copied(),
-            _ => self.bounds.get(&value).copied(),
-        }
-    }
-
-    /// The `bound` of everything in `from..to`.
-    pub(super) fn bound_of_range(&mut self, from: Var, to: Var) -> Option<SizeId> {
-        let after_bounded = match self.ir.definition(from) {
-            Some(&Op::Binary(Binary::Add, a, one)) if self.ir.ty(a) == Scalar::I64 => {
-                self.ir.as_integer(one) == Some(1) && self.bound(a).is_some()
+        let (known, own) = (self.known(index), self.indices().iter().position(|&own| own == index));
+        let is_inside = own.is_some_and(|axis| self.lowering.at_most(self.shape[axis], extent));
+        match self.lowering.constant_of(extent).map(|extent| ValueRange::between(0, i128::from(extent) - 1)) {
+            _ if is_inside => self.ir.boolean(true),
+            Some(valid) if known.lies_within(valid) => self.ir.boolean(true),
+            Some(_) if self.ir.as_constant(index).is_some() => self.ir.boolean(false),
+            _ => {
+                let index = self.as_i64(index);
+                self.ir.in_range(index, extent)
             }
-            _ => false,
-        };
-        let not_negative = self.ir.as_integer(from).is_some_and(|from| from >= 0) || self.bound(from).is_some();
-        if self.ir.ty(to) == Scalar::U64 || !(not_negative || after_bounded) {
-            return None;
-        }
-        self.bound(to).or_else(|| self.as_size(to))
-    }
-
-    /// The size that an integer plainly is.
-    fn as_size(&mut self, value: Var) -> Option<SizeId> {
-        let ty = self.ir.ty(value);
-        match *self.ir.definition(value)? {
-            Op::Const(bits) => Some(self.lowering.sizes().constant(ty.extend(bits))),
-            Op::Size(size) => Some(size),
-            Op::Read(scalar, ref indices) if indices.is_empty() => self.lowering.size_of(scalar),
-            Op::Binary(binary @ (Binary::Add | Binary::Sub), a, b) if ty == Scalar::I64 => {
-                let (b, a) = (self.ir.as_integer(b)? as i64, self.as_size(a)?);
-                let operator = if binary == Binary::Add { Operator::Add } else { Operator::Sub };
-                Some(self.lowering.sizes().apply_constant(operator, a, b))
-            }
-            _ => None,
         }
     }
 

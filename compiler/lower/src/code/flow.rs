@@ -68,6 +68,15 @@ impl Coder<'_, '_> {
         *self.local(local) = self.choose(condition, changed, |_| before);
     }
 
+    /// The code of `body`, only to look at: it is not kept, and the variables that it assigns stay as they were.
+    pub(super) fn trial(&mut self, body: &Expr) -> Block {
+        let variables = self.assigned(&[body]);
+        let before = self.state(&variables);
+        let block = self.block(|coder| coder.expression(body));
+        self.set_state(&variables, &before);
+        block
+    }
+
     fn arm(&mut self, variables: &[Local], body: impl FnOnce(&mut Self) -> Vec<Var>) -> Block {
         self.block(|coder| {
             let value = body(coder);
@@ -230,10 +239,8 @@ impl Coder<'_, '_> {
     }
 
     pub(super) fn for_loop(&mut self, variable: Local, from: Var, to: Var, body: &Expr) {
-        let bound = self.bound_of_range(from, to);
         let round = |coder: &mut Self, counter: &[Var]| {
             coder.locals[variable.index()] = Some(counter.to_vec());
-            coder.bounds.extend(bound.map(|bound| (counter[0], bound)));
             let (completed, next) = (coder.round(body), coder.offset(counter[0], 1));
             let more = coder.ir.compare(Compare::Less, next, to);
             vec![coder.and(completed, more), next]

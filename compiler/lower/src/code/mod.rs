@@ -18,7 +18,7 @@ mod unroll;
 mod values;
 mod wide;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use gc_frontend::checked::{Element, Local};
 use gc_ir::{Binary, Builder, Compare, Function, Op, Scalar, SizeId, Unary, Var};
@@ -46,8 +46,6 @@ pub struct Coder<'l, 'a> {
     broken: Var,
     /// How many copies of the current code the unrolled loops around it make.
     copies: usize,
-    /// For integers that are at least 0, a size that they are less than.
-    bounds: HashMap<Var, SizeId>,
     /// The ranges of the variables, in the order of their ids. It is extended on demand.
     known: Vec<ValueRange>,
     /// The strings in scope that have been looked up among many literals.
@@ -56,7 +54,6 @@ pub struct Coder<'l, 'a> {
 
 impl<'l, 'a> Coder<'l, 'a> {
     pub fn new(lowering: &'l mut Lowering<'a>, mut ir: Builder, shape: &[SizeId]) -> Self {
-        let bounds = ir.parameters().into_iter().zip(shape.iter().copied()).collect();
         let broken = ir.boolean(false);
         Self {
             ir,
@@ -68,7 +65,6 @@ impl<'l, 'a> Coder<'l, 'a> {
             in_memory: HashSet::new(),
             broken,
             copies: 1,
-            bounds,
             known: Vec::new(),
             searches: Vec::new(),
         }

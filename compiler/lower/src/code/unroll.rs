@@ -21,12 +21,16 @@ impl Coder<'_, '_> {
         let Some((rounds @ 1..=MOST_COPIES, low, high)) = iproduct!(&lows, &highs).filter_map(window).min() else {
             return false;
         };
-        let (outer, copies) = (self.copies, self.copies * rounds);
-        let moves = self.ir.as_constant(low).is_none() || slides(body, variable);
-        if copies > MOST_COPIES || !self.is_short(body, MOST_OPERATIONS / copies) || !moves {
+        // The trial in `slides` is a copy too, so even a loop of one round doubles the work.
+        let (outer, copies) = (self.copies, self.copies * rounds.max(2));
+        if copies > MOST_COPIES || !self.is_short(body, MOST_OPERATIONS / copies) {
             return false;
         }
         self.copies = copies;
+        if self.ir.as_constant(low).is_some() && !self.slides(variable, self.ir.ty(from), body) {
+            self.copies = outer;
+            return false;
+        }
         // The window's end may have wrapped around.
         let is_open = self.ir.compare(Compare::Less, low, high);
         for round in 0..rounds {
@@ -81,20 +85,12 @@ impl Coder<'_, '_> {
         }
         false
     }
-}
 
-/// Whether the variable is part of a stencil's offset, or of the arithmetic in an index.
-fn slides(body: &Expr, variable: Local) -> bool {
-    let uses = |expr: &Expr| holds(expr, &|part| part.kind == ExprKind::Local(variable));
-    holds(body, &|expr| match &expr.kind {
-        ExprKind::Neighbour { offsets, .. } => offsets.iter().any(uses),
-        ExprKind::Index(_, indices) => {
-            indices.iter().any(|index| matches!(index.kind, ExprKind::Binary(..)) && uses(index))
-        }
-        _ => false,
-    })
-}
-
-fn holds(expr: &Expr, test: &dyn Fn(&Expr) -> bool) -> bool {
-    test(expr) || expr.operands().into_iter().any(|operand| holds(operand, test))
+    /// Whether the reads of a loop's body slide along an array as its variable counts.
+    fn slides(&mut self, variable: Local, ty: Scalar, body: &Expr) -> bool {
+        let counter = self.ir.variables(&[ty]);
+        self.locals[variable.index()] = Some(counter.clone());
+        let round = self.trial(body);
+        self.ir.accesses(&round, &counter, &self.lowering.graph.symbols.sizes).slides(&round.statements, counter[0])
+    }
 }

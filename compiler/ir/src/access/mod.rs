@@ -1,6 +1,8 @@
 //! The one analysis of a function's accesses. Each index and position is a [`Polynomial`] in the function's own indices,
 //! in sizes, and in values that are no sums or products, such as loaded ones. Strides, ranges and reuse follow from that.
 
+mod reuse;
+
 use std::collections::{BTreeSet, HashMap};
 
 use crate::{ArrayId, Block, Function, Kernel, Op, Polynomial, Scalar, Sizes, Statement, Var};
@@ -26,6 +28,7 @@ pub struct Load {
 
 #[derive(Default)]
 pub struct Accesses<'a> {
+    types: &'a [Scalar],
     definitions: HashMap<Var, &'a Op>,
     /// The condition of each `If`'s result, and its value in each arm.
     alternatives: HashMap<Var, (Var, [Var; 2])>,
@@ -38,34 +41,40 @@ pub struct Accesses<'a> {
 impl<'a> Accesses<'a> {
     /// For a node's function, whose parameters are its indices.
     pub fn of(function: &'a Function, sizes: &Sizes) -> Self {
-        let mut accesses = Self::over(&function.parameters);
-        accesses.follow(&function.body, &Polynomial::default(), &function.types, sizes);
+        Self::of_block(&function.body, &function.parameters, &function.types, sizes)
+    }
+
+    /// For some code by itself, in which only `indices` vary.
+    pub fn of_block(block: &'a Block, indices: &[Var], types: &'a [Scalar], sizes: &Sizes) -> Self {
+        let mut accesses = Self::over(indices, types);
+        accesses.follow(block, &Polynomial::default(), sizes);
         accesses
     }
 
     pub fn of_kernel(kernel: &'a Kernel, sizes: &Sizes) -> Self {
-        let (function, mut accesses) = (&kernel.function, Self::over(kernel.indices()));
+        let (function, mut accesses) = (&kernel.function, Self::over(kernel.indices(), &kernel.function.types));
         let indices: Vec<_> = kernel.indices().iter().map(|&index| Polynomial::var(index)).collect();
         let position = Polynomial::position(sizes, &kernel.shape, &indices);
         accesses.sources.insert(kernel.position(), kernel.indices().iter().copied().collect());
         accesses.forms.insert(kernel.position(), position.clone());
-        accesses.follow(&function.body, &position, &function.types, sizes);
+        accesses.follow(&function.body, &position, sizes);
         accesses
     }
 
-    fn over(indices: &[Var]) -> Self {
-        Self { sources: indices.iter().map(|&index| (index, BTreeSet::from([index]))).collect(), ..Self::default() }
+    fn over(indices: &[Var], types: &'a [Scalar]) -> Self {
+        let sources = indices.iter().map(|&index| (index, BTreeSet::from([index]))).collect();
+        Self { types, sources, ..Self::default() }
     }
 
     /// `position` is that of the innermost space.
-    fn follow(&mut self, block: &'a Block, position: &Polynomial, types: &[Scalar], sizes: &Sizes) {
+    fn follow(&mut self, block: &'a Block, position: &Polynomial, sizes: &Sizes) {
         for statement in &block.statements {
             let mut sources = self.sources_of(statement.uses());
             match statement {
                 Statement::Let(var, op) => {
                     self.definitions.insert(*var, op);
                     let form = |var| self.form(var);
-                    let form = (types[var.index()] == Scalar::I64).then(|| Polynomial::of_op(sizes, op, form));
+                    let form = (self.types[var.index()] == Scalar::I64).then(|| Polynomial::of_op(sizes, op, form));
                     self.forms.extend(form.flatten().map(|form| (*var, form)));
                     if let Some(load) = self.load_by(*var, op, position) {
                         sources = self.sources_of(load.position.vars());
@@ -73,12 +82,12 @@ impl<'a> Accesses<'a> {
                     }
                 }
                 Statement::If { condition, then, otherwise, results } => {
-                    [then, otherwise].into_iter().for_each(|arm| self.follow(arm, position, types, sizes));
+                    [then, otherwise].into_iter().for_each(|arm| self.follow(arm, position, sizes));
                     sources = self.sources_of(statement.uses());
                     for (&result, &a, &b) in itertools::izip!(results, &then.results, &otherwise.results) {
                         self.alternatives.insert(result, (*condition, [a, b]));
                         // A checked value is what it is when the check passes.
-                        if otherwise.always_fails() && types[a.index()] == Scalar::I64 {
+                        if otherwise.always_fails() && self.types[a.index()] == Scalar::I64 {
                             self.forms.insert(result, self.form(a));
                         }
                     }
@@ -91,11 +100,11 @@ impl<'a> Accesses<'a> {
                         own.insert(var);
                         self.sources.insert(var, own);
                     }
-                    self.follow(body, position, types, sizes);
+                    self.follow(body, position, sizes);
                 }
                 Statement::Inner(inner) => {
                     self.sources.insert(inner.position, BTreeSet::from([inner.position]));
-                    self.follow(&inner.body, &Polynomial::var(inner.position), types, sizes);
+                    self.follow(&inner.body, &Polynomial::var(inner.position), sizes);
                 }
                 Statement::Prefix(_) => sources.extend(self.sources_of(position.vars())),
                 Statement::Fail { .. } | Statement::Sink { .. } => {}
