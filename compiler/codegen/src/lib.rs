@@ -103,7 +103,7 @@ fn compile<T>(
     // The context frees the module. With no destructor on the module, values can borrow both under one lifetime.
     let module = ManuallyDrop::new(toolchain.module(&context, "gc"));
     let builder = context.create_builder();
-    let code = Code::new(&context, &module, &builder, toolchain.ptx_version().is_some(), schedule.symbols.fast_math);
+    let code = Code::new(&context, &module, &builder, toolchain.arch, schedule.symbols.fast_math);
     let host = Host::new(&code, schedule, packs, toolchain.most_shared_bytes);
     let emitted = emit::emit(&host, target);
     let program = plan::write(host, emitted);

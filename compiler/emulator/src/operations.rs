@@ -1,6 +1,10 @@
 //! The table of the GPU's instructions that the emulator knows, each with its meaning. A kernel that uses any other is
 //! refused when it is loaded.
 
+use std::cmp::Ordering;
+
+use half::{bf16, f16};
+
 use crate::Error;
 use crate::memory::AccessKind;
 use crate::warp::Collective::{self, Match, Multiply, Reduce, Shuffle, Vote};
@@ -79,6 +83,17 @@ const OPERATIONS: &[(&str, Operation)] = &[
     ("mov.b64$0,$1;", Bits(|[value, ..]| value)),
     ("lop3.b32$0,$1,$2,$3,0x80;", Bits(|[a, b, c, _]| a & b & c)),
     ("prmt", Bits(permute_bytes)),
+    ("min.f16x2$0,$1,$2;", Bits(|[a, b, ..]| extreme_halves([a, b], Ordering::Less))),
+    ("max.f16x2$0,$1,$2;", Bits(|[a, b, ..]| extreme_halves([a, b], Ordering::Greater))),
+    ("cvt.rn.bf16x2.f32$0,0f00000000,$1;", Bits(|[x, ..]| bf16::from_f32(f32::from_bits(x as u32)).to_bits().into())),
+    ("f2i.rz", Bits(|[x, ..]| f32::from_bits(x as u32) as i32 as u64)),
+    ("f2ui.rz", Bits(|[x, ..]| f32::from_bits(x as u32) as u32 as u64)),
+    ("f2ll.rz", Bits(|[x, ..]| truncated(f32::from_bits(x as u32).into(), 64, |x| x as i64 as u64))),
+    ("f2ull.rz", Bits(|[x, ..]| truncated(f32::from_bits(x as u32).into(), 64, |x| x as u64))),
+    ("d2i.rz", Bits(|[x, ..]| truncated(f64::from_bits(x), 32, |x| x as i32 as u64))),
+    ("d2ui.rz", Bits(|[x, ..]| truncated(f64::from_bits(x), 32, |x| x as u32 as u64))),
+    ("d2ll.rz", Bits(|[x, ..]| truncated(f64::from_bits(x), 64, |x| x as i64 as u64))),
+    ("d2ull.rz", Bits(|[x, ..]| truncated(f64::from_bits(x), 64, |x| x as u64))),
     ("ex2.approx.f32", Float(|x, _| x.exp2())),
     ("ex2.approx.ftz.f32", FlushedFloat(|x, _| x.exp2())),
     ("lg2.approx.f", Float(|x, _| x.log2())),
@@ -127,4 +142,19 @@ fn permute_bytes([low, high, selector, _]: [u64; 4]) -> u64 {
         if digit & 8 == 0 { byte } else { (byte.cast_signed() >> 7).cast_unsigned() }
     };
     u32::from_le_bytes([0, 4, 8, 12].map(|shift| pick(selector >> shift))).into()
+}
+
+/// `cvt.rzi` from an `f64` or to 64 bits, which gives only the result's highest bit for a NaN.
+fn truncated(x: f64, bits: u32, convert: fn(f64) -> u64) -> u64 {
+    if x.is_nan() { 1 << (bits - 1) } else { convert(x) }
+}
+
+/// The `min` or `max` of two pairs of `f16`s. A NaN loses to a number, and -0.0 is less than 0.0.
+fn extreme_halves(pairs: [u64; 2], wanted: Ordering) -> u64 {
+    let extreme = |shift: u32| {
+        let [a, b] = pairs.map(|pair| f16::from_bits((pair >> shift) as u16));
+        let is_first = b.is_nan() || !a.is_nan() && a.total_cmp(&b) == wanted;
+        u64::from(if is_first { a } else { b }.to_bits()) << shift
+    };
+    extreme(0) | extreme(16)
 }

@@ -91,10 +91,14 @@ pub struct Facts {
     /// The inner space in which the node is computed, if it needs a fold of its own row or includes a scan along an
     /// axis.
     pub pass: Option<Pass>,
+    /// Whether the node needs a fold of its own line.
+    needs_fold: bool,
     /// Whether the node includes a scan along an axis.
     pub scans_lines: bool,
     /// The length of the long rows that the node folds, or is computed along.
     pub row_length: Option<SizeId>,
+    /// A fold down long columns that the node is, or is a map of.
+    pub column_fold: Option<NodeId>,
     /// Whether the node uses its own position. After a filter, finding that position takes a prefix.
     pub indexed: bool,
     /// Whether the node loads an array as large as its own space.
@@ -105,6 +109,11 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// Whether the node goes down columns only to share a fold's loads. It is then computed in the fold's own loop.
+    pub fn joins_fold(&self, node: &Node) -> bool {
+        self.pass.is_some_and(|pass| pass != Pass::by_rows(node)) && !self.needs_fold && !self.scans_lines
+    }
+
     fn is_shared(&self) -> bool {
         self.walks == Walks::SHARED
     }
@@ -150,7 +159,7 @@ impl Placement<'_> {
         let functions = node.functions();
         let is_scan = matches!(node.kind, Kind::Scan(_));
         let own_pass = Pass::of(node).filter(|_| is_scan);
-        let pass = own_pass.or(self.moves.into_rows.contains(&id).then(|| Pass::by_rows(node)));
+        let pass = own_pass.or(self.moves.into_passes.get(&id).copied());
         let walks = match &node.kind {
             _ if pass.is_some() => Walks::SHARED,
             Kind::Scan(scan) if scan.reverse => Walks::BACKWARD,
@@ -181,8 +190,10 @@ impl Placement<'_> {
             masked_by: None,
             needs_own_space: needs_own_space || matches!(node.kind, Kind::Filter { .. }),
             pass,
+            needs_fold: false,
             scans_lines: own_pass.is_some(),
             row_length: None,
+            column_fold: (folds_long && Pass::of(node) != Some(Pass::by_rows(node))).then_some(id),
             indexed: loads_contiguously || walks.is_ragged() || node.element.used_parameters().contains(&true),
             loads_contiguously,
             may_fail: functions.iter().any(|function| !function.body.is_speculatable()),
@@ -213,7 +224,7 @@ impl Placement<'_> {
             facts.folds = facts.folds.max(theirs.folds);
             match access {
                 _ if line.is_some() => {
-                    facts.pass = line;
+                    (facts.pass, facts.needs_fold) = (line, true);
                     facts.walks = facts.walks & Walks::SHARED;
                 }
                 Access::Current => {
@@ -224,9 +235,11 @@ impl Placement<'_> {
                     facts.walks = facts.walks & theirs.walks;
                     facts.needs_own_space |= theirs.needs_own_space;
                     facts.pass = facts.pass.or(theirs.pass);
+                    facts.needs_fold |= theirs.needs_fold;
                     facts.scans_lines |= theirs.scans_lines;
                     facts.loads_contiguously |= theirs.loads_contiguously;
                     facts.row_length = facts.row_length.or(theirs.row_length);
+                    facts.column_fold = facts.column_fold.or(theirs.column_fold.filter(|_| axis.is_none()));
                     own_space_producers.extend(theirs.needs_own_space.then_some(producer));
                 }
                 _ => facts.loads_contiguously |= access == Access::Once && theirs.loads_contiguously,
@@ -238,7 +251,7 @@ impl Placement<'_> {
         }
         if axis.is_some() {
             facts.folds += 1;
-            (facts.pass, facts.scans_lines) = (None, false);
+            (facts.pass, facts.needs_fold, facts.scans_lines) = (None, false, false);
         }
 
         let is_masked = facts.masked_by.is_some() || matches!(node.kind, Kind::Filter { .. });

@@ -85,8 +85,10 @@ impl<'a> Placement<'a> {
         for (kernel, group) in self.groups.iter().enumerate() {
             for node in group.targets.iter().map(|target| target.node()) {
                 let (mut location, shape) = (Location { kernel, scope: None }, &self.dataflow.node(node).shape);
-                if let Some(pass) = self.facts(node, group.level).pass {
-                    location = scopes.enter(location, Scope::Pass { shape, pass, folds: None });
+                let facts = self.facts(node, group.level);
+                if let Some(pass) = facts.pass {
+                    let folds = facts.joins_fold(self.dataflow.node(node)).then_some(1);
+                    location = scopes.enter(location, Scope::Pass { shape, pass, folds });
                 }
                 locations.entry(node).or_default().insert(location);
             }

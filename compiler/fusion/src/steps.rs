@@ -52,7 +52,11 @@ fn are_too_long(placement: &Placement, symbols: &mut Symbols) -> [SizeId; 2] {
     let [mut rows, mut columns] = [symbols.sizes.constant(0); 2];
     for &node in &placement.dataflow.order {
         let (shape, facts) = (&placement.dataflow.node(node).shape, placement.facts(node, placement.levels[&node]));
-        let Some(Pass { axis, .. }) = facts.pass.filter(|_| !facts.scans_lines) else { continue };
+        let Some(Pass { axis, .. }) =
+            facts.pass.filter(|_| !facts.scans_lines && !facts.joins_fold(placement.dataflow.node(node)))
+        else {
+            continue;
+        };
         let is_row = axis + 1 == shape.len();
         if !size_producers(symbols, if is_row { shape.clone() } else { vec![shape[axis]] }).is_empty() {
             continue;

@@ -113,6 +113,11 @@ impl Builder {
         block.cost(&self.types)
     }
 
+    /// The cost of the open block so far.
+    pub fn cost_so_far(&self) -> u64 {
+        self.cost(&Block { statements: self.scopes[self.depth()].statements.clone(), results: Vec::new() })
+    }
+
     /// How many blocks lie around the open one.
     pub fn depth(&self) -> usize {
         self.scopes.len() - 1

@@ -351,6 +351,11 @@ impl Kernel {
         self.function.body.statements.iter().find_map(Statement::segments)
     }
 
+    /// Whether the kernel folds its whole space.
+    pub fn folds(&self) -> bool {
+        self.sinks().iter().any(|sink| matches!(sink, Sink::Fold { .. }))
+    }
+
     /// Whether the kernel folds its whole space with a combiner that does not commute.
     pub fn folds_in_order(&self) -> bool {
         self.sinks().iter().any(|sink| matches!(sink, Sink::Fold { reduction, .. } if !reduction.monoid.commutative))

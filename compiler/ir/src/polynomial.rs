@@ -7,6 +7,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Add, Mul, Neg, Sub};
 
+use itertools::Itertools;
+
 use crate::{Binary, Builder, Op, Operator, Scalar, Size, SizeId, Sizes, Unary, Var};
 
 /// Index arithmetic is short. A larger polynomial than this is not kept, so that products cannot grow without limit.
@@ -57,6 +59,11 @@ impl Polynomial {
             _ => None,
         };
         expanded.unwrap_or_else(|| Self::from_iter([(Monomial { vars: Vec::new(), sizes: vec![size] }, 1)]))
+    }
+
+    /// The number of elements in a shape.
+    pub fn product(sizes: &Sizes, shape: &[SizeId]) -> Self {
+        shape.iter().fold(Self::constant(1), |count, &extent| &count * &Self::size(sizes, extent))
     }
 
     /// The row-major position of `indices` in a shape.
@@ -124,6 +131,20 @@ impl Polynomial {
 
     pub fn as_constant(&self) -> Option<i64> {
         self.0.keys().all(|monomial| *monomial == Monomial::default()).then(|| self.offset())
+    }
+
+    /// The exact quotient, if `divisor` is one term that divides each of these.
+    pub fn divided_by(&self, divisor: &Self) -> Option<Self> {
+        let (Monomial { vars, sizes: factors }, by) = divisor.terms().exactly_one().ok()?;
+        let term = |(monomial, coefficient): (&Monomial, i64)| {
+            let mut sizes = monomial.sizes.clone();
+            for factor in factors {
+                sizes.remove(sizes.binary_search(factor).ok()?);
+            }
+            let is_exact = vars.is_empty() && coefficient.checked_rem(by)? == 0;
+            is_exact.then(|| (Monomial { vars: monomial.vars.clone(), sizes }, coefficient / by))
+        };
+        self.terms().map(term).collect()
     }
 
     /// The polynomial as a size that the host can evaluate, if it has no variables.

@@ -84,6 +84,12 @@ impl Layout {
     }
 }
 
+/// The most items for one thread in a program of so many kernels. Unrolled code takes most of a build's time, so a
+/// program of hundreds of kernels gets less unrolling, and a larger one none.
+pub fn most_items(kernels: usize) -> usize {
+    ((1 << 20) / kernels.max(1).pow(2)).max(1)
+}
+
 /// The cost of all `rounds` of a counted loop, if it is low enough for a GPU to unroll the loop fully.
 pub fn unrolled_cost(body: &Block, rounds: u64, types: &[Scalar]) -> Option<u64> {
     Some(body.cost(types).saturating_mul(rounds)).filter(|&cost| cost <= SHORT_LOOP && !body.loops())

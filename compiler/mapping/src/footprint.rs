@@ -16,6 +16,8 @@ const LINE_BYTES: i64 = 128;
 /// What one thread loads.
 pub struct Footprint {
     arrays: BTreeMap<ArrayId, BTreeSet<(Var, i64)>>,
+    /// The loads that are no part of a vector.
+    pub scalars: usize,
     /// The divisions by a size that the thread needs.
     pub divisions: usize,
     /// A rough count of the thread's instructions.
@@ -42,11 +44,12 @@ impl Footprint {
         symbols.sizes.truncate(known);
         let function = tiled?.kernel.function;
         let loops = function.body.nested().into_iter().filter(|own| matches!(own, Statement::Loop { .. })).count();
-        let mut footprint = Self { arrays: BTreeMap::new(), divisions: 0, cost: function.cost(), loops };
+        let mut footprint = Self { arrays: BTreeMap::new(), scalars: 0, divisions: 0, cost: function.cost(), loops };
         for op in function.body.ops() {
             match *op {
-                Op::VectorLoad { array, start, offset, .. } => {
-                    _ = footprint.arrays.entry(array).or_default().insert((start, offset))
+                Op::VectorLoad { array, start, offset, len, .. } => {
+                    let is_new = footprint.arrays.entry(array).or_default().insert((start, offset));
+                    footprint.scalars += usize::from(is_new && len == 1);
                 }
                 Op::Quotient(..) => footprint.divisions += 1,
                 _ => {}

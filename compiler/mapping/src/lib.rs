@@ -5,6 +5,7 @@
 //! one, each under its conditions on the sizes. Some mappings replace a few of the schedule's steps as a whole: those of
 //! a `chain` of kernels that stays on the chip, and those of a contraction in several passes.
 
+mod axes;
 mod chain;
 mod choose;
 mod contraction;
@@ -16,7 +17,7 @@ mod tile;
 use gc_ir::{ArrayId, Kernel, KernelId, Op, Schedule, Sink, SizeId, Sizes, Specialisation, Statement, Step, Symbols};
 pub use mapping::Override;
 
-/// Unrolled code takes most of a build's time, so a program of more kernels than this gets no register tiles.
+/// Unrolled code takes most of a build's time, so a program of more kernels than this gets only flat tiles.
 const MOST_KERNELS: usize = 128;
 
 /// What a choice depends on, beside the kernel.
@@ -25,12 +26,15 @@ struct Gpu<'a> {
     arch: u32,
     forced: Option<&'a Override>,
     may_tile: bool,
+    /// The most elements of a thread in a flat tile.
+    most_items: usize,
 }
 
 /// For GPUs of architecture `arch` (80 for sm_80) and later ones. With `forced`, each kernel that can be tiled gets that
 /// mapping alone.
 pub fn map(schedule: &mut Schedule, arch: u32, forced: Option<&Override>) {
-    let gpu = Gpu { arch, forced, may_tile: schedule.kernels.len() <= MOST_KERNELS };
+    let kernels = schedule.kernels.len();
+    let gpu = Gpu { arch, forced, may_tile: kernels <= MOST_KERNELS, most_items: gc_ir::most_items(kernels) };
     if gpu.may_tile {
         chain::join(schedule, gpu);
         replace_launches(schedule, &mut |kernel, schedule| contraction::in_parts(kernel, gpu, schedule));

@@ -8,8 +8,13 @@ use std::str::FromStr;
 use gc_ir::{Operator, Scalar, SizeId, Sizes, Symbols};
 use itertools::Itertools;
 
+/// The threads of a block, unless a mapping says otherwise.
+pub const BLOCK: usize = 256;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
+    /// The threads of a block, unless they share inner spaces or a `staging`.
+    pub block: usize,
     /// Together they cover the kernel's axes, in order.
     pub axes: Vec<Axis>,
     /// The split of the long inner spaces, if they stay inner spaces that several threads can share. With `None` each
@@ -19,11 +24,15 @@ pub struct Mapping {
     pub loops: Split,
     /// Whether float sums along an axis stay in `f32` throughout, as those of BLAS do.
     pub has_narrow_sums: bool,
-    /// Whether the one axis may end in part of a vector, which the last thread then takes element by element.
+    /// Whether the one axis may end in part of a tile, whose elements then get a thread each.
     pub has_tail: bool,
+    /// Whether the kernel may need sizes to be multiples of its vectors, so that more of its loads can be joined.
+    pub is_aligned: bool,
     /// Whether positions have 64 bits, of which a tile's offsets take no part. With 32, which is faster, no array may
     /// have 2^31 elements.
     pub is_wide: bool,
+    /// Whether a block exchanges its threads' short rows in shared memory before it stores them.
+    pub stages_stores: bool,
     pub staging: Option<Staging>,
 }
 
@@ -92,12 +101,15 @@ impl Mapping {
     pub fn plain(rank: usize) -> Self {
         let axes = (0..rank).map(|axis| Axis { merged: axis..axis + 1, split: Split::NONE }).collect();
         Self {
+            block: BLOCK,
             axes,
             lines: None,
             loops: Split::NONE,
             has_narrow_sums: false,
             has_tail: false,
+            is_aligned: true,
             is_wide: false,
+            stages_stores: false,
             staging: None,
         }
     }
@@ -106,6 +118,8 @@ impl Mapping {
     pub fn vector(&self) -> usize {
         if let Some(staging) = &self.staging {
             return staging.vector;
+        } else if !self.is_aligned {
+            return 1;
         }
         self.axes
             .iter()
@@ -148,7 +162,9 @@ impl Mapping {
             .chain(lines)
             .chain(loops)
             .chain(staging)
-            .chain(self.is_wide.then(|| "in 64 bits".into()))
+            .chain((!self.is_aligned).then(|| "unaligned".into()))
+            .chain((self.is_wide && !self.has_tail).then(|| "in 64 bits".into()))
+            .chain(self.stages_stores.then(|| "stores staged".into()))
             .join(", ")
     }
 }
@@ -172,14 +188,14 @@ impl FromStr for Override {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_sound = |count: &usize| (1..=256).contains(count);
+        let is_sound = |count: &usize| count.is_power_of_two() && *count <= 256;
         let numbers: Option<Vec<_>> = text.split([',', 'x']).map(|part| part.parse().ok().filter(is_sound)).collect();
         let split = |part: &[usize]| Split { repeats: part[0], threads: part[1], vector: part[2] };
         match numbers {
             Some(all) if all.len() == 9 => {
                 Ok(Self { second: split(&all), lanes: split(&all[3..]), loops: split(&all[6..]) })
             }
-            _ => Err("write nine numbers up to 256, such as 4x1x1,1x1x4,2x1x1"),
+            _ => Err("write nine powers of two up to 256, such as 4x1x1,1x1x4,2x1x1"),
         }
     }
 }

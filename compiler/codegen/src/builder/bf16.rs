@@ -14,6 +14,9 @@ impl<'a> Value<'a> {
     /// The nearest `bf16`. A wide value is first rounded to odd, so that the last rounding cannot meet a false tie.
     pub(super) fn nearest_bf16(self) -> Self {
         match self.ty {
+            F32 if self.code.has_half_pairs && self.bits().as_constant().is_none() => {
+                self.code.computed("cvt.rn.bf16x2.f32 $0, 0f00000000, $1;", "=r,f", &[self.raw]).low_bits_as(Bf16)
+            }
             F32 => {
                 let bits = self.bits();
                 let rounded = self.ne(self).select(bits | 1 << 22, bits + 0x7fff + (bits >> 16 & 1));

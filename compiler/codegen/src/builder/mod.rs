@@ -6,12 +6,13 @@ mod value;
 
 use gc_ir::Scalar;
 use inkwell::basic_block::BasicBlock;
+use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::llvm_sys::core::{LLVMReplaceMDNodeOperandWith, LLVMValueAsMetadata};
 use inkwell::module::Module;
 use inkwell::types::{BasicMetadataTypeEnum, BasicType, BasicTypeEnum, FunctionType};
-use inkwell::values::{AsValueRef, BasicMetadataValueEnum, BasicValueEnum, FunctionValue, InstructionValue, PhiValue};
+use inkwell::values::{BasicValue, CallSiteValue, AsValueRef, BasicMetadataValueEnum, BasicValueEnum, FunctionValue, InstructionValue, PhiValue};
 pub use memory::{Cache, Pointer, Space};
 pub use value::{Operand, Value};
 
@@ -24,6 +25,8 @@ pub struct Code<'a> {
     pub module: &'a Module<'a>,
     pub builder: &'a Builder<'a>,
     pub is_gpu: bool,
+    /// Whether the target has the instructions for pairs of 16-bit floats that came with sm_80.
+    has_half_pairs: bool,
     pub fast_math: bool,
 }
 
@@ -33,14 +36,15 @@ pub fn built<T>(result: Result<T, BuilderError>) -> T {
 }
 
 impl<'a> Code<'a> {
+    /// `arch` is that of a GPU, such as 80 for sm_80.
     pub fn new(
         context: &'a Context,
         module: &'a Module<'a>,
         builder: &'a Builder<'a>,
-        is_gpu: bool,
+        arch: Option<u32>,
         fast_math: bool,
     ) -> Self {
-        Self { context, module, builder, is_gpu, fast_math }
+        Self { context, module, builder, is_gpu: arch.is_some(), has_half_pairs: arch >= Some(80), fast_math }
     }
 
     pub fn llvm_type(&self, ty: Scalar) -> BasicTypeEnum<'a> {
@@ -135,6 +139,17 @@ impl<'a> Code<'a> {
         let callee =
             self.context.create_inline_asm(ty, text.into(), constraints.into(), result.is_none(), false, None, false);
         built(self.builder.build_indirect_call(ty, callee, &arguments, "")).try_as_basic_value().basic()
+    }
+
+    /// As `assembly`, for an instruction that only computes a word, and that LLVM may therefore reuse or remove.
+    fn computed(&'a self, text: &str, constraints: &str, arguments: &[BasicValueEnum<'a>]) -> Value<'a> {
+        let word = self.assembly(text, constraints, Some(Scalar::U32), arguments).expect("it has a result");
+        let call = word.as_instruction_value().and_then(|call| CallSiteValue::try_from(call).ok()).expect("it is a call");
+        for name in ["memory", "nounwind", "willreturn"] {
+            let attribute = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
+            call.add_attribute(AttributeLoc::Function, attribute);
+        }
+        self.value(Scalar::U32, word)
     }
 
     /// A copy of a 32-bit word by inline PTX. LLVM cannot see through it, and so cannot undo the way the word was

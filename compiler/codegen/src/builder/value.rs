@@ -167,6 +167,13 @@ impl<'a> Value<'a> {
 
     fn extreme(self, other: impl Operand<'a>, [float, signed, unsigned]: [&str; 3]) -> Self {
         if self.ty == Scalar::Bf16 {
+            // The result is one of the operands, so it needs no rounding.
+            return (self.via_f32(other, |a, b| a.intrinsic(float, &[b])).bits() >> 16).low_bits_as(self.ty);
+        } else if self.ty == Scalar::F16 && self.code.has_half_pairs {
+            // NVIDIA's assembler joins single `min.f16`s into pairs, and then leaves the other half in a widened result.
+            let words = [self, other.beside(self)].map(|half| half.bits().cast(Scalar::U32).raw);
+            return self.code.computed(&format!("{}.f16x2 $0, $1, $2;", &float[..3]), "=r,r,r", &words).low_bits_as(self.ty);
+        } else if self.ty == Scalar::F16 {
             return self.via_f32(other, |a, b| a.intrinsic(float, &[b])).cast(self.ty);
         }
         let integer = if self.ty.is_signed() { signed } else { unsigned };
@@ -236,6 +243,7 @@ impl<'a> Value<'a> {
             _ if from == Scalar::F16 || to == Scalar::F16 => return self.cast(Scalar::F32).cast(to),
             (false, true) if from.is_signed() => Opcode::SIToFP,
             (false, true) => Opcode::UIToFP,
+            (true, false) if self.code.is_gpu => return self.truncated(to),
             (true, false) => {
                 let name = format!(
                     "llvm.fpto{}i.sat.i{}.{}",
@@ -247,6 +255,27 @@ impl<'a> Value<'a> {
             }
         };
         self.code.value(to, built(self.code.builder.build_cast(opcode, self.raw, self.code.llvm_type(to), "")))
+    }
+
+    /// A float as an integer, on a GPU. Its `cvt` saturates by itself, which LLVM does not rely on. But only from `f32` to
+    /// 32 bits does it give 0 for a NaN.
+    fn truncated(self, to: Scalar) -> Self {
+        let (word, name) = match (to.is_signed(), to.bits()) {
+            (true, 64) => (Scalar::I64, "ll"),
+            (false, 64) => (Scalar::U64, "ull"),
+            (true, _) => (Scalar::I32, "i"),
+            (false, _) => (Scalar::U32, "ui"),
+        };
+        let from = if self.ty == Scalar::F64 { 'd' } else { 'f' };
+        let mut integer = self.code.call(&format!("llvm.nvvm.{from}2{name}.rz"), word, &[self]);
+        if self.ty == Scalar::F64 || word.bits() == 64 {
+            integer = self.eq(self).select(integer, 0);
+        }
+        if to != word {
+            let most = (1i64 << (to.bits() - u32::from(to.is_signed()))) - 1;
+            integer = integer.min(most).max(if to.is_signed() { !most } else { 0 });
+        }
+        integer.cast(to)
     }
 }
 

@@ -50,7 +50,9 @@ fn has_vector_forms(kernel: &Kernel, body: &Block) -> bool {
     let is_constant = |var| all.any(|statement| matches!(*statement, Statement::Let(own, Op::Const(_)) if own == var));
     body.ops().into_iter().all(|op| match *op {
         Op::Math(Math::Fma | Math::Sqrt | Math::Rsqrt, _) => true,
-        Op::Math(Math::Exp | Math::Exp2 | Math::Log | Math::Erf, ref x) => types[x[0]] == Scalar::F32,
+        Op::Math(Math::Exp | Math::Exp2 | Math::Log | Math::Log2 | Math::Log10 | Math::Log1p | Math::Erf, ref x) => {
+            types[x[0]] == Scalar::F32
+        }
         Op::Math(..) => false,
         Op::Binary(binary @ (Binary::Div | Binary::Rem), _, by) => {
             if types[by].is_float() {

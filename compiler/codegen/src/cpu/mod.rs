@@ -7,6 +7,7 @@ mod chain;
 mod fold;
 mod lockstep;
 mod ragged;
+mod rows;
 mod scatter;
 mod sort;
 mod team;

@@ -1,17 +1,17 @@
 //! The body of a CPU kernel: one block's loop over its tiles, with each tile's phases, scans and sinks.
 
-use gc_ir::{ArrayId, FaultId, Inner, Kernel, Monoid, Prefix, Scalar, Sink, SizeId, Statement, Var};
+use gc_ir::{ArrayId, Bound, FaultId, Inner, Kernel, Monoid, Prefix, Scalar, Sink, SizeId, Statement, Var};
 use gc_plan::Expr;
 use std::collections::HashMap;
 
 use super::chain::Chain;
 use super::fold::{BATCH, Fold, LANES};
-use super::lockstep::{Elements, Lockstep};
+use super::lockstep::Lockstep;
+use super::rows::for_runs;
 use super::team::Team;
 use super::{fold, scatter};
 use crate::builder::{Leaves, Pointer, Value};
 use crate::element::body::{Item, Sinks};
-use crate::element::interior::Interior;
 use crate::element::phases::{Phase, phases};
 use crate::element::reduce::{Columns, split};
 use crate::frame::Frame;
@@ -70,7 +70,7 @@ pub fn with_sinks<'a>(
         frame,
         kernel,
         blocks,
-        interior: Interior::of(kernel, &frame.host.symbols.sizes),
+        bounds: Bound::all_of(kernel, frame.host.symbols),
         tile_len: tile_len(kernel),
         folds: Vec::new(),
         scatters: Vec::new(),
@@ -91,7 +91,7 @@ pub struct Walk<'a, 'f> {
     frame: &'f Frame<'a, 'f>,
     kernel: &'a Kernel,
     blocks: &'f Expr,
-    interior: Interior<'a>,
+    bounds: Vec<Bound>,
     tile_len: usize,
     folds: Vec<(&'a Sink, Fold<'a>)>,
     scatters: Vec<(&'a Sink, ScatterState<'a>)>,
@@ -136,7 +136,7 @@ impl<'a> Walk<'a, '_> {
     fn fold_unstaged(&self, uniforms: &Item<'a>, first: Value<'a>, end: Value<'a>) -> Value<'a> {
         let (frame, Kernel { function, shape, reversed, .. }) = (self.frame, self.kernel);
         let has_rows = shape.len() > 1 && self.kernel.uses_indices();
-        if *reversed || has_rows || self.interior.has_edges() || !self.scatters.is_empty() {
+        if *reversed || has_rows || !self.bounds.is_empty() || !self.scatters.is_empty() {
             return first;
         }
         let folds: Vec<_> = self.folds.iter().map(|(_, fold)| fold).collect();
@@ -171,7 +171,7 @@ impl<'a> Walk<'a, '_> {
             let index = |item: &Item<'a>| {
                 if self.kernel.reversed { first + len - 1 - item.position } else { item.position - first }
             };
-            self.for_runs(uniforms, first, len, |len, elements| {
+            for_runs(frame, self.kernel, &self.bounds, uniforms, (first, first + len), |len, elements| {
                 let resume = |offset| {
                     let mut item = elements(offset);
                     item.set(&restored, &columns(&restored).at(index(&item)).load());
@@ -189,53 +189,6 @@ impl<'a> Walk<'a, '_> {
             phase.prefix.iter().for_each(|prefix| self.scan(prefix, &columns(results), len));
             restored = [&phase.kept, results].concat();
         }
-    }
-
-    /// Calls `body` for each run of consecutive elements. If the code needs indices a run stays within a row, so that
-    /// only the last index changes. The interior of a row is a run of its own, with no range checks.
-    fn for_runs(
-        &self,
-        uniforms: &Item<'a>,
-        first: Value<'a>,
-        len: Value<'a>,
-        body: impl Fn(Value<'a>, Elements<'_, 'a>),
-    ) {
-        let (frame, shape, end) = (self.frame, &self.kernel.shape, first + len);
-        let by_rows = self.kernel.uses_indices();
-        let run_row = |state: Leaves<'a>| {
-            let (start, indices) = (state[0], frame.indices(shape, state[0]));
-            let row_start = if by_rows { start - indices[shape.len() - 1] } else { frame.i64(0) };
-            let stop = if by_rows { end.min(row_start + frame.size(shape[shape.len() - 1])) } else { end };
-            let run = |(from, to): (Value<'a>, Value<'a>), is_inside: bool| {
-                body(to - from, &|offset| {
-                    let (position, mut indices) = (from.advance(offset), indices.clone());
-                    indices.last_mut().into_iter().for_each(|last| *last = position - row_start);
-                    let mut item = uniforms.at(position, &indices);
-                    if is_inside {
-                        self.interior.assume(frame, &mut item, true);
-                    }
-                    item
-                });
-            };
-            if self.interior.has_edges() {
-                let (from, to) = self.interior.zone(frame.host);
-                let (mut from, mut to) = (frame.argument(&from).max(start), frame.argument(&to).min(stop));
-                if by_rows {
-                    let columns = self.interior.columns(frame, &indices);
-                    (from, to) = (from.max(row_start + columns.0), to.min(row_start + columns.1));
-                }
-                let (from, to) = (from.min(stop), to.max(from).min(stop));
-                frame.repeat(&[frame.boolean(true)], |is_left| {
-                    run((is_left[0].select(start, to), is_left[0].select(from, stop)), false);
-                    frame.when(is_left[0], || run((from, to), true));
-                    (is_left[0], vec![frame.boolean(false)])
-                });
-            } else {
-                run((start, stop), false);
-            }
-            (if by_rows { stop.lt(end) } else { frame.boolean(false) }, vec![stop])
-        };
-        frame.when(len.gt(0), || drop(frame.repeat(&[first], run_row)));
     }
 
     fn stage(&self, statements: &'a [Statement], len: usize) -> Vec<Staged<'a>> {

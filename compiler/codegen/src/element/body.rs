@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use gc_ir::{
-    ArrayId, Block, Counter, Function, Inner, LONGEST_RUN, Op, Scalar, Sink, SizeId, Staged, Statement, Var,
+    ArrayId, Block, Bound, Counter, Function, Inner, LONGEST_RUN, Op, Scalar, Sink, SizeId, Staged, Statement, Var,
     unrolled_cost,
 };
 use gc_plan::Expr;
@@ -33,8 +33,8 @@ pub struct Item<'a> {
     values: Vec<Option<Value<'a>>>,
     /// The element's position in the innermost index space.
     pub position: Value<'a>,
-    /// Whether the element's contiguous loads are known to be in bounds, so that they need no check.
-    pub in_interior: bool,
+    /// The contiguous loads that are known to be in bounds for this element, so that they need no check.
+    in_bounds: Rc<[Var]>,
 }
 
 /// Takes the elements that one thread sends to a kernel's sinks.
@@ -60,12 +60,12 @@ impl<'a> Item<'a> {
             }
         }
         let (from_sizes, values) = (from_sizes.into(), vec![None; function.types.len()]);
-        Self { types, parameters, from_sizes, values, position: frame.i64(0), in_interior: false }
+        Self { types, parameters, from_sizes, values, position: frame.i64(0), in_bounds: Rc::default() }
     }
 
     /// The same variables, at a position of an inner space.
     pub fn within(&self, inner: &Inner, position: Value<'a>) -> Self {
-        let mut item = Self { position, in_interior: false, ..self.clone() };
+        let mut item = Self { position, ..self.clone() };
         item.set(&[inner.position], &[position]);
         item
     }
@@ -75,6 +75,16 @@ impl<'a> Item<'a> {
         let mut item = Self { position, ..self.clone() };
         item.set(&self.parameters, &[&[position], indices].concat());
         item
+    }
+
+    /// Leaves out the checks of an element for which these bounds hold.
+    pub fn assume(&mut self, frame: &Frame<'a, '_>, bounds: &[Bound]) {
+        self.in_bounds = bounds.iter().flat_map(|bound| bound.loads.clone()).collect();
+        bounds.iter().flat_map(|bound| &bound.checks).for_each(|&check| self.set(&[check], &[frame.boolean(true)]));
+    }
+
+    pub fn is_in_bounds(&self, load: Var) -> bool {
+        self.in_bounds.contains(&load)
     }
 
     pub fn ty(&self, var: Var) -> Scalar {
@@ -317,7 +327,8 @@ impl<'a> Frame<'a, '_> {
             Op::Load(array, None) => self.scalar(array),
             Op::Load(array, Some(_)) => self.source(array).load(x[0]),
             Op::ContiguousLoad { array, shift, may_be_out_of_bounds, .. } => {
-                self.load_element(array, x[0] + item.position + shift, may_be_out_of_bounds && !item.in_interior)
+                let is_checked = may_be_out_of_bounds && !item.is_in_bounds(statement.results()[0]);
+                self.load_element(array, x[0] + item.position + shift, is_checked)
             }
             // A sort's comparator does not pass through fusion, so its reads have not become loads.
             Op::Read(array, _) if x.len() == 1 => self.input(array).at(x[0]).load(),

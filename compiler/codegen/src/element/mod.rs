@@ -4,7 +4,6 @@
 
 pub mod body;
 mod heap;
-pub mod interior;
 pub mod phases;
 pub mod reduce;
 mod scalar;

@@ -7,6 +7,9 @@ use inkwell::values::InstructionOpcode as Opcode;
 use crate::builder::{Operand, Value};
 use crate::toolchain::math_symbol;
 
+/// How many operations back a bound is looked for.
+const DEEPEST: u32 = 6;
+
 pub fn unary(unary: Unary, a: Value) -> Value {
     let defined_everywhere = [a.code.boolean(false)];
     match unary {
@@ -37,8 +40,8 @@ pub fn binary<'a>(binary: Binary, a: Value<'a>, b: Value<'a>) -> Value<'a> {
         Binary::Div if a.ty.is_signed() => b.eq(-1).select(-a, a / safe_divisor(b)),
         Binary::Div => a / safe_divisor(b),
         Binary::Rem => a % safe_divisor(b),
-        Binary::Min => in_f32(&[a, b], |x| x[0].min(x[1])),
-        Binary::Max => in_f32(&[a, b], |x| x[0].max(x[1])),
+        Binary::Min => a.min(b),
+        Binary::Max => a.max(b),
         Binary::And => a & b,
         Binary::Or => a | b,
         Binary::Xor => a ^ b,
@@ -103,7 +106,7 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
     let times = |x: Value<'a>, factor| x * float(factor);
     let (exp2, log2) = (|x| approximate("ex2.approx.ftz.f32", x), |x| approximate("lg2.approx.ftz.f", x));
     Some(match (math, code.fast_math) {
-        (Math::Rsqrt, false) if !is_softened(x) => approximate("rsqrt.approx.f", x),
+        (Math::Rsqrt, false) if least(x, DEEPEST) < f32::MIN_POSITIVE.into() => approximate("rsqrt.approx.f", x),
         (Math::Exp2, false) => approximate("ex2.approx.f32", x),
         (Math::Exp, false) => {
             // 2^(x log2 e - n) 2^n. Adding `bias` rounds to the integer n, and leaves 2^n's exponent in the low bits.
@@ -111,6 +114,15 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
             let biased = x.intrinsic("fma", &[high, float(bias)]).max(float(bias - 126.0)).min(float(bias + 127.0));
             let rest = x.intrinsic("fma", &[low, x.intrinsic("fma", &[high, float(bias) - biased])]);
             exp2(rest) * (biased.bits() << 23).bitcast(Scalar::F32)
+        }
+        (Math::Tanh, _) => {
+            // x + x^3 p(x^2) near zero, where 1 - 2 / (e^2x + 1) would cancel.
+            let (size, fma) = (x.intrinsic("fabs", &[]), |a: Value<'a>, b, c| a.intrinsic("fma", &[b, c]));
+            let (square, terms) = (size * size, [-0.052_211_802, 0.133_131_16, -0.333_325_98]);
+            let series = terms.into_iter().fold(float(0.015_612_626), |sum, term| fma(sum, square, float(term)));
+            let share = approximate("rcp.approx.ftz.f", exp2(times(size, 2.0 * std::f32::consts::LOG2_E)) + float(1.0));
+            let (near, far) = (fma(series * square, size, size), fma(share, float(-2.0), float(1.0)));
+            size.ge(float(0.6)).select(far, near).intrinsic("copysign", &[x])
         }
         (Math::Rsqrt, _) => approximate("rsqrt.approx.ftz.f", x),
         (Math::Exp2, true) => exp2(x),
@@ -124,24 +136,19 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
     })
 }
 
-/// Whether a float is a positive constant plus squares, as the softened distance of an n-body sum is. Such a value is
-/// never subnormal, so the faster flush-to-zero `rsqrt` is exact enough for it.
-fn is_softened(mut x: Value) -> bool {
-    let is_square = |x: Value| x.terms(Opcode::FMul).is_some_and(|factors| factors[0].raw == factors[1].raw);
-    loop {
-        x = match (x.terms(Opcode::FAdd), x.terms(Opcode::Call)) {
-            (Some(terms), _) if is_square(terms[0]) => terms[1],
-            (Some(terms), _) if is_square(terms[1]) => terms[0],
-            // Only `fma` takes three floats.
-            (_, Some(terms)) if terms.len() == 3 && terms[0].raw == terms[1].raw => terms[2],
-            _ => {
-                return x
-                    .raw
-                    .into_float_value()
-                    .get_constant()
-                    .is_some_and(|(least, _)| least >= f32::MIN_POSITIVE.into());
-            }
-        };
+/// A lower bound of a float that is no NaN, from the sums and products that made it. Above the subnormals, the faster
+/// flush-to-zero `rsqrt` is exact enough.
+fn least<'a>(x: Value<'a>, depth: u32) -> f64 {
+    let of = |operand| depth.checked_sub(1).map_or(f64::NEG_INFINITY, |depth| least(operand, depth));
+    let product = |[a, b]: [Value<'a>; 2]| if a.raw == b.raw || of(a).min(of(b)) >= 0.0 { 0.0 } else { f64::NEG_INFINITY };
+    // Rounding cannot take a sum below either term, if neither is negative.
+    let sum = |a: f64, b: f64| if a.min(b) >= 0.0 { a.max(b) } else { f64::NEG_INFINITY };
+    match [Opcode::FAdd, Opcode::FMul, Opcode::Call].map(|opcode| x.terms(opcode)).each_ref().map(Option::as_deref) {
+        [Some(&[a, b]), ..] => sum(of(a), of(b)),
+        [_, Some(&[a, b]), _] => product([a, b]),
+        // Only `fma` takes three floats.
+        [.., Some(&[a, b, c])] => sum(product([a, b]), of(c)),
+        _ => x.raw.into_float_value().get_constant().map_or(f64::NEG_INFINITY, |(constant, _)| constant),
     }
 }
 

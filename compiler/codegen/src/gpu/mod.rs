@@ -11,7 +11,7 @@ use gc_ir::{ArrayId, Kernel, Schedule, Sort};
 use gc_plan::KernelId;
 use gc_plan::pages::PageDecoder;
 
-use self::skeletons::{dense, elementwise, pages, ragged, readback, sort, sparse};
+use self::skeletons::{dense, irregular, pages, ragged, readback, sort, sparse};
 use crate::emit::Target;
 use crate::host::Host;
 use crate::portable::ragged::Ragged;
@@ -44,7 +44,7 @@ impl Target for Gpu {
                 None => ragged::launch(host, &ragged),
             }
         } else {
-            elementwise::launch(self, host, kernel);
+            irregular::launch(self, host, kernel);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The sizes of blocks and tiles for the elementwise skeleton, as pure functions of a kernel. The figures were measured
+//! The sizes of blocks and tiles for the irregular skeleton, as pure functions of a kernel. The figures were measured
 //! on an H100 and an H200.
 
 use gc_ir::{Body, Function, Kernel, Layout, Prefix, Scalar, Sink, Statement, Symbols, Unrolling, Var};
@@ -17,11 +17,9 @@ pub struct Tuning {
     pub layout: Layout,
 }
 
-/// The most items for one thread in a program of these kernels. Unrolled code takes most of a build's time, so a
-/// program of hundreds of kernels gets less unrolling, and a larger one none.
+/// The most items for one thread in a program of these kernels. Each look-back takes as long to build as four kernels.
 pub fn most_items_in(kernels: &[Kernel]) -> usize {
-    let work: usize = kernels.iter().map(|kernel| 1 + 4 * (phases(&kernel.function).len() - 1)).sum();
-    ((1 << 20) / work.max(1).pow(2)).max(1)
+    gc_ir::most_items(kernels.iter().map(|kernel| 1 + 4 * (phases(&kernel.function).len() - 1)).sum())
 }
 
 /// Whether a kernel has a contiguous load of a column that may be packed.
@@ -34,8 +32,8 @@ impl Tuning {
         Self { layout: Layout::of(self.layout.items().min(most_items), self.layout.vector), ..self }
     }
 
-    pub fn elementwise(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
-        let (function, sinks) = (&kernel.function, kernel.sinks());
+    pub fn of(kernel: &Kernel, symbols: &Symbols, arch: u32) -> Self {
+        let function = &kernel.function;
         let mut body = Body::of(function, &function.body);
         let scans_table = scans_table(kernel, symbols);
         if scans_table {
@@ -54,7 +52,6 @@ impl Tuning {
             blocks: BlockShape { threads, min_blocks_per_sm: 0 },
             layout: Layout::of((bytes / body.loaded_bytes.max(4)).max(body.vector).min(body.most_items), vector),
         };
-        let loads = || function.body.statements.iter().filter_map(ContiguousLoad::of);
         if kernel.shape.is_empty() {
             loading(LANES as u32, 0, 1).within(1)
         } else if kernel.looks_back() {
@@ -62,11 +59,7 @@ impl Tuning {
         } else if kernel.unrolling == Unrolling::None {
             loading(256, 0, 1).within(1)
         } else if kernel.unrolling == Unrolling::Scalars {
-            loading(256, 32, 1).within(if sinks.iter().any(|sink| matches!(sink, Sink::Scatter { row: Some(_), .. })) {
-                8
-            } else {
-                4
-            })
+            loading(256, 32, 1)
         } else if kernel.folds_in_order() {
             // Each row of a tile costs a fold across the warp, so the tile is one long row.
             loading(256, 128, 16).within(16)
@@ -76,9 +69,6 @@ impl Tuning {
             loading(threads, 256, body.vector).within(2 * body.vector)
         } else if let Some(threads) = BinLayouts::threads(kernel, symbols) {
             loading(threads, 32, body.vector)
-        } else if sinks.iter().any(|sink| matches!(sink, Sink::Fold { .. })) {
-            // With 512 threads each has 128 registers, and each point of a stencil takes one, however narrow its type.
-            loading(512, 64, body.vector).within(128 / loads().count().max(1))
         } else {
             loading(256, 32, body.vector)
         }

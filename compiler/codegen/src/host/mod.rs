@@ -11,7 +11,7 @@ mod varying;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use gc_ir::{ArrayId, Schedule, Size, SizeId, Symbols};
+use gc_ir::{ArrayId, Operator, Polynomial, Schedule, Size, SizeId, Symbols};
 use gc_plan::{Buffer, BufferId, CocktailStorage, Expr, HostProgram, Register, Scalar, Step, Storage};
 
 pub use self::arithmetic::Arithmetic;
@@ -106,6 +106,14 @@ impl<'a> Host<'a> {
     pub fn size(&self, size: SizeId) -> Expr {
         self.sizes.borrow_mut().insert(size);
         self.operand(size)
+    }
+
+    /// A polynomial that has no variables.
+    pub fn evaluate(&self, polynomial: &Polynomial) -> Expr {
+        polynomial.terms().fold(Expr::Int(0), |sum, (monomial, coefficient)| {
+            let factors = monomial.sizes.iter().map(|&size| self.size(size));
+            sum.plus(factors.fold(Expr::Int(coefficient), |product, factor| product.apply(Operator::Mul, factor)))
+        })
     }
 
     /// The number of elements in an array.

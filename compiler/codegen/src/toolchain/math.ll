@@ -29,10 +29,11 @@ define internal float @clamp(float %x, float %low, float %high) alwaysinline {
   ret float %result
 }
 
-; 2^(x - n), for the integer n nearest to x.
-define internal float @exp2.fraction(float %x, float %rounded) alwaysinline {
+; 2^(x + low - n), for the integer n nearest to x.
+define internal float @exp2.fraction(float %x, float %low, float %rounded) alwaysinline {
   %n = fsub float %rounded, 12582912.0
-  %r = fsub float %x, %n
+  %high = fsub float %x, %n
+  %r = fadd float %high, %low
   %p5 = call float @llvm.fma.f32(float 0x3F2416B520000000, float %r, float 0x3F55F082E0000000)
   %p4 = call float @llvm.fma.f32(float %p5, float %r, float 0x3F83B2DE00000000)
   %p3 = call float @llvm.fma.f32(float %p4, float %r, float 0x3FAC6AF7C0000000)
@@ -45,7 +46,7 @@ define internal float @exp2.fraction(float %x, float %rounded) alwaysinline {
 define float @_Z4exp2f(float %any) alwaysinline {
   %x = call float @clamp(float %any, float -152.0, float 129.0)
   %rounded = fadd float %x, 12582912.0
-  %fraction = call float @exp2.fraction(float %x, float %rounded)
+  %fraction = call float @exp2.fraction(float %x, float -0.0, float %rounded)
   %result = call float @scale(float %fraction, float %rounded)
   ret float %result
 }
@@ -67,22 +68,10 @@ define float @_Z3expf(float %any) alwaysinline {
   ret float %result
 }
 
-; ---- log, erf: without libclc's tables and branches they are faster on a GPU, and vectorise on a CPU.
+; ---- log, pow, erf: without libclc's tables and branches they are faster on a GPU, and most vectorise on a CPU.
 
-; n ln 2 + ln(1 + f), where x = (1 + f) * 2^n and |f| <= 1/3.
-define float @_Z3logf(float %x) alwaysinline {
-  %subnormal = fcmp olt float %x, 0x3810000000000000
-  %enlarged = fmul float %x, 8388608.0
-  %normal = select i1 %subnormal, float %enlarged, float %x
-  %correction = select i1 %subnormal, float -23.0, float 0.0
-  %bits = bitcast float %normal to i32
-  %from.two.thirds = sub i32 %bits, u0x3F2AAAAB
-  %exponent = and i32 %from.two.thirds, u0xFF800000
-  %mantissa.bits = sub i32 %bits, %exponent
-  %mantissa = bitcast i32 %mantissa.bits to float
-  %n.shifted = sitofp i32 %exponent to float
-  %n = call float @llvm.fma.f32(float %n.shifted, float 0x3E80000000000000, float %correction)
-  %f = fsub float %mantissa, 1.0
+; ln(1 + f), for |f| <= 1/3.
+define internal float @log.near.one(float %f) alwaysinline {
   %p7 = call float @llvm.fma.f32(float 0xBFC07D5F40000000, float %f, float 0x3FC1E72A00000000)
   %p6 = call float @llvm.fma.f32(float %p7, float %f, float 0xBFBF328600000000)
   %p5 = call float @llvm.fma.f32(float %p6, float %f, float 0x3FC1ED4520000000)
@@ -93,13 +82,157 @@ define float @_Z3logf(float %x) alwaysinline {
   %p0 = call float @llvm.fma.f32(float %p1, float %f, float 0xBFE0000000000000)
   %pf = fmul float %p0, %f
   %near.one = call float @llvm.fma.f32(float %pf, float %f, float %f)
-  %usual = call float @llvm.fma.f32(float %n, float 0x3FE62E4300000000, float %near.one)
+  ret float %near.one
+}
+
+; The bits of the n for which x / 2^n lies from `least` to twice that, in the place of an exponent.
+define internal i32 @log.exponent(float %x, i32 %least) alwaysinline {
+  %bits = bitcast float %x to i32
+  %from.least = sub i32 %bits, %least
+  %exponent = and i32 %from.least, u0xFF800000
+  ret i32 %exponent
+}
+
+; x / 2^n, if both are normal.
+define internal float @log.reduced(float %x, i32 %exponent) alwaysinline {
+  %bits = bitcast float %x to i32
+  %reduced.bits = sub i32 %bits, %exponent
+  %reduced = bitcast i32 %reduced.bits to float
+  ret float %reduced
+}
+
+; The logarithm of x, given the `usual` one that holds if x is positive and finite.
+define internal float @log.special(float %x, float %usual) alwaysinline {
+  %bits = bitcast float %x to i32
   %unusual = icmp uge i32 %bits, u0x7F800000
+  %subnormal = fcmp olt float %x, 0x3810000000000000
   %nan.if.negative = select i1 %subnormal, float 0x7FF8000000000000, float %x
   %nonzero = select i1 %unusual, float %nan.if.negative, float %usual
   %zero = fcmp oeq float %x, 0.0
   %result = select i1 %zero, float 0xFFF0000000000000, float %nonzero
   ret float %result
+}
+
+; n log 2 + ln(1 + f) log e, where x = (1 + f) * 2^n. The base is given by those two logarithms, the first in two parts.
+define internal float @log(float %x, float %of.two, float %of.two.low, float %of.e) alwaysinline {
+  %subnormal = fcmp olt float %x, 0x3810000000000000
+  %enlarged = fmul float %x, 8388608.0
+  %normal = select i1 %subnormal, float %enlarged, float %x
+  %correction = select i1 %subnormal, float -23.0, float 0.0
+  %exponent = call i32 @log.exponent(float %normal, i32 u0x3F2AAAAB)
+  %mantissa = call float @log.reduced(float %normal, i32 %exponent)
+  %n.shifted = sitofp i32 %exponent to float
+  %n = call float @llvm.fma.f32(float %n.shifted, float 0x3E80000000000000, float %correction)
+  %f = fsub float %mantissa, 1.0
+  %near.one = call float @log.near.one(float %f)
+  %in.base = fmul float %near.one, %of.e
+  %low = call nsz nnan float @llvm.fma.f32(float %n, float %of.two.low, float %in.base)
+  %usual = call float @llvm.fma.f32(float %n, float %of.two, float %low)
+  %result = call float @log.special(float %x, float %usual)
+  ret float %result
+}
+
+define float @_Z3logf(float %x) alwaysinline {
+  %y = call float @log(float %x, float 0x3FE62E4300000000, float 0.0, float 1.0)
+  ret float %y
+}
+
+define float @_Z4log2f(float %x) alwaysinline {
+  %y = call float @log(float %x, float 1.0, float 0.0, float 0x3FF7154760000000)
+  ret float %y
+}
+
+define float @_Z5log10f(float %x) alwaysinline {
+  %y = call float @log(float %x, float 0x3FD3441360000000, float 0xBE4EC10C00000000, float 0x3FDBCB7B20000000)
+  ret float %y
+}
+
+; As `log` of 1 + x, but with f = x / 2^n + (1 / 2^n - 1), which keeps the bits that the sum loses.
+define float @_Z5log1pf(float %x) alwaysinline {
+  %sum = fadd float %x, 1.0
+  %exponent = call i32 @log.exponent(float %sum, i32 u0x3F2AAAAB)
+  %reduced = call float @log.reduced(float %x, i32 %exponent)
+  %four = call float @log.reduced(float 4.0, i32 %exponent)
+  %rest = call float @llvm.fma.f32(float %four, float 0.25, float -1.0)
+  %f = fadd float %reduced, %rest
+  %near.one = call float @log.near.one(float %f)
+  %n.shifted = sitofp i32 %exponent to float
+  %usual = call float @llvm.fma.f32(float %n.shifted, float 0x3E762E4300000000, float %near.one)
+  %nonzero = call float @log.special(float %sum, float %usual)
+  %zero = fcmp oeq float %x, 0.0
+  %result = select i1 %zero, float %x, float %nonzero
+  ret float %result
+}
+
+; 2^(y log2 |x|), with the logarithm and the product each in two floats. With |x| = m * 2^n and u = (m - 1) / (m + 1), the
+; logarithm is n + (2 / ln 2) atanh u. libclc is left the subnormals, the infinite x and the NaNs.
+define float @_Z3powff(float %x, float %y) {
+start:
+  %size = call float @llvm.fabs.f32(float %x)
+  %exponent = call i32 @log.exponent(float %size, i32 u0x3F3504F3)
+  %m = call float @log.reduced(float %size, i32 %exponent)
+  %n.shifted = sitofp i32 %exponent to float
+  %n = fmul float %n.shifted, 0x3E80000000000000
+  %f = fsub float %m, 1.0
+  %m.and.one = fadd float %m, 1.0
+  %reciprocal = fdiv float 1.0, %m.and.one
+  %u = fmul float %f, %reciprocal
+  %minus.u = fneg float %u
+  %rough.rest = call float @llvm.fma.f32(float %u, float -2.0, float %f)
+  %rest = call float @llvm.fma.f32(float %minus.u, float %f, float %rough.rest)
+  %u.low = fmul float %rest, %reciprocal
+  %square = fmul float %u, %u
+  %p3 = call float @llvm.fma.f32(float 0x3FD5C64920000000, float %square, float 0x3FDA5963A0000000)
+  %p2 = call float @llvm.fma.f32(float %p3, float %square, float 0x3FE2777680000000)
+  %p1 = call float @llvm.fma.f32(float %p2, float %square, float 0x3FEEC709E0000000)
+  %p0 = call float @llvm.fma.f32(float %p1, float %square, float 0x3E64AE0C00000000)
+  %slope = call float @llvm.fma.f32(float %square, float 0x4007154760000000, float 0x4007154760000000)
+  %linear = call float @llvm.fma.f32(float %u, float 0x4007154760000000, float %n)
+  %taken = fsub float %n, %linear
+  %lost = call float @llvm.fma.f32(float %u, float 0x4007154760000000, float %taken)
+  %lower = call float @llvm.fma.f32(float %u.low, float %slope, float %lost)
+  %higher = call float @llvm.fma.f32(float %u, float %p0, float %lower)
+  %nonzero = fadd float %linear, %higher
+  %added = fsub float %linear, %nonzero
+  %log.low = fadd float %added, %higher
+  %is.zero = fcmp oeq float %x, 0.0
+  %log = select i1 %is.zero, float 0xFFF0000000000000, float %nonzero
+
+  %any = fmul float %y, %log
+  %minus.any = fneg float %any
+  %rounding = call float @llvm.fma.f32(float %y, float %log, float %minus.any)
+  %any.low = call float @llvm.fma.f32(float %y, float %log.low, float %rounding)
+  %power = call float @clamp(float %any, float -152.0, float 129.0)
+  %is.within = fcmp oeq float %power, %any
+  %power.low = select i1 %is.within, float %any.low, float 0.0
+  %rounded = fadd float %power, 12582912.0
+  %fraction = call float @exp2.fraction(float %power, float %power.low, float %rounded)
+  %of.size = call float @scale(float %fraction, float %rounded)
+
+  %whole = call float @llvm.trunc.f32(float %y)
+  %is.integer = fcmp oeq float %whole, %y
+  %half = fmul float %whole, 0.5
+  %whole.half = call float @llvm.trunc.f32(float %half)
+  %has.half = fcmp one float %whole.half, %half
+  %is.odd = and i1 %is.integer, %has.half
+  %signed = call float @llvm.copysign.f32(float %of.size, float %x)
+  %real = select i1 %is.odd, float %signed, float %of.size
+  %is.not.negative = fcmp oge float %x, 0.0
+  %is.real = or i1 %is.integer, %is.not.negative
+  %result = select i1 %is.real, float %real, float 0x7FF8000000000000
+
+  %size.bits = bitcast float %size to i32
+  %from.normal = sub i32 %size.bits, u0x00800000
+  %is.normal = icmp ult i32 %from.normal, u0x7F000000
+  %has.log = or i1 %is.normal, %is.zero
+  %is.number = fcmp ord float %any, 0.0
+  %is.usual = and i1 %has.log, %is.number
+  br i1 %is.usual, label %usual, label %unusual
+usual:
+  ret float %result
+unusual:
+  %slowly = call float @libclc._Z3powff(float %x, float %y) cold noinline
+  ret float %slowly
 }
 
 ; x + x p(x^2) near zero, and 1 - 2^(t q(t)) for a larger t = |x|. From 4 on, that rounds to 1.
@@ -122,7 +255,7 @@ define float @_Z3erff(float %x) alwaysinline {
   %q0 = call float @llvm.fma.f32(float %q1, float %t, float 0xBFFA0DA900000000)
   %power = fmul float %q0, %t
   %rounded = fadd float %power, 12582912.0
-  %fraction = call float @exp2.fraction(float %power, float %rounded)
+  %fraction = call float @exp2.fraction(float %power, float -0.0, float %rounded)
   %n = bitcast float %rounded to i32
   %n.shifted = shl i32 %n, 23
   %minus.scale.bits = add i32 %n.shifted, u0xBF800000

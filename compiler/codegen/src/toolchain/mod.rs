@@ -99,6 +99,8 @@ pub struct Toolchain {
     triple: &'static str,
     cpu: String,
     cpu_features: Vec<&'static str>,
+    /// For a GPU, such as 80 for sm_80.
+    pub arch: Option<u32>,
     /// Ten times the version, for a GPU.
     ptx_version: Option<u32>,
     /// What every GPU that runs the PTX can give one block.
@@ -116,6 +118,7 @@ impl Toolchain {
             triple: "nvptx64-nvidia-cuda",
             cpu,
             cpu_features: Vec::new(),
+            arch: Some(arch),
             ptx_version: Some(version),
             most_shared_bytes,
         })
@@ -129,7 +132,7 @@ impl Toolchain {
             ("linux", "aarch64", _) => ("aarch64-unknown-linux-gnu", "generic", Vec::new()),
             _ => return Err(Error::Host),
         };
-        Ok(Self { triple, cpu: cpu.into(), cpu_features, ptx_version: None, most_shared_bytes: 0 })
+        Ok(Self { triple, cpu: cpu.into(), cpu_features, arch: None, ptx_version: None, most_shared_bytes: 0 })
     }
 
     pub fn triple(&self) -> &'static str {

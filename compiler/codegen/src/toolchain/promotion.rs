@@ -204,15 +204,6 @@ impl<'ctx> Promoter<'_, 'ctx> {
                 let count = if shift == "fshl" { builder.build_int_sub(width, count, "")? } else { count };
                 builder.build_right_shift(both, count, false, "")?
             }
-            "fptoui.sat" => {
-                let word = self.call_overloaded(&name, &[x[0].get_type()], &x[..1])?;
-                self.call("llvm.umin", [word.into(), self.constant(mask).into()], Any)?
-            }
-            "fptosi.sat" => {
-                let word = self.call_overloaded(&name, &[x[0].get_type()], &x[..1])?;
-                let below = self.call("llvm.smin", [word.into(), self.constant(mask / 2).into()], Any)?;
-                self.call("llvm.smax", [below.into(), self.constant(!(mask / 2)).into()], Any)?
-            }
             comparison @ ("scmp" | "ucmp") => {
                 let extension = if comparison == "scmp" { Sign } else { Zero };
                 let (a, b) = (self.extended(x[0], extension)?, self.extended(x[1], extension)?);

@@ -74,6 +74,15 @@ impl<'a> Emitter<'a> {
         }
         let loads_contiguously =
             folds.iter().any(|&fold| self.placement.facts(fold, self.group.level).loads_contiguously);
+        let (placement, level) = (self.placement, self.group.level);
+        let joins = |id: &mut NodeId| {
+            let is_alike = placement.dataflow.node(*id).shape == placement.dataflow.node(folds[0]).shape;
+            site.depth == 0
+                && site.start.is_some()
+                && is_alike
+                && placement.facts(*id, level).pass == Some(Pass::forward(axis))
+        };
+        let joining: Vec<_> = self.joining.extract_if(.., joins).collect();
         let reductions = lifted.iter().map(|(lifted, _)| lifted.reduction.clone()).collect();
         let inner = self.inner(
             site,
@@ -87,6 +96,7 @@ impl<'a> Emitter<'a> {
                     let element = this.element(fold, site);
                     values.extend(this.enter(lifted, &element));
                 }
+                joining.into_iter().for_each(|node| this.sink(node, site));
                 values
             },
         );

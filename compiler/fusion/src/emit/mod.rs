@@ -74,6 +74,8 @@ fn emit(
     let mut emitter = Emitter {
         placement,
         group,
+        needed,
+        joining: Vec::new(),
         symbols,
         builder,
         reversed,
@@ -88,7 +90,7 @@ fn emit(
     if group.walks.is_ragged() {
         emitter.fold_segments();
     }
-    emitter.sinks(needed);
+    emitter.sinks();
 
     let in_order = emitter.nodes.iter().sorted_by_key(|&&node| placement.dataflow.rank(node));
     let nodes: Vec<_> = in_order.map(|&node| placement.dataflow.node(node).name.clone()).unique().collect();
@@ -120,6 +122,9 @@ struct Site {
 struct Emitter<'a> {
     placement: &'a Placement<'a>,
     group: &'a Group,
+    needed: &'a HashSet<ArrayId>,
+    /// The targets that are still to be computed in the loop of a fold down their columns.
+    joining: Vec<NodeId>,
     symbols: &'a mut Symbols,
     builder: Builder,
     reversed: bool,

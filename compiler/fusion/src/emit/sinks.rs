@@ -1,8 +1,6 @@
 //! Emits a kernel's sinks, the statements that write its results to memory: stores, compactions, folds of a whole
 //! array, and scatters.
 
-use std::collections::HashSet;
-
 use gc_ir::*;
 use indexmap::IndexMap;
 
@@ -18,32 +16,36 @@ struct Compacted {
 }
 
 impl<'a> Emitter<'a> {
-    pub(super) fn sinks(&mut self, needed: &HashSet<ArrayId>) {
+    pub(super) fn sinks(&mut self) {
         let mut compacted: IndexMap<NodeId, Compacted> = IndexMap::new();
         let mut passes: IndexMap<(&[SizeId], Pass), Vec<NodeId>> = IndexMap::new();
+        let joins = |&id: &NodeId| self.placement.facts(id, self.group.level).joins_fold(self.node(id));
+        self.joining = self.group.targets.iter().map(|target| target.node()).filter(joins).collect();
+        let joining = self.joining.clone();
         for &target in &self.group.targets {
             let id = target.node();
             let (node, facts) = (self.node(id), self.placement.facts(id, self.group.level));
             let filter = if let Kind::Filter { .. } = node.kind { Some(id) } else { facts.masked_by };
             match (target, &node.kind) {
                 (Target::Count(_), &Kind::Filter { count }) => {
-                    compacted.entry(id).or_default().count = needed.get(&count).copied()
+                    compacted.entry(id).or_default().count = self.needed.get(&count).copied()
                 }
-                _ if !node.writes().iter().any(|array| needed.contains(array)) => {}
+                _ if !node.writes().iter().any(|array| self.needed.contains(array)) => {}
                 _ if let Some(pass) = facts.pass => passes.entry((&node.shape, pass)).or_default().push(id),
                 _ if let Some(filter) = filter.filter(|_| self.placement.can_be_inlined(id)) => {
                     let site = self.filtered_site(filter);
-                    compacted.entry(filter).or_default().leaves.extend(self.needed_leaves(id, &site, needed));
+                    compacted.entry(filter).or_default().leaves.extend(self.needed_leaves(id, &site));
                 }
                 _ => {
                     let site = self.site_of(id);
-                    self.sink(id, &site, needed);
+                    self.sink(id, &site);
                 }
             }
         }
-        for ((shape, pass), nodes) in passes {
+        for ((shape, pass), mut nodes) in passes {
+            nodes.retain(|node| !joining.contains(node) || self.joining.contains(node));
             let inner = self.inner(&self.root(), shape, pass, true, Vec::new(), |this, site| {
-                nodes.into_iter().for_each(|node| this.sink(node, site, needed));
+                nodes.into_iter().for_each(|node| this.sink(node, site));
                 Vec::new()
             });
             self.builder.push(Statement::Inner(Box::new(inner)));
@@ -51,23 +53,23 @@ impl<'a> Emitter<'a> {
         compacted.into_iter().for_each(|(filter, compacted)| self.compact(filter, compacted));
     }
 
-    fn needed_leaves(&mut self, id: NodeId, site: &Site, needed: &HashSet<ArrayId>) -> Vec<(ArrayId, Var)> {
+    fn needed_leaves(&mut self, id: NodeId, site: &Site) -> Vec<(ArrayId, Var)> {
         let leaves = self.node(id).results.iter().copied().zip(self.compute(id, site));
-        leaves.filter(|(array, _)| needed.contains(array)).collect()
+        leaves.filter(|(array, _)| self.needed.contains(array)).collect()
     }
 
     fn push_sink(&mut self, mask: Var, values: Vec<Var>, sink: Sink) {
         self.builder.push(Statement::Sink { mask, values, sink: Box::new(sink) });
     }
 
-    fn sink(&mut self, id: NodeId, site: &Site, needed: &HashSet<ArrayId>) {
+    pub(super) fn sink(&mut self, id: NodeId, site: &Site) {
         let node = self.node(id);
         match &node.kind {
             Kind::Fold { axis: None, combiner, start, .. } => self.fold(id, combiner, start, site),
             Kind::Scatter(scatter) => self.scatter(id, scatter, site),
-            Kind::Recurrence { step } => self.recurrence(id, step, site, needed),
+            Kind::Recurrence { step } => self.recurrence(id, step, site, self.needed),
             _ => {
-                let (arrays, values): (Vec<_>, Vec<_>) = self.needed_leaves(id, site, needed).into_iter().unzip();
+                let (arrays, values): (Vec<_>, Vec<_>) = self.needed_leaves(id, site).into_iter().unzip();
                 let sink = if site.start.is_some() {
                     Sink::Store(arrays)
                 } else {

@@ -1,10 +1,12 @@
 //! The one analysis of a function's accesses. Each index and position is a [`Polynomial`] in the function's own indices,
 //! in sizes, and in values that are no sums or products, such as loaded ones. Strides, ranges and reuse follow from that.
 
+mod bounds;
 mod reuse;
 
 use std::collections::{BTreeSet, HashMap};
 
+pub use self::bounds::Bound;
 use crate::{ArrayId, Block, Function, Kernel, Op, Polynomial, Scalar, Sizes, Statement, Var};
 
 /// How a position changes when an index goes up by one.

@@ -5,6 +5,7 @@ use gc_ir::{ArrayId, Binary, Compare, FaultPart, Op, Scalar, Size, SizeId, Var};
 use itertools::izip;
 
 use super::Coder;
+use super::flow::Merge;
 use crate::Value;
 use crate::analysis::ranges::ValueRange;
 use crate::emit::{number, text};
@@ -14,6 +15,9 @@ pub struct Window<'a> {
     pub arrays: Vec<Value>,
     pub boundary: &'a Boundary,
 }
+
+/// The offsets of a stencil that leave most elements inside.
+const NEARBY: ValueRange = ValueRange::between(-(1 << 20), 1 << 20);
 
 /// An index that may be out of range.
 struct Doubt {
@@ -169,6 +173,9 @@ impl Coder<'_, '_> {
         }
         // With a choice for each axis, a row beyond the edge is still a row, which a thread can load in vectors.
         let index = |step: &Move| {
+            if matches!(boundary, Boundary::Wrap) && !self.known(step.offset).lies_within(NEARBY) {
+                return self.wrapped(step);
+            }
             self.choose(step.inside, |_| vec![step.moved], |coder| vec![coder.brought_inside(boundary, step)])[0]
         };
         let indices: Vec<_> = moves.iter().map(index).collect();
@@ -204,14 +211,34 @@ impl Coder<'_, '_> {
         }
     }
 
-    /// The moved index modulo a period that the index itself is less than, with no sum that could wrap.
+    /// The index in a `Wrap` stencil whose offset is data. Its one branch is the same for all elements with that offset.
+    fn wrapped(&mut self, step: &Move) -> Var {
+        let (offset, extent) = (self.saturated(step.offset), self.size(step.extent));
+        let (is_negative, later) = (self.compare_with(Compare::Less, offset, 0), self.add(offset, extent));
+        let near = self.select(is_negative, later, offset);
+        let is_near = self.ir.in_range(near, step.extent);
+        let forward = self.fork(is_near, Merge::Branch, &[], |_| vec![near], |coder| vec![coder.forward(step, extent)]);
+        self.ahead(step.index, forward[0], extent)
+    }
+
+    /// The moved index modulo a period that the index itself is less than.
     fn around(&mut self, step: &Move, period: Var) -> Var {
+        let forward = self.forward(step, period);
+        self.ahead(step.index, forward, period)
+    }
+
+    /// The offset modulo a period.
+    fn forward(&mut self, step: &Move, period: Var) -> Var {
         let ty = if self.ir.ty(step.offset) == Scalar::U64 { Scalar::U64 } else { Scalar::I64 };
         let (offset, divisor) = (self.ir.cast(step.offset, ty), self.ir.cast(period, ty));
         let forward = self.floored(offset, divisor).1;
-        let forward = self.as_i64(forward);
+        self.as_i64(forward)
+    }
+
+    /// `index + forward` modulo a period that both are less than, with no sum that could wrap.
+    fn ahead(&mut self, index: Var, forward: Var, period: Var) -> Var {
         let backward = self.subtract(period, forward);
-        let behind = self.subtract(step.index, backward);
+        let behind = self.subtract(index, backward);
         let (ahead, too_far) = (self.add(behind, period), self.compare_with(Compare::Less, behind, 0));
         self.select(too_far, ahead, behind)
     }

@@ -4,7 +4,9 @@
 //! thread more items: the one along which a transposed load is contiguous, or else the one with the most reuse. Short
 //! axes stay in one thread. There is a mapping with vectors, which needs aligned sizes, and one without.
 
-use gc_ir::{Accesses, Inner, Kernel, LONGEST_RUN, Load, Polynomial, Statement, Stride, Symbols, VECTOR_BYTES, WARP};
+use gc_ir::{
+    Accesses, ArrayId, Inner, Kernel, LONGEST_RUN, Load, Polynomial, Statement, Stride, Symbols, VECTOR_BYTES, WARP,
+};
 use itertools::Itertools;
 
 use super::walks::Walk;
@@ -18,6 +20,8 @@ const MOST_SHORT: usize = 16;
 const BYTES_PER_THREAD: usize = 32;
 /// If adjacent lanes were more bytes apart than this, each of their vectors would take a cache line of its own.
 const FARTHEST_LANES: usize = 128;
+/// A thread whose vector needs more bytes than this has the registers for only two rows of them.
+const WIDE_WINDOW: usize = 128;
 /// An inner space up to this long at run time stays in one thread.
 const SHORT_INNER: i64 = 16;
 /// A loop of up to this many rounds may run in one thread even if the launch has too few threads to fill the device.
@@ -59,7 +63,7 @@ pub struct Elements {
     /// The greatest power of two, up to `vector`, that the lanes' extent is a multiple of at any sizes.
     known_vector: usize,
     walk: Option<Walk>,
-    /// Whether every streamed array is read contiguously, so that the kernel gets vector loads even without a mapping.
+    /// Whether every streamed array is read contiguously, so that a flat mapping gets vectors at any sizes.
     pub is_flat: bool,
 }
 
@@ -95,7 +99,18 @@ impl Elements {
             .arrays()
             .filter(|&array| all_trials().all(|trial| motion(trial, array) != Motion::Invariant))
             .collect_vec();
-        let second = second_axis(&one, &across, &trials, symbols);
+        let accesses = Accesses::of_kernel(kernel, &symbols.sizes);
+        let loads = accesses.loads(&body.statements);
+        let stride = |load: &Load, axis: usize| {
+            accesses.stride(&load.position, kernel.indices()[base.axes[axis].merged.end - 1])
+        };
+        // An array may be read both ways, so each load is asked too.
+        let is_transposed = |axis| {
+            loads
+                .iter()
+                .any(|load| matches!([lanes, axis].map(|axis| stride(load, axis)), [Stride::Other, Stride::One]))
+        };
+        let second = second_axis(&one, &across, &trials, &is_transposed, symbols);
 
         let trailing: usize = base.axes[lanes + 1..].iter().map(|axis| axis.split.items()).product();
         let written = kernel.writes().into_iter().filter(|&array| !symbols.arrays[array].shape.is_empty());
@@ -111,7 +126,6 @@ impl Elements {
             (!inners.is_empty(), second.is_some_and(|(_, second)| second == Second::Contraction));
         // Groups of threads suit a plain fold down columns at any length.
         let is_strided = one.arrays().any(|array| motion(&across, array) == Motion::Strided);
-        let accesses = Accesses::of_kernel(kernel, &symbols.sizes);
         let slides = |inner: &&Inner| {
             accesses.loads(&inner.body.statements).into_iter().any(|Load { position, .. }| {
                 matches!(accesses.stride(position, inner.position), Stride::One | Stride::MinusOne)
@@ -123,7 +137,10 @@ impl Elements {
             return None;
         }
         let vector = (VECTOR_BYTES >> (widest * trailing).trailing_zeros()).max(1);
-        let vector = if vector * widest * trailing > FARTHEST_LANES { 1 } else { vector };
+        // The row of a short inner space also sets the lanes apart, which matters if its loads do not join.
+        let row = inner_row(kernel, symbols);
+        let apart = vector * widest * trailing * if 2 * across.scalars > TRIAL * row { row } else { 1 };
+        let vector = if apart > FARTHEST_LANES { 1 } else { vector };
         let extent = symbols.sizes.product(&kernel.shape[base.axes[lanes].merged.clone()]);
         let extent = Polynomial::size(&symbols.sizes, extent);
         let known_vector =
@@ -173,7 +190,7 @@ impl Elements {
                 (Split::repeats(8), split(2, 16, 1)),
             ],
             Some(Second::Reuse) => vec![
-                (Split::repeats(if vector > 8 { 2 } else { 4 }), Split::vector(vector)),
+                (Split::repeats(if vector > 8 || vector * self.loaded > WIDE_WINDOW { 2 } else { 4 }), Split::vector(vector)),
                 (Split::repeats(16), Split::NONE),
             ],
             Some(Second::Divergent) => vec![(Split::NONE, Split::vector(vector)), (Split::NONE, Split::NONE)],
@@ -223,8 +240,14 @@ impl Elements {
             None if self.is_flat || self.has_long_inner => tiles.collect(),
             None => {
                 let mut tiles = tiles.collect_vec();
-                tiles.push(proposal(self.splits()[self.splits().len() - 1]));
-                tiles.last_mut().into_iter().for_each(|last| last.mapping.is_wide = true);
+                let mut scalars = proposal(self.splits()[self.splits().len() - 1]);
+                scalars.mapping.is_wide = true;
+                if self.second.is_some_and(|(_, second)| second == Second::Transposed) {
+                    // Either axis may be too short for a square, as the colours of an image are.
+                    tiles.splice(1.., [scalars, proposal((Split::NONE, Split::vector(self.vector)))]);
+                } else {
+                    tiles.push(Proposal { needs_long_arrays: true, ..scalars });
+                }
                 tiles
             }
         }
@@ -237,6 +260,7 @@ fn second_axis(
     one: &Footprint,
     across: &Footprint,
     trials: &[(usize, Footprint)],
+    has_transposed_load: &dyn Fn(usize) -> bool,
     symbols: &Symbols,
 ) -> Option<(usize, Second)> {
     let motions = |trial: &Footprint| {
@@ -265,6 +289,9 @@ fn second_axis(
     };
     find(&is_contraction, Second::Contraction)
         .or_else(|| find(&is_transposed, Second::Transposed))
+        .or_else(|| {
+            trials.iter().rfind(|&&(axis, _)| has_transposed_load(axis)).map(|&(axis, _)| (axis, Second::Transposed))
+        })
         .or_else(|| find(&|trial| trial.loops > one.loops, Second::Divergent))
         .or_else(|| find(&has_halo, Second::Reuse))
         .or_else(|| find(&shares_arithmetic, Second::Reuse))
@@ -284,4 +311,22 @@ fn short_axes_split(kernel: &Kernel, symbols: &Symbols) -> Mapping {
         }
     }
     mapping
+}
+
+/// The length of the row that each element stores in a short inner space, or else 1.
+fn inner_row(kernel: &Kernel, symbols: &Symbols) -> usize {
+    let row = |statement: &Statement| match statement {
+        Statement::Inner(inner) if inner.contiguous && inner.has_sinks() => symbols.sizes.as_constant(inner.extent),
+        _ => None,
+    };
+    let is_last = |&array: &ArrayId| symbols.arrays[array].shape.starts_with(&kernel.shape);
+    kernel
+        .function
+        .body
+        .statements
+        .iter()
+        .filter_map(row)
+        .max()
+        .filter(|_| kernel.writes().iter().all(is_last))
+        .unwrap_or(1) as usize
 }

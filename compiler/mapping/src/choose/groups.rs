@@ -23,6 +23,9 @@ const NARROWEST_SCAN: usize = 8;
 const NARROWEST_REREAD: usize = 16;
 const REREAD_PER_LANE: usize = 32;
 
+/// A row up to this long would be left to too few lanes if each took more than 16 positions.
+const SHORT_ROW: i64 = 128;
+
 /// The lengths of inner space that a choice is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Length {
@@ -32,6 +35,8 @@ enum Length {
     Resident,
     /// Any multiple of a vector.
     Vectors,
+    /// As `Resident`, for rows that are no multiple of a vector.
+    Unaligned,
     /// Long rows that are read several times.
     Long,
     /// Any.
@@ -86,9 +91,12 @@ pub fn groups(kernel: &Kernel, width: usize, sizes: &mut Sizes) -> Vec<Group> {
     let (accesses, longest) =
         (Accesses::of_kernel(kernel, sizes), sizes.greatest(inners.iter().map(|inner| inner.extent)));
     let spaces = Spaces { kernel, accesses, inners, longest, width, contiguous, scans, rereads, vector };
-    let lengths = [Length::Short, Length::Resident, Length::Vectors, Length::Long, Length::Items];
-    let lengths = lengths.into_iter().filter(|&length| kernel.unrolling != Unrolling::None || length == Length::Items);
-    lengths.filter_map(|length| spaces.group(length, sizes)).collect()
+    let lengths: &[_] = match kernel.unrolling {
+        Unrolling::None => &[Length::Items],
+        _ if rereads => &[Length::Resident, Length::Vectors, Length::Unaligned, Length::Long, Length::Items],
+        _ => &[Length::Short, Length::Vectors, Length::Items],
+    };
+    lengths.iter().filter_map(|&length| spaces.group(length, sizes)).collect()
 }
 
 impl Spaces<'_> {
@@ -113,14 +121,22 @@ impl Spaces<'_> {
         let loading = |bytes: usize| least(&|body| bytes / body.loaded_bytes.max(4)).max(vector);
         let usual = Preferred { block: 256, min_blocks_per_sm: 0, items: loading(64), elements: 1 };
         let Preferred { block, min_blocks_per_sm, items, elements } = match length {
-            Length::Short if contiguous && !scans && !rereads => Preferred { items: loading(32), elements: 2, ..usual },
-            Length::Resident if rereads => Preferred { min_blocks_per_sm: 4, ..usual },
+            Length::Short if contiguous && !scans => Preferred { items: loading(32), elements: 2, ..usual },
+            Length::Resident => {
+                // A thread holds as many bytes of 16-bit floats too, so that a warp takes a longer row with no barrier.
+                let is_short = sizes.as_constant(self.longest).is_some_and(|longest| longest <= SHORT_ROW);
+                let items = least(&|body| 64 / body.loaded_bytes.max(if is_short { 4 } else { 2 })).max(vector);
+                Preferred { min_blocks_per_sm: 4, items, ..usual }
+            }
+            Length::Unaligned if !is_tiled => Preferred { items: 4, elements: 4, ..usual },
             Length::Vectors | Length::Long if rereads => Preferred { block: 1024, min_blocks_per_sm: 1, ..usual },
             Length::Vectors | Length::Items if scans => {
                 // Each gather keeps its address and its check in registers.
                 let gathers = contiguous && self.inners.iter().any(|inner| inner.body.gathers());
                 Preferred { min_blocks_per_sm: 3, items: if gathers { loading(16) } else { usual.items }, ..usual }
             }
+            // The end of a whole fold would take the registers of several blocks.
+            Length::Vectors if contiguous && self.kernel.folds() => Preferred { min_blocks_per_sm: 4, ..usual },
             Length::Vectors if contiguous => usual,
             // The vectors are the same for all elements, so those that go together share them.
             Length::Vectors => Preferred { min_blocks_per_sm: 2, items: 16, elements: 4, ..usual },
@@ -133,7 +149,7 @@ impl Spaces<'_> {
                 Preferred { min_blocks_per_sm: 2, items, ..usual }
             }
             Length::Items => Preferred { min_blocks_per_sm: 5, items: loading(32), ..usual },
-            Length::Short | Length::Resident | Length::Long => return None,
+            Length::Short | Length::Unaligned | Length::Long => return None,
         };
         // The functions of `f64` need more registers than a full multiprocessor leaves them.
         let is_wide_math = |own: &Statement| matches!(*own, Statement::Let(var, Op::Math(math, _)) if math != Math::Fma && function.types[var] == Scalar::F64);
@@ -148,9 +164,20 @@ impl Spaces<'_> {
             Length::Vectors if !contiguous => Order::Runs,
             _ => Order::Strided,
         };
-        let is_one_tile = matches!(length, Length::Short | Length::Resident);
+        let is_one_tile = matches!(length, Length::Short | Length::Resident | Length::Unaligned);
+        let only_stores =
+            self.kernel.sinks().iter().all(|sink| {
+                matches!(sink, Sink::Store(_) | Sink::Vector { .. } | Sink::Scatter { distinct: true, .. })
+            });
         let waves = match self.inners[..] {
-            [only] if only.has_sinks() || scans || is_one_tile => 0,
+            [only]
+                if only.folds.is_empty()
+                    || only.has_sinks() && (contiguous || !only_stores)
+                    || scans
+                    || is_one_tile =>
+            {
+                0
+            }
             [_] if order == Order::Runs => 8,
             [_] if !contiguous && self.width == 1 => 1,
             [_] => 4,
@@ -189,7 +216,7 @@ impl Spaces<'_> {
                 let limit = sizes.select(has_vectors, quarter, whole);
                 sizes.apply(Operator::Less, self.longest, limit)
             }
-            Length::Resident => sizes.apply_constant(Operator::Less, self.longest, one_tile + 1),
+            Length::Resident | Length::Unaligned => sizes.apply_constant(Operator::Less, self.longest, one_tile + 1),
             // A group then takes more than a quarter of its block, and so has whole warps.
             _ if threads.order == Order::Warps => sizes.at_least(self.longest, one_tile / 4 + 1),
             _ => sizes.constant(1),

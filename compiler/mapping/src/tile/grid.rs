@@ -4,7 +4,7 @@ use gc_ir::*;
 use itertools::Itertools;
 
 use super::indices::Range;
-use super::{Item, Tile, Value};
+use super::{BLOCK, Item, Tile, Value};
 use crate::mapping::Split;
 
 /// Thread numbers and the indices along each axis stay below this.
@@ -20,32 +20,52 @@ pub struct Place {
 impl<'a> Tile<'a> {
     /// Runs the kernel for all of a thread's items, and gives the number of threads.
     pub(super) fn run_items(&mut self, kernel: &'a Kernel) -> Option<SizeId> {
+        if self.mapping.has_tail {
+            return self.run_with_tail(kernel);
+        }
         let (axes, sizes) = (&self.mapping.axes, &mut self.symbols.sizes);
         let within = axes.iter().map(|axis| sizes.constant(axis.split.threads as i64)).collect_vec();
         let (threads, extents, digits) = self.number_tiles(kernel, &within);
-        let run = |tile: &mut Self| {
-            let places = itertools::izip!(axes, &extents, &digits, &digits[axes.len()..])
-                .map(|(axis, &extent, &number, &thread)| tile.places(axis.split, extent, number, thread))
-                .collect_vec();
-            let items =
-                places.into_iter().multi_cartesian_product().map(|places| tile.add_item(kernel, &places)).collect_vec();
-            tile.block(&items, &kernel.function.body)
+        let places = itertools::izip!(axes, &extents, &digits, &digits[axes.len()..])
+            .map(|(axis, &extent, &number, &thread)| self.places(axis.split, extent, number, thread))
+            .collect_vec();
+        let items =
+            places.into_iter().multi_cartesian_product().map(|places| self.add_item(kernel, &places)).collect_vec();
+        self.block(&items, &kernel.function.body).map(|()| threads)
+    }
+
+    /// As `run_items`, for one axis of any extent. It needs no division, so the thread's number keeps its 64 bits.
+    fn run_with_tail(&mut self, kernel: &'a Kernel) -> Option<SizeId> {
+        let (split, sizes) = (self.mapping.axes[0].split, &mut self.symbols.sizes);
+        let extent = sizes.product(&kernel.shape);
+        let tiles = sizes.apply_constant(Operator::Div, extent, split.span() as i64);
+        let [tiled, ahead] = [split.threads, split.span() - split.threads]
+            .map(|each| sizes.apply_constant(Operator::Mul, tiles, each as i64));
+        let threads = sizes.apply(Operator::Sub, extent, ahead);
+        let [tiled, ahead] = [tiled, ahead].map(|size| self.builder.size_or_constant(sizes, size));
+
+        let number = self.builder.parameters()[0];
+        let run = |tile: &mut Self, split: Split, own: Var| {
+            let positions = tile.indices_from(own, split, extent);
+            let items = positions.chunks(split.vector).flat_map(|vector| tile.add_vector(kernel, vector)).collect_vec();
+            tile.storing(|tile| tile.block(&items, &kernel.function.body)).map(|()| vec![Vec::new()])
         };
-        if !self.mapping.has_tail {
-            return run(self).map(|()| threads);
-        }
-        let vector = axes[0].split.vector as i64;
-        let whole = self.symbols.sizes.apply_constant(Operator::Div, extents[0], vector);
-        let (done, whole) = (self.symbols.sizes.apply_constant(Operator::Mul, whole, vector), self.narrow(whole));
-        let one_by_one = |tile: &mut Self| {
-            tile.counted_loop(Some(done), extents[0], 1, vec![Vec::new()], |tile, mut indices, state| {
-                let place = Place { index: indices.remove(0), is_fresh: tile.builder.boolean(true) };
-                let item = tile.add_item(kernel, &[place]);
-                tile.block(&[item], &kernel.function.body).map(|()| state)
-            })
+        let in_tile = |tile: &mut Self| {
+            let [threads, further] =
+                [split.threads, split.threads * (split.repeats - 1)].map(|n| tile.builder.int(n as i64));
+            let [unsigned, threads] = [number, threads].map(|var| tile.builder.cast(var, Scalar::U64));
+            let earlier = tile.builder.binary(Binary::Div, unsigned, threads);
+            let earlier = tile.builder.cast(earlier, Scalar::I64);
+            let further = tile.builder.binary(Binary::Mul, earlier, further);
+            let own = tile.builder.binary(Binary::Add, number, further);
+            run(tile, split, own)
         };
-        let is_whole = self.builder.compare(Compare::Less, digits[0], whole);
-        self.either(is_whole, |tile| tile.storing(run).map(|()| vec![Vec::new()]), one_by_one).map(|_| threads)
+        let in_tail = |tile: &mut Self| {
+            let own = tile.builder.binary(Binary::Add, number, ahead);
+            run(tile, Split::NONE, own)
+        };
+        let is_in_tile = self.builder.compare(Compare::Less, number, tiled);
+        self.either(is_in_tile, in_tile, in_tail).map(|_| threads)
     }
 
     /// Gives the number of threads, the extent of each axis, and the digits of the thread's number: its tile along each
@@ -63,7 +83,16 @@ impl<'a> Tile<'a> {
         let threads = self.symbols.sizes.product(radices);
         self.assume(Operator::Less, threads, LIMIT);
         let number = self.builder.cast(self.builder.parameters()[0], Scalar::U32);
-        (threads, self.digits(number, radices))
+        if !self.mapping.stages_stores {
+            return (threads, self.digits(number, radices));
+        }
+        // The last block is filled up with copies of its last thread.
+        let sizes = &mut self.symbols.sizes;
+        let [blocks, last] =
+            [(Operator::DivCeil, BLOCK as i64), (Operator::Sub, 1)].map(|(by, n)| sizes.apply_constant(by, threads, n));
+        let (filled, last) = (sizes.apply_constant(Operator::Mul, blocks, BLOCK as i64), self.narrow(last));
+        let number = self.builder.binary(Binary::Min, number, last);
+        (filled, self.digits(number, radices))
     }
 
     /// Some bits of the thread's number in its block: the number divided by `below`, modulo `count`.
@@ -122,7 +151,7 @@ impl<'a> Tile<'a> {
     pub(super) fn places(&mut self, split: Split, extent: SizeId, tile: Var, thread: Var) -> Vec<Place> {
         let [vector, threads, repeats] = [split.vector, split.threads, split.repeats].map(|count| count as i64);
         self.assume_little_overlap(extent, split.span() as i64);
-        self.assume_multiple(extent, if self.mapping.has_tail { 1 } else { vector });
+        self.assume_multiple(extent, vector);
 
         // These count whole vectors, so that the indices are plainly multiples of one.
         let (sizes, span) = (&mut self.symbols.sizes, threads * repeats);
@@ -135,21 +164,29 @@ impl<'a> Tile<'a> {
         let start = if overlaps { self.builder.binary(Binary::Min, new, last_start) } else { new };
         let own = self.builder.binary(Binary::Add, start, thread);
 
-        let reach = (repeats - 1) * threads * vector + vector;
-        let most = &Polynomial::size(&self.symbols.sizes, extent) - &Polynomial::constant(reach);
         let wide = self.builder.cast(own, Scalar::I64);
-        let first = self.counter(wide, Range { step: vector, most });
-        let place = |(repeat, lane): (i64, i64)| {
-            let ahead = self.builder.constant(Scalar::U32, (repeat * threads) as u64);
+        let indices = self.indices_from(wide, split, extent);
+        let place = |(item, index): (usize, Polynomial)| {
+            let ahead = self.builder.constant(Scalar::U32, (item / split.vector * split.threads) as u64);
             let own = self.builder.binary(Binary::Add, own, ahead);
             let is_fresh = if overlaps {
                 self.builder.compare(Compare::LessOrEqual, new, own)
             } else {
                 self.builder.boolean(true)
             };
-            Place { index: &first + &Polynomial::constant(repeat * threads * vector + lane), is_fresh }
+            Place { index, is_fresh }
         };
-        itertools::iproduct!(0..repeats, 0..vector).map(place).collect()
+        indices.into_iter().enumerate().map(place).collect()
+    }
+
+    /// The indices of the items of a thread whose first vector is number `own` along the axis.
+    fn indices_from(&mut self, own: Var, split: Split, extent: SizeId) -> Vec<Polynomial> {
+        let [vector, threads, repeats] = [split.vector, split.threads, split.repeats].map(|count| count as i64);
+        let reach = (repeats - 1) * threads * vector + vector;
+        let most = &Polynomial::size(&self.symbols.sizes, extent) - &Polynomial::constant(reach);
+        let first = self.counter(own, Range { step: vector, most });
+        let index = |(repeat, lane)| &first + &Polynomial::constant(repeat * threads * vector + lane);
+        itertools::iproduct!(0..repeats, 0..vector).map(index).collect()
     }
 
     /// The axis must hold a tile, and the overlap of the last tile may add at most 50% to the work. So the extent is
@@ -170,6 +207,27 @@ impl<'a> Tile<'a> {
         let item = self.item_at(&kernel.shape, indices);
         self.items[item].is_fresh = is_fresh.expect("a mapped kernel has an axis");
         item
+    }
+
+    /// New items at consecutive row-major positions. Only the first divides to find its indices, and the others count on.
+    fn add_vector(&mut self, kernel: &Kernel, positions: &[Polynomial]) -> Vec<usize> {
+        let mut indices = self.unflatten(positions[0].clone(), &kernel.shape);
+        let item = |position: &Polynomial| {
+            let item = self.item_at(&kernel.shape, indices.clone());
+            self.items[item].position = position.clone();
+            self.set_all(item, &[kernel.position()], [Value::Index(position.clone())]);
+            let mut carry = Polynomial::constant(1);
+            for (index, &extent) in indices.iter_mut().zip(&kernel.shape).skip(1).rev() {
+                let (next, end) =
+                    (self.emit_index(&(&*index + &carry)), self.builder.size_or_constant(&self.symbols.sizes, extent));
+                let (wraps, zero) = (self.builder.compare(Compare::Equal, next, end), self.builder.int(0));
+                *index = Polynomial::var(self.builder.select(wraps, zero, next));
+                carry = Polynomial::var(self.builder.cast(wraps, Scalar::I64));
+            }
+            indices[0] = &indices[0] + &carry;
+            item
+        };
+        positions.iter().map(item).collect()
     }
 
     /// A new item. If only its first indices are given, it can run the code that needs no others.

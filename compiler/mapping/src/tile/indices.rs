@@ -94,6 +94,12 @@ impl Tile<'_> {
         if !index.terms().all(is_small) {
             return false;
         }
+        if self.mapping.has_tail {
+            // Nothing else limits the counters of such a tile.
+            let ends: Vec<_> =
+                index.vars().filter_map(|var| self.ranges[&var].most.as_size(&mut self.symbols.sizes)).collect();
+            ends.into_iter().for_each(|end| self.assume(Operator::Less, end, LARGEST_SIZE));
+        }
         for &size in index.terms().flat_map(|(monomial, _)| &monomial.sizes) {
             self.assume(Operator::Less, size, LARGEST_SIZE);
             self.assume_at_least(size, -LARGEST_SIZE);

@@ -17,6 +17,7 @@ mod pipeline;
 mod resident;
 mod runs;
 mod staging;
+mod stores;
 mod tensor_cores;
 mod vectors;
 
@@ -36,12 +37,10 @@ pub use self::panels::panels;
 pub use self::resident::resident;
 pub use self::staging::{Parts, staged};
 use self::vectors::Store;
-use crate::mapping::Mapping;
+use crate::mapping::{BLOCK, Mapping};
 
 /// Tiling fails once it has copied this many statements of the old kernel, counted over all items.
 const MOST_STEPS: usize = 1 << 16;
-/// The threads of a block, unless a mapping says otherwise.
-const BLOCK: usize = 256;
 
 pub struct Tiled {
     pub kernel: Kernel,
@@ -51,14 +50,18 @@ pub struct Tiled {
     pub loops: Vec<SizeId>,
 }
 
-/// `None` if the tile is too large, or if its items would leave a loop at different times.
+/// `None` if the tile is too large, if its items would leave a loop at different times, or if it has no
+/// stores that the mapping could stage.
 pub fn tile(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option<Tiled> {
     let mut tile = Tile::new(&kernel.function, mapping, symbols);
     let count = tile.run_items(kernel)?;
+    if mapping.stages_stores {
+        tile.stage_stores()?;
+    }
     // The threads that share inner spaces are chosen for the new kernel, and a sequential one has its own skeleton.
     let is_single = mapping.lines.is_none() && !kernel.is_sequential();
-    let threads = is_single.then(|| Threads::single(BLOCK, 0, &mut tile.symbols.sizes));
-    let suffix = if mapping.is_wide {
+    let threads = is_single.then(|| Threads::single(mapping.block, 0, &mut tile.symbols.sizes));
+    let suffix = if mapping.is_wide && !mapping.has_tail {
         "wide"
     } else if mapping.vector() > 1 {
         "vectors"
@@ -150,7 +153,7 @@ impl<'a> Tile<'a> {
         let mut function = std::mem::replace(&mut self.builder, Builder::new(&[])).finish(Vec::new());
         self.join_loads(&mut function.body);
         if self.shared.is_empty() && !function.body.loops() {
-            vectors::loads_first(&mut function);
+            vectors::loads_first(&mut function.body, &function.types);
         }
         let (name, sizes) = (format!("{}_{suffix}", original.name), &mut self.symbols.sizes);
         let kernel = Kernel::new(name, original.nodes.clone(), vec![count], function, sizes);

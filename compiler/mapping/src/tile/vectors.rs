@@ -15,6 +15,7 @@ const FARTHEST: i64 = 1 << 23;
 /// Loads of more than this would take too many registers if they all came first.
 const MOST_EARLY_BYTES: usize = 128;
 
+#[derive(Clone)]
 pub struct Store {
     pub array: ArrayId,
     pub position: Polynomial,
@@ -27,8 +28,9 @@ type Offsets = BTreeMap<i64, bool>;
 
 /// Moves a tile's loads to the front, so that they are in flight together. The assembler does not move them across the
 /// branches with which it divides and takes roots.
-pub fn loads_first(function: &mut Function) {
-    let statements = &mut function.body.statements;
+pub fn loads_first(block: &mut Block, types: &[Scalar]) {
+    let statements = &mut block.statements;
+    statements.iter_mut().flat_map(Statement::blocks_mut).for_each(|arm| loads_first(arm, types));
     let is_load = |statement: &Statement| matches!(statement, Statement::Let(_, Op::VectorLoad { .. }));
     let (mut needed, mut is_early) = (BTreeSet::new(), Vec::new());
     for statement in statements.iter().rev() {
@@ -38,7 +40,7 @@ pub fn loads_first(function: &mut Function) {
     let (early, late): (Vec<_>, Vec<_>) =
         statements.iter().cloned().zip(is_early.into_iter().rev()).partition(|own| own.1);
     let bytes: usize =
-        early.iter().filter(|own| is_load(&own.0)).map(|own| function.types[own.0.results()[0]].bytes()).sum();
+        early.iter().filter(|own| is_load(&own.0)).map(|own| types[own.0.results()[0].index()].bytes()).sum();
     if bytes <= MOST_EARLY_BYTES && early.iter().all(|own| matches!(own.0, Statement::Let(..))) {
         *statements = early.into_iter().chain(late).map(|own| own.0).collect();
     }
@@ -68,7 +70,7 @@ impl Tile<'_> {
             .op(self.symbols.arrays[array].ty, Op::VectorLoad { array, start, offset, len: 1, may_be_out_of_bounds })
     }
 
-    fn longest_vector(&self, array: ArrayId, start: &Polynomial) -> i64 {
+    pub(super) fn longest_vector(&self, array: ArrayId, start: &Polynomial) -> i64 {
         let most = if self.has_vectors { VECTOR_BYTES / self.symbols.arrays[array].ty.bytes() } else { 1 };
         self.alignment(start).min(most as i64)
     }

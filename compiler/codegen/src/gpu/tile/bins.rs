@@ -18,6 +18,10 @@ use crate::primitives::warp::LANES;
 const BIN_BYTES: usize = 48 << 10;
 /// The shared memory for bins in a kernel that also stages its tiles there.
 const SPARE_BIN_BYTES: usize = 16 << 10;
+/// The same for a large hash table. Each probe in flight takes a line of L1, which has what shared memory leaves.
+const PROBING_BIN_BYTES: usize = 8 << 10;
+/// A hash table of this many slots is large.
+const LARGE_TABLE: i64 = 1 << 18;
 /// A block this small can give each thread its own copy of a few bins, which saves their locks.
 const FEW_THREADS: u32 = 128;
 const MANY_THREADS: u32 = 512;
@@ -31,6 +35,8 @@ pub struct BinHints {
     pub is_staged: bool,
     /// The variant runs only if [`BinLayouts::are_few`] holds.
     pub are_few: bool,
+    /// The variant runs only if [`BinLayouts::are_large`] holds.
+    pub are_large: bool,
     /// The variant runs only if [`BinLayouts::terms_per_block`] shows that no float sum gets long.
     pub has_short_sums: bool,
 }
@@ -41,7 +47,7 @@ pub struct BinLayouts<'a>(Vec<(&'a Sink, BinLayout<'a>)>);
 impl<'a> BinLayouts<'a> {
     /// Shares out the block's memory. What one scatter does not need is left to the others.
     pub fn new(kernel: &Kernel, sinks: &[&'a Sink], symbols: &Symbols, threads: u32, hints: BinHints) -> Self {
-        let mut bytes = if hints.is_staged { SPARE_BIN_BYTES } else { BIN_BYTES };
+        let mut bytes = match hints { BinHints { are_large: true, .. } => PROBING_BIN_BYTES, BinHints { is_staged: true, .. } => SPARE_BIN_BYTES, _ => BIN_BYTES };
         let is_tiny = symbols.sizes.as_constant(kernel.count).is_some_and(|count| count <= FEW_ELEMENTS);
         let combined = sinks.iter().filter(|_| !is_tiny || kernel.function.body.loops()).filter_map(|&sink| {
             let destination = Destination::of(sink)?;
@@ -57,7 +63,9 @@ impl<'a> BinLayouts<'a> {
                 return Some(layout);
             }
             let copies = if BinLayout::is_native(combiner) { LANES } else { FEW_THREADS.min(threads) as usize };
-            BinLayout::within(bytes, combiner, len, copies)
+            let layout = BinLayout::within(bytes, combiner, len, copies)?;
+            // Nearly all rows of a large table miss the bins, so a miss must be quick.
+            Some(BinLayout { probes: if hints.are_large { 1 } else { layout.probes }, ..layout })
         };
         combined.sort_by_key(|&(_, combiner, len)| layout(bytes, combiner, len).map(BinLayout::bytes));
         let (mut layouts, count) = (Vec::new(), combined.len());
@@ -90,6 +98,15 @@ impl<'a> BinLayouts<'a> {
             is_assumed.then(|| host.size(len).below((layout.slots / layout.most_copies) as i64 + 1))
         };
         layouts.into_iter().filter_map(fits).reduce(Expr::and)
+    }
+
+    /// The run-time condition that the kernel fills only large hash tables. It is `None` if it has no bins for one.
+    pub fn are_large(host: &Host, kernel: &'a Kernel, threads: u32) -> Option<Expr> {
+        let Self(layouts) = Self::new(kernel, &kernel.sinks(), host.symbols, threads, BinHints::default());
+        let tables = kernel.function.body.claimed().into_iter().map(|keys| host.len(keys));
+        let lens = layouts.into_iter().filter_map(|(sink, _)| Destination::of(sink)).map(|own| host.size(own.len));
+        let least = [tables.reduce(Expr::at_most)?, lens.reduce(Expr::at_most)?].into_iter().reduce(Expr::at_most)?;
+        Some(Expr::Int(LARGE_TABLE - 1).below(least))
     }
 
     /// How many elements a block can take, shared evenly among its threads, before a float sum in its bins may get

@@ -139,7 +139,7 @@ impl<'a> Tile<'a> {
     /// Issues the loads of all rows before any is used. Loads that differ by a small shift, as in a stencil, share
     /// elements.
     fn load_contiguous(&mut self, frame: &Frame<'a, '_>, mut loads: Vec<ContiguousLoad>) {
-        loads.iter_mut().for_each(|access| access.may_be_out_of_bounds &= !self.rows[0].items[0].in_interior);
+        loads.iter_mut().for_each(|load| load.may_be_out_of_bounds &= !self.rows[0].items[0].is_in_bounds(load.var));
         loads.sort_by_key(|access| (access.shift != 0, access.may_be_out_of_bounds));
         for index in 0..self.rows.len() {
             let mut loaded: HashMap<(ArrayId, Var, i64), Value> = HashMap::new();

@@ -39,6 +39,8 @@ impl<'a, 'f> SinkState<'a, 'f> {
             Self { frame, kernel, folds: Vec::new(), scatters: Vec::new(), rank: frame.variable(frame.block()) };
         for sink in kernel.sinks() {
             match sink {
+                // Each branch of a tile has its own copy of a fold.
+                Sink::Fold { .. } if sink_state.folds.iter().any(|(own, _)| own.id() == sink.id()) => {}
                 Sink::Fold { reduction, .. } => sink_state.folds.push((sink, Accumulator::new(frame, reduction))),
                 Sink::Scatter { .. } => {
                     sink_state.scatters.push((sink, is_own(sink).then(|| layouts.begin(frame, sink, hints))))

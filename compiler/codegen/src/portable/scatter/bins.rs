@@ -15,8 +15,6 @@ use crate::element::reduce::Columns;
 use crate::frame::Frame;
 use crate::portable::atomics::Atomicity;
 
-/// How many bins a position tries.
-const PROBES: u32 = 4;
 const NO_POSITION: u32 = u32::MAX;
 /// 2^32 over the golden ratio.
 const SPREAD: u32 = 0x9e37_79b9;
@@ -124,7 +122,7 @@ impl<'a> Bins<'a> {
         };
         // The probes are unrolled, because a warp that splits in a loop of atomics may never join again.
         let unless_found = |last: Leaves<'a>, number| frame.either(last[1], || last.clone(), || probe(number));
-        frame.or_zeros(position.lt(NO_POSITION), || (1..PROBES).fold(probe(0), unless_found))
+        frame.or_zeros(position.lt(NO_POSITION), || (1..self.layout.probes).fold(probe(0), unless_found))
     }
 
     /// Adds a value to this thread's copy of a bin.

@@ -10,6 +10,7 @@ pub const BANKS: usize = 32;
 /// The most bins for a result that does not fit, and the copies that each should have.
 const MOST_HASHED: usize = 1024;
 const HASHED_COPIES: usize = 4;
+const PROBES: u32 = 4;
 const TAG_BYTES: usize = 4;
 
 #[derive(Clone, Copy)]
@@ -22,6 +23,8 @@ pub struct BinLayout<'a> {
     pub is_exact: bool,
     /// A result that is longer than this is not worth a bin for each position, even if it fits.
     pub worth: Option<Value<'a>>,
+    /// How many bins a position tries, if the result does not fit.
+    pub probes: u32,
 }
 
 impl<'a> BinLayout<'a> {
@@ -33,11 +36,11 @@ impl<'a> BinLayout<'a> {
             && let Some(shift) = (bytes / slot_bytes / bins).checked_ilog2()
         {
             let most_copies = most_copies.min(1 << shift);
-            return Some(Self { combiner, slots: bins * most_copies, most_copies, is_exact: true, worth: None });
+            return Some(Self { combiner, slots: bins * most_copies, most_copies, is_exact: true, worth: None, probes: PROBES });
         }
         let tag_bytes = (TAG_BYTES * MOST_HASHED).min(bytes / (1 + slot_bytes));
         let slots = (bytes - tag_bytes) / slot_bytes / BANKS * BANKS;
-        (slots > 0).then_some(Self { combiner, slots, most_copies, is_exact: false, worth: None })
+        (slots > 0).then_some(Self { combiner, slots, most_copies, is_exact: false, worth: None, probes: PROBES })
     }
 
     /// A layout in which each bank has its own copy of every bin, with as many bins as then fit. The combiner must

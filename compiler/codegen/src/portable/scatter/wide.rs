@@ -21,13 +21,17 @@ use crate::frame::{BlockShape, Frame};
 use crate::host::{Arithmetic, Host};
 use crate::primitives::warp::LANES;
 
-/// The mean number of terms between two flushes of a sum.
-const PERIOD: i64 = 256;
 /// So many like terms, added one by one in `f32`, are within 3e-5 of their sum.
 pub const SAFE_TERMS: i64 = 1024;
 /// 2^64 over the golden ratio.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 const NO_POSITION: i64 = -1;
+
+/// The mean number of terms between two flushes of a sum. Whole rows go straight to the result, so their sums round in
+/// only one place and can be longer.
+fn period(row: Option<SizeId>) -> i64 {
+    if row.is_some() { SAFE_TERMS } else { 256 }
+}
 
 /// A thread's random draws.
 #[derive(Clone, Copy)]
@@ -45,7 +49,7 @@ impl<'a> Draws<'a> {
         let thread = row.map_or(thread, |row| frame.size(row).ge(LANES).select(thread / LANES, thread));
         let mixed = (thread.bits() + 1) * SPREAD;
         let seed = ((mixed ^ (mixed >> 32)) * SPREAD) >> 32;
-        let threshold = is_on.select(frame.u32(((1 << 32) / PERIOD) as u32), 0);
+        let threshold = is_on.select(frame.u32(((1 << 32) / period(row)) as u32), 0);
         Self { state: frame.variable(seed.cast(Scalar::U32)), threshold }
     }
 
@@ -142,7 +146,7 @@ impl<'a> WideSums<'a> {
         let safe_terms = if self.destination.has_halves(host) { 1 } else { SAFE_TERMS };
         let is_needed = Expr::Int(safe_terms).below(terms.clone());
         // The table is at most half full, or a quarter on average if its positions are drawn.
-        let entries = if self.takes_all { terms.times(2) } else { terms.over(PERIOD / 4) };
+        let entries = if self.takes_all { terms.times(2) } else { terms.over(period(self.destination.row) / 4) };
         host.push(Step::Let(self.capacity, entries.at_most(host.size(self.destination.len)).times(is_needed)));
         for &buffer in self.totals.iter().chain([&self.positions]) {
             frame.allocate(buffer, Expr::Get(self.capacity));

@@ -65,8 +65,8 @@ impl<'a, 'f> Group<'a, 'f> {
             unit * (self.groups * self.threads.elements).cast(Scalar::I64)
                 + (self.groups * index + self.number).cast(Scalar::I64)
         };
-        // A thread that works alone and meets no barrier simply skips an element past the end.
-        let skips = self.threads.most_lanes == 1 && shared.is_empty();
+        // A thread that works alone on one element, and meets no barrier, simply skips it if it is past the end.
+        let skips = self.threads.most_lanes == 1 && self.threads.elements == 1 && shared.is_empty();
         let element = |slot: Value<'a>| {
             let position = if skips || !shared.is_empty() { slot } else { slot.min(frame.size(*count) - 1) };
             let exists = if skips || !shared.is_empty() { frame.boolean(true) } else { slot.eq(position) };

@@ -1,4 +1,4 @@
-//! The one skeleton of mapped kernels: register tiles, staged kernels, and folds and scans along an axis. It chooses
+//! The one skeleton of dense kernels: maps, whole folds, staged kernels, and folds and scans along an axis. It chooses
 //! nothing, since the kernel's [`Threads`] say how its elements and inner spaces are split.
 //!
 //! A block takes a *unit* of elements at a time, a few for each of its groups. If there are too few units to fill the

@@ -1,18 +1,17 @@
-//! The default skeleton, in which each element belongs to one thread: maps, stencils, whole folds and scans,
-//! compactions and scatters.
+//! The skeleton for elements that are not independent, or not plain to load: scans, compactions and folds that keep their
+//! order, scatters, and the packed columns of tables.
 //!
 //! The interior of the space is cut into large tiles, which need no bounds checks, and the edges and the tail into
 //! small guarded ones. In a tile, each warp owns consecutive rows, and each lane one vector of each row. A block
 //! normally takes one tile. If the kernel folds or keeps bins, and has no look-back, one wave of blocks loops over all
 //! tiles instead, with a grid stride if the folds commute.
 
-use gc_ir::{Kernel, Layout, Scalar, Sink};
+use gc_ir::{Bound, Kernel, Layout, Scalar, Sink};
 use gc_plan::{Expr, KernelId};
 
 use super::partition::{Partition, Partitions};
 use crate::builder::{Cache, Leaves, Value};
 use crate::element::body::Item;
-use crate::element::interior::Interior;
 use crate::element::source::Source;
 use crate::frame::Frame;
 use crate::gpu::Gpu;
@@ -29,10 +28,17 @@ use crate::primitives::warp::LANES;
 const SMALL: Layout = Layout { rows: 1, vector: 1 };
 /// A look-back stalls its block, so the block first prefetches into L2 the tile that lies this far ahead.
 const PREFETCH_BYTES: usize = 4 << 20;
+/// Some multiprocessors reach a large table faster than others, so its blocks come in several waves.
+const PROBING_WAVES: i64 = 8;
 
 pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
-    let tuning = Tuning::elementwise(kernel, host.symbols, gpu.arch).within(gpu.most_items);
-    let plain = || binned(host, kernel, tuning, BinHints::default());
+    let tuning = Tuning::of(kernel, host.symbols, gpu.arch).within(gpu.most_items);
+    let with = |hints| binned(host, kernel, tuning, hints);
+    let are_large = BinLayouts::are_large(host, kernel, tuning.blocks.threads).filter(|_| !kernel.looks_back());
+    let plain = || {
+        let large = || with(BinHints { are_large: true, ..BinHints::default() });
+        host.either(are_large.clone().unwrap_or(Expr::Int(0)), large, || with(BinHints::default()))
+    };
     let partitions = Partitions::of(host, kernel, tuning.blocks.threads, gpu.arch);
     let many = || match partitions.as_ref().map(|all| (all, all.pay(host, kernel))) {
         None | Some((_, Expr::Int(0))) => plain(),
@@ -48,7 +54,7 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     match may_gain.then(|| BinLayouts::are_few(host, kernel, tuning.blocks.threads)).flatten() {
         Some(are_few) => host.either(
             are_few,
-            || binned(host, kernel, tuning, BinHints { are_few: true, ..BinHints::default() }),
+            || with(BinHints { are_few: true, ..BinHints::default() }),
             many,
         ),
         None => many(),
@@ -87,8 +93,13 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
     let Tuning { blocks, layout } = tuning;
     let (threads, count) = (i64::from(blocks.threads), host.size(kernel.count));
     let large_tile = threads * layout.items() as i64;
-    let interior = Interior::of(kernel, &host.symbols.sizes);
-    let (from, to) = interior.zone(host);
+    let (mut bounds, mut from, mut to) = (Vec::new(), Expr::Int(0), count.clone());
+    for bound in Bound::all_of(kernel, host.symbols) {
+        if let Some([first, end]) = bound.positions(kernel, &host.symbols.sizes) {
+            (from, to) = (host.keep(from.at_least(host.evaluate(&first))), host.keep(to.at_most(host.evaluate(&end))));
+            bounds.push(bound);
+        }
+    }
     let leading = host.keep(from.at_most(count.clone()).over_up(threads));
     let interior_len = to.minus(leading.clone().times(threads)).at_least(0);
     let large = host.keep(if layout.items() > 1 { interior_len.over(large_tile) } else { Expr::Int(0) });
@@ -111,14 +122,14 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
             phases,
             partitions,
             uniforms: frame.uniforms(&kernel.function),
-            interior,
+            bounds: &bounds,
             leading: frame.argument(&leading),
             large: frame.argument(&large),
             layout,
         };
         let blocks = if sink_state.are_costly() && !kernel.looks_back() {
             block_tiles.many_tiles(frame.argument(&tiles));
-            tiles.clone().at_most(frame.resident())
+            tiles.clone().at_most(frame.resident().times(if hints.are_large { PROBING_WAVES } else { 1 }))
         } else {
             block_tiles.one_tile(if kernel.reversed { frame.blocks() - 1 - frame.block() } else { frame.block() });
             tiles.clone()
@@ -130,10 +141,10 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
         Scatters::Partitioned(all) => all.around(host, &kernel.name, &tiles, |partitions| {
             host.launch(&format!("{}_partition", kernel.name), blocks, |frame| body(frame, partitions))
         }),
-        Scatters::Binned(BinHints { are_few, has_short_sums, .. }) => {
-            let [few, short] =
-                [(are_few, "_few"), (has_short_sums, "_short")].map(|(is, name)| if is { name } else { "" });
-            host.launch(&format!("{}{few}{short}", kernel.name), blocks, |frame| body(frame, &[]))
+        Scatters::Binned(BinHints { are_few, are_large, has_short_sums, .. }) => {
+            let suffixes = [(are_few, "_few"), (are_large, "_large"), (has_short_sums, "_short")];
+            let suffix: String = suffixes.into_iter().filter_map(|(applies, suffix)| applies.then_some(suffix)).collect();
+            host.launch(&format!("{}{suffix}", kernel.name), blocks, |frame| body(frame, &[]))
         }
     }
 }
@@ -145,7 +156,8 @@ struct Tiles<'a, 'f> {
     phases: Phases<'a>,
     partitions: &'f [Partition<'a, 'f>],
     uniforms: Item<'a>,
-    interior: Interior<'a>,
+    /// What holds in the interior.
+    bounds: &'f [Bound],
     /// The number of small tiles before the interior.
     leading: Value<'a>,
     /// The number of large tiles, which follow those. The tiles after them are small again.
@@ -214,9 +226,7 @@ impl<'a> Tiles<'a, '_> {
         let mut indices = frame.indices(&kernel.shape, first);
         let item = |offset| {
             let mut item = self.uniforms.at(first.advance(offset), &indices);
-            if is_large {
-                self.interior.assume(frame, &mut item, false);
-            }
+            item.assume(frame, if is_large { self.bounds } else { &[] });
             indices = self.next_indices(&indices);
             item
         };
