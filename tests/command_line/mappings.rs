@@ -23,6 +23,7 @@ fn a_transpose_gets_one_tile_however_it_is_written() {
     for read in ["a[j, i]", "a[h - 1 - j, i]", "a[j, w - 1 - i]"] {
         assert_eq!(tiles(&format!(r#""out": Generate(shape: "[w, h]", f: "|i, j| {read}")"#)), transposed, "{read}");
     }
+    assert_eq!(tiles(r#""out": Generate(shape: "[w * h]", f: "|t| a[t % h, t / h]")"#), transposed);
 }
 
 #[test]
@@ -109,6 +110,39 @@ fn weights_need_not_fill_a_vector() {
 }
 
 #[test]
-fn a_plain_map_needs_no_tile() {
-    assert_eq!(tiles(r#""out": Map(over: "a", f: "|x| x * x")"#), [""; 0]);
+fn a_plain_map_gets_one_flat_tile() {
+    assert_eq!(tiles(r#""out": Map(over: "a", f: "|x| x * x")"#), ["h * w by 2x32x4"]);
+}
+
+#[test]
+fn a_window_is_unrolled_however_its_index_is_spelt() {
+    let windowed = |read: &str| {
+        let f = format!("|i, j| {{ let mut s = 0.0; for k in 0..3 {{ let at = i + k; s += {read}; }} s }}");
+        tiles(&format!(r#""out": Generate(shape: "[h - 2, w]", f: "{f}")"#))
+    };
+    assert_eq!(windowed("a[at, j]"), windowed("a[i + k, j]"));
+}
+
+#[test]
+fn short_rows_and_unaligned_ones_have_their_own_kernels() {
+    let launched = |nodes: &str| tiles(nodes).join("\n");
+    assert!(launched(r#""out": Generate(shape: "[h, 9]", f: "|i, k| a[i, 0] * k as f32")"#).contains("stores staged"));
+    let shares = r#""sums": Fold(over: "a", f: "+", axis: 1), "out": Map(over: "a", f: "|x; i, j| x / sums[i]")"#;
+    assert!(launched(shares).contains("groups by 4xTx1 in one tile"));
+}
+
+#[test]
+fn a_stored_map_joins_the_fold_of_its_columns() {
+    let nodes = r#""slopes": Map(over: "a", f: "|x| tanh(x) * erf(x)"), "halves": Map(over: "slopes", f: "|x| x as f16"),
+        "sums": Fold(over: "slopes", f: "+", axis: 0), "means": Map(over: "sums", f: "|s| s / h as f32")"#;
+    let graph = format!(r#"Graph(inputs: {{ "a": "f32[h, w]" }}, nodes: {{ {nodes} }}, outputs: ["halves", "means"])"#);
+    let text = Sandbox::new(&graph).run("gc explain graph.ron").succeeds().stdout.clone();
+    assert_eq!(text.matches("kernel k").count(), 1, "{text}");
+}
+
+#[test]
+fn a_forced_mapping_must_be_sound() {
+    let sandbox = Sandbox::new(&fs::read_to_string(case_path("contractions/product")).unwrap());
+    sandbox.run("gc build graph.ron --target ptx --mapping 1x1x1,1x1x1,1x1x1").succeeds();
+    assert!(sandbox.run("gc build graph.ron --mapping 1x1x1,1x1x3,1x1x1").stderr.contains("a vector must be"));
 }

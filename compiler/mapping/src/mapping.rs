@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 use std::str::FromStr;
 
-use gc_ir::{Operator, Scalar, SizeId, Sizes, Symbols};
+use gc_ir::{Operator, Scalar, SizeId, Sizes, Symbols, VECTOR_BYTES};
 use itertools::Itertools;
 
 /// The threads of a block, unless a mapping says otherwise.
@@ -184,18 +184,31 @@ pub struct Override {
     pub(crate) loops: Split,
 }
 
+const MOST_FORCED_ITEMS: usize = 256;
+
+impl Override {
+    /// Whether its splits make a block whose threads can share out the loads of a contraction's slabs.
+    pub(crate) fn can_stage(&self) -> bool {
+        let is_side = |split: Split| split.threads >= 8 && split.vector <= 4 && [64, 128, 256].contains(&split.span());
+        is_side(self.second) && is_side(self.lanes) && [128, 256].contains(&(self.second.threads * self.lanes.threads))
+    }
+}
+
 impl FromStr for Override {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_sound = |count: &usize| count.is_power_of_two() && *count <= 256;
+        let is_sound = |count: &usize| (1..=256).contains(count);
         let numbers: Option<Vec<_>> = text.split([',', 'x']).map(|part| part.parse().ok().filter(is_sound)).collect();
-        let split = |part: &[usize]| Split { repeats: part[0], threads: part[1], vector: part[2] };
-        match numbers {
-            Some(all) if all.len() == 9 => {
-                Ok(Self { second: split(&all), lanes: split(&all[3..]), loops: split(&all[6..]) })
-            }
-            _ => Err("write nine powers of two up to 256, such as 4x1x1,1x1x4,2x1x1"),
+        let all =
+            numbers.filter(|all| all.len() == 9).ok_or("write nine numbers up to 256, such as 4x1x1,1x1x4,2x1x1")?;
+        let [second, lanes, loops] =
+            [0, 3, 6].map(|at| Split { repeats: all[at], threads: all[at + 1], vector: all[at + 2] });
+        if ![second, lanes, loops].iter().all(|split| split.vector.is_power_of_two() && split.vector <= VECTOR_BYTES) {
+            return Err("a vector must be 1, 2, 4, 8 or 16");
+        } else if second.items() * lanes.items() > MOST_FORCED_ITEMS {
+            return Err("a thread can take at most 256 elements");
         }
+        Ok(Self { second, lanes, loops })
     }
 }

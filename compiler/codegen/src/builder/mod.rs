@@ -5,14 +5,17 @@ mod memory;
 mod value;
 
 use gc_ir::Scalar;
-use inkwell::basic_block::BasicBlock;
 use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::llvm_sys::core::{LLVMReplaceMDNodeOperandWith, LLVMValueAsMetadata};
 use inkwell::module::Module;
 use inkwell::types::{BasicMetadataTypeEnum, BasicType, BasicTypeEnum, FunctionType};
-use inkwell::values::{BasicValue, CallSiteValue, AsValueRef, BasicMetadataValueEnum, BasicValueEnum, FunctionValue, InstructionValue, PhiValue};
+use inkwell::values::{
+    AsValueRef, BasicMetadataValueEnum, BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionValue,
+    PhiValue,
+};
 pub use memory::{Cache, Pointer, Space};
 pub use value::{Operand, Value};
 
@@ -144,7 +147,8 @@ impl<'a> Code<'a> {
     /// As `assembly`, for an instruction that only computes a word, and that LLVM may therefore reuse or remove.
     fn computed(&'a self, text: &str, constraints: &str, arguments: &[BasicValueEnum<'a>]) -> Value<'a> {
         let word = self.assembly(text, constraints, Some(Scalar::U32), arguments).expect("it has a result");
-        let call = word.as_instruction_value().and_then(|call| CallSiteValue::try_from(call).ok()).expect("it is a call");
+        let call =
+            word.as_instruction_value().and_then(|call| CallSiteValue::try_from(call).ok()).expect("it is a call");
         for name in ["memory", "nounwind", "willreturn"] {
             let attribute = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
             call.add_attribute(AttributeLoc::Function, attribute);

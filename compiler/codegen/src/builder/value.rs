@@ -172,7 +172,10 @@ impl<'a> Value<'a> {
         } else if self.ty == Scalar::F16 && self.code.has_half_pairs {
             // NVIDIA's assembler joins single `min.f16`s into pairs, and then leaves the other half in a widened result.
             let words = [self, other.beside(self)].map(|half| half.bits().cast(Scalar::U32).raw);
-            return self.code.computed(&format!("{}.f16x2 $0, $1, $2;", &float[..3]), "=r,r,r", &words).low_bits_as(self.ty);
+            return self
+                .code
+                .computed(&format!("{}.f16x2 $0, $1, $2;", &float[..3]), "=r,r,r", &words)
+                .low_bits_as(self.ty);
         } else if self.ty == Scalar::F16 {
             return self.via_f32(other, |a, b| a.intrinsic(float, &[b])).cast(self.ty);
         }

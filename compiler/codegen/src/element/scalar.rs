@@ -140,7 +140,8 @@ fn special_function_unit<'a>(math: Math, operands: &[Value<'a>]) -> Option<Value
 /// flush-to-zero `rsqrt` is exact enough.
 fn least<'a>(x: Value<'a>, depth: u32) -> f64 {
     let of = |operand| depth.checked_sub(1).map_or(f64::NEG_INFINITY, |depth| least(operand, depth));
-    let product = |[a, b]: [Value<'a>; 2]| if a.raw == b.raw || of(a).min(of(b)) >= 0.0 { 0.0 } else { f64::NEG_INFINITY };
+    let product =
+        |[a, b]: [Value<'a>; 2]| if a.raw == b.raw || of(a).min(of(b)) >= 0.0 { 0.0 } else { f64::NEG_INFINITY };
     // Rounding cannot take a sum below either term, if neither is negative.
     let sum = |a: f64, b: f64| if a.min(b) >= 0.0 { a.max(b) } else { f64::NEG_INFINITY };
     match [Opcode::FAdd, Opcode::FMul, Opcode::Call].map(|opcode| x.terms(opcode)).each_ref().map(Option::as_deref) {

@@ -100,8 +100,9 @@ fn large(contraction: &Contraction, gpu: Gpu, symbols: &Symbols) -> Option<Mappi
         None if widest == 8 => ([split(2, 16, 4), split(1, 16, 4)], 8, 2),
         None => ([split(2, 16, 4); 2], if contraction.cost <= 3 { 16 } else { 8 }, 2),
     };
-    let splits = gpu.forced.map_or(splits, |forced| [forced.second, forced.lanes]);
-    let min_blocks_per_sm = gpu.forced.map_or(min_blocks_per_sm, |forced| forced.loops.threads as u32);
+    let forced = gpu.forced.filter(|forced| forced.can_stage());
+    let splits = forced.map_or(splits, |forced| [forced.second, forced.lanes]);
+    let min_blocks_per_sm = forced.map_or(min_blocks_per_sm, |forced| forced.loops.threads as u32);
     let narrowest = contraction.sides.iter().map(|side| side.widest).fold(4, usize::min);
     let staging = Staging {
         axes: [0; 2],
@@ -193,8 +194,10 @@ pub fn nested(
             .map(|second| mapping(second, splits, Staging { depth: 32, min_blocks_per_sm: 3, ..staging.clone() }));
         return (mapping(first, splits, Staging { min_blocks_per_sm: 3, ..staging }), second);
     };
-    let (rows, min_blocks_per_sm) =
-        gpu.forced.map_or((split(2, 32, 2), 2), |forced| (forced.second, forced.loops.threads as u32));
+    let (rows, min_blocks_per_sm) = gpu
+        .forced
+        .filter(|forced| forced.can_stage())
+        .map_or((split(2, 32, 2), 2), |forced| (forced.second, forced.loops.threads as u32));
     let staging = Staging { vector: VECTOR_BYTES / factors.bytes(), min_blocks_per_sm, ..staging };
     let second = second.map(|second| {
         let factors = second.factors().filter(|ty| ty.bytes() == 2);

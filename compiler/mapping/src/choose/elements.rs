@@ -190,7 +190,10 @@ impl Elements {
                 (Split::repeats(8), split(2, 16, 1)),
             ],
             Some(Second::Reuse) => vec![
-                (Split::repeats(if vector > 8 || vector * self.loaded > WIDE_WINDOW { 2 } else { 4 }), Split::vector(vector)),
+                (
+                    Split::repeats(if vector > 8 || vector * self.loaded > WIDE_WINDOW { 2 } else { 4 }),
+                    Split::vector(vector),
+                ),
                 (Split::repeats(16), Split::NONE),
             ],
             Some(Second::Divergent) => vec![(Split::NONE, Split::vector(vector)), (Split::NONE, Split::NONE)],

@@ -72,7 +72,8 @@ fn grouped(special: Specialisation, width: usize, sizes: &mut Sizes) -> Vec<Spec
 fn dense_versions(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<(Specialisation, usize)> {
     let inners = kernel.long_inners(&symbols.sizes);
     let is_tiny = symbols.sizes.as_constant(kernel.count).is_some_and(|count| count < FEWEST_ELEMENTS);
-    let is_unrolled = kernel.unrolling != Unrolling::None && !kernel.shape.is_empty() && !(is_tiny && inners.is_empty());
+    let is_unrolled =
+        kernel.unrolling != Unrolling::None && !kernel.shape.is_empty() && !(is_tiny && inners.is_empty());
     let is_single = inners.is_empty() && !kernel.is_sequential();
     let (mut chosen, mut is_flat) = (Vec::new(), true);
     if is_unrolled && gpu.may_tile && !inners.iter().any(|inner| inner.scans()) {
@@ -144,4 +145,3 @@ fn merged(kernel: &Kernel, mut mapping: Mapping, symbols: &mut Symbols) -> Optio
     }
     Some(mapping)
 }
-

@@ -52,11 +52,7 @@ pub fn launch<'a>(gpu: &Gpu, host: &Host<'a>, kernel: &'a Kernel) {
     // positions can do with far fewer of both, so it gets a variant of its own.
     let may_gain = scans_table(kernel, host.symbols) && tuning.layout.items() > 1 && !kernel.looks_back();
     match may_gain.then(|| BinLayouts::are_few(host, kernel, tuning.blocks.threads)).flatten() {
-        Some(are_few) => host.either(
-            are_few,
-            || with(BinHints { are_few: true, ..BinHints::default() }),
-            many,
-        ),
+        Some(are_few) => host.either(are_few, || with(BinHints { are_few: true, ..BinHints::default() }), many),
         None => many(),
     }
 }
@@ -143,7 +139,8 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
         }),
         Scatters::Binned(BinHints { are_few, are_large, has_short_sums, .. }) => {
             let suffixes = [(are_few, "_few"), (are_large, "_large"), (has_short_sums, "_short")];
-            let suffix: String = suffixes.into_iter().filter_map(|(applies, suffix)| applies.then_some(suffix)).collect();
+            let suffix: String =
+                suffixes.into_iter().filter_map(|(applies, suffix)| applies.then_some(suffix)).collect();
             host.launch(&format!("{}{suffix}", kernel.name), blocks, |frame| body(frame, &[]))
         }
     }

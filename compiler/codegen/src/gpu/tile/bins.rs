@@ -47,7 +47,11 @@ pub struct BinLayouts<'a>(Vec<(&'a Sink, BinLayout<'a>)>);
 impl<'a> BinLayouts<'a> {
     /// Shares out the block's memory. What one scatter does not need is left to the others.
     pub fn new(kernel: &Kernel, sinks: &[&'a Sink], symbols: &Symbols, threads: u32, hints: BinHints) -> Self {
-        let mut bytes = match hints { BinHints { are_large: true, .. } => PROBING_BIN_BYTES, BinHints { is_staged: true, .. } => SPARE_BIN_BYTES, _ => BIN_BYTES };
+        let mut bytes = match hints {
+            BinHints { are_large: true, .. } => PROBING_BIN_BYTES,
+            BinHints { is_staged: true, .. } => SPARE_BIN_BYTES,
+            _ => BIN_BYTES,
+        };
         let is_tiny = symbols.sizes.as_constant(kernel.count).is_some_and(|count| count <= FEW_ELEMENTS);
         let combined = sinks.iter().filter(|_| !is_tiny || kernel.function.body.loops()).filter_map(|&sink| {
             let destination = Destination::of(sink)?;

@@ -36,7 +36,14 @@ impl<'a> BinLayout<'a> {
             && let Some(shift) = (bytes / slot_bytes / bins).checked_ilog2()
         {
             let most_copies = most_copies.min(1 << shift);
-            return Some(Self { combiner, slots: bins * most_copies, most_copies, is_exact: true, worth: None, probes: PROBES });
+            return Some(Self {
+                combiner,
+                slots: bins * most_copies,
+                most_copies,
+                is_exact: true,
+                worth: None,
+                probes: PROBES,
+            });
         }
         let tag_bytes = (TAG_BYTES * MOST_HASHED).min(bytes / (1 + slot_bytes));
         let slots = (bytes - tag_bytes) / slot_bytes / BANKS * BANKS;
