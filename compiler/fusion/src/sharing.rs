@@ -77,7 +77,7 @@ impl Placement<'_> {
     fn can_go_in(&self, id: NodeId, pass: Pass) -> bool {
         let node = self.dataflow.node(id);
         let suits = match node.kind {
-            Kind::Generate => true,
+            Kind::Generate => !self.is_initial_value(id),
             Kind::Fold { axis: Some(_), .. } => false,
             _ => pass == Pass::by_rows(node),
         };

@@ -196,11 +196,7 @@ fn nested_loops_do_not_multiply_their_guesses() {
 #[test]
 fn indices_that_are_plainly_in_range_are_not_checked() {
     assert!(map("xs", "|x; i| x + ps[i].x").body.is_speculatable());
-    assert!(!map("xs", "|x; i| { let mut s = x; for j in i + 1..n { s += xs[j]; } s }").body.may_fail());
-    assert!(!map("xs", "|x| { let mut s = x; for j in 0..len(ys) - 1 { s += ys[j]; } s }").body.may_fail());
     assert!(map("xs", "|x; i| ys[i]").body.may_fail());
-    assert!(map("xs", "|x| { let mut s = x; for j in k..n { s += xs[j]; } s }").body.may_fail());
-    assert!(map("xs", "|x| { let mut s = x; for j in 0..n + 1 { s += xs[j]; } s }").body.may_fail());
 }
 
 #[test]

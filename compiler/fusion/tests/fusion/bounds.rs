@@ -56,3 +56,14 @@ fn an_index_stays_checked_at_the_sizes_at_which_it_wraps() {
     let wide = reading("ys[i * 1024]");
     assert_eq!([1 << 20, (1 << 54) + 1].map(|n| is_checked(&wide, n, 1 << 30)), [false, true]);
 }
+
+#[test]
+fn a_loop_within_its_array_is_unchecked() {
+    let summing = |range: &str, array: &str| {
+        reading(&format!("{{ let mut s = 0.0f32; for j in {range} {{ s += {array}[j]; }} s }}"))
+    };
+    assert!(!is_checked(&summing("i + 1..n", "xs"), 10, 5));
+    assert!(!is_checked(&summing("0..len(ys) - 1", "ys"), 10, 5));
+    assert!(is_checked(&summing("0..n + 1", "xs"), 10, 5));
+    assert!(is_checked(&summing("i - 1..n", "xs"), 10, 5));
+}
