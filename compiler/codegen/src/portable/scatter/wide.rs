@@ -9,7 +9,7 @@
 //! A 16-bit result cannot take even a few terms, and a sum under a condition cannot be taken out of its element. Every
 //! value for such a result goes to the table.
 
-use gc_ir::{Binary, Combiner, Scalar, SizeId};
+use gc_ir::{Binary, Combiner, Scalar};
 use gc_plan::{BufferId, Expr, Register, Step};
 use inkwell::AtomicRMWBinOp;
 
@@ -27,10 +27,10 @@ pub const SAFE_TERMS: i64 = 1024;
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 const NO_POSITION: i64 = -1;
 
-/// The mean number of terms between two flushes of a sum. Whole rows go straight to the result, so their sums round in
-/// only one place and can be longer.
-fn period(row: Option<SizeId>) -> i64 {
-    if row.is_some() { SAFE_TERMS } else { 256 }
+/// The mean number of terms between two flushes of a sum. Values that go straight to the result, as whole rows do,
+/// are rounded only there, so their sums can be longer.
+fn period(destination: Destination) -> i64 {
+    if destination.low_contention { SAFE_TERMS } else { 256 }
 }
 
 /// A thread's random draws.
@@ -44,12 +44,12 @@ pub struct Draws<'a> {
 impl<'a> Draws<'a> {
     /// A flush holds up its whole warp. So if a warp's lanes go to different positions, as they do in a long `row`, they
     /// all draw alike.
-    fn new(frame: &Frame<'a, '_>, is_on: Value<'a>, row: Option<SizeId>) -> Self {
+    fn new(frame: &Frame<'a, '_>, is_on: Value<'a>, destination: Destination) -> Self {
         let thread = frame.block() * frame.threads + frame.member().cast(Scalar::I64);
-        let thread = row.map_or(thread, |row| frame.size(row).ge(LANES).select(thread / LANES, thread));
+        let thread = destination.row.map_or(thread, |row| frame.size(row).ge(LANES).select(thread / LANES, thread));
         let mixed = (thread.bits() + 1) * SPREAD;
         let seed = ((mixed ^ (mixed >> 32)) * SPREAD) >> 32;
-        let threshold = is_on.select(frame.u32(((1 << 32) / period(row)) as u32), 0);
+        let threshold = is_on.select(frame.u32(((1 << 32) / period(destination)) as u32), 0);
         Self { state: frame.variable(seed.cast(Scalar::U32)), threshold }
     }
 
@@ -84,7 +84,7 @@ impl<'a> WideSums<'a> {
         let buffer = |ty| host.new_buffer("wide sums", ty);
         Some(Self {
             destination,
-            draws: can_flush.then(|| Draws::new(frame, is_on, destination.row)),
+            draws: can_flush.then(|| Draws::new(frame, is_on, destination)),
             takes_all: !destination.sums_in_f32(host),
             capacity,
             positions: buffer(Scalar::I64),
@@ -146,7 +146,7 @@ impl<'a> WideSums<'a> {
         let safe_terms = if self.destination.has_halves(host) { 1 } else { SAFE_TERMS };
         let is_needed = Expr::Int(safe_terms).below(terms.clone());
         // The table is at most half full, or a quarter on average if its positions are drawn.
-        let entries = if self.takes_all { terms.times(2) } else { terms.over(period(self.destination.row) / 4) };
+        let entries = if self.takes_all { terms.times(2) } else { terms.over(period(self.destination) / 4) };
         host.push(Step::Let(self.capacity, entries.at_most(host.size(self.destination.len)).times(is_needed)));
         for &buffer in self.totals.iter().chain([&self.positions]) {
             frame.allocate(buffer, Expr::Get(self.capacity));
