@@ -53,7 +53,12 @@ impl Joiner<'_> {
 
         let dead = freed(&units[..entry + 2]);
         let only_starts = |stage: &Stage| {
-            stage.kernel.writes().iter().all(|array| init.arrays.contains(array) && dead.contains(array))
+            let is_read = |array| stages.iter().any(|round| round.kernel.reads().contains(array));
+            stage
+                .kernel
+                .writes()
+                .iter()
+                .all(|array| init.arrays.contains(array) && dead.contains(array) && !is_read(array))
         };
         maker.iter().all(|stage| suits(stage) && only_starts(stage)).then_some(())?;
         let is_like_state = |stage: &Stage| {

@@ -15,8 +15,9 @@ pub const SHAPES: [Shape; 14] = [
     (&["h", "4", "w"], 4), (&["2", "h", "w", "2"], 4), (&["k", "m", "h", "8"], 5),
 ];
 
-pub const STEPS: [(Step, usize); 20] = [
+pub const STEPS: [(Step, usize); 21] = [
     (Generator::rearrange, 8),
+    (Generator::flatten, 3),
     (Generator::contract, 6),
     (Generator::stencil, 4),
     (Generator::use_line_totals, 3),
@@ -99,6 +100,21 @@ impl Generator {
         let depth = self.random.usize(..=2);
         let code = self.term(&element, &[broadcast, source.clone(), source], &indices(&like.shape), depth);
         self.generate_over(like.of(&element), &code)
+    }
+
+    /// A `Generate` that has one axis for two of an array's, and divides its index.
+    fn flatten(&mut self) -> Array {
+        let source = self.operand(|array| array.rank() > 1);
+        let mut order = (0..source.rank()).collect_vec();
+        self.random.shuffle(&mut order);
+        let (merged, mut like) = (self.random.usize(..source.rank() - 1), source.clone());
+        like.shape = order.iter().map(|&axis| source.shape[axis].clone()).collect();
+        let inner = like.shape.remove(merged + 1);
+        like.shape[merged] = format!("({}) * ({inner})", like.shape[merged]);
+        let mut own = indices(&like.shape).into_iter().map(|(name, _)| name).collect_vec();
+        own.splice(merged..=merged, ["/", "%"].map(|operator| format!("j{merged} {operator} ({inner})")));
+        let at = order.into_iter().zip(own).sorted().map(|(_, index)| index).join(", ");
+        self.generate_over(like, &format!("{}[{at}]", source.name))
     }
 
     /// Folds a `Generate` along one or two further axes, as a matrix product, a convolution or a nearest neighbour does.
