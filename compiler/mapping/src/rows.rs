@@ -22,7 +22,7 @@ pub fn direct(kernel: &Kernel, sizes: &mut Sizes) -> Option<(Specialisation, usi
             && let Sink::Scatter { len, combiner: Some(combiner), low_contention, row: own_row, .. } = &mut **sink
         {
             combiner.function.operators()?;
-            match accesses.across(&accesses.form(values[0]), kernel) {
+            match accesses.across(&accesses.form(accesses.if_valid(values[0])), kernel) {
                 Stride::One | Stride::MinusOne => {
                     *own_row = Some(row);
                     least.push((SHORTEST_ROW - 1, row));

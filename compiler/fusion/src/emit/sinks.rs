@@ -19,9 +19,9 @@ impl<'a> Emitter<'a> {
     pub(super) fn sinks(&mut self) {
         let mut compacted: IndexMap<NodeId, Compacted> = IndexMap::new();
         let mut passes: IndexMap<(&[SizeId], Pass), Vec<NodeId>> = IndexMap::new();
-        let joins = |&id: &NodeId| self.placement.facts(id, self.group.level).joins_fold(self.node(id));
+        let joins =
+            |&id: &NodeId| self.placement.facts(id, self.group.level).joins_fold(self.node(id)) && self.is_needed(id);
         self.joining = self.group.targets.iter().map(|target| target.node()).filter(joins).collect();
-        let joining = self.joining.clone();
         for &target in &self.group.targets {
             let id = target.node();
             let (node, facts) = (self.node(id), self.placement.facts(id, self.group.level));
@@ -30,7 +30,8 @@ impl<'a> Emitter<'a> {
                 (Target::Count(_), &Kind::Filter { count }) => {
                     compacted.entry(id).or_default().count = self.needed.get(&count).copied()
                 }
-                _ if !node.writes().iter().any(|array| self.needed.contains(array)) => {}
+                _ if !self.is_needed(id) => {}
+                _ if facts.joins_fold(node) => {}
                 _ if let Some(pass) = facts.pass => passes.entry((&node.shape, pass)).or_default().push(id),
                 _ if let Some(filter) = filter.filter(|_| self.placement.can_be_inlined(id)) => {
                     let site = self.filtered_site(filter);
@@ -42,8 +43,12 @@ impl<'a> Emitter<'a> {
                 }
             }
         }
-        for ((shape, pass), mut nodes) in passes {
-            nodes.retain(|node| !joining.contains(node) || self.joining.contains(node));
+        // A node whose fold is not in this kernel after all gets a pass of its own.
+        for id in std::mem::take(&mut self.joining) {
+            let pass = self.placement.facts(id, self.group.level).pass.expect("it goes down columns");
+            passes.entry((&self.node(id).shape, pass)).or_default().push(id);
+        }
+        for ((shape, pass), nodes) in passes {
             let inner = self.inner(&self.root(), shape, pass, true, Vec::new(), |this, site| {
                 nodes.into_iter().for_each(|node| this.sink(node, site));
                 Vec::new()
@@ -51,6 +56,10 @@ impl<'a> Emitter<'a> {
             self.builder.push(Statement::Inner(Box::new(inner)));
         }
         compacted.into_iter().for_each(|(filter, compacted)| self.compact(filter, compacted));
+    }
+
+    fn is_needed(&self, id: NodeId) -> bool {
+        self.node(id).writes().iter().any(|array| self.needed.contains(array))
     }
 
     fn needed_leaves(&mut self, id: NodeId, site: &Site) -> Vec<(ArrayId, Var)> {
@@ -170,7 +179,7 @@ pub fn find_distinct(kernel: &mut Kernel, sizes: &Sizes) {
     let accesses = Accesses::of_kernel(kernel, sizes);
     let writes_slice = |statement: &Statement| {
         let Statement::Sink { values, sink, .. } = statement else { return false };
-        let start = || &accesses.form(values[0]) - &accesses.form(kernel.position());
+        let start = || &accesses.form(accesses.if_valid(values[0])) - &accesses.form(kernel.position());
         matches!(**sink, Sink::Scatter { combiner: None, .. })
             && kernel.indices().iter().all(|&index| accesses.stride(&start(), index) == Stride::Zero)
     };

@@ -35,24 +35,29 @@ pub struct Accesses<'a> {
     /// The condition of each `If`'s result, and its value in each arm.
     alternatives: HashMap<Var, (Var, [Var; 2])>,
     forms: HashMap<Var, Polynomial>,
+    /// For each result of a check, what it is if the check passes.
+    checked: HashMap<Var, Var>,
+    /// Whether forms take checks to pass. Code goes on with zeros after a fault, so no proof of bounds may do that.
+    trusts_checks: bool,
     /// The indices, and the states of loops, that each value depends on.
     sources: HashMap<Var, BTreeSet<Var>>,
     loads: HashMap<Var, Load>,
 }
 
 impl<'a> Accesses<'a> {
-    /// For a node's function, whose parameters are its indices.
+    /// For a node's function, whose parameters are its indices. Its forms hold only in a run with no fault.
     pub fn of(function: &'a Function, sizes: &Sizes) -> Self {
         Self::of_block(&function.body, &function.parameters, &function.types, sizes)
     }
 
-    /// For some code by itself, in which only `indices` vary.
+    /// For some code by itself, in which only `indices` vary, and likewise.
     pub fn of_block(block: &'a Block, indices: &[Var], types: &'a [Scalar], sizes: &Sizes) -> Self {
-        let mut accesses = Self::over(indices, types);
+        let mut accesses = Self { trusts_checks: true, ..Self::over(indices, types) };
         accesses.follow(block, &Polynomial::default(), sizes);
         accesses
     }
 
+    /// Its forms hold after a fault too.
     pub fn of_kernel(kernel: &'a Kernel, sizes: &Sizes) -> Self {
         let (function, mut accesses) = (&kernel.function, Self::over(kernel.indices(), &kernel.function.types));
         let indices: Vec<_> = kernel.indices().iter().map(|&index| Polynomial::var(index)).collect();
@@ -88,9 +93,8 @@ impl<'a> Accesses<'a> {
                     sources = self.sources_of(statement.uses());
                     for (&result, &a, &b) in itertools::izip!(results, &then.results, &otherwise.results) {
                         self.alternatives.insert(result, (*condition, [a, b]));
-                        // A checked value is what it is when the check passes.
                         if otherwise.always_fails() && self.types[a.index()] == Scalar::I64 {
-                            self.forms.insert(result, self.form(a));
+                            self.checked.insert(result, a);
                         }
                     }
                 }
@@ -136,7 +140,13 @@ impl<'a> Accesses<'a> {
 
     /// An `i64` in terms of the values that are no sums or products. Any other value is itself.
     pub fn form(&self, var: Var) -> Polynomial {
+        let var = if self.trusts_checks { self.if_valid(var) } else { var };
         self.forms.get(&var).cloned().unwrap_or_else(|| Polynomial::var(var))
+    }
+
+    /// The value that a check gives if it passes, such as a scatter's position. Any other value is itself.
+    pub fn if_valid(&self, var: Var) -> Var {
+        self.checked.get(&var).map_or(var, |&inside| self.if_valid(inside))
     }
 
     pub fn definition(&self, var: Var) -> Option<&'a Op> {

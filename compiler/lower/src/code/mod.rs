@@ -18,9 +18,9 @@ mod unroll;
 mod values;
 mod wide;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use gc_frontend::checked::{Element, Local};
+use gc_frontend::checked::{Element, Expr, Local};
 use gc_ir::{Binary, Builder, Compare, Function, Op, Scalar, SizeId, Unary, Var};
 
 pub use self::access::Window;
@@ -46,6 +46,8 @@ pub struct Coder<'l, 'a> {
     broken: Var,
     /// How many copies of the current code the unrolled loops around it make.
     copies: usize,
+    /// For the body of each loop that has been tried, whether it slides a window.
+    sliding: HashMap<*const Expr, bool>,
     /// The ranges of the variables, in the order of their ids. It is extended on demand.
     known: Vec<ValueRange>,
     /// The strings in scope that have been looked up among many literals.
@@ -65,6 +67,7 @@ impl<'l, 'a> Coder<'l, 'a> {
             in_memory: HashSet::new(),
             broken,
             copies: 1,
+            sliding: HashMap::new(),
             known: Vec::new(),
             searches: Vec::new(),
         }

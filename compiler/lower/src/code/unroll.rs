@@ -1,6 +1,8 @@
 //! Unrolls short loops that slide along an array, such as a convolution's. Their reads then have constant offsets, so
 //! neighbouring elements share the loads, and the host can check the bounds.
 
+use std::ptr;
+
 use gc_frontend::checked::{Expr, ExprKind, Local};
 use gc_ir::{Binary, Compare, Op, Polynomial, Scalar, Var};
 use itertools::iproduct;
@@ -21,8 +23,7 @@ impl Coder<'_, '_> {
         let Some((rounds @ 1..=MOST_COPIES, low, high)) = iproduct!(&lows, &highs).filter_map(window).min() else {
             return false;
         };
-        // The trial in `slides` is a copy too, so even a loop of one round doubles the work.
-        let (outer, copies) = (self.copies, self.copies * rounds.max(2));
+        let (outer, copies) = (self.copies, self.copies * rounds);
         if copies > MOST_COPIES || !self.is_short(body, MOST_OPERATIONS / copies) {
             return false;
         }
@@ -86,11 +87,20 @@ impl Coder<'_, '_> {
         false
     }
 
-    /// Whether the reads of a loop's body slide along an array as its variable counts.
+    /// Whether the reads of a loop's body slide along an array as its variable counts. Each loop is tried only
+    /// once, or the trials of nested loops would multiply.
     fn slides(&mut self, variable: Local, ty: Scalar, body: &Expr) -> bool {
+        if let Some(&slides) = self.sliding.get(&ptr::from_ref(body)) {
+            return slides;
+        }
         let counter = self.ir.variables(&[ty]);
         self.locals[variable.index()] = Some(counter.clone());
         let round = self.trial(body);
-        self.ir.accesses(&round, &counter, &self.lowering.graph.symbols.sizes).slides(&round.statements, counter[0])
+        let slides = self
+            .ir
+            .accesses(&round, &counter, &self.lowering.graph.symbols.sizes)
+            .slides(&round.statements, counter[0]);
+        self.sliding.insert(ptr::from_ref(body), slides);
+        slides
     }
 }

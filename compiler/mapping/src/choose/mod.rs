@@ -27,6 +27,7 @@ use crate::{Gpu, axes, is_dense, rows};
 const MOST_MAPPINGS: usize = 3;
 /// A kernel of fewer elements than this is not worth a second version.
 const FEWEST_ELEMENTS: i64 = 64;
+
 /// Gives a kernel its specialisations, by preference, and says how it runs at the sizes that none of them takes.
 pub fn choose(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) {
     let chosen = if is_dense(kernel, symbols) {
@@ -36,6 +37,7 @@ pub fn choose(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) {
     } else {
         Vec::new()
     };
+    // Each tile may come in several groups, which would be too many versions. The groups of the kernel itself are few.
     let (sizes, most) = (&mut symbols.sizes, if chosen.is_empty() { usize::MAX } else { MOST_MAPPINGS });
     let mut chosen = chosen.into_iter().flat_map(|(special, width)| grouped(special, width, sizes)).collect_vec();
     let (unchecked, condition) = (std::mem::take(&mut kernel.specialisations), sizes.constant(1));
@@ -77,13 +79,13 @@ fn dense_versions(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<(
     let is_single = inners.is_empty() && !kernel.is_sequential();
     let (mut chosen, mut is_flat) = (Vec::new(), true);
     if is_unrolled && gpu.may_tile && !inners.iter().any(|inner| inner.scans()) {
-        let Specialisation { condition, kernel: split } = axes::split(kernel, &mut symbols.sizes);
-        let inners = split.long_inners(&symbols.sizes);
-        let elements = Elements::of(&split, &inners, symbols);
-        let lines = lines::mappings(&split, &inners, symbols).unwrap_or_default();
+        let Specialisation { condition, kernel: finer } = axes::split(kernel, &mut symbols.sizes);
+        let inners = finer.long_inners(&symbols.sizes);
+        let elements = Elements::of(&finer, &inners, symbols);
+        let lines = lines::mappings(&finer, &inners, symbols).unwrap_or_default();
         let has_lines = !lines.is_empty();
         is_flat = elements.as_ref().is_none_or(|elements| elements.is_flat);
-        chosen = tiles(&split, elements, lines, gpu, symbols);
+        chosen = tiles(&finer, elements, lines, gpu, symbols);
         chosen.iter_mut().for_each(|(own, _)| own.condition = symbols.sizes.all([condition, own.condition]));
         if has_lines && !chosen.is_empty() {
             kernel.unrolling = Unrolling::Scalars;

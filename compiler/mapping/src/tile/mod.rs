@@ -50,8 +50,8 @@ pub struct Tiled {
     pub loops: Vec<SizeId>,
 }
 
-/// `None` if the tile is too large, if its items would leave a loop at different times, or if it has no
-/// stores that the mapping could stage.
+/// `None` if the tile is too large, if its items would leave a loop at different times, or if the mapping `stages_stores`
+/// to no gain.
 pub fn tile(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option<Tiled> {
     let mut tile = Tile::new(&kernel.function, mapping, symbols);
     let count = tile.run_items(kernel)?;

@@ -1,7 +1,7 @@
 //! Keeps a scatter's float sums accurate, however many terms meet at one position.
 //!
 //! A sum in `f32` loses accuracy once it has a few thousand terms, but `f64` would double the bins and the traffic of
-//! every scatter. So one term in 256, drawn at random, *flushes* the sum that it lands in: a thread's run to the bins,
+//! every scatter. So one term in a few hundred, drawn at random, *flushes* the sum that it lands in: a thread's run to the bins,
 //! a bin to the result, and an element of the result to a hash table of `f64` totals. No `f32` sum then gets many more
 //! terms than that, and the table needs entries only for the few positions that are drawn. A last kernel adds the table
 //! to the result.
@@ -30,7 +30,7 @@ const NO_POSITION: i64 = -1;
 /// The mean number of terms between two flushes of a sum. Values that go straight to the result, as whole rows do,
 /// are rounded only there, so their sums can be longer.
 fn period(destination: Destination) -> i64 {
-    if destination.low_contention { SAFE_TERMS } else { 256 }
+    if destination.low_contention { SAFE_TERMS } else { SAFE_TERMS / 4 }
 }
 
 /// A thread's random draws.
