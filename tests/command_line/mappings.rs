@@ -41,7 +41,8 @@ fn a_product_gets_the_same_register_tiles_whether_it_is_a_fold_or_a_loop() {
     );
 }
 
-/// Runs a case's graph on the emulator, where it must launch a kernel whose name has `kernel`, and give what the CPU does.
+/// Runs a case's graph on the emulator, where it must launch a kernel whose name has `kernel`, and give what the CPU
+/// does.
 fn agrees_with_the_cpu(case: &str, arguments: &str, kernel: &str) {
     let sandbox = Sandbox::new(&fs::read_to_string(case_path(case)).unwrap());
     let on = |device| sandbox.run(&format!("gc run graph.ron {arguments} --device {device}"));
@@ -54,7 +55,8 @@ fn case_path(case: &str) -> PathBuf {
     format!("{}/conformance/{case}.ron", env!("CARGO_MANIFEST_DIR")).into()
 }
 
-/// The cases' runs that fill a staged tile are too large for the interpreter, so the conformance suite leaves them to a GPU.
+/// The cases' runs that fill a staged tile are too large for the interpreter, so the conformance suite leaves them to a
+/// GPU.
 #[test]
 fn staged_contractions_agree_with_the_cpu() {
     for name in ["product", "transposed_f64", "least_sum", "halves", "halves_transposed"] {

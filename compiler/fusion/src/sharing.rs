@@ -1,6 +1,6 @@
 //! Looks for kernels that could merge with another over the same space, either by being delayed to its level or by
-//! walking along the lines that it folds. `placement` then runs again with those moves, and keeps the result if it has fewer
-//! kernels.
+//! walking along the lines that it folds. `placement` then runs again with those moves, and keeps the result if it has
+//! fewer kernels.
 
 use std::collections::HashMap;
 

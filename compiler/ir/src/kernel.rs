@@ -117,8 +117,8 @@ pub enum Sink {
     /// The first value is a start offset, the same for all positions. Each further value is stored at `start +
     /// position`.
     Store(Vec<ArrayId>),
-    /// Only in a register tile. The first value is an `i32` or `i64` position, a multiple of `len`, at which the other `len`
-    /// values are stored as one vector. A kernel may have many of these for one array.
+    /// Only in a register tile. The first value is an `i32` or `i64` position, a multiple of `len`, at which the other
+    /// `len` values are stored as one vector. A kernel may have many of these for one array.
     Vector {
         array: ArrayId,
         len: usize,

@@ -260,8 +260,8 @@ impl<'a> Value<'a> {
         self.code.value(to, built(self.code.builder.build_cast(opcode, self.raw, self.code.llvm_type(to), "")))
     }
 
-    /// A float as an integer, on a GPU. Its `cvt` saturates by itself, which LLVM does not rely on. But only from `f32` to
-    /// 32 bits does it give 0 for a NaN.
+    /// A float as an integer, on a GPU. Its `cvt` saturates by itself, which LLVM does not rely on. But only from `f32`
+    /// to 32 bits does it give 0 for a NaN.
     fn truncated(self, to: Scalar) -> Self {
         let (word, name) = match (to.is_signed(), to.bits()) {
             (true, 64) => (Scalar::I64, "ll"),

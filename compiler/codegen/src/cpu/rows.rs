@@ -10,7 +10,8 @@ use crate::frame::Frame;
 
 type Range<'a> = (Value<'a>, Value<'a>);
 
-/// An index this far from 0 is out of range for a whole row. It is held within that, so that negating it cannot overflow.
+/// An index this far from 0 is out of range for a whole row. It is held within that, so that negating it cannot
+/// overflow.
 const BEYOND: i64 = (1 << 62) + (1 << 21);
 
 /// Calls `body` with the length and the elements of each run.

@@ -1,5 +1,6 @@
-//! The one analysis of a function's accesses. Each index and position is a [`Polynomial`] in the function's own indices,
-//! in sizes, and in values that are no sums or products, such as loaded ones. Strides, ranges and reuse follow from that.
+//! The one analysis of a function's accesses. Each index and position is a [`Polynomial`] in the function's own
+//! indices, in sizes, and in values that are no sums or products, such as loaded ones. Strides, ranges and reuse follow
+//! from that.
 
 mod bounds;
 mod reuse;

@@ -11,8 +11,8 @@ use crate::{Binary, Monomial, Op, Polynomial, Statement, Var};
 const MOST_SWEEPS: usize = 8;
 
 impl Accesses<'_> {
-    /// Whether some [`Op::Read`] among the statements moves with `counter` and adds it to something else, as that of a window
-    /// does. Its neighbours then read the same elements in other rounds.
+    /// Whether some [`Op::Read`] among the statements moves with `counter` and adds it to something else, as that of a
+    /// window does. Its neighbours then read the same elements in other rounds.
     pub fn slides(&self, statements: &[Statement], counter: Var) -> bool {
         let is_offset = |&index: &Var| {
             let is_counter =

@@ -136,16 +136,10 @@ impl Coder<'_, '_> {
         let (width, table) = (width_of(self, word), other_cases(is_upper));
         let mask = self.first_bytes(width);
         let own = self.and(word, mask);
-        let start = [self.ir.int(0), self.ir.int(table.len() as i64), own];
-        let [_, _, other] = self.iterate(start, |coder, [first, end, _]| {
-            let both = coder.add(first, end);
-            let middle = coder.with(Binary::Shr, both, 1);
-            let (pair, next) = (coder.ir.op(Scalar::U64, Op::Lookup(table.into(), middle)), coder.offset(middle, 1));
+        let other = self.binary_search(table.len(), own, |coder, middle| {
+            let pair = coder.ir.op(Scalar::U64, Op::Lookup(table.into(), middle));
             let (from, to) = (coder.with(Binary::Shr, pair, 32), coder.with(Binary::And, pair, u32::MAX.into()));
-            let [is_before, is_equal] = [Compare::Less, Compare::Equal].map(|it| coder.ir.compare(it, own, from));
-            let (first, end) = (coder.select(is_before, first, next), coder.select(is_before, middle, end));
-            let tests = [coder.not(is_equal), coder.ir.compare(Compare::Less, first, end)];
-            (coder.all(&tests), [first, end, coder.select(is_equal, to, own)])
+            ([Compare::Less, Compare::Equal].map(|it| coder.ir.compare(it, own, from)), to)
         });
         vec![other, width_of(self, other), width]
     }
@@ -201,7 +195,8 @@ impl Coder<'_, '_> {
 
     /// A string of at most so many bytes, which `fill` appends. It is empty if the heap is full.
     fn build(&mut self, most: Var, fill: impl FnOnce(&mut Self, Writer) -> Writer) -> Vec<Var> {
-        // It has a word for its length, and the one that its end lies in. One that is too long asks for more than any heap has.
+        // It has a word for its length, and the one that its end lies in. One that is too long asks for more than any
+        // heap has.
         let (whole, endless) = (self.with(Binary::Shr, most, 3), self.ir.int(heap::MOST_WORDS + 1));
         let (words, fits) = (self.offset(whole, 2), self.compare_with(Compare::LessOrEqual, most, u32::MAX.into()));
         let words = self.select(fits, words, endless);

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use gc_frontend::checked::{Expr, ExprKind, Local};
-use gc_ir::{Block, Compare, FaultId, FaultPart, Scalar, Statement, Var};
+use gc_ir::{Binary, Block, Compare, FaultId, FaultPart, Scalar, Statement, Var};
 use itertools::Itertools;
 
 use super::Coder;
@@ -132,6 +132,26 @@ impl Coder<'_, '_> {
         let (again, next) = round(self, std::array::from_fn(|index| state[index]));
         let results = self.ir.end_loop(init.into(), state, again, &next);
         std::array::from_fn(|index| results[index])
+    }
+
+    /// Searches `len` sorted entries, of which there is at least one. `probe` gives whether the key is before an entry
+    /// and whether it equals it, and the result in that case. If none does, the result is `absent`.
+    pub(super) fn binary_search(
+        &mut self,
+        len: usize,
+        absent: Var,
+        probe: impl FnOnce(&mut Self, Var) -> ([Var; 2], Var),
+    ) -> Var {
+        let start = [self.ir.int(0), self.ir.int(len as i64), absent];
+        let [_, _, found] = self.iterate(start, |coder, [first, end, _]| {
+            let both = coder.add(first, end);
+            let middle = coder.with(Binary::Shr, both, 1);
+            let (([is_before, is_equal], result), next) = (probe(coder, middle), coder.offset(middle, 1));
+            let (first, end) = (coder.select(is_before, first, next), coder.select(is_before, middle, end));
+            let tests = [coder.not(is_equal), coder.ir.compare(Compare::Less, first, end)];
+            (coder.all(&tests), [first, end, coder.select(is_equal, result, absent)])
+        });
+        found
     }
 
     /// `value` if `valid`, else a fault of the current node with 64-bit `values`.

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use gc_frontend::checked::{BinaryOp, Builtin, Element, Expr, ExprKind, Local, NodeKind};
-use gc_ir::{Binary, Compare, Op, Scalar, Var};
+use gc_ir::{Compare, Op, Scalar, Var};
 
 use super::Coder;
 use crate::text::dictionary_of;
@@ -129,16 +129,14 @@ impl Coder<'_, '_> {
             return self.expression(body);
         }
         let entries: Vec<_> = literals.into_iter().map(|literal| self.lowering.entry_of(literal) as u64).collect();
-        let start = [self.ir.int(0), self.ir.int(entries.len() as i64), self.ir.constant(Scalar::U32, u32::MAX.into())];
-        let [_, _, found] = self.iterate(start, |coder, [first, end, none]| {
-            let (both, zero) = (coder.add(first, end), coder.ir.constant(Scalar::U32, 0));
-            let middle = coder.with(Binary::Shr, both, 1);
-            let entry = coder.ir.op(Scalar::U32, Op::Lookup(entries.clone().into(), middle));
-            let (order, next) = (coder.order_of_strings(string, &[entry, zero, zero]), coder.offset(middle, 1));
-            let [is_before, is_equal] = [Compare::Less, Compare::Equal].map(|it| coder.compare_with(it, order, 0));
-            let (first, end) = (coder.select(is_before, first, next), coder.select(is_before, middle, end));
-            let tests = [coder.not(is_equal), coder.ir.compare(Compare::Less, first, end)];
-            (coder.all(&tests), [first, end, coder.select(is_equal, entry, none)])
+        let none = self.ir.constant(Scalar::U32, u32::MAX.into());
+        let found = self.binary_search(entries.len(), none, |coder, middle| {
+            let (entry, zero) = (
+                coder.ir.op(Scalar::U32, Op::Lookup(entries.clone().into(), middle)),
+                coder.ir.constant(Scalar::U32, 0),
+            );
+            let order = coder.order_of_strings(string, &[entry, zero, zero]);
+            ([Compare::Less, Compare::Equal].map(|it| coder.compare_with(it, order, 0)), entry)
         });
         self.searches.push(Search { string: string.to_vec(), among: entries.into_iter().collect(), found });
         let result = self.expression(body);

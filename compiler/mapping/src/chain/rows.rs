@@ -12,8 +12,8 @@ const MOST_ROUNDS: i64 = 1 << 20;
 /// A group takes this many rows at once, if there are `MANY_ROWS`. They share their index arithmetic.
 const ITEMS: usize = 4;
 const MANY_ROWS: i64 = 2048;
-/// A thread's own loops may be this long if there are `ENOUGH_ROWS` to fill the device, or if they add up to `LITTLE_WORK`
-/// in a row. Longer ones are faster in kernels of their own.
+/// A thread's own loops may be this long if there are `ENOUGH_ROWS` to fill the device, or if they add up to
+/// `LITTLE_WORK` in a row. Longer ones are faster in kernels of their own.
 const LONGEST_LOOP: i64 = 256;
 const ENOUGH_ROWS: i64 = 256;
 const LITTLE_WORK: i64 = 1 << 14;

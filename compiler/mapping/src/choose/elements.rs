@@ -16,7 +16,8 @@ use crate::mapping::{Mapping, Override, Split};
 
 /// The most items that a thread gets from short axes.
 const MOST_SHORT: usize = 16;
-/// The bytes that a thread should load, so that the device has enough in flight. Up to eight scalar items load twice that.
+/// The bytes that a thread should load, so that the device has enough in flight. Up to eight scalar items load twice
+/// that.
 const BYTES_PER_THREAD: usize = 32;
 /// If adjacent lanes were more bytes apart than this, each of their vectors would take a cache line of its own.
 const FARTHEST_LANES: usize = 128;
@@ -301,8 +302,8 @@ fn second_axis(
         .or_else(|| trials.last().map(|&(axis, _)| (axis, Second::Plain)))
 }
 
-/// The mapping in which a thread takes the whole of each axis that is short, the shortest first. A last axis of several whole vectors is
-/// better left to the lanes.
+/// The mapping in which a thread takes the whole of each axis that is short, the shortest first. A last axis of several
+/// whole vectors is better left to the lanes.
 fn short_axes_split(kernel: &Kernel, symbols: &Symbols) -> Mapping {
     let (mut mapping, mut items) = (Mapping::plain(kernel.shape.len()), 1);
     let extents =

@@ -1,5 +1,5 @@
-//! The mappings that take a kernel's elements in row-major order, whatever its axes. They suit code that reads its arrays
-//! at its own position, and they take any sizes.
+//! The mappings that take a kernel's elements in row-major order, whatever its axes. They suit code that reads its
+//! arrays at its own position, and they take any sizes.
 
 use gc_ir::{Body, Kernel, Layout, Op, Sizes, Specialisation, Symbols, Threads, Unrolling, WARP};
 use itertools::Itertools;
@@ -19,8 +19,8 @@ const MOST_LOADS: usize = 128;
 /// The most elements of a thread in a kernel that is not tiled.
 const MOST_ELEMENTS: usize = 4;
 
-/// The kernel's flat tiles. The last needs no aligned sizes. If the kernel `lacks_aligned` versions, a tile for aligned sizes
-/// comes before it, provided that this joins more loads.
+/// The kernel's flat tiles. The last needs no aligned sizes. If the kernel `lacks_aligned` versions, a tile for aligned
+/// sizes comes before it, provided that this joins more loads.
 pub fn versions(kernel: &Kernel, gpu: Gpu, lacks_aligned: bool, symbols: &mut Symbols) -> Vec<Specialisation> {
     let Some(mapping) = vectors(kernel, gpu) else { return Vec::new() };
     let aligned = lacks_aligned.then(|| Proposal::from(mapping.clone()).specialise(kernel, symbols)).flatten();

@@ -1,5 +1,5 @@
-//! Turns a proposed mapping into a version of its kernel. Its `repeats` are halved until its code is short enough, and it
-//! is guarded by a condition on the sizes.
+//! Turns a proposed mapping into a version of its kernel. Its `repeats` are halved until its code is short enough, and
+//! it is guarded by a condition on the sizes.
 
 use gc_ir::*;
 use itertools::Itertools;

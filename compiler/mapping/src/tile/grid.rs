@@ -209,7 +209,8 @@ impl<'a> Tile<'a> {
         item
     }
 
-    /// New items at consecutive row-major positions. Only the first divides to find its indices, and the others count on.
+    /// New items at consecutive row-major positions. Only the first divides to find its indices, and the others count
+    /// on.
     fn add_vector(&mut self, kernel: &Kernel, positions: &[Polynomial]) -> Vec<usize> {
         let mut indices = self.unflatten(positions[0].clone(), &kernel.shape);
         let item = |position: &Polynomial| {

@@ -1,5 +1,6 @@
-//! Stages a tile's stores in shared memory. A thread that has a whole short row, as of an array `[n, 9]`, would store it in
-//! several pieces, each far from its neighbours'. So the block exchanges the pieces, and adjacent threads store adjacent ones.
+//! Stages a tile's stores in shared memory. A thread that has a whole short row, as of an array `[n, 9]`, would store
+//! it in several pieces, each far from its neighbours'. So the block exchanges the pieces, and adjacent threads store
+//! adjacent ones.
 
 use gc_ir::*;
 use indexmap::IndexMap;

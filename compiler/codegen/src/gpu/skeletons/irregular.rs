@@ -1,5 +1,5 @@
-//! The skeleton for elements that are not independent, or not plain to load: scans, compactions and folds that keep their
-//! order, scatters, and the packed columns of tables.
+//! The skeleton for elements that are not independent, or not plain to load: scans, compactions and folds that keep
+//! their order, scatters, and the packed columns of tables.
 //!
 //! The interior of the space is cut into large tiles, which need no bounds checks, and the edges and the tail into
 //! small guarded ones. In a tile, each warp owns consecutive rows, and each lane one vector of each row. A block

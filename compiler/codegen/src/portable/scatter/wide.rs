@@ -1,10 +1,10 @@
 //! Keeps a scatter's float sums accurate, however many terms meet at one position.
 //!
 //! A sum in `f32` loses accuracy once it has a few thousand terms, but `f64` would double the bins and the traffic of
-//! every scatter. So one term in a few hundred, drawn at random, *flushes* the sum that it lands in: a thread's run to the bins,
-//! a bin to the result, and an element of the result to a hash table of `f64` totals. No `f32` sum then gets many more
-//! terms than that, and the table needs entries only for the few positions that are drawn. A last kernel adds the table
-//! to the result.
+//! every scatter. So one term in a few hundred, drawn at random, *flushes* the sum that it lands in: a thread's run to
+//! the bins, a bin to the result, and an element of the result to a hash table of `f64` totals. No `f32` sum then gets
+//! many more terms than that, and the table needs entries only for the few positions that are drawn. A last kernel adds
+//! the table to the result.
 //!
 //! A 16-bit result cannot take even a few terms, and a sum under a condition cannot be taken out of its element. Every
 //! value for such a result goes to the table.
