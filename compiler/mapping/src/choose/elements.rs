@@ -9,6 +9,7 @@ use gc_ir::{
 };
 use itertools::Itertools;
 
+use super::second::{Second, second_axis};
 use super::walks::Walk;
 use super::{Proposal, gathers, merged};
 use crate::footprint::{Footprint, Motion, TRIAL};
@@ -27,24 +28,6 @@ const WIDE_WINDOW: usize = 128;
 const SHORT_INNER: i64 = 16;
 /// A loop of up to this many rounds may run in one thread even if the launch has too few threads to fill the device.
 const SHORT_LOOP: i64 = 64;
-/// Tiling a second axis is worth its registers if its items share this many instructions more than they otherwise
-/// would.
-const MUCH_ARITHMETIC: u64 = 16;
-
-/// How the second axis helps.
-#[derive(Clone, Copy, PartialEq)]
-enum Second {
-    /// Some load is contiguous along it, and not along the lanes.
-    Transposed,
-    /// The kernel loops, and one array's loads vary only along this axis and another's only along the lanes, as in a
-    /// matrix product.
-    Contraction,
-    /// Its elements share some of their loads, as the rows of a stencil do, or much of their arithmetic.
-    Reuse,
-    /// Each of its elements has loops of its own, as the rows of a sparse matrix do, so a thread takes only one.
-    Divergent,
-    Plain,
-}
 
 pub struct Elements {
     /// The mapping in which only the short axes are split.
@@ -101,17 +84,15 @@ impl Elements {
             .filter(|&array| all_trials().all(|trial| motion(trial, array) != Motion::Invariant))
             .collect_vec();
         let accesses = Accesses::of_kernel(kernel, &symbols.sizes);
-        let loads = accesses.loads(&body.statements);
-        let stride = |load: &Load, axis: usize| {
-            accesses.stride(&load.position, kernel.indices()[base.axes[axis].merged.end - 1])
-        };
-        // An array may be read both ways, so each load is asked too.
-        let is_transposed = |axis| {
-            loads
+        let strides = |load: &Load| {
+            base.axes
                 .iter()
-                .any(|load| matches!([lanes, axis].map(|axis| stride(load, axis)), [Stride::Other, Stride::One]))
+                .map(|axis| accesses.stride(&load.position, kernel.indices()[axis.merged.end - 1]))
+                .collect_vec()
         };
-        let second = second_axis(&one, &across, &trials, &is_transposed, symbols);
+        let strided =
+            accesses.loads(&body.statements).into_iter().map(strides).filter(|own| own[lanes] == Stride::Other);
+        let second = second_axis(&one, &across, &trials, &strided.collect_vec(), symbols);
 
         let trailing: usize = base.axes[lanes + 1..].iter().map(|axis| axis.split.items()).product();
         let written = kernel.writes().into_iter().filter(|&array| !symbols.arrays[array].shape.is_empty());
@@ -256,50 +237,6 @@ impl Elements {
             }
         }
     }
-}
-
-/// `one` is the footprint of an element, `across` that of a trial along the lanes, and `trials` those along each other
-/// long axis.
-fn second_axis(
-    one: &Footprint,
-    across: &Footprint,
-    trials: &[(usize, Footprint)],
-    has_transposed_load: &dyn Fn(usize) -> bool,
-    symbols: &Symbols,
-) -> Option<(usize, Second)> {
-    let motions = |trial: &Footprint| {
-        one.arrays().map(|array| [across, trial].map(|trial| trial.motion(array, one, symbols))).collect_vec()
-    };
-    let is_contraction = |trial: &Footprint| {
-        let moves = motions(trial).into_iter().map(|pair| pair.map(|motion| motion != Motion::Invariant)).collect_vec();
-        one.loops > 0
-            && moves.contains(&[true, false])
-            && moves.contains(&[false, true])
-            // The items share at least an eighth of their loads.
-            && 8 * trial.bytes(symbols) < 7 * TRIAL * one.bytes(symbols)
-    };
-    let is_transposed = |trial: &Footprint| motions(trial).contains(&[Motion::Strided, Motion::Nearby]);
-    let has_halo = |trial: &Footprint| {
-        let shares = |array| (one.elements(array) + 1..TRIAL * one.elements(array)).contains(&trial.elements(array));
-        one.arrays().any(|array| shares(array) && one.elements(array) > 1)
-    };
-    // This much is needed for one item, but not again for the next.
-    let shared_cost = |trial: &Footprint| (TRIAL as u64 * one.cost).saturating_sub(trial.cost) / (TRIAL as u64 - 1);
-    let shares_arithmetic =
-        |trial: &Footprint| shared_cost(trial) > shared_cost(across).max(one.cost / 2) + MUCH_ARITHMETIC;
-    let find = |suits: &dyn Fn(&Footprint) -> bool, second| {
-        let suited = trials.iter().rev().filter(|(_, trial)| suits(trial));
-        suited.min_by_key(|(_, trial)| trial.bytes(symbols)).map(|&(axis, _)| (axis, second))
-    };
-    find(&is_contraction, Second::Contraction)
-        .or_else(|| find(&is_transposed, Second::Transposed))
-        .or_else(|| {
-            trials.iter().rfind(|&&(axis, _)| has_transposed_load(axis)).map(|&(axis, _)| (axis, Second::Transposed))
-        })
-        .or_else(|| find(&|trial| trial.loops > one.loops, Second::Divergent))
-        .or_else(|| find(&has_halo, Second::Reuse))
-        .or_else(|| find(&shares_arithmetic, Second::Reuse))
-        .or_else(|| trials.last().map(|&(axis, _)| (axis, Second::Plain)))
 }
 
 /// The mapping in which a thread takes the whole of each axis that is short, the shortest first. A last axis of several

@@ -10,6 +10,7 @@ mod flat;
 mod groups;
 mod lines;
 mod proposal;
+mod second;
 mod walks;
 
 use gc_ir::*;
