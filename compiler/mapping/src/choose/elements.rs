@@ -22,7 +22,8 @@ const MOST_SHORT: usize = 16;
 const BYTES_PER_THREAD: usize = 32;
 /// If adjacent lanes were more bytes apart than this, each of their vectors would take a cache line of its own.
 const FARTHEST_LANES: usize = 128;
-/// A thread whose vector needs more bytes than this has the registers for only two rows of them.
+/// A thread whose vector needs more bytes than this has the registers for only two rows of them, unless the rows share
+/// most of those bytes.
 const WIDE_WINDOW: usize = 128;
 /// An inner space up to this long at run time stays in one thread.
 const SHORT_INNER: i64 = 16;
@@ -41,6 +42,8 @@ pub struct Elements {
     widest: usize,
     /// The bytes that each further item along the lanes' axis loads.
     loaded: usize,
+    /// Whether the items along the second axis share most of their loads.
+    shares_most: bool,
     has_long_inner: bool,
     /// Whether adjacent elements load the same window at adjacent positions of a long inner space, as in a filter.
     slides: bool,
@@ -127,6 +130,9 @@ impl Elements {
         let extent = Polynomial::size(&symbols.sizes, extent);
         let known_vector =
             extent.terms().fold(vector, |most, (_, factor)| most.min(1 << factor.trailing_zeros().min(4)));
+        let shares_most = trials.iter().any(|(axis, trial)| {
+            second.is_some_and(|(second, _)| second == *axis) && 2 * trial.bytes(symbols) <= TRIAL * one.bytes(symbols)
+        });
         Some(Self {
             base: Mapping { has_narrow_sums: has_long_inner && is_contraction, ..base },
             lanes,
@@ -136,6 +142,7 @@ impl Elements {
             known_vector,
             widest,
             loaded: streams.iter().map(further).sum::<usize>() / (TRIAL - 1),
+            shares_most,
             has_long_inner,
             walk,
             is_flat: !has_inner
@@ -157,6 +164,7 @@ impl Elements {
     /// The splits of the second axis and of the lanes' axis, by preference. The last needs no aligned sizes.
     fn splits(&self) -> Vec<(Split, Split)> {
         let split = |repeats, threads, vector| Split { repeats, threads, vector };
+        let is_wide = self.vector * self.loaded > WIDE_WINDOW && !self.shares_most;
         let filling = |bytes: usize, most: usize| 1 << (BYTES_PER_THREAD / bytes.max(1)).clamp(1, most).ilog2();
         let (vector, loaded) = (self.vector, self.loaded.max(self.widest / 2));
         let (vectors, scalars) = (filling(vector * loaded, 2), filling(loaded, 16).max(filling(loaded / 2, 8)));
@@ -172,10 +180,7 @@ impl Elements {
                 (Split::repeats(8), split(2, 16, 1)),
             ],
             Some(Second::Reuse) => vec![
-                (
-                    Split::repeats(if vector > 8 || vector * self.loaded > WIDE_WINDOW { 2 } else { 4 }),
-                    Split::vector(vector),
-                ),
+                (Split::repeats(if vector > 8 || is_wide { 2 } else { 4 }), Split::vector(vector)),
                 (Split::repeats(16), Split::NONE),
             ],
             Some(Second::Divergent) => vec![(Split::NONE, Split::vector(vector)), (Split::NONE, Split::NONE)],
