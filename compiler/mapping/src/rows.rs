@@ -1,6 +1,6 @@
-//! Specialises a kernel that scatters whole rows, or small neighbourhoods, to use global atomics. Adjacent elements go
-//! to adjacent positions, so a warp's atomics coalesce, and that beats both bins in shared memory and a radix
-//! partition.
+//! Specialises a kernel that scatters whole rows to use global atomics. Adjacent elements go to adjacent positions, so
+//! a warp's atomics coalesce, and that beats both bins in shared memory and a radix partition. The few points around a
+//! datum coalesce too little for that.
 
 use gc_ir::*;
 
@@ -8,30 +8,20 @@ use gc_ir::*;
 const MOST_BINS: i64 = 1 << 13;
 const SHORTEST_ROW: i64 = 4;
 
-/// The kernel with its scatters sent straight to their results, if all of them move whole rows or neighbourhoods.
+/// The kernel with its scatters sent straight to their results, if all of them move whole rows.
 pub fn direct(kernel: &Kernel, sizes: &mut Sizes) -> Option<(Specialisation, usize)> {
     let &row = kernel.shape.get(1..)?.last()?;
     let accesses = Accesses::of_kernel(kernel, sizes);
-    // The elements along a short last axis are the points around one datum, if they all load the same.
-    let is_shared = |load: &&Load| accesses.across(&load.position, kernel) == Stride::Zero;
-    let is_around =
-        Inner::is_short(row, sizes) && accesses.loads(&kernel.function.body.statements).iter().all(is_shared);
     let (mut direct, mut least) = (kernel.clone(), Vec::new());
     for statement in &mut direct.function.body.statements {
         if let Statement::Sink { values, sink, .. } = statement
             && let Sink::Scatter { len, combiner: Some(combiner), low_contention, row: own_row, .. } = &mut **sink
         {
             combiner.function.operators()?;
-            match accesses.across(&accesses.form(accesses.if_valid(values[0])), kernel) {
-                Stride::One | Stride::MinusOne => {
-                    *own_row = Some(row);
-                    least.push((SHORTEST_ROW - 1, row));
-                }
-                Stride::Other if is_around => {}
-                _ => return None,
-            }
-            *low_contention = true;
-            least.push((MOST_BINS, *len));
+            let stride = accesses.across(&accesses.form(accesses.if_valid(values[0])), kernel);
+            matches!(stride, Stride::One | Stride::MinusOne).then_some(())?;
+            (*low_contention, *own_row) = (true, Some(row));
+            least.extend([(MOST_BINS, *len), (SHORTEST_ROW - 1, row)]);
         }
     }
     let conditions = least.into_iter().map(|(limit, size)| {

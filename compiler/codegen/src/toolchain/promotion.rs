@@ -35,6 +35,8 @@ pub fn promote(module: &Module) -> Result<()> {
         promoter.builder.position_before(&instruction);
         if let Some(choice) = promoter.float_of_flag(instruction)? {
             replace(instruction, choice);
+        } else if let Some(bits) = promoter.bits_of_negation(instruction)? {
+            replace(instruction, bits.into());
         } else if let Some(word) = stored_low_word(instruction) {
             instruction.set_operand(0, promoter.opaque(word)?);
         } else if is_narrow(instruction.get_type()) || has_narrow_operand(instruction) {
@@ -317,6 +319,19 @@ impl<'ctx> Promoter<'_, 'ctx> {
             }
             _ => Ok(None),
         }
+    }
+
+    /// The bits of a negated float, as those of the float with the sign flipped. To test their sign, the assembler may
+    /// otherwise negate the bits as an integer, which is wrong for zeros.
+    fn bits_of_negation(&self, cast: InstructionValue<'ctx>) -> Result<Option<IntValue<'ctx>>> {
+        let (Opcode::BitCast, Ok(ty)) = (cast.get_opcode(), IntType::try_from(cast.get_type())) else {
+            return Ok(None);
+        };
+        let source = Some(operands(cast)[0]).filter(|source| source.is_float_value() && !is_narrow(ty));
+        let made = source.and_then(|source| source.as_instruction_value());
+        let Some(negation) = made.filter(|made| made.get_opcode() == Opcode::FNeg) else { return Ok(None) };
+        let bits = self.builder.build_bit_cast(operands(negation)[0], ty, "")?.into_int_value();
+        Ok(Some(self.builder.build_xor(bits, ty.const_int(1 << (ty.get_bit_width() - 1), false), "")?))
     }
 }
 

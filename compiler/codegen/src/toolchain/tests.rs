@@ -228,6 +228,25 @@ fn a_flag_becomes_a_float_by_a_choice() {
 }
 
 #[test]
+fn the_bits_of_a_negation_come_from_a_flipped_sign() {
+    for (float, bits) in [("float", 32), ("double", 64)] {
+        let text = format!(
+            "define ptx_kernel void @k(ptr %out, ptr %sign, {float} %x) {{
+                %negated = fneg {float} %x
+                %bits = bitcast {float} %negated to i{bits}
+                %is_negative = icmp slt i{bits} %bits, 0
+                %choice = select i1 %is_negative, i32 7, i32 9
+                store {float} %negated, ptr %out
+                store i32 %choice, ptr %sign
+                ret void
+            }}"
+        );
+        let ptx = ptx(80, &text);
+        assert!(ptx.contains(&format!("xor.b{bits}")), "{ptx}");
+    }
+}
+
+#[test]
 fn each_architecture_gets_its_ptx_version() {
     for (arch, _) in PTX_VERSIONS {
         let ptx = ptx(arch, "define ptx_kernel void @k() { call void @llvm.nvvm.nanosleep(i32 1) ret void }");

@@ -1,15 +1,15 @@
 //! Keeps a scatter's float sums accurate, however many terms meet at one position.
 //!
 //! A sum in `f32` loses accuracy once it has a few thousand terms, but `f64` would double the bins and the traffic of
-//! every scatter. So one term in a few hundred, drawn at random, *flushes* the sum that it lands in: a thread's run to
-//! the bins, a bin to the result, and an element of the result to a hash table of `f64` totals. No `f32` sum then gets
-//! many more terms than that, and the table needs entries only for the few positions that are drawn. A last kernel adds
-//! the table to the result.
+//! every scatter. So one term in 256, drawn at random, *flushes* the sum that it lands in: a thread's run to the bins,
+//! a bin to the result, and an element of the result to a hash table of `f64` totals. No `f32` sum then gets many more
+//! terms than that, and the table needs entries only for the few positions that are drawn. A last kernel adds the table
+//! to the result.
 //!
 //! A 16-bit result cannot take even a few terms, and a sum under a condition cannot be taken out of its element. Every
 //! value for such a result goes to the table.
 
-use gc_ir::{Binary, Combiner, Scalar};
+use gc_ir::{Binary, Combiner, Scalar, SizeId};
 use gc_plan::{BufferId, Expr, Register, Step};
 use inkwell::AtomicRMWBinOp;
 
@@ -21,17 +21,13 @@ use crate::frame::{BlockShape, Frame};
 use crate::host::{Arithmetic, Host};
 use crate::primitives::warp::LANES;
 
+/// The mean number of terms between two flushes of a sum.
+const PERIOD: i64 = 256;
 /// So many like terms, added one by one in `f32`, are within 3e-5 of their sum.
 pub const SAFE_TERMS: i64 = 1024;
 /// 2^64 over the golden ratio.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 const NO_POSITION: i64 = -1;
-
-/// The mean number of terms between two flushes of a sum. Values that go straight to the result, as whole rows do,
-/// are rounded only there, so their sums can be longer.
-fn period(destination: Destination) -> i64 {
-    if destination.low_contention { SAFE_TERMS } else { SAFE_TERMS / 4 }
-}
 
 /// A thread's random draws.
 #[derive(Clone, Copy)]
@@ -44,12 +40,12 @@ pub struct Draws<'a> {
 impl<'a> Draws<'a> {
     /// A flush holds up its whole warp. So if a warp's lanes go to different positions, as they do in a long `row`, they
     /// all draw alike.
-    fn new(frame: &Frame<'a, '_>, is_on: Value<'a>, destination: Destination) -> Self {
+    fn new(frame: &Frame<'a, '_>, is_on: Value<'a>, row: Option<SizeId>) -> Self {
         let thread = frame.block() * frame.threads + frame.member().cast(Scalar::I64);
-        let thread = destination.row.map_or(thread, |row| frame.size(row).ge(LANES).select(thread / LANES, thread));
+        let thread = row.map_or(thread, |row| frame.size(row).ge(LANES).select(thread / LANES, thread));
         let mixed = (thread.bits() + 1) * SPREAD;
         let seed = ((mixed ^ (mixed >> 32)) * SPREAD) >> 32;
-        let threshold = is_on.select(frame.u32(((1 << 32) / period(destination)) as u32), 0);
+        let threshold = is_on.select(frame.u32(((1 << 32) / PERIOD) as u32), 0);
         Self { state: frame.variable(seed.cast(Scalar::U32)), threshold }
     }
 
@@ -84,7 +80,7 @@ impl<'a> WideSums<'a> {
         let buffer = |ty| host.new_buffer("wide sums", ty);
         Some(Self {
             destination,
-            draws: can_flush.then(|| Draws::new(frame, is_on, destination)),
+            draws: can_flush.then(|| Draws::new(frame, is_on, destination.row)),
             takes_all: !destination.sums_in_f32(host),
             capacity,
             positions: buffer(Scalar::I64),
@@ -146,7 +142,7 @@ impl<'a> WideSums<'a> {
         let safe_terms = if self.destination.has_halves(host) { 1 } else { SAFE_TERMS };
         let is_needed = Expr::Int(safe_terms).below(terms.clone());
         // The table is at most half full, or a quarter on average if its positions are drawn.
-        let entries = if self.takes_all { terms.times(2) } else { terms.over(period(self.destination) / 4) };
+        let entries = if self.takes_all { terms.times(2) } else { terms.over(PERIOD / 4) };
         host.push(Step::Let(self.capacity, entries.at_most(host.size(self.destination.len)).times(is_needed)));
         for &buffer in self.totals.iter().chain([&self.positions]) {
             frame.allocate(buffer, Expr::Get(self.capacity));
