@@ -185,11 +185,11 @@ impl Graph {
         with_stack(|| Ok(Explanation::new(&self.gpu_schedule(fusion, DEFAULT_ARCH)?, self.in_order())))
     }
 
-    /// The core graph and the kernels, as text.
+    /// The core graph and the kernels, as text. The kernels are not yet mapped, since a tile repeats their code.
     pub fn ir(&self, fusion: Fusion) -> Result<String, Error> {
         with_stack(|| {
             let core = self.lower()?;
-            Ok(format!("# core graph\n{core}\n# kernels\n{}", map(fuse(&core, fusion)?, DEFAULT_ARCH, None)?))
+            Ok(format!("# core graph\n{core}\n# kernels\n{}", fuse(&core, fusion)?))
         })
     }
 
