@@ -5,7 +5,6 @@ mod memory;
 mod value;
 
 use gc_ir::Scalar;
-use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
@@ -149,10 +148,7 @@ impl<'a> Code<'a> {
         let word = self.assembly(text, constraints, Some(Scalar::U32), arguments).expect("it has a result");
         let call =
             word.as_instruction_value().and_then(|call| CallSiteValue::try_from(call).ok()).expect("it is a call");
-        for name in ["memory", "nounwind", "willreturn"] {
-            let attribute = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
-            call.add_attribute(AttributeLoc::Function, attribute);
-        }
+        crate::toolchain::mark_pure(call);
         self.value(Scalar::U32, word)
     }
 

@@ -20,6 +20,7 @@ use std::sync::Once;
 
 use gc_plan::Kernel;
 use inkwell::OptimizationLevel;
+use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::builder::BuilderError;
 use inkwell::context::Context;
 use inkwell::memory_buffer::MemoryBuffer;
@@ -27,7 +28,7 @@ use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::support::LLVMString;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
-use inkwell::values::InstructionValue;
+use inkwell::values::{CallSiteValue, InstructionValue};
 use itertools::Itertools;
 
 pub use assembler::assemble;
@@ -239,6 +240,15 @@ impl Toolchain {
             .expect("the target was initialised above")
             .create_target_machine(&triple, &self.cpu, &features, level, RelocMode::PIC, CodeModel::Default)
             .expect("each of these targets has a back end")
+    }
+}
+
+/// Tells LLVM that a call only computes its result, an integer.
+pub(crate) fn mark_pure(call: CallSiteValue) {
+    let context = call.try_as_basic_value().unwrap_basic().into_int_value().get_type().get_context();
+    for name in ["memory", "nounwind", "willreturn"] {
+        let attribute = context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
+        call.add_attribute(AttributeLoc::Function, attribute);
     }
 }
 

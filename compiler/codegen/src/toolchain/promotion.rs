@@ -7,7 +7,6 @@
 //! bits extends its operands first. An instruction that must stay narrow, such as a load or a store, reaches its words
 //! through an opaque copy, which keeps the back end from narrowing the arithmetic around it again.
 
-use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::builder::Builder;
 use inkwell::module::Module;
 use inkwell::types::{BasicType, BasicTypeEnum, IntType};
@@ -17,7 +16,7 @@ use inkwell::values::{
 use inkwell::{IntPredicate, intrinsics::Intrinsic};
 use itertools::Itertools;
 
-use super::{Error, instructions};
+use super::{Error, instructions, mark_pure};
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -293,10 +292,7 @@ impl<'ctx> Promoter<'_, 'ctx> {
         let copy = context.create_inline_asm(ty, "mov.b32 $0, $1;".into(), "=r,r".into(), false, false, None, false);
         let call = self.builder.build_indirect_call(ty, copy, &[word.into()], "")?;
         // A copy that might touch memory would keep the back end from joining the loads and stores around it.
-        for name in ["memory", "nounwind", "willreturn"] {
-            let attribute = context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
-            call.add_attribute(AttributeLoc::Function, attribute);
-        }
+        mark_pure(call);
         Ok(call.try_as_basic_value().unwrap_basic().into_int_value())
     }
 
