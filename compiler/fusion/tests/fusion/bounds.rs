@@ -66,4 +66,5 @@ fn a_loop_within_its_array_is_unchecked() {
     assert!(!is_checked(&summing("0..len(ys) - 1", "ys"), 10, 5));
     assert!(is_checked(&summing("0..n + 1", "xs"), 10, 5));
     assert!(is_checked(&summing("i - 1..n", "xs"), 10, 5));
+    assert!(is_checked(&summing("(xs[i] as i64)..n", "xs"), 10, 5));
 }
