@@ -90,9 +90,9 @@ pub enum Op {
     /// extents, except that its axis 0 may be longer. Only in the core graph, in the top block of a node's `element`.
     Current(ArrayId),
     /// `Claim(table, position, word)` claims a slot of a hash table: an atomic compare-and-swap of 0 for `word`, which
-    /// gives the old value. The table is a zeroed `u64` array of the scatter in whose `element` this stands, and the
-    /// position is in range. The code must stay correct if the claim runs twice, or is removed because its result is
-    /// unused.
+    /// gives the old value. The table is a zeroed `u32` or `u64` array of the scatter in whose `element` this stands,
+    /// and the position is in range. The code must stay correct if the claim runs twice, or is removed because its
+    /// result is unused.
     Claim(ArrayId, Var, Var),
     /// `Local(len, fill)` makes an array in the thread's own memory, and gives a `u64` handle to it. A handle names one
     /// version of the array, so that the order of accesses follows from their operands. It must not leave its function.

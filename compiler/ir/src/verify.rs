@@ -221,7 +221,7 @@ impl Verifier<'_> {
                 (all(Scalar::I32) || all(Scalar::I64)) && array.is_some_and(|array| array.ty == result)
             }
             Op::Mma(..) => operands == [&[Scalar::U32; 6][..], &[result; 4]].concat(),
-            Op::Claim(..) => operands == [Scalar::I64, Scalar::U64] && result == Scalar::U64,
+            Op::Claim(table, ..) => operands == [Scalar::I64, result] && self.symbols.arrays[*table].ty == result,
             Op::Local(..) => result == Scalar::U64,
             Op::ReadLocal(..) => operands == [Scalar::U64, Scalar::I64],
             Op::WriteLocal(..) => operands[..2] == [Scalar::U64, Scalar::I64] && result == Scalar::U64,

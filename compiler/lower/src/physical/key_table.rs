@@ -2,7 +2,8 @@
 //!
 //! The host picks the addressing from what it knows of the inputs. Keys from a small range are their own slots. Others
 //! are hashed, with linear probing. A hashed slot holds its key in words that are never 0, so it takes no lock: the
-//! thread that claims the first word writes the others, and later threads wait for those.
+//! thread that claims the first word writes the others, and later threads wait for those. If a key's word may be 0,
+//! the last slot is set aside for it, and holds 1 once it is claimed.
 //!
 //! How many keys there are is seldom known. So a table starts small, and if it overflows the kernel that fills it runs
 //! again with a greater [`Capacity`]. Once it would be nearly as large as the keys' range, it is addressed directly.
@@ -101,11 +102,11 @@ impl Lowering<'_> {
             sizes.apply(Operator::Less, range, worthwhile)
         };
 
-        let (words, none) = (KeyPacking::of(&layout.columns), sizes.constant(0));
+        let (words, none) = (KeyPacking::of(&layout), sizes.constant(0));
         let all_words = sizes.apply_constant(Operator::SaturatingMul, hashed, words.count() as i64);
         let (slots, shape) = (sizes.select(is_direct, range, hashed), vec![sizes.select(is_direct, none, all_words)]);
         let may_overflow = sizes.select(is_direct, none, may_grow);
-        let keys = Array { name: self.temporary_name("keys"), ty: Scalar::U64, shape, node: None };
+        let keys = Array { name: self.temporary_name("keys"), ty: words.ty, shape, node: None };
         let keys = self.graph.symbols.add_array(keys);
         let overflow = factor.map(|factor| {
             let fault = self.fault([text("the table of keys is full")]);
@@ -266,7 +267,12 @@ impl KeyTable {
         };
         let hashed = |coder: &mut Coder| {
             let first = coder.with(Binary::Mul, slot, self.words.count() as i64);
-            let words = self.words_from(coder, first);
+            let mut words = self.words_from(coder, first);
+            if self.words.may_be_zero {
+                let (aside, zero) = (self.probed_slots(coder), coder.ir.constant(self.words.ty, 0));
+                let is_aside = coder.ir.compare(Compare::Equal, slot, aside);
+                words[0] = coder.select(is_aside, zero, words[0]);
+            }
             self.words.unpack(coder, &words)
         };
         let is_direct = coder.size_as(self.is_direct, Scalar::Bool);
@@ -300,11 +306,16 @@ impl KeyTable {
         columns: &[Var],
         visit: impl FnOnce(&mut Coder, Var, &[Var]) -> Vec<Var>,
     ) -> [Var; 2] {
-        let (own, hash, slots) =
-            (self.words.pack(coder, columns), self.layout.hash(coder, key), coder.size(self.slots));
+        let (mut own, hash, slots) =
+            (self.words.pack(coder, columns), self.layout.hash(coder, key), self.probed_slots(coder));
         let range = coder.ir.cast(slots, Scalar::U64);
         let home = coder.ir.binary(Binary::MulHigh, hash, range);
-        let start = [coder.ir.boolean(false), coder.as_i64(home), coder.size(self.most_probes)];
+        let mut home = coder.as_i64(home);
+        if self.words.may_be_zero {
+            let is_zero = coder.compare_with(Compare::Equal, own[0], 0);
+            (home, own[0]) = (coder.select(is_zero, slots, home), coder.with(Binary::Max, own[0], 1));
+        }
+        let start = [coder.ir.boolean(false), home, coder.size(self.most_probes)];
         let [is_found, slot, _] = coder.iterate(start, |coder, [_, slot, probes]| {
             let first = coder.with(Binary::Mul, slot, self.words.count() as i64);
             let held = visit(coder, first, &own);
@@ -320,6 +331,12 @@ impl KeyTable {
             (coder.all(&tests), [is_found, coder.select(is_found, slot, next), probes])
         });
         [is_found, slot]
+    }
+
+    /// The number of slots before any that is set aside.
+    fn probed_slots(&self, coder: &mut Coder) -> Var {
+        let slots = coder.size(self.slots);
+        coder.offset(slots, -i64::from(self.words.may_be_zero))
     }
 
     fn holds(&self, coder: &mut Coder, held: &[Var], own: &[Var], key: &[Var]) -> Var {
@@ -339,21 +356,21 @@ impl KeyTable {
     fn words_from(&self, coder: &mut Coder, first: Var) -> Vec<Var> {
         let word = |word| {
             let position = coder.offset(first, word as i64);
-            coder.ir.op(Scalar::U64, Op::Read(self.keys, vec![position]))
+            coder.ir.op(self.words.ty, Op::Read(self.keys, vec![position]))
         };
         (0..self.words.count()).map(word).collect()
     }
 
     /// Puts a key in a slot if that is empty, and gives the words that it then has.
     fn settle(&self, coder: &mut Coder, first: Var, own: &[Var]) -> Vec<Var> {
-        let before = coder.ir.op(Scalar::U64, Op::Claim(self.keys, first, own[0]));
-        let (has_won, nothing) = (coder.compare_with(Compare::Equal, before, 0), coder.ir.constant(Scalar::U64, 0));
+        let before = coder.ir.op(self.words.ty, Op::Claim(self.keys, first, own[0]));
+        let (has_won, nothing) = (coder.compare_with(Compare::Equal, before, 0), coder.ir.constant(self.words.ty, 0));
         let mut held = vec![coder.select(has_won, own[0], before)];
         for (index, &word) in own.iter().enumerate().skip(1) {
             // The winner writes in the same instruction that the others wait in, so a warp cannot hold it back.
             let (position, offered) = (coder.offset(first, index as i64), coder.select(has_won, word, nothing));
             held.extend(coder.iterate([nothing], |coder, _| {
-                let before = coder.ir.op(Scalar::U64, Op::Claim(self.keys, position, offered));
+                let before = coder.ir.op(self.words.ty, Op::Claim(self.keys, position, offered));
                 let word = coder.select(has_won, word, before);
                 (coder.compare_with(Compare::Equal, word, 0), [word])
             }));
