@@ -134,6 +134,23 @@ fn short_rows_and_unaligned_ones_have_their_own_kernels() {
 }
 
 #[test]
+fn a_scatter_goes_straight_to_its_result_only_if_its_atomics_coalesce() {
+    let is_direct = |column: &str| {
+        let nodes = format!(
+            r#""around": Generate(shape: "[h, 2, 2]", f: "|p, i, j| (a[p, 0] as i64 + i, a[p, 1] as i64, j)"),
+            "out": Scatter(over: "around", into: "b", at: "|(y, x, j)| (y, {column})", value: "|_| 1.0f32", f: "+")"#
+        );
+        tiles(&nodes).iter().any(|tile| tile.contains("h by") && tile.ends_with("straight to the result"))
+    };
+    for column in ["x + j", "x - j", "(x + j) % m", "min(x + j, m - 1)", "if x + j < m { x + j } else { 0 }"] {
+        assert!(is_direct(column), "{column}");
+    }
+    for column in ["x", "x + 977 * j", "(x + j) * 977 % m", "b[0, x + j] as i64"] {
+        assert!(!is_direct(column), "{column}");
+    }
+}
+
+#[test]
 fn a_stored_map_joins_the_fold_of_its_columns() {
     let nodes = r#""slopes": Map(over: "a", f: "|x| tanh(x) * erf(x)"), "halves": Map(over: "slopes", f: "|x| x as f16"),
         "sums": Fold(over: "slopes", f: "+", axis: 0), "means": Map(over: "sums", f: "|s| s / h as f32")"#;

@@ -40,6 +40,8 @@ pub struct Kernel {
     /// The arrays that each block has in shared memory. A kernel with any is *staged*: its elements fill whole blocks,
     /// and a group shares all their inner spaces.
     pub shared: Vec<ArrayId>,
+    /// The arrays that it reads just once, and that should leave the cache to a scatter's result.
+    pub streamed: Vec<ArrayId>,
     /// For a kernel that only stores: a version that reads by an index for each axis, and not by position. Mapping may
     /// join it with others, and keep the arrays between them on the chip.
     pub indexed: Option<Box<Specialisation>>,
@@ -293,6 +295,7 @@ impl Kernel {
             threads: None,
             description: String::new(),
             shared: Vec::new(),
+            streamed: Vec::new(),
             indexed: None,
         }
     }

@@ -11,7 +11,6 @@ mod choose;
 mod contraction;
 mod footprint;
 mod mapping;
-mod rows;
 mod tile;
 
 use gc_ir::{ArrayId, Kernel, KernelId, Op, Schedule, Sink, SizeId, Sizes, Specialisation, Statement, Step, Symbols};
@@ -115,8 +114,13 @@ fn allocate(array: ArrayId, symbols: &mut Symbols) -> Step {
 /// Whether the elements are independent, so that any thread may take any of them, and the host knows how long each
 /// array is.
 fn is_dense(kernel: &Kernel, symbols: &Symbols) -> bool {
-    let is_unordered =
-        |sink: &&Sink| matches!(sink, Sink::Store(_) | Sink::Fold { .. } | Sink::Scatter { distinct: true, .. });
+    is_dense_but_for(kernel, symbols, |_| false)
+}
+
+fn is_dense_but_for(kernel: &Kernel, symbols: &Symbols, is_excepted: impl Fn(&Sink) -> bool) -> bool {
+    let is_unordered = |sink: &&Sink| {
+        matches!(sink, Sink::Store(_) | Sink::Fold { .. } | Sink::Scatter { distinct: true, .. }) || is_excepted(sink)
+    };
     let known = symbols.sizes.scalars(kernel.sizes());
     let has_length = |&array: &ArrayId| {
         let scalars = symbols.sizes.scalars(symbols.arrays[array].shape.clone());

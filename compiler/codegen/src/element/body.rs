@@ -295,7 +295,11 @@ impl<'a> Frame<'a, '_> {
                 } else {
                     input.at(x[0]).at(first)
                 };
-                if len == 1 { vector.load() } else { vector.load_lane(len, (offset - first) as usize) }
+                match len {
+                    1 if self.streamed.get().contains(&array) => vector.load_once(self.boolean(true)),
+                    1 => vector.load(),
+                    _ => vector.load_lane(len, (offset - first) as usize),
+                }
             }
             Op::Mma(factors, _, sum) => self.mma(factors, &x, sum),
             Op::Lookup(ref entries, _) => self.table(ty, entries).at(x[0]).load(),
@@ -343,7 +347,7 @@ impl<'a> Frame<'a, '_> {
         } else {
             self.boolean(true)
         };
-        if self.streams.get() && !self.host.may_be_packed(array) {
+        if self.streamed.get().contains(&array) && !self.host.may_be_packed(array) {
             return self.input(array).at(position).load_once(inside);
         }
         self.or_zeros(inside, || vec![self.source(array).load(position)])[0]

@@ -31,7 +31,7 @@ impl<'a> Host<'a> {
             code,
             host: self,
             threads: blocks.threads,
-            streams: Cell::new(false),
+            streamed: Cell::new(&[]),
             name: iter::once(name.to_owned())
                 .chain((id.0..).map(|number| format!("{name}_{number}")))
                 .find(|name| self.kernel_names.borrow_mut().insert(name.clone()))

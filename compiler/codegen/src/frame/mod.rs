@@ -48,8 +48,8 @@ pub struct Frame<'a, 'h> {
     pub code: &'a Code<'a>,
     pub host: &'h Host<'a>,
     pub threads: u32,
-    /// Whether single contiguous loads are marked as read only once, so that they leave the cache to a scatter's result.
-    pub streams: Cell<bool>,
+    /// See [`Kernel::streamed`](gc_ir::Kernel::streamed).
+    pub streamed: Cell<&'a [ArrayId]>,
     name: String,
     id: KernelId,
     placeholders: RefCell<Vec<Placeholder<'a>>>,

@@ -1,8 +1,8 @@
 //! Chooses a kernel's mappings, as a pure function of its code. The figures were measured on an H200.
 //!
 //! `contractions` proposes those that stage operands in shared memory, `elements` those in which a thread computes whole
-//! elements, `lines` those in which `groups` of threads still share the long inner spaces, and `flat` those that ignore
-//! the axes.
+//! elements, `lines` those in which `groups` of threads still share the long inner spaces, `flat` those that ignore
+//! the axes, and `scatters` those whose atomics coalesce.
 
 pub mod contractions;
 mod elements;
@@ -10,6 +10,7 @@ mod flat;
 mod groups;
 mod lines;
 mod proposal;
+mod scatters;
 mod second;
 mod walks;
 
@@ -22,7 +23,7 @@ use self::proposal::Proposal;
 use crate::contraction::Contraction;
 use crate::footprint::Footprint;
 use crate::mapping::{Mapping, Split};
-use crate::{Gpu, axes, is_dense, rows};
+use crate::{Gpu, axes, is_dense};
 
 /// The most mappings that a tiled kernel gets beside its general one.
 const MOST_MAPPINGS: usize = 3;
@@ -34,7 +35,7 @@ pub fn choose(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) {
     let chosen = if is_dense(kernel, symbols) {
         dense_versions(kernel, gpu, symbols)
     } else if gpu.may_tile && kernel.unrolling != Unrolling::None {
-        rows::direct(kernel, &mut symbols.sizes).into_iter().collect()
+        scatters::versions(kernel, symbols).into_iter().map(|own| (own, 1)).collect()
     } else {
         Vec::new()
     };

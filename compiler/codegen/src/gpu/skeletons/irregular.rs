@@ -6,7 +6,7 @@
 //! normally takes one tile. If the kernel folds or keeps bins, and has no look-back, one wave of blocks loops over all
 //! tiles instead, with a grid stride if the folds commute.
 
-use gc_ir::{Bound, Kernel, Layout, Scalar, Sink};
+use gc_ir::{Bound, Kernel, Layout, Scalar};
 use gc_plan::{Expr, KernelId};
 
 use super::partition::{Partition, Partitions};
@@ -105,7 +105,7 @@ fn variant<'a>(host: &Host<'a>, kernel: &'a Kernel, tuning: Tuning, scatters: Sc
 
     let body = |frame: &Frame<'a, '_>, partitions: &[Partition<'a, '_>]| {
         frame.moves_arrays_of(kernel);
-        frame.streams.set(kernel.sinks().iter().any(|sink| matches!(sink, Sink::Scatter { row: Some(_), .. })));
+        frame.streamed.set(&kernel.streamed);
         partitions.iter().for_each(|partition| partition.moves(frame));
         let partitioned: Vec<_> = partitions.iter().map(|one| one.sent.sink).collect();
         let hints = if let Scatters::Binned(hints) = scatters { hints } else { BinHints::default() };

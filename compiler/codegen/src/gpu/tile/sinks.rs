@@ -3,6 +3,7 @@
 
 use gc_ir::{Kernel, Sink};
 use gc_plan::Expr;
+use itertools::Itertools;
 
 use super::bins::{BinHints, BinLayouts};
 use crate::builder::{Pointer, Value};
@@ -37,10 +38,9 @@ impl<'a, 'f> SinkState<'a, 'f> {
         let layouts = BinLayouts::new(kernel, &own, frame.host.symbols, frame.threads, BinHints { is_staged, ..hints });
         let mut sink_state =
             Self { frame, kernel, folds: Vec::new(), scatters: Vec::new(), rank: frame.variable(frame.block()) };
-        for sink in kernel.sinks() {
+        // A tile has a copy of a fold in each branch, and of a scatter for each item.
+        for sink in kernel.sinks().into_iter().unique_by(|sink| sink.writes()) {
             match sink {
-                // Each branch of a tile has its own copy of a fold.
-                Sink::Fold { .. } if sink_state.folds.iter().any(|(own, _)| own.id() == sink.id()) => {}
                 Sink::Fold { reduction, .. } => sink_state.folds.push((sink, Accumulator::new(frame, reduction))),
                 Sink::Scatter { .. } => {
                     sink_state.scatters.push((sink, is_own(sink).then(|| layouts.begin(frame, sink, hints))))

@@ -160,7 +160,8 @@ impl<'a> ScatterState<'a> {
         if let Some(wide) = self.wide {
             let host = frame.host;
             let each = kernel.sending_extents().map(|extent| host.size(extent)).fold(Expr::Int(1), Expr::at_least);
-            wide.finish(frame, host.keep(host.size(kernel.count).times(each)));
+            let items = kernel.sinks().into_iter().filter(|sink| sink.writes() == wide.destination.arrays).count();
+            wide.finish(frame, host.keep(host.size(kernel.count).times(each).times(items as i64)));
         }
     }
 }

@@ -59,7 +59,7 @@ impl<'a> Draws<'a> {
 /// The hash table of a scatter that has sums of narrow floats.
 #[derive(Clone)]
 pub struct WideSums<'a> {
-    destination: Destination<'a>,
+    pub destination: Destination<'a>,
     format: BinFormat<'a>,
     /// `None` if the combiner has no sums in `f32`.
     pub draws: Option<Draws<'a>>,

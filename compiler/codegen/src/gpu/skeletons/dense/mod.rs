@@ -30,6 +30,7 @@ pub fn launch<'a>(host: &Host<'a>, kernel: &'a Kernel, threads: Threads) {
     let blocks = BlockShape { threads: threads.block as u32, min_blocks_per_sm: threads.min_blocks_per_sm };
     host.launch(&kernel.name, blocks, |frame| {
         frame.moves_arrays_of(kernel);
+        frame.streamed.set(&kernel.streamed);
         kernel.shared.iter().for_each(|&array| frame.share(array));
         for inner in &inners {
             let rest = frame.size(inner.extent).bits() % threads.layout.vector;
