@@ -9,7 +9,8 @@ use crate::sandbox::Sandbox;
 
 /// The `tile` lines of a graph whose output is the node `out`.
 fn tiles(nodes: &str) -> Vec<String> {
-    let inputs = r#""a": "f32[h, w]", "b": "f32[w, m]", "three": "f32[3]", "four": "f32[4]""#;
+    let inputs = r#""a": "f32[h, w]", "a2": "f32[h, w]", "a3": "f32[h, w]", "b": "f32[w, m]",
+        "three": "f32[3]", "four": "f32[4]""#;
     let sandbox = Sandbox::new(&format!(r#"Graph(inputs: {{ {inputs} }}, nodes: {{ {nodes} }}, outputs: ["out"])"#));
     let text = sandbox.run("gc explain graph.ron").succeeds().stdout.clone();
     text.lines().filter_map(|line| Some(line.trim().strip_prefix("tile")?.trim().into())).collect()
@@ -114,6 +115,13 @@ fn weights_need_not_fill_a_vector() {
 #[test]
 fn a_plain_map_gets_one_flat_tile() {
     assert_eq!(tiles(r#""out": Map(over: "a", f: "|x| x * x")"#), ["h * w by 2x32x4"]);
+}
+
+#[test]
+fn a_costly_map_of_several_arrays_gets_more_items() {
+    let mapped = |f: &str| tiles(&format!(r#""out": Map(over: ["a", "a2", "a3"], f: "|x, y, z| {f}")"#));
+    assert_eq!(mapped("x * y + z"), ["h * w by 1x32x4"]);
+    assert_eq!(mapped("log(x) / log(y) / log(z)"), ["h * w by 2x32x4"]);
 }
 
 #[test]

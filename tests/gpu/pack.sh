@@ -17,7 +17,7 @@ programs=${CARGO_TARGET_DIR:-target}/debug
 strip -o "$folder/gc-run" "$programs/gc-run"
 strip -o "$folder/gc-gpu-check" "$programs/gc-gpu-check"
 cp tests/gpu/run.sh tests/conformance/floats/samples.py "$folder/"
-for graph in every_f32 samples sums; do
+for graph in every_f32 every_quotient samples sums; do
   "$programs/gc" build "tests/conformance/floats/$graph.ron" --target ptx -o "$folder/$graph"
 done
 mkdir "$folder/cases"

@@ -26,6 +26,7 @@ for check; do
     random) printf '%s\n' random/* | share ./gc-gpu-check random ;;
     floats)
       ./gc-run every_f32 step=1 --device gpu --json | awk '1; !/"within": true/ { exit 1 }'
+      ./gc-run every_quotient step=1 --device gpu --json | awk '1; !/"wrong": 0/ { exit 1 }'
       python3 samples.py 20000 ./gc-run samples --device gpu
       ./gc-gpu-check repeat sums
       ;;

@@ -9,6 +9,7 @@ mod link;
 mod math;
 mod parallel;
 mod promotion;
+mod quotients;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -28,7 +29,7 @@ use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::support::LLVMString;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
-use inkwell::values::{CallSiteValue, InstructionValue};
+use inkwell::values::{BasicValueEnum, CallSiteValue, InstructionValue};
 use itertools::Itertools;
 
 pub use assembler::assemble;
@@ -190,6 +191,7 @@ impl Toolchain {
         if promotion::has_narrow_switch(module) {
             module.run_passes("lower-switch", &machine, PassBuilderOptions::create())?;
         }
+        quotients::share_branches(module)?;
         promotion::promote(module)?;
         wide_products::hide(module)?;
         Ok(module.run_passes("dce", &machine, PassBuilderOptions::create())?)
@@ -256,6 +258,10 @@ pub(crate) fn mark_pure(call: CallSiteValue) {
 fn instructions<'ctx>(module: &Module<'ctx>) -> Vec<InstructionValue<'ctx>> {
     let blocks = module.get_functions().flat_map(|function| function.get_basic_blocks());
     blocks.flat_map(|block| block.get_instructions()).collect()
+}
+
+fn operands(instruction: InstructionValue) -> Vec<BasicValueEnum> {
+    instruction.get_operands().flatten().filter_map(|operand| operand.value()).collect()
 }
 
 /// The features of x86-64-v3, if this machine has them all.

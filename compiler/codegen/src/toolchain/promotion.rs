@@ -16,7 +16,7 @@ use inkwell::values::{
 use inkwell::{IntPredicate, intrinsics::Intrinsic};
 use itertools::Itertools;
 
-use super::{Error, instructions, mark_pure};
+use super::{Error, instructions, mark_pure, operands};
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -344,10 +344,6 @@ enum Extension {
 /// A single bit is not narrow, since it lives in a predicate register.
 fn is_narrow<'ctx>(ty: impl TryInto<IntType<'ctx>>) -> bool {
     ty.try_into().is_ok_and(|ty| (2..32).contains(&ty.get_bit_width()))
-}
-
-fn operands(instruction: InstructionValue) -> Vec<BasicValueEnum> {
-    instruction.get_operands().flatten().filter_map(|operand| operand.value()).collect()
 }
 
 /// The value of a store, if that is the low word of a wider integer. The back end would store it straight from the wide

@@ -14,6 +14,11 @@ const BYTES: usize = 32;
 const FOLDED_BYTES: usize = 128;
 const MOST_FOLDED: usize = 16;
 const FOLDING_BLOCK: usize = 512;
+/// A map with this many instructions for each byte that it loads is costly: it computes about as long as it waits. More
+/// items then overlap their arithmetic, and smaller blocks leave fewer of a multiprocessor's registers unused.
+const COST_PER_BYTE: u64 = 8;
+const COSTLY_ITEMS: usize = 8;
+const COSTLY_BLOCK: usize = 128;
 /// Each load takes a register, however narrow its type.
 const MOST_LOADS: usize = 128;
 /// The most elements of a thread in a kernel that is not tiled.
@@ -36,12 +41,20 @@ fn vectors(kernel: &Kernel, gpu: Gpu) -> Option<Mapping> {
     let (function, body) = (&kernel.function, Body::of(&kernel.function, &kernel.function.body));
     let loads = function.body.ops().into_iter().filter(|op| matches!(op, Op::ContiguousLoad { .. })).count();
     let loaded = body.loaded_bytes.max(4);
-    let items = if kernel.folds() { (FOLDED_BYTES / loaded).min(MOST_FOLDED) } else { BYTES / loaded }.max(body.vector);
+    let is_costly = !kernel.folds() && function.cost() >= COST_PER_BYTE * loaded as u64;
+    let items = if kernel.folds() { (FOLDED_BYTES / loaded).min(MOST_FOLDED) } else { BYTES / loaded };
+    let items = items.max(body.vector).max(if is_costly { COSTLY_ITEMS } else { 1 });
     let items = items.min(body.most_items).min(gpu.most_items).min(MOST_LOADS / loads.max(1));
     let Layout { rows, vector } = Layout::of(items, body.vector);
     let split = gpu.forced.map_or(Split { repeats: rows, threads: WARP, vector }, |forced| forced.lanes);
     let axes = vec![Axis { merged: 0..kernel.shape.len(), split }];
-    let mapping = Mapping { block: block(kernel), axes, has_tail: true, is_wide: true, ..Mapping::plain(0) };
+    let mapping = Mapping {
+        block: if is_costly { COSTLY_BLOCK } else { block(kernel) },
+        axes,
+        has_tail: true,
+        is_wide: true,
+        ..Mapping::plain(0)
+    };
     (split.items() > 1).then_some(mapping)
 }
 
