@@ -144,9 +144,11 @@ impl<'a> ScatterState<'a> {
     fn bypass(&self, frame: &Frame<'a, '_>, position: Value<'a>) -> impl Fn(&[Value<'a>]) {
         move |values| {
             let position = self.origin + position;
-            let in_table = |wide: &WideSums<'a>| wide.put(frame, position, values);
-            let is_put = self.wide.as_ref().map_or(frame.boolean(false), in_table);
-            frame.when(!is_put, || self.slots.put(frame, position, values));
+            let to_result = |values: &[Value<'a>]| self.slots.put(frame, position, values);
+            match &self.wide {
+                Some(wide) => wide.put(frame, position, values, to_result),
+                None => to_result(values),
+            }
         }
     }
 

@@ -98,22 +98,39 @@ impl<'a> WideSums<'a> {
         (buffer(&self.positions), Columns(self.totals.iter().map(buffer).collect()))
     }
 
-    /// Puts a value in the table if it belongs there, and gives whether it did.
-    pub fn put(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>]) -> Value<'a> {
-        let capacity = frame.argument(&Expr::Get(self.capacity));
-        let belongs = self.draws.filter(|_| !self.takes_all).map_or_else(|| capacity.gt(0), Draws::hit);
-        frame.or_zeros(belongs, || {
-            let entry = self.claim(frame, position, capacity);
-            frame.when(entry.ge(0), || {
-                let mut values = cast_all(values, self.combiner().types());
-                if !self.takes_all {
-                    values = flushed(self.combiner(), &self.destination.columns(frame).at(position), &values);
-                }
-                // No total looks like a vacant word: that is an `f64` too small to be a sum of narrower floats.
-                self.format.add(frame, &self.columns(frame).1.at(entry), true, &values, |_| ());
-            });
-            vec![entry.ge(0)]
-        })[0]
+    /// Puts a value in the table if it belongs there, and otherwise passes it on `to_result`.
+    pub fn put(
+        &self,
+        frame: &Frame<'a, '_>,
+        position: Value<'a>,
+        values: &[Value<'a>],
+        to_result: impl Fn(&[Value<'a>]),
+    ) {
+        let Some(draws) = self.draws.filter(|_| !self.takes_all) else {
+            let is_on = frame.argument(&Expr::Get(self.capacity)).gt(0);
+            let is_put = frame.or_zeros(is_on, || vec![self.add(frame, position, values)])[0];
+            return frame.when(!is_put, || to_result(values));
+        };
+        // A GPU has many thousands of terms in flight, and those that a flush lets pass or holds up make one long sum.
+        // So it takes the sum at once, and seeks its entry only after the rest of its warp has added. LLVM would merge
+        // these steps if it could see that they have one condition.
+        let hit = draws.hit();
+        let is_drawn = || if frame.is_gpu { frame.opaque(hit.cast(Scalar::U32)).ne(0) } else { hit };
+        let take = || flushed(self.combiner(), &self.destination.columns(frame).at(position), values);
+        let taken = frame.either(hit, take, || values.to_vec());
+        frame.when(!is_drawn(), || to_result(values));
+        frame.when(is_drawn(), || frame.when(!self.add(frame, position, &taken), || to_result(&taken)));
+    }
+
+    /// Adds a value to its position's total, and gives whether the table had room.
+    fn add(&self, frame: &Frame<'a, '_>, position: Value<'a>, values: &[Value<'a>]) -> Value<'a> {
+        let entry = self.claim(frame, position, frame.argument(&Expr::Get(self.capacity)));
+        frame.when(entry.ge(0), || {
+            let values = cast_all(values, self.combiner().types());
+            // No total looks like a vacant word: that is an `f64` too small to be a sum of narrower floats.
+            self.format.add(frame, &self.columns(frame).1.at(entry), true, &values, |_| ());
+        });
+        entry.ge(0)
     }
 
     /// The entry of a position, by linear probing, or -1 if the table is full.
