@@ -150,7 +150,8 @@ fn a_scatter_goes_straight_to_its_result_only_if_its_atomics_coalesce() {
         );
         tiles(&nodes).iter().any(|tile| tile.contains("h by") && tile.ends_with("straight to the result"))
     };
-    for column in ["x + j", "x - j", "(x + j) % m", "min(x + j, m - 1)", "if x + j < m { x + j } else { 0 }"] {
+    let wraps = format!("{{ let c = x + j; {} c }}", "let c = if c >= m { c - m } else { c };".repeat(50));
+    for column in ["x + j", "x - j", "(x + j) % m", "min(x + j, m - 1)", "if x + j < m { x + j } else { 0 }", &wraps] {
         assert!(is_direct(column), "{column}");
     }
     for column in ["x", "x + 977 * j", "(x + j) * 977 % m", "b[0, x + j] as i64"] {

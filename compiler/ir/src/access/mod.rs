@@ -4,11 +4,12 @@
 
 mod bounds;
 mod reuse;
+mod steps;
 
 use std::collections::{BTreeSet, HashMap};
 
 pub use self::bounds::Bound;
-use crate::{ArrayId, Binary, Block, Function, Kernel, Op, Polynomial, Scalar, Sizes, Statement, Var};
+use crate::{ArrayId, Block, Function, Kernel, Op, Polynomial, Scalar, Sizes, Statement, Var};
 
 /// How a position changes when an index goes up by one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,26 +176,6 @@ impl<'a> Accesses<'a> {
             (Some((term, 1)), None) if term.vars == [along] && term.sizes.is_empty() => Stride::One,
             (Some((term, -1)), None) if term.vars == [along] && term.sizes.is_empty() => Stride::MinusOne,
             _ => Stride::Other,
-        }
-    }
-
-    /// Whether a position goes up or down by one with an index, except where it wraps around or is clamped.
-    pub fn mostly_steps(&self, position: &Polynomial, along: Var) -> bool {
-        let steps = |operand: Var| self.mostly_steps(&self.form(operand), along);
-        let counts_wraps = |var| matches!(self.definition(var), Some(&Op::Quotient(a, _)) if steps(a));
-        let changes_often = |&var: &Var| self.varies(var, along) && !counts_wraps(var);
-        let mut varying = position.terms().filter(|(term, _)| term.vars.iter().any(changes_often));
-        let (Some((term, 1 | -1)), None) = (varying.next(), varying.next()) else { return false };
-        let (&[var], true) = (&term.vars[..], term.sizes.is_empty()) else { return false };
-        match (self.definition(var), self.alternatives(var)) {
-            (Some(&Op::Cast(a)), _) => self.types[a.index()].is_integer() && steps(a),
-            (Some(&Op::Binary(Binary::Rem, a, b)), _) => steps(a) && !self.varies(b, along),
-            (Some(&Op::Binary(Binary::Add | Binary::Sub | Binary::Min | Binary::Max, a, b)), _)
-            | (_, Some((_, [a, b]))) => {
-                let mut varying = [a, b].into_iter().filter(|&own| self.varies(own, along)).peekable();
-                varying.peek().is_some() && varying.all(steps)
-            }
-            _ => var == along,
         }
     }
 
