@@ -148,7 +148,7 @@ fn a_scatter_goes_straight_to_its_result_only_if_its_atomics_coalesce() {
             r#""around": Generate(shape: "[h, 2, 2]", f: "|p, i, j| (a[p, 0] as i64 + i, a[p, 1] as i64, j)"),
             "out": Scatter(over: "around", into: "b", at: "|(y, x, j)| (y, {column})", value: "|_| 1.0f32", f: "+")"#
         );
-        tiles(&nodes).iter().any(|tile| tile.contains("h by") && tile.ends_with("straight to the result"))
+        tiles(&nodes).iter().any(|tile| tile.ends_with("in 64 bits, straight to the result"))
     };
     let wraps = format!("{{ let c = x + j; {} c }}", "let c = if c >= m { c - m } else { c };".repeat(50));
     for column in ["x + j", "x - j", "(x + j) % m", "min(x + j, m - 1)", "if x + j < m { x + j } else { 0 }", &wraps] {
