@@ -190,8 +190,12 @@ fn math_lowers_to_ptx_that_rounds_as_the_host_does() {
     };
     let ptx = ptx(70, &Math::all().map(kernel).join(""));
     assert_eq!(ptx.matches(".entry").count(), Math::all().count());
-    // Adjacent divisions start from these estimates, and refine them until they round correctly.
-    let ptx = ptx.replace("rcp.approx.ftz.f32", "").replace("rsqrt.approx.ftz.f32", "");
+    // Adjacent divisions refine estimates until they round correctly, and each keeps an exact division for rare operands.
+    let without_refined = |entry: &str| {
+        let exact = entry.matches("div.rn.f32").count() + entry.matches("rcp.rn.f32").count();
+        entry.replacen("rcp.approx.ftz.f32", "", exact)
+    };
+    let ptx = ptx.split(".entry").map(without_refined).join("");
     // The driver may contract an operation that names no rounding.
     let contractible = ["\tadd.f32", "\tsub.f32", "\tmul.f32", "\tadd.f64", "\tsub.f64", "\tmul.f64"];
     for unwanted in [".extern", ".const", ".local", ".ftz", ".approx", "div.full"].into_iter().chain(contractible) {
