@@ -152,6 +152,11 @@ impl<'a> Code<'a> {
         self.value(Scalar::U32, word)
     }
 
+    /// As `opaque`, for a condition. On a CPU it is the condition itself.
+    pub fn opaque_flag(&'a self, flag: Value<'a>) -> Value<'a> {
+        if self.is_gpu { self.opaque(flag.cast(Scalar::U32)).ne(0) } else { flag }
+    }
+
     /// A copy of a 32-bit word by inline PTX. LLVM cannot see through it, and so cannot undo the way the word was
     /// computed.
     pub fn opaque(&'a self, word: Value<'a>) -> Value<'a> {

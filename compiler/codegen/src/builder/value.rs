@@ -61,7 +61,7 @@ impl<'a> Value<'a> {
     /// If an `opcode` instruction made this value, those of its operands that have the same type.
     pub fn terms(self, opcode: Opcode) -> Option<Leaves<'a>> {
         let instruction = self.raw.as_instruction_value().filter(|made| made.get_opcode() == opcode)?;
-        let operands = instruction.get_operands().flatten().filter_map(|operand| operand.value());
+        let operands = crate::toolchain::operands(instruction).into_iter();
         Some(operands.filter(|raw| raw.get_type() == self.raw.get_type()).map(|raw| Self { raw, ..self }).collect())
     }
 

@@ -123,6 +123,6 @@ pub fn with_lock<'a>(frame: &Frame<'a, '_>, lock: Pointer<'a>, work: impl FnOnce
             lock.store_atomic(left);
         });
         // If LLVM could see through this test, it would move the work after the loop.
-        (if frame.is_gpu { frame.opaque(taken.cast(Scalar::U32)).eq(0) } else { !taken }, nothing)
+        (!frame.opaque_flag(taken), nothing)
     });
 }

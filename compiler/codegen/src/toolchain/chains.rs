@@ -22,7 +22,7 @@ fn has_long_chain(function: FunctionValue) -> bool {
     function.get_basic_block_iter().any(|block| {
         let mut lengths = HashMap::new();
         block.get_instructions().any(|instruction| {
-            let operands = instruction.get_operands().flatten().filter_map(|operand| operand.value());
+            let operands = super::operands(instruction).into_iter();
             let before = operands.filter_map(|value| lengths.get(&value.as_instruction_value()?));
             let length = 1 + before.max().copied().unwrap_or(0);
             lengths.insert(instruction, length);

@@ -260,7 +260,7 @@ fn instructions<'ctx>(module: &Module<'ctx>) -> Vec<InstructionValue<'ctx>> {
     blocks.flat_map(|block| block.get_instructions()).collect()
 }
 
-fn operands(instruction: InstructionValue) -> Vec<BasicValueEnum> {
+pub(crate) fn operands(instruction: InstructionValue) -> Vec<BasicValueEnum> {
     instruction.get_operands().flatten().filter_map(|operand| operand.value()).collect()
 }
 

@@ -55,14 +55,13 @@ fn direct(kernel: &Kernel, first: usize, sizes: &mut Sizes) -> Option<Specialisa
         }
     }
     (direct.name, direct.unrolling) = (format!("{}_rows", kernel.name), Unrolling::Scalars);
-    (direct.description, direct.streamed) = ("straight to the result".into(), streamed(kernel, sizes));
+    (direct.description, direct.streamed) = ("straight to the result".into(), streamed(kernel, &accesses));
     (!conditions.is_empty() && !kernel.looks_back())
         .then(|| Specialisation { condition: sizes.all(conditions), kernel: direct })
 }
 
 /// The arrays that a kernel reads only in order.
-fn streamed(kernel: &Kernel, sizes: &Sizes) -> Vec<ArrayId> {
-    let accesses = Accesses::of_kernel(kernel, sizes);
+fn streamed(kernel: &Kernel, accesses: &Accesses) -> Vec<ArrayId> {
     let in_order = |load: &&Load| {
         load.position.vars().all(|var| kernel.indices().contains(&var))
             && accesses.stride(&load.position, kernel.indices()[0]) != Stride::Zero

@@ -115,7 +115,7 @@ impl<'a> WideSums<'a> {
         // So it takes the sum at once, and seeks its entry only after the rest of its warp has added. LLVM would merge
         // these steps if it could see that they have one condition.
         let hit = draws.hit();
-        let is_drawn = || if frame.is_gpu { frame.opaque(hit.cast(Scalar::U32)).ne(0) } else { hit };
+        let is_drawn = || frame.opaque_flag(hit);
         let take = || flushed(self.combiner(), &self.destination.columns(frame).at(position), values);
         let taken = frame.either(hit, take, || values.to_vec());
         frame.when(!is_drawn(), || to_result(values));
