@@ -327,6 +327,12 @@ impl Kernel {
         self.function.body.statements.iter().filter_map(|statement| statement.long_inner(sizes)).collect()
     }
 
+    /// The extents of the kernel's axes and of all its inner spaces.
+    pub fn extents(&self) -> Vec<SizeId> {
+        let extent = |statement: &Statement| if let Statement::Inner(inner) = statement { Some(inner.extent) } else { None };
+        self.shape.iter().copied().chain(self.function.body.nested().into_iter().filter_map(extent)).collect()
+    }
+
     /// The extents of the kernel's inner spaces that have sinks.
     pub fn sending_extents(&self) -> impl Iterator<Item = SizeId> {
         self.function.body.statements.iter().filter_map(|statement| match statement {
@@ -387,11 +393,10 @@ impl Kernel {
 
     /// The sizes that the host needs to choose among the kernel's versions, and passes to them as arguments.
     pub fn sizes(&self) -> Vec<SizeId> {
-        let mut sizes = [&[self.count], &self.shape[..]].concat();
+        let mut sizes = [vec![self.count], self.extents()].concat();
         sizes.extend(self.threads.map(|threads| threads.lanes));
         self.function.body.visit(&mut |statement| match statement {
             Statement::Let(_, op) => sizes.extend(op.size()),
-            Statement::Inner(inner) => sizes.push(inner.extent),
             Statement::Sink { sink, .. } if let Sink::Scatter { len, .. } = **sink => sizes.push(len),
             Statement::Sink { sink, .. } if let Sink::Compact { capacity: Some((len, _)), .. } = **sink => {
                 sizes.push(len)

@@ -25,7 +25,7 @@ mod text;
 mod threads;
 mod verify;
 
-pub use access::{Accesses, Bound, Load, Stride};
+pub use access::{Accesses, Bound, Contiguity, Contiguous, Load, Stride};
 pub use builder::{Builder, Fact, Scope, ScopeId};
 pub use code::*;
 pub use combiner::Combiner;

@@ -119,6 +119,12 @@ impl Polynomial {
         self.0.keys().flat_map(|monomial| monomial.vars.iter().copied())
     }
 
+    /// The same polynomial in other variables.
+    pub fn renamed(&self, rename: impl Fn(Var) -> Var) -> Self {
+        let vars = |monomial: &Monomial| monomial.vars.iter().copied().map(&rename).sorted().collect();
+        self.terms().map(|(term, factor)| (Monomial { vars: vars(term), sizes: term.sizes.clone() }, factor)).collect()
+    }
+
     /// The constant term.
     pub fn offset(&self) -> i64 {
         self.0.get(&Monomial::default()).copied().unwrap_or(0)

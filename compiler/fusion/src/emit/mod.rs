@@ -3,12 +3,13 @@
 
 mod bounds;
 mod folds;
-mod loads;
 mod monoid;
 mod order;
+mod positions;
 mod ranges;
 mod recurrence;
 mod sinks;
+mod sizes;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -28,27 +29,32 @@ enum Version {
     Checked,
     /// It leaves to the host those that can be proved from the sizes.
     Unchecked,
-    /// As `Unchecked`, for [`Kernel::indexed`].
-    Indexed,
 }
 
 /// The group's kernel, which stores only the leaves that are `needed`.
 pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, symbols: &mut Symbols) -> Kernel {
-    let (mut checked, assumptions) = emit(placement, group, needed, symbols, Version::Checked);
-    let mut special = |version| {
-        let (kernel, assumptions) = emit(placement, group, needed, symbols, version);
-        Specialisation { condition: symbols.sizes.all(assumptions.conditions), kernel }
-    };
-    let unchecked = assumptions.would_gain.then(|| special(Version::Unchecked));
-    checked.specialisations.extend(unchecked.filter(|own| own.kernel.function.cost() < checked.function.cost()));
-    if !checked.specialisations.is_empty() {
-        checked.unrolling = Unrolling::None;
+    let Emitted { kernel: mut checked, mut indexed, assumptions } = emit(placement, group, needed, symbols, Version::Checked);
+    let mut condition = symbols.sizes.constant(1);
+    if assumptions.would_gain {
+        let unchecked = emit(placement, group, needed, symbols, Version::Unchecked);
+        (indexed, condition) = (unchecked.indexed, symbols.sizes.all(unchecked.assumptions.conditions));
+        if unchecked.kernel.function.cost() < checked.function.cost() {
+            checked.specialisations.push(Specialisation { condition, kernel: unchecked.kernel });
+            checked.unrolling = Unrolling::None;
+        }
     }
     let only_stores = checked.sinks().iter().all(|sink| matches!(sink, Sink::Store(_)));
     if only_stores && placement.fusion == Fusion::On && !checked.looks_back() && !checked.is_sequential() {
-        checked.indexed = Some(Box::new(special(Version::Indexed)));
+        checked.indexed = Some(Box::new(Specialisation { condition, kernel: indexed }));
     }
     checked
+}
+
+struct Emitted {
+    kernel: Kernel,
+    /// The same, while its reads still have an index for each axis.
+    indexed: Kernel,
+    assumptions: Assumptions,
 }
 
 fn emit(
@@ -57,7 +63,7 @@ fn emit(
     needed: &HashSet<ArrayId>,
     symbols: &mut Symbols,
     version: Version,
-) -> (Kernel, Assumptions) {
+) -> Emitted {
     let mut builder = Builder::new(&vec![Scalar::I64; 1 + group.shape.len()]);
     let (parameters, zero) = (builder.parameters(), builder.int(0));
     let position = parameters[0];
@@ -95,13 +101,13 @@ fn emit(
     let in_order = emitter.nodes.iter().sorted_by_key(|&&node| placement.dataflow.rank(node));
     let nodes: Vec<_> = in_order.map(|&node| placement.dataflow.node(node).name.clone()).unique().collect();
     let name = nodes.last().cloned().unwrap_or_default();
-    let mut function = emitter.builder.finish(Vec::new());
-    order::masks_first(&mut function);
+    let function = std::mem::replace(&mut emitter.builder, Builder::new(&[])).finish(Vec::new());
     let sizes = &mut emitter.symbols.sizes;
-    let mut kernel = Kernel { reversed, ..Kernel::new(name, nodes, group.shape.clone(), function, sizes) };
-    sinks::find_distinct(&mut kernel, sizes);
-    loads::find_contiguous(&mut kernel, sizes);
-    (kernel, emitter.assumptions)
+    let mut indexed = Kernel { reversed, ..Kernel::new(name, nodes, group.shape.clone(), function, sizes) };
+    sinks::find_distinct(&mut indexed, sizes);
+    let mut function = emitter.with_positions(&indexed);
+    order::masks_first(&mut function);
+    Emitted { kernel: Kernel { function, ..indexed.clone() }, indexed, assumptions: emitter.assumptions }
 }
 
 /// A point of an index space, at which nodes' elements are computed.
@@ -191,8 +197,25 @@ impl<'a> Emitter<'a> {
     fn current(&mut self, array: ArrayId, site: &Site) -> Var {
         match self.producer(array) {
             Some(node) => self.leaf(node, array, site),
-            None => self.at_depth(site.depth, |this| this.load_current(array, site)),
+            None if site.indices.is_empty() => self.load(array, &[]),
+            None => self.at_depth(site.depth, |this| this.when(site.mask, |this| vec![this.load(array, &site.indices)]))[0],
         }
+    }
+
+    /// Reads a stored array.
+    fn load(&mut self, array: ArrayId, indices: &[Var]) -> Var {
+        let Array { ty, shape, .. } = self.symbols.arrays[array].clone();
+        let op = if indices.is_empty() {
+            // As a size, an input can take part in the strides and bounds that the host computes.
+            let size = (ty == Scalar::I64).then(|| self.symbols.size_loaded_by(&Op::Load(array, None)));
+            size.flatten().map_or(Op::Load(array, None), Op::Size)
+        } else if self.spaces.is_empty() {
+            // A combiner has no space that its reads could follow.
+            Op::Load(array, Some(self.flatten(&shape, indices)))
+        } else {
+            Op::Read(array, indices.to_vec())
+        };
+        self.builder.op(ty, op)
     }
 
     fn read(&mut self, array: ArrayId, indices: Vec<Var>) -> Var {

@@ -3,12 +3,14 @@
 //! from that.
 
 mod bounds;
+mod contiguous;
 mod reuse;
 mod steps;
 
 use std::collections::{BTreeSet, HashMap};
 
 pub use self::bounds::Bound;
+pub use self::contiguous::{Contiguity, Contiguous};
 use crate::{ArrayId, Block, Function, Kernel, Op, Polynomial, Scalar, Sizes, Statement, Var};
 
 /// How a position changes when an index goes up by one.

@@ -1,0 +1,110 @@
+//! Turns a kernel's reads, which have an index for each axis, into loads at row-major positions. The analysis of
+//! accesses says which of them are contiguous.
+
+use gc_ir::*;
+
+use super::Emitter;
+
+impl Emitter<'_> {
+    pub(super) fn with_positions(&mut self, kernel: &Kernel) -> Function {
+        let (source, contiguity) = (&kernel.function, Contiguity::of(kernel, self.symbols));
+        self.builder = Builder::new(&vec![Scalar::I64; source.parameters.len()]);
+        let parameters = self.builder.parameters();
+        let mut copy = Copy { emitter: self, source, contiguity, renamed: vec![None; source.types.len()], depth: 0 };
+        copy.bind(&source.parameters, &parameters);
+        source.body.statements.iter().for_each(|statement| copy.statement(statement));
+        std::mem::replace(&mut self.builder, Builder::new(&[])).finish(Vec::new())
+    }
+}
+
+struct Copy<'c, 'a> {
+    emitter: &'c mut Emitter<'a>,
+    source: &'c Function,
+    contiguity: Contiguity,
+    renamed: Vec<Option<Var>>,
+    /// The depth of the innermost space's top block.
+    depth: usize,
+}
+
+impl Copy<'_, '_> {
+    fn bind(&mut self, old: &[Var], new: &[Var]) {
+        itertools::zip_eq(old, new).for_each(|(old, &new)| self.renamed[old.index()] = Some(new));
+    }
+
+    fn get(&self, old: Var) -> Var {
+        self.renamed[old.index()].expect("a variable is defined before its use")
+    }
+
+    fn get_all(&self, old: &[Var]) -> Vec<Var> {
+        old.iter().map(|&var| self.get(var)).collect()
+    }
+
+    /// Gives new variables to those that a statement defines.
+    fn define(&mut self, old: &[Var]) -> Vec<Var> {
+        let types: Vec<_> = old.iter().map(|&var| self.source.types[var]).collect();
+        let new = self.emitter.builder.variables(&types);
+        self.bind(old, &new);
+        new
+    }
+
+    /// Copies a block, and the variables that its statement gives it.
+    fn block(&mut self, block: &Block, given: &[Var]) -> (Block, Vec<Var>) {
+        self.emitter.builder.open();
+        let given = self.define(given);
+        block.statements.iter().for_each(|statement| self.statement(statement));
+        (self.emitter.builder.close(self.get_all(&block.results)), given)
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        let values = self.get_all(&statement.operands());
+        let copy = match statement {
+            &Statement::Let(var, ref op) => {
+                let new = match *op {
+                    Op::Read(array, _) => self.load(var, array, &values),
+                    _ => self.emitter.builder.op(self.source.types[var], op.map(|operand| self.get(operand))),
+                };
+                return self.bind(&[var], &[new]);
+            }
+            Statement::If { then, otherwise, results, .. } => {
+                let [then, otherwise] = [then, otherwise].map(|arm| self.block(arm, &[]).0);
+                let new = self.emitter.builder.branch(values[0], then, otherwise);
+                return self.bind(results, &new);
+            }
+            Statement::Loop { state, body, results, .. } => {
+                let (body, state) = self.block(body, state);
+                Statement::Loop { state, init: values, body, results: self.define(results) }
+            }
+            Statement::Inner(inner) => {
+                let outer = std::mem::replace(&mut self.depth, self.emitter.builder.depth() + 1);
+                let (body, position) = self.block(&inner.body, &[inner.position]);
+                self.depth = outer;
+                let contiguous = inner.contiguous || self.contiguity.rows.contains(&inner.position);
+                let (folds, results) = (inner.folds.clone(), self.define(&inner.results));
+                Statement::Inner(Box::new(Inner { position: position[0], body, folds, results, contiguous, ..**inner }))
+            }
+            Statement::Prefix(prefix) => {
+                Statement::Prefix(Box::new(Prefix { values, results: self.define(&prefix.results), ..*prefix.clone() }))
+            }
+            &Statement::Fail { fault, .. } => Statement::Fail { fault, values },
+            Statement::Sink { sink, .. } => {
+                Statement::Sink { mask: values[0], values: values[1..].to_vec(), sink: sink.clone() }
+            }
+        };
+        self.emitter.builder.push(copy);
+    }
+
+    fn load(&mut self, read: Var, array: ArrayId, indices: &[Var]) -> Var {
+        let Array { ty, shape, .. } = self.emitter.symbols.arrays[array].clone();
+        let Some(&Contiguous { ref start, shift, is_conditional }) = self.contiguity.reads.get(&read) else {
+            let position = self.emitter.flatten(&shape, indices);
+            return self.emitter.builder.op(ty, Op::Load(array, Some(position)));
+        };
+        let start = start.renamed(|var| self.get(var));
+        let start = self.emitter.at_depth(self.depth.saturating_sub(1), |this| match start.as_size(&mut this.symbols.sizes) {
+            Some(size) => this.builder.size_or_constant(&this.symbols.sizes, size),
+            None => start.emit(&mut this.builder, &mut this.symbols.sizes, Scalar::I64),
+        });
+        let op = Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: is_conditional };
+        self.emitter.at_depth(self.depth, |this| this.builder.op(ty, op))
+    }
+}
