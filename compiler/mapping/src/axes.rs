@@ -1,12 +1,16 @@
 //! Splits a kernel's axes where its code divides their indices, as a `Reshape` or `a[t % m, t / m]` does. The quotient
-//! and the remainder then become indices of their own, and a mapping sees the strides along each.
+//! and the remainder then become indices of their own, and a mapping sees the strides along each. An axis of a few
+//! equal parts, as a `Concat` makes, is split likewise. A thread then has an item in each part, and takes no branch.
+
+use std::cell::LazyCell;
 
 use gc_ir::*;
 use itertools::Itertools;
 
 const MOST_AXES: usize = 8;
+const MOST_PARTS: i64 = 4;
 
-/// What does away with a division.
+/// What does away with a division or a comparison.
 enum Change {
     /// The quotient is the position in these axes.
     Replace(Var, std::ops::Range<usize>),
@@ -46,38 +50,54 @@ pub fn split(kernel: &Kernel, sizes: &mut Sizes) -> Specialisation {
 }
 
 fn next_change(kernel: &Kernel, sizes: &Sizes) -> Option<Change> {
-    let statements = kernel.function.body.nested().into_iter();
-    let divisions = statements.filter_map(|statement| match *statement {
-        Statement::Let(quotient, Op::Quotient(dividend, divisor)) => Some((quotient, dividend, divisor)),
-        _ => None,
-    });
-    let mut divisions = divisions.peekable();
-    divisions.peek()?;
-    let (accesses, shape) = (Accesses::of_kernel(kernel, sizes), &kernel.shape);
-    let indices = kernel.indices().iter().map(|&index| Polynomial::var(index)).collect_vec();
-    divisions.find_map(|(quotient, dividend, divisor)| {
-        let (dividend, divisor) = (accesses.form(dividend), Polynomial::size(sizes, divisor));
-        let (first, end) = (0..=shape.len())
-            .tuple_combinations()
-            .find(|&(first, end)| Polynomial::position(sizes, &shape[first..end], &indices[first..end]) == dividend)?;
-        let mut stride = Polynomial::constant(1);
-        for axis in (first..end).rev() {
-            if stride == divisor {
-                return Some(Change::Replace(quotient, first..axis + 1));
-            }
-            let extent = Polynomial::size(sizes, shape[axis]);
-            let parts = divisor.divided_by(&stride).and_then(|inner| Some([extent.divided_by(&inner)?, inner]));
-            match parts {
-                Some(parts) if parts[0].as_constant() != Some(1) => {
-                    // A division by a small constant is cheap, and the items of a vector share it.
-                    let is_short = parts[1].as_constant().is_some_and(|extent| extent < WARP as i64);
-                    return (shape.len() < MOST_AXES && !is_short).then_some(Change::Split(axis, parts));
-                }
-                _ => stride = &stride * &extent,
-            }
+    let accesses = LazyCell::new(|| Accesses::of_kernel(kernel, sizes));
+    kernel.function.body.nested().into_iter().find_map(|statement| match *statement {
+        Statement::Let(quotient, Op::Quotient(dividend, divisor)) => {
+            for_division(kernel, quotient, &accesses.form(dividend), &Polynomial::size(sizes, divisor), sizes)
         }
-        None
+        Statement::If { condition, .. }
+            if let Some(&Op::Compare(Compare::Less, index, end)) = accesses.definition(condition) =>
+        {
+            let index = accesses.form(index);
+            let axis = kernel.indices().iter().position(|&own| Polynomial::var(own) == index)?;
+            let (extent, part) = (Polynomial::size(sizes, kernel.shape[axis]), accesses.form(end));
+            let parts = (2..=MOST_PARTS).map(Polynomial::constant).find(|parts| parts * &part == extent)?;
+            split_into(kernel, axis, [parts, part])
+        }
+        _ => None,
     })
+}
+
+fn for_division(
+    kernel: &Kernel,
+    quotient: Var,
+    dividend: &Polynomial,
+    divisor: &Polynomial,
+    sizes: &Sizes,
+) -> Option<Change> {
+    let (shape, indices) = (&kernel.shape, kernel.indices().iter().map(|&index| Polynomial::var(index)).collect_vec());
+    let (first, end) = (0..=shape.len())
+        .tuple_combinations()
+        .find(|&(first, end)| Polynomial::position(sizes, &shape[first..end], &indices[first..end]) == *dividend)?;
+    let mut stride = Polynomial::constant(1);
+    for axis in (first..end).rev() {
+        if stride == *divisor {
+            return Some(Change::Replace(quotient, first..axis + 1));
+        }
+        let extent = Polynomial::size(sizes, shape[axis]);
+        let parts = divisor.divided_by(&stride).and_then(|inner| Some([extent.divided_by(&inner)?, inner]));
+        match parts {
+            Some(parts) if parts[0].as_constant() != Some(1) => return split_into(kernel, axis, parts),
+            _ => stride = &stride * &extent,
+        }
+    }
+    None
+}
+
+fn split_into(kernel: &Kernel, axis: usize, parts: [Polynomial; 2]) -> Option<Change> {
+    // A small constant is cheap to divide by or compare with, and the items of a vector share the result.
+    let is_short = parts[1].as_constant().is_some_and(|extent| extent < WARP as i64);
+    (kernel.shape.len() < MOST_AXES && !is_short).then_some(Change::Split(axis, parts))
 }
 
 /// Statements to put in front of a function's own.
