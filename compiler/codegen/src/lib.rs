@@ -29,7 +29,7 @@ pub mod toolchain;
 
 use std::mem::ManuallyDrop;
 
-use gc_ir::Schedule;
+use gc_ir::{Kernel, Schedule, Sink};
 use gc_plan::HostProgram;
 use inkwell::context::Context;
 use inkwell::module::Module;
@@ -108,5 +108,9 @@ fn compile<T>(
     let emitted = emit::emit(&host, target);
     let program = plan::write(host, emitted);
     program.kernels.iter().try_for_each(|kernel| toolchain.admit(kernel))?;
+    let mut sinks = schedule.kernels.iter().flat_map(Kernel::versions).flat_map(Kernel::sinks);
+    if sinks.any(|sink| matches!(sink, Sink::Scatter { vector: 2.., .. })) {
+        toolchain.admit_vector_reductions();
+    }
     Ok((program, finish(toolchain, &module)?))
 }

@@ -152,6 +152,9 @@ pub enum Sink {
         low_contention: bool,
         /// A number of adjacent elements that are known to go to different positions.
         row: Option<SizeId>,
+        /// The adjacent positions that one element adds to, from a multiple of this number. Only a register tile's sum
+        /// of `f32` has several, and its combiners then have a leaf for each.
+        vector: usize,
     },
 }
 
@@ -329,7 +332,8 @@ impl Kernel {
 
     /// The extents of the kernel's axes and of all its inner spaces.
     pub fn extents(&self) -> Vec<SizeId> {
-        let extent = |statement: &Statement| if let Statement::Inner(inner) = statement { Some(inner.extent) } else { None };
+        let extent =
+            |statement: &Statement| if let Statement::Inner(inner) = statement { Some(inner.extent) } else { None };
         self.shape.iter().copied().chain(self.function.body.nested().into_iter().filter_map(extent)).collect()
     }
 

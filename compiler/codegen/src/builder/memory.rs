@@ -8,6 +8,7 @@ use inkwell::module::Linkage;
 use inkwell::types::{BasicType, BasicTypeEnum, PointerType, VectorType};
 use inkwell::values::{AsValueRef, BasicValue, BasicValueEnum, InstructionValue, IntValue, PointerValue};
 use inkwell::{AddressSpace, AtomicOrdering, AtomicRMWBinOp};
+use itertools::Itertools;
 
 use super::value::unsigned;
 use super::{Code, Leaves, Operand, Value, built};
@@ -191,6 +192,14 @@ impl<'a> Pointer<'a> {
         self.code.or_zeros(wanted, load)[0]
     }
 
+    /// As `load_lane`, by a streaming load if the vector fills one word. The array must not change during the kernel.
+    pub fn load_lane_once(self, count: usize, lane: usize) -> Value<'a> {
+        let word =
+            [Scalar::U16, Scalar::U32, Scalar::U64].into_iter().find(|word| word.bytes() == count * self.ty.bytes());
+        let Some(word) = word else { return self.load_lane(count, lane) };
+        (self.of(word).load_once(self.code.boolean(true)).pure() >> (lane * 8 * self.ty.bytes())).loaded_as(self.ty)
+    }
+
     pub fn store(self, value: Value<'a>) {
         align(Some(built(self.code.builder.build_store(self.raw, value.cast(stored(self.ty)).raw))), self.ty.bytes());
     }
@@ -311,6 +320,15 @@ impl<'a> Pointer<'a> {
             ))
         };
         self.code.value(self.ty, old)
+    }
+
+    /// Adds to consecutive `f32`s in global memory, each atomically. The first one's index must be a multiple of their
+    /// count.
+    pub fn add_vector(self, terms: &[Value<'a>]) {
+        let (count, operands) = (terms.len(), (1..=terms.len()).map(|number| format!("${number}")).join(", "));
+        let arguments: Vec<_> = [self.raw.into()].into_iter().chain(terms.iter().map(|term| term.raw)).collect();
+        let text = format!("red.global.add.v{count}.f32 [$0], {{{operands}}};");
+        self.code.assembly(&text, &format!("l{},~{{memory}}", ",f".repeat(count)), None, &arguments);
     }
 
     /// A relaxed compare-and-swap: stores `new` if the integer there is `expected`, and gives what was there.

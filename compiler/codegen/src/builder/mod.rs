@@ -146,10 +146,7 @@ impl<'a> Code<'a> {
     /// As `assembly`, for an instruction that only computes a word, and that LLVM may therefore reuse or remove.
     fn computed(&'a self, text: &str, constraints: &str, arguments: &[BasicValueEnum<'a>]) -> Value<'a> {
         let word = self.assembly(text, constraints, Some(Scalar::U32), arguments).expect("it has a result");
-        let call =
-            word.as_instruction_value().and_then(|call| CallSiteValue::try_from(call).ok()).expect("it is a call");
-        crate::toolchain::mark_pure(call);
-        self.value(Scalar::U32, word)
+        self.value(Scalar::U32, word).pure()
     }
 
     /// As `opaque`, for a condition. On a CPU it is the condition itself.
@@ -384,5 +381,14 @@ impl<'a> Exits<'a> {
 fn add_incoming<'a>(phis: &[PhiValue<'a>], values: &[Value<'a>], from: BasicBlock<'a>) {
     for (phi, value) in itertools::zip_eq(phis, values) {
         phi.add_incoming(&[(&value.raw, from)]);
+    }
+}
+
+impl Value<'_> {
+    /// Lets LLVM reuse or remove the inline assembly that gave this integer.
+    fn pure(self) -> Self {
+        let call = self.raw.as_instruction_value().and_then(|call| CallSiteValue::try_from(call).ok());
+        crate::toolchain::mark_pure(call.expect("it is a call"));
+        self
     }
 }

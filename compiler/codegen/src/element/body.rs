@@ -295,10 +295,10 @@ impl<'a> Frame<'a, '_> {
                 } else {
                     input.at(x[0]).at(first)
                 };
-                match len {
-                    1 if self.streamed.get().contains(&array) => vector.load_once(self.boolean(true)),
-                    1 => vector.load(),
-                    _ => vector.load_lane(len, (offset - first) as usize),
+                match (len, (offset - first) as usize) {
+                    (_, lane) if self.streamed.get().contains(&array) => vector.load_lane_once(len, lane),
+                    (1, _) => vector.load(),
+                    (_, lane) => vector.load_lane(len, lane),
                 }
             }
             Op::Mma(factors, _, sum) => self.mma(factors, &x, sum),

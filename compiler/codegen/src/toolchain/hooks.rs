@@ -126,6 +126,9 @@ impl<'a, 'ctx> Hooks<'a, 'ctx> {
             if text.starts_with("ld.global") {
                 return self.replace_by_load(instruction);
             }
+            if text.starts_with("red.global.add.v") {
+                return self.replace_by_sum(instruction);
+            }
             return self.replace_by_operation(instruction, &text.split_whitespace().join(""));
         }
         let callee = call.get_called_fn_value().ok_or_else(|| not_emulated(instruction))?;
@@ -165,6 +168,28 @@ impl<'a, 'ctx> Hooks<'a, 'ctx> {
         self.builder.position_before(&load);
         let bytes = self.layout.get_store_size(&word);
         self.redirect(load, 0, "load", self.word.const_int(bytes, false), bytes)
+    }
+
+    /// Replaces a vector reduction by a load and a store, between which no other thread runs.
+    fn replace_by_sum(&mut self, call: InstructionValue<'ctx>) -> Result<(), Error> {
+        // The operands are the address, the terms and the callee.
+        let (count, index) = (call.get_num_operands() - 2, self.context.i32_type());
+        let (vector, bytes) = (self.context.f32_type().vec_type(count), 4 * u64::from(count));
+        let mut terms = vector.get_poison();
+        for lane in 0..count {
+            terms = self.builder.build_insert_element(
+                terms,
+                operand(call, 1 + lane),
+                index.const_int(lane.into(), false),
+                "",
+            )?;
+        }
+        self.redirect(call, 0, "store.atomic", self.word.const_int(bytes, false), bytes)?;
+        let address = operand(call, 0).into_pointer_value();
+        let before = self.builder.build_load(vector, address, "")?.into_vector_value();
+        self.builder.build_store(address, self.builder.build_float_add(before, terms, "")?)?;
+        call.erase_from_basic_block();
+        Ok(())
     }
 
     /// Replaces an asynchronous copy of a vector by one that is done at once.

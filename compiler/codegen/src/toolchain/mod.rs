@@ -47,6 +47,7 @@ const PTX_VERSIONS: [(u32, u32); 15] = [
 const USUAL_PARAMETERS: u32 = 512;
 const MOST_PARAMETERS: u32 = 4095;
 const PTX_FOR_MOST_PARAMETERS: u32 = 81;
+const PTX_FOR_VECTOR_REDUCTIONS: u32 = 81;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -161,6 +162,11 @@ impl Toolchain {
             return Err(Error::Parameters { kernel: kernel.name.clone(), needed: kernel.parameters });
         }
         Ok(())
+    }
+
+    /// Takes a version of PTX that has vector reductions.
+    pub fn admit_vector_reductions(&mut self) {
+        self.ptx_version = self.ptx_version.map(|version| version.max(PTX_FOR_VECTOR_REDUCTIONS));
     }
 
     /// An empty module for this target.

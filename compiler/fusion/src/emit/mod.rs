@@ -33,7 +33,8 @@ enum Version {
 
 /// The group's kernel, which stores only the leaves that are `needed`.
 pub fn kernel(placement: &Placement, group: &Group, needed: &HashSet<ArrayId>, symbols: &mut Symbols) -> Kernel {
-    let Emitted { kernel: mut checked, mut indexed, assumptions } = emit(placement, group, needed, symbols, Version::Checked);
+    let Emitted { kernel: mut checked, mut indexed, assumptions } =
+        emit(placement, group, needed, symbols, Version::Checked);
     let mut condition = symbols.sizes.constant(1);
     if assumptions.would_gain {
         let unchecked = emit(placement, group, needed, symbols, Version::Unchecked);
@@ -198,7 +199,9 @@ impl<'a> Emitter<'a> {
         match self.producer(array) {
             Some(node) => self.leaf(node, array, site),
             None if site.indices.is_empty() => self.load(array, &[]),
-            None => self.at_depth(site.depth, |this| this.when(site.mask, |this| vec![this.load(array, &site.indices)]))[0],
+            None => {
+                self.at_depth(site.depth, |this| this.when(site.mask, |this| vec![this.load(array, &site.indices)]))[0]
+            }
         }
     }
 

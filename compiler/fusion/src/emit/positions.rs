@@ -100,10 +100,11 @@ impl Copy<'_, '_> {
             return self.emitter.builder.op(ty, Op::Load(array, Some(position)));
         };
         let start = start.renamed(|var| self.get(var));
-        let start = self.emitter.at_depth(self.depth.saturating_sub(1), |this| match start.as_size(&mut this.symbols.sizes) {
-            Some(size) => this.builder.size_or_constant(&this.symbols.sizes, size),
-            None => start.emit(&mut this.builder, &mut this.symbols.sizes, Scalar::I64),
-        });
+        let start =
+            self.emitter.at_depth(self.depth.saturating_sub(1), |this| match start.as_size(&mut this.symbols.sizes) {
+                Some(size) => this.builder.size_or_constant(&this.symbols.sizes, size),
+                None => start.emit(&mut this.builder, &mut this.symbols.sizes, Scalar::I64),
+            });
         let op = Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: is_conditional };
         self.emitter.at_depth(self.depth, |this| this.builder.op(ty, op))
     }

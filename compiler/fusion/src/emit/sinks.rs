@@ -92,6 +92,7 @@ impl<'a> Emitter<'a> {
                         distinct: true,
                         low_contention: true,
                         row: None,
+                        vector: 1,
                     }
                 };
                 self.push_sink(site.mask, [vec![site.start.unwrap_or(site.position)], values].concat(), sink);
@@ -155,6 +156,7 @@ impl<'a> Emitter<'a> {
                 distinct: scatter.into.is_none(),
                 low_contention: scatter.low_contention,
                 row: None,
+                vector: 1,
             },
         );
     }

@@ -105,6 +105,10 @@ impl Search<'_> {
         let stride: Polynomial =
             along_row.map(|(term, factor)| (Monomial { vars: Vec::new(), ..term.clone() }, factor)).collect();
         let rest = &start - &(&stride * &self.accesses.form(position));
-        if rest.vars().any(|var| indices.contains(&var)) { start } else { &rest + &(&stride * &Polynomial::var(position)) }
+        if rest.vars().any(|var| indices.contains(&var)) {
+            start
+        } else {
+            &rest + &(&stride * &Polynomial::var(position))
+        }
     }
 }

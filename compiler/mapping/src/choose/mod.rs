@@ -35,7 +35,7 @@ pub fn choose(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) {
     let chosen = if is_dense(kernel, symbols) {
         dense_versions(kernel, gpu, symbols)
     } else if gpu.may_tile && kernel.unrolling != Unrolling::None {
-        scatters::versions(kernel, symbols).into_iter().map(|own| (own, 1)).collect()
+        scatters::versions(kernel, gpu, symbols).into_iter().map(|own| (own, 1)).collect()
     } else {
         Vec::new()
     };

@@ -1,12 +1,12 @@
 //! The versions of a kernel whose scatters send adjacent elements to adjacent positions, as they do with whole rows or
 //! with the points around a datum. A warp's atomics then coalesce, and so go straight to the result, which beats both
-//! bins in shared memory and a radix partition. The L2 cache adds no faster in the vectors of `sm_90`, so none are used.
+//! bins in shared memory and a radix partition. From `sm_90` on, whole rows of `f32` are added in vectors.
 
 use gc_ir::*;
 
 use super::Proposal;
-use crate::is_dense_but_for;
 use crate::mapping::{Axis, Mapping, Split};
+use crate::{Gpu, is_dense_but_for};
 
 /// A result up to this long is combined in shared memory, whatever the order of its positions.
 const MOST_BINS: i64 = 1 << 13;
@@ -17,8 +17,13 @@ const ROWS: usize = 2;
 /// An element with more instructions than this hides its loads by itself, and more rows would only cost registers.
 const CHEAP_ELEMENT: u64 = 64;
 
-/// A tiled version if there can be one, and then one that takes any number of rows.
-pub fn versions(kernel: &Kernel, symbols: &mut Symbols) -> Vec<Specialisation> {
+/// The first architecture with vector reductions.
+const VECTOR_REDUCTIONS: u32 = 90;
+/// The L2 cache's adders set the pace, so longer vectors are no faster.
+const VECTOR: usize = 2;
+
+/// The tiled versions that there can be, and then one that takes any number of rows.
+pub fn versions(kernel: &Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<Specialisation> {
     // A row is the last axis, with any short ones before it.
     let is_short = |axis: &usize| Inner::is_short(kernel.shape[*axis], &symbols.sizes);
     let first = (1..kernel.shape.len()).rev().take_while(is_short).last().unwrap_or(kernel.shape.len().max(1) - 1);
@@ -30,12 +35,24 @@ pub fn versions(kernel: &Kernel, symbols: &mut Symbols) -> Vec<Specialisation> {
     let rows = if kernel.function.cost() > CHEAP_ELEMENT { 1 } else { ROWS };
     let mut mapping = Mapping { is_wide: true, ..Mapping::plain(kernel.shape.len()) };
     mapping.axes.splice(..first, [Axis { merged: 0..first, split: Split::repeats(rows) }]);
-    let tiled = is_tiled.then(|| Proposal::from(mapping).specialise(&direct.kernel, symbols)).flatten().map(|own| {
+    let has_vectors = gpu.arch >= VECTOR_REDUCTIONS && kernel.sinks().iter().all(|sink| adds_in_vectors(sink, symbols));
+    let vectors = has_vectors.then(|| mapping.with(mapping.axes.len() - 1, Split::vector(VECTOR)));
+    let mappings = vectors.into_iter().chain([mapping]).filter(|_| is_tiled);
+    let specialise = |mapping| {
+        let own = Proposal::from(mapping).specialise(&direct.kernel, symbols)?;
         let description = format!("{}, {}", own.kernel.description, direct.kernel.description);
         let kernel = Kernel { description, streamed: direct.kernel.streamed.clone(), ..own.kernel };
-        Specialisation { condition: symbols.sizes.all([direct.condition, own.condition]), kernel }
-    });
-    tiled.into_iter().chain([direct]).collect()
+        Some(Specialisation { condition: symbols.sizes.all([direct.condition, own.condition]), kernel })
+    };
+    let mut versions: Vec<_> = mappings.filter_map(specialise).collect();
+    versions.push(direct);
+    versions
+}
+
+/// False for a scatter with a combiner, unless it is a plain sum of one `f32`.
+fn adds_in_vectors(sink: &Sink, symbols: &Symbols) -> bool {
+    let Sink::Scatter { arrays, combiner: Some(combiner), .. } = sink else { return true };
+    combiner.function.operators() == Some(vec![Binary::Add]) && symbols.arrays[arrays[0]].ty == Scalar::F32
 }
 
 /// The kernel with its scatters sent straight to their results, if all of them coalesce along its last axis. Its rows

@@ -16,6 +16,7 @@ mod panels;
 mod pipeline;
 mod resident;
 mod runs;
+mod scatters;
 mod staging;
 mod stores;
 mod tensor_cores;
@@ -264,6 +265,9 @@ impl<'a> Tile<'a> {
                 Some(split) if self.can_share(inner) => self.share(items, inner, split)?,
                 _ => self.inner(items, inner)?,
             },
+            Statement::Sink { mask, values, sink } if let Sink::Scatter { distinct: false, .. } = **sink => {
+                self.scatter(items, *mask, values, sink)?
+            }
             Statement::Sink { mask, values, sink } => {
                 items.iter().for_each(|&item| self.sink(item, *mask, values, sink))
             }
@@ -302,18 +306,12 @@ impl<'a> Tile<'a> {
     }
 
     /// Defers an item's store or fold operand, so that those of all items can be joined into vectors or combined.
-    /// A scatter's atomics go one by one.
     fn sink(&mut self, item: usize, mask: Var, values: &[Var], sink: &'a Sink) {
         let mask = self.var(item, mask);
         let position = match sink {
             Sink::Fold { reduction, .. } => {
                 let term = self.term(item, mask, values, &reduction.monoid);
                 return self.terms.entry(sink.id()).or_insert((sink, Vec::new())).1.push(term);
-            }
-            Sink::Scatter { distinct: false, .. } => {
-                let mask = self.builder.binary(Binary::And, mask, self.items[item].is_fresh);
-                let values = self.vars(item, values);
-                return self.builder.push(Statement::Sink { mask, values, sink: Box::new(sink.clone()) });
             }
             Sink::Store(_) => &self.index(item, values[0]) + &self.items[item].position,
             _ => self.index(item, values[0]),

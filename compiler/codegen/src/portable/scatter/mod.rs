@@ -32,11 +32,14 @@ pub struct Destination<'a> {
     pub distinct: bool,
     pub low_contention: bool,
     pub row: Option<SizeId>,
+    pub vector: usize,
 }
 
 impl<'a> Destination<'a> {
     pub fn of(sink: &'a Sink) -> Option<Self> {
-        let Sink::Scatter { arrays, len, combiner, wide, distinct, low_contention, row } = sink else { return None };
+        let Sink::Scatter { arrays, len, combiner, wide, distinct, low_contention, row, vector } = sink else {
+            return None;
+        };
         Some(Self {
             arrays,
             len: *len,
@@ -45,11 +48,13 @@ impl<'a> Destination<'a> {
             distinct: *distinct,
             low_contention: *low_contention,
             row: *row,
+            vector: *vector,
         })
     }
 
     fn columns(self, frame: &Frame<'a, '_>) -> Columns<'a> {
-        Columns(self.arrays.iter().map(|&array| frame.buffer(frame.host.buffer(array), Space::Global)).collect())
+        let column = |(&array, lane)| frame.buffer(frame.host.buffer(array), Space::Global).at(lane);
+        Columns(itertools::iproduct!(self.arrays, 0..self.vector).map(column).collect())
     }
 
     fn has_halves(self, host: &Host) -> bool {

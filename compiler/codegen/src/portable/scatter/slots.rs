@@ -30,6 +30,8 @@ enum Rule<'a> {
     /// The first to set a slot's bit stores its value.
     Claim(Pointer<'a>),
     Leafwise(Vec<Binary>),
+    /// One reduction adds to several adjacent positions.
+    Vector,
     Swap(&'a Combiner),
     Lock(&'a Combiner, Pointer<'a>),
 }
@@ -39,6 +41,7 @@ impl<'a> Slots<'a> {
         let (host, Destination { arrays, len, combiner, distinct, .. }) = (frame.host, destination);
         let rule = match combiner.map(|combiner| (combiner, Atomicity::of(&combiner.function))) {
             _ if distinct => Rule::Store,
+            _ if destination.vector > 1 => Rule::Vector,
             None if arrays.len() == 1 => Rule::Overwrite,
             None => Rule::Claim(frame.scratch("claims", Scalar::U32, host.size(len).over_up(32), true)),
             Some((_, Atomicity::Leafwise(operators))) => Rule::Leafwise(operators),
@@ -74,6 +77,7 @@ impl<'a> Slots<'a> {
                     });
                 }
             }
+            Rule::Vector => slot.0[0].add_vector(values),
             Rule::Swap(combiner) => _ = swap(frame, slot.0[0], |old| combined(combiner, &[old])[0]),
             Rule::Lock(combiner, locks) => with_lock(frame, locks.at(position & (most_locks(frame) - 1)), |open| {
                 slot.store_atomic(&combined(combiner, &slot.load_atomic()));

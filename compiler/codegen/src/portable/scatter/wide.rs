@@ -138,10 +138,12 @@ impl<'a> WideSums<'a> {
         // The positions of a row are flushed together, so they get adjacent entries.
         let together = if self.destination.row.is_some() && !self.takes_all { LANES as i64 } else { 1 };
         let wrapped = |entry: Value<'a>| entry.ge(capacity).select(entry - capacity, entry);
-        let hashed = ((position & -together).bits() * SPREAD).mul_high(capacity.bits()).cast(Scalar::I64);
+        let shift = self.destination.vector.ilog2();
+        let (key, keys) = (position >> shift, frame.size(self.destination.len) >> shift);
+        let hashed = ((key & -together).bits() * SPREAD).mul_high(capacity.bits()).cast(Scalar::I64);
         let step = capacity.gt(together).select(frame.i64(together), 1);
-        let hashed = wrapped(hashed + (position & (step - 1)));
-        let first = capacity.eq(frame.size(self.destination.len)).select(position, hashed);
+        let hashed = wrapped(hashed + (key & (step - 1)));
+        let first = capacity.eq(keys).select(key, hashed);
         frame.repeat(&[first], |state| {
             let (entry, none) = (state[0], frame.i64(NO_POSITION));
             let owner = self.columns(frame).0.at(entry);
@@ -160,7 +162,8 @@ impl<'a> WideSums<'a> {
         let is_needed = Expr::Int(safe_terms).below(terms.clone());
         // The table is at most half full, or a quarter on average if its positions are drawn.
         let entries = if self.takes_all { terms.times(2) } else { terms.over(PERIOD / 4) };
-        host.push(Step::Let(self.capacity, entries.at_most(host.size(self.destination.len)).times(is_needed)));
+        let keys = host.size(self.destination.len).over(self.destination.vector as i64);
+        host.push(Step::Let(self.capacity, entries.at_most(keys).times(is_needed)));
         for &buffer in self.totals.iter().chain([&self.positions]) {
             frame.allocate(buffer, Expr::Get(self.capacity));
         }
