@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use gc_tests::Case;
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Outcome, Sandbox};
 
 /// The `tile` lines of a graph whose output is the node `out`.
 fn tiles(nodes: &str) -> Vec<String> {
@@ -173,4 +173,49 @@ fn a_forced_mapping_must_be_sound() {
     let sandbox = Sandbox::new(&fs::read_to_string(case_path("contractions/product")).unwrap());
     sandbox.run("gc build graph.ron --target ptx --mapping 1x1x1,1x1x1,1x1x1").succeeds();
     assert!(sandbox.run("gc build graph.ron --mapping 1x1x1,1x1x3,1x1x1").stderr.contains("a vector must be"));
+}
+
+#[test]
+fn rows_are_added_in_vectors_from_sm_90_on_if_their_positions_are_aligned() {
+    let sandbox = Sandbox::new(&fs::read_to_string(case_path("skeletons/scatter_rows_in_vectors")).unwrap());
+    let runs = Case::read(&case_path("skeletons/scatter_rows_in_vectors")).unwrap().runs;
+    let in_vectors = |run: usize, arch: &str| {
+        let arguments = runs[run].arguments.join(" ");
+        let on = |device: &str| sandbox.run(&format!("gc run graph.ron {arguments} --device {device}"));
+        let text = on(&format!("emulator --arch {arch} --profile")).succeeds().stdout.clone();
+        assert!(text.starts_with(&on("cpu").succeeds().stdout), "{arguments}: {text}");
+        String::from_iter("abcd".chars().filter(|node| text.contains(&format!("_{node}_rows_vectors "))))
+    };
+    assert_eq!([0, 1, 2, 3].map(|run| in_vectors(run, "sm_90")), ["abd", "abd", "abd", ""]);
+    assert_eq!(in_vectors(0, "sm_80"), "");
+
+    // Only the assembler knows which version of PTX they need.
+    if let Some(ptxas) = gc_tests::ptxas() {
+        let line = "gc build graph.ron --target ptx --arch sm_90 --assemble sm_90";
+        Outcome::of(sandbox.command(line).env("PTXAS", ptxas)).succeeds();
+    }
+}
+
+#[test]
+fn a_thread_has_an_item_in_each_of_a_few_equal_parts() {
+    let first = |nodes: &str| tiles(nodes).swap_remove(0);
+    let joined = first(r#""out": Concat(over: ["a", "a2"], axis: 1)"#);
+    assert_eq!(joined, "2 by 2x1x1, w by 1x1x4");
+    let by_hand = r#""out": Generate(shape: "[h, 2 * w]", f: "|i, j| if j < w { a[i, j] } else { a2[i, j - w] }")"#;
+    assert_eq!(first(by_hand), joined);
+    assert!(first(r#""out": Concat(over: ["a", "a2", "a3"])"#).starts_with("3 by 3x1x1"));
+}
+
+#[test]
+fn no_kernel_has_more_than_three_mappings_beside_its_general_one() {
+    let mut most = 0;
+    for path in gc_tests::files(gc_tests::root(), "bench/graphs/**/*.ron") {
+        let sandbox = Sandbox::new(&fs::read_to_string(&path).unwrap());
+        let text = sandbox.run("gc explain graph.ron").succeeds().stdout.clone();
+        for kernel in text.split("kernel k") {
+            most = most.max(kernel.lines().filter(|line| line.trim().starts_with("tile ")).count());
+            assert!(most <= 4, "{}: {kernel}", path.display());
+        }
+    }
+    assert_eq!(most, 4);
 }

@@ -25,6 +25,10 @@ cp tests/conformance/{skeletons/*,sparse/{uneven_rows,every_type},tables/{group_
 "$programs/gc-random" matrix "$folder/matrix"
 printf '%s\n' "$folder"/{cases,matrix}/*.ron | sed 's/\.ron$//' |
   xargs -d '\n' -P "$(nproc)" -I{} "$programs/gc" build {}.ron --target ptx -o {}
+for graph in "$folder"/cases/scatter_*rows*.ron; do
+  cp "$graph" "${graph%.ron}_sm_90.ron"
+  "$programs/gc" build "$graph" --target ptx --arch sm_90 -o "${graph%.ron}_sm_90"
+done
 for seeds; do
   "$programs/gc-random" pack "$seeds" "$folder/random"
 done

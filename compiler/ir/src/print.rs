@@ -6,10 +6,12 @@ use itertools::Itertools;
 
 use crate::*;
 
+const DEEPEST_SIZE: u32 = 6;
+
 impl Symbols {
     /// A size as the user might have written it.
     pub fn size_text(&self, size: SizeId) -> String {
-        self.size_within(size, 6)
+        self.size_within(size, DEEPEST_SIZE)
     }
 
     fn size_within(&self, size: SizeId, depth: u32) -> String {
@@ -29,11 +31,20 @@ impl Symbols {
         };
         let text = |size| self.size_within(size, depth - 1);
         let Some(infix) = symbol(operator) else { return format!("{}({}, {})", lower(operator), text(a), text(b)) };
-        let operand = |size| match self.sizes[size] {
-            Size::Apply(inner, ..) if depth > 1 && symbol(inner).is_some() => format!("({})", text(size)),
-            _ => text(size),
-        };
-        format!("{} {infix} {}", operand(a), operand(b))
+        format!("{} {infix} {}", self.operand_within(a, depth - 1), self.operand_within(b, depth - 1))
+    }
+
+    fn operand_within(&self, size: SizeId, depth: u32) -> String {
+        let text = self.size_within(size, depth);
+        let is_infix = matches!(self.sizes[size], Size::Apply(operator, ..) if depth > 0 && symbol(operator).is_some());
+        if is_infix { format!("({text})") } else { text }
+    }
+
+    pub fn product_text(&self, factors: &[SizeId]) -> String {
+        match *factors {
+            [only] => self.size_text(only),
+            _ => factors.iter().map(|&factor| self.operand_within(factor, DEEPEST_SIZE)).join(" * "),
+        }
     }
 
     pub fn shape_text(&self, shape: &[SizeId]) -> String {

@@ -145,9 +145,8 @@ impl Mapping {
 
     /// As `gc explain` prints it.
     pub fn describe(&self, shape: &[SizeId], symbols: &Symbols) -> String {
-        let axis = |Axis { merged, split }: &Axis| {
-            format!("{} by {split}", shape[merged.clone()].iter().map(|&extent| symbols.size_text(extent)).join(" * "))
-        };
+        let axis =
+            |Axis { merged, split }: &Axis| format!("{} by {split}", symbols.product_text(&shape[merged.clone()]));
         let lines = self.lines.filter(|&split| split != Split::NONE).map(|split| format!("lines by {split}"));
         let loops = (self.loops != Split::NONE).then(|| format!("loops by {}", self.loops));
         let staging = self.staging.as_ref().map(|Staging { depth, vector, factors, .. }| {

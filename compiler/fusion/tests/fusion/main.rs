@@ -2,6 +2,7 @@
 
 mod bounds;
 mod kernels;
+mod loads;
 mod reshapes;
 mod steps;
 

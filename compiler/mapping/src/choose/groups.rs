@@ -12,6 +12,8 @@ const SHORT_TILES: usize = 8;
 /// one tile. A larger group doubles only when each lane has `TILES_PER_LANE`.
 const COALESCED_LANES: usize = 8;
 const TILES_PER_LANE: usize = 4;
+/// The same, for vectors that are read several times. These are fast enough to be limited by what stays in the cache.
+const VECTOR_TILES_PER_LANE: usize = 2;
 /// If the inner space is not contiguous, groups grow until the launch has this many threads, as long as a block still
 /// takes `NARROWEST_FOLD` adjacent elements.
 const ENOUGH_THREADS: usize = 1 << 17;
@@ -37,9 +39,9 @@ enum Length {
     Vectors,
     /// As `Resident`, for rows that are no multiple of a vector.
     Unaligned,
-    /// Long rows that are read several times.
+    /// Any, if the rows are read several times. It suits long ones.
     Long,
-    /// Any.
+    /// Any, otherwise.
     Items,
 }
 
@@ -93,7 +95,7 @@ pub fn groups(kernel: &Kernel, width: usize, sizes: &mut Sizes) -> Vec<Group> {
     let spaces = Spaces { kernel, accesses, inners, longest, width, contiguous, scans, rereads, vector };
     let lengths: &[_] = match kernel.unrolling {
         Unrolling::None => &[Length::Items],
-        _ if rereads => &[Length::Resident, Length::Vectors, Length::Unaligned, Length::Long, Length::Items],
+        _ if rereads => &[Length::Resident, Length::Vectors, Length::Unaligned, Length::Long],
         _ => &[Length::Short, Length::Vectors, Length::Items],
     };
     lengths.iter().filter_map(|&length| spaces.group(length, sizes)).collect()
@@ -207,7 +209,7 @@ impl Spaces<'_> {
         };
         let one_tile = (threads.layout.items() * threads.most_lanes) as i64;
         let fits = match length {
-            Length::Items => return sizes.constant(1),
+            Length::Items | Length::Long => return sizes.constant(1),
             Length::Short => {
                 // If vector loads are possible, `Vectors` takes over at a quarter of the length, where a few lanes each
                 // have a tile.
@@ -217,9 +219,7 @@ impl Spaces<'_> {
                 sizes.apply(Operator::Less, self.longest, limit)
             }
             Length::Resident | Length::Unaligned => sizes.apply_constant(Operator::Less, self.longest, one_tile + 1),
-            // A group then takes more than a quarter of its block, and so has whole warps.
-            _ if threads.order == Order::Warps => sizes.at_least(self.longest, one_tile / 4 + 1),
-            _ => sizes.constant(1),
+            Length::Vectors => sizes.constant(1),
         };
         let is_aligned = in_vectors(sizes, threads.layout.vector);
         sizes.all([is_aligned, fits])
@@ -235,8 +235,12 @@ impl Spaces<'_> {
 
     /// Whether a group of `lanes` should be twice as large.
     fn doubles(&self, threads: Threads, lanes: usize, sizes: &mut Sizes) -> SizeId {
-        let takes_one = threads.is_one_tile || threads.order == Order::Warps || self.scans || lanes < COALESCED_LANES;
-        let tiles = if takes_one { 1 } else { TILES_PER_LANE };
+        let tiles = match threads.order {
+            Order::Warps if lanes < WARP => return sizes.constant(1),
+            Order::Warps if threads.layout.vector > 1 => VECTOR_TILES_PER_LANE,
+            _ if threads.is_one_tile || self.scans || lanes < COALESCED_LANES => 1,
+            _ => TILES_PER_LANE,
+        };
         let has_work = sizes.at_least(self.longest, (lanes * tiles * threads.layout.items()) as i64 + 1);
         if self.contiguous {
             return has_work;

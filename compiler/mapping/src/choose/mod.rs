@@ -25,7 +25,7 @@ use crate::footprint::Footprint;
 use crate::mapping::{Mapping, Split};
 use crate::{Gpu, axes, is_dense};
 
-/// The most mappings that a tiled kernel gets beside its general one.
+/// The most mappings with guards that a kernel gets, beside its general one.
 const MOST_MAPPINGS: usize = 3;
 /// A kernel of fewer elements than this is not worth a second version.
 const FEWEST_ELEMENTS: i64 = 64;
@@ -39,8 +39,7 @@ pub fn choose(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) {
     } else {
         Vec::new()
     };
-    // Each tile may come in several groups, which would be too many versions. The groups of the kernel itself are few.
-    let (sizes, most) = (&mut symbols.sizes, if chosen.is_empty() { usize::MAX } else { MOST_MAPPINGS });
+    let sizes = &mut symbols.sizes;
     let mut chosen = chosen.into_iter().flat_map(|(special, width)| grouped(special, width, sizes)).collect_vec();
     let (unchecked, condition) = (std::mem::take(&mut kernel.specialisations), sizes.constant(1));
     chosen.extend(grouped(Specialisation { condition, kernel: kernel.clone() }, 1, sizes));
@@ -48,7 +47,7 @@ pub fn choose(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) {
 
     chosen.retain(|special| sizes.as_constant(special.condition) != Some(0));
     let certain = chosen.iter().position(|special| sizes.as_constant(special.condition).is_some());
-    chosen.truncate(certain.map_or(usize::MAX, |place| place + 1).min(most));
+    chosen.truncate(certain.map_or(usize::MAX, |place| place + 1).min(MOST_MAPPINGS));
     // A version that takes any sizes stands for the kernel itself, and so has its name.
     certain.and_then(|place| chosen.get_mut(place)).into_iter().for_each(|own| own.kernel.name = kernel.name.clone());
     kernel.specialisations = [unchecked, chosen].concat();

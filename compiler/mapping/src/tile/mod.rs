@@ -62,10 +62,10 @@ pub fn tile(kernel: &Kernel, mapping: &Mapping, symbols: &mut Symbols) -> Option
     // The threads that share inner spaces are chosen for the new kernel, and a sequential one has its own skeleton.
     let is_single = mapping.lines.is_none() && !kernel.is_sequential();
     let threads = is_single.then(|| Threads::single(mapping.block, 0, &mut tile.symbols.sizes));
-    let suffix = if mapping.is_wide && !mapping.has_tail {
-        "wide"
-    } else if mapping.vector() > 1 {
+    let suffix = if mapping.vector() > 1 {
         "vectors"
+    } else if mapping.is_wide && !mapping.has_tail {
+        "wide"
     } else {
         "tiles"
     };

@@ -24,8 +24,8 @@ impl<'a> Group<'a, '_> {
         }
     }
 
-    /// Prefetches into L2 the row that the next wave will take. A block with long rows has its multiprocessor to
-    /// itself, so DRAM would otherwise be idle during the block's later passes over its own row.
+    /// Prefetches into L2 the rows that the next wave will take. A block with long rows has its multiprocessor to
+    /// itself, so DRAM would otherwise be idle during the block's later passes over its own.
     pub(super) fn prefetch_next_row(&self, item: &Item<'a>, inner: &Inner) {
         let (frame, accesses) = (self.frame, Accesses::of_kernel(self.kernel, &self.frame.host.symbols.sizes));
         let loads = inner.body.statements.iter().filter_map(ContiguousLoad::of);
@@ -39,6 +39,7 @@ impl<'a> Group<'a, '_> {
                 let (source, start) = (frame.source(load.array), item.get(load.start) + ahead * extent);
                 let [line, most] =
                     [LINE_BYTES, NEXT_ROWS_BYTES / rows.len()].map(|bytes| bytes / source.words.ty.bytes());
+                let most = frame.i64(most as i64) >> (groups - 1).count_ones();
                 frame.for_short_range((lane * line, extent.min(most)), lanes * line, |offset| {
                     source.word(start + offset).prefetch(Cache::L2)
                 });
