@@ -210,8 +210,7 @@ fn a_thread_has_an_item_in_each_of_a_few_equal_parts() {
 fn no_kernel_has_more_than_three_mappings_beside_its_general_one() {
     let mut most = 0;
     for path in gc_tests::files(gc_tests::root(), "bench/graphs/**/*.ron") {
-        let sandbox = Sandbox::new(&fs::read_to_string(&path).unwrap());
-        let text = sandbox.run("gc explain graph.ron").succeeds().stdout.clone();
+        let text = Outcome::of(Sandbox::new("").command("gc explain").arg(&path)).succeeds().stdout.clone();
         for kernel in text.split("kernel k") {
             most = most.max(kernel.lines().filter(|line| line.trim().starts_with("tile ")).count());
             assert!(most <= 4, "{}: {kernel}", path.display());

@@ -17,6 +17,9 @@ pub struct Mapping {
     pub block: usize,
     /// Together they cover the kernel's axes, in order.
     pub axes: Vec<Axis>,
+    /// The axis along which memory is read, and the later one along which it is written. If the first is short the grid
+    /// walks it first, so that the tiles that share a cache line run together.
+    pub transposed: Option<[usize; 2]>,
     /// The split of the long inner spaces, if they stay inner spaces that several threads can share. With `None` each
     /// becomes a loop in one thread.
     pub lines: Option<Split>,
@@ -103,6 +106,7 @@ impl Mapping {
         Self {
             block: BLOCK,
             axes,
+            transposed: None,
             lines: None,
             loops: Split::NONE,
             has_narrow_sums: false,

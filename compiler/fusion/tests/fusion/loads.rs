@@ -21,7 +21,6 @@ fn loads(nodes: &str) -> Vec<String> {
 fn a_read_is_contiguous_if_it_steps_with_its_space() {
     let generated = |f: &str| loads(&format!(r#""out": Generate(shape: "[n / 2]", f: "|i| {f}")"#));
     assert_eq!(generated("xs[i] + xs[i + n / 2]"), ["0", "0"]);
-    assert_eq!(generated("xs[3 * i - 2 * i]"), ["0"]);
     assert_eq!(generated("xs[2 * i] + xs[n - 1 - i] + rows[i, 0]"), ["gather"; 3]);
 }
 

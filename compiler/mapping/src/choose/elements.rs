@@ -153,7 +153,9 @@ impl Elements {
     }
 
     fn mapping(&self, second: Split, lanes: Split) -> Mapping {
-        let mapping = self.base.with(self.lanes, lanes);
+        let transposed =
+            self.second.filter(|&(_, second)| second == Second::Transposed).map(|(axis, _)| [axis, self.lanes]);
+        let mapping = Mapping { transposed, ..self.base.with(self.lanes, lanes) };
         self.second.map_or(mapping.clone(), |(axis, _)| mapping.with(axis, second))
     }
 

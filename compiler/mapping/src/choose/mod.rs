@@ -78,7 +78,7 @@ fn dense_versions(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<(
     let is_unrolled =
         kernel.unrolling != Unrolling::None && !kernel.shape.is_empty() && !(is_tiny && inners.is_empty());
     let is_single = inners.is_empty() && !kernel.is_sequential();
-    let (mut chosen, mut is_flat) = (Vec::new(), true);
+    let (mut in_parts, mut chosen, mut is_flat) = (None, Vec::new(), true);
     if is_unrolled && gpu.may_tile && !inners.iter().any(|inner| inner.scans()) {
         let Specialisation { condition, kernel: finer } = axes::split(kernel, &mut symbols.sizes);
         let inners = finer.long_inners(&symbols.sizes);
@@ -87,7 +87,10 @@ fn dense_versions(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<(
         let has_lines = !lines.is_empty();
         is_flat = elements.as_ref().is_none_or(|elements| elements.is_flat);
         chosen = tiles(&finer, elements, lines, gpu, symbols);
-        chosen.iter_mut().for_each(|(own, _)| own.condition = symbols.sizes.all([condition, own.condition]));
+        in_parts = (is_single && gpu.forced.is_none()).then(|| across_parts(&finer, symbols)).flatten();
+        for (own, _) in in_parts.iter_mut().chain(&mut chosen) {
+            own.condition = symbols.sizes.all([condition, own.condition]);
+        }
         if has_lines && !chosen.is_empty() {
             kernel.unrolling = Unrolling::Scalars;
         }
@@ -96,7 +99,14 @@ fn dense_versions(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<(
         chosen.extend(flat::versions(kernel, gpu, chosen.is_empty(), symbols).into_iter().map(|own| (own, 1)));
     }
     kernel.threads = is_single.then(|| flat::scalars(kernel, gpu, &mut symbols.sizes));
-    chosen
+    in_parts.into_iter().chain(chosen).collect()
+}
+
+/// The best tile that has items in each of the equal parts of an axis, if the kernel has such an axis.
+fn across_parts(kernel: &Kernel, symbols: &mut Symbols) -> Option<(Specialisation, usize)> {
+    let Specialisation { condition, kernel } = axes::split_parts(kernel, &mut symbols.sizes)?;
+    let own = Elements::of(&kernel, &[], symbols)?.proposals(false).into_iter().next()?.specialise(&kernel, symbols)?;
+    Some((Specialisation { condition: symbols.sizes.all([condition, own.condition]), ..own }, 1))
 }
 
 fn tiles(

@@ -10,6 +10,9 @@ use crate::mapping::Split;
 /// Thread numbers and the indices along each axis stay below this.
 pub const LIMIT: i64 = (1 << 31) - (1 << 24);
 
+/// Along a longer transposed axis few tiles share a cache line, and stores in order are faster.
+const LONGEST_WALKED_FIRST: i64 = 512;
+
 /// One item's index along an axis, and whether no earlier tile has it.
 #[derive(Clone)]
 pub struct Place {
@@ -72,9 +75,23 @@ impl<'a> Tile<'a> {
     /// axis, and then its place within the tile in the radices `within`.
     pub(super) fn number_tiles(&mut self, kernel: &Kernel, within: &[SizeId]) -> (SizeId, Vec<SizeId>, Vec<Var>) {
         let sizes = &mut self.symbols.sizes;
-        let extents = self.mapping.axes.iter().map(|axis| sizes.product(&kernel.shape[axis.merged.clone()])).collect();
-        let radices = [&self.mapping.tiles(&kernel.shape, sizes), within].concat();
-        let (threads, digits) = self.number(&radices);
+        let extents =
+            self.mapping.axes.iter().map(|axis| sizes.product(&kernel.shape[axis.merged.clone()])).collect_vec();
+        let mut radices = [&self.mapping.tiles(&kernel.shape, sizes), within].concat();
+        let swap = self.mapping.transposed.map(|[a, b]| {
+            let is_shorter = sizes.apply(Operator::Less, radices[a], radices[b]);
+            let is_short = sizes.apply_constant(Operator::Less, extents[a], LONGEST_WALKED_FIRST + 1);
+            let is_swapped = sizes.all([is_shorter, is_short]);
+            [radices[a], radices[b]] = [(b, a), (a, b)].map(|(x, y)| sizes.select(is_swapped, radices[x], radices[y]));
+            (a, b, is_swapped)
+        });
+        let (threads, mut digits) = self.number(&radices);
+        if let Some((a, b, is_swapped)) = swap {
+            let (is_swapped, zero) = (self.narrow(is_swapped), self.builder.constant(Scalar::U32, 0));
+            let is_swapped = self.builder.compare(Compare::NotEqual, is_swapped, zero);
+            [digits[a], digits[b]] =
+                [(b, a), (a, b)].map(|(x, y)| self.builder.select(is_swapped, digits[x], digits[y]));
+        }
         (threads, extents, digits)
     }
 
