@@ -107,9 +107,10 @@ impl Spaces<'_> {
         let (function, &Self { contiguous, scans, rereads, .. }) = (&self.kernel.function, self);
         let body = |inner: &&Inner| {
             let body = Body::of(function, &inner.body);
-            // Weights that are the same in every row come from the cache, and are not counted. In `Long` they are,
-            // because it has few registers to spare.
-            let cached = if inner.contiguous && length != Length::Long { self.bytes_in_every_row(inner) } else { 0 };
+            // Weights that are the same in every row come from the cache, and are not counted. In a loop without vectors
+            // they are, because each load's address takes registers too.
+            let are_counted = length == Length::Long || length == Length::Items && !scans;
+            let cached = if inner.contiguous && !are_counted { self.bytes_in_every_row(inner) } else { 0 };
             Body { loaded_bytes: body.loaded_bytes - cached, ..body }
         };
         let bodies: Vec<_> = self.inners.iter().map(body).collect();
@@ -137,12 +138,11 @@ impl Spaces<'_> {
                 let gathers = contiguous && self.inners.iter().any(|inner| inner.body.gathers());
                 Preferred { min_blocks_per_sm: 3, items: if gathers { loading(16) } else { usual.items }, ..usual }
             }
-            // The end of a whole fold would take the registers of several blocks.
-            Length::Vectors if contiguous && self.kernel.folds() => Preferred { min_blocks_per_sm: 4, ..usual },
-            Length::Vectors if contiguous => usual,
+            // Left to itself, the assembler takes too few registers to have a tile's loads in flight, or at the end of
+            // a whole fold too many.
+            Length::Vectors | Length::Items if contiguous => Preferred { min_blocks_per_sm: 4, ..usual },
             // The vectors are the same for all elements, so those that go together share them.
             Length::Vectors => Preferred { min_blocks_per_sm: 2, items: 16, elements: 4, ..usual },
-            Length::Items if contiguous => Preferred { items: loading(32), ..usual },
             Length::Items if self.width > 1 && self.inners.len() == 1 => {
                 Preferred { min_blocks_per_sm: 3, items: loading(128).min(8), ..usual }
             }
