@@ -197,13 +197,13 @@ fn rows_are_added_in_vectors_from_sm_90_on_if_their_positions_are_aligned() {
 }
 
 #[test]
-fn a_thread_has_an_item_in_each_of_a_few_equal_parts() {
-    let first = |nodes: &str| tiles(nodes).swap_remove(0);
-    let joined = first(r#""out": Concat(over: ["a", "a2"], axis: 1)"#);
-    assert_eq!(joined, "2 by 2x1x1, w by 1x1x4");
-    let by_hand = r#""out": Generate(shape: "[h, 2 * w]", f: "|i, j| if j < w { a[i, j] } else { a2[i, j - w] }")"#;
-    assert_eq!(first(by_hand), joined);
-    assert!(first(r#""out": Concat(over: ["a", "a2", "a3"])"#).starts_with("3 by 3x1x1"));
+fn a_thread_has_an_item_in_each_of_a_few_equal_parts_that_share_loads() {
+    let joined = tiles(r#""out": Concat(over: ["a", Map(over: "a", f: "|x| -x")], axis: 1)"#);
+    assert_eq!(joined, ["h by 2x1x1, 2 by 2x1x1, w by 1x1x4", "h by 8x1x1, 2 by 2x1x1", "h by 8x1x1"]);
+    let by_hand = r#""out": Generate(shape: "[h, 2 * w]", f: "|i, j| if j < w { a[i, j] } else { -a[i, j - w] }")"#;
+    assert_eq!(tiles(by_hand), joined);
+    assert!(tiles(r#""out": Concat(over: ["a", "a", "a"])"#)[0].starts_with("3 by 3x1x1"));
+    assert!(!tiles(r#""out": Concat(over: ["a", "a2"], axis: 1)"#).concat().contains("2 by 2x1x1"));
 }
 
 #[test]

@@ -1,14 +1,14 @@
 //! Splits a kernel's axes where its code divides their indices, as a `Reshape` or `a[t % m, t / m]` does. The quotient
 //! and the remainder then become indices of their own, and a mapping sees the strides along each. An axis of a few
-//! equal parts, as a `Concat` makes, can be split likewise. A thread then has an item in each part, and takes no branch.
+//! equal parts, as a `Concat` makes, can be split likewise. A thread then has an item in each part, and they share loads.
 
 use gc_ir::*;
 use itertools::Itertools;
 
 const MOST_AXES: usize = 8;
 const MOST_PARTS: i64 = 4;
-/// Parts that are no multiple of this many elements would share sectors, which separate stores would then write.
-const PART_ALIGNMENT: i64 = 16;
+/// Parts of fewer elements share sectors, which separate stores would then write.
+const SHORTEST_PART: i64 = 8;
 
 /// What does away with a division or a branch.
 enum Change {
@@ -27,12 +27,15 @@ pub fn split(kernel: &Kernel, sizes: &mut Sizes) -> Specialisation {
     Specialisation { condition: sizes.all(conditions), kernel }
 }
 
-/// Likewise, if the kernel branches on whether an index is in the first of a few equal parts of its axis.
+/// Likewise, if the kernel branches on whether an index is in the first of a few equal parts of its axis, and both
+/// arms load from one array.
 pub fn split_parts(kernel: &Kernel, sizes: &mut Sizes) -> Option<Specialisation> {
     let accesses = Accesses::of_kernel(kernel, sizes);
     let (axis, parts) = kernel.function.body.nested().into_iter().find_map(|statement| {
-        let &Statement::If { condition, .. } = statement else { return None };
-        let &Op::Compare(Compare::Less, index, end) = accesses.definition(condition)? else { return None };
+        let Statement::If { condition, then, otherwise, .. } = statement else { return None };
+        let [a, b] = [then, otherwise].map(|arm| accesses.loads(&arm.statements));
+        itertools::iproduct!(a, b).find(|(a, b)| a.array == b.array)?;
+        let &Op::Compare(Compare::Less, index, end) = accesses.definition(*condition)? else { return None };
         let axis = kernel.indices().iter().position(|&own| Polynomial::var(own) == accesses.form(index))?;
         let (extent, part) = (Polynomial::size(sizes, kernel.shape[axis]), accesses.form(end));
         let count = (2..=MOST_PARTS).map(Polynomial::constant).find(|count| count * &part == extent)?;
@@ -41,7 +44,7 @@ pub fn split_parts(kernel: &Kernel, sizes: &mut Sizes) -> Option<Specialisation>
     let mut kernel = kernel.clone();
     let mut conditions = Change::Split(axis, parts).apply(&mut kernel, sizes);
     let elements = sizes.product(&kernel.shape[axis + 1..]);
-    conditions.push(sizes.is_multiple(elements, PART_ALIGNMENT));
+    conditions.push(sizes.at_least(elements, SHORTEST_PART));
     Some(Specialisation { condition: sizes.all(conditions), kernel })
 }
 

@@ -78,7 +78,7 @@ fn dense_versions(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<(
     let is_unrolled =
         kernel.unrolling != Unrolling::None && !kernel.shape.is_empty() && !(is_tiny && inners.is_empty());
     let is_single = inners.is_empty() && !kernel.is_sequential();
-    let (mut in_parts, mut chosen, mut is_flat) = (None, Vec::new(), true);
+    let (mut chosen, mut is_flat) = (Vec::new(), true);
     if is_unrolled && gpu.may_tile && !inners.iter().any(|inner| inner.scans()) {
         let Specialisation { condition, kernel: finer } = axes::split(kernel, &mut symbols.sizes);
         let inners = finer.long_inners(&symbols.sizes);
@@ -87,10 +87,12 @@ fn dense_versions(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<(
         let has_lines = !lines.is_empty();
         is_flat = elements.as_ref().is_none_or(|elements| elements.is_flat);
         chosen = tiles(&finer, elements, lines, gpu, symbols);
-        in_parts = (is_single && gpu.forced.is_none()).then(|| across_parts(&finer, symbols)).flatten();
-        for (own, _) in in_parts.iter_mut().chain(&mut chosen) {
-            own.condition = symbols.sizes.all([condition, own.condition]);
+        if let Some(in_parts) = (is_single && !is_flat).then(|| across_parts(&finer, gpu, symbols)).flatten() {
+            // The parts that are left are too short for vectors.
+            chosen.retain(|&(_, width)| width == 1);
+            chosen.splice(..0, in_parts);
         }
+        chosen.iter_mut().for_each(|(own, _)| own.condition = symbols.sizes.all([condition, own.condition]));
         if has_lines && !chosen.is_empty() {
             kernel.unrolling = Unrolling::Scalars;
         }
@@ -99,14 +101,16 @@ fn dense_versions(kernel: &mut Kernel, gpu: Gpu, symbols: &mut Symbols) -> Vec<(
         chosen.extend(flat::versions(kernel, gpu, chosen.is_empty(), symbols).into_iter().map(|own| (own, 1)));
     }
     kernel.threads = is_single.then(|| flat::scalars(kernel, gpu, &mut symbols.sizes));
-    in_parts.into_iter().chain(chosen).collect()
+    chosen
 }
 
-/// The best tile that has items in each of the equal parts of an axis, if the kernel has such an axis.
-fn across_parts(kernel: &Kernel, symbols: &mut Symbols) -> Option<(Specialisation, usize)> {
+/// The tiles that have items in each of the equal parts of an axis, if the kernel has such an axis.
+fn across_parts(kernel: &Kernel, gpu: Gpu, symbols: &mut Symbols) -> Option<Vec<(Specialisation, usize)>> {
     let Specialisation { condition, kernel } = axes::split_parts(kernel, &mut symbols.sizes)?;
-    let own = Elements::of(&kernel, &[], symbols)?.proposals(false).into_iter().next()?.specialise(&kernel, symbols)?;
-    Some((Specialisation { condition: symbols.sizes.all([condition, own.condition]), ..own }, 1))
+    let mut chosen = tiles(&kernel, Elements::of(&kernel, &[], symbols), Vec::new(), gpu, symbols);
+    chosen.truncate(MOST_MAPPINGS - 1);
+    chosen.iter_mut().for_each(|(own, _)| own.condition = symbols.sizes.all([condition, own.condition]));
+    Some(chosen).filter(|chosen| !chosen.is_empty())
 }
 
 fn tiles(
