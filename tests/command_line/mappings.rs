@@ -218,3 +218,8 @@ fn no_kernel_has_more_than_three_mappings_beside_its_general_one() {
     }
     assert_eq!(most, 4);
 }
+
+#[test]
+fn small_images_get_a_tile() {
+    agrees_with_the_cpu("skeletons/stencil_of_bytes", "r=7 c=7", "mixed_wide");
+}

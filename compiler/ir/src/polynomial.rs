@@ -119,6 +119,10 @@ impl Polynomial {
         self.0.keys().flat_map(|monomial| monomial.vars.iter().copied())
     }
 
+    pub fn sizes(&self) -> impl Iterator<Item = SizeId> {
+        self.0.keys().flat_map(|monomial| monomial.sizes.iter().copied())
+    }
+
     /// The same polynomial in other variables.
     pub fn renamed(&self, rename: impl Fn(Var) -> Var) -> Self {
         let vars = |monomial: &Monomial| monomial.vars.iter().copied().map(&rename).sorted().collect();

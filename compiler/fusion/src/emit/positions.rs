@@ -15,6 +15,13 @@ impl Emitter<'_> {
         source.body.statements.iter().for_each(|statement| copy.statement(statement));
         std::mem::replace(&mut self.builder, Builder::new(&[])).finish(Vec::new())
     }
+
+    fn polynomial(&mut self, value: &Polynomial) -> Var {
+        match value.as_size(&mut self.symbols.sizes) {
+            Some(size) => self.builder.size_or_constant(&self.symbols.sizes, size),
+            None => value.emit(&mut self.builder, &mut self.symbols.sizes, Scalar::I64),
+        }
+    }
 }
 
 struct Copy<'c, 'a> {
@@ -95,17 +102,16 @@ impl Copy<'_, '_> {
 
     fn load(&mut self, read: Var, array: ArrayId, indices: &[Var]) -> Var {
         let Array { ty, shape, .. } = self.emitter.symbols.arrays[array].clone();
-        let Some(&Contiguous { ref start, shift, is_conditional }) = self.contiguity.reads.get(&read) else {
-            let position = self.emitter.flatten(&shape, indices);
-            return self.emitter.builder.op(ty, Op::Load(array, Some(position)));
+        if let Some(&Contiguous { ref start, shift, is_conditional }) = self.contiguity.reads.get(&read) {
+            let start = start.renamed(|var| self.get(var));
+            let start = self.emitter.at_depth(self.depth.saturating_sub(1), |this| this.polynomial(&start));
+            let op = Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: is_conditional };
+            return self.emitter.at_depth(self.depth, |this| this.builder.op(ty, op));
+        }
+        let position = match self.contiguity.cancelled.get(&read) {
+            Some(position) => self.emitter.polynomial(&position.renamed(|var| self.get(var))),
+            None => self.emitter.flatten(&shape, indices),
         };
-        let start = start.renamed(|var| self.get(var));
-        let start =
-            self.emitter.at_depth(self.depth.saturating_sub(1), |this| match start.as_size(&mut this.symbols.sizes) {
-                Some(size) => this.builder.size_or_constant(&this.symbols.sizes, size),
-                None => start.emit(&mut this.builder, &mut this.symbols.sizes, Scalar::I64),
-            });
-        let op = Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: is_conditional };
-        self.emitter.at_depth(self.depth, |this| this.builder.op(ty, op))
+        self.emitter.builder.op(ty, Op::Load(array, Some(position)))
     }
 }

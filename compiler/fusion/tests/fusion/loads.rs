@@ -39,3 +39,12 @@ fn a_fold_along_rows_loads_them_contiguously_and_by_the_position_alone() {
     assert!(kernel.function.body.any(|own| matches!(own, Statement::Inner(inner) if inner.contiguous)));
     assert_eq!(loads(r#""out": Fold(over: "rows", f: "+", axis: 0)"#), ["gather"]);
 }
+
+#[test]
+fn a_fold_over_axes_that_lie_apart_walks_rows_with_one_division() {
+    let nodes = r#""x": Reshape(over: "rows", shape: "[n, 5, 4, 5]"), "out": Fold(over: "x", f: "+", axis: [0, 2, 3])"#;
+    let schedule = fused(nodes, &["out"]);
+    let body = &schedule.kernels[0].function.body;
+    assert!(body.any(|own| matches!(own, Statement::Inner(inner) if inner.contiguous)));
+    assert_eq!(body.ops().iter().filter(|op| matches!(op, Op::Quotient(..))).count(), 1);
+}

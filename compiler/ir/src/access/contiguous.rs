@@ -21,6 +21,8 @@ pub struct Contiguous {
 #[derive(Default)]
 pub struct Contiguity {
     pub reads: HashMap<Var, Contiguous>,
+    /// The position of each other read in which the divisions that gave its indices cancel, as those of a `Reshape` do.
+    pub cancelled: HashMap<Var, Polynomial>,
     /// The positions of the inner spaces in which each element of the kernel walks a row of its own.
     pub rows: HashSet<Var>,
 }
@@ -44,47 +46,70 @@ struct Search<'a> {
     found: Contiguity,
 }
 
+/// Where a statement stands.
+#[derive(Clone, Copy)]
+struct Place<'p> {
+    /// The positions of the spaces around it, from the kernel's inward.
+    nest: &'p [Var],
+    /// The values of the innermost space.
+    inside: &'p HashSet<Var>,
+    is_conditional: bool,
+}
+
 impl Search<'_> {
-    /// `nest` has the positions of the spaces from the kernel's to this one.
     fn space(&mut self, body: &Block, nest: &[Var]) {
         let mut inside: HashSet<_> = body.nested().into_iter().flat_map(Statement::defines).collect();
         inside.extend(if let [_, .., own] = nest { std::slice::from_ref(own) } else { self.kernel.indices() });
-        self.block(body, nest, &inside, false);
+        self.block(body, Place { nest, inside: &inside, is_conditional: false });
     }
 
-    fn block(&mut self, block: &Block, nest: &[Var], inside: &HashSet<Var>, is_conditional: bool) {
+    fn block(&mut self, block: &Block, place: Place) {
         for statement in &block.statements {
             match statement {
-                Statement::Let(var, Op::Read(array, indices)) => {
-                    let indices: Vec<_> = indices.iter().map(|&index| self.accesses.form(index)).collect();
-                    let (accesses, shape) = (&self.accesses, &self.symbols.arrays[*array].shape);
-                    let position = Polynomial::position(&self.symbols.sizes, shape, &indices);
-                    if let Some(&along) = nest.get(1)
-                        && accesses.stride(&position, along) == Stride::One
-                        && accesses.across(&position, self.kernel) == Stride::Other
-                    {
-                        self.found.rows.insert(along);
-                    }
-                    let distance = &position - &accesses.form(nest[nest.len() - 1]);
-                    let is_invariant = distance.vars().all(|var| !inside.contains(&var))
-                        && self.are_known(distance.terms().flat_map(|(term, _)| term.sizes.clone()));
-                    let offset = indices.last().map(Polynomial::offset);
-                    let shift = offset.filter(|shift| (-FARTHEST..FARTHEST).contains(shift)).unwrap_or(0);
-                    // A read under a condition may seldom run, so it is worth making everywhere only if it is of a
-                    // neighbour, as in a stencil.
-                    let is_neighbour = match nest {
-                        [_] => distance.as_constant() != Some(0) && self.are_near(&indices),
-                        _ => shift != 0,
-                    };
-                    if is_invariant && (!is_conditional || is_neighbour && self.are_known(shape.clone())) {
-                        let start = self.by_position(&distance - &Polynomial::constant(shift));
-                        self.found.reads.insert(*var, Contiguous { start, shift, is_conditional });
-                    }
-                }
-                Statement::Inner(inner) => self.space(&inner.body, &[nest, &[inner.position]].concat()),
-                _ => statement.blocks().into_iter().for_each(|block| self.block(block, nest, inside, true)),
+                Statement::Let(var, Op::Read(array, indices)) => self.read(*var, *array, indices, place),
+                Statement::Inner(inner) => self.space(&inner.body, &[place.nest, &[inner.position]].concat()),
+                _ => statement
+                    .blocks()
+                    .into_iter()
+                    .for_each(|block| self.block(block, Place { is_conditional: true, ..place })),
             }
         }
+    }
+
+    fn read(&mut self, var: Var, array: ArrayId, indices: &[Var], Place { nest, inside, is_conditional }: Place) {
+        let indices: Vec<_> = indices.iter().map(|&index| self.accesses.form(index)).collect();
+        let shape = &self.symbols.arrays[array].shape;
+        let position = Polynomial::position(&self.symbols.sizes, shape, &indices);
+        self.found.rows.extend(nest.get(1).filter(|&&along| self.is_own_row(&position, along)));
+
+        let distance = &position - &self.accesses.form(nest[nest.len() - 1]);
+        let offset = indices.last().map(Polynomial::offset);
+        let shift = offset.filter(|shift| (-FARTHEST..FARTHEST).contains(shift)).unwrap_or(0);
+        // A read under a condition may seldom run, so it is worth making everywhere only if it is of a neighbour, as in
+        // a stencil.
+        let is_neighbour = match nest {
+            [_] => distance.as_constant() != Some(0) && self.are_near(&indices),
+            _ => shift != 0,
+        };
+        let may_hoist = !is_conditional || is_neighbour && self.are_known(shape.clone());
+        let is_cancelled = |var| position.vars().all(|own| own != var);
+        if may_hoist && distance.vars().all(|var| !inside.contains(&var)) && self.are_known(distance.sizes()) {
+            let start = self.by_position(&distance - &Polynomial::constant(shift));
+            self.found.reads.insert(var, Contiguous { start, shift, is_conditional });
+        } else if indices.iter().flat_map(Polynomial::vars).any(is_cancelled) && self.are_known(position.sizes()) {
+            self.found.cancelled.insert(var, position);
+        }
+    }
+
+    /// Whether a position steps along an inner space, if only between jumps as a fold over axes that lie apart does, and
+    /// is far from that of the kernel's next element.
+    fn is_own_row(&self, position: &Polynomial, along: Var) -> bool {
+        let (accesses, Some(&across)) = (&self.accesses, self.kernel.indices().last()) else { return false };
+        let steps = match accesses.stride(position, along) {
+            Stride::Other => accesses.mostly_steps(position, along) && !accesses.mostly_steps(position, across),
+            stride => stride == Stride::One,
+        };
+        steps && accesses.stride(position, across) == Stride::Other
     }
 
     fn are_known(&self, sizes: impl IntoIterator<Item = SizeId>) -> bool {

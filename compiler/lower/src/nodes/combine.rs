@@ -85,10 +85,19 @@ impl Lowering<'_> {
 
     /// What a `Fold` is over and along. Several axes are moved to the end and made one.
     pub fn with_one_axis(&mut self, over: &Ref, along: Option<Along>) -> (Value, Option<Along>) {
-        let Some(Along::Axes(axes)) = along else { return (self.value(over), along) };
-        let kept: Vec<_> = (0..over.rank).filter(|axis| !axes.contains(axis)).collect();
+        let Some(Along::Axes(mut axes)) = along else { return (self.value(over), along) };
         let names = |lowering: &Self, part| lowering.temporary_names(part, &over.element);
-        let moved = self.transposed(names(self, "moved"), &self.value(over), &[&kept[..], &axes].concat());
+        let mut array = self.value(over);
+        // If the axes lie apart, the last adjacent ones are merged first, so that a position needs no division for them.
+        if let Some(&[first, .., last]) = axes.chunk_by(|a, b| a + 1 == *b).skip(1).last() {
+            let mut shape = self.shape_of(&array);
+            let merged = self.sizes().product(&shape[first..=last]);
+            shape.splice(first..=last, [merged]);
+            array = self.reshaped(names(self, "merged"), &array, &shape);
+            axes.retain(|&axis| axis <= first);
+        }
+        let kept: Vec<_> = (0..array.shape.len()).filter(|axis| !axes.contains(axis)).collect();
+        let moved = self.transposed(names(self, "moved"), &array, &[&kept[..], &axes].concat());
         let mut shape = self.shape_of(&moved);
         let folded = shape.split_off(kept.len());
         self.require_countable(&folded);

@@ -25,6 +25,8 @@ const FARTHEST_LANES: usize = 128;
 /// A thread whose vector needs more bytes than this has the registers for only two rows of them, unless the rows share
 /// most of those bytes.
 const WIDE_WINDOW: usize = 128;
+/// The most rows of the last tile, which suits small images.
+const SHORT_TILE: usize = 4;
 /// An inner space up to this long at run time stays in one thread.
 const SHORT_INNER: i64 = 16;
 /// A loop of up to this many rounds may run in one thread even if the launch has too few threads to fill the device.
@@ -232,13 +234,18 @@ impl Elements {
             None if self.is_flat || self.has_long_inner => tiles.collect(),
             None => {
                 let mut tiles = tiles.collect_vec();
-                let mut scalars = proposal(self.splits()[self.splits().len() - 1]);
-                scalars.mapping.is_wide = true;
+                let (second, lanes) = self.splits()[self.splits().len() - 1];
+                let wide = |second| {
+                    let mut own = proposal((second, lanes));
+                    own.mapping.is_wide = true;
+                    own
+                };
                 if self.second.is_some_and(|(_, second)| second == Second::Transposed) {
                     // Either axis may be too short for a square, as the colours of an image are.
-                    tiles.splice(1.., [scalars, proposal((Split::NONE, Split::vector(self.vector)))]);
+                    tiles.splice(1.., [wide(second), proposal((Split::NONE, Split::vector(self.vector)))]);
                 } else {
-                    tiles.push(Proposal { needs_long_arrays: true, ..scalars });
+                    // This one takes what is too long for 32 bits, or too short for the other tiles.
+                    tiles.push(wide(Split::repeats(second.repeats.min(SHORT_TILE))));
                 }
                 tiles
             }

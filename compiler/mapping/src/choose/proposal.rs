@@ -2,11 +2,10 @@
 //! it is guarded by a condition on the sizes.
 
 use gc_ir::*;
-use itertools::Itertools;
 
 use crate::footprint::Footprint;
 use crate::mapping::{Mapping, Split};
-use crate::tile::{LIMIT, Tiled, tile};
+use crate::tile::{Tiled, tile};
 
 /// A launch of fewer threads than this takes the first limit of `Proposal::most_rounds`.
 const ENOUGH_THREADS: i64 = 1 << 15;
@@ -18,13 +17,11 @@ pub struct Proposal {
     pub most_rounds: i64,
     /// The same, for a launch of fewer than `ENOUGH_THREADS` threads.
     pub most_rounds_if_few: i64,
-    /// Whether it is only for arrays that are too long for 32-bit positions.
-    pub needs_long_arrays: bool,
 }
 
 impl From<Mapping> for Proposal {
     fn from(mapping: Mapping) -> Self {
-        Self { mapping, most_rounds: i64::MAX, most_rounds_if_few: i64::MAX, needs_long_arrays: false }
+        Self { mapping, most_rounds: i64::MAX, most_rounds_if_few: i64::MAX }
     }
 }
 
@@ -38,8 +35,7 @@ impl Proposal {
             self.mapping.loops = Split::NONE;
         }
         let is_fast = self.is_fast(&tiled, &mut symbols.sizes);
-        let is_needed = if self.needs_long_arrays { has_long_array(kernel, symbols) } else { is_fast };
-        let condition = symbols.sizes.all([tiled.condition, is_fast, is_needed]);
+        let condition = symbols.sizes.all([tiled.condition, is_fast]);
         let description = self.mapping.describe(&kernel.shape, symbols);
         Some(Specialisation { condition, kernel: Kernel { description, ..tiled.kernel } })
     }
@@ -74,11 +70,4 @@ fn cut_down(kernel: &Kernel, mut mapping: Mapping, symbols: &mut Symbols) -> Opt
         splits.filter(|split| split.repeats > 1).max_by_key(|split| split.repeats)?.repeats /= 2;
     }
     Some(mapping)
-}
-
-fn has_long_array(kernel: &Kernel, Symbols { arrays, sizes, .. }: &mut Symbols) -> SizeId {
-    let used = [kernel.reads(), kernel.writes()].concat();
-    let lens = used.into_iter().map(|array| sizes.product(&arrays[array].shape)).collect_vec();
-    let longest = sizes.greatest(lens);
-    sizes.at_least(longest, LIMIT)
 }

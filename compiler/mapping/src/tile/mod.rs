@@ -29,7 +29,6 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use self::chain::OnChip;
-pub use self::grid::LIMIT;
 pub use self::halo::{Overlap, overlapped};
 use self::indices::Range;
 use self::nested::Unstored;
