@@ -42,8 +42,7 @@ fn a_fold_along_rows_loads_them_contiguously_and_by_the_position_alone() {
 
 #[test]
 fn a_fold_over_axes_that_lie_apart_walks_rows_with_one_division() {
-    let nodes = r#""x": Reshape(over: "rows", shape: "[n, 5, 4, 5]"), "out": Fold(over: "x", f: "+", axis: [0, 2, 3])"#;
-    let schedule = fused(nodes, &["out"]);
+    let schedule = fused(r#""out": Fold(over: "images", f: "+", axis: [0, 2, 3])"#, &["out"]);
     let body = &schedule.kernels[0].function.body;
     assert!(body.any(|own| matches!(own, Statement::Inner(inner) if inner.contiguous)));
     assert_eq!(body.ops().iter().filter(|op| matches!(op, Op::Quotient(..))).count(), 1);
