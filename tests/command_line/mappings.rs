@@ -223,3 +223,14 @@ fn no_kernel_has_more_than_three_mappings_beside_its_general_one() {
 fn small_images_get_a_tile() {
     agrees_with_the_cpu("skeletons/stencil_of_bytes", "r=7 c=7", "mixed_wide");
 }
+
+#[test]
+fn a_product_over_axes_that_lie_apart_keeps_its_staged_tiles() {
+    let tiles = tiles(
+        r#""x": Reshape(over: "a", shape: "[h / m, m, w / m, m]"),
+        "terms": Generate(shape: "[h / m, m, m, w / m, m]", f: "|n, k, c, i, j| x[n, k, i, j] * x[n, c, i, j]"),
+        "out": Fold(over: "terms", f: "+", axis: [0, 3, 4])"#,
+    );
+    // The kernel for the fold's parts has this tile, and so has the one for the whole fold.
+    assert_eq!(tiles.iter().filter(|tile| tile.starts_with("m by 8x8x1, m by 4x16x1, staged")).count(), 2, "{tiles:?}");
+}

@@ -125,7 +125,9 @@ fn tiles(
         (Some(elements), Some(forced)) if contraction.is_none() => vec![elements.forced(forced).into()],
         (elements, _) => {
             let elements = elements.map_or(Vec::new(), |elements| elements.proposals(contraction.is_some()));
-            elements.into_iter().chain(lines.into_iter().map_into()).collect()
+            // A tile with lines comes in several groups, which would leave no room for a contraction's staged ones.
+            let lines = lines.into_iter().filter(|_| contraction.is_none());
+            elements.into_iter().chain(lines.map_into()).collect()
         }
     };
     let specialise = |proposal: Proposal| {
