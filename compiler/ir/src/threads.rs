@@ -40,7 +40,8 @@ pub struct Threads {
 pub enum Order {
     /// The lanes take turns, so that their loads coalesce.
     Strided,
-    /// The group has whole warps, which take turns, each with a whole tile. It also prefetches the row that the next wave will take.
+    /// The group has whole warps, which take turns, each with a whole tile. It also prefetches the row that the next
+    /// wave will take.
     Warps,
     /// Each lane takes a contiguous run, and prefetches along it.
     Runs,

@@ -1,6 +1,7 @@
 //! Splits a kernel's axes where its code divides their indices, as a `Reshape` or `a[t % m, t / m]` does. The quotient
 //! and the remainder then become indices of their own, and a mapping sees the strides along each. An axis of a few
-//! equal parts, as a `Concat` makes, can be split likewise. A thread then has an item in each part, and they share loads.
+//! equal parts, as a `Concat` makes, can be split likewise. A thread then has an item in each part, and they share
+//! loads.
 
 use gc_ir::*;
 use itertools::Itertools;

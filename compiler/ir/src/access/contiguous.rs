@@ -101,8 +101,8 @@ impl Search<'_> {
         }
     }
 
-    /// Whether a position steps along an inner space, if only between jumps as a fold over axes that lie apart does, and
-    /// is far from that of the kernel's next element.
+    /// Whether a position steps along an inner space, if only between jumps as a fold over axes that lie apart does,
+    /// and is far from that of the kernel's next element.
     fn is_own_row(&self, position: &Polynomial, along: Var) -> bool {
         let (accesses, Some(&across)) = (&self.accesses, self.kernel.indices().last()) else { return false };
         let steps = match accesses.stride(position, along) {

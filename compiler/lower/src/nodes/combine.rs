@@ -88,7 +88,8 @@ impl Lowering<'_> {
         let Some(Along::Axes(mut axes)) = along else { return (self.value(over), along) };
         let names = |lowering: &Self, part| lowering.temporary_names(part, &over.element);
         let mut array = self.value(over);
-        // If the axes lie apart, the last adjacent ones are merged first, so that a position needs no division for them.
+        // If the axes lie apart, the last adjacent ones are merged first, so that a position needs no division for
+        // them.
         if let Some(&[first, .., last]) = axes.chunk_by(|a, b| a + 1 == *b).skip(1).last() {
             let mut shape = self.shape_of(&array);
             let merged = self.sizes().product(&shape[first..=last]);

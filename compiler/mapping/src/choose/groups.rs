@@ -107,8 +107,8 @@ impl Spaces<'_> {
         let (function, &Self { contiguous, scans, rereads, .. }) = (&self.kernel.function, self);
         let body = |inner: &&Inner| {
             let body = Body::of(function, &inner.body);
-            // Weights that are the same in every row come from the cache, and are not counted. In a loop without vectors
-            // they are, because each load's address takes registers too.
+            // Weights that are the same in every row come from the cache, and are not counted. In a loop without
+            // vectors they are, because each load's address takes registers too.
             let are_counted = length == Length::Long || length == Length::Items && !scans;
             let cached = if inner.contiguous && !are_counted { self.bytes_in_every_row(inner) } else { 0 };
             Body { loaded_bytes: body.loaded_bytes - cached, ..body }
