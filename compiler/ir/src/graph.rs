@@ -276,6 +276,11 @@ impl Symbols {
     pub fn is_scalar_input(&self, array: ArrayId) -> bool {
         self.arrays[array].node.is_none() && self.arrays[array].shape.is_empty()
     }
+
+    /// Whether the host can compute all these sizes, once it has read the `known` scalars.
+    pub fn are_on_host(&self, sizes: impl IntoIterator<Item = SizeId>, known: &[ArrayId]) -> bool {
+        self.sizes.scalars(sizes).iter().all(|scalar| self.is_scalar_input(*scalar) || known.contains(scalar))
+    }
 }
 
 impl Node {

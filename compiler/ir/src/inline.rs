@@ -16,9 +16,7 @@ pub trait Inliner: Sized {
     }
 
     fn inline(&mut self, function: &Function, arguments: &[Var]) -> Vec<Var> {
-        let mut copy = Copy { function, renamed: vec![None; function.types.len()] };
-        copy.bind(&function.parameters, arguments);
-        copy.statements(self, &function.body)
+        Copy { function, renamed: Renaming::new(function, arguments) }.statements(self, &function.body)
     }
 }
 
@@ -32,32 +30,44 @@ impl Inliner for Builder {
     }
 }
 
+/// The variable that each of a function's has become in a copy of it.
+pub struct Renaming(Vec<Option<Var>>);
+
+impl Renaming {
+    /// Starts a copy, in which the function's parameters are `arguments`.
+    pub fn new(function: &Function, arguments: &[Var]) -> Self {
+        let mut renaming = Self(vec![None; function.types.len()]);
+        renaming.bind(&function.parameters, arguments);
+        renaming
+    }
+
+    pub fn bind(&mut self, old: &[Var], new: &[Var]) {
+        for (old, &new) in itertools::zip_eq(old, new) {
+            self.0[old.index()] = Some(new);
+        }
+    }
+
+    pub fn get(&self, old: Var) -> Var {
+        self.0[old.index()].expect("a variable is defined before its use")
+    }
+
+    pub fn get_all(&self, old: &[Var]) -> Vec<Var> {
+        old.iter().map(|&var| self.get(var)).collect()
+    }
+}
+
 struct Copy<'a> {
     function: &'a Function,
-    renamed: Vec<Option<Var>>,
+    renamed: Renaming,
 }
 
 impl Copy<'_> {
-    fn bind(&mut self, old: &[Var], new: &[Var]) {
-        for (old, &new) in itertools::zip_eq(old, new) {
-            self.renamed[old.index()] = Some(new);
-        }
-    }
-
-    fn get(&self, old: Var) -> Var {
-        self.renamed[old.index()].expect("a variable is defined before its use")
-    }
-
-    fn get_all(&self, old: &[Var]) -> Vec<Var> {
-        old.iter().map(|&var| self.get(var)).collect()
-    }
-
     fn statements(&mut self, into: &mut impl Inliner, block: &Block) -> Vec<Var> {
         for statement in &block.statements {
             let results = self.statement(into, statement);
-            self.bind(statement.results(), &results);
+            self.renamed.bind(statement.results(), &results);
         }
-        self.get_all(&block.results)
+        self.renamed.get_all(&block.results)
     }
 
     fn block(&mut self, into: &mut impl Inliner, block: &Block, fact: Fact) -> Block {
@@ -69,9 +79,9 @@ impl Copy<'_> {
 
     fn statement(&mut self, into: &mut impl Inliner, statement: &Statement) -> Vec<Var> {
         match statement {
-            Statement::Let(var, op) => vec![into.emit(self.function.types[*var], op.map(|var| self.get(var)))],
+            Statement::Let(var, op) => vec![into.emit(self.function.types[*var], op.map(|var| self.renamed.get(var)))],
             Statement::If { condition, then, otherwise, .. } => {
-                let condition = self.get(*condition);
+                let condition = self.renamed.get(*condition);
                 let condition = if otherwise.always_fails() { into.unproved(condition) } else { condition };
                 match into.builder().as_constant(condition) {
                     Some(0) => self.statements(into, otherwise),
@@ -84,22 +94,22 @@ impl Copy<'_> {
                 }
             }
             Statement::Loop { state, init, body, .. } => {
-                let init = self.get_all(init);
+                let init = self.renamed.get_all(init);
                 let new_state = into.builder().begin_loop(&init);
-                self.bind(state, &new_state);
+                self.renamed.bind(state, &new_state);
                 let builder = &*into.builder();
-                let constant = |var: Var| builder.as_constant(self.renamed[var.index()]?);
+                let constant = |var: Var| builder.as_constant(self.renamed.0[var.index()]?);
                 if let Some(Counter { place, end, .. }) = body.counter(state, constant) {
                     into.builder().learn(Fact::Counts {
                         counter: new_state[place],
                         from: init[place],
-                        to: self.get(end),
+                        to: self.renamed.get(end),
                     });
                 }
                 let next = self.statements(into, body);
                 into.builder().end_loop(init, new_state, next[0], &next[1..])
             }
-            Statement::Fail { fault, values } => into.builder().fail(*fault, self.get_all(values), &[]),
+            Statement::Fail { fault, values } => into.builder().fail(*fault, self.renamed.get_all(values), &[]),
             Statement::Inner(_) | Statement::Prefix(_) | Statement::Sink { .. } => {
                 unreachable!("kernels are not inlined")
             }

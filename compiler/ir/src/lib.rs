@@ -31,7 +31,7 @@ pub use code::*;
 pub use combiner::Combiner;
 pub use gc_plan::{Fault, FaultId, FaultPart, Operator, Scalar};
 pub use graph::*;
-pub use inline::Inliner;
+pub use inline::{Inliner, Renaming};
 pub use kernel::*;
 pub use polynomial::{Monomial, Polynomial};
 pub use prepared::*;

@@ -34,12 +34,12 @@ pub fn split_parts(kernel: &Kernel, sizes: &mut Sizes) -> Option<Specialisation>
     let accesses = Accesses::of_kernel(kernel, sizes);
     let (axis, parts) = kernel.function.body.nested().into_iter().find_map(|statement| {
         let Statement::If { condition, then, otherwise, .. } = statement else { return None };
-        let [a, b] = [then, otherwise].map(|arm| accesses.loads(&arm.statements));
-        itertools::iproduct!(a, b).find(|(a, b)| a.array == b.array)?;
         let &Op::Compare(Compare::Less, index, end) = accesses.definition(*condition)? else { return None };
         let axis = kernel.indices().iter().position(|&own| Polynomial::var(own) == accesses.form(index))?;
         let (extent, part) = (Polynomial::size(sizes, kernel.shape[axis]), accesses.form(end));
         let count = (2..=MOST_PARTS).map(Polynomial::constant).find(|count| count * &part == extent)?;
+        let [a, b] = [then, otherwise].map(|arm| accesses.loads(&arm.statements));
+        itertools::iproduct!(a, b).find(|(a, b)| a.array == b.array)?;
         Some((axis, [count, part]))
     })?;
     let mut kernel = kernel.clone();

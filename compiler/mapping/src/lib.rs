@@ -123,9 +123,7 @@ fn is_dense_but_for(kernel: &Kernel, symbols: &Symbols, is_excepted: impl Fn(&Si
     };
     let known = symbols.sizes.scalars(kernel.sizes());
     let has_length = |&array: &ArrayId| {
-        let scalars = symbols.sizes.scalars(symbols.arrays[array].shape.clone());
-        !symbols.is_packable(array)
-            && scalars.iter().all(|&scalar| symbols.is_scalar_input(scalar) || known.contains(&scalar))
+        !symbols.is_packable(array) && symbols.are_on_host(symbols.arrays[array].shape.clone(), &known)
     };
     !(kernel.looks_back() || kernel.folds_in_order() || kernel.reversed || kernel.function.body.uses_mutable_memory())
         && kernel.sinks().iter().all(is_unordered)

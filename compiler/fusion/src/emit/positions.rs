@@ -9,9 +9,8 @@ impl Emitter<'_> {
     pub(super) fn with_positions(&mut self, kernel: &Kernel) -> Function {
         let (source, contiguity) = (&kernel.function, Contiguity::of(kernel, self.symbols));
         self.builder = Builder::new(&vec![Scalar::I64; source.parameters.len()]);
-        let parameters = self.builder.parameters();
-        let mut copy = Copy { emitter: self, source, contiguity, renamed: vec![None; source.types.len()], depth: 0 };
-        copy.bind(&source.parameters, &parameters);
+        let renamed = Renaming::new(source, &self.builder.parameters());
+        let mut copy = Copy { emitter: self, source, contiguity, renamed, depth: 0 };
         source.body.statements.iter().for_each(|statement| copy.statement(statement));
         std::mem::replace(&mut self.builder, Builder::new(&[])).finish(Vec::new())
     }
@@ -28,29 +27,17 @@ struct Copy<'c, 'a> {
     emitter: &'c mut Emitter<'a>,
     source: &'c Function,
     contiguity: Contiguity,
-    renamed: Vec<Option<Var>>,
+    renamed: Renaming,
     /// The depth of the innermost space's top block.
     depth: usize,
 }
 
 impl Copy<'_, '_> {
-    fn bind(&mut self, old: &[Var], new: &[Var]) {
-        itertools::zip_eq(old, new).for_each(|(old, &new)| self.renamed[old.index()] = Some(new));
-    }
-
-    fn get(&self, old: Var) -> Var {
-        self.renamed[old.index()].expect("a variable is defined before its use")
-    }
-
-    fn get_all(&self, old: &[Var]) -> Vec<Var> {
-        old.iter().map(|&var| self.get(var)).collect()
-    }
-
     /// Gives new variables to those that a statement defines.
     fn define(&mut self, old: &[Var]) -> Vec<Var> {
         let types: Vec<_> = old.iter().map(|&var| self.source.types[var]).collect();
         let new = self.emitter.builder.variables(&types);
-        self.bind(old, &new);
+        self.renamed.bind(old, &new);
         new
     }
 
@@ -59,23 +46,23 @@ impl Copy<'_, '_> {
         self.emitter.builder.open();
         let given = self.define(given);
         block.statements.iter().for_each(|statement| self.statement(statement));
-        (self.emitter.builder.close(self.get_all(&block.results)), given)
+        (self.emitter.builder.close(self.renamed.get_all(&block.results)), given)
     }
 
     fn statement(&mut self, statement: &Statement) {
-        let values = self.get_all(&statement.operands());
+        let values = self.renamed.get_all(&statement.operands());
         let copy = match statement {
             &Statement::Let(var, ref op) => {
                 let new = match *op {
                     Op::Read(array, _) => self.load(var, array, &values),
-                    _ => self.emitter.builder.op(self.source.types[var], op.map(|operand| self.get(operand))),
+                    _ => self.emitter.builder.op(self.source.types[var], op.map(|operand| self.renamed.get(operand))),
                 };
-                return self.bind(&[var], &[new]);
+                return self.renamed.bind(&[var], &[new]);
             }
             Statement::If { then, otherwise, results, .. } => {
                 let [then, otherwise] = [then, otherwise].map(|arm| self.block(arm, &[]).0);
                 let new = self.emitter.builder.branch(values[0], then, otherwise);
-                return self.bind(results, &new);
+                return self.renamed.bind(results, &new);
             }
             Statement::Loop { state, body, results, .. } => {
                 let (body, state) = self.block(body, state);
@@ -103,13 +90,13 @@ impl Copy<'_, '_> {
     fn load(&mut self, read: Var, array: ArrayId, indices: &[Var]) -> Var {
         let Array { ty, shape, .. } = self.emitter.symbols.arrays[array].clone();
         if let Some(&Contiguous { ref start, shift, is_conditional }) = self.contiguity.reads.get(&read) {
-            let start = start.renamed(|var| self.get(var));
+            let start = start.renamed(|var| self.renamed.get(var));
             let start = self.emitter.at_depth(self.depth.saturating_sub(1), |this| this.polynomial(&start));
             let op = Op::ContiguousLoad { array, start, shift, may_be_out_of_bounds: is_conditional };
             return self.emitter.at_depth(self.depth, |this| this.builder.op(ty, op));
         }
         let position = match self.contiguity.cancelled.get(&read) {
-            Some(position) => self.emitter.polynomial(&position.renamed(|var| self.get(var))),
+            Some(position) => self.emitter.polynomial(&position.renamed(|var| self.renamed.get(var))),
             None => self.emitter.flatten(&shape, indices),
         };
         self.emitter.builder.op(ty, Op::Load(array, Some(position)))

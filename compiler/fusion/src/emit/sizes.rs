@@ -10,9 +10,7 @@ use super::{Emitter, Site};
 impl Emitter<'_> {
     /// Whether the host knows a size when it launches this kernel, with no further wait.
     pub(super) fn is_on_host(&self, size: SizeId) -> bool {
-        let sizes = &self.symbols.sizes;
-        let known = sizes.scalars(self.group.shape.iter().copied());
-        sizes.scalars([size]).iter().all(|scalar| self.symbols.is_scalar_input(*scalar) || known.contains(scalar))
+        self.symbols.are_on_host([size], &self.symbols.sizes.scalars(self.group.shape.iter().copied()))
     }
 
     /// The row-major position.

@@ -113,8 +113,7 @@ impl Search<'_> {
     }
 
     fn are_known(&self, sizes: impl IntoIterator<Item = SizeId>) -> bool {
-        let is_known = |scalar: &ArrayId| self.symbols.is_scalar_input(*scalar) || self.known.contains(scalar);
-        self.symbols.sizes.scalars(sizes).iter().all(is_known)
+        self.symbols.are_on_host(sizes, &self.known)
     }
 
     /// Whether indices are the kernel's own, but for constants.
